@@ -1,0 +1,135 @@
+//! What clients send.
+//!
+//! A path is nullable in the writes only: Java gives such a write a zxid and an error of its own,
+//! while any other request with a null path counts as malformed.
+
+use crate::{AclEntry, Buffer, CreateMode, Multi, OpCode, SessionId, Text, Trailing, Zxid};
+
+/// As an expected version, matches every version.
+pub const ANY_VERSION: i32 = -1;
+
+records! {
+    /// The first message on a connection. It has no header.
+    pub struct ConnectRequest<'a> {
+        protocol_version: i32,
+        last_zxid_seen: Zxid,
+        timeout_ms: i32,
+        session: SessionId,
+        password: Buffer<'a>,
+        /// The Go client leaves this out, and then expects none in the response.
+        read_only: Trailing<bool>,
+    }
+
+    #[derive(Copy)]
+    pub struct RequestHeader {
+        xid: i32,
+        opcode: OpCode,
+    }
+
+    pub struct CreateRequest<'a> {
+        path: Option<Text<'a>>,
+        data: Buffer<'a>,
+        acl: Option<Vec<AclEntry<'a>>>,
+        mode: CreateMode,
+    }
+
+    pub struct CreateTtlRequest<'a> {
+        create: CreateRequest<'a>,
+        ttl_ms: i64,
+    }
+
+    pub struct VersionedPath<'a> {
+        path: Option<Text<'a>>,
+        version: i32,
+    }
+
+    pub struct SetDataRequest<'a> {
+        path: Option<Text<'a>>,
+        data: Buffer<'a>,
+        version: i32,
+    }
+
+    pub struct SetAclRequest<'a> {
+        path: Option<Text<'a>>,
+        acl: Option<Vec<AclEntry<'a>>>,
+        version: i32,
+    }
+
+    pub struct ReconfigRequest<'a> {
+        joining: Option<Text<'a>>,
+        leaving: Option<Text<'a>>,
+        new_members: Option<Text<'a>>,
+        config_version: i64,
+    }
+
+    pub struct ReadRequest<'a> {
+        path: Text<'a>,
+        watch: bool,
+    }
+
+    /// Names watches by path and kind. Adding and removing number the kinds differently.
+    pub struct WatchRequest<'a> {
+        path: Text<'a>,
+        kind: i32,
+    }
+
+    pub struct SetWatchesRequest<'a> {
+        relative_zxid: Zxid,
+        data: Vec<Text<'a>>,
+        exist: Vec<Text<'a>>,
+        child: Vec<Text<'a>>,
+    }
+
+    pub struct SetWatches2Request<'a> {
+        one_shot: SetWatchesRequest<'a>,
+        persistent: Vec<Text<'a>>,
+        recursive: Vec<Text<'a>>,
+    }
+
+    pub struct AuthRequest<'a> {
+        unused_type: i32,
+        scheme: Option<Text<'a>>,
+        credential: Buffer<'a>,
+    }
+}
+
+by_opcode! {
+    /// A request that becomes a transaction.
+    pub enum Write<'a> {
+        CREATE => Create(CreateRequest<'a>),
+        CREATE2 => Create2(CreateRequest<'a>),
+        CREATE_CONTAINER => CreateContainer(CreateRequest<'a>),
+        CREATE_TTL => CreateTtl(CreateTtlRequest<'a>),
+        DELETE => Delete(VersionedPath<'a>),
+        SET_DATA => SetData(SetDataRequest<'a>),
+        SET_ACL => SetAcl(SetAclRequest<'a>),
+        CHECK => Check(VersionedPath<'a>),
+        MULTI => Multi(Multi<Write<'a>>),
+        RECONFIG => Reconfig(ReconfigRequest<'a>),
+        /// From servers only. It carries the timeout in milliseconds.
+        CREATE_SESSION => CreateSession(i32),
+        CLOSE_SESSION => CloseSession(()),
+    }
+}
+
+by_opcode! {
+    /// A request that the server answers from its own copy of the tree.
+    pub enum Read<'a> {
+        EXISTS => Exists(ReadRequest<'a>),
+        GET_DATA => GetData(ReadRequest<'a>),
+        GET_ACL => GetAcl(Text<'a>),
+        GET_CHILDREN => GetChildren(ReadRequest<'a>),
+        GET_CHILDREN2 => GetChildren2(ReadRequest<'a>),
+        GET_ALL_CHILDREN_NUMBER => GetAllChildrenNumber(Text<'a>),
+        GET_EPHEMERALS => GetEphemerals(Option<Text<'a>>),
+        MULTI_READ => MultiRead(Multi<Read<'a>>),
+        SYNC => Sync(Option<Text<'a>>),
+        PING => Ping(()),
+        WHO_AM_I => WhoAmI(()),
+        ADD_WATCH => AddWatch(WatchRequest<'a>),
+        CHECK_WATCHES => CheckWatches(WatchRequest<'a>),
+        REMOVE_WATCHES => RemoveWatches(WatchRequest<'a>),
+        SET_WATCHES => SetWatches(SetWatchesRequest<'a>),
+        SET_WATCHES2 => SetWatches2(SetWatches2Request<'a>),
+    }
+}

@@ -1,0 +1,15 @@
+//! Ironkeeper: a drop-in replacement for Apache ZooKeeper. See `docs/architecture.md`.
+
+mod admin;
+mod cli;
+mod config;
+mod server;
+
+use std::process::ExitCode;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    cli::run()
+}

@@ -1,0 +1,45 @@
+//! What a server says about itself. Four-letter words and metrics both read this.
+
+use std::time::Duration;
+
+use jute::Zxid;
+
+#[derive(Debug, Clone, Default)]
+pub struct Status {
+    /// `None` while the server is not serving clients.
+    pub mode: Option<Mode>,
+    pub uptime: Duration,
+    pub zxid: Zxid,
+    /// Counted as Java does, with the root twice.
+    pub znodes: u64,
+    pub ephemerals: u64,
+    /// The bytes of all paths and data.
+    pub data_bytes: u64,
+    pub watches: u64,
+    pub sessions: u64,
+    pub connections: u64,
+    pub outstanding_requests: u64,
+    pub packets_received: u64,
+    pub packets_sent: u64,
+    pub auth_failures: u64,
+    pub digest_mismatches: u64,
+    /// From reading a request to queueing its reply.
+    pub latency: Timings,
+    pub log_syncs: Timings,
+    pub cache_bytes: u64,
+    pub cache_misses: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Standalone,
+}
+
+/// All zero until something is timed.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Timings {
+    pub count: u64,
+    pub total: Duration,
+    pub min: Duration,
+    pub max: Duration,
+}
