@@ -1,0 +1,61 @@
+"""The fixtures that hand servers to tests."""
+
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from harness import Ironkeeper, JavaZooKeeper, Server, Servers
+
+KINDS: dict[str, type[Server]] = {"ironkeeper": Ironkeeper, "java": JavaZooKeeper}
+LOG_LINES_SHOWN = 60
+
+_open_groups: list[Servers] = []
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--server",
+        choices=KINDS,
+        default="ironkeeper",
+        help="the server under test; `java` checks the tests themselves",
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed:
+        for server in (server for group in _open_groups for server in group.all):
+            tail = server.log().splitlines()[-LOG_LINES_SHOWN:]
+            report.sections.append((str(server.log_file), "\n".join(tail)))
+    return report
+
+
+@contextmanager
+def _reported_servers(directory: Path) -> Iterator[Servers]:
+    with Servers(directory) as group:
+        _open_groups.append(group)
+        yield group
+        _open_groups.remove(group)
+
+
+@pytest.fixture(scope="session")
+def kind(request: pytest.FixtureRequest) -> type[Server]:
+    """The class of the server under test."""
+    return KINDS[request.config.getoption("--server")]
+
+
+@pytest.fixture
+def servers(tmp_path: Path) -> Iterator[Servers]:
+    """Makes servers that end with the test."""
+    with _reported_servers(tmp_path) as group:
+        yield group
+
+
+@pytest.fixture(scope="module")
+def module_servers(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Servers]:
+    """Makes servers that the tests of one file share."""
+    with _reported_servers(tmp_path_factory.mktemp("servers")) as group:
+        yield group

@@ -1,0 +1,7 @@
+"""Runs Ironkeeper and Java ZooKeeper as real processes, behind one interface."""
+
+from harness.ports import free_port
+from harness.servers import Ironkeeper, JavaZooKeeper, Server, Servers
+from harness.waiting import wait_until
+
+__all__ = ["Ironkeeper", "JavaZooKeeper", "Server", "Servers", "free_port", "wait_until"]

@@ -1,0 +1,23 @@
+"""Waiting for a condition, with a deadline."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Generous, because only a failing test waits this long.
+PATIENCE_SECONDS = 60.0
+POLL_SECONDS = 0.02
+
+
+def wait_until(
+    condition: Callable[[], T | None], what: str, seconds: float = PATIENCE_SECONDS
+) -> T:
+    """Returns the first true value of `condition`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds} s in vain until {what}")
+        time.sleep(POLL_SECONDS)
+    return value
