@@ -1,8 +1,65 @@
 //! zoo.cfg and `-D` settings, as one typed value.
 
+mod assemble;
+mod error;
+#[cfg(test)]
+mod manual;
+mod members;
+mod settings;
+mod sources;
+mod table;
+#[cfg(test)]
+mod tests;
+mod value;
+
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+pub use error::ConfigError;
+use settings::Settings;
+use sources::Entry;
+
+#[derive(Debug)]
+pub struct Loaded {
+    pub config: Config,
+    /// What the operator should be told, a line each.
+    pub notices: Vec<String>,
+}
+
+/// `defines` are the command line's `key=value` pairs, and `jvm_flags` the values of
+/// `SERVER_JVMFLAGS` and then `JVMFLAGS`.
+pub fn load(
+    file: Option<&Path>,
+    defines: &[String],
+    jvm_flags: &[String],
+) -> Result<Loaded, ConfigError> {
+    // As in Java, the last entry for a key wins, and the file comes last.
+    let mut entries = sources::jvm_flags(jvm_flags)?;
+    entries.extend(sources::command_line(defines));
+    let Some(path) = file else {
+        return load_without_file(entries);
+    };
+    entries.extend(sources::read_file(path)?);
+    assemble::assemble(Settings::sort(entries, file)?)
+}
+
+fn load_without_file(defines: Vec<Entry>) -> Result<Loaded, ConfigError> {
+    let entries = sources::built_in().chain(defines).collect();
+    let mut loaded = assemble::assemble(Settings::sort(entries, None)?)?;
+    let config = &loaded.config;
+    let metrics = config.admin.metrics.map(|address| address.to_string());
+    let notice = format!(
+        "no zoo.cfg was given: clients on {}:{}, data in {:?}, metrics on {}, words {}",
+        config.clients.host.as_deref().unwrap_or("*").escape_debug(),
+        config.clients.port,
+        config.storage.data_dir,
+        metrics.as_deref().unwrap_or("no port"),
+        config.admin.words.join(",").escape_debug(),
+    );
+    loaded.notices.insert(0, notice);
+    Ok(loaded)
+}
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -12,6 +69,20 @@ pub struct Config {
     pub rules: Rules,
     pub reaper: ReaperConfig,
     pub admin: AdminConfig,
+}
+
+#[cfg(test)]
+impl Config {
+    /// Unless the text says otherwise, data is in `data` and the system picks the client port.
+    pub fn for_tests(zoo_cfg_text: &str) -> Self {
+        let path = Path::new("zoo.cfg");
+        let text = format!("dataDir=data\nclientPort=0\n{zoo_cfg_text}");
+        sources::parse_file(path, &text)
+            .and_then(|entries| Settings::sort(entries, Some(path)))
+            .and_then(assemble::assemble)
+            .unwrap_or_else(|error| panic!("{error}"))
+            .config
+    }
 }
 
 #[derive(Debug, Clone)]

@@ -1,0 +1,180 @@
+//! Builds the typed configuration from the honoured settings.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::settings::Settings;
+use super::sources::{Entry, Origin};
+use super::table::{DIGEST_PROVIDER, PROMETHEUS_PROVIDER, SILENT_METRICS_PROVIDERS};
+use super::{
+    AdminConfig, ClientConfig, Config, ConfigError, Loaded, ReaperConfig, Rules, Secret,
+    StorageConfig, members,
+};
+
+const POSITIVE: RangeInclusive<i64> = 1..=i32::MAX as i64;
+const ZERO_OR_MORE: RangeInclusive<i64> = 0..=i32::MAX as i64;
+/// -1 stands for "none" or "the default".
+const OPTIONAL: RangeInclusive<i32> = -1..=i32::MAX;
+const MEBIBYTE: u64 = 1 << 20;
+
+pub fn assemble(mut settings: Settings) -> Result<Loaded, ConfigError> {
+    let tick_ms = settings.get("tickTime")?.decimal(1..=i32::MAX)?;
+    let config = Config {
+        tick: Duration::from_millis(tick_ms as u64),
+        storage: storage(&mut settings)?,
+        clients: clients(&mut settings, tick_ms)?,
+        rules: rules(&mut settings)?,
+        reaper: reaper(&settings)?,
+        admin: admin(&mut settings)?,
+    };
+    let notices = settings.notices;
+    Ok(Loaded { config, notices })
+}
+
+fn storage(settings: &mut Settings) -> Result<StorageConfig, ConfigError> {
+    let data_dir = settings.get("dataDir")?;
+    let data_log_dir = settings.find("dataLogDir");
+    let cache_bytes = bytes(settings, "ironkeeper.cacheSizeMb")?;
+    Ok(StorageConfig {
+        data_dir: directory(&data_dir)?,
+        data_log_dir: directory(&data_log_dir.unwrap_or(data_dir))?,
+        create_directories: settings.flag("datadir.autocreate")?,
+        force_sync: !settings.is("forceSync", "no", "yes")?,
+        slow_sync_warning: millis(settings, "fsync.warningthresholdms", 0..=i64::MAX)?,
+        cache_bytes: usize::try_from(cache_bytes).unwrap_or(usize::MAX),
+        log_retention_bytes: bytes(settings, "ironkeeper.logRetentionMb")?,
+    })
+}
+
+fn clients(settings: &mut Settings, tick_ms: i32) -> Result<ClientConfig, ConfigError> {
+    let address = members::client_address(settings)?;
+    let session_timeouts = session_timeouts(settings, tick_ms)?;
+    let backlog = settings.get("clientPortListenBacklog")?.decimal(OPTIONAL)?;
+    let per_address = settings.get("maxClientCnxns")?.decimal(OPTIONAL)?;
+    let in_all = settings.get("maxCnxns")?.number(-1..=i32::MAX.into())?;
+    let outstanding = settings.get("globalOutstandingLimit")?.number(POSITIVE)?;
+    Ok(ClientConfig {
+        host: address.host,
+        port: address.port,
+        listen_backlog: (backlog > 0).then_some(backlog as u32),
+        tcp_keep_alive: settings.flag("clientTcpKeepAlive")?,
+        min_session_timeout_ms: *session_timeouts.start(),
+        max_session_timeout_ms: *session_timeouts.end(),
+        max_connections: (in_all > 0).then_some(in_all as usize),
+        max_connections_per_address: (per_address > 0).then_some(per_address as usize),
+        handshake_timeout: millis(settings, "nio.sessionlessCnxnTimeout", POSITIVE)?,
+        max_frame_bytes: settings.get("jute.maxbuffer")?.number(POSITIVE)? as usize,
+        max_outstanding_requests: outstanding as usize,
+    })
+}
+
+fn session_timeouts(settings: &Settings, tick_ms: i32) -> Result<RangeInclusive<i32>, ConfigError> {
+    let timeout_ms = |entry: &Entry, default_ticks| match entry.decimal(OPTIONAL)? {
+        -1 => Ok(tick_ms.saturating_mul(default_ticks)),
+        given => Ok(given),
+    };
+    let min = settings.get("minSessionTimeout")?;
+    let max = settings.get("maxSessionTimeout")?;
+    let (min_ms, max_ms) = (timeout_ms(&min, 2)?, timeout_ms(&max, 20)?);
+    if min_ms > max_ms {
+        let written = if max.origin == Origin::Default {
+            min
+        } else {
+            max
+        };
+        return Err(written.error(format!(
+            "the shortest session timeout ({min_ms} ms) exceeds the longest ({max_ms} ms)"
+        )));
+    }
+    Ok(min_ms..=max_ms)
+}
+
+fn rules(settings: &mut Settings) -> Result<Rules, ConfigError> {
+    let digest_listed = settings
+        .family("authProvider.")
+        .any(|(_, provider)| provider.value == DIGEST_PROVIDER);
+    Ok(Rules {
+        skip_acl: settings.is("skipACL", "yes", "no")?,
+        digest_scheme: settings.flag("DigestAuthenticationProvider.enabled")? || digest_listed,
+        super_digest: settings
+            .find("DigestAuthenticationProvider.superDigest")
+            .filter(|digest| !digest.value.is_empty())
+            .map(|digest| Secret(digest.value)),
+        ttl_nodes: settings.flag("extendedTypesEnabled")?,
+        enforce_quota: settings.flag("enforceQuota")?,
+        reconfig: settings.get("reconfigEnabled")?.boolean()?,
+        txn_digests: settings.flag("digest.enabled")?,
+        close_session_lists: settings.flag("closeSessionTxn.enabled")?,
+    })
+}
+
+fn reaper(settings: &Settings) -> Result<ReaperConfig, ConfigError> {
+    let max_per_minute = settings.get("znode.container.maxPerMinute")?;
+    let never_used = millis(
+        settings,
+        "znode.container.maxNeverUsedIntervalMs",
+        0..=i64::MAX,
+    )?;
+    Ok(ReaperConfig {
+        interval: millis(settings, "znode.container.checkIntervalMs", POSITIVE)?,
+        max_per_minute: max_per_minute.number(POSITIVE)? as u32,
+        max_never_used: (!never_used.is_zero()).then_some(never_used),
+    })
+}
+
+fn admin(settings: &mut Settings) -> Result<AdminConfig, ConfigError> {
+    let whitelist = settings.get("4lw.commands.whitelist")?.value;
+    let words = whitelist.split(',').map(str::trim);
+    Ok(AdminConfig {
+        words: words
+            .filter(|word| !word.is_empty())
+            .map(str::to_owned)
+            .collect(),
+        metrics: metrics_address(settings)?,
+    })
+}
+
+fn metrics_address(settings: &mut Settings) -> Result<Option<SocketAddr>, ConfigError> {
+    let host = settings.get("metricsProvider.httpHost")?;
+    let port = settings.get("metricsProvider.httpPort")?;
+    match settings.find("metricsProvider.className") {
+        Some(class) if class.value == PROMETHEUS_PROVIDER => resolve(&host, port.port()?).map(Some),
+        Some(class) if !SILENT_METRICS_PROVIDERS.contains(&class.value.as_str()) => {
+            Err(class.expected(PROMETHEUS_PROVIDER))
+        }
+        _ => {
+            for entry in [host, port]
+                .iter()
+                .filter(|entry| entry.origin != Origin::Default)
+            {
+                settings.note_no_effect(entry, "metricsProvider.className is not Prometheus's");
+            }
+            Ok(None)
+        }
+    }
+}
+
+fn resolve(host: &Entry, port: u16) -> Result<SocketAddr, ConfigError> {
+    let addresses = (host.non_empty()?.trim_matches(['[', ']']), port).to_socket_addrs();
+    let first = addresses.ok().and_then(|mut addresses| addresses.next());
+    first.ok_or_else(|| host.expected("an address, or a name that resolves"))
+}
+
+fn directory(entry: &Entry) -> Result<PathBuf, ConfigError> {
+    entry.non_empty().map(PathBuf::from)
+}
+
+fn bytes(settings: &Settings, name: &str) -> Result<u64, ConfigError> {
+    Ok(settings.get(name)?.number(ZERO_OR_MORE)? as u64 * MEBIBYTE)
+}
+
+fn millis(
+    settings: &Settings,
+    name: &str,
+    range: RangeInclusive<i64>,
+) -> Result<Duration, ConfigError> {
+    let count = settings.get(name)?.number(range)?;
+    Ok(Duration::from_millis(count as u64))
+}

@@ -1,0 +1,141 @@
+//! Sorts what was written by the table: into values, notices or a refusal.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+
+use super::ConfigError;
+use super::sources::{Entry, Origin};
+use super::table::{self, Place, Treatment};
+
+const PROPERTY_PREFIX: &str = "zookeeper.";
+
+pub struct Settings {
+    /// The accepted entries, by their names in the table.
+    accepted: IndexMap<String, Entry>,
+    /// Where a missing key belongs.
+    home: Origin,
+    pub notices: Vec<String>,
+}
+
+impl Settings {
+    /// A later entry replaces an earlier one for the same setting.
+    pub fn sort(entries: Vec<Entry>, file: Option<&Path>) -> Result<Self, ConfigError> {
+        let mut notices = IndexMap::new();
+        let mut latest = IndexMap::new();
+        for entry in entries {
+            let place = place_of(&entry);
+            let name = entry.key.strip_prefix(PROPERTY_PREFIX);
+            let name = name.unwrap_or(&entry.key).to_owned();
+            match table::treatment(&name) {
+                // Without a file, -D is the only way to set anything.
+                Some(Treatment::Honoured { places, .. })
+                    if file.is_some() && !places.contains(&place) =>
+                {
+                    let ways = table::spellings(places, &name).join(" or ");
+                    let remark = format!("has no effect, as in ZooKeeper: write {ways}");
+                    notices.insert(entry.key.clone(), entry.notice(remark));
+                }
+                // Java gives a misplaced key no power to turn the proper one off.
+                Some(Treatment::Refused { .. })
+                    if matches!(place, Place::PrefixedFile | Place::BareProperty) =>
+                {
+                    latest.insert(format!("{place:?} {name}"), (name, entry));
+                }
+                _ => {
+                    latest.insert(name.clone(), (name, entry));
+                }
+            }
+        }
+
+        let mut settings = Self {
+            accepted: IndexMap::new(),
+            home: file.map_or(Origin::CommandLine, |path| Origin::file(path, None)),
+            notices: notices.into_values().collect(),
+        };
+        for (name, entry) in latest.into_values() {
+            settings.admit(name, entry)?;
+        }
+        Ok(settings)
+    }
+
+    fn admit(&mut self, name: String, entry: Entry) -> Result<(), ConfigError> {
+        match table::treatment(&name) {
+            None => self.note_no_effect(&entry, "no such setting is known"),
+            Some(Treatment::NoEffect { reason }) => self.note_no_effect(&entry, reason),
+            Some(Treatment::Refused { unless, reason }) if !is_off(&entry.value, unless) => {
+                return Err(entry.error(format!("refused, because {reason}")));
+            }
+            Some(Treatment::Honoured { .. } | Treatment::Refused { .. }) => {
+                self.accepted.insert(name, entry);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn note_no_effect(&mut self, entry: &Entry, reason: &str) {
+        let notice = entry.notice(format!("has no effect: {reason}"));
+        self.notices.push(notice);
+    }
+
+    /// What was written for a setting, or else the table's default.
+    pub fn find(&self, name: &str) -> Option<Entry> {
+        let Some(Treatment::Honoured { default, .. }) = table::treatment(name) else {
+            panic!("{name} is read, but the table does not honour it");
+        };
+        let default = || default.map(|value| Entry::new(Origin::Default, name, value));
+        self.accepted.get(name).cloned().or_else(default)
+    }
+
+    pub fn get(&self, name: &str) -> Result<Entry, ConfigError> {
+        self.find(name).ok_or_else(|| self.missing(name))
+    }
+
+    pub fn missing(&self, name: &str) -> ConfigError {
+        ConfigError::new(&self.home, format!("{name}: it must be set"))
+    }
+
+    /// The entries whose names begin with `prefix`, each with the rest of its name.
+    pub fn family<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a Entry)> {
+        let member =
+            move |(name, entry): (&'a String, _)| Some((name.strip_prefix(prefix)?, entry));
+        self.accepted.iter().filter_map(member)
+    }
+
+    /// A boolean system property, which Java takes for false unless it is `true`.
+    pub fn flag(&mut self, name: &str) -> Result<bool, ConfigError> {
+        let entry = self.get(name)?;
+        Ok(entry.boolean().unwrap_or_else(|_| {
+            self.note_read_as(&entry, "false", "true");
+            false
+        }))
+    }
+
+    /// Whether the value is exactly `word`. Java takes anything else for `otherwise`.
+    pub fn is(&mut self, name: &str, word: &str, otherwise: &str) -> Result<bool, ConfigError> {
+        let entry = self.get(name)?;
+        if entry.value != word && entry.value != otherwise {
+            self.note_read_as(&entry, otherwise, word);
+        }
+        Ok(entry.value == word)
+    }
+
+    fn note_read_as(&mut self, entry: &Entry, taken: &str, other: &str) {
+        let remark = format!("is read as {taken}, as in ZooKeeper: only {other} changes it");
+        self.notices.push(entry.notice(remark));
+    }
+}
+
+fn place_of(entry: &Entry) -> Place {
+    let in_file = matches!(entry.origin, Origin::File { .. });
+    match (in_file, entry.key.starts_with(PROPERTY_PREFIX)) {
+        (true, false) => Place::File,
+        (true, true) => Place::PrefixedFile,
+        (false, true) => Place::Property,
+        (false, false) => Place::BareProperty,
+    }
+}
+
+fn is_off(value: &str, off_values: &[&str]) -> bool {
+    value.is_empty() || off_values.iter().any(|off| value.eq_ignore_ascii_case(off))
+}

@@ -1,0 +1,150 @@
+//! Reads keys and values from where people write them, without judging them.
+
+use std::fmt::{self, Display};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use encoding_rs::UTF_8;
+use java_properties::{LineContent, PropertiesIter};
+
+use super::ConfigError;
+use super::table::PROMETHEUS_PROVIDER;
+
+/// Stands in for zoo.cfg when there is none.
+const BUILT_IN: [(&str, &str); 6] = [
+    ("dataDir", "./data"),
+    ("clientPortAddress", "127.0.0.1"),
+    ("clientPort", "2181"),
+    ("metricsProvider.className", PROMETHEUS_PROVIDER),
+    ("metricsProvider.httpHost", "127.0.0.1"),
+    ("4lw.commands.whitelist", "ruok,srvr,mntr"),
+];
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Origin {
+    Default,
+    JvmFlags,
+    CommandLine,
+    File { path: PathBuf, line: Option<usize> },
+}
+
+impl Origin {
+    pub fn file(path: &Path, line: Option<usize>) -> Self {
+        let path = path.to_owned();
+        Self::File { path, line }
+    }
+}
+
+impl Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Default => f.write_str("the defaults"),
+            Self::JvmFlags => f.write_str("SERVER_JVMFLAGS or JVMFLAGS"),
+            Self::CommandLine => f.write_str("the command line"),
+            Self::File { path, line } => {
+                write!(f, "{}", path.to_string_lossy().escape_debug())?;
+                line.map_or(Ok(()), |line| write!(f, ":{line}"))
+            }
+        }
+    }
+}
+
+/// A key as it was written. There is no `Debug`, since the value may be a secret.
+#[derive(Clone)]
+pub struct Entry {
+    pub origin: Origin,
+    pub key: String,
+    pub value: String,
+}
+
+impl Entry {
+    pub fn new(origin: Origin, key: &str, value: &str) -> Self {
+        let (key, value) = (key.trim().to_owned(), value.trim().to_owned());
+        Self { origin, key, value }
+    }
+
+    fn from_pair(origin: Origin, pair: &str) -> Self {
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        Self::new(origin, key, value)
+    }
+
+    pub fn error(&self, cause: impl Display) -> ConfigError {
+        let key = self.key.escape_debug();
+        ConfigError::new(&self.origin, format_args!("{key}: {cause}"))
+    }
+
+    pub fn notice(&self, remark: impl Display) -> String {
+        format!("{}: {} {remark}", self.origin, self.key.escape_debug())
+    }
+}
+
+pub fn built_in() -> impl Iterator<Item = Entry> {
+    let entry = |(key, value)| Entry::new(Origin::Default, key, value);
+    BUILT_IN.into_iter().map(entry)
+}
+
+pub fn command_line(defines: &[String]) -> impl Iterator<Item = Entry> {
+    let entry = |pair: &String| Entry::from_pair(Origin::CommandLine, pair);
+    defines.iter().map(entry)
+}
+
+/// Splits at blanks alone, as `zkServer.sh` does. Options other than `-D` keep their dash.
+pub fn jvm_flags(variables: &[String]) -> Result<Vec<Entry>, ConfigError> {
+    let mut entries = Vec::new();
+    for word in variables.iter().flat_map(|flags| flags.split_whitespace()) {
+        if word.starts_with(['"', '\'', '@']) {
+            // Passing over these could hide a security setting.
+            let cause = "quoted options and @files are not read; write each as -Dkey=value";
+            return Err(ConfigError::new(&Origin::JvmFlags, cause));
+        }
+        if word.starts_with('-') {
+            let pair = word.strip_prefix("-D").unwrap_or(word);
+            entries.push(Entry::from_pair(Origin::JvmFlags, pair));
+        }
+    }
+    Ok(entries)
+}
+
+pub fn read_file(path: &Path) -> Result<Vec<Entry>, ConfigError> {
+    let bytes = fs::read(path).map_err(|error| {
+        let cause = format!("cannot be read: {error}");
+        ConfigError::new(&Origin::file(path, None), cause)
+    })?;
+    let (text, _, _) = UTF_8.decode(&bytes);
+    parse_file(path, &text)
+}
+
+pub fn parse_file(path: &Path, text: &str) -> Result<Vec<Entry>, ConfigError> {
+    let mut entries = Vec::new();
+    for line in PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8) {
+        let line = match line {
+            Ok(line) => line,
+            // The parser unescapes comments too, and so trips over `# C:\users`. Java does not.
+            Err(error) if is_comment(text, error.line_number()) => continue,
+            Err(error) => {
+                let cause = "a \\u escape is malformed; write a backslash as \\\\";
+                let origin = Origin::file(path, error.line_number());
+                return Err(ConfigError::new(&origin, cause));
+            }
+        };
+        let origin = Origin::file(path, Some(line.line_number()));
+        if let LineContent::KVPair(key, value) = line.content() {
+            if [key, value].iter().any(|part| is_garbled(part)) {
+                let cause = "this line is not UTF-8 text; save the file as UTF-8";
+                return Err(ConfigError::new(&origin, cause));
+            }
+            entries.push(Entry::new(origin, key, value));
+        }
+    }
+    Ok(entries)
+}
+
+fn is_comment(text: &str, line_number: Option<usize>) -> bool {
+    line_number
+        .and_then(|number| text.lines().nth(number - 1))
+        .is_some_and(|line| line.trim_start().starts_with(['#', '!']))
+}
+
+fn is_garbled(text: &str) -> bool {
+    text.contains(['\0', char::REPLACEMENT_CHARACTER])
+}

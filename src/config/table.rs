@@ -1,0 +1,231 @@
+//! Every setting that we know, and what we do with it. `docs/configuration.md` is made from this.
+
+pub const PROMETHEUS_PROVIDER: &str =
+    "org.apache.zookeeper.metrics.prometheus.PrometheusMetricsProvider";
+pub const SILENT_METRICS_PROVIDERS: [&str; 2] = [
+    "org.apache.zookeeper.metrics.impl.DefaultMetricsProvider",
+    "org.apache.zookeeper.metrics.impl.NullMetricsProvider",
+];
+pub const DIGEST_PROVIDER: &str = "org.apache.zookeeper.server.auth.DigestAuthenticationProvider";
+const IP_PROVIDER: &str = "org.apache.zookeeper.server.auth.IPAuthenticationProvider";
+
+pub struct Row {
+    /// Separated by blanks. A final `*` stands for any ending.
+    keys: &'static str,
+    pub treatment: Treatment,
+}
+
+#[derive(Clone, Copy)]
+pub enum Treatment {
+    Honoured {
+        places: &'static [Place],
+        default: Option<&'static str>,
+        #[cfg_attr(not(test), expect(dead_code, reason = "only the manual shows it"))]
+        meaning: &'static str,
+    },
+    /// Accepted with one notice.
+    NoEffect { reason: &'static str },
+    /// Stops the start, unless the value is empty or one of those that ask for nothing.
+    Refused {
+        unless: &'static [&'static str],
+        reason: &'static str,
+    },
+}
+
+/// Where and how a key is written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    File,
+    /// `zookeeper.key` in zoo.cfg: a common mistake, which Java never reads.
+    PrefixedFile,
+    Property,
+    BareProperty,
+}
+
+const FILE: &[Place] = &[Place::File];
+const EITHER: &[Place] = &[Place::File, Place::Property];
+const BARE: &[Place] = &[Place::BareProperty];
+const ANY: &[Place] = &[Place::File, Place::Property, Place::BareProperty];
+
+const NO_TLS: &str = "TLS is not supported yet";
+const NO_SASL: &str = "SASL is not supported yet";
+const NO_ENFORCEMENT: &str = "authentication cannot be demanded yet";
+const NO_AUDIT: &str = "there is no audit log yet";
+const NO_HTTP_COMMANDS: &str = "there is no AdminServer yet";
+
+#[rustfmt::skip]
+pub const TABLE: &[Row] = &[
+    honoured("dataDir", FILE, None, "Holds the tree. Required."),
+    honoured("dataLogDir", FILE, None, "Holds the log, if `dataDir` should not."),
+    honoured("datadir.autocreate", EITHER, Some("true"), "Creates missing directories."),
+    honoured("forceSync", EITHER, Some("yes"), "`no` acknowledges writes before they are synced."),
+    honoured("fsync.warningthresholdms", ANY, Some("1000"), "A slower sync is logged."),
+    honoured("ironkeeper.cacheSizeMb", ANY, Some("256"),
+        "MiB for the node cache and RocksDB. 0 keeps only unwritten changes."),
+    honoured("ironkeeper.logRetentionMb", ANY, Some("128"), "MiB of log kept behind the tree."),
+
+    honoured("clientPort", FILE, None,
+        "Required, unless the server line has one. 0 takes any free port."),
+    honoured("clientPortAddress", FILE, None, "The address to listen on, if not all."),
+    honoured("clientPortListenBacklog", FILE, Some("-1"), "The length of the accept queue."),
+    honoured("clientTcpKeepAlive", EITHER, Some("false"), "TCP keep-alive towards clients."),
+    honoured("tickTime", FILE, Some("3000"), "The unit of session timing."),
+    honoured("minSessionTimeout", FILE, Some("-1"), "-1 means 2 ticks."),
+    honoured("maxSessionTimeout", FILE, Some("-1"), "-1 means 20 ticks."),
+    honoured("maxClientCnxns", FILE, Some("60"), "Connections from one address. 0 is no limit."),
+    honoured("maxCnxns", EITHER, Some("0"), "Connections in all. 0 is no limit."),
+    honoured("nio.sessionlessCnxnTimeout", EITHER, Some("10000"), "Time allowed for a handshake."),
+    honoured("globalOutstandingLimit", EITHER, Some("1000"), "Requests in flight."),
+    honoured("jute.maxbuffer", BARE, Some("1048575"), "The largest frame, in bytes."),
+
+    honoured("server.*", FILE, None, "One line at most. It may supply the client address."),
+    honoured("standaloneEnabled", FILE, Some("true"), "`false` needs an ensemble, and is refused."),
+    honoured("reconfigEnabled", FILE, Some("false"), "A standalone server reconfigures nothing."),
+
+    honoured("skipACL", EITHER, Some("no"), "`yes` turns every ACL check off."),
+    honoured("DigestAuthenticationProvider.enabled", EITHER, Some("true"), "The `digest` scheme."),
+    honoured("DigestAuthenticationProvider.superDigest", EITHER, None,
+        "The digest id that passes every ACL check."),
+    honoured("extendedTypesEnabled", EITHER, Some("false"), "Allows TTL nodes."),
+    honoured("enforceQuota", EITHER, Some("false"), "Rejects writes over a hard quota."),
+    honoured("digest.enabled", EITHER, Some("true"), "Transactions carry the tree's digest."),
+    honoured("closeSessionTxn.enabled", EITHER, Some("true"),
+        "A session's last transaction lists its ephemerals."),
+    honoured("znode.container.checkIntervalMs", BARE, Some("60000"),
+        "How often containers and TTL nodes are checked."),
+    honoured("znode.container.maxPerMinute", BARE, Some("10000"), "How fast they are deleted."),
+    honoured("znode.container.maxNeverUsedIntervalMs", BARE, Some("0"),
+        "The life of a container that never had a child. 0 is for ever."),
+
+    honoured("4lw.commands.whitelist", EITHER, Some("srvr"),
+        "A comma list of four-letter words, or `*`. `srvr` is always allowed."),
+    honoured("metricsProvider.className", FILE, None,
+        "ZooKeeper's `PrometheusMetricsProvider`, by its full name, turns `/metrics` on."),
+    honoured("metricsProvider.httpHost", FILE, Some("0.0.0.0"), "The address of `/metrics`."),
+    honoured("metricsProvider.httpPort", FILE, Some("7000"), "The port of `/metrics`."),
+
+    no_effect("only an ensemble uses it",
+        "initLimit syncLimit connectToLearnerMasterLimit electionAlg peerType group* weight* \
+         quorumListenOnAllIPs syncEnabled observerMasterPort localSessionsEnabled \
+         localSessionsUpgradingEnabled multiAddress.* leaderServes cnxTimeout quorumCnxnTimeoutMs \
+         electionPortBindRetry tcpKeepAlive leader.* fastleader.* observer.* \
+         leaderConnectDelayDuringRetryMs commitLogCount snapshotSizeFactor forceSnapshotSync \
+         db.autocreate readonlymode.enabled"),
+    no_effect("there are no snapshot files, and ironkeeper.logRetentionMb bounds the log",
+        "autopurge.purgeInterval autopurge.snapRetainCount snapCount snapSizeLimitInKb \
+         txnLogSizeLimitInKb preAllocSize snapshot.compression.method snapshot.trust.empty \
+         serializeLastProcessedZxid.enabled"),
+    no_effect("each sync takes whatever has queued",
+        "flushDelay maxWriteQueuePollTime maxBatchSize"),
+    no_effect("this limit is not supported yet",
+        "jute.maxbuffer.extrasize largeRequestThreshold largeRequestMaxBytes request_throttle_* \
+         request_stale_* throttled_op_wait_time connection_throttle_*"),
+    no_effect(NO_HTTP_COMMANDS,
+        "admin.enableServer admin.serverAddress admin.serverPort admin.commandURL \
+         admin.idleTimeout admin.rateLimiterIntervalInMS admin.snapshot.enabled \
+         admin.restore.enabled IPAuthenticationProvider.usexforwardedfor"),
+    no_effect("it only tunes TLS or SASL, which are off",
+        "fips-mode ssl.sslProvider ssl.quorum.sslProvider netty.server.*"),
+    no_effect("there is no JVM",
+        "-* jvm.pause.* jmx.log4j.* metricsProvider.exportJvmInfo"),
+    no_effect("there is no JMX or Java agent, so monitoring must scrape /metrics instead",
+        "-javaagent* com.sun.management.*"),
+    no_effect("it tunes the Java server's threads and buffers",
+        "serverCnxnFactory nio.* commitProcessor.* quorum.cnxn.threads.size \
+         netty.advancedFlowControl.enabled intBufferStartingSizeBytes learner.* \
+         request_throttler.shutdownTimeout observerMaster.sizeLimit \
+         follower.skipLearnerRequestToNextProcessor \
+         forward_learner_requests_to_commit_processor_disabled metricsProvider.numWorkerThreads \
+         metricsProvider.maxQueueSize metricsProvider.workerShutdownTimeoutMs"),
+    no_effect("it tunes the Java server's caches and diagnostics",
+        "maxResponseCacheSize maxGetChildrenResponseCacheSize watchManagerName watcherClean* \
+         maxInProcessingDeadWatchers bitHashCacheSize messageTracker.* pathStats.* \
+         enableEagerACLCheck"),
+    no_effect("no ZooKeeper server reads it",
+        "jaasLoginRenew client.secure clientCnxnSocket maxTimeToWaitForEpoch"),
+    no_effect("clients are NOT made to authenticate, in ZooKeeper either; enforce.auth.* does that",
+        "requireClientAuthScheme"),
+
+    refused("ensembles are not supported yet", &[], "dynamicConfigFile oraclePath"),
+    refused("the TTL format of 3.5.3 is not supported", &["false"], "emulate353TTLNodes"),
+    refused(NO_TLS, &[],
+        "secureClientPort secureClientPortAddress ssl.* X509AuthenticationProvider.superUser \
+         metricsProvider.ssl.* metricsProvider.httpsPort"),
+    refused(NO_TLS, &["false"],
+        "sslQuorum portUnification sslQuorumReloadCertFiles client.portUnification \
+         client.certReload ssl.crl ssl.ocsp ssl.quorum.crl ssl.quorum.ocsp admin.forceHttps \
+         admin.portUnification admin.needClientAuth"),
+    refused(NO_TLS, &["true"], "ssl.hostnameVerification ssl.quorum.hostnameVerification"),
+    refused(NO_SASL, &[],
+        "java.security.auth.login.config superUser superUser.* letAnySaslUserDoX \
+         SASLAuthenticationProvider.superPassword security.auth_to_local"),
+    refused(NO_SASL, &["false"], "allowSaslFailedClients kerberos.* quorum.auth.*"),
+    refused(NO_SASL, &["Server"], "sasl.serverconfig"),
+    refused(NO_SASL, &["QuorumLearner"], "quorum.auth.learner.saslLoginContext"),
+    refused(NO_SASL, &["QuorumServer"], "quorum.auth.server.saslLoginContext"),
+    refused(NO_SASL, &["zkquorum/localhost"], "quorum.auth.kerberos.servicePrincipal"),
+    refused(NO_ENFORCEMENT, &["false"], "enforce.auth.enabled sessionRequireClientSASLAuth"),
+    refused(NO_ENFORCEMENT, &[], "enforce.auth.schemes ensembleAuthName"),
+    refused("only the digest and ip providers are built in", &[DIGEST_PROVIDER, IP_PROVIDER],
+        "authProvider.*"),
+    refused("only SHA-1 digests are supported yet", &["SHA1", "SHA-1", "SHA"],
+        "DigestAuthenticationProvider.digestAlg"),
+    refused("the digest scheme has no such setting", &[], "DigestAuthenticationProvider.*"),
+    refused(NO_AUDIT, &["false"], "audit.enable"),
+    refused(NO_AUDIT, &["org.apache.zookeeper.audit.Slf4jAuditLogger"], "audit.impl.class"),
+];
+
+const fn honoured(
+    keys: &'static str,
+    places: &'static [Place],
+    default: Option<&'static str>,
+    meaning: &'static str,
+) -> Row {
+    let treatment = Treatment::Honoured {
+        places,
+        default,
+        meaning,
+    };
+    Row { keys, treatment }
+}
+
+const fn no_effect(reason: &'static str, keys: &'static str) -> Row {
+    let treatment = Treatment::NoEffect { reason };
+    Row { keys, treatment }
+}
+
+const fn refused(reason: &'static str, unless: &'static [&'static str], keys: &'static str) -> Row {
+    let treatment = Treatment::Refused { unless, reason };
+    Row { keys, treatment }
+}
+
+impl Row {
+    pub fn keys(&self) -> impl Iterator<Item = &'static str> {
+        self.keys.split_whitespace()
+    }
+}
+
+/// An exact key beats a pattern, and a longer pattern a shorter one.
+pub fn treatment(name: &str) -> Option<Treatment> {
+    let closeness = |key: &str| match key.strip_suffix('*') {
+        Some(prefix) => name.starts_with(prefix).then_some(prefix.len()),
+        None => (name == key).then_some(usize::MAX),
+    };
+    TABLE
+        .iter()
+        .filter_map(|row| Some((row.keys().filter_map(closeness).max()?, row.treatment)))
+        .max_by_key(|(closeness, _)| *closeness)
+        .map(|(_, treatment)| treatment)
+}
+
+/// How `name` is written in each of `places`.
+pub fn spellings(places: &[Place], name: &str) -> Vec<String> {
+    let name = name.escape_debug();
+    let spelling = |place: &Place| match place {
+        Place::File => format!("{name} in zoo.cfg"),
+        Place::PrefixedFile => format!("zookeeper.{name} in zoo.cfg"),
+        Place::Property => format!("-Dzookeeper.{name}"),
+        Place::BareProperty => format!("-D{name}"),
+    };
+    places.iter().map(spelling).collect()
+}

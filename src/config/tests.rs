@@ -1,0 +1,342 @@
+use std::collections::HashSet;
+use std::fs;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use super::table::{self, Place, TABLE, Treatment};
+use super::*;
+
+const MINIMAL: &str = "dataDir=/d\nclientPort=2181\n";
+
+fn strings(texts: &[&str]) -> Vec<String> {
+    texts.iter().map(|text| text.to_string()).collect()
+}
+
+fn load_bytes(file: &[u8], defines: &[&str], flags: &[&str]) -> Result<Loaded, ConfigError> {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("zoo.cfg");
+    fs::write(&path, file).unwrap();
+    load(Some(&path), &strings(defines), &strings(flags))
+}
+
+fn load_with(lines: &str, defines: &[&str], flags: &[&str]) -> Result<Loaded, ConfigError> {
+    load_bytes(format!("{MINIMAL}{lines}").as_bytes(), defines, flags)
+}
+
+fn outcome(result: Result<Loaded, ConfigError>) -> String {
+    format!("{:?}", result.unwrap().config)
+}
+
+#[track_caller]
+fn assert_fails(result: Result<Loaded, ConfigError>, part: &str) {
+    let message = result.unwrap_err().to_string();
+    assert!(message.contains(part), "{message:?} lacks {part:?}");
+}
+
+#[test]
+fn defaults_are_zookeepers() {
+    let Loaded { config, notices } = load_with("", &[], &[]).unwrap();
+    assert!(notices.is_empty());
+    assert_eq!(config.tick, Duration::from_secs(3));
+    assert_eq!(config.storage.data_log_dir, Path::new("/d"));
+    assert_eq!(config.storage.cache_bytes, 256 << 20);
+    assert!(config.storage.force_sync && !config.rules.skip_acl);
+    let clients = config.clients;
+    assert_eq!((clients.host, clients.port), (None, 2181));
+    assert_eq!(clients.min_session_timeout_ms, 6_000);
+    assert_eq!(clients.max_session_timeout_ms, 60_000);
+    assert_eq!(clients.max_connections, None);
+    assert_eq!(clients.max_connections_per_address, Some(60));
+    assert_eq!(clients.max_frame_bytes, 0xfffff);
+    assert_eq!(config.admin.metrics, None);
+}
+
+#[test]
+fn without_a_file_it_stays_on_loopback_and_any_define_applies() {
+    let Loaded { config, notices } = load(None, &[], &[]).unwrap();
+    assert_eq!(config.clients.host.as_deref(), Some("127.0.0.1"));
+    assert_eq!(
+        notices,
+        [
+            "no zoo.cfg was given: clients on 127.0.0.1:2181, data in \"./data\", \
+          metrics on 127.0.0.1:7000, words ruok,srvr,mntr"
+        ]
+    );
+    let defines = strings(&["clientPort=1", "zookeeper.dataDir=x"]);
+    let Loaded { notices, .. } = load(None, &defines, &[]).unwrap();
+    assert!(notices[0].contains("127.0.0.1:1, data in \"x\""));
+}
+
+#[test]
+fn the_sample_loads_without_a_notice() {
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("conf/zoo_sample.cfg");
+    let Loaded { config, notices } = load(Some(&sample), &[], &[]).unwrap();
+    assert_eq!(notices, [""; 0]);
+    assert_eq!(config.admin.metrics, "127.0.0.1:7000".parse().ok());
+}
+
+#[test]
+fn every_honoured_setting_changes_the_outcome() {
+    let base = format!("metricsProvider.className={}\n", table::PROMETHEUS_PROVIDER);
+    let usual = outcome(load_with(&base, &[], &[]));
+    for row in TABLE {
+        let Treatment::Honoured {
+            places, default, ..
+        } = row.treatment
+        else {
+            continue;
+        };
+        let key = row.keys().next().unwrap().replace('*', "1");
+        let value = match (key.as_str(), default) {
+            ("server.1", _) => "h:1:2;127.0.0.1:2181",
+            ("metricsProvider.className", _) => table::SILENT_METRICS_PROVIDERS[0],
+            ("clientPortAddress" | "metricsProvider.httpHost", _) => "127.0.0.1",
+            // Its only other value is refused.
+            ("standaloneEnabled", _) => continue,
+            (_, Some("true")) => "false",
+            (_, Some("false")) => "true",
+            (_, Some("yes")) => "no",
+            (_, Some("no")) => "yes",
+            _ => "12345",
+        };
+        let pair = format!("{key}={value}");
+        for place in places {
+            let loaded = match place {
+                Place::File => load_with(&format!("{base}{pair}"), &[], &[]),
+                Place::Property => load_with(&base, &[&format!("zookeeper.{pair}")], &[]),
+                _ => load_with(&base, &[&pair], &[]),
+            };
+            assert_ne!(outcome(loaded), usual, "{key} as {place:?}");
+        }
+    }
+}
+
+#[test]
+fn no_key_is_declared_twice() {
+    let mut seen = HashSet::new();
+    for key in TABLE.iter().flat_map(|row| row.keys()) {
+        assert!(seen.insert(key), "{key}");
+    }
+}
+
+#[test]
+fn the_file_beats_the_command_line_which_beats_the_variables() {
+    let limit = |lines, defines: &[&str], flags: &[&str]| {
+        let loaded = load_with(lines, defines, flags).unwrap();
+        loaded.config.clients.max_connections.unwrap()
+    };
+    let flags = ["-Dzookeeper.maxCnxns=1", " -Xmx1g  -Dzookeeper.maxCnxns=2"];
+    let defines = ["zookeeper.maxCnxns=3"];
+    assert_eq!(limit("", &[], &flags[..1]), 1);
+    assert_eq!(limit("", &[], &flags), 2);
+    assert_eq!(limit("", &defines, &flags), 3);
+    assert_eq!(limit("maxCnxns=4\nmaxCnxns=5", &defines, &flags), 5);
+}
+
+#[test]
+fn a_key_without_effect_gets_one_notice_and_changes_nothing() {
+    let cases: [(&str, &str, &str); 9] = [
+        (
+            "snapCount=1\nsnapCount=2",
+            "",
+            "zoo.cfg:4: snapCount has no effect",
+        ),
+        ("jute.maxbuffer=5", "", "write -Djute.maxbuffer"),
+        (
+            "zookeeper.skipACL=yes",
+            "",
+            "write skipACL in zoo.cfg or -D",
+        ),
+        ("ironkeeper.cacheSize=1", "", "no such setting"),
+        ("new\\nline=1", "", "new\\nline has no effect"),
+        ("forceSync=false", "", "is read as yes"),
+        ("metricsProvider.httpPort=1", "", "className"),
+        ("", "-Dzookeeper.tickTime=5", "write tickTime in zoo.cfg"),
+        ("", "-javaagent:jmx.jar=9404", "scrape /metrics"),
+    ];
+    for (lines, flags, part) in cases {
+        let loaded = load_with(lines, &[], &[flags]).unwrap();
+        let notices = &loaded.notices;
+        assert!(
+            notices.len() == 1 && notices[0].contains(part),
+            "{notices:?}"
+        );
+        assert_eq!(outcome(Ok(loaded)), outcome(load_with("", &[], &[])));
+    }
+}
+
+#[test]
+fn properties_take_hex_and_octal_but_the_files_own_keys_do_not() {
+    let loaded = load_with("maxCnxns=010\ntickTime=010", &["jute.maxbuffer=0x100"], &[]);
+    let config = loaded.unwrap().config;
+    assert_eq!(config.clients.max_frame_bytes, 256);
+    assert_eq!(config.clients.max_connections, Some(8));
+    assert_eq!(config.tick, Duration::from_millis(10));
+    assert_eq!(
+        Config::for_tests("ironkeeper.cacheSizeMb=0")
+            .storage
+            .cache_bytes,
+        0
+    );
+}
+
+#[test]
+fn a_bad_value_names_its_place_key_and_cause() {
+    for (lines, part) in [
+        (
+            "tickTime=0",
+            "zoo.cfg:3: tickTime: expected a whole number from 1",
+        ),
+        ("clientPort=65536", "clientPort: expected"),
+        ("clientPort=2181 # x", "a comment needs a line of its own"),
+        (
+            "reconfigEnabled=yes",
+            "reconfigEnabled: expected true or false",
+        ),
+        ("maxSessionTimeout=100", "maxSessionTimeout: the shortest"),
+        ("dataDir=", "dataDir: the value is empty"),
+        ("dataDir=C:\\users", "zoo.cfg:3: a \\u escape"),
+        ("metricsProvider.className=a.B", "className: expected"),
+    ] {
+        assert_fails(load_with(lines, &[], &[]), part);
+    }
+    assert_fails(
+        load_with("", &[], &["-Djute.maxbuffer=4M"]),
+        "JVMFLAGS: jute.maxbuffer",
+    );
+    assert_fails(load_with("", &[], &["'-Da=b'"]), "quoted options");
+    assert_fails(
+        load_bytes(b"clientPort=1", &[], &[]),
+        "zoo.cfg: dataDir: it must be set",
+    );
+    assert_fails(
+        load_bytes(b"dataDir=d", &[], &[]),
+        "zoo.cfg: clientPort: it must be set",
+    );
+}
+
+#[test]
+fn what_cannot_be_honoured_is_refused_unless_it_is_off() {
+    for row in TABLE {
+        let Treatment::Refused { unless, .. } = row.treatment else {
+            continue;
+        };
+        for key in row.keys().map(|key| key.replace('*', "x")) {
+            let pair = format!("{key}=hunter2");
+            for result in [
+                load_with(&pair, &[], &[]),
+                load_with("", &[&pair], &[]),
+                load_with(
+                    &format!("zookeeper.{key}="),
+                    &[&format!("zookeeper.{pair}")],
+                    &[],
+                ),
+            ] {
+                let message = result.unwrap_err().to_string();
+                assert!(message.contains(&format!("{key}: refused")), "{message}");
+                assert!(!message.contains("hunter2"), "{message}");
+            }
+            for off in unless {
+                load_with(&format!("{key}={off}"), &[], &[]).unwrap();
+            }
+        }
+    }
+}
+
+#[test]
+fn secrets_are_not_shown() {
+    let lines = "DigestAuthenticationProvider.superDigest=super:hunter2=\nunknown=hunter2";
+    let loaded = load_with(lines, &[], &["-agentlib:x=hunter2 hunter2"]).unwrap();
+    assert!(!format!("{loaded:?}").contains("hunter2"));
+    assert_eq!(
+        loaded.config.rules.super_digest.unwrap().0,
+        "super:hunter2="
+    );
+}
+
+#[test]
+fn one_server_line_runs_standalone_and_may_supply_the_client_address() {
+    for (line, host) in [
+        ("localhost:2888:3888;2182", None),
+        ("h:2888:3888:PARTICIPANT;0.0.0.0:2182", None),
+        ("[2001:db8::1]:2888:3888|b:1:2;[::1]:2182", Some("::1")),
+    ] {
+        let file = format!("dataDir=d\nserver.1={line}");
+        let clients = load_bytes(file.as_bytes(), &[], &[])
+            .unwrap()
+            .config
+            .clients;
+        assert_eq!((clients.host.as_deref(), clients.port), (host, 2182));
+    }
+    for (lines, part) in [
+        ("server.1=a:1:2\nserver.2=b:1:2", "server.2: refused"),
+        (
+            "server.1=a:1:2\nstandaloneEnabled=false",
+            "standaloneEnabled: refused",
+        ),
+        ("server.1=a:1:2:observer", "needs a voter"),
+        ("server.1=a:1:2;2182", "differs from clientPort"),
+        (
+            "server.1=a:1:2;2181\nclientPortAddress=127.0.0.1",
+            "differs",
+        ),
+        ("server.1=a:1:1", "expected host:"),
+        ("server.x=a:1:2", "must be a number"),
+    ] {
+        assert_fails(load_with(lines, &[], &[]), part);
+    }
+}
+
+#[test]
+fn a_file_means_the_same_however_it_was_saved() {
+    let text = "dataDir=/données\nclientPort=2181\nmaxCnxns=7\n";
+    let utf16 = |text: &str| {
+        text.encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>()
+    };
+    let expected = outcome(load_bytes(text.as_bytes(), &[], &[]));
+    assert!(expected.contains("/données"));
+    for bytes in [
+        text.replace('\n', "\r\n").into_bytes(),
+        text.replace('\n', "\r").into_bytes(),
+        text.replace('\n', " \t\n\n  ").into_bytes(),
+        text.replace('=', " : ").into_bytes(),
+        text.replace('=', " \\\n   ").into_bytes(),
+        format!("\u{feff}{text}").into_bytes(),
+        [b"# caf\xe9 in C:\\users\n", text.as_bytes()].concat(),
+        utf16(&format!("\u{feff}{text}")),
+    ] {
+        assert_eq!(outcome(load_bytes(&bytes, &[], &[])), expected);
+    }
+    for bytes in [utf16(text), b"dataDir=/donn\xe9es".to_vec()] {
+        assert_fails(
+            load_bytes(&bytes, &[], &[]),
+            "zoo.cfg:1: this line is not UTF-8",
+        );
+    }
+}
+
+#[test]
+fn a_damaged_file_loads_or_fails_in_one_line() {
+    let mut random = StdRng::seed_from_u64(1);
+    let alphabet = b"\\\n\r=:;|[]#!-u0 \0\xff";
+    for _ in 0..500 {
+        let mut bytes = format!("{MINIMAL}maxCnxns=0x10\nserver.1=[::1]:1:2;2181").into_bytes();
+        for _ in 0..3 {
+            let at = random.random_range(0..bytes.len());
+            bytes[at] = alphabet[random.random_range(0..alphabet.len())];
+        }
+        let lines = match load_bytes(&bytes, &[], &[]) {
+            Ok(loaded) => loaded.notices,
+            Err(error) => vec![error.to_string()],
+        };
+        for line in lines {
+            assert!(
+                line.contains("zoo.cfg") && !line.contains(char::is_control),
+                "{line:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The forms that Java accepts for a value.
+
+use std::ops::RangeInclusive;
+
+use super::ConfigError;
+use super::sources::Entry;
+
+impl Entry {
+    /// A number as the parser of zoo.cfg reads it.
+    pub fn decimal(&self, range: RangeInclusive<i32>) -> Result<i32, ConfigError> {
+        self.within(self.value.parse().ok(), range)
+    }
+
+    /// A number as Java reads a system property: `0x` and `#` mean hex, and a leading 0 octal.
+    pub fn number(&self, range: RangeInclusive<i64>) -> Result<i64, ConfigError> {
+        let text = self.value.as_str();
+        let (radix, digits) = [(16, "0x"), (16, "0X"), (16, "#"), (8, "0")]
+            .into_iter()
+            .find_map(|(radix, prefix)| Some((radix, text.strip_prefix(prefix)?)))
+            .filter(|(_, digits)| !digits.is_empty())
+            .unwrap_or((10, text));
+        self.within(i64::from_str_radix(digits, radix).ok(), range)
+    }
+
+    pub fn port(&self) -> Result<u16, ConfigError> {
+        self.within(self.value.parse().ok(), 0..=u16::MAX)
+    }
+
+    /// `true` or `false`, in any case.
+    pub fn boolean(&self) -> Result<bool, ConfigError> {
+        let parsed = self.value.to_ascii_lowercase().parse();
+        parsed.map_err(|_| self.expected("true or false"))
+    }
+
+    pub fn non_empty(&self) -> Result<&str, ConfigError> {
+        if self.value.is_empty() {
+            return Err(self.error("the value is empty"));
+        }
+        Ok(&self.value)
+    }
+
+    /// Shows the value, so it is not for secrets.
+    pub fn expected(&self, form: &str) -> ConfigError {
+        let hint = if self.value.contains(" #") {
+            " (a comment needs a line of its own)"
+        } else {
+            ""
+        };
+        self.error(format!("expected {form}, found {:?}{hint}", self.value))
+    }
+
+    fn within<T>(&self, number: Option<T>, range: RangeInclusive<T>) -> Result<T, ConfigError>
+    where
+        T: PartialOrd + std::fmt::Display,
+    {
+        let (least, most) = (range.start(), range.end());
+        number
+            .filter(|number| range.contains(number))
+            .ok_or_else(|| self.expected(&format!("a whole number from {least} to {most}")))
+    }
+}
