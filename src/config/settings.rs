@@ -67,6 +67,10 @@ impl Settings {
                 return Err(entry.error(format!("refused, because {reason}")));
             }
             Some(Treatment::Honoured { .. } | Treatment::Refused { .. }) => {
+                if entry.seems_commented() || entry.value.starts_with(['"', '\'']) {
+                    let remark = "keeps its quotes or # comment in its value, as in ZooKeeper";
+                    self.notices.push(entry.notice(remark));
+                }
                 self.accepted.insert(name, entry);
             }
         }
@@ -92,7 +96,10 @@ impl Settings {
     }
 
     pub fn missing(&self, name: &str) -> ConfigError {
-        ConfigError::new(&self.home, format!("{name}: it must be set"))
+        ConfigError::new(
+            &self.home,
+            format!("{name}: it must be set, in exactly this case"),
+        )
     }
 
     /// The entries whose names begin with `prefix`, each with the rest of its name.

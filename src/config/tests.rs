@@ -167,6 +167,15 @@ fn a_key_without_effect_gets_one_notice_and_changes_nothing() {
 }
 
 #[test]
+fn a_comment_or_quotes_that_became_part_of_a_path_get_a_notice() {
+    for path in ["/d # fast disk", "\"/d\""] {
+        let Loaded { config, notices } = load_with(&format!("dataDir={path}"), &[], &[]).unwrap();
+        assert_eq!(config.storage.data_dir, Path::new(path));
+        assert!(notices[0].contains("dataDir keeps its quotes or # comment"));
+    }
+}
+
+#[test]
 fn properties_take_hex_and_octal_but_the_files_own_keys_do_not() {
     let loaded = load_with("maxCnxns=010\ntickTime=010", &["jute.maxbuffer=0x100"], &[]);
     let config = loaded.unwrap().config;

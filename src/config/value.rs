@@ -39,9 +39,14 @@ impl Entry {
         Ok(&self.value)
     }
 
+    /// A properties file has no end-of-line comments, but people write them.
+    pub fn seems_commented(&self) -> bool {
+        self.value.contains(" #") || self.value.contains("\t#")
+    }
+
     /// Shows the value, so it is not for secrets.
     pub fn expected(&self, form: &str) -> ConfigError {
-        let hint = if self.value.contains(" #") {
+        let hint = if self.seems_commented() {
             " (a comment needs a line of its own)"
         } else {
             ""
