@@ -1,14 +1,83 @@
+# The zoo.cfg for `make run`. Without one the server uses its defaults.
+CONFIG ?=
+# The server that `make zkcli` talks to.
+SERVER ?= 127.0.0.1:2181
+# Further arguments for pytest, such as `-k kazoo --server java`, or for the benchmark.
+ARGS ?=
+
 VENV := target/venv
+CLIENTS := compat-tests/clients
+PYTHON := $(VENV)/.installed
+JARS := target/jars/.installed
 
-.PHONY: test-tools
-test-tools: $(VENV)/.installed target/jars/.installed
+.PHONY: build run test lint unit-tests compat-tests zkcli bench
+.PHONY: rocksdb test-tools test-packages
+.DELETE_ON_ERROR:
 
-$(VENV)/.installed: compat-tests/requirements.txt
+build: rocksdb
+	cargo build --locked --release
+
+run: build
+	exec target/release/ironkeeper serve $(CONFIG)
+
+test: lint unit-tests compat-tests
+
+# Java and C are linted as they are compiled.
+lint: rocksdb test-tools
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(VENV)/bin/ruff format --check compat-tests
+	$(VENV)/bin/ruff check compat-tests
+	cd compat-tests && ../$(VENV)/bin/mypy harness conftest.py benchmark.py
+	cd $(CLIENTS)/go && ! gofmt -d . | grep . && go vet .
+	shellcheck .ci/run scripts/*.sh
+
+unit-tests: rocksdb
+	cargo test --locked --workspace
+
+compat-tests: build test-tools
+	$(VENV)/bin/pytest compat-tests $(ARGS)
+
+zkcli: $(JARS)
+	java -cp 'target/jars/*' -Dorg.slf4j.simpleLogger.defaultLogLevel=error \
+		org.apache.zookeeper.ZooKeeperMain -server $(SERVER)
+
+bench: build $(PYTHON) $(JARS)
+	$(VENV)/bin/python compat-tests/benchmark.py $(ARGS)
+
+rocksdb:
+	@scripts/require.sh build
+	@scripts/rocksdb.sh
+
+test-tools: test-packages $(PYTHON) $(JARS) target/prometheus $(addprefix target/clients/,java go c)
+
+test-packages:
+	@scripts/require.sh java python tests
+
+$(PYTHON): compat-tests/requirements.txt
+	@scripts/require.sh python
 	python3 -m venv --clear $(VENV)
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@
 
-target/jars/.installed: compat-tests/pom.xml
+$(JARS): compat-tests/pom.xml
+	@scripts/require.sh java
 	rm -rf $(@D)
 	mvn --batch-mode --quiet --file $< dependency:copy-dependencies -DoutputDirectory="$(CURDIR)/$(@D)"
 	touch $@
+
+target/prometheus: | test-packages
+	scripts/prometheus.sh $@
+
+target/clients/java: $(wildcard $(CLIENTS)/java/*.java) $(JARS) | test-packages
+	rm -rf $@ $@.partial
+	javac -Xlint:all,-classfile,-path -Werror -cp 'target/jars/*' -d $@.partial $(filter %.java,$^)
+	mv $@.partial $@
+
+target/clients/go: $(wildcard $(CLIENTS)/go/*) | test-packages
+	cd $(CLIENTS)/go && go build -buildvcs=false -o "$(CURDIR)/$@" .
+	touch $@
+
+target/clients/c: $(wildcard $(CLIENTS)/c/*) | test-packages
+	mkdir -p $(@D)
+	gcc -Wall -Wextra -Werror -DTHREADED -o $@ $(filter %.c,$^) -lzookeeper_mt -pthread

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Puts a Prometheus binary at the given path: the one on PATH, or else Debian's.
+# The package is only unpacked, because installing it would start a service.
+set -euo pipefail
+
+destination=$1
+mkdir -p "$(dirname "$destination")"
+
+if installed=$(command -v prometheus); then
+    ln -sf "$installed" "$destination"
+    exit
+fi
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# Package lists of our own are never stale, and need no root.
+mkdir -p "$scratch/lists/partial"
+apt=(apt-get -qq -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch")
+(
+    cd "$scratch"
+    "${apt[@]}" update
+    "${apt[@]}" download prometheus
+    dpkg-deb --extract prometheus_*.deb unpacked
+)
+mv "$scratch/unpacked/usr/bin/prometheus" "$destination"

@@ -1,0 +1,51 @@
+#!/usr/bin/env bash
+# Installs what is missing of the named groups of prerequisites: build, java, python, tests.
+set -euo pipefail
+
+missing=()
+
+# Usage: need DEBIAN_PACKAGE CHECK...
+need() { "${@:2}" &>/dev/null || missing+=("$1"); }
+
+has_header() { gcc -E -include "$1" - </dev/null; }
+
+# bindgen needs the library and Clang's own headers.
+has_libclang() {
+    [ -n "${LIBCLANG_PATH:-}" ] || [ "$(uname)" = Darwin ] ||
+        compgen -G '/usr/lib/llvm-*/lib/libclang.so' || compgen -G '/usr/lib*/libclang.so'
+}
+
+for group in "$@"; do
+    case $group in
+    build)
+        if ! command -v cargo >/dev/null; then
+            echo "Rust is missing. To install it, run:" >&2
+            echo "    curl --proto '=https' -sSf https://sh.rustup.rs | sh" >&2
+            exit 1
+        fi
+        need g++ command -v c++
+        need libclang-dev has_libclang
+        ;;
+    java)
+        need default-jdk-headless command -v javac
+        need maven command -v mvn
+        ;;
+    python)
+        need python3-venv python3 -c 'import ensurepip'
+        ;;
+    tests)
+        cargo fmt --version &>/dev/null || rustup component add rustfmt
+        cargo clippy --version &>/dev/null || rustup component add clippy
+        need golang-go command -v go
+        need libzookeeper-mt-dev has_header zookeeper/zookeeper.h
+        need shellcheck command -v shellcheck
+        need strace command -v strace
+        ;;
+    *)
+        echo "There is no group of prerequisites named $group." >&2
+        exit 2
+        ;;
+    esac
+done
+
+[ ${#missing[@]} -eq 0 ] || "$(dirname "$0")/apt.sh" "${missing[@]}"
