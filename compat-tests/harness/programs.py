@@ -6,6 +6,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = ROOT / "target"
 
+# A short test is over before the optimizing compiler pays off.
+QUICK_JVM = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+
 
 def built(path: Path, make_target: str) -> Path:
     if not path.exists():
@@ -19,4 +22,18 @@ def ironkeeper_binary() -> Path:
 
 
 def zookeeper_classpath() -> str:
-    return f"{built(TARGET / 'jars', 'test-tools')}/*"
+    return f"{tool('jars')}/*"
+
+
+def tool(name: str) -> str:
+    """One of the things that `make test-tools` puts under target/."""
+    return str(built(TARGET / name, "test-tools"))
+
+
+def java_client(main_class: str) -> list[str]:
+    """The command that runs zkCli or our own Java client."""
+    # Without JLine zkCli reads plain lines, and prints neither prompts nor echoes.
+    jars = [str(jar) for jar in Path(tool("jars")).glob("*.jar") if "jline" not in jar.name]
+    classpath = os.pathsep.join([tool("clients/java"), *jars])
+    quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"
+    return ["java", *QUICK_JVM, quiet, "-cp", classpath, main_class]

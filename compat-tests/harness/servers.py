@@ -11,14 +11,11 @@ from types import TracebackType
 from typing import Any, Self, TypeVar
 
 from harness.ports import LOOPBACK, free_port
-from harness.programs import ironkeeper_binary, zookeeper_classpath
+from harness.programs import QUICK_JVM, ironkeeper_binary, zookeeper_classpath
 from harness.waiting import PATIENCE_SECONDS, wait_until
 
 # Values are written with `str`, and None removes one of the harness's defaults.
 Settings = Mapping[str, object]
-
-# A short test is over before the optimizing compiler pays off.
-QUICK_JVM = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 
 
 class Server(ABC):
@@ -137,14 +134,14 @@ class Server(ABC):
         self.stop()
         self.start()
 
-    def four_letter_word(self, word: str) -> str:
-        with socket.create_connection((self.host, self.port), PATIENCE_SECONDS) as connection:
+    def four_letter_word(self, word: str, seconds: float = PATIENCE_SECONDS) -> str:
+        with socket.create_connection((self.host, self.port), seconds) as connection:
             connection.sendall(word.encode())
             with connection.makefile(encoding="utf-8") as answer:
                 return answer.read()
 
-    def srvr(self) -> dict[str, str]:
-        lines = self.four_letter_word("srvr").splitlines()
+    def srvr(self, seconds: float = PATIENCE_SECONDS) -> dict[str, str]:
+        lines = self.four_letter_word("srvr", seconds).splitlines()
         return dict(line.split(": ", 1) for line in lines if ": " in line)
 
     def mntr(self) -> dict[str, str]:
@@ -153,8 +150,9 @@ class Server(ABC):
     def mode(self) -> str | None:
         """Standalone, leader, follower and so on, or None while the server does not serve."""
         try:
-            return self.srvr().get("Mode")
-        except ConnectionError:
+            # Java can leave a connection open for ever if it arrives during the start.
+            return self.srvr(seconds=2).get("Mode")
+        except (ConnectionError, TimeoutError):
             return None
 
     def log(self) -> str:
