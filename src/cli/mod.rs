@@ -1,5 +1,7 @@
 //! The subcommands.
 
+mod bench;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -12,8 +14,13 @@ struct Arguments {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Measure the throughput and latency of any ZooKeeper server, checking every reply
+    Bench(bench::Options),
+}
 
 pub fn run() -> ExitCode {
-    match Arguments::parse().command {}
+    match Arguments::parse().command {
+        Command::Bench(options) => bench::run(&options),
+    }
 }

@@ -1,0 +1,102 @@
+//! The result of a run, for people and as JSON.
+
+use std::fmt;
+
+use anyhow::{Result, ensure};
+use hdrhistogram::Histogram;
+use serde::Serialize;
+
+use super::options::{Options, Workload};
+
+#[derive(Serialize)]
+pub struct Report {
+    workload: Workload,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    read_percent: Option<u32>,
+    connections: u16,
+    in_flight: u16,
+    nodes: u32,
+    value_size: u32,
+    seconds: f64,
+    requests: u64,
+    requests_per_second: f64,
+    latency_us: Percentiles,
+}
+
+#[derive(Serialize)]
+struct Percentiles {
+    p50: f64,
+    p90: f64,
+    p99: f64,
+    p999: f64,
+    max: f64,
+}
+
+impl Report {
+    pub fn new(options: &Options, latencies_ns: &Histogram<u64>) -> Result<Self> {
+        ensure!(
+            !latencies_ns.is_empty(),
+            "no reply came during the measuring; try a longer --duration"
+        );
+        let seconds = options.duration.as_secs_f64();
+        let micros = |quantile| latencies_ns.value_at_quantile(quantile) as f64 / 1e3;
+        Ok(Self {
+            workload: options.workload,
+            read_percent: (options.workload == Workload::Mixed).then_some(options.read_percent),
+            connections: options.connections,
+            in_flight: options.in_flight,
+            nodes: options.nodes,
+            value_size: options.value_size,
+            seconds,
+            requests: latencies_ns.len(),
+            requests_per_second: latencies_ns.len() as f64 / seconds,
+            latency_us: Percentiles {
+                p50: micros(0.5),
+                p90: micros(0.9),
+                p99: micros(0.99),
+                p999: micros(0.999),
+                max: micros(1.0),
+            },
+        })
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            workload,
+            connections,
+            in_flight,
+            nodes,
+            value_size,
+            seconds,
+            requests,
+            requests_per_second,
+            ..
+        } = self;
+        let Percentiles {
+            p50,
+            p90,
+            p99,
+            p999,
+            max,
+        } = self.latency_us;
+        write!(f, "Workload    {workload:?}")?;
+        if let Some(percent) = self.read_percent {
+            write!(f, " ({percent}% reads)")?;
+        }
+        writeln!(f, ", {nodes} nodes of {value_size} bytes")?;
+        writeln!(
+            f,
+            "Connections {connections}, with {in_flight} in flight on each"
+        )?;
+        writeln!(
+            f,
+            "Throughput  {requests_per_second:.0}/s ({requests} requests in {seconds} s)"
+        )?;
+        write!(
+            f,
+            "Latency, µs p50 {p50:.0}, p90 {p90:.0}, p99 {p99:.0}, p99.9 {p999:.0}, max {max:.0}"
+        )
+    }
+}

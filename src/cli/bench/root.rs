@@ -1,0 +1,105 @@
+//! The node that a run works under. Between phases its children are numbered from 0 with no
+//! gaps, so their count says which exist and they never need listing.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use jute::{Buffer, Decode, ErrorCode, OpCode, Stat};
+
+use super::fleet::Fleet;
+use super::nodes::{self, Key, Request};
+use super::options::Options;
+use super::session::{Job, Session};
+
+pub struct Root {
+    path: String,
+    pub children: Children,
+}
+
+/// Counts the root's children, including those whose creation is in flight.
+#[derive(Clone)]
+pub struct Children(Arc<AtomicU64>);
+
+impl Children {
+    pub fn next_key(&self) -> Key {
+        self.0.fetch_add(1, Relaxed)
+    }
+}
+
+impl Root {
+    /// Creates the root, or takes over one that an earlier run left. Any other node is refused.
+    pub async fn claim(session: &mut Session, options: &Options) -> Result<Self> {
+        let path = options.root.as_str();
+        let label = format!("ironkeeper bench: values of {} bytes", options.value_size);
+        let creation = nodes::create(path, label.as_bytes());
+        match session.call(OpCode::CREATE, creation).await? {
+            Ok(_) | Err(ErrorCode::NODE_EXISTS) => {}
+            Err(ErrorCode::NO_NODE) => bail!("its parent does not exist"),
+            Err(ErrorCode::BAD_ARGUMENTS) => bail!("it is not a valid path"),
+            Err(error) => bail!("creating it failed with error code {}", error.0),
+        }
+        let reply = session.require(OpCode::GET_DATA, nodes::read(path)).await?;
+        let (data, stat) = <(Buffer, Stat)>::decode(&reply)?;
+        ensure!(
+            data == Some(label.as_bytes()),
+            "it exists, and no run with this --value-size made it; choose another --root"
+        );
+        let count = u64::try_from(stat.num_children).context("it has a negative child count")?;
+        Ok(Self {
+            path: path.to_owned(),
+            children: Children(Arc::new(count.into())),
+        })
+    }
+
+    /// Creates or deletes children until there are `target`.
+    pub async fn resize(&self, fleet: &mut Fleet, target: u64) -> Result<()> {
+        let count = self.children.0.load(Relaxed);
+        if count == target {
+            return Ok(());
+        }
+        let verb = if count < target {
+            "Creating"
+        } else {
+            "Deleting"
+        };
+        let phase = format!("{verb} {} nodes", count.abs_diff(target));
+        let job = || Resize {
+            children: self.children.clone(),
+            target,
+        };
+        fleet.run(&phase, job).await?;
+        Ok(())
+    }
+
+    pub async fn remove(&self, fleet: &mut Fleet) -> Result<()> {
+        self.resize(fleet, 0).await?;
+        let deletion = nodes::delete(&self.path);
+        let outcome = fleet.any_session().require(OpCode::DELETE, deletion).await;
+        outcome.context("cannot delete the root")?;
+        Ok(())
+    }
+}
+
+struct Resize {
+    children: Children,
+    target: u64,
+}
+
+impl Job for Resize {
+    fn next_request(&mut self, _: Instant) -> Option<Request> {
+        let step = |count| match count {
+            _ if count < self.target => Some(count + 1),
+            _ if count > self.target => Some(count - 1),
+            _ => None,
+        };
+        let count = self.children.0.fetch_update(Relaxed, Relaxed, step).ok()?;
+        Some(if count < self.target {
+            Request::Create(count)
+        } else {
+            Request::Delete(count - 1)
+        })
+    }
+}
