@@ -1,0 +1,36 @@
+"""Where Ironkeeper differs from Java on purpose, and how the comparison keeps clear of it.
+
+Programs never ask for the following, which `test_protocol.py` checks on Ironkeeper alone:
+
+- Opcodes 20 and -10 are unknown opcodes.
+- A wrong password leaves the session's connection open.
+- Replies to auth, sasl and unknown opcodes keep their place in a pipeline.
+- createTTL with a mode that has no TTL gives BadArguments, whatever the ttl.
+- A setACL binds the writes that are pipelined behind it.
+- A multi that gives MarshallingError changes nothing for the writes pipelined behind it.
+- Malformed quota text sets no limit, and quota nodes directly under /zookeeper/quota have no
+  effect.
+
+They also stay away from answers that depend on timing or on an accident:
+
+- Hard quotas are checked against applied usage, so programs with quotas do not pipeline.
+- A create whose opcode and mode disagree is never pipelined, and comes last in a multi.
+- An ACL entry with a null field stands alone in its list.
+- The empty path is never given to getAllChildrenNumber.
+- A null list in setWatches follows only empty ones.
+
+The rest is below.
+"""
+
+from wire.codes import Err, Op
+from wire.messages import Reply
+
+# A quota's stats node always reads fresh. Java's does so with this cache turned off.
+JAVA_PROPERTIES = {"zookeeper.maxResponseCacheSize": "0"}
+
+
+def excuse(op: int, reply: Reply) -> Reply:
+    """A multiRead that gives MarshallingError has no body."""
+    if op == Op.MULTI_READ and reply.err == Err.MARSHALLING:
+        return reply._replace(stray=b"")
+    return reply

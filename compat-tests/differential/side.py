@@ -1,0 +1,60 @@
+"""One of the two servers, as its clients see it."""
+
+from differential.normalizer import Normalizer
+from wire.codes import Op
+from wire.connection import Address, ClosedError, Connection
+from wire.handshake import Hello, Welcome
+from wire.messages import Event, Reply, Request
+
+CLOSED = "the connection closes"
+Answer = list[Event | Reply | Welcome | str]
+
+
+class Side:
+    """Holds a connection and a session for each numbered client, and gives normalized answers."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._connections: dict[int, Connection] = {}
+        self._sessions: dict[int, Welcome] = {}
+        with Connection(address) as probe:
+            probe.handshake(Hello())
+            self.origin = probe.ask(Op.CLOSE_SESSION).zxid
+        self._normalizer = Normalizer(self.origin)
+
+    def connect(self, client: int, hello: Hello) -> Answer:
+        self.disconnect(client)
+        connection = self._connections[client] = Connection(self._address)
+        welcome = connection.handshake(hello)
+        if welcome.session_id:
+            self._sessions[client] = welcome
+        return [self._normalizer.welcome(welcome)]
+
+    def resume(self, client: int, *, password: bytes | None) -> Answer:
+        hello = self._sessions[client].resume()
+        return self.connect(client, hello._replace(password=password or hello.password))
+
+    def disconnect(self, client: int) -> None:
+        if connection := self._connections.pop(client, None):
+            connection.close()
+
+    def close(self) -> None:
+        for client in list(self._connections):
+            self.disconnect(client)
+
+    def send(self, client: int, requests: list[Request]) -> None:
+        self._connections[client].send(*map(self._normalizer.localize, requests))
+
+    def receive(self, client: int, request: Request) -> Answer:
+        connection = self._connections[client]
+        try:
+            reply = connection.reply()
+        except ClosedError:
+            return [CLOSED]
+        except (TimeoutError, ValueError) as error:
+            raise AssertionError(f"no readable answer from {self._address}") from error
+        events, connection.events = connection.events, []
+        return self._normalizer.answer(request.op, events, reply)
+
+    def await_close(self, client: int) -> Answer:
+        return [CLOSED if self._connections[client].ends() else "more bytes arrive"]

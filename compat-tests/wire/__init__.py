@@ -1,0 +1,1 @@
+"""A ZooKeeper client on a bare socket, which sends anything and hides nothing."""
