@@ -1,6 +1,7 @@
 """A rough picture of the tree, learnt from replies, so that most requests make sense."""
 
 from random import Random
+from typing import Any
 
 from differential.values import NAMES, QUOTA_ROOT
 from wire.codes import CREATES, Err, Op
@@ -33,7 +34,7 @@ class KnownTree:
         return child_of(self._random.choice(["/", *parents]), self._random.choice(NAMES))
 
     def last_stat(self, path: str | None) -> Stat | None:
-        return self._stats.get(path)
+        return self._stats.get(path or "")
 
     def learn(self, request: Request, reply: Reply) -> None:
         if request.op != Op.MULTI:
@@ -42,8 +43,8 @@ class KnownTree:
             for op, result in zip(request.fields, reply.fields, strict=True):
                 self._learn(op, Err.OK, result.fields)
 
-    def _learn(self, request: Request, err: int, fields: tuple[object, ...]) -> None:
-        path = request.fields[0] if request.fields else None
+    def _learn(self, request: Request, err: int, fields: tuple[Any, ...]) -> None:
+        path = request.fields[0] if request.fields else ""
         if err == Err.OK and request.op in CREATES:
             path = fields[0]
             # Random writes stay out of the quota tree, where text has a meaning.

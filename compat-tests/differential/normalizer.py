@@ -2,7 +2,7 @@
 
 import time
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from differential.deviations import excuse
 from wire.codes import MULTIS, Op
@@ -10,7 +10,15 @@ from wire.handshake import Welcome, password_of
 from wire.messages import Event, Reply, Request, Stat
 
 CLOCK_SLACK_MS = 60_000
+SOUND_TIME = -1
 UNORDERED = {Op.GET_CHILDREN, Op.GET_CHILDREN2, Op.GET_EPHEMERALS, Op.WHO_AM_I}
+
+
+class Answer(NamedTuple):
+    """A reply, and the events that came before it."""
+
+    events: list[Event]
+    reply: Reply
 
 
 class Normalizer:
@@ -21,7 +29,7 @@ class Normalizer:
 
     def __init__(self, origin: int) -> None:
         self._origin = origin
-        self._session_names = {0: "none"}
+        self._session_numbers = {0: 0}
         self._times: dict[int, int] = {}
         self._closing_zxids: set[int] = set()
 
@@ -34,17 +42,16 @@ class Normalizer:
 
     def welcome(self, welcome: Welcome) -> Welcome:
         session_id, password = welcome.session_id, welcome.password
-        name = self._session_names.setdefault(session_id, f"#{len(self._session_names)}")
+        number = self._session_numbers.setdefault(session_id, len(self._session_numbers))
         derived = password == password_of(session_id)
-        return welcome._replace(session_id=name, password="derived" if derived else password)
+        return welcome._replace(session_id=number, password=b"derived" if derived else password)
 
-    def answer(self, op: int, events: list[Event], reply: Reply) -> list[Event | Reply]:
-        """A reply, behind the events that came before it."""
+    def answer(self, op: int, events: list[Event], reply: Reply) -> Answer:
         if op == Op.CLOSE_SESSION:
             self._closing_zxids.add(reply.zxid)
         xid, zxid, err, fields, stray = excuse(op, reply)
         reply = Reply(xid, self._zxid(zxid), err, self._fields(op, fields), stray)
-        return [*self._events(events), reply]
+        return Answer(self._events(events), reply)
 
     def _events(self, events: list[Event]) -> list[Event]:
         # A session's ephemerals are deleted in no particular order.
@@ -76,18 +83,18 @@ class Normalizer:
             pzxid=self._zxid(stat.pzxid),
             ctime=self._time(stat.czxid, stat.ctime),
             mtime=self._time(stat.mzxid, stat.mtime),
-            ephemeral_owner=self._session_names.get(stat.ephemeral_owner, stat.ephemeral_owner),
+            ephemeral_owner=self._session_numbers.get(stat.ephemeral_owner, stat.ephemeral_owner),
         )
 
     def _zxid(self, zxid: int) -> int:
         # 0 and -1 stand for no transaction.
         return zxid if zxid <= 0 else zxid - self._origin
 
-    def _time(self, zxid: int, time_ms: int) -> int | str:
+    def _time(self, zxid: int, time_ms: int) -> int:
         """A time is sound if it is on the wall clock, and the only one seen for its zxid."""
         if zxid not in self._times and abs(time_ms - time.time() * 1000) < CLOCK_SLACK_MS:
             self._times[zxid] = time_ms
-        return "sound" if self._times.get(zxid) == time_ms else time_ms
+        return SOUND_TIME if self._times.get(zxid) == time_ms else time_ms
 
 
 def _sort_expansions(acl: list[tuple[int, str, str]]) -> list[tuple[int, str, str]]:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from differential import values
 from differential.known_tree import KnownTree
-from wire.codes import ANY_VERSION, CREATES, OPEN_ACL, Mode, Op, Perm
+from wire.codes import ANY_VERSION, CREATES, OPEN_ACL, Acl, Mode, Op, Perm
 from wire.messages import Request, encode_body, request
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ class Requests:
         self._dice = dice
         self._tree = tree
         self._tree_size = dice.choice([6, 15, 50])
-        self._watched = ["/"]
+        self._watched: list[str | None] = ["/"]
 
     def pipelinable(self) -> Request:
         """A request whose answer is the same whether or not earlier ones are still pending."""
@@ -85,13 +85,13 @@ class Requests:
 
     def set_watches(self, last_zxid: int) -> Request:
         op, count = self._dice.choice([(Op.SET_WATCHES, 3), (Op.SET_WATCHES2, 5)])
-        lists = [
+        lists: list[list[str | None] | None] = [
             [self._watch(self._path() or "/") for _ in range(self._dice.randrange(4))]
             for _ in range(count)
         ]
         if self._dice.chance(0.03):
             null = self._dice.randrange(count)
-            lists[: null + 1] = [[]] * null + [None]
+            lists[: null + 1] = [*([] for _ in range(null)), None]
         return request(op, max(0, last_zxid - self._dice.choice([0, 1, 2, 10, 100])), *lists)
 
     def quota_change(self) -> list[Request]:
@@ -127,7 +127,11 @@ class Requests:
     def _write(self) -> Request:
         growing = len(self._tree) < self._tree_size
         return self._dice.one_of(
-            {self._create: 6 if growing else 2, self._delete: 2 if growing else 5, self._set_data: 4}
+            {
+                self._create: 6 if growing else 2,
+                self._delete: 2 if growing else 5,
+                self._set_data: 4,
+            }
         )
 
     def _create(self) -> Request:
@@ -142,10 +146,9 @@ class Requests:
         ttls = values.TTLS + (values.BAD_TTLS if mode in TTL_MODES else [0])
         return self._create_as(self._dice.choice(CREATES), mode, acl, ttls)
 
-    def _create_as(self, op: Op, mode: int, acl: object, ttls: list[int]) -> Request:
+    def _create_as(self, op: Op, mode: int, acl: Acl | None, ttls: list[int]) -> Request:
         ttl = [self._dice.choice(ttls)] if op == Op.CREATE_TTL else []
         path = self._odd_path() if self._dice.chance(0.06) else self._tree.new_child()
-        # A null path inside a multi is a MarshallingError, which is kept out of pipelines.
         return request(op, path or "", self._data(), acl, mode, *ttl)
 
     def _delete(self) -> Request:
@@ -219,7 +222,9 @@ class Requests:
             op = self._dice.choice([Op.GET_ACL, Op.GET_ACL, Op.GET_ALL_CHILDREN_NUMBER])
             return request(op, "/" if path == "" else path)
         watch = self._dice.chance(0.6)
-        return request(self._dice.choice(WATCHING_READS), self._watch(path) if watch else path, watch)
+        return request(
+            self._dice.choice(WATCHING_READS), self._watch(path) if watch else path, watch
+        )
 
     def _add_watch(self) -> Request:
         mode = self._dice.choice([-1, 2] if self._dice.chance(0.05) else [0, 1])
@@ -252,7 +257,7 @@ class Requests:
     def _padded(self) -> Request:
         return self.pipelinable()._replace(padding=self._dice.randbytes(5))
 
-    def _watch(self, path: T) -> T:
+    def _watch(self, path: str | None) -> str | None:
         self._watched.append(path)
         return path
 
@@ -273,15 +278,14 @@ class Requests:
         if self._dice.chance(0.2):
             return self._dice.choice([None, b""])
         sizes = values.LARGE_DATA_SIZES if self._dice.chance(0.01) else values.DATA_SIZES
-        size = self._dice.choice(sizes)
-        return self._dice.randbytes(size)
+        return self._dice.randbytes(self._dice.choice(sizes))
 
-    def _acl(self) -> list[tuple[int, str, str]]:
+    def _acl(self) -> Acl:
         return self._mixed_acl() if self._dice.chance(0.12) else OPEN_ACL
 
-    def _mixed_acl(self) -> list[tuple[int, str, str]]:
+    def _mixed_acl(self) -> Acl:
         perms = [Perm.ALL, Perm.ALL, self._dice.randrange(32), self._dice.randrange(32), 0, 255, -1]
-        acl = [
+        acl: Acl = [
             (self._dice.choice(perms), *self._dice.choice(values.IDS))
             for _ in range(self._dice.randint(1, 4))
         ]
@@ -289,7 +293,8 @@ class Requests:
             acl.append((Perm.ALL ^ self._dice.choice(list(Perm)), "world", "anyone"))
         return acl + acl[: self._dice.randrange(2)]
 
-    def _odd_acl(self) -> list[tuple[int, str | None, str | None]] | None:
+    def _odd_acl(self) -> Acl | None:
         bad = (Perm.ALL, *self._dice.choice(values.BAD_IDS))
         null = (Perm.ALL, *self._dice.choice(values.NULL_IDS))
-        return self._dice.choice([None, [], [null], [bad], [bad], [*self._mixed_acl(), bad]])
+        acls: list[Acl | None] = [None, [], [null], [bad], [bad], [*self._mixed_acl(), bad]]
+        return self._dice.choice(acls)

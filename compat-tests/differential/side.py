@@ -1,13 +1,10 @@
 """One of the two servers, as its clients see it."""
 
-from differential.normalizer import Normalizer
+from differential.normalizer import Answer, Normalizer
 from wire.codes import Op
 from wire.connection import Address, ClosedError, Connection
 from wire.handshake import Hello, Welcome
-from wire.messages import Event, Reply, Request
-
-CLOSED = "the connection closes"
-Answer = list[Event | Reply | Welcome | str]
+from wire.messages import Request
 
 
 class Side:
@@ -22,15 +19,15 @@ class Side:
             self.origin = probe.ask(Op.CLOSE_SESSION).zxid
         self._normalizer = Normalizer(self.origin)
 
-    def connect(self, client: int, hello: Hello) -> Answer:
+    def connect(self, client: int, hello: Hello) -> Welcome:
         self.disconnect(client)
         connection = self._connections[client] = Connection(self._address)
         welcome = connection.handshake(hello)
         if welcome.session_id:
             self._sessions[client] = welcome
-        return [self._normalizer.welcome(welcome)]
+        return self._normalizer.welcome(welcome)
 
-    def resume(self, client: int, *, password: bytes | None) -> Answer:
+    def resume(self, client: int, *, password: bytes | None) -> Welcome:
         hello = self._sessions[client].resume()
         return self.connect(client, hello._replace(password=password or hello.password))
 
@@ -49,12 +46,10 @@ class Side:
         connection = self._connections[client]
         try:
             reply = connection.reply()
-        except ClosedError:
-            return [CLOSED]
-        except (TimeoutError, ValueError) as error:
-            raise AssertionError(f"no readable answer from {self._address}") from error
+        except (ClosedError, TimeoutError, ValueError) as error:
+            raise AssertionError(f"no readable answer from {self._address}: {error!r}") from error
         events, connection.events = connection.events, []
         return self._normalizer.answer(request.op, events, reply)
 
-    def await_close(self, client: int) -> Answer:
-        return [CLOSED if self._connections[client].ends() else "more bytes arrive"]
+    def ends(self, client: int) -> bool:
+        return self._connections[client].ends()

@@ -83,4 +83,5 @@ class Perm(IntFlag):
 CREATES = (Op.CREATE, Op.CREATE2, Op.CREATE_CONTAINER, Op.CREATE_TTL)
 MULTIS = (Op.MULTI, Op.MULTI_READ)
 ANY_VERSION = -1
-OPEN_ACL = [(Perm.ALL, "world", "anyone")]
+Acl = list[tuple[int, str | None, str | None]]
+OPEN_ACL: Acl = [(Perm.ALL, "world", "anyone")]

@@ -32,7 +32,7 @@ class Welcome(NamedTuple):
     @classmethod
     def decode(cls, payload: bytes) -> "Welcome":
         reader = Reader(payload)
-        return cls(*record(INT, INT, LONG, BUFFER).decode(reader), reader.rest())
+        return cls._make((*record(INT, INT, LONG, BUFFER).decode(reader), reader.rest()))
 
     def resume(self) -> Hello:
         return Hello(self.timeout_ms, self.session_id, self.password)

@@ -91,7 +91,7 @@ _EVENT = record(INT, INT, STRING)
 _REPLY_HEADER = record(INT, LONG, INT)
 
 # The request's body, and the reply's.
-_LAYOUTS: dict[int, tuple[Codec, Codec]] = {
+_LAYOUTS: dict[int | None, tuple[Codec, Codec]] = {
     Op.CREATE: (_CREATE, record(STRING)),
     Op.DELETE: (record(STRING, INT), _NOTHING),
     Op.EXISTS: (_READ, record(_STAT)),
@@ -139,6 +139,7 @@ def decode_message(payload: bytes, awaited_op: int | None) -> Reply | Event:
     reader = Reader(payload)
     xid, zxid, err = _REPLY_HEADER.decode(reader)
     if xid == EVENT_XID:
-        return Event(zxid, err, *_EVENT.decode(reader), reader.rest())
+        change, state, path = _EVENT.decode(reader)
+        return Event(zxid, err, change, state, path, reader.rest())
     layout = _LAYOUTS.get(awaited_op, _UNKNOWN_LAYOUTS)[1] if err == Err.OK else _NOTHING
     return Reply(xid, zxid, err, layout.decode(reader), reader.rest())

@@ -1,0 +1,69 @@
+"""Random programs get the same replies and events from Ironkeeper as from Java ZooKeeper.
+
+Set DIFFERENTIAL_SEED to start from another seed, such as the one that a failure names.
+"""
+
+import os
+from itertools import count
+
+import pytest
+
+from differential import deviations, program
+from differential.pair import MismatchError, Pair
+from harness import JavaZooKeeper
+
+
+def start_both(servers, kind, settings=None, properties=None):
+    both = [
+        servers.create(
+            each,
+            program.CONFIG | own_settings,
+            program.PROPERTIES | own_properties | java_only(each),
+        ).launch()
+        for each, own_settings, own_properties in [
+            (JavaZooKeeper, {}, {}),
+            (kind, settings or {}, properties or {}),
+        ]
+    ]
+    for server in both:
+        server.wait_until_serving()
+    return both
+
+
+def java_only(kind):
+    return deviations.JAVA_PROPERTIES if kind is JavaZooKeeper else {}
+
+
+def compare(reference, subject, *, first_seed, requests, interruption=None):
+    with Pair((reference.host, reference.port), (subject.host, subject.port)) as pair:
+        assert pair.sides[0].origin == pair.sides[1].origin
+        for seed in count(int(os.environ.get("DIFFERENTIAL_SEED", first_seed))):
+            try:
+                program.Program(pair, seed, standalone=True).run(interruption)
+            except Exception as error:
+                error.add_note(f"replay with DIFFERENTIAL_SEED={seed}")
+                raise
+            if pair.coverage.requests >= requests:
+                break
+    print(pair.coverage)
+    assert pair.coverage.gaps() == []
+
+
+def test_with_the_default_cache(servers, kind):
+    compare(*start_both(servers, kind), first_seed=0, requests=100_000)
+
+
+def test_with_no_cache(servers, kind):
+    both = start_both(servers, kind, {"ironkeeper.cacheSizeMb": 0})
+    compare(*both, first_seed=1000, requests=25_000)
+
+
+def test_across_restarts(servers, kind):
+    java, subject = start_both(servers, kind)
+    compare(java, subject, first_seed=2000, requests=20_000, interruption=subject.restart)
+
+
+def test_a_server_that_behaves_differently_is_caught(servers, kind):
+    both = start_both(servers, kind, properties={"zookeeper.enforceQuota": "false"})
+    with pytest.raises(MismatchError, match="err=-125"):
+        compare(*both, first_seed=0, requests=100_000)
