@@ -260,9 +260,8 @@ class TestLimits:
                 return connection
 
         held = [wait_until(admitted, "there is room") for _ in range(3)]
-        # Java lets one connection more than maxCnxns in.
         if properties and kind is not Ironkeeper:
-            held.append(admitted())
+            admitted()  # Java can let one connection more than maxCnxns in.
         assert not admitted()
         held.pop().close()
         wait_until(admitted, "there is room again").do(Op.PING)
