@@ -10,6 +10,9 @@ use crate::{Decode, Encode};
 
 const PREFIX_BYTES: usize = size_of::<i32>();
 
+/// A payload, and the bytes after its frame.
+type Split<'a> = (&'a [u8], &'a [u8]);
+
 #[derive(Debug, thiserror::Error)]
 pub enum FrameError {
     #[error("a frame claims {claimed} bytes, and the limit is {limit}")]
@@ -33,7 +36,7 @@ impl FrameDecoder {
 
     /// The first frame's payload and what follows it, once the frame is whole.
     #[inline]
-    pub fn peek<'a>(&self, input: &'a [u8]) -> Result<Option<(&'a [u8], &'a [u8])>, FrameError> {
+    pub fn peek<'a>(&self, input: &'a [u8]) -> Result<Option<Split<'a>>, FrameError> {
         let Ok((claimed, rest)) = i32::split(input) else {
             return Ok(None);
         };
