@@ -15,7 +15,7 @@ They also stay away from answers that depend on timing or on an accident:
 
 - Hard quotas are checked against applied usage, so programs with quotas do not pipeline.
 - A create whose opcode and mode disagree is never pipelined, and comes last in a multi.
-- An ACL entry with a null field stands alone in its list.
+- An ACL entry with a null field stands alone in its list, and no multi has a null list.
 - The empty path is never given to getAllChildrenNumber.
 - A null list in setWatches follows only empty ones.
 

@@ -82,4 +82,5 @@ class Pair:
 
 
 def _show(value: object) -> str:
-    return re.sub(r"(b['\"].{40})[^ ]{60,}", r"\1...", repr(value))
+    """Long data and long names are cut short."""
+    return re.sub(r"(b['\"].{40})[^ ]{60,}|(\w{8})\w{60,}", r"\1\2...", repr(value))

@@ -203,6 +203,8 @@ class Requests:
         last = self._dice.one_of(
             {self._odd_create: 6, self._write_reserved: 2, self._read: 1, self._set_acl: 1}
         )
+        if last.op in CREATES and last.fields[2] is None:
+            return last
         return request(Op.MULTI, *self._multi().fields[: self._dice.randrange(3)], last)
 
     def _multi_read(self) -> Request:
