@@ -1,4 +1,4 @@
-"""What the client tests know of their surroundings: a server to talk to, and a node to work under."""
+"""A server for the client tests to talk to, and a node for each to work under."""
 
 import uuid
 from contextlib import closing, contextmanager
