@@ -124,9 +124,11 @@ def kill_under_load(server, writers, steps):
 def test_acknowledged_writes_and_sessions_survive_kills(servers, kind, settings):
     server = servers.start(kind, settings)
     generator = random.Random(1)
+    # A starting Java can ignore a connection. kazoo gives each address a share of its timeout.
+    addresses = ",".join([server.address] * 10)
     with ExitStack() as sessions:
         writers = [
-            writer(sessions.enter_context(kazoo_session(server.address)), f"/writer-{number}")
+            writer(sessions.enter_context(kazoo_session(addresses)), f"/writer-{number}")
             for number, writer in enumerate([Writer, Writer, MultiWriter, MultiWriter])
         ]
         for _ in range(KILLS):
