@@ -1,0 +1,198 @@
+//! What a transaction does to the tree. Every change, from whatever source, goes through here.
+//!
+//! A transaction is a result and cannot be refused. Replayed over one of Java's fuzzy snapshots it
+//! may meet a tree that is ahead of it, so each case ends in what later transactions expect.
+
+use jute::{ErrorCode, EventType, NewNode, SetAclTxn, SetDataTxn, Stat, StoredStat, Txn, TxnBody, TxnDigest, TxnPart};
+
+use super::edit::{Edit, SessionChange};
+use super::node::{Content, Lifetime};
+use super::path::{self, Path};
+use super::{Node, Staged, StorageError, Writer};
+
+/// What the client that asked for a transaction is told.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    Single(Effect),
+    Multi(Vec<Effect>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Effect {
+    Created(Path),
+    CreatedWithStat(Path, Stat),
+    Changed(Stat),
+    Deleted,
+    /// Success with nothing to report.
+    Passed,
+    /// Within a failed multi, the operations before the failure have the code `OK`.
+    Failed(ErrorCode),
+}
+
+/// In place of a `parent_cversion`, asks for one more than the parent has.
+const NEXT_CVERSION: i32 = -1;
+
+impl Writer {
+    /// Stages a transaction that is already in the log, where it takes `log_bytes`.
+    pub fn stage(&mut self, txn: &Txn, log_bytes: usize) -> Result<Staged, StorageError> {
+        let mut edit = Edit::new(self, txn.header);
+        let outcome = match &txn.body {
+            TxnBody::Multi(parts) => Outcome::Multi(match failed_multi(parts) {
+                Some(effects) => effects,
+                None => parts.iter().map(|part| edit.apply(&part.0)).collect::<Result<_, _>>()?,
+            }),
+            body => Outcome::Single(edit.apply(body)?),
+        };
+        Ok(edit.finish(outcome, log_bytes))
+    }
+}
+
+impl Staged {
+    /// Whether the tree came out as it did on the server that made the transaction.
+    pub fn agrees_with(&self, digest: Option<TxnDigest>) -> bool {
+        digest.is_none_or(|digest| digest.version != TxnDigest::VERSION || digest.tree == self.summary.digest)
+    }
+}
+
+pub(super) fn failed_multi(parts: &[TxnPart]) -> Option<Vec<Effect>> {
+    let error_of = |part: &TxnPart| match part.0 {
+        TxnBody::Error(code) => Some(code),
+        _ => None,
+    };
+    parts.iter().find_map(error_of)?;
+    Some(parts.iter().map(|part| Effect::Failed(error_of(part).unwrap_or(ErrorCode::OK))).collect())
+}
+
+impl Edit<'_> {
+    pub fn apply(&mut self, body: &TxnBody) -> Result<Effect, StorageError> {
+        match body {
+            TxnBody::Create(txn) | TxnBody::Create2(txn) => {
+                let lifetime = if txn.ephemeral { Lifetime::Ephemeral(self.header.session) } else { Lifetime::Persistent };
+                Ok(match (body, self.create(&txn.node, lifetime, txn.parent_cversion)?) {
+                    (TxnBody::Create(_), Effect::CreatedWithStat(path, _)) => Effect::Created(path),
+                    (_, effect) => effect,
+                })
+            }
+            TxnBody::CreateContainer(txn) => self.create(&txn.node, Lifetime::Container, txn.parent_cversion),
+            TxnBody::CreateTtl(txn) => self.create(&txn.node, Lifetime::Ttl { ms: txn.ttl_ms }, txn.parent_cversion),
+            TxnBody::Delete(path) | TxnBody::DeleteContainer(path) => self.delete(path),
+            TxnBody::SetData(txn) | TxnBody::Reconfig(txn) => self.set_data(txn),
+            TxnBody::SetAcl(txn) => self.set_acl(txn),
+            TxnBody::Check(_) => Ok(Effect::Passed),
+            TxnBody::CreateSession(timeout_ms) => {
+                self.session = Some(SessionChange::Opened { timeout_ms: *timeout_ms });
+                Ok(Effect::Passed)
+            }
+            TxnBody::CloseSession(txn) => {
+                for path in txn.paths.iter().flatten() {
+                    self.delete(path)?;
+                }
+                for path in self.ephemerals(self.header.session)? {
+                    self.delete(&path)?;
+                }
+                self.session = Some(SessionChange::Closed);
+                Ok(Effect::Passed)
+            }
+            TxnBody::Error(code) => Ok(Effect::Failed(*code)),
+            TxnBody::Multi(_) => unreachable!("neither the parser nor prepare nests a multi"),
+        }
+    }
+
+    fn create(&mut self, new: &NewNode, lifetime: Lifetime, parent_cversion: i32) -> Result<Effect, StorageError> {
+        let (zxid, time_ms) = (self.header.zxid, self.header.time_ms);
+        let Some((parent_path, mut parent)) = self.parent_of(&new.path)? else {
+            return Ok(Effect::Failed(ErrorCode::NO_NODE));
+        };
+        let cversion = if parent_cversion == NEXT_CVERSION { parent.stat.cversion.wrapping_add(1) } else { parent_cversion };
+        if cversion > parent.stat.cversion {
+            (parent.stat.cversion, parent.stat.pzxid) = (cversion, zxid);
+        }
+
+        let acl = self.writer.tree.acls.intern(&new.acl);
+        if let Some(existing) = self.node(&new.path)?.cloned() {
+            self.put(&new.path, Some(Node { acl, ..existing }), None);
+            self.put(parent_path, Some(parent), None);
+            return Ok(Effect::Failed(ErrorCode::NODE_EXISTS));
+        }
+
+        let stat = StoredStat {
+            czxid: zxid,
+            mzxid: zxid,
+            pzxid: zxid,
+            ctime: time_ms,
+            mtime: time_ms,
+            ephemeral_owner: lifetime.owner(),
+            ..StoredStat::default()
+        };
+        let node = Node { stat, children: 0, acl, content: Content::new(&new.path, new.data) };
+        let stat = node.stat();
+        let path = self.put(&new.path, Some(node), Some(EventType::CREATED));
+        parent.children += 1;
+        self.put(parent_path, Some(parent), Some(EventType::CHILDREN_CHANGED));
+        self.start_quota(&path)?;
+        self.charge_quota(&path, 1, stat.data_length.into())?;
+        Ok(Effect::CreatedWithStat(path, stat))
+    }
+
+    fn delete(&mut self, path: &str) -> Result<Effect, StorageError> {
+        if !path::is_reserved(path) && self.node(path)?.is_some_and(|node| node.children > 0) {
+            // These come from a fuzzy snapshot's future, and will be created again.
+            let mut descendants = Vec::new();
+            self.visit_descendants(path, |path, _| descendants.push(path.to_owned()))?;
+            descendants.sort_unstable();
+            for descendant in descendants.iter().rev() {
+                self.delete(descendant)?;
+            }
+        }
+
+        let Some((parent_path, mut parent)) = self.parent_of(path)?.filter(|_| !path::is_reserved(path)) else {
+            return Ok(Effect::Failed(ErrorCode::NO_NODE));
+        };
+        parent.stat.pzxid = parent.stat.pzxid.max(self.header.zxid);
+        let Some(length) = self.node(path)?.map(|node| node.stat().data_length) else {
+            self.put(parent_path, Some(parent), None);
+            return Ok(Effect::Failed(ErrorCode::NO_NODE));
+        };
+        self.put(path, None, Some(EventType::DELETED));
+        parent.children -= 1;
+        self.put(parent_path, Some(parent), Some(EventType::CHILDREN_CHANGED));
+        self.charge_quota(path, -1, -i64::from(length))?;
+        Ok(Effect::Deleted)
+    }
+
+    fn set_data(&mut self, txn: &SetDataTxn) -> Result<Effect, StorageError> {
+        let (mzxid, mtime) = (self.header.zxid, self.header.time_ms);
+        let Some(old) = self.node(&txn.path)? else {
+            return Ok(Effect::Failed(ErrorCode::NO_NODE));
+        };
+        let node = Node {
+            stat: StoredStat { version: txn.version, mzxid, mtime, ..old.stat },
+            children: old.children,
+            acl: old.acl.clone(),
+            content: Content::new(&txn.path, txn.data),
+        };
+        let stat = node.stat();
+        let growth = i64::from(stat.data_length - old.stat().data_length);
+        self.put(&txn.path, Some(node), Some(EventType::DATA_CHANGED));
+        self.charge_quota(&txn.path, 0, growth)?;
+        Ok(Effect::Changed(stat))
+    }
+
+    fn set_acl(&mut self, txn: &SetAclTxn) -> Result<Effect, StorageError> {
+        let Some(mut node) = self.node(&txn.path)?.cloned() else {
+            return Ok(Effect::Failed(ErrorCode::NO_NODE));
+        };
+        node.acl = self.writer.tree.acls.intern(&txn.acl);
+        node.stat.aversion = txn.aversion;
+        let stat = node.stat();
+        self.put(&txn.path, Some(node), None);
+        Ok(Effect::Changed(stat))
+    }
+
+    fn parent_of<'p>(&mut self, path: &'p str) -> Result<Option<(&'p str, Node)>, StorageError> {
+        let Some((parent_path, _)) = path::split(path).filter(|_| path::is_valid(path)) else {
+            return Ok(None);
+        };
+        Ok(self.node(parent_path)?.map(|parent| (parent_path, parent.clone())))
+    }
+}

@@ -1,0 +1,230 @@
+//! One transaction in the making: it sees those staged before it, and readers see none of them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use ahash::HashMap;
+use jute::{EventType, SessionId, TxnHeader};
+
+use super::cache::Names;
+use super::node::NodeRecord;
+use super::path::{self, Path};
+use super::published::{Lookup, Summary};
+use super::{Acl, Node, Outcome, Records, StorageError, Writer, keys};
+
+/// A transaction worked out to its last detail, so that publishing it is quick and cannot fail.
+pub struct Staged {
+    pub header: TxnHeader,
+    pub(super) changes: Vec<Change>,
+    pub(super) session: Option<SessionChange>,
+    pub(super) summary: Summary,
+    pub(super) outcome: Outcome,
+    pub(super) log_bytes: usize,
+}
+
+pub(super) struct Change {
+    pub path: Path,
+    pub before: Option<Node>,
+    pub after: Option<Node>,
+    pub event: Option<EventType>,
+    pub data_changed: bool,
+}
+
+impl Change {
+    pub fn new_ephemeral(&self) -> Option<(SessionId, Path)> {
+        let created = self.after.as_ref().filter(|_| self.before.is_none())?;
+        Some((created.session()?, self.path.clone()))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum SessionChange {
+    Opened { timeout_ms: i32 },
+    Closed,
+}
+
+impl Staged {
+    /// What watchers are told, in order, and the ACL that decides who may hear it.
+    pub fn events(&self) -> impl Iterator<Item = (EventType, &str, &Acl)> {
+        self.changes.iter().filter_map(|change| {
+            let node = change.after.as_ref().or(change.before.as_ref())?;
+            Some((change.event?, &*change.path, node.acl()))
+        })
+    }
+
+    pub fn closes_session(&self) -> bool {
+        self.session == Some(SessionChange::Closed)
+    }
+}
+
+/// The latest state of each path that an edit is using or a staged transaction changes.
+#[derive(Default)]
+pub(super) struct Overlay {
+    entries: HashMap<Path, Held>,
+    /// What the current edit has looked up.
+    borrowed: Vec<Path>,
+}
+
+struct Held {
+    node: Option<Node>,
+    holders: u32,
+}
+
+impl Overlay {
+    pub fn get(&self, path: &str) -> Option<(&Path, Option<&Node>)> {
+        self.entries.get_key_value(path).map(|(path, held)| (path, held.node.as_ref()))
+    }
+
+    fn held(&mut self, path: &str) -> &mut Held {
+        self.entries.get_mut(path).expect("the path is held")
+    }
+
+    pub fn release(&mut self, path: &str) {
+        let held = self.held(path);
+        held.holders -= 1;
+        if held.holders == 0 {
+            self.entries.remove(path);
+        }
+    }
+}
+
+pub(super) struct Edit<'a> {
+    pub writer: &'a mut Writer,
+    pub header: TxnHeader,
+    pub session: Option<SessionChange>,
+    changes: Vec<Change>,
+}
+
+impl<'a> Edit<'a> {
+    pub fn new(writer: &'a mut Writer, header: TxnHeader) -> Self {
+        Self { writer, header, session: None, changes: Vec::new() }
+    }
+
+    pub fn finish(mut self, outcome: Outcome, log_bytes: usize) -> Staged {
+        let (last, zxid) = (self.writer.summary.zxid, self.header.zxid);
+        assert!(zxid > last, "transaction {zxid} is staged after {last}");
+        self.writer.summary.zxid = zxid;
+        let new_ephemerals = self.changes.iter().filter_map(Change::new_ephemeral);
+        self.writer.new_ephemerals.extend(new_ephemerals.map(|key| (key, zxid)));
+        Staged {
+            header: self.header,
+            changes: std::mem::take(&mut self.changes),
+            session: self.session,
+            summary: self.writer.summary,
+            outcome,
+            log_bytes,
+        }
+    }
+
+    pub fn node(&mut self, path: &str) -> Result<Option<&Node>, StorageError> {
+        let Writer { overlay, tree, .. } = &mut *self.writer;
+        if !overlay.entries.contains_key(path) {
+            let (path, node) = tree.published_node(path)?;
+            overlay.borrowed.push(path.clone());
+            return Ok(overlay.entries.entry(path).or_insert(Held { node, holders: 1 }).node.as_ref());
+        }
+        Ok(overlay.entries[path].node.as_ref())
+    }
+
+    pub fn data(&self, path: &str, node: &Node) -> Result<Option<Arc<[u8]>>, StorageError> {
+        if node.content.is_loaded() {
+            return Ok(node.content.bytes.clone());
+        }
+        let key = keys::data(path);
+        let data = self.writer.tree.missed().get(&key)?.ok_or_else(|| StorageError::bad_record(&key))?;
+        Ok(Some(data.into()))
+    }
+
+    /// Replaces a node that this edit has looked up, and returns its path.
+    pub fn put(&mut self, path: &str, after: Option<Node>, event: Option<EventType>) -> Path {
+        let writer = &mut *self.writer;
+        let path = writer.overlay.get(path).expect("the path was looked up").0.clone();
+        let held = writer.overlay.held(&path);
+        held.holders += 1;
+        let before = std::mem::replace(&mut held.node, after.clone());
+        exchange(&mut writer.summary, &path, before.as_ref(), after.as_ref());
+        let data_of = |node: &Option<Node>| node.as_ref().map(|node| node.content.bytes.as_ref().map(Arc::as_ptr));
+        let data_changed = data_of(&before) != data_of(&after) || event == Some(EventType::DATA_CHANGED);
+        self.changes.push(Change { path: path.clone(), before, after, event, data_changed });
+        path
+    }
+
+    /// Takes back every change so far.
+    pub fn undo(&mut self) {
+        let writer = &mut *self.writer;
+        for Change { path, before, after, .. } in self.changes.drain(..).rev() {
+            exchange(&mut writer.summary, &path, after.as_ref(), before.as_ref());
+            writer.overlay.held(&path).node = before;
+            writer.overlay.release(&path);
+        }
+    }
+
+    pub fn ephemerals(&mut self, session: SessionId) -> Result<Vec<Box<str>>, StorageError> {
+        let (tree, prefix) = (&self.writer.tree, keys::ephemerals(session));
+        let mut candidates: Names = tree.load_names(&prefix)?;
+        tree.read().correct(&prefix, &mut candidates);
+        let staged = self.writer.new_ephemerals.range((session, Path::default())..).map(|(key, _)| key);
+        candidates.extend(staged.take_while(|(owner, _)| *owner == session).map(|(_, path)| Box::from(&**path)));
+
+        let mut owned = Vec::new();
+        for path in candidates {
+            if self.node(&path)?.and_then(Node::session) == Some(session) {
+                owned.push(path);
+            }
+        }
+        Ok(owned)
+    }
+
+    /// Visits the path and data length of every node below `root`, in no particular order.
+    pub fn visit_descendants(&mut self, root: &str, mut visit: impl FnMut(&str, usize)) -> Result<(), StorageError> {
+        let tree = self.writer.tree.clone();
+        let prefixes = keys::descendants(root);
+
+        let staged = self.writer.overlay.entries.keys().filter(|path| path::is_below(path, root));
+        let mut changed: BTreeSet<String> = staged.map(|path| path.to_string()).collect();
+        for prefix in &prefixes {
+            for (key, _) in tree.read().unwritten.under(prefix) {
+                changed.insert(keys::path_of_node(key)?);
+            }
+        }
+
+        let records: &dyn Records = &*tree.storage;
+        for prefix in &prefixes {
+            records.scan(prefix, |key, value| {
+                let path = keys::path_of_node(key)?;
+                if !changed.contains(&path) {
+                    let length = match tree.read().lookup(&path) {
+                        Lookup::Present(_, node) => node.content.len(),
+                        _ => NodeRecord::read(key, value)?.length as usize,
+                    };
+                    visit(&path, length);
+                }
+                Ok(())
+            })?;
+        }
+        for path in changed {
+            if let Some(node) = self.node(&path)? {
+                visit(&path, node.content.len());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Edit<'_> {
+    fn drop(&mut self) {
+        let overlay = &mut self.writer.overlay;
+        while let Some(path) = overlay.borrowed.pop() {
+            overlay.release(&path);
+        }
+    }
+}
+
+fn exchange(summary: &mut Summary, path: &str, before: Option<&Node>, after: Option<&Node>) {
+    if let Some(node) = before {
+        summary.subtract(path, node);
+    }
+    if let Some(node) = after {
+        summary.add(path, node);
+    }
+}

@@ -1,0 +1,40 @@
+//! The tree of znodes: its rules, its cache and its way to storage. Nothing here names a disk.
+//!
+//! One [`Writer`] stages transactions over the published tree, publishes them once they are
+//! committed, and hands them to storage a [`Generation`] at a time. Any thread reads the published
+//! tree through a [`View`].
+
+mod access;
+mod acl;
+mod apply;
+mod cache;
+mod edit;
+mod generation;
+mod ip;
+mod keys;
+#[cfg(test)]
+pub mod memory;
+mod node;
+pub mod path;
+mod prepare;
+mod published;
+mod quota;
+mod reap;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod unwritten;
+mod view;
+mod writer;
+
+pub use access::Credentials;
+pub use acl::Acl;
+pub use apply::{Effect, Outcome};
+pub use edit::Staged;
+pub use generation::{Generation, plant};
+pub use node::Node;
+pub use prepare::Requester;
+pub use published::{Published, Tree};
+pub use storage::{Batch, Records, Storage, StorageError, Visitor};
+pub use view::{Loads, Unloaded, View};
+pub use writer::Writer;

@@ -1,0 +1,179 @@
+//! One znode, in memory and as a record.
+
+use std::sync::Arc;
+
+use jute::{Buffer, Decode, Encode, SessionId, Stat, StoredStat, records};
+
+use super::acl::AclTable;
+use super::{Acl, Records, StorageError, keys, path};
+
+/// Longer data has a record of its own, so that the stat changes without it.
+const INLINE_DATA_BYTES: usize = 256;
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub(super) stat: StoredStat,
+    pub(super) children: u32,
+    pub(super) acl: Arc<Acl>,
+    pub(super) content: Content,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Content {
+    /// `None` for null data, and for long data that is not loaded.
+    pub bytes: Option<Arc<[u8]>>,
+    length: u32,
+    /// The CRC of path and data, from which the node's hash goes on over the stat.
+    crc: u32,
+}
+
+impl Content {
+    pub fn new(path: &str, data: Buffer) -> Self {
+        let bytes = data.unwrap_or_default();
+        let mut crc = crc32fast::Hasher::new();
+        crc.update(path::stem(path).as_bytes());
+        crc.update(bytes);
+        let length = u32::try_from(bytes.len()).expect("a Jute buffer's length");
+        Self { bytes: data.map(Arc::from), length, crc: crc.finalize() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.length as usize
+    }
+
+    pub fn is_long(&self) -> bool {
+        self.len() > INLINE_DATA_BYTES
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        self.bytes.is_some() || !self.is_long()
+    }
+
+    pub fn loaded_len(&self) -> usize {
+        self.bytes.as_ref().map_or(0, |bytes| bytes.len())
+    }
+}
+
+/// What ends a node's life, apart from a delete. Java packs this into `ephemeralOwner`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lifetime {
+    Persistent,
+    Ephemeral(SessionId),
+    Container,
+    Ttl { ms: i64 },
+}
+
+impl Lifetime {
+    pub const MAX_TTL_MS: i64 = (1 << 40) - 1;
+    const TTL_MARK: i64 = 0xff << 56;
+
+    fn from_owner(owner: i64) -> Self {
+        match owner {
+            0 => Self::Persistent,
+            i64::MIN => Self::Container,
+            _ if owner & !Self::MAX_TTL_MS == Self::TTL_MARK => Self::Ttl { ms: owner & Self::MAX_TTL_MS },
+            _ => Self::Ephemeral(SessionId(owner)),
+        }
+    }
+
+    pub fn owner(self) -> i64 {
+        match self {
+            Self::Persistent => 0,
+            Self::Ephemeral(session) => session.0,
+            Self::Container => i64::MIN,
+            Self::Ttl { ms } => Self::TTL_MARK | ms,
+        }
+    }
+}
+
+records! {
+    pub(super) struct NodeRecord<'a> {
+        stat: StoredStat,
+        children: u32,
+        acl: i64,
+        length: u32,
+        crc: u32,
+        short_data: Buffer<'a>,
+    }
+}
+
+impl<'a> NodeRecord<'a> {
+    pub fn read(key: &[u8], value: &'a [u8]) -> Result<Self, StorageError> {
+        Self::decode(value).map_err(|_| StorageError::bad_record(key))
+    }
+}
+
+impl Node {
+    pub fn acl(&self) -> &Acl {
+        &self.acl
+    }
+
+    /// The stat as clients see it (Java's `DataNode.copyStat`).
+    pub fn stat(&self) -> Stat {
+        let StoredStat { czxid, mzxid, ctime, mtime, version, aversion, pzxid, .. } = self.stat;
+        let num_children = self.children.cast_signed();
+        Stat {
+            czxid,
+            mzxid,
+            ctime,
+            mtime,
+            version,
+            cversion: self.stat.cversion.wrapping_mul(2).wrapping_sub(num_children),
+            aversion,
+            ephemeral_owner: self.session().map_or(0, |session| session.0),
+            data_length: self.content.length.cast_signed(),
+            num_children,
+            pzxid,
+        }
+    }
+
+    pub(super) fn lifetime(&self) -> Lifetime {
+        Lifetime::from_owner(self.stat.ephemeral_owner)
+    }
+
+    /// The owner of an ephemeral node.
+    pub(super) fn session(&self) -> Option<SessionId> {
+        match self.lifetime() {
+            Lifetime::Ephemeral(session) => Some(session),
+            _ => None,
+        }
+    }
+
+    /// The node's share of the tree's digest (Java's `DigestCalculator`).
+    pub(super) fn hash(&self, path: &str) -> u64 {
+        if path::is_below(path, path::SYSTEM) {
+            return 0;
+        }
+        let stat = &self.stat;
+        let mut fields = [0; 60];
+        let out = &mut fields.as_mut_slice();
+        ((stat.czxid, stat.mzxid), stat.pzxid).encode(out);
+        (stat.ctime, stat.mtime).encode(out);
+        ((stat.version, stat.cversion), stat.aversion).encode(out);
+        stat.ephemeral_owner.encode(out);
+        let mut crc = crc32fast::Hasher::new_with_initial(self.content.crc);
+        crc.update(&fields);
+        crc.finalize().into()
+    }
+
+    pub(super) fn to_record(&self) -> Vec<u8> {
+        let Content { ref bytes, length, crc } = self.content;
+        let short_data = bytes.as_deref().filter(|_| !self.content.is_long());
+        let (stat, children, acl) = (self.stat, self.children, self.acl.id);
+        let mut record = Vec::with_capacity(size_of::<NodeRecord>() + short_data.map_or(0, <[u8]>::len));
+        NodeRecord { stat, children, acl, length, crc, short_data }.encode(&mut record);
+        record
+    }
+
+    /// Reads a node, without its long data.
+    pub(super) fn load(records: &dyn Records, acls: &AclTable, path: &str) -> Result<Option<Self>, StorageError> {
+        let key = keys::node(path);
+        let Some(value) = records.get(&key)? else {
+            return Ok(None);
+        };
+        let NodeRecord { stat, children, acl, length, crc, short_data } = NodeRecord::read(&key, &value)?;
+        let acl = acls.get(acl).ok_or_else(|| StorageError::bad_record(&keys::numbered(keys::ACLS, acl)))?;
+        let content = Content { bytes: short_data.map(Arc::from), length, crc };
+        Ok(Some(Self { stat, children, acl, content }))
+    }
+}

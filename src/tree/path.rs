@@ -1,0 +1,76 @@
+//! The paths of znodes.
+
+use std::sync::Arc;
+
+pub type Path = Arc<str>;
+
+pub const ROOT: &str = "/";
+pub const SYSTEM: &str = "/zookeeper";
+pub const QUOTAS: &str = "/zookeeper/quota";
+pub const CONFIG: &str = "/zookeeper/config";
+
+pub fn is_valid(path: &str) -> bool {
+    let is_name = |name| !matches!(name, "" | "." | "..");
+    // Java tests UTF-16 units, so it refuses the surrogates of everything above U+FFFF too.
+    let is_forbidden = |character| {
+        matches!(character, '\0'..='\u{1f}' | '\u{7f}'..='\u{9f}' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..)
+    };
+    match path.strip_prefix('/') {
+        Some("") => true,
+        Some(names) => names.split('/').all(is_name) && !names.contains(is_forbidden),
+        None => false,
+    }
+}
+
+/// The nodes that every tree has, and that nobody may delete.
+pub fn is_reserved(path: &str) -> bool {
+    matches!(path, ROOT | SYSTEM | QUOTAS | CONFIG)
+}
+
+/// Java finds the root under the empty path as well.
+pub fn resolve(path: &str) -> &str {
+    if path.is_empty() { ROOT } else { path }
+}
+
+/// The parent and the name. The root, and anything without a slash, has neither.
+pub fn split(path: &str) -> Option<(&str, &str)> {
+    let (parent, name) = path.rsplit_once('/').filter(|_| path != ROOT)?;
+    Some((resolve(parent), name))
+}
+
+/// The path itself, then each ancestor up to the root.
+pub fn lineage(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(path), |path| split(path).map(|(parent, _)| parent))
+}
+
+pub fn is_below(path: &str, ancestor: &str) -> bool {
+    let rest = path.strip_prefix(stem(ancestor));
+    rest.is_some_and(|rest| rest.len() > 1 && rest.starts_with('/'))
+}
+
+/// What the paths of a node's children hold before their last slash.
+pub fn stem(path: &str) -> &str {
+    if path == ROOT { "" } else { path }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn validity_follows_zookeeper() {
+        for path in ["/", "/a", "/a/b", "/...", "/a/.b", "/é/\u{f900}", "/ "] {
+            assert!(is_valid(path), "{path:?}");
+        }
+        for path in ["", "a", "//", "/a/", "/a//b", "/.", "/a/../b", "/\0", "/\u{85}", "/😀", "/\u{fffd}"] {
+            assert!(!is_valid(path), "{path:?}");
+        }
+    }
+
+    #[test]
+    fn lineage_ends_at_the_root() {
+        assert_eq!(lineage("/a/b").collect::<Vec<_>>(), ["/a/b", "/a", "/"]);
+        assert!(is_below("/a/b", "/a") && is_below("/a", "/"));
+        assert!(!is_below("/ab", "/a") && !is_below("/a", "/a") && !is_below("/", "/"));
+    }
+}

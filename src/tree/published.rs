@@ -1,0 +1,193 @@
+//! The tree as readers see it: everything that has been applied, and nothing else.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use jute::{Decode, Zxid, records};
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use super::acl::AclTable;
+use super::cache::{Cache, Names};
+use super::edit::Change;
+use super::node::Lifetime;
+use super::path::{self, Path};
+use super::unwritten::Unwritten;
+use super::{Node, Records, Storage, StorageError, keys, quota};
+
+pub struct Tree {
+    published: RwLock<Published>,
+    pub(super) storage: Arc<dyn Storage>,
+    pub(super) acls: AclTable,
+    misses: AtomicU64,
+}
+
+pub struct Published {
+    pub summary: Summary,
+    pub(super) cache: Cache,
+    pub(super) unwritten: Unwritten,
+    /// Each reader that is loading holds a clone. See [`super::Loads`].
+    pub(super) ticket: Arc<()>,
+}
+
+records! {
+    /// What is known of the whole tree without a scan.
+    #[derive(Copy, Default)]
+    pub struct Summary {
+        zxid: Zxid,
+        digest: u64,
+        nodes: u64,
+        ephemerals: u64,
+        /// Of all paths and data.
+        bytes: u64,
+    }
+}
+
+impl Summary {
+    /// The number of the last generation written, and the summary as of then.
+    pub(super) fn load(records: &dyn Records) -> Result<(u64, Self), StorageError> {
+        let value = records.get(keys::SUMMARY)?;
+        let decoded = value.and_then(|value| Decode::decode(&value).ok());
+        decoded.ok_or_else(|| StorageError::bad_record(keys::SUMMARY))
+    }
+
+    pub(super) fn add(&mut self, path: &str, node: &Node) {
+        self.digest = self.digest.wrapping_add(node.hash(path));
+        self.nodes += 1;
+        self.ephemerals += u64::from(node.session().is_some());
+        self.bytes += (path.len() + node.content.len()) as u64;
+    }
+
+    pub(super) fn subtract(&mut self, path: &str, node: &Node) {
+        self.digest = self.digest.wrapping_sub(node.hash(path));
+        self.nodes -= 1;
+        self.ephemerals -= u64::from(node.session().is_some());
+        self.bytes -= (path.len() + node.content.len()) as u64;
+    }
+}
+
+impl Tree {
+    pub(super) fn open(storage: Arc<dyn Storage>, cache_bytes: usize) -> Result<Self, StorageError> {
+        let (generation, summary) = Summary::load(&*storage)?;
+        let published = Published {
+            summary,
+            cache: Cache::new(cache_bytes, generation),
+            unwritten: Unwritten::new(generation + 1),
+            ticket: Arc::new(()),
+        };
+        let acls = AclTable::load(&*storage)?;
+        Ok(Self { published: published.into(), storage, acls, misses: 0.into() })
+    }
+
+    /// Nothing may read the disk while it holds this.
+    pub fn read(&self) -> RwLockReadGuard<'_, Published> {
+        self.published.read()
+    }
+
+    /// Nothing may read the disk while it holds this.
+    pub fn write(&self) -> RwLockWriteGuard<'_, Published> {
+        self.published.write()
+    }
+
+    pub fn misses(&self) -> u64 {
+        self.misses.load(Relaxed)
+    }
+
+    /// Storage, for a read that the cache could not answer.
+    pub(super) fn missed(&self) -> &dyn Records {
+        self.misses.fetch_add(1, Relaxed);
+        &*self.storage
+    }
+
+    pub(super) fn load_node(&self, path: &str) -> Result<Option<Node>, StorageError> {
+        Node::load(self.missed(), &self.acls, path)
+    }
+
+    /// A node from memory or else from storage, with a shared copy of its path.
+    /// For the writer only: anyone else could be overtaken by a change between the two.
+    pub(super) fn published_node(&self, path: &str) -> Result<(Path, Option<Node>), StorageError> {
+        match self.read().lookup(path) {
+            Lookup::Present(path, node) => return Ok((path.clone(), Some(node.clone()))),
+            Lookup::Absent => return Ok((path.into(), None)),
+            Lookup::Unknown => {}
+        }
+        Ok((path.into(), self.load_node(path)?))
+    }
+
+    /// What follows the prefix in each stored key that has it.
+    pub(super) fn load_names(&self, prefix: &[u8]) -> Result<Names, StorageError> {
+        let mut names = Vec::new();
+        self.missed().scan(prefix, |key, _| {
+            names.push(keys::text_after(prefix, key)?.into());
+            Ok(())
+        })?;
+        Ok(Names::from_iter(names))
+    }
+}
+
+pub(super) enum Lookup<'a> {
+    Present(&'a Path, &'a Node),
+    Absent,
+    Unknown,
+}
+
+impl Published {
+    pub fn cache_bytes(&self) -> usize {
+        self.cache.bytes()
+    }
+
+    /// What memory alone says of a path.
+    #[inline]
+    pub(super) fn lookup(&self, path: &str) -> Lookup<'_> {
+        match self.cache.get(path) {
+            Some((path, entry)) => entry.node.as_ref().map_or(Lookup::Absent, |node| Lookup::Present(path, node)),
+            None if !path::is_valid(path) || self.parent_rules_out(path) => Lookup::Absent,
+            None => Lookup::Unknown,
+        }
+    }
+
+    fn parent_rules_out(&self, path: &str) -> bool {
+        path::split(path).is_some_and(|(parent, name)| {
+            self.cache.get(parent).is_some_and(|(_, parent)| {
+                parent.node.as_ref().is_none_or(|node| node.children == 0)
+                    || parent.children().is_some_and(|names| !names.contains(name))
+            })
+        })
+    }
+
+    /// Brings the result of [`Tree::load_names`] up to date.
+    pub(super) fn correct(&self, prefix: &[u8], names: &mut Names) {
+        for (key, exists) in self.unwritten.under(prefix) {
+            let name = keys::text_after(prefix, key).expect("our own key");
+            if exists {
+                names.insert(name.into());
+            } else {
+                names.remove(name);
+            }
+        }
+    }
+
+    pub(super) fn take(&mut self, change: &Change) {
+        let path = &change.path;
+        if let (Some(node), None) | (None, Some(node)) = (&change.before, &change.after) {
+            let exists = change.after.is_some();
+            self.unwritten.flip(keys::node(path), exists);
+            for key in index_keys(path, node) {
+                self.unwritten.flip(key, exists);
+            }
+            if let Some((parent, name)) = path::split(path) {
+                self.cache.set_child(parent, name, exists);
+            }
+        }
+        self.cache.put_changed(path, change.after.clone(), self.unwritten.generation);
+    }
+}
+
+/// The keys that list a node, apart from its own. They never change in its life.
+pub(super) fn index_keys(path: &str, node: &Node) -> impl Iterator<Item = keys::Key> + use<> {
+    let by_lifetime = match node.lifetime() {
+        Lifetime::Persistent => None,
+        Lifetime::Ephemeral(session) => Some(keys::member(&keys::ephemerals(session), path)),
+        Lifetime::Container | Lifetime::Ttl { .. } => Some(keys::member(keys::REAPABLE, path)),
+    };
+    by_lifetime.into_iter().chain(quota::limited_by(path).map(|root| keys::member(keys::QUOTAS, root)))
+}

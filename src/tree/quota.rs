@@ -1,0 +1,166 @@
+//! Quotas. The limits of `/p` and its usage are the data of two nodes in `/zookeeper/quota/p`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use jute::ErrorCode;
+use tracing::warn;
+
+use super::edit::Edit;
+use super::node::Content;
+use super::prepare::Failure;
+use super::{StorageError, path};
+
+const LIMITS: &str = "/zookeeper_limits";
+const USAGE: &str = "/zookeeper_stats";
+const UNSET: i64 = -1;
+const WARNING_INTERVAL_MS: i64 = 10_000;
+
+/// The path whose limits this node holds.
+pub fn limited_by(path: &str) -> Option<&str> {
+    subject_of(path, LIMITS)
+}
+
+fn subject_of<'a>(path: &'a str, leaf: &str) -> Option<&'a str> {
+    path.strip_prefix(path::QUOTAS)?.strip_suffix(leaf).filter(|root| root.starts_with('/'))
+}
+
+fn node_of(root: &str, leaf: &str) -> String {
+    [path::QUOTAS, root, leaf].concat()
+}
+
+/// Text such as `count=2,bytes=-1=;byteHardLimit=5`. The stray `=` is Java's (`StatsTrack`).
+#[derive(Default)]
+struct Figures(BTreeMap<String, i64>);
+
+impl Figures {
+    /// Malformed text sets nothing.
+    fn parse(data: Option<&[u8]>) -> Self {
+        let text = String::from_utf8_lossy(data.unwrap_or_default());
+        let figures = text.split([',', ';']).filter(|pair| !pair.is_empty()).map(|pair| {
+            let mut parts = pair.split('=');
+            Some((parts.next()?.to_owned(), parts.next()?.parse().ok()?))
+        });
+        Self(figures.collect::<Option<_>>().unwrap_or_default())
+    }
+
+    fn get(&self, name: &str) -> i64 {
+        self.0.get(name).copied().unwrap_or(UNSET)
+    }
+
+    fn set(&mut self, count: i64, bytes: i64) {
+        self.0.extend([("count".into(), count), ("bytes".into(), bytes)]);
+    }
+}
+
+impl fmt::Display for Figures {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "count={},bytes={}", self.get("count"), self.get("bytes"))?;
+        let others = self.0.iter().filter(|(name, _)| !matches!(name.as_str(), "count" | "bytes"));
+        for (index, (name, value)) in others.enumerate() {
+            write!(f, "{};{name}={value}", if index == 0 { "=" } else { "" })?;
+        }
+        Ok(())
+    }
+}
+
+impl Edit<'_> {
+    /// Refuses growth past a hard limit, and warns of growth past a soft one.
+    pub fn check_quota(&mut self, path: &str, nodes: i64, bytes: i64) -> Result<(), Failure> {
+        if !self.writer.rules.enforce_quota {
+            return Ok(());
+        }
+        // As in Java, only what is applied counts, so a multi or a pipeline can overshoot.
+        let mut found = None;
+        for root in self.possible_roots(path) {
+            if let Some(limits) = self.published_figures(&node_of(root, LIMITS))? {
+                found = self.published_figures(&node_of(root, USAGE))?.map(|usage| (root, limits, usage));
+                break;
+            }
+        }
+        let Some((root, limits, usage)) = found else { return Ok(()) };
+
+        for (name, hard_name, growth) in [("count", "countHardLimit", nodes), ("bytes", "byteHardLimit", bytes)] {
+            let is_hard = limits.get(hard_name) > UNSET;
+            let (limit, total) = (limits.get(if is_hard { hard_name } else { name }), usage.get(name).wrapping_add(growth));
+            if growth == 0 || limit <= UNSET || total <= limit {
+                continue;
+            }
+            if self.header.time_ms - self.writer.last_quota_warning_ms >= WARNING_INTERVAL_MS {
+                self.writer.last_quota_warning_ms = self.header.time_ms;
+                warn!(path = ?root, quota = name, limit, total, refused = is_hard, "quota exceeded");
+            }
+            if is_hard {
+                return Err(ErrorCode::QUOTA_EXCEEDED.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Acts on a new node, if it is one of the two that make a quota.
+    pub fn start_quota(&mut self, created: &str) -> Result<(), StorageError> {
+        if let Some(root) = limited_by(created) {
+            self.writer.quota_roots.insert(root.into());
+        } else if let Some(root) = subject_of(created, USAGE) {
+            let (mut nodes, mut bytes) = self.node(root)?.map_or((0, 0), |node| (1, node.content.len()));
+            self.visit_descendants(root, |_, length| (nodes, bytes) = (nodes + 1, bytes + length))?;
+            self.rewrite_usage(root, |usage| {
+                *usage = Figures::default();
+                usage.set(nodes, bytes as i64);
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Adds to the usage of the nearest quota at or above a path.
+    pub fn charge_quota(&mut self, path: &str, nodes: i64, bytes: i64) -> Result<(), StorageError> {
+        for root in self.possible_roots(path) {
+            if self.node(&node_of(root, LIMITS))?.is_some() {
+                return self.rewrite_usage(root, |usage| {
+                    usage.set(usage.get("count").wrapping_add(nodes), usage.get("bytes").wrapping_add(bytes));
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Nearest first.
+    fn possible_roots<'p>(&self, path: &'p str) -> Vec<&'p str> {
+        let roots = &self.writer.quota_roots;
+        if roots.is_empty() {
+            return Vec::new();
+        }
+        path::lineage(path).filter(|ancestor| roots.contains(*ancestor)).collect()
+    }
+
+    /// Changes the data alone: no version, no zxid and no event.
+    fn rewrite_usage(&mut self, root: &str, change: impl FnOnce(&mut Figures)) -> Result<(), StorageError> {
+        let path = node_of(root, USAGE);
+        if let Some(mut node) = self.node(&path)?.cloned() {
+            let mut usage = Figures::parse(self.data(&path, &node)?.as_deref());
+            change(&mut usage);
+            node.content = Content::new(&path, Some(usage.to_string().as_bytes()));
+            self.put(&path, Some(node), None);
+        }
+        Ok(())
+    }
+
+    fn published_figures(&self, path: &str) -> Result<Option<Figures>, StorageError> {
+        let (_, node) = self.writer.tree.published_node(path)?;
+        node.map(|node| Ok(Figures::parse(self.data(path, &node)?.as_deref()))).transpose()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_keep_javas_spelling() {
+        let respelled = |text: &str| Figures::parse(Some(text.as_bytes())).to_string();
+        for text in ["count=1,bytes=2", "count=-1,bytes=-1=;byteHardLimit=5;countHardLimit=2"] {
+            assert_eq!(respelled(text), text);
+        }
+        assert_eq!(respelled("count=1,junk"), "count=-1,bytes=-1");
+    }
+}

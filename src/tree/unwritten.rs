@@ -1,0 +1,71 @@
+//! The keys that have appeared or gone but that storage may not know of yet.
+//! With them, a scan of storage gives the published state.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use super::keys::Key;
+
+/// For each key whose existence one generation changed: whether it exists afterwards.
+/// A key that came and went is not listed, so short-lived nodes leave no tombstones.
+pub type KeyChanges = BTreeMap<Key, bool>;
+
+pub struct Unwritten {
+    /// The generation that takes new changes.
+    pub generation: u64,
+    open: KeyChanges,
+    /// The generation before, until it is retired.
+    sealed: Option<Arc<KeyChanges>>,
+}
+
+impl Unwritten {
+    pub fn new(generation: u64) -> Self {
+        Self { generation, open: KeyChanges::new(), sealed: None }
+    }
+
+    /// Notes that a key has come into existence, or gone out of it.
+    pub fn flip(&mut self, key: Key, exists: bool) {
+        match self.open.entry(key) {
+            Entry::Vacant(slot) => drop(slot.insert(exists)),
+            Entry::Occupied(slot) => assert_ne!(slot.remove(), exists, "a key flips both ways in turn"),
+        }
+    }
+
+    pub fn seal(&mut self) -> Arc<KeyChanges> {
+        assert!(self.sealed.is_none(), "one generation is written at a time");
+        self.generation += 1;
+        self.sealed.insert(Arc::new(std::mem::take(&mut self.open))).clone()
+    }
+
+    pub fn retire(&mut self) -> Option<Arc<KeyChanges>> {
+        self.sealed.take()
+    }
+
+    /// The changes under a prefix, oldest first. Making them again does no harm, so they correct
+    /// a scan whether or not it saw the sealed generation.
+    pub fn under<'a>(&'a self, prefix: &'a [u8]) -> impl Iterator<Item = (&'a [u8], bool)> {
+        self.under_from(prefix, prefix, usize::MAX)
+    }
+
+    /// As [`Self::under`], but only each generation's first `limit` keys, starting at `from`.
+    pub fn under_from<'a>(&'a self, prefix: &'a [u8], from: &'a [u8], limit: usize) -> impl Iterator<Item = (&'a [u8], bool)> {
+        let generations = self.sealed.as_deref().into_iter().chain([&self.open]);
+        generations.flat_map(move |changes| range(changes, prefix, from).take(limit))
+    }
+
+    /// How many more keys a prefix has now than it had once `stored` was written.
+    pub fn growth_since(&self, stored: u64, prefix: &[u8]) -> i64 {
+        let sealed = self.sealed.as_deref().filter(|_| stored < self.generation - 1);
+        let changes = sealed.into_iter().chain([&self.open]).flat_map(|changes| range(changes, prefix, prefix));
+        changes.map(|(_, exists)| if exists { 1 } else { -1 }).sum()
+    }
+}
+
+fn range<'a>(changes: &'a KeyChanges, prefix: &'a [u8], from: &'a [u8]) -> impl Iterator<Item = (&'a [u8], bool)> {
+    changes
+        .range::<[u8], _>((Bound::Included(from), Bound::Unbounded))
+        .take_while(move |(key, _)| key.starts_with(prefix))
+        .map(|(key, exists)| (key.as_slice(), *exists))
+}

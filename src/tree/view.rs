@@ -1,0 +1,216 @@
+//! Reading the published tree without touching the disk under its lock.
+//!
+//! A read runs against a [`View`]. If memory lacks something, the read fails as [`Unloaded`], and
+//! its caller lets go of the lock, fetches what was missing into [`Loads`], and runs it again.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use ahash::{HashMap, HashSet};
+use jute::{Buffer, SessionId};
+
+use super::cache::Names;
+use super::published::{Lookup, Summary};
+use super::{Node, Published, StorageError, Tree, keys, path};
+
+/// The view has noted what is missing.
+#[derive(Debug, Clone, Copy)]
+pub struct Unloaded;
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub enum Missing {
+    Node(path::Path),
+    Data(path::Path),
+    Children(path::Path),
+    Ephemerals(SessionId),
+    Descendants(path::Path),
+}
+
+pub struct View<'a> {
+    published: &'a Published,
+    loads: Option<&'a Loads>,
+    missing: RefCell<Vec<Missing>>,
+}
+
+/// What one reader has fetched from storage.
+///
+/// While its ticket is held no generation is retired that storage lacked when the ticket was
+/// taken. So whatever is stale here is superseded in memory, where a view looks first.
+pub struct Loads {
+    _ticket: Arc<()>,
+    nodes: HashMap<path::Path, Option<Node>>,
+    data: HashMap<path::Path, Option<Arc<[u8]>>>,
+    children: HashMap<path::Path, Names>,
+    ephemerals: HashMap<SessionId, Names>,
+    /// Each count, with the generation that it is true of.
+    descendants: HashMap<path::Path, (u64, i64)>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(published: &'a Published, loads: Option<&'a Loads>) -> Self {
+        Self { published, loads, missing: RefCell::default() }
+    }
+
+    pub fn zxid(&self) -> jute::Zxid {
+        self.published.summary.zxid
+    }
+
+    /// Fails if anything so far was missing. A read of many nodes asks for them all before it
+    /// calls this, so that they are fetched together.
+    pub fn complete(&self) -> Result<(), Unloaded> {
+        if self.missing.borrow().is_empty() { Ok(()) } else { Err(Unloaded) }
+    }
+
+    pub fn into_missing(self) -> Vec<Missing> {
+        self.missing.into_inner()
+    }
+
+    #[inline]
+    pub fn node(&self, path: &str) -> Result<Option<&'a Node>, Unloaded> {
+        let path = path::resolve(path);
+        match self.published.lookup(path) {
+            Lookup::Present(_, node) => Ok(Some(node)),
+            Lookup::Absent => Ok(None),
+            Lookup::Unknown => {
+                self.loaded(|loads| loads.nodes.get(path), || Missing::Node(path.into())).map(Option::as_ref)
+            }
+        }
+    }
+
+    #[inline]
+    pub fn data(&self, path: &str, node: &'a Node) -> Result<Buffer<'a>, Unloaded> {
+        if node.content.is_loaded() {
+            return Ok(node.content.bytes.as_deref());
+        }
+        let path = path::resolve(path);
+        self.loaded(|loads| loads.data.get(path)?.as_deref(), || Missing::Data(path.into())).map(Some)
+    }
+
+    pub fn children(&self, path: &str, node: &Node) -> Result<Cow<'a, Names>, Unloaded> {
+        let path = path::resolve(path);
+        if let Some(names) = self.published.cache.get(path).and_then(|(_, entry)| entry.children()) {
+            return Ok(Cow::Borrowed(names));
+        }
+        if node.children == 0 {
+            return Ok(Cow::default());
+        }
+        let stored = self.loaded(|loads| loads.children.get(path), || Missing::Children(path.into()))?;
+        Ok(self.corrected(&keys::children(path), stored))
+    }
+
+    pub fn ephemerals(&self, session: SessionId) -> Result<Cow<'a, Names>, Unloaded> {
+        let stored = self.loaded(|loads| loads.ephemerals.get(&session), || Missing::Ephemerals(session))?;
+        Ok(self.corrected(&keys::ephemerals(session), stored))
+    }
+
+    pub fn descendants(&self, path: &str, node: &Node) -> Result<i64, Unloaded> {
+        let all = self.published.summary.nodes.cast_signed();
+        match path {
+            // Under its empty name, Java counts the root among its own descendants.
+            "" => return Ok(all),
+            path::ROOT => return Ok(all - 1),
+            _ if node.children == 0 => return Ok(0),
+            _ => {}
+        }
+        let &(generation, stored) =
+            self.loaded(|loads| loads.descendants.get(path), || Missing::Descendants(path.into()))?;
+        let growth = keys::descendants(path).map(|prefix| self.published.unwritten.growth_since(generation, &prefix));
+        Ok(stored + growth.iter().sum::<i64>())
+    }
+
+    fn loaded<T: ?Sized>(
+        &self,
+        find: impl FnOnce(&'a Loads) -> Option<&'a T>,
+        missing: impl FnOnce() -> Missing,
+    ) -> Result<&'a T, Unloaded> {
+        self.loads.and_then(find).ok_or_else(|| {
+            self.missing.borrow_mut().push(missing());
+            Unloaded
+        })
+    }
+
+    fn corrected(&self, prefix: &[u8], stored: &'a Names) -> Cow<'a, Names> {
+        let mut names = Cow::Borrowed(stored);
+        if self.published.unwritten.under(prefix).next().is_some() {
+            self.published.correct(prefix, names.to_mut());
+        }
+        names
+    }
+}
+
+impl Loads {
+    pub fn new(tree: &Tree) -> Self {
+        Self {
+            _ticket: tree.read().ticket.clone(),
+            nodes: HashMap::default(),
+            data: HashMap::default(),
+            children: HashMap::default(),
+            ephemerals: HashMap::default(),
+            descendants: HashMap::default(),
+        }
+    }
+
+    /// Reads storage, so it may block.
+    pub fn fetch(&mut self, tree: &Tree, missing: Vec<Missing>) -> Result<(), StorageError> {
+        for item in HashSet::from_iter(missing) {
+            match item {
+                Missing::Node(path) => {
+                    let node = tree.load_node(&path)?;
+                    self.nodes.insert(path, node);
+                }
+                Missing::Data(path) => {
+                    let key = keys::data(&path);
+                    // A write can take the record away, but then memory has the answer.
+                    if self.data.insert(path, tree.missed().get(&key)?.map(Arc::from)).is_some() {
+                        return Err(StorageError::bad_record(&key));
+                    }
+                }
+                Missing::Children(path) => {
+                    let names = tree.load_names(&keys::children(&path))?;
+                    self.children.insert(path, names);
+                }
+                Missing::Ephemerals(session) => {
+                    self.ephemerals.insert(session, tree.load_names(&keys::ephemerals(session))?);
+                }
+                Missing::Descendants(path) => {
+                    let counted = count_descendants(tree, &path)?;
+                    self.descendants.insert(path, counted);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves what was fetched in the cache, for the next reader.
+    pub fn share(self, tree: &Tree) {
+        if self.nodes.is_empty() && self.data.is_empty() && self.children.is_empty() {
+            return;
+        }
+        let mut published = tree.write();
+        for (path, node) in self.nodes {
+            published.cache.offer_node(path, node);
+        }
+        for (path, data) in self.data.into_iter().filter_map(|(path, data)| Some((path, data?))) {
+            published.cache.offer_data(&path, data);
+        }
+        for (path, mut names) in self.children {
+            published.correct(&keys::children(&path), &mut names);
+            published.cache.offer_children(&path, names);
+        }
+        published.cache.make_room();
+    }
+}
+
+fn count_descendants(tree: &Tree, path: &str) -> Result<(u64, i64), StorageError> {
+    let snapshot = tree.storage.snapshot();
+    let (generation, _) = Summary::load(&*snapshot)?;
+    let mut count = 0;
+    for prefix in keys::descendants(path) {
+        snapshot.scan(&prefix, |_, _| {
+            count += 1;
+            Ok(())
+        })?;
+    }
+    Ok((generation, count))
+}

@@ -1,0 +1,171 @@
+//! The tree's one writer: it stages transactions, publishes them, and paces write-behind.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jute::{Decode, Encode, SessionId, Zxid};
+
+use super::edit::{Overlay, SessionChange};
+use super::generation::Journal;
+use super::path::Path;
+use super::published::Summary;
+use super::{Generation, Outcome, Published, Records, Staged, Storage, StorageError, Tree, keys, quota};
+use crate::config::Rules;
+
+/// A generation is sealed at this share of the memory budget, within these bounds. The upper one
+/// limits how much log a start replays.
+const GENERATION_SHARE: usize = 8;
+const MIN_GENERATION_BYTES: usize = 16 << 10;
+const MAX_GENERATION_BYTES: usize = 32 << 20;
+
+pub struct Writer {
+    pub(super) tree: Arc<Tree>,
+    pub(super) rules: Arc<Rules>,
+    /// The staged transactions' changes, above the published tree.
+    pub(super) overlay: Overlay,
+    /// As of the last staged transaction.
+    pub(super) summary: Summary,
+    /// Every path with a quota, published or staged, and perhaps some that have lost theirs.
+    pub(super) quota_roots: BTreeSet<Box<str>>,
+    pub(super) last_quota_warning_ms: i64,
+    /// The ephemerals that staged transactions create, and the last zxid to do so.
+    pub(super) new_ephemerals: BTreeMap<(SessionId, Path), Zxid>,
+    /// The published sessions and their timeouts in milliseconds.
+    sessions: BTreeMap<SessionId, i32>,
+    journal: Journal,
+    generation_bytes: usize,
+    sealed: Option<Sealed>,
+}
+
+enum Sealed {
+    Writing,
+    /// In storage, but the holders of this ticket may have read storage before that.
+    Written(Arc<()>),
+}
+
+impl Writer {
+    /// `memory_bytes` covers the cache and the changes that wait for storage.
+    pub fn open(storage: Arc<dyn Storage>, rules: Arc<Rules>, memory_bytes: usize) -> Result<Self, StorageError> {
+        let generation_bytes = (memory_bytes / GENERATION_SHARE).clamp(MIN_GENERATION_BYTES, MAX_GENERATION_BYTES);
+        let tree = Tree::open(storage, memory_bytes.saturating_sub(2 * generation_bytes))?;
+        let summary = tree.read().summary;
+        Ok(Self {
+            rules,
+            overlay: Overlay::default(),
+            summary,
+            quota_roots: tree.load_names(keys::QUOTAS)?,
+            last_quota_warning_ms: 0,
+            new_ephemerals: BTreeMap::new(),
+            sessions: load_sessions(&*tree.storage)?,
+            journal: Journal::default(),
+            generation_bytes,
+            sealed: None,
+            tree: Arc::new(tree),
+        })
+    }
+
+    pub fn tree(&self) -> &Arc<Tree> {
+        &self.tree
+    }
+
+    pub fn sessions(&self) -> &BTreeMap<SessionId, i32> {
+        &self.sessions
+    }
+
+    /// Shows the oldest staged transaction to readers.
+    pub fn publish(&mut self, published: &mut Published, staged: Staged) -> Outcome {
+        let (last, zxid) = (published.summary.zxid, staged.summary.zxid);
+        assert!(zxid > last, "transaction {zxid} is published after {last}");
+        for change in staged.changes {
+            published.take(&change);
+            let [before, after] = [&change.before, &change.after].map(|node| node.as_ref().map(|node| node.acl()));
+            self.tree.acls.recount(before, after);
+            self.overlay.release(&change.path);
+            if let Some(key) = change.new_ephemeral()
+                && self.new_ephemerals.get(&key) == Some(&zxid)
+            {
+                self.new_ephemerals.remove(&key);
+            }
+            if let (None, Some(root)) = (after, quota::limited_by(&change.path))
+                && self.overlay.get(&change.path).is_none()
+            {
+                self.quota_roots.remove(root);
+            }
+            self.journal.add(change);
+        }
+        if let Some(change) = staged.session {
+            self.publish_session(staged.header.session, change);
+        }
+        self.journal.bytes += staged.log_bytes;
+        published.summary = staged.summary;
+        staged.outcome
+    }
+
+    fn publish_session(&mut self, session: SessionId, change: SessionChange) {
+        let record = match change {
+            SessionChange::Opened { timeout_ms } => {
+                self.sessions.insert(session, timeout_ms);
+                Some(timeout_ms.to_bytes())
+            }
+            SessionChange::Closed => {
+                self.sessions.remove(&session);
+                None
+            }
+        };
+        self.journal.records.push((keys::numbered(keys::SESSIONS, session.0), record));
+    }
+
+    /// Whether storage is so far behind that nothing more should be published.
+    pub fn is_backed_up(&self) -> bool {
+        self.sealed.is_some() && self.journal.bytes >= self.generation_bytes
+    }
+
+    /// The next generation, once enough has gathered and the one before is done with.
+    /// Write it, then call [`Self::on_generation_written`].
+    pub fn poll_generation(&mut self) -> Option<Generation> {
+        self.retire_if_unread();
+        if self.sealed.is_some() || self.journal.bytes < self.generation_bytes {
+            return None;
+        }
+        self.sealed = Some(Sealed::Writing);
+        let mut journal = std::mem::take(&mut self.journal);
+        journal.records.extend(self.tree.acls.take_changes());
+        let mut published = self.tree.write();
+        let (number, summary) = (published.unwritten.generation, published.summary);
+        Some(Generation { tree: self.tree.clone(), number, summary, journal, keys: published.unwritten.seal() })
+    }
+
+    pub fn on_generation_written(&mut self) {
+        self.sealed = Some(Sealed::Written(std::mem::take(&mut self.tree.write().ticket)));
+        self.retire_if_unread();
+    }
+
+    /// Whether [`Self::poll_generation`] waits for readers, which do not say when they are done.
+    pub fn awaits_readers(&self) -> bool {
+        matches!(self.sealed, Some(Sealed::Written(_)))
+    }
+
+    fn retire_if_unread(&mut self) {
+        if !matches!(&self.sealed, Some(Sealed::Written(ticket)) if Arc::strong_count(ticket) == 1) {
+            return;
+        }
+        self.sealed = None;
+        let mut published = self.tree.write();
+        let generation = published.unwritten.generation - 1;
+        published.cache.retire(generation);
+        let keys = published.unwritten.retire();
+        drop(published);
+        drop(keys);
+        self.tree.acls.forget_unused();
+    }
+}
+
+pub(super) fn load_sessions(records: &dyn Records) -> Result<BTreeMap<SessionId, i32>, StorageError> {
+    let mut sessions = BTreeMap::new();
+    records.scan(keys::SESSIONS, |key, value| {
+        let timeout_ms = i32::decode(value).map_err(|_| StorageError::bad_record(key))?;
+        sessions.insert(SessionId(keys::number_after(keys::SESSIONS, key)?), timeout_ms);
+        Ok(())
+    })?;
+    Ok(sessions)
+}
