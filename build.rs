@@ -23,7 +23,8 @@ fn stamp_build_time() {
             .expect("SOURCE_DATE_EPOCH must be a number of seconds since 1970"),
         Err(_) => Timestamp::now(),
     };
-    let stamp = time.strftime("%Y-%m-%d %H:%M");
+    // The only form that the Go client parses.
+    let stamp = time.strftime("%m/%d/%Y %H:%M");
     println!("cargo::rustc-env=IRONKEEPER_BUILD_TIME={stamp}");
 }
 

@@ -4,6 +4,10 @@ mod admin;
 mod cli;
 mod config;
 mod server;
+mod session;
+mod store;
+mod tree;
+mod zab;
 
 use std::process::ExitCode;
 

@@ -3,6 +3,7 @@
 Programs never ask for the following, which `test_protocol.py` checks on Ironkeeper alone:
 
 - Opcodes 20 and -10 are unknown opcodes.
+- Adding, checking or removing a watch on a null path gives MarshallingError, as every read does.
 - A wrong password leaves the session's connection open.
 - Replies to auth, sasl and unknown opcodes keep their place in a pipeline.
 - createTTL with a mode that has no TTL gives BadArguments, whatever the ttl.
@@ -22,15 +23,32 @@ They also stay away from answers that depend on timing or on an accident:
 The rest is below.
 """
 
+import re
+
 from wire.codes import Err, Op
 from wire.messages import Reply
 
 # A quota's stats node always reads fresh. Java's does so with this cache turned off.
 JAVA_PROPERTIES = {"zookeeper.maxResponseCacheSize": "0"}
 
+SURROGATE_PAIR = re.compile(rb"\xed[\xa0-\xaf].\xed[\xb0-\xbf].")
+
+
+def as_utf8(path: str) -> str:
+    """An echoed character above U+FFFF is UTF-8. Java sends its two surrogates instead."""
+
+    def join(pair: re.Match[bytes]) -> bytes:
+        units = pair[0].decode(errors="surrogatepass").encode("utf-16", "surrogatepass")
+        return units.decode("utf-16").encode()
+
+    raw = path.encode(errors="surrogateescape")
+    return SURROGATE_PAIR.sub(join, raw).decode(errors="surrogateescape")
+
 
 def excuse(op: int, reply: Reply) -> Reply:
     """A multiRead that gives MarshallingError has no body."""
     if op == Op.MULTI_READ and reply.err == Err.MARSHALLING:
         return reply._replace(stray=b"")
+    if op == Op.SYNC and reply.fields and reply.fields[0]:
+        return reply._replace(fields=(as_utf8(reply.fields[0]),))
     return reply

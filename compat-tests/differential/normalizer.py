@@ -4,7 +4,7 @@ import time
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from differential.deviations import excuse
+from differential.deviations import as_utf8, excuse
 from wire.codes import MULTIS, Op
 from wire.handshake import Welcome, password_of
 from wire.messages import Event, Reply, Request, Stat
@@ -56,7 +56,7 @@ class Normalizer:
     def _events(self, events: list[Event]) -> list[Event]:
         # A session's ephemerals are deleted in no particular order.
         return [
-            event._replace(zxid=self._zxid(zxid))
+            event._replace(zxid=self._zxid(zxid), path=as_utf8(event.path))
             for zxid, run in groupby(events, lambda event: event.zxid)
             for event in (sorted(run) if zxid in self._closing_zxids else run)
         ]

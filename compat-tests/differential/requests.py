@@ -230,12 +230,12 @@ class Requests:
 
     def _add_watch(self) -> Request:
         mode = self._dice.choice([-1, 2] if self._dice.chance(0.05) else [0, 1])
-        return request(Op.ADD_WATCH, self._watch(self._path()), mode)
+        return request(Op.ADD_WATCH, self._watch(self._path() or ""), mode)
 
     def _find_watch(self) -> Request:
         op = self._dice.choice([Op.CHECK_WATCHES, Op.REMOVE_WATCHES])
         kind = self._dice.choice([0, 6] if self._dice.chance(0.05) else [1, 2, 3, 3, 4, 5])
-        return request(op, self._dice.choice(self._watched[-8:]), kind)
+        return request(op, self._dice.choice(self._watched[-8:]) or "", kind)
 
     def _ask_session(self) -> Request:
         prefix = self._dice.choice([None, "", " ", "/", " / ", "/a", "/a/", self._tree.node()])

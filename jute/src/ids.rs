@@ -20,6 +20,11 @@ impl Zxid {
     pub fn next(self) -> Self {
         Self(self.0.wrapping_add(1))
     }
+
+    /// Whether no transaction can lie between the two, as far as their numbers show.
+    pub fn follows(self, previous: Self) -> bool {
+        self == previous.next() || (self > previous && self.0 as u32 == 1)
+    }
 }
 
 impl fmt::Display for Zxid {

@@ -1,10 +1,11 @@
 //! Transactions: the results of writes, in the bytes that go into logs and between servers.
 
-use bytes::BufMut;
+use bytes::{BufMut, Bytes};
 
 use crate::codec::invalid;
 use crate::{
-    AclEntry, Buffer, Decode, Encode, ErrorCode, OpCode, Parsed, SessionId, Text, Trailing, Zxid,
+    AclEntry, Buffer, Decode, Encode, ErrorCode, Malformed, OpCode, Parsed, SessionId, Text,
+    Trailing, Zxid,
 };
 
 records! {
@@ -180,5 +181,22 @@ impl Encode for Txn<'_> {
     fn encode(&self, out: &mut impl BufMut) {
         (self.header, self.body.opcode()).encode(out);
         (&self.body, Trailing(self.digest)).encode(out);
+    }
+}
+
+/// A transaction as its leader encoded it. Logs and peers get exactly these bytes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RawTxn {
+    pub zxid: Zxid,
+    pub bytes: Bytes,
+}
+
+impl RawTxn {
+    /// Reads the header only.
+    pub fn new(bytes: Bytes) -> Result<Self, Malformed> {
+        Ok(Self {
+            zxid: TxnHeader::decode(&bytes)?.zxid,
+            bytes,
+        })
     }
 }

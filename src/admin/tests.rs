@@ -80,7 +80,7 @@ fn a_server_that_is_not_serving_says_so_but_is_ok() {
 
 #[test]
 fn srvr_and_envi_have_the_shapes_that_clients_parse() {
-    let form = r"^3\.9\.5-ironkeeper-[A-Za-z0-9.-]+, built on \d{4}-\d\d-\d\d \d\d:\d\d UTC$";
+    let form = r"^3\.9\.5-ironkeeper-[A-Za-z0-9.-]+, built on \d\d/\d\d/\d{4} \d\d:\d\d UTC$";
     assert!(Regex::new(form).unwrap().is_match(VERSION), "{VERSION}");
     assert_eq!(
         ask("*", b"srvr", busy).unwrap(),

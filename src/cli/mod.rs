@@ -1,6 +1,7 @@
 //! The subcommands.
 
 mod bench;
+mod serve;
 
 use std::process::ExitCode;
 
@@ -15,12 +16,15 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a server in the foreground
+    Serve(serve::Options),
     /// Measure the throughput and latency of any ZooKeeper server, checking every reply
     Bench(bench::Options),
 }
 
 pub fn run() -> ExitCode {
     match Arguments::parse().command {
+        Command::Serve(options) => serve::run(&options),
         Command::Bench(options) => bench::run(&options),
     }
 }

@@ -107,7 +107,18 @@ fn rules(settings: &mut Settings) -> Result<Rules, ConfigError> {
         reconfig: settings.get("reconfigEnabled")?.boolean()?,
         txn_digests: settings.flag("digest.enabled")?,
         close_session_lists: settings.flag("closeSessionTxn.enabled")?,
+        max_txn_bytes: max_txn_bytes(settings)?,
     })
+}
+
+fn max_txn_bytes(settings: &Settings) -> Result<usize, ConfigError> {
+    const MIN_EXTRA_BYTES: i64 = 1024;
+    let frame = settings.get("jute.maxbuffer")?.number(POSITIVE)?;
+    let extra = match settings.find("jute.maxbuffer.extrasize") {
+        Some(extra) => extra.number(ZERO_OR_MORE)?,
+        None => frame,
+    };
+    Ok((frame + extra.max(MIN_EXTRA_BYTES)).min(i32::MAX.into()) as usize)
 }
 
 fn reaper(settings: &Settings) -> Result<ReaperConfig, ConfigError> {

@@ -127,6 +127,8 @@ pub struct Rules {
     pub txn_digests: bool,
     /// Whether a `closeSession` transaction lists the ephemerals that it deletes.
     pub close_session_lists: bool,
+    /// The longest transaction that a server with these settings accepts from a peer.
+    pub max_txn_bytes: usize,
 }
 
 /// When containers and TTL nodes are deleted.

@@ -77,6 +77,8 @@ pub const TABLE: &[Row] = &[
     honoured("nio.sessionlessCnxnTimeout", EITHER, Some("10000"), "Time allowed for a handshake."),
     honoured("globalOutstandingLimit", EITHER, Some("1000"), "Requests in flight."),
     honoured("jute.maxbuffer", BARE, Some("1048575"), "The largest frame, in bytes."),
+    honoured("jute.maxbuffer.extrasize", EITHER, None,
+        "How much longer a transaction may be. By default as much again, and at least 1024."),
 
     honoured("server.*", FILE, None, "One line at most. It may supply the client address."),
     honoured("standaloneEnabled", FILE, Some("true"), "`false` needs an ensemble, and is refused."),
@@ -118,7 +120,7 @@ pub const TABLE: &[Row] = &[
     no_effect("each sync takes whatever has queued",
         "flushDelay maxWriteQueuePollTime maxBatchSize"),
     no_effect("this limit is not supported yet",
-        "jute.maxbuffer.extrasize largeRequestThreshold largeRequestMaxBytes request_throttle_* \
+        "largeRequestThreshold largeRequestMaxBytes request_throttle_* \
          request_stale_* throttled_op_wait_time connection_throttle_*"),
     no_effect(NO_HTTP_COMMANDS,
         "admin.enableServer admin.serverAddress admin.serverPort admin.commandURL \

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use jute::Zxid;
 
+pub use crate::session::Timings;
+
 #[derive(Debug, Clone, Default)]
 pub struct Status {
     /// `None` while the server is not serving clients.
@@ -33,13 +35,4 @@ pub struct Status {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
     Standalone,
-}
-
-/// All zero until something is timed.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Timings {
-    pub count: u64,
-    pub total: Duration,
-    pub min: Duration,
-    pub max: Duration,
 }

@@ -21,16 +21,26 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn of_peer(address: IpAddr) -> Self {
-        Self { identities: vec![Identity::new("ip", ip::spell(address))] }
+        Self {
+            identities: vec![Identity::new("ip", ip::spell(address))],
+        }
     }
 
     /// Takes an `auth` request. Any password succeeds: a wrong one just gives another identity.
-    pub fn authenticate(&mut self, rules: &Rules, scheme: &str, credential: Option<&[u8]>) -> Result<(), ErrorCode> {
+    pub fn authenticate(
+        &mut self,
+        rules: &Rules,
+        scheme: &str,
+        credential: Option<&[u8]>,
+    ) -> Result<(), ErrorCode> {
         match (scheme, credential) {
             ("ip", _) => Ok(()),
             ("digest", Some(credential)) if rules.digest_scheme => {
                 let id = digest_id(&String::from_utf8_lossy(credential));
-                let super_digest = rules.super_digest.as_ref().map(|secret| secret.0.as_bytes());
+                let super_digest = rules
+                    .super_digest
+                    .as_ref()
+                    .map(|secret| secret.0.as_bytes());
                 if super_digest.is_some_and(|secret| secret.ct_eq(id.as_bytes()).into()) {
                     self.add(Identity::new("super", ""))?;
                 }
@@ -52,10 +62,10 @@ impl Credentials {
         Ok(())
     }
 
-    /// The schemes and user names, for `whoAmI`. Java leaves out `super`, which has no provider.
+    /// The schemes and user names, for `whoAmI`.
     pub fn users(&self) -> Vec<(&str, &str)> {
-        let shown = self.identities.iter().filter(|identity| identity.scheme() != "super");
-        shown
+        self.identities
+            .iter()
             .map(|identity| match identity.scheme() {
                 "digest" => ("digest", user_of(identity.id())),
                 scheme => (scheme, identity.id()),
@@ -66,21 +76,34 @@ impl Credentials {
     /// Passes if the ACL grants any one of the wanted rights.
     #[inline]
     pub fn check(&self, rules: &Rules, acl: &Acl, wanted: Permissions) -> Result<(), ErrorCode> {
-        let grants = |entry: &AclEntry| entry.permissions.intersects(wanted) && self.matches(rules, &entry.who);
+        let grants = |entry: &AclEntry| {
+            entry.permissions.intersects(wanted) && self.matches(rules, &entry.who)
+        };
         let is_allowed = acl.is_open()
             || rules.skip_acl
             || acl.entries.iter().any(grants)
-            || self.identities.iter().any(|identity| identity.scheme() == "super");
-        if is_allowed { Ok(()) } else { Err(ErrorCode::NO_AUTH) }
+            || self
+                .identities
+                .iter()
+                .any(|identity| identity.scheme() == "super");
+        if is_allowed {
+            Ok(())
+        } else {
+            Err(ErrorCode::NO_AUTH)
+        }
     }
 
     fn matches(&self, rules: &Rules, who: &Identity) -> bool {
-        let mut held = self.identities.iter().filter(|identity| identity.scheme() == who.scheme());
+        let mut held = self
+            .identities
+            .iter()
+            .filter(|identity| identity.scheme() == who.scheme());
         match who.scheme() {
             "world" => who.id() == "anyone",
             "digest" => rules.digest_scheme && held.any(|identity| identity.id() == who.id()),
             "ip" => ip::parse_network(who.id()).is_some_and(|network| {
-                held.filter_map(|identity| ip::parse_address(identity.id())).any(|address| network.contains(&address))
+                held.filter_map(|identity| ip::parse_address(identity.id()))
+                    .any(|address| network.contains(&address))
             }),
             _ => false,
         }
@@ -90,7 +113,10 @@ impl Credentials {
     pub fn visible_entries<'a>(&self, rules: &Rules, acl: &'a Acl) -> Vec<AclEntry<'a>> {
         let mut entries: Vec<AclEntry> = acl.entries.clone();
         if self.check(rules, acl, Permissions::ADMIN).is_err() {
-            for entry in entries.iter_mut().filter(|entry| entry.who.scheme() == "digest") {
+            for entry in entries
+                .iter_mut()
+                .filter(|entry| entry.who.scheme() == "digest")
+            {
                 entry.who = Identity::new("digest", format!("{}:x", user_of(entry.who.id())));
             }
         }
@@ -103,13 +129,15 @@ impl Credentials {
         &self,
         rules: &Rules,
         requested: Option<Vec<AclEntry<'a>>>,
+        expansion_budget: &mut usize,
     ) -> Result<Vec<AclEntry<'a>>, ErrorCode> {
-        let requested = requested.filter(|entries| !entries.is_empty()).ok_or(ErrorCode::INVALID_ACL)?;
+        let requested = requested
+            .filter(|entries| !entries.is_empty())
+            .ok_or(ErrorCode::INVALID_ACL)?;
         if requested == [AclEntry::OPEN] {
             return Ok(requested);
         }
         let mut settled = Vec::new();
-        let mut expanded_bytes = 0;
         for entry in IndexSet::<_>::from_iter(requested) {
             if entry.who.scheme() != "auth" {
                 check_id(rules, &entry.who)?;
@@ -117,11 +145,20 @@ impl Credentials {
                 continue;
             }
             let before = settled.len();
-            for who in self.identities.iter().filter(|identity| identity.scheme() == "digest") {
-                expanded_bytes += who.id().len();
-                settled.push(AclEntry { permissions: entry.permissions, who: who.clone() });
+            for who in self
+                .identities
+                .iter()
+                .filter(|identity| identity.scheme() == "digest")
+            {
+                *expansion_budget = expansion_budget
+                    .checked_sub(who.id().len())
+                    .ok_or(ErrorCode::MARSHALLING_ERROR)?;
+                settled.push(AclEntry {
+                    permissions: entry.permissions,
+                    who: who.clone(),
+                });
             }
-            if settled.len() == before || expanded_bytes > MAX_IDENTITY_BYTES {
+            if settled.len() == before {
                 return Err(ErrorCode::INVALID_ACL);
             }
         }
@@ -137,11 +174,19 @@ fn check_id(rules: &Rules, who: &Identity) -> Result<(), ErrorCode> {
         "ip" => ip::parse_network(id()?).is_some(),
         _ => false,
     };
-    if is_valid { Ok(()) } else { Err(ErrorCode::INVALID_ACL) }
+    if is_valid {
+        Ok(())
+    } else {
+        Err(ErrorCode::INVALID_ACL)
+    }
 }
 
 fn digest_id(credential: &str) -> String {
-    format!("{}:{}", user_of(credential), BASE64_STANDARD.encode(Sha1::digest(credential)))
+    format!(
+        "{}:{}",
+        user_of(credential),
+        BASE64_STANDARD.encode(Sha1::digest(credential))
+    )
 }
 
 fn user_of(text: &str) -> &str {

@@ -48,7 +48,10 @@ struct Counted {
 
 impl Others {
     fn insert(&mut self, id: i64, entries: &[AclEntry], nodes: u64) {
-        let acl = Arc::new(Acl { id, entries: entries.iter().map(AclEntry::to_static).collect() });
+        let acl = Arc::new(Acl {
+            id,
+            entries: entries.iter().map(AclEntry::to_static).collect(),
+        });
         self.by_bytes.insert(acl.entries.to_bytes(), id);
         self.by_id.insert(id, Counted { acl, nodes });
         self.last_id = self.last_id.max(id);
@@ -57,8 +60,14 @@ impl Others {
 
 impl AclTable {
     pub fn new() -> Self {
-        let open = Arc::new(Acl { id: OPEN_ID, entries: vec![AclEntry::OPEN] });
-        Self { open, others: Mutex::default() }
+        let open = Arc::new(Acl {
+            id: OPEN_ID,
+            entries: vec![AclEntry::OPEN],
+        });
+        Self {
+            open,
+            others: Mutex::default(),
+        }
     }
 
     pub fn load(records: &dyn Records) -> Result<Self, StorageError> {
@@ -66,7 +75,10 @@ impl AclTable {
         records.scan(keys::ACLS, |key, value| {
             let (nodes, entries) =
                 <(u64, Vec<AclEntry>)>::decode(value).map_err(|_| StorageError::bad_record(key))?;
-            table.others.get_mut().insert(keys::number_after(keys::ACLS, key)?, &entries, nodes);
+            table
+                .others
+                .get_mut()
+                .insert(keys::number_after(keys::ACLS, key)?, &entries, nodes);
             Ok(())
         })?;
         Ok(table)
@@ -76,7 +88,11 @@ impl AclTable {
         if id == OPEN_ID {
             return Some(self.open.clone());
         }
-        self.others.lock().by_id.get(&id).map(|counted| counted.acl.clone())
+        self.others
+            .lock()
+            .by_id
+            .get(&id)
+            .map(|counted| counted.acl.clone())
     }
 
     pub fn intern(&self, entries: &[AclEntry]) -> Arc<Acl> {
@@ -84,12 +100,16 @@ impl AclTable {
             return self.open.clone();
         }
         let others = &mut *self.others.lock();
-        let id = others.by_bytes.get(&entries.to_bytes()).copied().unwrap_or_else(|| {
-            let id = others.last_id + 1;
-            others.insert(id, entries, 0);
-            others.doubtful.insert(id);
-            id
-        });
+        let id = others
+            .by_bytes
+            .get(&entries.to_bytes())
+            .copied()
+            .unwrap_or_else(|| {
+                let id = others.last_id + 1;
+                others.insert(id, entries, 0);
+                others.doubtful.insert(id);
+                id
+            });
         others.by_id[&id].acl.clone()
     }
 
@@ -99,9 +119,14 @@ impl AclTable {
             return;
         }
         for (acl, step) in [(before, -1), (after, 1)] {
-            let Some(acl) = acl.filter(|acl| !acl.is_open()) else { continue };
+            let Some(acl) = acl.filter(|acl| !acl.is_open()) else {
+                continue;
+            };
             let others = &mut *self.others.lock();
-            let counted = others.by_id.get_mut(&acl.id).expect("an ACL in use is in the table");
+            let counted = others
+                .by_id
+                .get_mut(&acl.id)
+                .expect("an ACL in use is in the table");
             counted.nodes = counted.nodes.strict_add_signed(step);
             others.recounted.insert(acl.id);
             if counted.nodes == 0 {
@@ -115,7 +140,10 @@ impl AclTable {
         let others = &mut *self.others.lock();
         let record = |id| {
             let Counted { acl, nodes } = &others.by_id[&id];
-            (keys::numbered(keys::ACLS, id), (*nodes > 0).then(|| (nodes, &acl.entries).to_bytes()))
+            (
+                keys::numbered(keys::ACLS, id),
+                (*nodes > 0).then(|| (nodes, &acl.entries).to_bytes()),
+            )
         };
         others.recounted.drain().map(record).collect()
     }
@@ -123,7 +151,13 @@ impl AclTable {
     /// Drops the ACLs that nothing refers to. Call it only when every load sees all the changes
     /// that were taken, so that no stored node can name one of them.
     pub fn forget_unused(&self) {
-        let Others { by_id, by_bytes, recounted, doubtful, .. } = &mut *self.others.lock();
+        let Others {
+            by_id,
+            by_bytes,
+            recounted,
+            doubtful,
+            ..
+        } = &mut *self.others.lock();
         doubtful.retain(|id| {
             let Counted { acl, nodes } = &by_id[id];
             if *nodes > 0 {

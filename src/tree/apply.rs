@@ -3,7 +3,10 @@
 //! A transaction is a result and cannot be refused. Replayed over one of Java's fuzzy snapshots it
 //! may meet a tree that is ahead of it, so each case ends in what later transactions expect.
 
-use jute::{ErrorCode, EventType, NewNode, SetAclTxn, SetDataTxn, Stat, StoredStat, Txn, TxnBody, TxnDigest, TxnPart};
+use jute::{
+    ErrorCode, EventType, NewNode, SetAclTxn, SetDataTxn, Stat, StoredStat, Txn, TxnBody,
+    TxnDigest, TxnPart,
+};
 
 use super::edit::{Edit, SessionChange};
 use super::node::{Content, Lifetime};
@@ -39,7 +42,10 @@ impl Writer {
         let outcome = match &txn.body {
             TxnBody::Multi(parts) => Outcome::Multi(match failed_multi(parts) {
                 Some(effects) => effects,
-                None => parts.iter().map(|part| edit.apply(&part.0)).collect::<Result<_, _>>()?,
+                None => parts
+                    .iter()
+                    .map(|part| edit.apply(&part.0))
+                    .collect::<Result<_, _>>()?,
             }),
             body => Outcome::Single(edit.apply(body)?),
         };
@@ -50,7 +56,9 @@ impl Writer {
 impl Staged {
     /// Whether the tree came out as it did on the server that made the transaction.
     pub fn agrees_with(&self, digest: Option<TxnDigest>) -> bool {
-        digest.is_none_or(|digest| digest.version != TxnDigest::VERSION || digest.tree == self.summary.digest)
+        digest.is_none_or(|digest| {
+            digest.version != TxnDigest::VERSION || digest.tree == self.summary.digest
+        })
     }
 }
 
@@ -60,27 +68,48 @@ pub(super) fn failed_multi(parts: &[TxnPart]) -> Option<Vec<Effect>> {
         _ => None,
     };
     parts.iter().find_map(error_of)?;
-    Some(parts.iter().map(|part| Effect::Failed(error_of(part).unwrap_or(ErrorCode::OK))).collect())
+    Some(
+        parts
+            .iter()
+            .map(|part| Effect::Failed(error_of(part).unwrap_or(ErrorCode::OK)))
+            .collect(),
+    )
 }
 
 impl Edit<'_> {
     pub fn apply(&mut self, body: &TxnBody) -> Result<Effect, StorageError> {
         match body {
             TxnBody::Create(txn) | TxnBody::Create2(txn) => {
-                let lifetime = if txn.ephemeral { Lifetime::Ephemeral(self.header.session) } else { Lifetime::Persistent };
-                Ok(match (body, self.create(&txn.node, lifetime, txn.parent_cversion)?) {
-                    (TxnBody::Create(_), Effect::CreatedWithStat(path, _)) => Effect::Created(path),
-                    (_, effect) => effect,
-                })
+                let lifetime = if txn.ephemeral {
+                    Lifetime::Ephemeral(self.header.session)
+                } else {
+                    Lifetime::Persistent
+                };
+                Ok(
+                    match (body, self.create(&txn.node, lifetime, txn.parent_cversion)?) {
+                        (TxnBody::Create(_), Effect::CreatedWithStat(path, _)) => {
+                            Effect::Created(path)
+                        }
+                        (_, effect) => effect,
+                    },
+                )
             }
-            TxnBody::CreateContainer(txn) => self.create(&txn.node, Lifetime::Container, txn.parent_cversion),
-            TxnBody::CreateTtl(txn) => self.create(&txn.node, Lifetime::Ttl { ms: txn.ttl_ms }, txn.parent_cversion),
+            TxnBody::CreateContainer(txn) => {
+                self.create(&txn.node, Lifetime::Container, txn.parent_cversion)
+            }
+            TxnBody::CreateTtl(txn) => self.create(
+                &txn.node,
+                Lifetime::Ttl { ms: txn.ttl_ms },
+                txn.parent_cversion,
+            ),
             TxnBody::Delete(path) | TxnBody::DeleteContainer(path) => self.delete(path),
             TxnBody::SetData(txn) | TxnBody::Reconfig(txn) => self.set_data(txn),
             TxnBody::SetAcl(txn) => self.set_acl(txn),
             TxnBody::Check(_) => Ok(Effect::Passed),
             TxnBody::CreateSession(timeout_ms) => {
-                self.session = Some(SessionChange::Opened { timeout_ms: *timeout_ms });
+                self.session = Some(SessionChange::Opened {
+                    timeout_ms: *timeout_ms,
+                });
                 Ok(Effect::Passed)
             }
             TxnBody::CloseSession(txn) => {
@@ -98,12 +127,21 @@ impl Edit<'_> {
         }
     }
 
-    fn create(&mut self, new: &NewNode, lifetime: Lifetime, parent_cversion: i32) -> Result<Effect, StorageError> {
+    fn create(
+        &mut self,
+        new: &NewNode,
+        lifetime: Lifetime,
+        parent_cversion: i32,
+    ) -> Result<Effect, StorageError> {
         let (zxid, time_ms) = (self.header.zxid, self.header.time_ms);
         let Some((parent_path, mut parent)) = self.parent_of(&new.path)? else {
             return Ok(Effect::Failed(ErrorCode::NO_NODE));
         };
-        let cversion = if parent_cversion == NEXT_CVERSION { parent.stat.cversion.wrapping_add(1) } else { parent_cversion };
+        let cversion = if parent_cversion == NEXT_CVERSION {
+            parent.stat.cversion.wrapping_add(1)
+        } else {
+            parent_cversion
+        };
         if cversion > parent.stat.cversion {
             (parent.stat.cversion, parent.stat.pzxid) = (cversion, zxid);
         }
@@ -124,7 +162,12 @@ impl Edit<'_> {
             ephemeral_owner: lifetime.owner(),
             ..StoredStat::default()
         };
-        let node = Node { stat, children: 0, acl, content: Content::new(&new.path, new.data) };
+        let node = Node {
+            stat,
+            children: 0,
+            acl,
+            content: Content::new(&new.path, new.data),
+        };
         let stat = node.stat();
         let path = self.put(&new.path, Some(node), Some(EventType::CREATED));
         parent.children += 1;
@@ -145,7 +188,9 @@ impl Edit<'_> {
             }
         }
 
-        let Some((parent_path, mut parent)) = self.parent_of(path)?.filter(|_| !path::is_reserved(path)) else {
+        let Some((parent_path, mut parent)) =
+            self.parent_of(path)?.filter(|_| !path::is_reserved(path))
+        else {
             return Ok(Effect::Failed(ErrorCode::NO_NODE));
         };
         parent.stat.pzxid = parent.stat.pzxid.max(self.header.zxid);
@@ -166,7 +211,12 @@ impl Edit<'_> {
             return Ok(Effect::Failed(ErrorCode::NO_NODE));
         };
         let node = Node {
-            stat: StoredStat { version: txn.version, mzxid, mtime, ..old.stat },
+            stat: StoredStat {
+                version: txn.version,
+                mzxid,
+                mtime,
+                ..old.stat
+            },
             children: old.children,
             acl: old.acl.clone(),
             content: Content::new(&txn.path, txn.data),
@@ -193,6 +243,8 @@ impl Edit<'_> {
         let Some((parent_path, _)) = path::split(path).filter(|_| path::is_valid(path)) else {
             return Ok(None);
         };
-        Ok(self.node(parent_path)?.map(|parent| (parent_path, parent.clone())))
+        Ok(self
+            .node(parent_path)?
+            .map(|parent| (parent_path, parent.clone())))
     }
 }

@@ -57,7 +57,13 @@ pub fn weight(path: &str, node: Option<&Node>) -> usize {
 
 impl Cache {
     pub fn new(budget: usize, retired: u64) -> Self {
-        Self { entries: IndexMap::default(), hand: 0, bytes: 0, budget, retired }
+        Self {
+            entries: IndexMap::default(),
+            hand: 0,
+            bytes: 0,
+            budget,
+            retired,
+        }
     }
 
     pub fn bytes(&self) -> usize {
@@ -84,7 +90,12 @@ impl Cache {
             }
             (entry.node, entry.changed_in) = (node, generation);
         } else {
-            let entry = Entry { node, children: None, changed_in: generation, used: false.into() };
+            let entry = Entry {
+                node,
+                children: None,
+                changed_in: generation,
+                used: false.into(),
+            };
             self.entries.insert(path.clone(), entry);
         }
         self.evict(PATIENCE);
@@ -94,12 +105,20 @@ impl Cache {
     pub fn offer_node(&mut self, path: Path, node: Option<Node>) {
         if let indexmap::map::Entry::Vacant(slot) = self.entries.entry(path) {
             self.bytes += weight(slot.key(), node.as_ref());
-            slot.insert(Entry { node, children: None, changed_in: 0, used: false.into() });
+            slot.insert(Entry {
+                node,
+                children: None,
+                changed_in: 0,
+                used: false.into(),
+            });
         }
     }
 
     pub fn offer_data(&mut self, path: &str, data: Arc<[u8]>) {
-        let node = self.entries.get_mut(path).and_then(|entry| entry.node.as_mut());
+        let node = self
+            .entries
+            .get_mut(path)
+            .and_then(|entry| entry.node.as_mut());
         if let Some(node) = node.filter(|node| !node.content.is_loaded()) {
             self.bytes += data.len();
             node.content.bytes = Some(data);
@@ -110,7 +129,11 @@ impl Cache {
     pub fn offer_children(&mut self, path: &str, names: Names) {
         let bytes = names.iter().map(|name| NAME_OVERHEAD + name.len()).sum();
         // A list that pushed everything else out would not last, either.
-        if let Some(entry) = self.entries.get_mut(path).filter(|_| bytes <= self.budget / 2) {
+        if let Some(entry) = self
+            .entries
+            .get_mut(path)
+            .filter(|_| bytes <= self.budget / 2)
+        {
             self.bytes = self.bytes + bytes - entry.take_children_bytes();
             entry.children = Some(Box::new(Children { names, bytes }));
         }
@@ -118,7 +141,11 @@ impl Cache {
 
     /// Keeps the parent's list current, if it is cached.
     pub fn set_child(&mut self, parent: &str, name: &str, exists: bool) {
-        let Some(children) = self.entries.get_mut(parent).and_then(|entry| entry.children.as_mut()) else {
+        let Some(children) = self
+            .entries
+            .get_mut(parent)
+            .and_then(|entry| entry.children.as_mut())
+        else {
             return;
         };
         let bytes = NAME_OVERHEAD + name.len();

@@ -72,7 +72,9 @@ struct Held {
 
 impl Overlay {
     pub fn get(&self, path: &str) -> Option<(&Path, Option<&Node>)> {
-        self.entries.get_key_value(path).map(|(path, held)| (path, held.node.as_ref()))
+        self.entries
+            .get_key_value(path)
+            .map(|(path, held)| (path, held.node.as_ref()))
     }
 
     fn held(&mut self, path: &str) -> &mut Held {
@@ -97,7 +99,12 @@ pub(super) struct Edit<'a> {
 
 impl<'a> Edit<'a> {
     pub fn new(writer: &'a mut Writer, header: TxnHeader) -> Self {
-        Self { writer, header, session: None, changes: Vec::new() }
+        Self {
+            writer,
+            header,
+            session: None,
+            changes: Vec::new(),
+        }
     }
 
     pub fn finish(mut self, outcome: Outcome, log_bytes: usize) -> Staged {
@@ -105,7 +112,9 @@ impl<'a> Edit<'a> {
         assert!(zxid > last, "transaction {zxid} is staged after {last}");
         self.writer.summary.zxid = zxid;
         let new_ephemerals = self.changes.iter().filter_map(Change::new_ephemeral);
-        self.writer.new_ephemerals.extend(new_ephemerals.map(|key| (key, zxid)));
+        self.writer
+            .new_ephemerals
+            .extend(new_ephemerals.map(|key| (key, zxid)));
         Staged {
             header: self.header,
             changes: std::mem::take(&mut self.changes),
@@ -121,7 +130,12 @@ impl<'a> Edit<'a> {
         if !overlay.entries.contains_key(path) {
             let (path, node) = tree.published_node(path)?;
             overlay.borrowed.push(path.clone());
-            return Ok(overlay.entries.entry(path).or_insert(Held { node, holders: 1 }).node.as_ref());
+            return Ok(overlay
+                .entries
+                .entry(path)
+                .or_insert(Held { node, holders: 1 })
+                .node
+                .as_ref());
         }
         Ok(overlay.entries[path].node.as_ref())
     }
@@ -131,28 +145,54 @@ impl<'a> Edit<'a> {
             return Ok(node.content.bytes.clone());
         }
         let key = keys::data(path);
-        let data = self.writer.tree.missed().get(&key)?.ok_or_else(|| StorageError::bad_record(&key))?;
+        let data = self
+            .writer
+            .tree
+            .missed()
+            .get(&key)?
+            .ok_or_else(|| StorageError::bad_record(&key))?;
         Ok(Some(data.into()))
     }
 
     /// Replaces a node that this edit has looked up, and returns its path.
     pub fn put(&mut self, path: &str, after: Option<Node>, event: Option<EventType>) -> Path {
         let writer = &mut *self.writer;
-        let path = writer.overlay.get(path).expect("the path was looked up").0.clone();
+        let path = writer
+            .overlay
+            .get(path)
+            .expect("the path was looked up")
+            .0
+            .clone();
         let held = writer.overlay.held(&path);
         held.holders += 1;
         let before = std::mem::replace(&mut held.node, after.clone());
         exchange(&mut writer.summary, &path, before.as_ref(), after.as_ref());
-        let data_of = |node: &Option<Node>| node.as_ref().map(|node| node.content.bytes.as_ref().map(Arc::as_ptr));
-        let data_changed = data_of(&before) != data_of(&after) || event == Some(EventType::DATA_CHANGED);
-        self.changes.push(Change { path: path.clone(), before, after, event, data_changed });
+        let data_of = |node: &Option<Node>| {
+            node.as_ref()
+                .map(|node| node.content.bytes.as_ref().map(Arc::as_ptr))
+        };
+        let data_changed =
+            data_of(&before) != data_of(&after) || event == Some(EventType::DATA_CHANGED);
+        self.changes.push(Change {
+            path: path.clone(),
+            before,
+            after,
+            event,
+            data_changed,
+        });
         path
     }
 
     /// Takes back every change so far.
     pub fn undo(&mut self) {
         let writer = &mut *self.writer;
-        for Change { path, before, after, .. } in self.changes.drain(..).rev() {
+        for Change {
+            path,
+            before,
+            after,
+            ..
+        } in self.changes.drain(..).rev()
+        {
             exchange(&mut writer.summary, &path, after.as_ref(), before.as_ref());
             writer.overlay.held(&path).node = before;
             writer.overlay.release(&path);
@@ -163,8 +203,16 @@ impl<'a> Edit<'a> {
         let (tree, prefix) = (&self.writer.tree, keys::ephemerals(session));
         let mut candidates: Names = tree.load_names(&prefix)?;
         tree.read().correct(&prefix, &mut candidates);
-        let staged = self.writer.new_ephemerals.range((session, Path::default())..).map(|(key, _)| key);
-        candidates.extend(staged.take_while(|(owner, _)| *owner == session).map(|(_, path)| Box::from(&**path)));
+        let staged = self
+            .writer
+            .new_ephemerals
+            .range((session, Path::default())..)
+            .map(|(key, _)| key);
+        candidates.extend(
+            staged
+                .take_while(|(owner, _)| *owner == session)
+                .map(|(_, path)| Box::from(&**path)),
+        );
 
         let mut owned = Vec::new();
         for path in candidates {
@@ -176,11 +224,20 @@ impl<'a> Edit<'a> {
     }
 
     /// Visits the path and data length of every node below `root`, in no particular order.
-    pub fn visit_descendants(&mut self, root: &str, mut visit: impl FnMut(&str, usize)) -> Result<(), StorageError> {
+    pub fn visit_descendants(
+        &mut self,
+        root: &str,
+        mut visit: impl FnMut(&str, usize),
+    ) -> Result<(), StorageError> {
         let tree = self.writer.tree.clone();
         let prefixes = keys::descendants(root);
 
-        let staged = self.writer.overlay.entries.keys().filter(|path| path::is_below(path, root));
+        let staged = self
+            .writer
+            .overlay
+            .entries
+            .keys()
+            .filter(|path| path::is_below(path, root));
         let mut changed: BTreeSet<String> = staged.map(|path| path.to_string()).collect();
         for prefix in &prefixes {
             for (key, _) in tree.read().unwritten.under(prefix) {

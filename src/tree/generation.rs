@@ -30,10 +30,19 @@ struct Revision {
 
 impl Journal {
     pub fn add(&mut self, change: Change) {
-        let is_long = |node: &Option<Node>| node.as_ref().is_some_and(|node| node.content.is_long());
-        let long_data_changed = change.data_changed && (is_long(&change.before) || is_long(&change.after));
-        self.bytes += cache::weight(&change.path, change.after.as_ref().filter(|_| change.data_changed));
-        self.nodes.push(Revision { path: change.path, node: change.after, long_data_changed });
+        let is_long =
+            |node: &Option<Node>| node.as_ref().is_some_and(|node| node.content.is_long());
+        let long_data_changed =
+            change.data_changed && (is_long(&change.before) || is_long(&change.after));
+        self.bytes += cache::weight(
+            &change.path,
+            change.after.as_ref().filter(|_| change.data_changed),
+        );
+        self.nodes.push(Revision {
+            path: change.path,
+            node: change.after,
+            long_data_changed,
+        });
     }
 }
 
@@ -49,7 +58,12 @@ impl Generation {
     /// Stores the changes, so it blocks. The log up to the returned zxid is then no longer needed.
     pub fn write(self) -> Result<Zxid, StorageError> {
         let mut latest = HashMap::<Path, (Option<Node>, bool)>::default();
-        for Revision { path, node, long_data_changed } in self.journal.nodes {
+        for Revision {
+            path,
+            node,
+            long_data_changed,
+        } in self.journal.nodes
+        {
             let slot = latest.entry(path).or_default();
             *slot = (node, slot.1 || long_data_changed);
         }
@@ -63,17 +77,24 @@ impl Generation {
             batch.push((key, node.as_ref().map(Node::to_record)));
             if long_data_changed {
                 let content = node.map(|node| node.content).filter(Content::is_long);
-                let data = content.map(|content| content.bytes.expect("unwritten data is in memory").to_vec());
+                let data = content
+                    .map(|content| content.bytes.expect("unwritten data is in memory").to_vec());
                 batch.push((keys::data(&path), data));
             }
         }
         // RocksDB takes sorted keys several times faster.
         batch.sort_unstable_by(|left, right| left.0.cmp(&right.0));
 
-        let indexes = self.keys.iter().filter(|(key, _)| !key.starts_with(keys::NODES));
+        let indexes = self
+            .keys
+            .iter()
+            .filter(|(key, _)| !key.starts_with(keys::NODES));
         batch.extend(indexes.map(|(key, exists)| (key.clone(), exists.then(Vec::new))));
         batch.extend(self.journal.records);
-        batch.push((keys::SUMMARY.to_vec(), Some((self.number, self.summary).to_bytes())));
+        batch.push((
+            keys::SUMMARY.to_vec(),
+            Some((self.number, self.summary).to_bytes()),
+        ));
         self.tree.storage.write(batch)?;
         Ok(self.summary.zxid)
     }
@@ -81,7 +102,10 @@ impl Generation {
 
 /// Gives empty storage the nodes of a new ZooKeeper server.
 pub fn plant(storage: &dyn Storage) -> Result<(), StorageError> {
-    let read_only = AclEntry { permissions: Permissions::READ, who: Identity::ANYONE };
+    let read_only = AclEntry {
+        permissions: Permissions::READ,
+        who: Identity::ANYONE,
+    };
     let acls = AclTable::new();
     let mut summary = Summary::default();
     let mut batch = Batch::new();
@@ -91,8 +115,16 @@ pub fn plant(storage: &dyn Storage) -> Result<(), StorageError> {
         (path::QUOTAS, 0, AclEntry::OPEN, 0),
         (path::CONFIG, 0, read_only, -1),
     ] {
-        let stat = StoredStat { aversion, ..StoredStat::default() };
-        let node = Node { stat, children, acl: acls.intern(&[acl]), content: Content::new(path, Some(&[])) };
+        let stat = StoredStat {
+            aversion,
+            ..StoredStat::default()
+        };
+        let node = Node {
+            stat,
+            children,
+            acl: acls.intern(&[acl]),
+            content: Content::new(path, Some(&[])),
+        };
         acls.recount(None, Some(&node.acl));
         summary.add(path, &node);
         batch.push((keys::node(path), Some(node.to_record())));

@@ -17,7 +17,12 @@ pub fn parse_address(text: &str) -> Option<IpAddr> {
         return text.parse().ok();
     }
     let mut parts = text.split('.').map(|part| part.parse().ok());
-    let address = Ipv4Addr::new(parts.next()??, parts.next()??, parts.next()??, parts.next()??);
+    let address = Ipv4Addr::new(
+        parts.next()??,
+        parts.next()??,
+        parts.next()??,
+        parts.next()??,
+    );
     parts.next().is_none().then_some(address.into())
 }
 
@@ -25,7 +30,10 @@ pub fn parse_address(text: &str) -> Option<IpAddr> {
 pub fn spell(address: IpAddr) -> String {
     match address.to_canonical() {
         IpAddr::V4(address) => address.to_string(),
-        IpAddr::V6(address) => address.segments().map(|segment| format!("{segment:x}")).join(":"),
+        IpAddr::V6(address) => address
+            .segments()
+            .map(|segment| format!("{segment:x}"))
+            .join(":"),
     }
 }
 
@@ -35,10 +43,22 @@ mod tests {
 
     #[test]
     fn networks_parse_as_in_java() {
-        let holds = |id, address| parse_network(id).unwrap().contains(&parse_address(address).unwrap());
+        let holds = |id, address| {
+            parse_network(id)
+                .unwrap()
+                .contains(&parse_address(address).unwrap())
+        };
         assert!(holds("010.1.2.3/8", "10.9.9.9") && holds("::1", "0:0:0:0:0:0:0:1"));
         assert!(!holds("10.0.0.0/8", "11.0.0.0") && !holds("::/0", "10.0.0.1"));
-        for id in ["localhost", "1.2.3", "1.2.3.4.5", "1.2.3.256", "1.2.3.4/33", "::ffff:1.2.3.4", ""] {
+        for id in [
+            "localhost",
+            "1.2.3",
+            "1.2.3.4.5",
+            "1.2.3.256",
+            "1.2.3.4/33",
+            "::ffff:1.2.3.4",
+            "",
+        ] {
             assert_eq!(parse_network(id), None, "{id}");
         }
     }

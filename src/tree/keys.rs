@@ -22,7 +22,9 @@ pub const SESSIONS: &[u8] = b"s";
 
 pub fn node(path: &str) -> Key {
     match path::split(path) {
-        Some((parent, name)) => [NODES, path::stem(parent).as_bytes(), b"\0", name.as_bytes()].concat(),
+        Some((parent, name)) => {
+            [NODES, path::stem(parent).as_bytes(), b"\0", name.as_bytes()].concat()
+        }
         None => NODES.to_vec(),
     }
 }
@@ -38,7 +40,10 @@ pub fn children(path: &str) -> Key {
 
 /// The prefixes of the children, and of everything further down.
 pub fn descendants(path: &str) -> [Key; 2] {
-    [children(path), [NODES, path::stem(path).as_bytes(), b"/"].concat()]
+    [
+        children(path),
+        [NODES, path::stem(path).as_bytes(), b"/"].concat(),
+    ]
 }
 
 /// Data that is too long to be kept with its node.
@@ -65,7 +70,9 @@ pub fn text_after<'a>(prefix: &[u8], key: &'a [u8]) -> Result<&'a str, StorageEr
 
 pub fn number_after(prefix: &[u8], key: &[u8]) -> Result<i64, StorageError> {
     let bytes = key[prefix.len()..].try_into();
-    bytes.map(i64::from_be_bytes).map_err(|_| StorageError::bad_record(key))
+    bytes
+        .map(i64::from_be_bytes)
+        .map_err(|_| StorageError::bad_record(key))
 }
 
 #[cfg(test)]
@@ -74,7 +81,9 @@ mod tests {
 
     #[test]
     fn siblings_are_adjacent_and_follow_their_parent() {
-        let in_key_order = ["/", "/a", "/a b", "/z", "/a/x", "/a/y", "/a b/x", "/a/x/1", "/z/x"];
+        let in_key_order = [
+            "/", "/a", "/a b", "/z", "/a/x", "/a/y", "/a b/x", "/a/x/1", "/z/x",
+        ];
         let keys = in_key_order.map(node);
         assert!(keys.is_sorted());
         assert_eq!(keys.map(|key| path_of_node(&key).unwrap()), in_key_order);

@@ -23,7 +23,12 @@ impl Records for MemoryStorage {
         Ok(self.0.lock().get(key).cloned())
     }
 
-    fn scan_from(&self, prefix: &[u8], from: &[u8], visit: &mut Visitor) -> Result<(), StorageError> {
+    fn scan_from(
+        &self,
+        prefix: &[u8],
+        from: &[u8],
+        visit: &mut Visitor,
+    ) -> Result<(), StorageError> {
         let records = self.0.lock().clone();
         for (key, value) in records.range(from.to_vec()..) {
             if !key.starts_with(prefix) || visit(key, value)?.is_break() {

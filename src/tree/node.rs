@@ -34,7 +34,11 @@ impl Content {
         crc.update(path::stem(path).as_bytes());
         crc.update(bytes);
         let length = u32::try_from(bytes.len()).expect("a Jute buffer's length");
-        Self { bytes: data.map(Arc::from), length, crc: crc.finalize() }
+        Self {
+            bytes: data.map(Arc::from),
+            length,
+            crc: crc.finalize(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -71,7 +75,9 @@ impl Lifetime {
         match owner {
             0 => Self::Persistent,
             i64::MIN => Self::Container,
-            _ if owner & !Self::MAX_TTL_MS == Self::TTL_MARK => Self::Ttl { ms: owner & Self::MAX_TTL_MS },
+            _ if owner & !Self::MAX_TTL_MS == Self::TTL_MARK => Self::Ttl {
+                ms: owner & Self::MAX_TTL_MS,
+            },
             _ => Self::Ephemeral(SessionId(owner)),
         }
     }
@@ -110,7 +116,16 @@ impl Node {
 
     /// The stat as clients see it (Java's `DataNode.copyStat`).
     pub fn stat(&self) -> Stat {
-        let StoredStat { czxid, mzxid, ctime, mtime, version, aversion, pzxid, .. } = self.stat;
+        let StoredStat {
+            czxid,
+            mzxid,
+            ctime,
+            mtime,
+            version,
+            aversion,
+            pzxid,
+            ..
+        } = self.stat;
         let num_children = self.children.cast_signed();
         Stat {
             czxid,
@@ -118,7 +133,11 @@ impl Node {
             ctime,
             mtime,
             version,
-            cversion: self.stat.cversion.wrapping_mul(2).wrapping_sub(num_children),
+            cversion: self
+                .stat
+                .cversion
+                .wrapping_mul(2)
+                .wrapping_sub(num_children),
             aversion,
             ephemeral_owner: self.session().map_or(0, |session| session.0),
             data_length: self.content.length.cast_signed(),
@@ -157,23 +176,58 @@ impl Node {
     }
 
     pub(super) fn to_record(&self) -> Vec<u8> {
-        let Content { ref bytes, length, crc } = self.content;
+        let Content {
+            ref bytes,
+            length,
+            crc,
+        } = self.content;
         let short_data = bytes.as_deref().filter(|_| !self.content.is_long());
         let (stat, children, acl) = (self.stat, self.children, self.acl.id);
-        let mut record = Vec::with_capacity(size_of::<NodeRecord>() + short_data.map_or(0, <[u8]>::len));
-        NodeRecord { stat, children, acl, length, crc, short_data }.encode(&mut record);
+        let mut record =
+            Vec::with_capacity(size_of::<NodeRecord>() + short_data.map_or(0, <[u8]>::len));
+        NodeRecord {
+            stat,
+            children,
+            acl,
+            length,
+            crc,
+            short_data,
+        }
+        .encode(&mut record);
         record
     }
 
     /// Reads a node, without its long data.
-    pub(super) fn load(records: &dyn Records, acls: &AclTable, path: &str) -> Result<Option<Self>, StorageError> {
+    pub(super) fn load(
+        records: &dyn Records,
+        acls: &AclTable,
+        path: &str,
+    ) -> Result<Option<Self>, StorageError> {
         let key = keys::node(path);
         let Some(value) = records.get(&key)? else {
             return Ok(None);
         };
-        let NodeRecord { stat, children, acl, length, crc, short_data } = NodeRecord::read(&key, &value)?;
-        let acl = acls.get(acl).ok_or_else(|| StorageError::bad_record(&keys::numbered(keys::ACLS, acl)))?;
-        let content = Content { bytes: short_data.map(Arc::from), length, crc };
-        Ok(Some(Self { stat, children, acl, content }))
+        let NodeRecord {
+            stat,
+            children,
+            acl,
+            length,
+            crc,
+            short_data,
+        } = NodeRecord::read(&key, &value)?;
+        let acl = acls
+            .get(acl)
+            .ok_or_else(|| StorageError::bad_record(&keys::numbered(keys::ACLS, acl)))?;
+        let content = Content {
+            bytes: short_data.map(Arc::from),
+            length,
+            crc,
+        };
+        Ok(Some(Self {
+            stat,
+            children,
+            acl,
+            content,
+        }))
     }
 }

@@ -12,9 +12,7 @@ pub const CONFIG: &str = "/zookeeper/config";
 pub fn is_valid(path: &str) -> bool {
     let is_name = |name| !matches!(name, "" | "." | "..");
     // Java tests UTF-16 units, so it refuses the surrogates of everything above U+FFFF too.
-    let is_forbidden = |character| {
-        matches!(character, '\0'..='\u{1f}' | '\u{7f}'..='\u{9f}' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..)
-    };
+    let is_forbidden = |character| matches!(character, '\0'..='\u{1f}' | '\u{7f}'..='\u{9f}' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
     match path.strip_prefix('/') {
         Some("") => true,
         Some(names) => names.split('/').all(is_name) && !names.contains(is_forbidden),
@@ -62,7 +60,19 @@ mod tests {
         for path in ["/", "/a", "/a/b", "/...", "/a/.b", "/é/\u{f900}", "/ "] {
             assert!(is_valid(path), "{path:?}");
         }
-        for path in ["", "a", "//", "/a/", "/a//b", "/.", "/a/../b", "/\0", "/\u{85}", "/😀", "/\u{fffd}"] {
+        for path in [
+            "",
+            "a",
+            "//",
+            "/a/",
+            "/a//b",
+            "/.",
+            "/a/../b",
+            "/\0",
+            "/\u{85}",
+            "/😀",
+            "/\u{fffd}",
+        ] {
             assert!(!is_valid(path), "{path:?}");
         }
     }

@@ -3,19 +3,16 @@
 
 use bytes::BytesMut;
 use jute::{
-    ANY_VERSION, CheckTxn, CloseSessionTxn, CreateContainerTxn, CreateMode, CreateRequest, CreateTtlTxn, CreateTxn,
-    Encode, ErrorCode, Malformed, NewNode, OpCode, Permissions, SetAclRequest, SetAclTxn, SetDataRequest, SetDataTxn,
-    Text, Txn, TxnBody, TxnDigest, TxnHeader, TxnPart, VersionedPath, Write,
+    ANY_VERSION, CheckTxn, CloseSessionTxn, CreateContainerTxn, CreateMode, CreateRequest,
+    CreateTtlTxn, CreateTxn, Encode, ErrorCode, Malformed, NewNode, OpCode, Permissions,
+    SetAclRequest, SetAclTxn, SetDataRequest, SetDataTxn, Text, Txn, TxnBody, TxnDigest, TxnHeader,
+    TxnPart, VersionedPath, Write,
 };
 
 use super::apply::failed_multi;
 use super::edit::Edit;
 use super::node::Lifetime;
 use super::{Credentials, Effect, Node, Outcome, Staged, StorageError, Writer, path};
-
-/// How much of a `closeSession` may be its list. Every server also deletes what is not listed,
-/// so any number of ephemerals can go in a transaction that peers are able to read.
-const MAX_CLOSE_LIST_BYTES: usize = 512 << 10;
 
 /// What stands in for the TTL of a create that has none.
 const NO_TTL: i64 = -1;
@@ -54,35 +51,57 @@ impl Writer {
         write: Result<Write, Malformed>,
         out: &mut BytesMut,
     ) -> Result<Staged, StorageError> {
-        let mut preparation = Preparation { edit: Edit::new(self, header), requester };
-        let prepared = write.map_err(|_| ErrorCode::MARSHALLING_ERROR.into()).and_then(|write| preparation.run(write));
-        let mut edit = preparation.edit;
-        let (body, outcome) = match prepared {
-            Ok(prepared) => prepared,
-            Err(Failure::Storage(error)) => return Err(error),
-            Err(Failure::Refused(code)) => {
-                edit.undo();
-                (TxnBody::Error(code), Outcome::Single(Effect::Failed(code)))
-            }
+        let max_bytes = self.rules.max_txn_bytes;
+        let mut preparation = Preparation {
+            edit: Edit::new(self, header),
+            requester,
+            expansion_budget: max_bytes,
         };
-        Ok(edit.into_txn(body, outcome, out))
+        let prepared = write
+            .map_err(|_| ErrorCode::MARSHALLING_ERROR.into())
+            .and_then(|write| preparation.run(write));
+        let (mut edit, start) = (preparation.edit, out.len());
+        let refusal = match prepared {
+            Ok((body, outcome)) => {
+                edit.encode(body, out);
+                if out.len() - start <= max_bytes {
+                    return Ok(edit.finish(outcome, out.len() - start));
+                }
+                // We never log what a peer could not read.
+                out.truncate(start);
+                ErrorCode::MARSHALLING_ERROR
+            }
+            Err(Failure::Refused(code)) => code,
+            Err(Failure::Storage(error)) => return Err(error),
+        };
+        edit.undo();
+        edit.encode(TxnBody::Error(refusal), out);
+        Ok(edit.finish(Outcome::Single(Effect::Failed(refusal)), out.len() - start))
     }
 }
 
 impl Edit<'_> {
-    /// Ends an edit that has applied `body`, and appends its transaction to `out`.
-    pub fn into_txn(self, body: TxnBody, outcome: Outcome, out: &mut BytesMut) -> Staged {
+    /// Appends the transaction of an edit that has applied `body`.
+    pub fn encode(&self, body: TxnBody, out: &mut BytesMut) {
         let has_digest = self.writer.rules.txn_digests && !matches!(body, TxnBody::Error(_));
-        let digest = has_digest.then_some(TxnDigest { version: TxnDigest::VERSION, tree: self.writer.summary.digest });
-        let start = out.len();
-        Txn { header: self.header, body, digest }.encode(out);
-        self.finish(outcome, out.len() - start)
+        let digest = has_digest.then_some(TxnDigest {
+            version: TxnDigest::VERSION,
+            tree: self.writer.summary.digest,
+        });
+        Txn {
+            header: self.header,
+            body,
+            digest,
+        }
+        .encode(out);
     }
 }
 
 struct Preparation<'w, 'r> {
     edit: Edit<'w>,
     requester: &'r Requester<'r>,
+    /// How many bytes `auth` entries may still expand to.
+    expansion_budget: usize,
 }
 
 impl Preparation<'_, '_> {
@@ -96,7 +115,10 @@ impl Preparation<'_, '_> {
     }
 
     fn multi<'a>(&mut self, operations: Vec<Write<'a>>) -> Result<(TxnBody<'a>, Outcome), Failure> {
-        let operations = operations.into_iter().map(as_in_multi).collect::<Option<Vec<_>>>();
+        let operations = operations
+            .into_iter()
+            .map(as_in_multi)
+            .collect::<Option<Vec<_>>>();
         let operations = operations.ok_or(ErrorCode::MARSHALLING_ERROR)?;
         let count = operations.len();
         let (mut parts, mut effects) = (Vec::with_capacity(count), Vec::with_capacity(count));
@@ -109,7 +131,10 @@ impl Preparation<'_, '_> {
                 Err(Failure::Refused(code)) if code != ErrorCode::MARSHALLING_ERROR => {
                     self.edit.undo();
                     parts.push(TxnPart(TxnBody::Error(code)));
-                    parts.resize(count, TxnPart(TxnBody::Error(ErrorCode::RUNTIME_INCONSISTENCY)));
+                    parts.resize(
+                        count,
+                        TxnPart(TxnBody::Error(ErrorCode::RUNTIME_INCONSISTENCY)),
+                    );
                     break;
                 }
                 Err(failure) => return Err(failure),
@@ -130,16 +155,33 @@ impl Preparation<'_, '_> {
             Write::SetData(request) => self.set_data(request),
             Write::SetAcl(request) => self.set_acl(request),
             Write::Check(request) => self.check_version(request),
-            Write::Reconfig(_) if !self.edit.writer.rules.reconfig => Err(ErrorCode::RECONFIG_DISABLED.into()),
-            Write::Reconfig(_) => Err(self.requester.session.err().unwrap_or(ErrorCode::UNIMPLEMENTED).into()),
+            Write::Reconfig(_) if !self.edit.writer.rules.reconfig => {
+                Err(ErrorCode::RECONFIG_DISABLED.into())
+            }
+            Write::Reconfig(_) => Err(self
+                .requester
+                .session
+                .err()
+                .unwrap_or(ErrorCode::UNIMPLEMENTED)
+                .into()),
             Write::CreateSession(timeout_ms) => Ok(TxnBody::CreateSession(timeout_ms)),
             Write::CloseSession(()) => self.close_session(),
             Write::Multi(_) => Err(ErrorCode::MARSHALLING_ERROR.into()),
         }
     }
 
-    fn create<'a>(&mut self, opcode: OpCode, request: CreateRequest<'a>, ttl_ms: i64) -> Checked<'a> {
-        let CreateRequest { path, data, acl, mode } = request;
+    fn create<'a>(
+        &mut self,
+        opcode: OpCode,
+        request: CreateRequest<'a>,
+        ttl_ms: i64,
+    ) -> Checked<'a> {
+        let CreateRequest {
+            path,
+            data,
+            acl,
+            mode,
+        } = request;
         let rules = &self.edit.writer.rules;
         require(mode.is_known(), ErrorCode::BAD_ARGUMENTS)?;
         require(rules.ttl_nodes || !mode.has_ttl(), ErrorCode::UNIMPLEMENTED)?;
@@ -149,13 +191,18 @@ impl Preparation<'_, '_> {
         };
         require(ttl_fits, ErrorCode::BAD_ARGUMENTS)?;
         match self.requester.session {
-            Err(ErrorCode::UNKNOWN_SESSION) if mode.is_ephemeral() => Err(ErrorCode::SESSION_EXPIRED),
+            Err(ErrorCode::UNKNOWN_SESSION) if mode.is_ephemeral() => {
+                Err(ErrorCode::SESSION_EXPIRED)
+            }
             other => other,
         }?;
 
         let mut path = path.ok_or(ErrorCode::MARSHALLING_ERROR)?;
         let parent_path = claimed_parent(&path)?;
-        let acl = self.requester.credentials.settle_acl(rules, acl)?;
+        let acl = self
+            .requester
+            .credentials
+            .settle_acl(rules, acl, &mut self.expansion_budget)?;
         let parent = self.permitted(parent_path, Permissions::CREATE)?;
         let (cversion, parent_is_ephemeral) = (parent.stat.cversion, parent.session().is_some());
         if mode.is_sequential() {
@@ -170,10 +217,25 @@ impl Preparation<'_, '_> {
         let (node, parent_cversion) = (NewNode { path, data, acl }, cversion.wrapping_add(1));
         let ephemeral = mode.is_ephemeral();
         Ok(match opcode {
-            OpCode::CREATE => TxnBody::Create(CreateTxn { node, ephemeral, parent_cversion }),
-            OpCode::CREATE2 => TxnBody::Create2(CreateTxn { node, ephemeral, parent_cversion }),
-            OpCode::CREATE_TTL => TxnBody::CreateTtl(CreateTtlTxn { node, parent_cversion, ttl_ms }),
-            _ => TxnBody::CreateContainer(CreateContainerTxn { node, parent_cversion }),
+            OpCode::CREATE => TxnBody::Create(CreateTxn {
+                node,
+                ephemeral,
+                parent_cversion,
+            }),
+            OpCode::CREATE2 => TxnBody::Create2(CreateTxn {
+                node,
+                ephemeral,
+                parent_cversion,
+            }),
+            OpCode::CREATE_TTL => TxnBody::CreateTtl(CreateTtlTxn {
+                node,
+                parent_cversion,
+                ttl_ms,
+            }),
+            _ => TxnBody::CreateContainer(CreateContainerTxn {
+                node,
+                parent_cversion,
+            }),
         })
     }
 
@@ -191,21 +253,40 @@ impl Preparation<'_, '_> {
     fn set_data<'a>(&mut self, request: SetDataRequest<'a>) -> Checked<'a> {
         let path = self.valid_path(request.path)?;
         let stat = self.permitted(&path, Permissions::WRITE)?.stat();
-        self.edit.check_quota(&path, 0, length(request.data) - i64::from(stat.data_length))?;
+        self.edit
+            .check_quota(&path, 0, length(request.data) - i64::from(stat.data_length))?;
         let version = next_version(stat.version, request.version)?;
-        Ok(TxnBody::SetData(SetDataTxn { path, data: request.data, version }))
+        Ok(TxnBody::SetData(SetDataTxn {
+            path,
+            data: request.data,
+            version,
+        }))
     }
 
     fn set_acl<'a>(&mut self, request: SetAclRequest<'a>) -> Checked<'a> {
         let path = self.valid_path(request.path)?;
-        let acl = self.requester.credentials.settle_acl(&self.edit.writer.rules, request.acl)?;
-        let aversion = next_version(self.permitted(&path, Permissions::ADMIN)?.stat.aversion, request.version)?;
-        Ok(TxnBody::SetAcl(SetAclTxn { path, acl, aversion }))
+        let acl = self.requester.credentials.settle_acl(
+            &self.edit.writer.rules,
+            request.acl,
+            &mut self.expansion_budget,
+        )?;
+        let aversion = next_version(
+            self.permitted(&path, Permissions::ADMIN)?.stat.aversion,
+            request.version,
+        )?;
+        Ok(TxnBody::SetAcl(SetAclTxn {
+            path,
+            acl,
+            aversion,
+        }))
     }
 
     fn check_version<'a>(&mut self, request: VersionedPath<'a>) -> Checked<'a> {
         let path = self.valid_path(request.path)?;
-        let version = next_version(self.permitted(&path, Permissions::READ)?.stat.version, request.version)?;
+        let version = next_version(
+            self.permitted(&path, Permissions::READ)?.stat.version,
+            request.version,
+        )?;
         Ok(TxnBody::Check(CheckTxn { path, version }))
     }
 
@@ -213,11 +294,16 @@ impl Preparation<'_, '_> {
         if !self.edit.writer.rules.close_session_lists {
             return Ok(TxnBody::CloseSession(CloseSessionTxn { paths: None }));
         }
-        let mut bytes = 0;
-        let listed = self.edit.ephemerals(self.edit.header.session)?.into_iter().take_while(|path| {
-            bytes += size_of::<i32>() + path.len();
-            bytes <= MAX_CLOSE_LIST_BYTES
-        });
+        // Every server also deletes what is not listed, so any number of ephemerals can go.
+        let (mut bytes, max_bytes) = (0, self.edit.writer.rules.max_txn_bytes / 2);
+        let listed = self
+            .edit
+            .ephemerals(self.edit.header.session)?
+            .into_iter()
+            .take_while(|path| {
+                bytes += size_of::<i32>() + path.len();
+                bytes <= max_bytes
+            });
         let paths = Some(listed.map(|path| path.into_string().into()).collect());
         Ok(TxnBody::CloseSession(CloseSessionTxn { paths }))
     }
@@ -225,14 +311,21 @@ impl Preparation<'_, '_> {
     /// The first two checks of a write to an existing node.
     fn valid_path<'a>(&self, path: Option<Text<'a>>) -> Result<Text<'a>, ErrorCode> {
         self.requester.session?;
-        path.filter(|path| path::is_valid(path)).ok_or(ErrorCode::BAD_ARGUMENTS)
+        path.filter(|path| path::is_valid(path))
+            .ok_or(ErrorCode::BAD_ARGUMENTS)
     }
 
     fn permitted(&mut self, path: &str, wanted: Permissions) -> Result<&Node, Failure> {
         self.edit.node(path)?;
         let writer = &*self.edit.writer;
-        let node = writer.overlay.get(path).and_then(|(_, node)| node).ok_or(ErrorCode::NO_NODE)?;
-        self.requester.credentials.check(&writer.rules, &node.acl, wanted)?;
+        let node = writer
+            .overlay
+            .get(path)
+            .and_then(|(_, node)| node)
+            .ok_or(ErrorCode::NO_NODE)?;
+        self.requester
+            .credentials
+            .check(&writer.rules, &node.acl, wanted)?;
         Ok(node)
     }
 }
@@ -240,11 +333,14 @@ impl Preparation<'_, '_> {
 /// Within a multi the mode of a create overrides its opcode, and some faults that get an error
 /// of their own elsewhere spoil the whole request (Java's `MultiOperationRecord`).
 fn as_in_multi(mut write: Write) -> Option<Write> {
-    if let Write::Create(create) | Write::Create2(create) | Write::CreateContainer(create) = &write {
+    if let Write::Create(create) | Write::Create2(create) | Write::CreateContainer(create) = &write
+    {
         (create.mode.is_known() && !create.mode.has_ttl()).then_some(())?;
     }
     write = match write {
-        Write::CreateTtl(request) if !request.create.mode.has_ttl() => Write::Create(request.create),
+        Write::CreateTtl(request) if !request.create.mode.has_ttl() => {
+            Write::Create(request.create)
+        }
         other => other,
     };
     write = match write {
@@ -254,7 +350,9 @@ fn as_in_multi(mut write: Write) -> Option<Write> {
         other => other,
     };
     let path = match &write {
-        Write::Create(create) | Write::Create2(create) | Write::CreateContainer(create) => &create.path,
+        Write::Create(create) | Write::Create2(create) | Write::CreateContainer(create) => {
+            &create.path
+        }
         Write::CreateTtl(request) => &request.create.path,
         Write::Delete(request) | Write::Check(request) => &request.path,
         Write::SetData(request) => &request.path,
@@ -265,12 +363,18 @@ fn as_in_multi(mut write: Write) -> Option<Write> {
 
 /// The parent of a path that has not been validated yet.
 fn claimed_parent(path: &str) -> Result<&str, ErrorCode> {
-    let (parent, _) = path.rsplit_once('/').filter(|_| !path.contains('\0')).ok_or(ErrorCode::BAD_ARGUMENTS)?;
+    let (parent, _) = path
+        .rsplit_once('/')
+        .filter(|_| !path.contains('\0'))
+        .ok_or(ErrorCode::BAD_ARGUMENTS)?;
     Ok(path::resolve(parent))
 }
 
 fn next_version(current: i32, expected: i32) -> Result<i32, ErrorCode> {
-    require(expected == ANY_VERSION || expected == current, ErrorCode::BAD_VERSION)?;
+    require(
+        expected == ANY_VERSION || expected == current,
+        ErrorCode::BAD_VERSION,
+    )?;
     Ok(current.wrapping_add(1))
 }
 

@@ -66,7 +66,10 @@ impl Summary {
 }
 
 impl Tree {
-    pub(super) fn open(storage: Arc<dyn Storage>, cache_bytes: usize) -> Result<Self, StorageError> {
+    pub(super) fn open(
+        storage: Arc<dyn Storage>,
+        cache_bytes: usize,
+    ) -> Result<Self, StorageError> {
         let (generation, summary) = Summary::load(&*storage)?;
         let published = Published {
             summary,
@@ -75,7 +78,12 @@ impl Tree {
             ticket: Arc::new(()),
         };
         let acls = AclTable::load(&*storage)?;
-        Ok(Self { published: published.into(), storage, acls, misses: 0.into() })
+        Ok(Self {
+            published: published.into(),
+            storage,
+            acls,
+            misses: 0.into(),
+        })
     }
 
     /// Nothing may read the disk while it holds this.
@@ -139,7 +147,10 @@ impl Published {
     #[inline]
     pub(super) fn lookup(&self, path: &str) -> Lookup<'_> {
         match self.cache.get(path) {
-            Some((path, entry)) => entry.node.as_ref().map_or(Lookup::Absent, |node| Lookup::Present(path, node)),
+            Some((path, entry)) => entry
+                .node
+                .as_ref()
+                .map_or(Lookup::Absent, |node| Lookup::Present(path, node)),
             None if !path::is_valid(path) || self.parent_rules_out(path) => Lookup::Absent,
             None => Lookup::Unknown,
         }
@@ -178,7 +189,8 @@ impl Published {
                 self.cache.set_child(parent, name, exists);
             }
         }
-        self.cache.put_changed(path, change.after.clone(), self.unwritten.generation);
+        self.cache
+            .put_changed(path, change.after.clone(), self.unwritten.generation);
     }
 }
 
@@ -189,5 +201,7 @@ pub(super) fn index_keys(path: &str, node: &Node) -> impl Iterator<Item = keys::
         Lifetime::Ephemeral(session) => Some(keys::member(&keys::ephemerals(session), path)),
         Lifetime::Container | Lifetime::Ttl { .. } => Some(keys::member(keys::REAPABLE, path)),
     };
-    by_lifetime.into_iter().chain(quota::limited_by(path).map(|root| keys::member(keys::QUOTAS, root)))
+    by_lifetime
+        .into_iter()
+        .chain(quota::limited_by(path).map(|root| keys::member(keys::QUOTAS, root)))
 }

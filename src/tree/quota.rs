@@ -22,7 +22,9 @@ pub fn limited_by(path: &str) -> Option<&str> {
 }
 
 fn subject_of<'a>(path: &'a str, leaf: &str) -> Option<&'a str> {
-    path.strip_prefix(path::QUOTAS)?.strip_suffix(leaf).filter(|root| root.starts_with('/'))
+    path.strip_prefix(path::QUOTAS)?
+        .strip_suffix(leaf)
+        .filter(|root| root.starts_with('/'))
 }
 
 fn node_of(root: &str, leaf: &str) -> String {
@@ -37,10 +39,13 @@ impl Figures {
     /// Malformed text sets nothing.
     fn parse(data: Option<&[u8]>) -> Self {
         let text = String::from_utf8_lossy(data.unwrap_or_default());
-        let figures = text.split([',', ';']).filter(|pair| !pair.is_empty()).map(|pair| {
-            let mut parts = pair.split('=');
-            Some((parts.next()?.to_owned(), parts.next()?.parse().ok()?))
-        });
+        let figures = text
+            .split([',', ';'])
+            .filter(|pair| !pair.is_empty())
+            .map(|pair| {
+                let mut parts = pair.split('=');
+                Some((parts.next()?.to_owned(), parts.next()?.parse().ok()?))
+            });
         Self(figures.collect::<Option<_>>().unwrap_or_default())
     }
 
@@ -49,14 +54,18 @@ impl Figures {
     }
 
     fn set(&mut self, count: i64, bytes: i64) {
-        self.0.extend([("count".into(), count), ("bytes".into(), bytes)]);
+        self.0
+            .extend([("count".into(), count), ("bytes".into(), bytes)]);
     }
 }
 
 impl fmt::Display for Figures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "count={},bytes={}", self.get("count"), self.get("bytes"))?;
-        let others = self.0.iter().filter(|(name, _)| !matches!(name.as_str(), "count" | "bytes"));
+        let others = self
+            .0
+            .iter()
+            .filter(|(name, _)| !matches!(name.as_str(), "count" | "bytes"));
         for (index, (name, value)) in others.enumerate() {
             write!(f, "{};{name}={value}", if index == 0 { "=" } else { "" })?;
         }
@@ -74,15 +83,25 @@ impl Edit<'_> {
         let mut found = None;
         for root in self.possible_roots(path) {
             if let Some(limits) = self.published_figures(&node_of(root, LIMITS))? {
-                found = self.published_figures(&node_of(root, USAGE))?.map(|usage| (root, limits, usage));
+                found = self
+                    .published_figures(&node_of(root, USAGE))?
+                    .map(|usage| (root, limits, usage));
                 break;
             }
         }
-        let Some((root, limits, usage)) = found else { return Ok(()) };
+        let Some((root, limits, usage)) = found else {
+            return Ok(());
+        };
 
-        for (name, hard_name, growth) in [("count", "countHardLimit", nodes), ("bytes", "byteHardLimit", bytes)] {
+        for (name, hard_name, growth) in [
+            ("count", "countHardLimit", nodes),
+            ("bytes", "byteHardLimit", bytes),
+        ] {
             let is_hard = limits.get(hard_name) > UNSET;
-            let (limit, total) = (limits.get(if is_hard { hard_name } else { name }), usage.get(name).wrapping_add(growth));
+            let (limit, total) = (
+                limits.get(if is_hard { hard_name } else { name }),
+                usage.get(name).wrapping_add(growth),
+            );
             if growth == 0 || limit <= UNSET || total <= limit {
                 continue;
             }
@@ -102,8 +121,12 @@ impl Edit<'_> {
         if let Some(root) = limited_by(created) {
             self.writer.quota_roots.insert(root.into());
         } else if let Some(root) = subject_of(created, USAGE) {
-            let (mut nodes, mut bytes) = self.node(root)?.map_or((0, 0), |node| (1, node.content.len()));
-            self.visit_descendants(root, |_, length| (nodes, bytes) = (nodes + 1, bytes + length))?;
+            let (mut nodes, mut bytes) = self
+                .node(root)?
+                .map_or((0, 0), |node| (1, node.content.len()));
+            self.visit_descendants(root, |_, length| {
+                (nodes, bytes) = (nodes + 1, bytes + length)
+            })?;
             self.rewrite_usage(root, |usage| {
                 *usage = Figures::default();
                 usage.set(nodes, bytes as i64);
@@ -117,7 +140,10 @@ impl Edit<'_> {
         for root in self.possible_roots(path) {
             if self.node(&node_of(root, LIMITS))?.is_some() {
                 return self.rewrite_usage(root, |usage| {
-                    usage.set(usage.get("count").wrapping_add(nodes), usage.get("bytes").wrapping_add(bytes));
+                    usage.set(
+                        usage.get("count").wrapping_add(nodes),
+                        usage.get("bytes").wrapping_add(bytes),
+                    );
                 });
             }
         }
@@ -130,11 +156,17 @@ impl Edit<'_> {
         if roots.is_empty() {
             return Vec::new();
         }
-        path::lineage(path).filter(|ancestor| roots.contains(*ancestor)).collect()
+        path::lineage(path)
+            .filter(|ancestor| roots.contains(*ancestor))
+            .collect()
     }
 
     /// Changes the data alone: no version, no zxid and no event.
-    fn rewrite_usage(&mut self, root: &str, change: impl FnOnce(&mut Figures)) -> Result<(), StorageError> {
+    fn rewrite_usage(
+        &mut self,
+        root: &str,
+        change: impl FnOnce(&mut Figures),
+    ) -> Result<(), StorageError> {
         let path = node_of(root, USAGE);
         if let Some(mut node) = self.node(&path)?.cloned() {
             let mut usage = Figures::parse(self.data(&path, &node)?.as_deref());
@@ -147,7 +179,8 @@ impl Edit<'_> {
 
     fn published_figures(&self, path: &str) -> Result<Option<Figures>, StorageError> {
         let (_, node) = self.writer.tree.published_node(path)?;
-        node.map(|node| Ok(Figures::parse(self.data(path, &node)?.as_deref()))).transpose()
+        node.map(|node| Ok(Figures::parse(self.data(path, &node)?.as_deref())))
+            .transpose()
     }
 }
 
@@ -158,7 +191,10 @@ mod tests {
     #[test]
     fn figures_keep_javas_spelling() {
         let respelled = |text: &str| Figures::parse(Some(text.as_bytes())).to_string();
-        for text in ["count=1,bytes=2", "count=-1,bytes=-1=;byteHardLimit=5;countHardLimit=2"] {
+        for text in [
+            "count=1,bytes=2",
+            "count=-1,bytes=-1=;byteHardLimit=5;countHardLimit=2",
+        ] {
             assert_eq!(respelled(text), text);
         }
         assert_eq!(respelled("count=1,junk"), "count=-1,bytes=-1");

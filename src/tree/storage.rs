@@ -14,7 +14,10 @@ impl StorageError {
     }
 
     pub(super) fn bad_record(key: &[u8]) -> Self {
-        Self(format!("the tree's record \"{}\" is missing or malformed", key.escape_ascii()))
+        Self(format!(
+            "the tree's record \"{}\" is missing or malformed",
+            key.escape_ascii()
+        ))
     }
 }
 
@@ -28,7 +31,12 @@ pub trait Records {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError>;
 
     /// Visits the keys with this prefix in order, starting at `from`. No batch is seen in part.
-    fn scan_from(&self, prefix: &[u8], from: &[u8], visit: &mut Visitor) -> Result<(), StorageError>;
+    fn scan_from(
+        &self,
+        prefix: &[u8],
+        from: &[u8],
+        visit: &mut Visitor,
+    ) -> Result<(), StorageError>;
 }
 
 pub trait Storage: Records + Send + Sync {
@@ -46,6 +54,8 @@ impl dyn Records + '_ {
         prefix: &[u8],
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), StorageError>,
     ) -> Result<(), StorageError> {
-        self.scan_from(prefix, prefix, &mut |key, value| visit(key, value).map(ControlFlow::Continue))
+        self.scan_from(prefix, prefix, &mut |key, value| {
+            visit(key, value).map(ControlFlow::Continue)
+        })
     }
 }

@@ -22,21 +22,29 @@ pub struct Unwritten {
 
 impl Unwritten {
     pub fn new(generation: u64) -> Self {
-        Self { generation, open: KeyChanges::new(), sealed: None }
+        Self {
+            generation,
+            open: KeyChanges::new(),
+            sealed: None,
+        }
     }
 
     /// Notes that a key has come into existence, or gone out of it.
     pub fn flip(&mut self, key: Key, exists: bool) {
         match self.open.entry(key) {
             Entry::Vacant(slot) => drop(slot.insert(exists)),
-            Entry::Occupied(slot) => assert_ne!(slot.remove(), exists, "a key flips both ways in turn"),
+            Entry::Occupied(slot) => {
+                assert_ne!(slot.remove(), exists, "a key flips both ways in turn")
+            }
         }
     }
 
     pub fn seal(&mut self) -> Arc<KeyChanges> {
         assert!(self.sealed.is_none(), "one generation is written at a time");
         self.generation += 1;
-        self.sealed.insert(Arc::new(std::mem::take(&mut self.open))).clone()
+        self.sealed
+            .insert(Arc::new(std::mem::take(&mut self.open)))
+            .clone()
     }
 
     pub fn retire(&mut self) -> Option<Arc<KeyChanges>> {
@@ -50,20 +58,35 @@ impl Unwritten {
     }
 
     /// As [`Self::under`], but only each generation's first `limit` keys, starting at `from`.
-    pub fn under_from<'a>(&'a self, prefix: &'a [u8], from: &'a [u8], limit: usize) -> impl Iterator<Item = (&'a [u8], bool)> {
+    pub fn under_from<'a>(
+        &'a self,
+        prefix: &'a [u8],
+        from: &'a [u8],
+        limit: usize,
+    ) -> impl Iterator<Item = (&'a [u8], bool)> {
         let generations = self.sealed.as_deref().into_iter().chain([&self.open]);
         generations.flat_map(move |changes| range(changes, prefix, from).take(limit))
     }
 
     /// How many more keys a prefix has now than it had once `stored` was written.
     pub fn growth_since(&self, stored: u64, prefix: &[u8]) -> i64 {
-        let sealed = self.sealed.as_deref().filter(|_| stored < self.generation - 1);
-        let changes = sealed.into_iter().chain([&self.open]).flat_map(|changes| range(changes, prefix, prefix));
+        let sealed = self
+            .sealed
+            .as_deref()
+            .filter(|_| stored < self.generation - 1);
+        let changes = sealed
+            .into_iter()
+            .chain([&self.open])
+            .flat_map(|changes| range(changes, prefix, prefix));
         changes.map(|(_, exists)| if exists { 1 } else { -1 }).sum()
     }
 }
 
-fn range<'a>(changes: &'a KeyChanges, prefix: &'a [u8], from: &'a [u8]) -> impl Iterator<Item = (&'a [u8], bool)> {
+fn range<'a>(
+    changes: &'a KeyChanges,
+    prefix: &'a [u8],
+    from: &'a [u8],
+) -> impl Iterator<Item = (&'a [u8], bool)> {
     changes
         .range::<[u8], _>((Bound::Included(from), Bound::Unbounded))
         .take_while(move |(key, _)| key.starts_with(prefix))

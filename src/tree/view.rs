@@ -49,7 +49,11 @@ pub struct Loads {
 
 impl<'a> View<'a> {
     pub fn new(published: &'a Published, loads: Option<&'a Loads>) -> Self {
-        Self { published, loads, missing: RefCell::default() }
+        Self {
+            published,
+            loads,
+            missing: RefCell::default(),
+        }
     }
 
     pub fn zxid(&self) -> jute::Zxid {
@@ -59,7 +63,11 @@ impl<'a> View<'a> {
     /// Fails if anything so far was missing. A read of many nodes asks for them all before it
     /// calls this, so that they are fetched together.
     pub fn complete(&self) -> Result<(), Unloaded> {
-        if self.missing.borrow().is_empty() { Ok(()) } else { Err(Unloaded) }
+        if self.missing.borrow().is_empty() {
+            Ok(())
+        } else {
+            Err(Unloaded)
+        }
     }
 
     pub fn into_missing(self) -> Vec<Missing> {
@@ -72,9 +80,9 @@ impl<'a> View<'a> {
         match self.published.lookup(path) {
             Lookup::Present(_, node) => Ok(Some(node)),
             Lookup::Absent => Ok(None),
-            Lookup::Unknown => {
-                self.loaded(|loads| loads.nodes.get(path), || Missing::Node(path.into())).map(Option::as_ref)
-            }
+            Lookup::Unknown => self
+                .loaded(|loads| loads.nodes.get(path), || Missing::Node(path.into()))
+                .map(Option::as_ref),
         }
     }
 
@@ -84,23 +92,38 @@ impl<'a> View<'a> {
             return Ok(node.content.bytes.as_deref());
         }
         let path = path::resolve(path);
-        self.loaded(|loads| loads.data.get(path)?.as_deref(), || Missing::Data(path.into())).map(Some)
+        self.loaded(
+            |loads| loads.data.get(path)?.as_deref(),
+            || Missing::Data(path.into()),
+        )
+        .map(Some)
     }
 
     pub fn children(&self, path: &str, node: &Node) -> Result<Cow<'a, Names>, Unloaded> {
         let path = path::resolve(path);
-        if let Some(names) = self.published.cache.get(path).and_then(|(_, entry)| entry.children()) {
+        if let Some(names) = self
+            .published
+            .cache
+            .get(path)
+            .and_then(|(_, entry)| entry.children())
+        {
             return Ok(Cow::Borrowed(names));
         }
         if node.children == 0 {
             return Ok(Cow::default());
         }
-        let stored = self.loaded(|loads| loads.children.get(path), || Missing::Children(path.into()))?;
+        let stored = self.loaded(
+            |loads| loads.children.get(path),
+            || Missing::Children(path.into()),
+        )?;
         Ok(self.corrected(&keys::children(path), stored))
     }
 
     pub fn ephemerals(&self, session: SessionId) -> Result<Cow<'a, Names>, Unloaded> {
-        let stored = self.loaded(|loads| loads.ephemerals.get(&session), || Missing::Ephemerals(session))?;
+        let stored = self.loaded(
+            |loads| loads.ephemerals.get(&session),
+            || Missing::Ephemerals(session),
+        )?;
         Ok(self.corrected(&keys::ephemerals(session), stored))
     }
 
@@ -113,9 +136,12 @@ impl<'a> View<'a> {
             _ if node.children == 0 => return Ok(0),
             _ => {}
         }
-        let &(generation, stored) =
-            self.loaded(|loads| loads.descendants.get(path), || Missing::Descendants(path.into()))?;
-        let growth = keys::descendants(path).map(|prefix| self.published.unwritten.growth_since(generation, &prefix));
+        let &(generation, stored) = self.loaded(
+            |loads| loads.descendants.get(path),
+            || Missing::Descendants(path.into()),
+        )?;
+        let growth = keys::descendants(path)
+            .map(|prefix| self.published.unwritten.growth_since(generation, &prefix));
         Ok(stored + growth.iter().sum::<i64>())
     }
 
@@ -162,7 +188,11 @@ impl Loads {
                 Missing::Data(path) => {
                     let key = keys::data(&path);
                     // A write can take the record away, but then memory has the answer.
-                    if self.data.insert(path, tree.missed().get(&key)?.map(Arc::from)).is_some() {
+                    if self
+                        .data
+                        .insert(path, tree.missed().get(&key)?.map(Arc::from))
+                        .is_some()
+                    {
                         return Err(StorageError::bad_record(&key));
                     }
                 }
@@ -171,7 +201,8 @@ impl Loads {
                     self.children.insert(path, names);
                 }
                 Missing::Ephemerals(session) => {
-                    self.ephemerals.insert(session, tree.load_names(&keys::ephemerals(session))?);
+                    self.ephemerals
+                        .insert(session, tree.load_names(&keys::ephemerals(session))?);
                 }
                 Missing::Descendants(path) => {
                     let counted = count_descendants(tree, &path)?;
@@ -191,7 +222,11 @@ impl Loads {
         for (path, node) in self.nodes {
             published.cache.offer_node(path, node);
         }
-        for (path, data) in self.data.into_iter().filter_map(|(path, data)| Some((path, data?))) {
+        for (path, data) in self
+            .data
+            .into_iter()
+            .filter_map(|(path, data)| Some((path, data?)))
+        {
             published.cache.offer_data(&path, data);
         }
         for (path, mut names) in self.children {

@@ -9,7 +9,9 @@ use super::edit::{Overlay, SessionChange};
 use super::generation::Journal;
 use super::path::Path;
 use super::published::Summary;
-use super::{Generation, Outcome, Published, Records, Staged, Storage, StorageError, Tree, keys, quota};
+use super::{
+    Generation, Outcome, Published, Records, Staged, Storage, StorageError, Tree, keys, quota,
+};
 use crate::config::Rules;
 
 /// A generation is sealed at this share of the memory budget, within these bounds. The upper one
@@ -45,8 +47,13 @@ enum Sealed {
 
 impl Writer {
     /// `memory_bytes` covers the cache and the changes that wait for storage.
-    pub fn open(storage: Arc<dyn Storage>, rules: Arc<Rules>, memory_bytes: usize) -> Result<Self, StorageError> {
-        let generation_bytes = (memory_bytes / GENERATION_SHARE).clamp(MIN_GENERATION_BYTES, MAX_GENERATION_BYTES);
+    pub fn open(
+        storage: Arc<dyn Storage>,
+        rules: Arc<Rules>,
+        memory_bytes: usize,
+    ) -> Result<Self, StorageError> {
+        let generation_bytes =
+            (memory_bytes / GENERATION_SHARE).clamp(MIN_GENERATION_BYTES, MAX_GENERATION_BYTES);
         let tree = Tree::open(storage, memory_bytes.saturating_sub(2 * generation_bytes))?;
         let summary = tree.read().summary;
         Ok(Self {
@@ -78,7 +85,8 @@ impl Writer {
         assert!(zxid > last, "transaction {zxid} is published after {last}");
         for change in staged.changes {
             published.take(&change);
-            let [before, after] = [&change.before, &change.after].map(|node| node.as_ref().map(|node| node.acl()));
+            let [before, after] =
+                [&change.before, &change.after].map(|node| node.as_ref().map(|node| node.acl()));
             self.tree.acls.recount(before, after);
             self.overlay.release(&change.path);
             if let Some(key) = change.new_ephemeral()
@@ -112,7 +120,9 @@ impl Writer {
                 None
             }
         };
-        self.journal.records.push((keys::numbered(keys::SESSIONS, session.0), record));
+        self.journal
+            .records
+            .push((keys::numbered(keys::SESSIONS, session.0), record));
     }
 
     /// Whether storage is so far behind that nothing more should be published.
@@ -132,11 +142,19 @@ impl Writer {
         journal.records.extend(self.tree.acls.take_changes());
         let mut published = self.tree.write();
         let (number, summary) = (published.unwritten.generation, published.summary);
-        Some(Generation { tree: self.tree.clone(), number, summary, journal, keys: published.unwritten.seal() })
+        Some(Generation {
+            tree: self.tree.clone(),
+            number,
+            summary,
+            journal,
+            keys: published.unwritten.seal(),
+        })
     }
 
     pub fn on_generation_written(&mut self) {
-        self.sealed = Some(Sealed::Written(std::mem::take(&mut self.tree.write().ticket)));
+        self.sealed = Some(Sealed::Written(std::mem::take(
+            &mut self.tree.write().ticket,
+        )));
         self.retire_if_unread();
     }
 
@@ -146,7 +164,8 @@ impl Writer {
     }
 
     fn retire_if_unread(&mut self) {
-        if !matches!(&self.sealed, Some(Sealed::Written(ticket)) if Arc::strong_count(ticket) == 1) {
+        if !matches!(&self.sealed, Some(Sealed::Written(ticket)) if Arc::strong_count(ticket) == 1)
+        {
             return;
         }
         self.sealed = None;
@@ -160,11 +179,16 @@ impl Writer {
     }
 }
 
-pub(super) fn load_sessions(records: &dyn Records) -> Result<BTreeMap<SessionId, i32>, StorageError> {
+pub(super) fn load_sessions(
+    records: &dyn Records,
+) -> Result<BTreeMap<SessionId, i32>, StorageError> {
     let mut sessions = BTreeMap::new();
     records.scan(keys::SESSIONS, |key, value| {
         let timeout_ms = i32::decode(value).map_err(|_| StorageError::bad_record(key))?;
-        sessions.insert(SessionId(keys::number_after(keys::SESSIONS, key)?), timeout_ms);
+        sessions.insert(
+            SessionId(keys::number_after(keys::SESSIONS, key)?),
+            timeout_ms,
+        );
         Ok(())
     })?;
     Ok(sessions)

@@ -1,0 +1,448 @@
+//! One connection of a session: its requests take effect, and are answered, in their order.
+//!
+//! Reads are answered by the connection as soon as no write is ahead of them, and writes go on
+//! without waiting for one another. A write may also go on while a few quick reads wait between it
+//! and an earlier write. The writer then answers those, since they must not see the later one.
+//!
+//! The tree's lock is taken before a client's.
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::BytesMut;
+use jute::{
+    AuthRequest, Buffer, Decode, ErrorCode, EventType, FrameDecoder, OpCode, Permissions, Read,
+    SessionId, Zxid,
+};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::codec::Decoder;
+use tracing::warn;
+
+use super::intake::{Request, Route, is_client_write};
+use super::outbox::Outbox;
+use super::read::Reading;
+use super::traffic::Traffic;
+use super::{Service, Submission};
+use crate::tree::{
+    Acl, Credentials, Loads, Missing, Outcome, Published, StorageError, Unloaded, View,
+};
+
+/// With this many requests waiting their turn, no more are taken from the socket.
+const MAX_WAITING: usize = 256;
+const MAX_WAITING_BYTES: usize = 64 << 10;
+/// How many of one connection's reads the writer may have to answer.
+const MAX_INTERLEAVED: usize = 64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClientId(pub u64);
+
+pub struct Client {
+    pub id: ClientId,
+    pub session: SessionId,
+    pub timeout_ms: i32,
+    /// Signalled when someone else has given the connection something to do.
+    pub wake: Notify,
+    pub(super) service: Arc<Service>,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// Writes that have gone on, and the reads between them.
+    in_flight: VecDeque<Request>,
+    interleaved: usize,
+    waiting: VecDeque<Request>,
+    outbox: Outbox,
+    credentials: Arc<Credentials>,
+    phase: Phase,
+    last_heard: Instant,
+    traffic: Traffic,
+    /// Whether a wake-up is on its way.
+    signalled: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Open,
+    /// Nothing more is taken in, and the connection closes after the last answer.
+    Draining,
+    /// Nothing more is answered.
+    Closed,
+}
+
+/// Who is answering reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    /// Those with no write ahead of them.
+    Connection,
+    /// Those between two writes.
+    Writer,
+}
+
+/// What a connection should do next, apart from sending its output.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    /// Read more, or be woken.
+    Listening,
+    /// Be woken: its writes come first.
+    Blocked,
+    /// Send the output, then advance again.
+    Full,
+    /// Call [`Client::load`] where blocking is allowed, then advance again.
+    Unloaded,
+    Closed,
+}
+
+impl Client {
+    pub fn new(
+        service: Arc<Service>,
+        id: ClientId,
+        session: SessionId,
+        timeout_ms: i32,
+        peer: IpAddr,
+        now: Instant,
+    ) -> Arc<Self> {
+        let state = State {
+            in_flight: VecDeque::new(),
+            interleaved: 0,
+            waiting: VecDeque::new(),
+            outbox: Outbox::default(),
+            credentials: Arc::new(Credentials::of_peer(peer)),
+            phase: Phase::Open,
+            last_heard: now,
+            traffic: Traffic::default(),
+            signalled: false,
+        };
+        Arc::new(Self {
+            id,
+            session,
+            timeout_ms,
+            wake: Notify::new(),
+            service,
+            state: state.into(),
+        })
+    }
+
+    pub fn last_heard(&self) -> Instant {
+        self.state.lock().last_heard
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.state.lock().phase == Phase::Closed
+    }
+
+    /// Takes frames from the input, answers what it can, and gives out the writes that may go on.
+    /// An empty `output` is traded for the replies and events.
+    pub fn advance(
+        self: &Arc<Self>,
+        input: &mut BytesMut,
+        output: &mut Vec<u8>,
+        writes: &mut Vec<Submission>,
+        now: Instant,
+    ) -> Progress {
+        let mut state = self.state.lock();
+        let progress = loop {
+            state.signalled = false;
+            self.take_in(&mut state, input, now);
+            self.submit(&mut state, writes);
+            if state.next_due(Turn::Connection).is_none() {
+                break self.progress(&mut state);
+            }
+            drop(state);
+            let published = self.service.tree.read();
+            state = self.state.lock();
+            if self
+                .answer_due(&mut state, Turn::Connection, &published, None, now)
+                .is_err()
+            {
+                break Progress::Unloaded;
+            }
+        };
+        if output.is_empty() {
+            state.traffic.sent += state.outbox.take(output);
+            self.service.meter.add(std::mem::take(&mut state.traffic));
+        }
+        progress
+    }
+
+    /// Answers the reads that are due, fetching what they need from storage.
+    pub fn load(self: &Arc<Self>, turn: Turn, now: Instant) -> Result<(), StorageError> {
+        let tree = &self.service.tree;
+        let mut loads = Loads::new(tree);
+        loop {
+            let published = tree.read();
+            let answered =
+                self.answer_due(&mut self.state.lock(), turn, &published, Some(&loads), now);
+            drop(published);
+            match answered {
+                Ok(()) => break,
+                Err(missing) => loads.fetch(tree, missing)?,
+            }
+        }
+        loads.share(tree);
+        Ok(())
+    }
+
+    /// Ends the connection after what it has been sent so far. Its session lives on.
+    pub fn close(&self) {
+        self.shut(&mut self.state.lock());
+        self.wake.notify_one();
+    }
+
+    /// Called once by the connection, when it has ended.
+    pub fn leave(&self) {
+        self.close();
+        self.service.watches.lock().remove_client(self.id);
+    }
+
+    /// Queues an event, if the client may read its node. Says whether to wake the connection.
+    pub(super) fn notify(&self, zxid: Zxid, event: EventType, path: &str, acl: &Acl) -> bool {
+        let mut state = self.state.lock();
+        if state.phase == Phase::Closed
+            || state
+                .credentials
+                .check(&self.service.rules, acl, Permissions::READ)
+                .is_err()
+        {
+            return false;
+        }
+        state.outbox.event(zxid, event, path);
+        self.signal(&mut state)
+    }
+
+    /// Answers the oldest write, which is the last thing published, and the reads behind it.
+    /// Says whether to wake the connection, and whether those reads need [`Self::load`].
+    pub(super) fn complete(
+        self: &Arc<Self>,
+        published: &Published,
+        outcome: &Outcome,
+        now: Instant,
+    ) -> (bool, Result<(), Unloaded>) {
+        let mut state = self.state.lock();
+        let Some(write) = state.in_flight.pop_front() else {
+            return (false, Ok(()));
+        };
+        self.service.meter.end(write.body.len());
+        state
+            .outbox
+            .outcome(write.header.xid, published.summary.zxid, outcome);
+        state
+            .traffic
+            .latency
+            .record(now.saturating_duration_since(write.received));
+        let answered = self.answer_due(&mut state, Turn::Writer, published, None, now);
+        (self.signal(&mut state), answered.map_err(|_| Unloaded))
+    }
+
+    fn signal(&self, state: &mut State) -> bool {
+        if state.outbox.has_overflowed() {
+            warn!(session = %self.session, "closing a connection that does not take its replies");
+            state.outbox = Outbox::default();
+            self.shut(state);
+        }
+        !std::mem::replace(&mut state.signalled, true)
+    }
+
+    fn shut(&self, state: &mut State) {
+        state.phase = Phase::Closed;
+        state.waiting.clear();
+        state
+            .in_flight
+            .drain(..)
+            .for_each(|request| self.service.meter.end(request.body.len()));
+    }
+
+    fn take_in(&self, state: &mut State, input: &mut BytesMut, now: Instant) {
+        let mut frames = FrameDecoder::new(self.service.limits.max_frame_bytes);
+        while state.phase == Phase::Open && state.waiting.len() < MAX_WAITING {
+            let request = match frames.decode(input) {
+                Ok(None) => break,
+                Ok(Some(frame)) => Request::new(frame, now),
+                Err(cause) => {
+                    warn!(session = %self.session, "closing a connection: {cause} (jute.maxbuffer)");
+                    None
+                }
+            };
+            if request
+                .as_ref()
+                .is_none_or(|request| request.header.opcode == OpCode::CLOSE_SESSION)
+            {
+                state.phase = Phase::Draining;
+            }
+            state.waiting.extend(request);
+            state.last_heard = now;
+            state.traffic.received += 1;
+        }
+    }
+
+    fn submit(&self, state: &mut State, writes: &mut Vec<Submission>) {
+        let (mut requests, mut bytes) = (0, 0);
+        while !state.outbox.is_full() {
+            let room = if state.in_flight.is_empty() {
+                0
+            } else {
+                MAX_INTERLEAVED - state.interleaved
+            };
+            let reads = state
+                .waiting
+                .iter()
+                .take(room)
+                .take_while(|request| request.route == Route::Quick)
+                .count();
+            let Some(write) = state
+                .waiting
+                .get(reads)
+                .filter(|request| request.route == Route::Write)
+            else {
+                break;
+            };
+            writes.push(Submission {
+                session: self.session,
+                header: write.header,
+                body: write.body.clone(),
+                credentials: state.credentials.clone(),
+            });
+            state.interleaved += reads;
+            for request in state.waiting.drain(..=reads) {
+                (requests, bytes) = (requests + 1, bytes + request.body.len());
+                state.in_flight.push_back(request);
+            }
+        }
+        if requests > 0 {
+            self.service.meter.begin(requests, bytes);
+        }
+    }
+
+    fn progress(&self, state: &mut State) -> Progress {
+        let is_idle = state.in_flight.is_empty() && state.waiting.is_empty();
+        match state.phase {
+            Phase::Closed => Progress::Closed,
+            Phase::Draining if is_idle => {
+                self.shut(state);
+                Progress::Closed
+            }
+            _ if state.outbox.is_full() => Progress::Full,
+            Phase::Open if is_idle || (state.has_room() && !self.service.is_saturated()) => {
+                Progress::Listening
+            }
+            _ => Progress::Blocked,
+        }
+    }
+
+    fn answer_due(
+        self: &Arc<Self>,
+        state: &mut State,
+        turn: Turn,
+        published: &Published,
+        loads: Option<&Loads>,
+        now: Instant,
+    ) -> Result<(), Vec<Missing>> {
+        while state.next_due(turn).is_some() {
+            let request = state.queue(turn).pop_front().expect("a request is due");
+            let view = View::new(published, loads);
+            let Ok(keeps_open) = self.answer(state, &request, &view) else {
+                state.queue(turn).push_front(request);
+                return Err(view.into_missing());
+            };
+            state
+                .traffic
+                .latency
+                .record(now.saturating_duration_since(request.received));
+            if turn == Turn::Writer {
+                state.interleaved -= 1;
+                self.service.meter.end(request.body.len());
+            }
+            if !keeps_open {
+                self.shut(state);
+            }
+        }
+        Ok(())
+    }
+
+    /// Says whether the connection stays open.
+    #[inline]
+    fn answer(
+        self: &Arc<Self>,
+        state: &mut State,
+        request: &Request,
+        view: &View,
+    ) -> Result<bool, Unloaded> {
+        let (xid, outbox) = (request.header.xid, &mut state.outbox);
+        match request.header.opcode {
+            opcode if Read::has_opcode(opcode) => {
+                Reading {
+                    client: self,
+                    credentials: &state.credentials,
+                    view,
+                    outbox,
+                    xid,
+                }
+                .answer(opcode, &request.body)?;
+            }
+            opcode if is_client_write(opcode) => {
+                outbox.refuse(xid, view.zxid(), ErrorCode::MARSHALLING_ERROR)
+            }
+            OpCode::AUTH => {
+                let Ok(AuthRequest {
+                    scheme, credential, ..
+                }) = AuthRequest::decode(&request.body)
+                else {
+                    return Ok(false);
+                };
+                let credentials = Arc::make_mut(&mut state.credentials);
+                let verdict = credentials.authenticate(
+                    &self.service.rules,
+                    &scheme.unwrap_or_default(),
+                    credential,
+                );
+                outbox.refuse(xid, Zxid::ZERO, verdict.err().unwrap_or(ErrorCode::OK));
+                state.traffic.auth_failures += u64::from(verdict.is_err());
+                return Ok(verdict.is_ok());
+            }
+            // A server without SASL answers with a null token.
+            OpCode::SASL if Buffer::decode(&request.body).is_ok() => {
+                outbox.reply(xid, Zxid::ZERO, Buffer::None)
+            }
+            OpCode::SASL => return Ok(false),
+            _ => {
+                outbox.refuse(xid, Zxid::NONE, ErrorCode::UNIMPLEMENTED);
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl State {
+    fn has_room(&self) -> bool {
+        let bytes = || {
+            self.waiting
+                .iter()
+                .map(|request| request.body.len())
+                .sum::<usize>()
+        };
+        self.waiting.len() < MAX_WAITING && bytes() < MAX_WAITING_BYTES
+    }
+
+    fn queue(&mut self, turn: Turn) -> &mut VecDeque<Request> {
+        match turn {
+            Turn::Connection => &mut self.waiting,
+            Turn::Writer => &mut self.in_flight,
+        }
+    }
+
+    /// The request that should be answered now from the tree, if there is one.
+    #[inline]
+    fn next_due(&self, turn: Turn) -> Option<&Request> {
+        let next = match turn {
+            Turn::Connection => self
+                .waiting
+                .front()
+                .filter(|_| self.in_flight.is_empty() && !self.outbox.is_full()),
+            Turn::Writer => self.in_flight.front(),
+        };
+        next.filter(|request| request.route != Route::Write)
+    }
+}

@@ -1,0 +1,64 @@
+//! Session ids and passwords, made as Java makes them so that any server can resume any session.
+
+use jute::SessionId;
+
+pub struct SessionIds {
+    next: i64,
+}
+
+impl SessionIds {
+    /// The server's id is the top byte, and 40 bits of the clock follow it.
+    pub fn new(server: u8, clock_ms: i64) -> Self {
+        Self {
+            next: i64::from(server) << 56 | (clock_ms & ((1 << 40) - 1)) << 16,
+        }
+    }
+
+    /// A clock that was set back could repeat an id, so those in use are passed over.
+    pub fn mint(&mut self, is_in_use: impl Fn(SessionId) -> bool) -> SessionId {
+        loop {
+            let id = SessionId(self.next);
+            self.next = self.next.wrapping_add(1);
+            // As owners of a node, these two mean "persistent" and "container".
+            if id != SessionId::NONE && id.0 != i64::MIN && !is_in_use(id) {
+                return id;
+            }
+        }
+    }
+}
+
+/// The first 16 bytes of `java.util.Random`, seeded from the id. It is no secret.
+pub fn password(session: SessionId) -> [u8; 16] {
+    const ZOOKEEPER_SECRET: u64 = 0xb341_5c00;
+    const MULTIPLIER: u64 = 0x5_deec_e66d;
+    let mut state = session.0.cast_unsigned() ^ ZOOKEEPER_SECRET ^ MULTIPLIER;
+    let mut password = [0; 16];
+    for word in password.as_chunks_mut().0 {
+        state = state.wrapping_mul(MULTIPLIER).wrapping_add(11);
+        *word = ((state >> 16) as u32).to_le_bytes();
+    }
+    password
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_password_is_javas() {
+        let expected = 0x1191ff4dca3b6718d7bce41523dae3f1_u128.to_be_bytes();
+        assert_eq!(password(SessionId(0x0100001469450000)), expected);
+    }
+
+    #[test]
+    fn reserved_and_live_ids_are_passed_over() {
+        assert_eq!(
+            SessionIds::new(128, 0).mint(|_| false),
+            SessionId(i64::MIN + 1)
+        );
+        assert_eq!(
+            SessionIds::new(1, 1).mint(|id| id.0 & 0xff < 2),
+            SessionId(0x0100_0000_0001_0002)
+        );
+    }
+}

@@ -1,0 +1,18 @@
+//! Sessions and what belongs to their connections: order, replies and watches. No I/O.
+
+mod client;
+mod ids;
+mod intake;
+mod outbox;
+mod read;
+mod service;
+mod tracker;
+mod traffic;
+mod watches;
+
+pub use client::{Client, ClientId, Progress, Turn};
+pub use ids::{SessionIds, password};
+pub use intake::Submission;
+pub use service::{Publication, Service};
+pub use tracker::Tracker;
+pub use traffic::{Meter, Timings};

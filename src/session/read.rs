@@ -1,0 +1,290 @@
+//! The requests that are answered from the published tree (Java's `FinalRequestProcessor`).
+//!
+//! Each runs under the tree's lock, and changes nothing until all that it needs is in memory.
+
+use std::sync::Arc;
+
+use bytes::BufMut;
+use jute::{
+    Encode, ErrorCode, EventType, MultiHeader, OpCode, PING_XID, Permissions, Read, ReadRequest,
+    SetWatchesRequest, Text, WatchRequest, Zxid,
+};
+
+use super::Client;
+use super::outbox::Outbox;
+use super::watches::Kinds;
+use crate::tree::{Credentials, Names, Node, Unloaded, View};
+
+/// A small `multiRead` can name far more data than any client could take.
+const MAX_MULTI_READ_BYTES: usize = 64 << 20;
+
+pub struct Reading<'a> {
+    pub client: &'a Arc<Client>,
+    pub credentials: &'a Credentials,
+    pub view: &'a View<'a>,
+    pub outbox: &'a mut Outbox,
+    pub xid: i32,
+}
+
+enum Failure {
+    Refused(ErrorCode),
+    Unloaded,
+}
+
+impl From<ErrorCode> for Failure {
+    fn from(code: ErrorCode) -> Self {
+        Self::Refused(code)
+    }
+}
+
+impl From<Unloaded> for Failure {
+    fn from(_: Unloaded) -> Self {
+        Self::Unloaded
+    }
+}
+
+impl<'a> Reading<'a> {
+    #[inline]
+    pub fn answer(&mut self, opcode: OpCode, body: &[u8]) -> Result<(), Unloaded> {
+        let read = Read::decode(opcode, body).map_err(|_| ErrorCode::MARSHALLING_ERROR.into());
+        match read.and_then(|read| self.run(&read)) {
+            Ok(()) => {}
+            Err(Failure::Refused(error)) => self.outbox.refuse(self.xid, self.view.zxid(), error),
+            Err(Failure::Unloaded) => return Err(Unloaded),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn run(&mut self, read: &Read) -> Result<(), Failure> {
+        match read {
+            Read::Exists(request) => self.exists(request),
+            Read::GetData(request) => {
+                let node = self.permitted(&request.path, Permissions::READ)?;
+                let data = self.view.data(&request.path, node)?;
+                self.watch_if_asked(request, Kinds::DATA);
+                self.reply((data, node.stat()))
+            }
+            Read::GetChildren(request) | Read::GetChildren2(request) => {
+                let node = self.permitted(&request.path, Permissions::READ)?;
+                let children = self.view.children(&request.path, node)?;
+                self.watch_if_asked(request, Kinds::CHILD);
+                let stat = matches!(read, Read::GetChildren2(_)).then(|| node.stat());
+                self.reply((List(&children), jute::Trailing(stat)))
+            }
+            Read::GetAcl(path) => {
+                let node = self.permitted(
+                    path,
+                    Permissions(Permissions::READ.0 | Permissions::ADMIN.0),
+                )?;
+                self.reply((
+                    self.credentials
+                        .visible_entries(&self.client.service.rules, node.acl()),
+                    node.stat(),
+                ))
+            }
+            Read::GetAllChildrenNumber(path) => {
+                let count = self
+                    .view
+                    .descendants(path, self.permitted(path, Permissions::READ)?)?;
+                self.reply(i32::try_from(count).unwrap_or(i32::MAX))
+            }
+            Read::GetEphemerals(prefix) => self.ephemerals(prefix.as_deref().unwrap_or_default()),
+            Read::MultiRead(reads) => self.multi_read(&reads.0),
+            Read::Sync(path) => self.reply(path),
+            Read::Ping(()) => {
+                self.xid = PING_XID;
+                self.reply(())
+            }
+            Read::WhoAmI(()) => self.reply(self.credentials.users()),
+            Read::AddWatch(request) => {
+                self.watch(
+                    &request.path,
+                    Kinds::from_mode(request.kind).ok_or(ErrorCode::MARSHALLING_ERROR)?,
+                );
+                self.reply(ErrorCode::OK)
+            }
+            Read::CheckWatches(request) => self.find_watches(request).and_then(|_| self.reply(())),
+            Read::RemoveWatches(request) => {
+                let kinds = self.find_watches(request)?;
+                self.client
+                    .service
+                    .watches
+                    .lock()
+                    .remove(self.client.id, &request.path, kinds);
+                self.reply(())
+            }
+            Read::SetWatches(request) => {
+                self.restore_watches(request).and_then(|()| self.reply(()))
+            }
+            Read::SetWatches2(request) => {
+                self.restore_watches(&request.one_shot)?;
+                request
+                    .persistent
+                    .iter()
+                    .for_each(|path| self.watch(path, Kinds::PERSISTENT));
+                request
+                    .recursive
+                    .iter()
+                    .for_each(|path| self.watch(path, Kinds::RECURSIVE));
+                self.reply(())
+            }
+        }
+    }
+
+    fn exists(&mut self, request: &ReadRequest) -> Result<(), Failure> {
+        if request.path.contains('\0') {
+            return Err(ErrorCode::BAD_ARGUMENTS.into());
+        }
+        let found = self.permitted(&request.path, Permissions::READ);
+        if matches!(found, Ok(_) | Err(Failure::Refused(ErrorCode::NO_NODE))) {
+            self.watch_if_asked(request, Kinds::DATA);
+        }
+        self.reply(found?.stat())
+    }
+
+    fn ephemerals(&mut self, prefix: &str) -> Result<(), Failure> {
+        let is_all = matches!(prefix.trim_matches(|character| character <= ' '), "" | "/");
+        let owned = self.view.ephemerals(self.client.session)?;
+        let paths = owned
+            .iter()
+            .map(Box::as_ref)
+            .filter(|path| is_all || path.starts_with(prefix));
+        self.reply(paths.collect::<Vec<&str>>())
+    }
+
+    fn multi_read(&mut self, reads: &[Read]) -> Result<(), Failure> {
+        let mut results = Vec::new();
+        let mut unloaded_bytes = 0;
+        for read in reads {
+            let (Read::GetData(request) | Read::GetChildren(request)) = read else {
+                unreachable!("the parser allows no other read in a multi")
+            };
+            let header = MultiHeader::success(read.opcode());
+            match self.permitted(&request.path, Permissions::READ) {
+                Ok(node) if header.opcode == OpCode::GET_DATA => {
+                    match self.view.data(&request.path, node) {
+                        Ok(data) => (header, (data, node.stat())).encode(&mut results),
+                        Err(Unloaded) => unloaded_bytes += node.stat().data_length as usize,
+                    }
+                }
+                Ok(node) => match self.view.children(&request.path, node) {
+                    Ok(children) => (header, List(&children)).encode(&mut results),
+                    Err(Unloaded) => {
+                        unloaded_bytes += node.stat().num_children as usize * size_of::<i32>()
+                    }
+                },
+                Err(Failure::Refused(error)) => MultiHeader::failure(error).encode(&mut results),
+                Err(Failure::Unloaded) => {}
+            }
+            if results.len() + unloaded_bytes > MAX_MULTI_READ_BYTES {
+                return Err(ErrorCode::MARSHALLING_ERROR.into());
+            }
+        }
+        self.view.complete()?;
+        self.reply((Verbatim(&results), MultiHeader::END))
+    }
+
+    /// Sets one-shot watches again after a reconnect, or fires those whose event was missed.
+    fn restore_watches(&mut self, request: &SetWatchesRequest) -> Result<(), Failure> {
+        let [data, exist, child] = [&request.data, &request.exist, &request.child].map(|paths| {
+            paths
+                .iter()
+                .filter_map(|path| Some((path, self.view.node(path).ok()?)))
+                .collect::<Vec<_>>()
+        });
+        self.view.complete()?;
+
+        let since = request.relative_zxid;
+        for (path, node) in data {
+            let changed =
+                |node: &Node| (node.stat().mzxid > since).then_some(EventType::DATA_CHANGED);
+            self.fire_or_watch(
+                path,
+                node.map_or(Some(EventType::DELETED), changed),
+                Kinds::DATA,
+            );
+        }
+        for (path, node) in exist {
+            self.fire_or_watch(path, node.map(|_| EventType::CREATED), Kinds::DATA);
+        }
+        for (path, node) in child {
+            let changed =
+                |node: &Node| (node.stat().pzxid > since).then_some(EventType::CHILDREN_CHANGED);
+            self.fire_or_watch(
+                path,
+                node.map_or(Some(EventType::DELETED), changed),
+                Kinds::CHILD,
+            );
+        }
+        Ok(())
+    }
+
+    fn fire_or_watch(&mut self, path: &Text, missed: Option<EventType>, kinds: Kinds) {
+        match missed {
+            Some(event) => self.outbox.event(Zxid::NONE, event, path),
+            None => self.watch(path, kinds),
+        }
+    }
+
+    fn find_watches(&self, request: &WatchRequest) -> Result<Kinds, Failure> {
+        let kinds = Kinds::from_type(request.kind).ok_or(ErrorCode::MARSHALLING_ERROR)?;
+        let is_held = self
+            .client
+            .service
+            .watches
+            .lock()
+            .has(self.client.id, &request.path, kinds);
+        if is_held {
+            Ok(kinds)
+        } else {
+            Err(ErrorCode::NO_WATCHER.into())
+        }
+    }
+
+    #[inline]
+    fn permitted(&self, path: &str, wanted: Permissions) -> Result<&'a Node, Failure> {
+        let node = self.view.node(path)?.ok_or(ErrorCode::NO_NODE)?;
+        self.credentials
+            .check(&self.client.service.rules, node.acl(), wanted)?;
+        Ok(node)
+    }
+
+    #[inline]
+    fn watch_if_asked(&self, request: &ReadRequest, kinds: Kinds) {
+        if request.watch {
+            self.watch(&request.path, kinds);
+        }
+    }
+
+    fn watch(&self, path: &str, kinds: Kinds) {
+        self.client
+            .service
+            .watches
+            .lock()
+            .add(self.client, path, kinds);
+    }
+
+    #[inline]
+    fn reply(&mut self, body: impl Encode) -> Result<(), Failure> {
+        self.outbox.reply(self.xid, self.view.zxid(), body);
+        Ok(())
+    }
+}
+
+struct List<'a>(&'a Names);
+
+impl Encode for List<'_> {
+    fn encode(&self, out: &mut impl BufMut) {
+        (self.0.len() as i32).encode(out);
+        self.0.iter().for_each(|name| name.encode(out));
+    }
+}
+
+struct Verbatim<'a>(&'a [u8]);
+
+impl Encode for Verbatim<'_> {
+    fn encode(&self, out: &mut impl BufMut) {
+        out.put_slice(self.0);
+    }
+}

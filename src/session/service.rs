@@ -1,0 +1,124 @@
+//! What all connections to one tree share, and how a transaction reaches them.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::{Mutex, RwLockWriteGuard};
+
+use super::watches::Watches;
+use super::{Client, Meter, Turn};
+use crate::config::{ClientConfig, Rules};
+use crate::tree::{Published, Staged, StorageError, Tree, Writer};
+
+/// Like `globalOutstandingLimit`, for the size of the requests.
+const MAX_OUTSTANDING_BYTES: usize = 32 << 20;
+/// How many transactions are published before waiting readers get a turn.
+const TXNS_PER_LOCK: usize = 256;
+
+pub struct Service {
+    pub tree: Arc<Tree>,
+    pub(super) rules: Arc<Rules>,
+    pub(super) limits: ClientConfig,
+    pub(super) meter: Arc<Meter>,
+    pub(super) watches: Mutex<Watches>,
+}
+
+impl Service {
+    pub fn new(
+        tree: Arc<Tree>,
+        rules: Arc<Rules>,
+        limits: ClientConfig,
+        meter: Arc<Meter>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            tree,
+            rules,
+            limits,
+            meter,
+            watches: Mutex::default(),
+        })
+    }
+
+    pub fn watch_count(&self) -> u64 {
+        self.watches.lock().count()
+    }
+
+    /// Whether connections that already have requests outstanding must stop reading.
+    pub(super) fn is_saturated(&self) -> bool {
+        self.meter.outstanding_requests() > self.limits.max_outstanding_requests
+            || self.meter.outstanding_bytes() > MAX_OUTSTANDING_BYTES
+    }
+}
+
+/// A run of transactions being published. Each one's change, events and reply are a single step
+/// to every reader. Connections are woken when the run ends.
+pub struct Publication<'a> {
+    service: &'a Service,
+    lock: Option<RwLockWriteGuard<'a, Published>>,
+    count: usize,
+    to_wake: Vec<Arc<Client>>,
+    now: Instant,
+}
+
+impl<'a> Publication<'a> {
+    pub fn new(service: &'a Service, now: Instant) -> Self {
+        Self {
+            service,
+            lock: None,
+            count: 0,
+            to_wake: Vec::new(),
+            now,
+        }
+    }
+
+    /// `requester` is the client whose oldest write this transaction answers.
+    pub fn publish(
+        &mut self,
+        writer: &mut Writer,
+        staged: Staged,
+        requester: Option<&Arc<Client>>,
+    ) -> Result<(), StorageError> {
+        let published = self.lock.get_or_insert_with(|| self.service.tree.write());
+        let mut watches = self.service.watches.lock();
+        for (event, path, acl) in staged.events() {
+            watches.fire(event, path, |client| {
+                if client.notify(staged.header.zxid, event, path, acl) {
+                    self.to_wake.push(client.clone());
+                }
+            });
+        }
+        drop(watches);
+
+        let outcome = writer.publish(published, staged);
+        if let Some(client) = requester {
+            let (should_wake, answered) = client.complete(published, &outcome, self.now);
+            if should_wake {
+                self.to_wake.push(client.clone());
+            }
+            if answered.is_err() {
+                self.pause();
+                client.load(Turn::Writer, self.now)?;
+                client.wake.notify_one();
+            }
+        }
+        self.count += 1;
+        if self.count.is_multiple_of(TXNS_PER_LOCK) {
+            self.pause();
+        }
+        Ok(())
+    }
+
+    /// Lets readers in. Call it before anything that may read the tree or the disk.
+    pub fn pause(&mut self) {
+        self.lock = None;
+        self.to_wake
+            .drain(..)
+            .for_each(|client| client.wake.notify_one());
+    }
+}
+
+impl Drop for Publication<'_> {
+    fn drop(&mut self) {
+        self.pause();
+    }
+}

@@ -1,0 +1,102 @@
+//! File operations that survive a power cut, and errors that name their file.
+
+use std::fmt::Display;
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct StoreError {
+    path: PathBuf,
+    cause: String,
+}
+
+impl StoreError {
+    pub fn new(path: &Path, cause: impl Display) -> Self {
+        Self {
+            path: path.to_owned(),
+            cause: cause.to_string(),
+        }
+    }
+}
+
+pub trait Context<T> {
+    fn at(self, path: &Path) -> Result<T, StoreError>;
+}
+
+impl<T, E: Display> Context<T> for Result<T, E> {
+    fn at(self, path: &Path) -> Result<T, StoreError> {
+        self.map_err(|cause| StoreError::new(path, cause))
+    }
+}
+
+pub fn sync_directory(path: &Path) -> Result<(), StoreError> {
+    File::open(path)
+        .and_then(|directory| directory.sync_all())
+        .at(path)
+}
+
+/// Creates a directory and its missing ancestors, durably.
+pub fn create_directory(path: &Path) -> Result<(), StoreError> {
+    let path = std::path::absolute(path).at(path)?;
+    if let Some(parent) = path.parent().filter(|_| !path.is_dir()) {
+        create_directory(parent)?;
+        fs::create_dir_all(&path).at(&path)?;
+        sync_directory(parent)?;
+    }
+    Ok(())
+}
+
+/// Gives a file new contents, durably. A crash leaves the old ones or the new.
+pub fn replace(path: &Path, contents: &[u8]) -> Result<(), StoreError> {
+    let mut draft = path.as_os_str().to_owned();
+    draft.push(".tmp");
+    let written = File::create(&draft).and_then(|mut file| {
+        file.write_all(contents)?;
+        file.sync_all()
+    });
+    written.at(draft.as_ref())?;
+    fs::rename(&draft, path).at(path)?;
+    sync_directory(&std::path::absolute(path).at(path)?.with_file_name(""))
+}
+
+/// Holds a directory until the file is closed or the process ends.
+pub fn lock(directory: &Path) -> Result<File, StoreError> {
+    let path = directory.join("lock");
+    let file = File::options()
+        .create(true)
+        .append(true)
+        .open(&path)
+        .at(&path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => {
+            Err(StoreError::new(directory, "it is in use by another server"))
+        }
+        Err(TryLockError::Error(error)) => Err(error).at(&path),
+    }
+}
+
+/// Never 0, and not to be guessed.
+pub fn random_number() -> u64 {
+    rand::random_range(1..=u64::MAX)
+}
+
+/// Where the segment or tree with this number is.
+pub fn path_of(directory: &Path, number: u64) -> PathBuf {
+    directory.join(format!("{number:016x}"))
+}
+
+/// The numbers of the segments or trees in a directory.
+pub fn numbered(directory: &Path) -> Result<Vec<u64>, StoreError> {
+    let mut numbers = Vec::new();
+    for entry in directory.read_dir().at(directory)? {
+        let path = entry.at(directory)?.path();
+        let number = path
+            .file_name()
+            .and_then(|name| u64::from_str_radix(name.to_str()?, 16).ok());
+        numbers.extend(number.filter(|number| path_of(directory, *number) == path));
+    }
+    Ok(numbers)
+}

@@ -1,0 +1,71 @@
+//! The file that says what the log consists of. Replacing it changes all of that at once.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use jute::{Decode, Encode, Zxid, records};
+
+use crate::store::files::{self, Context, StoreError};
+
+const MAGIC: u64 = u64::from_be_bytes(*b"IRONKEEP");
+/// Of the log and the tree together.
+const FORMAT_VERSION: i32 = 1;
+
+records! {
+    #[derive(Default)]
+    pub struct Manifest {
+        /// The number of the tree's directory, or 0 while there is none.
+        tree: u64,
+        /// Oldest first. A segment ends where the next one begins, whatever else its file holds.
+        segments: Vec<Segment>,
+    }
+
+    #[derive(Copy)]
+    pub struct Segment {
+        number: u64,
+        /// Random. It marks this segment's groups, so that a client's data cannot pass for one.
+        salt: u64,
+        /// The last zxid before it.
+        after: Zxid,
+        /// What was known to be committed when it began.
+        committed: Zxid,
+        /// Whether each group was synced before the next was written.
+        synced: bool,
+    }
+}
+
+impl Manifest {
+    pub fn path(directory: &Path) -> PathBuf {
+        directory.join("manifest")
+    }
+
+    pub fn load(directory: &Path) -> Result<Self, StoreError> {
+        let path = Self::path(directory);
+        let bytes = fs::read(&path).at(&path)?;
+        match <(u64, i32)>::split(&bytes) {
+            Ok(((MAGIC, FORMAT_VERSION), rest)) => match <(u32, &[u8])>::decode(rest) {
+                Ok((crc, body)) if crc == crc32fast::hash(body) => Self::decode(body).at(&path),
+                _ => Err(StoreError::new(&path, "it is damaged")),
+            },
+            Ok(((MAGIC, version), _)) => {
+                let cause = format!(
+                    "it has format version {version}, and this release reads {FORMAT_VERSION}"
+                );
+                Err(StoreError::new(&path, cause))
+            }
+            _ => Err(StoreError::new(
+                &path,
+                "it is damaged, or is not Ironkeeper's",
+            )),
+        }
+    }
+
+    pub fn save(&self, directory: &Path) -> Result<(), StoreError> {
+        let body = self.to_bytes();
+        let file = (
+            (MAGIC, FORMAT_VERSION),
+            (crc32fast::hash(&body), body.as_slice()),
+        );
+        files::replace(&Self::path(directory), &file.to_bytes())
+    }
+}

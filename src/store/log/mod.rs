@@ -1,0 +1,223 @@
+//! The write-ahead log: transactions in segment files, which a manifest lists.
+//!
+//! A file is never written again once the log has moved on from it or been reopened. Dropping a
+//! torn tail, a prefix or everything is one replacement of the manifest.
+
+mod cursor;
+mod manifest;
+mod segment;
+#[cfg(test)]
+mod tests;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use jute::{RawTxn, Zxid};
+use tracing::warn;
+
+use super::files::{self, Context, StoreError};
+use crate::config::StorageConfig;
+use cursor::Cursor;
+use manifest::{Manifest, Segment};
+use segment::{SegmentWriter, Tail};
+
+const SEGMENT_BYTES: u64 = 16 << 20;
+
+/// After an error, drop it: what reached the disk is known only to the next [`Log::open`].
+pub struct Log {
+    directory: PathBuf,
+    manifest: Manifest,
+    /// Begun by the first write, so that a start which is refused changes nothing.
+    writer: Option<SegmentWriter>,
+    last: Zxid,
+    committed: Zxid,
+    force_sync: bool,
+    retention_bytes: u64,
+}
+
+impl Log {
+    pub(super) fn exists(directory: &Path) -> Result<bool, StoreError> {
+        let path = Manifest::path(directory);
+        let exists = path.try_exists().at(&path)?;
+        if !exists && !files::numbered(directory)?.is_empty() {
+            return Err(StoreError::new(
+                &path,
+                "it is missing, though the log has segments",
+            ));
+        }
+        Ok(exists)
+    }
+
+    pub(super) fn create(directory: &Path) -> Result<(), StoreError> {
+        Manifest::default().save(directory)
+    }
+
+    pub(super) fn open(directory: &Path, config: &StorageConfig) -> Result<Self, StoreError> {
+        let mut log = Self {
+            directory: directory.to_owned(),
+            manifest: Manifest::load(directory)?,
+            writer: None,
+            last: Zxid::ZERO,
+            committed: Zxid::ZERO,
+            force_sync: config.force_sync,
+            retention_bytes: config.log_retention_bytes,
+        };
+        // A process that was killed may have replaced the manifest without syncing that.
+        files::sync_directory(directory)?;
+        if let Some(&newest) = log.manifest.segments.last() {
+            log.find_end(newest)?;
+        }
+        Ok(log)
+    }
+
+    fn find_end(&mut self, newest: Segment) -> Result<(), StoreError> {
+        let mut cursor = Cursor::new(&self.directory, &[newest], newest.after)?;
+        self.committed = newest.committed;
+        while let Some(group) = cursor.next_group()? {
+            self.committed = group.committed;
+        }
+        self.last = cursor.position;
+        match cursor.reader.tail()? {
+            Tail::Clean => {}
+            Tail::Torn => warn!(
+                file = ?newest.path(&self.directory),
+                offset = cursor.reader.offset(),
+                last_zxid = %self.last,
+                "dropping the log's torn tail"
+            ),
+            Tail::Damaged => {
+                return Err(cursor
+                    .reader
+                    .damage("a group is broken, and later ones exist"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn tree(&self) -> Option<u64> {
+        (self.manifest.tree != 0).then_some(self.manifest.tree)
+    }
+
+    pub fn last(&self) -> Zxid {
+        self.last
+    }
+
+    /// What must be replayed over a tree that is stored as far as `stored`.
+    pub fn recover(&mut self, stored: Zxid) -> Result<Cursor, StoreError> {
+        let segments = &self.manifest.segments;
+        let (base, was_synced) = (segments[0].after, segments[segments.len() - 1].synced);
+        if stored < base || (stored > self.last && was_synced) {
+            let cause = format!(
+                "the log runs from {base} to {}, but the tree is at {stored}",
+                self.last
+            );
+            return Err(StoreError::new(&self.directory, cause));
+        }
+        if stored > self.last {
+            warn!(log = %self.last, tree = %stored, "unsynced writes were lost; the log restarts from the tree");
+            self.restart(self.manifest.tree, stored)?;
+        }
+        Cursor::new(&self.directory, &self.manifest.segments, stored)
+    }
+
+    /// Writes one group with the known commit point, and syncs it unless `forceSync` is off.
+    pub fn append(&mut self, txns: &[RawTxn], committed: Zxid) -> Result<(), StoreError> {
+        let writer = match self.writer.take() {
+            Some(writer) => writer,
+            None => self.begin_segment()?,
+        };
+        let writer = self.writer.insert(writer);
+        for txn in txns {
+            assert!(
+                txn.zxid.follows(self.last),
+                "transaction {} is logged after {}",
+                txn.zxid,
+                self.last
+            );
+            self.last = txn.zxid;
+        }
+        self.committed = self.committed.max(committed);
+        writer.write_group(txns, self.committed)?;
+        if self.force_sync {
+            writer.sync()?;
+        }
+        if writer.len() >= SEGMENT_BYTES {
+            self.seal()?;
+        }
+        Ok(())
+    }
+
+    /// Records where the log ends, so that damage to its last group is not taken for a torn tail.
+    pub fn seal(&mut self) -> Result<(), StoreError> {
+        if let Some(writer) = self.writer.take() {
+            writer.sync()?;
+            self.writer = Some(self.begin_segment()?);
+        }
+        Ok(())
+    }
+
+    /// Drops old segments, keeping all after `stored` and the configured amount before it.
+    pub fn trim(&mut self, stored: Zxid) -> Result<(), StoreError> {
+        let segments = &self.manifest.segments;
+        let mut obsolete = segments
+            .partition_point(|segment| segment.after <= stored)
+            .saturating_sub(1);
+        let mut kept_bytes = 0;
+        while obsolete > 0 && kept_bytes < self.retention_bytes {
+            obsolete -= 1;
+            let path = segments[obsolete].path(&self.directory);
+            kept_bytes += path.metadata().at(&path)?.len();
+        }
+        if obsolete > 0 {
+            self.manifest.segments.drain(..obsolete);
+            self.save()?;
+        }
+        Ok(())
+    }
+
+    /// Empties the log, and makes it go on from a tree that is stored as far as `base`.
+    pub(super) fn restart(&mut self, tree: u64, base: Zxid) -> Result<(), StoreError> {
+        (self.manifest.tree, self.last, self.committed) = (tree, base, base);
+        self.manifest.segments.clear();
+        self.writer = Some(self.begin_segment()?);
+        Ok(())
+    }
+
+    fn begin_segment(&mut self) -> Result<SegmentWriter, StoreError> {
+        let segment = Segment {
+            number: files::numbered(&self.directory)?
+                .into_iter()
+                .max()
+                .unwrap_or(0)
+                + 1,
+            salt: files::random_number(),
+            after: self.last,
+            committed: self.committed,
+            synced: self.force_sync,
+        };
+        let writer = SegmentWriter::create(&self.directory, segment)?;
+        self.manifest
+            .segments
+            .retain(|earlier| earlier.after < segment.after);
+        self.manifest.segments.push(segment);
+        self.save()?;
+        Ok(writer)
+    }
+
+    /// Replaces the manifest, then deletes what it does not list.
+    fn save(&self) -> Result<(), StoreError> {
+        self.manifest.save(&self.directory)?;
+        for number in files::numbered(&self.directory)? {
+            if self
+                .manifest
+                .segments
+                .iter()
+                .all(|segment| segment.number != number)
+            {
+                let path = files::path_of(&self.directory, number);
+                fs::remove_file(&path).at(&path)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,163 @@
+//! The tree's records in RocksDB. Its own log is off: ours is the only one.
+
+use std::path::{Path, PathBuf};
+
+use rocksdb::{
+    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, LogLevel,
+    Options, ReadOptions, Snapshot, WriteBatch,
+};
+
+use super::files::{Context, StoreError};
+use crate::tree::{Batch, Records, Storage, StorageError, Visitor};
+
+/// With less, every read would load its index and filter again.
+const MIN_BLOCK_CACHE_BYTES: usize = 2 << 20;
+const MAX_OPEN_FILES: i32 = 512;
+
+pub struct RocksTree {
+    db: DB,
+    path: PathBuf,
+}
+
+impl RocksTree {
+    pub fn create(path: &Path, memory_bytes: usize) -> Result<Self, StoreError> {
+        let mut options = options(memory_bytes);
+        options.create_if_missing(true);
+        options.set_error_if_exists(true);
+        Self::with(&options, path)
+    }
+
+    pub fn open(path: &Path, memory_bytes: usize) -> Result<Self, StoreError> {
+        if !path.is_dir() {
+            return Err(StoreError::new(
+                path,
+                "the log belongs to this tree, which is missing; is dataDir right?",
+            ));
+        }
+        Self::with(&options(memory_bytes), path)
+    }
+
+    fn with(options: &Options, path: &Path) -> Result<Self, StoreError> {
+        Ok(Self {
+            db: DB::open(options, path).at(path)?,
+            path: path.to_owned(),
+        })
+    }
+
+    fn failure(&self, error: rocksdb::Error) -> StorageError {
+        StorageError::new(StoreError::new(&self.path, error))
+    }
+
+    fn visit(
+        &self,
+        mut iterator: DBRawIterator,
+        from: &[u8],
+        visit: &mut Visitor,
+    ) -> Result<(), StorageError> {
+        iterator.seek(from);
+        while let Some((key, value)) = iterator.item() {
+            if visit(key, value)?.is_break() {
+                break;
+            }
+            iterator.next();
+        }
+        iterator.status().map_err(|error| self.failure(error))
+    }
+}
+
+/// Half of the memory is for blocks. The rest is for the memtable, which holds one batch.
+fn options(memory_bytes: usize) -> Options {
+    let mut table = BlockBasedOptions::default();
+    table.set_block_cache(&Cache::new_lru_cache(
+        (memory_bytes / 2).max(MIN_BLOCK_CACHE_BYTES),
+    ));
+    table.set_bloom_filter(10.0, false);
+    // Partitioned indexes and filters are paged through the cache, whatever the tree's size.
+    table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+    table.set_partition_filters(true);
+    table.set_cache_index_and_filter_blocks(true);
+    table.set_pin_top_level_index_and_filter(true);
+
+    let mut options = Options::default();
+    options.set_block_based_table_factory(&table);
+    options.set_compression_type(DBCompressionType::Lz4);
+    options.set_max_open_files(MAX_OPEN_FILES);
+    // Spreads a file's writing out, so that the log's syncs do not queue behind all of it.
+    options.set_bytes_per_sync(1 << 20);
+    options.set_log_level(LogLevel::Warn);
+    options.set_keep_log_file_num(3);
+    options.set_max_log_file_size(1 << 20);
+    options.set_stats_dump_period_sec(0);
+    options
+}
+
+fn within(prefix: &[u8]) -> ReadOptions {
+    let mut options = ReadOptions::default();
+    options.set_iterate_range(rocksdb::PrefixRange(prefix));
+    options
+}
+
+impl Records for RocksTree {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
+        self.db.get(key).map_err(|error| self.failure(error))
+    }
+
+    fn scan_from(
+        &self,
+        prefix: &[u8],
+        from: &[u8],
+        visit: &mut Visitor,
+    ) -> Result<(), StorageError> {
+        self.visit(self.db.raw_iterator_opt(within(prefix)), from, visit)
+    }
+}
+
+impl Storage for RocksTree {
+    fn snapshot(&self) -> Box<dyn Records + '_> {
+        Box::new(Frozen {
+            tree: self,
+            snapshot: self.db.snapshot(),
+        })
+    }
+
+    fn write(&self, batch: Batch) -> Result<(), StorageError> {
+        let mut records = WriteBatch::default();
+        for (key, value) in batch {
+            match value {
+                Some(value) => records.put(key, value),
+                None => records.delete(key),
+            }
+        }
+        // A batch goes into one memtable, and a flush makes a memtable durable whole.
+        self.db
+            .write_without_wal(records)
+            .and_then(|()| self.db.flush())
+            .map_err(|error| self.failure(error))
+    }
+}
+
+struct Frozen<'a> {
+    tree: &'a RocksTree,
+    snapshot: Snapshot<'a>,
+}
+
+impl Records for Frozen<'_> {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
+        self.snapshot
+            .get(key)
+            .map_err(|error| self.tree.failure(error))
+    }
+
+    fn scan_from(
+        &self,
+        prefix: &[u8],
+        from: &[u8],
+        visit: &mut Visitor,
+    ) -> Result<(), StorageError> {
+        let mut options = within(prefix);
+        // These scans are long, and would push the useful blocks out.
+        options.fill_cache(false);
+        self.tree
+            .visit(self.snapshot.raw_iterator_opt(options), from, visit)
+    }
+}
