@@ -1,1 +1,205 @@
+use std::collections::BTreeMap;
+use std::fs;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
 
+use tempfile::TempDir;
+
+use super::*;
+use crate::config::Config;
+use crate::tree::{Batch, Records};
+
+/// A place for data directories.
+struct Machine(TempDir);
+
+impl Machine {
+    fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    fn open_with(&self, data: &str, log: &str, settings: &str) -> Result<Store, StoreError> {
+        Store::open(&StorageConfig {
+            data_dir: self.path(data),
+            data_log_dir: self.path(log),
+            ..Config::for_tests(settings).storage
+        })
+    }
+
+    fn open(&self) -> Store {
+        self.open_with("data", "log", "").unwrap()
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Why a start is refused. It must leave every file's contents as they were.
+    #[track_caller]
+    fn refusal(&self, data: &str, log: &str) -> String {
+        let before = contents(self.0.path());
+        let error = self.open_with(data, log, "").err().expect("a refusal");
+        assert!(contents(self.0.path()) == before, "a file has changed");
+        error.to_string()
+    }
+}
+
+/// Of every file below a directory, except our locks.
+fn contents(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut files = BTreeMap::new();
+    for entry in directory.read_dir().unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            files.extend(contents(&path));
+        } else {
+            files.insert(path.clone(), fs::read(path).unwrap());
+        }
+    }
+    files.retain(|path, _| !path.ends_with("lock"));
+    files
+}
+
+fn batch(records: &[(&str, Option<&str>)]) -> Batch {
+    records
+        .iter()
+        .map(|&(key, value)| (key.into(), value.map(Vec::from)))
+        .collect()
+}
+
+fn scan(records: &dyn Records, prefix: &str, from: &str) -> Vec<String> {
+    let mut found = Vec::new();
+    let mut visit = |key: &[u8], value: &[u8]| {
+        found.push(format!("{}={}", key.escape_ascii(), value.escape_ascii()));
+        Ok(ControlFlow::Continue(()))
+    };
+    records
+        .scan_from(prefix.as_bytes(), from.as_bytes(), &mut visit)
+        .unwrap();
+    found
+}
+
+#[test]
+fn a_written_batch_is_in_the_files_before_the_store_is_closed() {
+    let machine = Machine::new();
+    let store = machine.open();
+    for records in [
+        [("x1", Some("gone")), ("x2", Some("old"))],
+        [("x1", None), ("x2", Some("new"))],
+    ] {
+        store.tree.write(batch(&records)).unwrap();
+    }
+    // RocksDB flushes as it closes, so only a copy shows what a crash would leave.
+    let copy = Machine::new();
+    for (path, bytes) in contents(machine.0.path()) {
+        let path = copy.0.path().join(path.strip_prefix(&machine.0).unwrap());
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+    assert_eq!(scan(&*copy.open().tree, "x", "x"), ["x2=new"]);
+}
+
+#[test]
+fn scans_keep_to_their_prefix_and_snapshots_to_their_time() {
+    let machine = Machine::new();
+    let store = machine.open();
+    let records = ["w", "x1", "x2", "y"].map(|key| (key, Some("old")));
+    store.tree.write(batch(&records)).unwrap();
+    let snapshot = store.tree.snapshot();
+    let changes = [("x1", None), ("x3", Some("new"))];
+    store.tree.write(batch(&changes)).unwrap();
+
+    assert_eq!(scan(&*snapshot, "x", "x"), ["x1=old", "x2=old"]);
+    assert_eq!(snapshot.get(b"x3").unwrap(), None);
+    assert_eq!(scan(&*store.tree, "x", "x"), ["x2=old", "x3=new"]);
+    assert_eq!(scan(&*store.tree, "x", "x3"), ["x3=new"]);
+}
+
+#[test]
+fn a_second_server_is_refused_until_the_first_is_gone() {
+    let machine = Machine::new();
+    let first = machine.open();
+    for (data, log) in [("data", "log"), ("data", "other"), ("other", "log")] {
+        let refusal = machine.refusal(data, log);
+        assert!(refusal.contains("in use by another server"), "{refusal}");
+    }
+    drop(first);
+    machine.open();
+}
+
+#[test]
+fn the_tree_and_the_log_can_share_a_directory() {
+    let machine = Machine::new();
+    let trees = [(); 2].map(|()| machine.open_with("both", "both", "").unwrap().log.tree());
+    assert!(trees[0].is_some() && trees[0] == trees[1]);
+}
+
+#[test]
+fn an_unknown_format_is_refused_untouched() {
+    let machine = Machine::new();
+    machine.open();
+    let manifest = machine.path("log").join(LOG).join("manifest");
+    let mut bytes = fs::read(&manifest).unwrap();
+    bytes[8..12].copy_from_slice(&999_i32.to_be_bytes());
+    fs::write(manifest, bytes).unwrap();
+    let refusal = machine.refusal("data", "log");
+    assert!(refusal.contains("format version 999"), "{refusal}");
+}
+
+#[test]
+fn a_tree_and_a_log_are_refused_without_each_other() {
+    let machine = Machine::new();
+    machine.open();
+    machine.open_with("other-data", "other-log", "").unwrap();
+    for (data, log, hint) in [
+        ("data", "empty", "is dataLogDir right?"),
+        ("empty", "log", "is dataDir right?"),
+        ("other-data", "log", "is dataDir right?"),
+    ] {
+        let refusal = machine.refusal(data, log);
+        assert!(refusal.contains(hint), "{refusal}");
+    }
+    machine.open();
+}
+
+#[test]
+fn segments_without_a_manifest_are_refused() {
+    let machine = Machine::new();
+    machine.open();
+    fs::remove_file(machine.path("log").join(LOG).join("manifest")).unwrap();
+    let refusal = machine.refusal("data", "log");
+    assert!(refusal.contains("manifest: it is missing"), "{refusal}");
+}
+
+#[test]
+fn a_first_start_that_was_cut_short_is_begun_again() {
+    let machine = Machine::new();
+    let logs = machine.path("log").join(LOG);
+    fs::create_dir_all(&logs).unwrap();
+    Log::create(&logs).unwrap();
+    fs::create_dir_all(files::path_of(&machine.path("data").join(TREES), 7)).unwrap();
+    assert_eq!(machine.open().log.last(), jute::Zxid::ZERO);
+}
+
+#[test]
+fn javas_data_is_not_mistaken_for_an_empty_directory() {
+    for directory in ["data", "log"] {
+        let machine = Machine::new();
+        let java = machine.path(directory).join(JAVA_DATA);
+        fs::create_dir_all(&java).unwrap();
+        fs::write(java.join("log.1"), "ZKLG").unwrap();
+        let refusal = machine.refusal("data", "log");
+        assert!(refusal.contains("Java ZooKeeper's data"), "{refusal}");
+    }
+}
+
+#[test]
+fn without_autocreate_the_directories_must_exist() {
+    let machine = Machine::new();
+    let open = || machine.open_with("data", "log", "datadir.autocreate=false");
+    for directory in ["data", "log"].map(|name| machine.path(name)) {
+        let refusal = open().err().expect("a refusal").to_string();
+        let expected = format!("{}: it does not exist", directory.display());
+        assert!(refusal.starts_with(&expected), "{refusal}");
+        fs::create_dir(directory).unwrap();
+    }
+    open().unwrap();
+}

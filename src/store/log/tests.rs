@@ -1,1 +1,340 @@
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
+use jute::{Encode, SessionId, TxnHeader};
+use tempfile::TempDir;
+
+use super::*;
+use crate::config::Config;
+
+/// A log's directory, which outlives the logs that are opened on it.
+struct Disk {
+    directory: TempDir,
+    config: StorageConfig,
+}
+
+impl Disk {
+    /// Dropping a log is a crash that loses nothing.
+    fn with_log(settings: &str) -> (Self, Log) {
+        let disk = Self {
+            directory: TempDir::new().unwrap(),
+            config: Config::for_tests(settings).storage,
+        };
+        Log::create(disk.path()).unwrap();
+        let mut log = disk.open().unwrap();
+        log.restart(1, Zxid::ZERO).unwrap();
+        (disk, log)
+    }
+
+    fn open(&self) -> Result<Log, StoreError> {
+        Log::open(self.path(), &self.config)
+    }
+
+    /// What a start would replay over a tree that is stored this far.
+    fn replay(&self, stored: i64) -> Result<Vec<RawTxn>, StoreError> {
+        let mut cursor = self.open()?.recover(Zxid(stored))?;
+        let mut txns = Vec::new();
+        while let Some(group) = cursor.next_group()? {
+            txns.extend(group.txns);
+        }
+        Ok(txns)
+    }
+
+    fn path(&self) -> &Path {
+        self.directory.path()
+    }
+
+    fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+        let paths = self.path().read_dir().unwrap();
+        paths
+            .map(|entry| entry.unwrap().path())
+            .map(|path| (path.clone(), fs::read(path).unwrap()))
+            .collect()
+    }
+
+    /// Why a start is refused. It must leave every file as it was.
+    #[track_caller]
+    fn refusal(&self, stored: i64) -> String {
+        let before = self.files();
+        let error = self.replay(stored).expect_err("the log was accepted");
+        assert!(self.files() == before, "a refused start changed a file");
+        error.to_string()
+    }
+}
+
+fn txn(zxid: i64, body: &[u8]) -> RawTxn {
+    let header = TxnHeader {
+        session: SessionId(1),
+        cxid: 1,
+        zxid: Zxid(zxid),
+        time_ms: 1,
+    };
+    RawTxn::new((header, body).to_bytes().into()).unwrap()
+}
+
+fn txns(zxids: RangeInclusive<i64>) -> Vec<RawTxn> {
+    zxids.map(|zxid| txn(zxid, b"body")).collect()
+}
+
+/// Returns the segment's file, and where the group ends in it.
+fn append(log: &mut Log, txns: &[RawTxn]) -> (PathBuf, usize) {
+    log.append(txns, log.last()).unwrap();
+    let path = log.manifest.segments.last().unwrap().path(&log.directory);
+    (path, log.writer.as_ref().unwrap().len() as usize)
+}
+
+fn append_sealed(log: &mut Log, zxids: RangeInclusive<i64>) -> (PathBuf, usize) {
+    let written = append(log, &txns(zxids));
+    log.seal().unwrap();
+    written
+}
+
+/// Leaves out most of the zeros, which only slow a test down.
+fn contents(path: &Path, end: usize) -> Vec<u8> {
+    let mut bytes = fs::read(path).unwrap();
+    bytes.resize(end + 64, 0);
+    bytes
+}
+
+fn flipped(bytes: &[u8], offset: usize) -> Vec<u8> {
+    let mut bytes = bytes.to_vec();
+    bytes[offset] ^= 1 << (offset % 8);
+    bytes
+}
+
+#[track_caller]
+fn assert_names(message: &str, path: &Path, cause: &str) {
+    assert!(
+        message.contains(path.to_str().unwrap()) && message.contains(cause),
+        "{message}"
+    );
+}
+
+#[test]
+fn replay_starts_after_any_zxid_across_groups_segments_and_restarts() {
+    let (disk, mut log) = Disk::with_log("");
+    append(&mut log, &txns(1..=3));
+    append_sealed(&mut log, 4..=5);
+    append(&mut log, &txns(6..=6));
+    append(&mut disk.open().unwrap(), &txns(7..=9));
+    for stored in 0..=9 {
+        assert_eq!(disk.replay(stored).unwrap(), txns(stored + 1..=9));
+    }
+    assert_eq!(disk.open().unwrap().committed, Zxid(6));
+}
+
+#[test]
+fn a_tail_cut_at_any_byte_leaves_the_whole_groups_before_it() {
+    let (disk, mut log) = Disk::with_log("");
+    let (path, first_end) = append(&mut log, &txns(1..=1));
+    let (_, end) = append(&mut log, &txns(2..=3));
+    let whole = contents(&path, end);
+    for cut in 0..=end {
+        let kept = match cut {
+            _ if cut == end => 3,
+            _ if cut >= first_end => 1,
+            _ => 0,
+        };
+        // The file either ends at the cut, or has its preallocated zeros there.
+        for length in [cut, whole.len()] {
+            let mut bytes = whole[..cut].to_vec();
+            bytes.resize(length, 0);
+            fs::write(&path, bytes).unwrap();
+            assert_eq!(disk.replay(0).unwrap(), txns(1..=kept), "cut at {cut}");
+        }
+    }
+}
+
+#[test]
+fn a_last_group_whose_start_never_reached_the_disk_is_dropped() {
+    let (disk, mut log) = Disk::with_log("");
+    let (path, start) = append(&mut log, &txns(1..=1));
+    let (_, end) = append(&mut log, &txns(2..=3));
+    let mut bytes = contents(&path, end);
+    // The mark is random, so a byte of it may have been zero all along.
+    for hole_end in start + size_of::<u64>()..=end {
+        bytes[start..hole_end].fill(0);
+        fs::write(&path, &bytes).unwrap();
+        assert_eq!(disk.replay(0).unwrap(), txns(1..=1), "hole to {hole_end}");
+    }
+}
+
+#[test]
+fn a_dropped_tail_never_comes_back() {
+    let (disk, mut log) = Disk::with_log("");
+    append(&mut log, &txns(1..=1));
+    let (path, end) = append(&mut log, &txns(2..=3));
+    let whole = contents(&path, end);
+    fs::write(&path, &whole[..end - 1]).unwrap();
+
+    let successor = [txn(2, b"another")];
+    append(&mut disk.open().unwrap(), &successor);
+    fs::write(&path, whole).unwrap();
+    assert_eq!(
+        disk.replay(0).unwrap(),
+        [&txns(1..=1)[..], &successor].concat()
+    );
+}
+
+#[test]
+fn damage_to_any_byte_of_an_earlier_group_is_refused() {
+    let (disk, mut log) = Disk::with_log("");
+    append(&mut log, &txns(1..=1));
+    let (path, earlier_end) = append(&mut log, &txns(2..=3));
+    let (_, end) = append(&mut log, &txns(4..=4));
+    let whole = contents(&path, end);
+    for offset in 0..earlier_end {
+        fs::write(&path, flipped(&whole, offset)).unwrap();
+        assert_names(&disk.refusal(0), &path, "damaged");
+    }
+}
+
+#[test]
+fn damage_to_any_byte_of_a_sealed_segment_is_refused() {
+    let (disk, mut log) = Disk::with_log("");
+    append(&mut log, &txns(1..=1));
+    let (path, end) = append_sealed(&mut log, 2..=3);
+    let whole = contents(&path, end);
+    for offset in 0..end {
+        for bytes in [&flipped(&whole, offset), &whole[..offset]] {
+            fs::write(&path, bytes).unwrap();
+            assert_names(&disk.refusal(0), &path, "should at 0x3");
+        }
+    }
+    assert_eq!(disk.replay(3).unwrap(), [], "the tree does not need it");
+}
+
+#[test]
+fn data_that_imitates_a_group_does_not_turn_a_torn_tail_into_damage() {
+    let (disk, mut log) = Disk::with_log("");
+    let (path, start) = append(&mut log, &txns(1..=1));
+    // Even a true copy of a group, salt and all, belongs at another offset.
+    let imitation = contents(&path, start);
+    let (_, end) = append(&mut log, &[txn(2, &imitation), txn(3, b"body")]);
+    fs::write(&path, &contents(&path, end)[..end - 1]).unwrap();
+    assert_eq!(disk.replay(0).unwrap(), txns(1..=1));
+}
+
+#[test]
+fn a_missing_segment_is_refused() {
+    let (disk, mut log) = Disk::with_log("");
+    let paths = [
+        append_sealed(&mut log, 1..=2).0,
+        append_sealed(&mut log, 3..=4).0,
+        append(&mut log, &txns(5..=6)).0,
+    ];
+    for path in paths {
+        let aside = path.with_extension("aside");
+        fs::rename(&path, &aside).unwrap();
+        assert_names(&disk.refusal(0), &path, "No such file");
+        fs::rename(&aside, &path).unwrap();
+    }
+    assert_eq!(disk.replay(0).unwrap(), txns(1..=6));
+}
+
+#[test]
+fn a_segment_that_the_manifest_never_listed_is_ignored_and_deleted() {
+    let (disk, mut log) = Disk::with_log("");
+    append(&mut log, &txns(1..=2));
+    let stray = files::path_of(disk.path(), 7);
+    fs::write(&stray, "the remains of a crash").unwrap();
+    append(&mut disk.open().unwrap(), &txns(3..=3));
+    assert_eq!(disk.replay(0).unwrap(), txns(1..=3));
+    assert!(!stray.exists());
+}
+
+#[test]
+fn damage_to_any_byte_of_the_manifest_is_refused() {
+    let (disk, _) = Disk::with_log("");
+    let path = Manifest::path(disk.path());
+    let whole = fs::read(&path).unwrap();
+    for offset in 0..whole.len() {
+        for bytes in [&flipped(&whole, offset), &whole[..offset]] {
+            fs::write(&path, bytes).unwrap();
+            assert_names(&disk.refusal(0), &path, "");
+        }
+    }
+}
+
+#[test]
+fn an_unknown_format_version_is_named() {
+    let (disk, _) = Disk::with_log("");
+    let path = Manifest::path(disk.path());
+    let mut bytes = fs::read(&path).unwrap();
+    bytes[8..12].copy_from_slice(&999_i32.to_be_bytes());
+    fs::write(&path, bytes).unwrap();
+    assert_names(&disk.refusal(0), &path, "format version 999");
+}
+
+#[test]
+fn trimming_keeps_all_that_the_tree_lacks() {
+    let (disk, mut log) = Disk::with_log("ironkeeper.logRetentionMb=0");
+    let paths = [1..=2, 3..=4, 5..=6].map(|zxids| append_sealed(&mut log, zxids).0);
+    for stored in 0..=6 {
+        log.trim(Zxid(stored)).unwrap();
+        assert_eq!(disk.replay(stored).unwrap(), txns(stored + 1..=6));
+        assert_eq!(
+            paths.each_ref().map(|path| path.exists()),
+            [2, 4, 6].map(|last| last > stored)
+        );
+    }
+    assert_names(&disk.refusal(5), disk.path(), "the tree is at 0x5");
+}
+
+#[test]
+fn trimming_keeps_the_configured_amount_behind_the_tree() {
+    let (disk, mut log) = Disk::with_log("ironkeeper.logRetentionMb=2");
+    for zxid in 1..=5 {
+        append(&mut log, &[txn(zxid, &[7; 1 << 20])]);
+        log.seal().unwrap();
+    }
+    log.trim(Zxid(4)).unwrap();
+    assert_eq!(disk.replay(2).unwrap().len(), 3);
+    assert_names(&disk.refusal(1), disk.path(), "runs from 0x2");
+}
+
+#[test]
+fn a_full_segment_is_sealed() {
+    let (disk, mut log) = Disk::with_log("");
+    let long = [txn(1, &vec![7; SEGMENT_BYTES as usize])];
+    append(&mut log, &long);
+    assert_eq!(log.manifest.segments.last().unwrap().after, Zxid(1));
+    assert!(disk.replay(0).unwrap() == long);
+}
+
+#[test]
+fn a_synced_log_that_ends_before_the_tree_is_refused() {
+    let (disk, mut log) = Disk::with_log("");
+    append(&mut log, &txns(1..=2));
+    assert_names(&disk.refusal(3), disk.path(), "the tree is at 0x3");
+}
+
+#[test]
+fn without_force_sync_a_hole_ends_the_log() {
+    let (mut disk, mut log) = Disk::with_log("forceSync=no");
+    let (path, start) = append(&mut log, &txns(1..=1));
+    let (_, hole_end) = append(&mut log, &txns(2..=2));
+    let (_, end) = append(&mut log, &txns(3..=3));
+    let mut bytes = contents(&path, end);
+    bytes[start..hole_end].fill(0);
+    fs::write(&path, bytes).unwrap();
+    // What counts is how the segment was written, and not today's setting.
+    disk.config.force_sync = true;
+    assert_eq!(disk.replay(0).unwrap(), txns(1..=1));
+}
+
+#[test]
+fn without_force_sync_the_log_restarts_from_a_tree_that_is_ahead() {
+    let (disk, mut log) = Disk::with_log("forceSync=no");
+    append(&mut log, &txns(1..=2));
+    assert_eq!(disk.replay(5).unwrap(), []);
+    append(&mut disk.open().unwrap(), &txns(6..=7));
+    assert_eq!(disk.replay(5).unwrap(), txns(6..=7));
+}
+
+#[test]
+#[should_panic(expected = "transaction 0x3 is logged after 0x1")]
+fn a_gap_is_never_logged() {
+    let (_disk, mut log) = Disk::with_log("");
+    append(&mut log, &[txn(1, b""), txn(3, b"")]);
+}
