@@ -1,0 +1,336 @@
+//! Seeded runs against the model. Writes, publication, write-behind, readers that miss the cache
+//! and crashes each advance by one step at a time, in any order.
+
+use std::collections::VecDeque;
+
+use bytes::BytesMut;
+use jute::{
+    ANY_VERSION, AclEntry, CreateMode, CreateRequest, Decode, Identity, Multi, Permissions,
+    SetAclRequest, SetDataRequest, Txn, VersionedPath, Write,
+};
+use rand::prelude::*;
+
+use super::model::{Model, Znode};
+use super::*;
+
+const SEEDS: u64 = 24;
+const STEPS: usize = 4000;
+const MAX_STAGED: usize = 12;
+const SESSIONS: [SessionId; 3] = [SessionId(1), SessionId(2), SessionId(-3)];
+/// Some names begin with others, so that a careless prefix scan meets the wrong nodes.
+const PATHS: [&str; 12] = [
+    "/a", "/a/x", "/a/x/1", "/a/x/2", "/a/x y", "/a/x y/1", "/a/z", "/a b", "/a b/x", "/ab",
+    "/ab/x", "/ab/y",
+];
+static DATA: [u8; 2000] = {
+    let (mut data, mut index) = ([0; 2000], 0);
+    while index < data.len() {
+        data[index] = index as u8;
+        index += 1;
+    }
+    data
+};
+
+#[test]
+fn the_tree_matches_the_model() {
+    let (mut generations, mut misses) = (0, 0);
+    for seed in 0..SEEDS {
+        println!("seed {seed}");
+        // No cache at all, room for a few nodes, and room for all.
+        let mut run = Run::new(seed, [0, 35 << 10, 128 << 10][seed as usize % 3]);
+        (0..STEPS).for_each(|_| run.step());
+        run.crash();
+        generations += run.generations;
+        misses += run.misses;
+    }
+    assert!(generations > 10 * SEEDS && misses > 100 * SEEDS);
+}
+
+struct Run {
+    rng: StdRng,
+    memory_bytes: usize,
+    storage: Arc<MemoryStorage>,
+    /// The transaction with zxid 1 comes first.
+    log: Vec<BytesMut>,
+    writer: Writer,
+    published: Model,
+    /// Each with what the model said of it, and the model after it.
+    staged: VecDeque<(Staged, Outcome, Model)>,
+    write_behind: WriteBehind,
+    readers: [Option<Reader>; 2],
+    generations: u64,
+    misses: u64,
+}
+
+#[derive(Default)]
+enum WriteBehind {
+    #[default]
+    Idle,
+    Sealed(Generation),
+    Stored,
+}
+
+struct Reader {
+    question: Question,
+    loads: Loads,
+    missing: Vec<Missing>,
+}
+
+impl Run {
+    fn new(seed: u64, memory_bytes: usize) -> Self {
+        let storage = MemoryStorage::planted();
+        Self {
+            rng: StdRng::seed_from_u64(seed),
+            memory_bytes,
+            writer: open_writer(&storage, memory_bytes),
+            storage,
+            log: Vec::new(),
+            published: Model::default(),
+            staged: VecDeque::new(),
+            write_behind: WriteBehind::Idle,
+            readers: [None, None],
+            generations: 0,
+            misses: 0,
+        }
+    }
+
+    fn step(&mut self) {
+        match self.rng.random_range(0..1000) {
+            0..300 if self.staged.len() < MAX_STAGED => self.prepare(),
+            0..600 => self.publish(),
+            600..700 => self.write_behind(),
+            700..965 => self.read(0),
+            // So slow that whole generations pass between its steps.
+            965..978 => self.read(1),
+            978..998 => self.check_everything(),
+            _ => self.crash(),
+        }
+    }
+
+    fn prepare(&mut self) {
+        let latest = self.staged.back().map(|(.., model)| model);
+        let mut model = latest.unwrap_or(&self.published).clone();
+        let rng = &mut self.rng;
+        let session = *SESSIONS.choose(rng).unwrap();
+        let write = match rng.random_range(0..100) {
+            _ if !model.sessions.contains_key(&session) => {
+                Write::CreateSession(rng.random_range(1..1000))
+            }
+            0..4 => Write::CloseSession(()),
+            4..15 => Write::SetAcl(SetAclRequest {
+                path: Some(any_path(rng).into()),
+                acl: any_acl(rng),
+                version: any_version(rng),
+            }),
+            15..30 => {
+                let count = rng.random_range(0..4);
+                Write::Multi(Multi((0..count).map(|_| any_operation(rng)).collect()))
+            }
+            _ => any_operation(rng),
+        };
+
+        let header = header(session, Zxid(self.log.len() as i64 + 1));
+        let expected = model.write(header, &write);
+        let requester = Requester {
+            credentials: &Credentials::default(),
+            session: Ok(()),
+        };
+        let mut txn = BytesMut::new();
+        let staged = self.writer.prepare(header, &requester, Ok(write), &mut txn);
+        self.log.push(txn);
+        self.staged.push_back((staged.unwrap(), expected, model));
+    }
+
+    fn publish(&mut self) {
+        if let Some((staged, expected, model)) = self.staged.pop_front() {
+            assert_eq!(publish(&mut self.writer, staged), expected);
+            self.published = model;
+        }
+    }
+
+    fn write_behind(&mut self) {
+        match std::mem::take(&mut self.write_behind) {
+            WriteBehind::Idle => {
+                if let Some(generation) = self.writer.poll_generation() {
+                    self.write_behind = WriteBehind::Sealed(generation);
+                }
+            }
+            WriteBehind::Sealed(generation) => {
+                generation.write().unwrap();
+                self.generations += 1;
+                self.write_behind = WriteBehind::Stored;
+            }
+            WriteBehind::Stored => self.writer.on_generation_written(),
+        }
+    }
+
+    fn read(&mut self, index: usize) {
+        let tree = self.writer.tree();
+        let mut reader = self.readers[index].take().unwrap_or_else(|| Reader {
+            question: Question::any(&mut self.rng),
+            loads: Loads::new(tree),
+            missing: Vec::new(),
+        });
+        if reader.missing.is_empty() {
+            let question = reader.question;
+            match attempt(tree, &reader.loads, |view| question.ask(view)) {
+                Ok(answer) => {
+                    assert_eq!(answer, question.expect(&self.published), "{question:?}");
+                    return reader.loads.share(tree);
+                }
+                Err(missing) => reader.missing = missing,
+            }
+        } else {
+            let missing = std::mem::take(&mut reader.missing);
+            reader.loads.fetch(tree, missing).unwrap();
+            self.misses += 1;
+        }
+        self.readers[index] = Some(reader);
+    }
+
+    fn check_everything(&self) {
+        let (tree, model) = (self.writer.tree(), &self.published);
+        let about_paths = PATHS.into_iter().flat_map(Question::about);
+        for question in about_paths.chain(SESSIONS.map(Question::Ephemerals)) {
+            let answer = read(tree, |view| question.ask(view));
+            assert_eq!(answer, question.expect(model), "{question:?}");
+        }
+        assert_eq!(self.writer.sessions(), &model.sessions);
+
+        let mut summary = published::Summary::default();
+        let reserved = [path::ROOT, path::SYSTEM, path::QUOTAS, path::CONFIG];
+        for path in reserved.into_iter().chain(PATHS) {
+            if let Some(node) = read(tree, |view| Ok(view.node(path)?.cloned())) {
+                summary.add(path, &node);
+            }
+        }
+        summary.zxid = Zxid((self.log.len() - self.staged.len()) as i64);
+        assert_eq!(tree.read().summary, summary);
+    }
+
+    /// Keeps storage, and the log as far as it was published or a little further.
+    fn crash(&mut self) {
+        let logged = self.rng.random_range(0..=self.staged.len());
+        self.log
+            .truncate(self.log.len() - self.staged.len() + logged);
+        if let Some((.., model)) = self.staged.drain(..).take(logged).next_back() {
+            self.published = model;
+        }
+        (self.write_behind, self.readers) = Default::default();
+        self.writer = open_writer(&self.storage, self.memory_bytes);
+        let stored = self.writer.tree().read().summary.zxid;
+        for bytes in &self.log[stored.0 as usize..] {
+            let txn = Txn::decode(bytes).unwrap();
+            let staged = self.writer.stage(&txn, bytes.len()).unwrap();
+            assert!(staged.agrees_with(txn.digest), "{txn:?}");
+            publish(&mut self.writer, staged);
+        }
+        self.check_everything();
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Question {
+    Node(&'static str),
+    Children(&'static str),
+    Descendants(&'static str),
+    Ephemerals(SessionId),
+}
+
+#[derive(Debug, PartialEq)]
+enum Answer {
+    NoNode,
+    Node(Znode),
+    Names(Vec<String>),
+    Count(i64),
+}
+
+impl Question {
+    fn about(path: &'static str) -> [Self; 3] {
+        [Self::Node, Self::Children, Self::Descendants].map(|question| question(path))
+    }
+
+    fn any(rng: &mut StdRng) -> Self {
+        if rng.random_ratio(1, 8) {
+            return Self::Ephemerals(*SESSIONS.choose(rng).unwrap());
+        }
+        *Self::about(any_path(rng)).choose(rng).unwrap()
+    }
+
+    fn ask(self, view: &View) -> Result<Answer, Unloaded> {
+        let list = |names: &Names| Answer::Names(names.iter().map(Box::to_string).collect());
+        let path = match self {
+            Self::Ephemerals(session) => return Ok(list(&*view.ephemerals(session)?)),
+            Self::Node(path) | Self::Children(path) | Self::Descendants(path) => path,
+        };
+        let Some(node) = view.node(path)? else {
+            return Ok(Answer::NoNode);
+        };
+        Ok(match self {
+            Self::Children(_) => list(&*view.children(path, node)?),
+            Self::Descendants(_) => Answer::Count(view.descendants(path, node)?),
+            _ => Answer::Node(Znode {
+                stat: node.stat(),
+                data: view.data(path, node)?.map(Vec::from),
+                acl: node.acl().entries.clone(),
+            }),
+        })
+    }
+
+    fn expect(self, model: &Model) -> Answer {
+        match self {
+            Self::Ephemerals(session) => Answer::Names(model.ephemerals(session)),
+            Self::Node(path) | Self::Children(path) | Self::Descendants(path)
+                if !model.nodes.contains_key(path) =>
+            {
+                Answer::NoNode
+            }
+            Self::Node(path) => Answer::Node(model.nodes[path].clone()),
+            Self::Children(path) => {
+                let names = model.descendants(path).filter(|rest| !rest.contains('/'));
+                Answer::Names(names.map(String::from).collect())
+            }
+            Self::Descendants(path) => Answer::Count(model.descendants(path).count() as i64),
+        }
+    }
+}
+
+fn any_operation(rng: &mut StdRng) -> Write<'static> {
+    let (path, version) = (Some(any_path(rng).into()), any_version(rng));
+    // On both sides of the length at which data gets a record of its own.
+    let length = *[0, 5, 256, 257, 1500].choose(rng).unwrap();
+    let data = rng
+        .random_ratio(9, 10)
+        .then_some(&DATA[rng.random_range(0..256)..][..length]);
+    match rng.random_range(0..10) {
+        0..5 => Write::Create2(CreateRequest {
+            path,
+            data,
+            acl: any_acl(rng),
+            mode: CreateMode(rng.random_ratio(1, 4).into()),
+        }),
+        5..8 => Write::Delete(VersionedPath { path, version }),
+        _ => Write::SetData(SetDataRequest {
+            path,
+            data,
+            version,
+        }),
+    }
+}
+
+fn any_path(rng: &mut StdRng) -> &'static str {
+    PATHS.choose(rng).unwrap()
+}
+
+fn any_version(rng: &mut StdRng) -> i32 {
+    rng.random_range(-8..2).max(ANY_VERSION)
+}
+
+/// All of them let anyone do anything.
+fn any_acl(rng: &mut StdRng) -> Option<Vec<AclEntry<'static>>> {
+    let extra = rng.random_bool(0.5).then(|| AclEntry {
+        permissions: Permissions::READ,
+        who: Identity::new("digest", format!("user{}:hash", rng.random_range(0..6))),
+    });
+    Some([AclEntry::OPEN].into_iter().chain(extra).collect())
+}
