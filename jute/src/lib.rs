@@ -19,7 +19,7 @@ mod txn;
 pub use codec::{Buffer, Decode, Encode, Malformed, Parsed, Text, Trailing};
 pub use codes::{CreateMode, ErrorCode, EventType, OpCode, Permissions};
 pub use frame::{FrameDecoder, FrameError, put_frame};
-pub use ids::{SessionId, Zxid};
+pub use ids::{Epoch, ServerId, SessionId, Zxid};
 pub use multi::{Multi, MultiHeader};
 pub use node::{AclEntry, Identity, Stat, StoredStat};
 pub use reply::*;
