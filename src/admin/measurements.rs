@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 
-use crate::server::status::{Status, Timings};
+use crate::server::status::{EnsembleStatus, Mode, Status, Timings};
 
 pub struct Measurement {
     pub name: &'static str,
@@ -51,11 +51,39 @@ pub fn measure(status: &Status) -> Vec<Measurement> {
         open_files().map(|count| ("open_file_descriptor_count", "Open files.", Gauge(count))),
         file_limit().map(|count| ("max_file_descriptor_count", "Files allowed.", Gauge(count))),
     ];
+    let ensemble = status.ensemble.iter();
     server
         .into_iter()
+        .chain(ensemble.flat_map(|ensemble| measure_ensemble(ensemble, status.mode)))
         .chain(process.into_iter().flatten())
         .map(|(name, help, value)| Measurement { name, help, value })
         .collect()
+}
+
+/// As in Java, a gauge exists only in the roles in which it means something.
+fn measure_ensemble(
+    status: &EnsembleStatus,
+    mode: Option<Mode>,
+) -> impl Iterator<Item = (&'static str, &'static str, Value)> {
+    use Value::{Counter, Gauge};
+    let leads = mode == Some(Mode::Leader);
+    let has_leader = leads || matches!(mode, Some(Mode::Follower | Mode::Observer));
+    let has_observers = leads || status.synced_observers > 0;
+    #[rustfmt::skip]
+    let all = [
+        (true, "looking_count", "Elections begun.", Counter(status.elections)),
+        (true, "diff_count", "Learners caught up from the log.", Counter(status.diffs_sent)),
+        (true, "snap_count", "Learners sent a snapshot.", Counter(status.snapshots_sent)),
+        (has_leader, "quorum_size", "Voters in the membership.", Gauge(status.voters)),
+        (leads, "learners", "Connected followers and observers.", Gauge(status.learners)),
+        (leads, "synced_followers", "Followers that caught up.", Gauge(status.synced_followers)),
+        (leads, "synced_non_voting_followers", "Those of them without a vote.",
+            Gauge(status.synced_non_voting_followers)),
+        (has_observers, "synced_observers", "Observers that caught up.",
+            Gauge(status.synced_observers)),
+    ];
+    all.into_iter()
+        .filter_map(|(shown, name, help, value)| shown.then_some((name, help, value)))
 }
 
 pub fn whole_ms(duration: Duration) -> u64 {

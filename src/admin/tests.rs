@@ -39,6 +39,7 @@ fn busy() -> Status {
         log_syncs: timings(2, 3_500, 400, 3_100),
         cache_bytes: 16,
         cache_misses: 17,
+        ensemble: None,
     }
 }
 

@@ -54,19 +54,29 @@ fn if_serving(status: &Status, answer: fn(&Status, Mode) -> String) -> String {
 fn mode_name(mode: Mode) -> &'static str {
     match mode {
         Mode::Standalone => "standalone",
+        Mode::Leader => "leader",
+        Mode::Follower => "follower",
+        Mode::Observer => "observer",
+        Mode::ReadOnly => "read-only",
     }
 }
 
 fn isro(mode: Option<Mode>) -> &'static str {
     match mode {
-        Some(Mode::Standalone) => "rw",
+        Some(Mode::ReadOnly) => "ro",
+        Some(_) => "rw",
         None => "null",
     }
 }
 
 fn srvr(status: &Status, mode: Mode) -> String {
+    let warning = match mode {
+        Mode::ReadOnly => "READ-ONLY mode; serving only read-only clients\n",
+        _ => "",
+    };
     format!(
         "Zookeeper version: {VERSION}\n\
+         {warning}\
          Latency min/avg/max: {}/{:.4}/{}\n\
          Received: {}\n\
          Sent: {}\n\
@@ -90,8 +100,12 @@ fn srvr(status: &Status, mode: Mode) -> String {
 
 fn mntr(status: &Status, mode: Mode) -> String {
     let state = mode_name(mode);
+    let peer_state = match &status.ensemble {
+        Some(ensemble) if mode != Mode::ReadOnly => format!("zk_peer_state\t{}\n", ensemble.phase),
+        _ => String::new(),
+    };
     let lines: String = measure(status).into_iter().map(mntr_lines).collect();
-    format!("zk_version\t{VERSION}\nzk_server_state\t{state}\n{lines}")
+    format!("zk_version\t{VERSION}\nzk_server_state\t{state}\n{peer_state}{lines}")
 }
 
 fn mntr_lines(Measurement { name, value, .. }: Measurement) -> String {

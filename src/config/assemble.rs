@@ -5,29 +5,36 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::ensemble::{self, Surroundings};
 use super::settings::Settings;
 use super::sources::{Entry, Origin};
 use super::table::{DIGEST_PROVIDER, PROMETHEUS_PROVIDER, SILENT_METRICS_PROVIDERS};
 use super::{
-    AdminConfig, ClientConfig, Config, ConfigError, Loaded, ReaperConfig, Rules, Secret,
-    StorageConfig, members,
+    AdminConfig, ClientAddress, ClientConfig, Config, ConfigError, Loaded, ReaperConfig, Rules,
+    Secret, StorageConfig,
 };
 
-const POSITIVE: RangeInclusive<i64> = 1..=i32::MAX as i64;
+pub const POSITIVE: RangeInclusive<i64> = 1..=i32::MAX as i64;
 const ZERO_OR_MORE: RangeInclusive<i64> = 0..=i32::MAX as i64;
 /// -1 stands for "none" or "the default".
 const OPTIONAL: RangeInclusive<i32> = -1..=i32::MAX;
 const MEBIBYTE: u64 = 1 << 20;
 
-pub fn assemble(mut settings: Settings) -> Result<Loaded, ConfigError> {
+pub fn assemble(mut settings: Settings, surroundings: Surroundings) -> Result<Loaded, ConfigError> {
     let tick_ms = settings.get("tickTime")?.decimal(1..=i32::MAX)?;
+    let tick = Duration::from_millis(tick_ms as u64);
+    let storage = storage(&mut settings)?;
+    let rules = rules(&mut settings)?;
+    let (ensemble, client_address) = ensemble::assemble(&mut settings, surroundings, tick, &rules)?;
+    let read_only_mode = ensemble.as_ref().is_some_and(|it| it.read_only_mode);
     let config = Config {
-        tick: Duration::from_millis(tick_ms as u64),
-        storage: storage(&mut settings)?,
-        clients: clients(&mut settings, tick_ms)?,
-        rules: rules(&mut settings)?,
+        tick,
+        storage,
+        clients: clients(&mut settings, &client_address, tick_ms)?,
+        rules,
         reaper: reaper(&settings)?,
-        admin: admin(&mut settings)?,
+        admin: admin(&mut settings, read_only_mode)?,
+        ensemble,
     };
     let notices = settings.notices;
     Ok(Loaded { config, notices })
@@ -48,15 +55,18 @@ fn storage(settings: &mut Settings) -> Result<StorageConfig, ConfigError> {
     })
 }
 
-fn clients(settings: &mut Settings, tick_ms: i32) -> Result<ClientConfig, ConfigError> {
-    let address = members::client_address(settings)?;
+fn clients(
+    settings: &mut Settings,
+    address: &ClientAddress,
+    tick_ms: i32,
+) -> Result<ClientConfig, ConfigError> {
     let session_timeouts = session_timeouts(settings, tick_ms)?;
     let backlog = settings.get("clientPortListenBacklog")?.decimal(OPTIONAL)?;
     let per_address = settings.get("maxClientCnxns")?.decimal(OPTIONAL)?;
     let in_all = settings.get("maxCnxns")?.number(-1..=i32::MAX.into())?;
     let outstanding = settings.get("globalOutstandingLimit")?.number(POSITIVE)?;
     Ok(ClientConfig {
-        host: address.host,
+        host: address.specific_host().map(str::to_owned),
         port: address.port,
         listen_backlog: (backlog > 0).then_some(backlog as u32),
         tcp_keep_alive: settings.flag("clientTcpKeepAlive")?,
@@ -135,9 +145,13 @@ fn reaper(settings: &Settings) -> Result<ReaperConfig, ConfigError> {
     })
 }
 
-fn admin(settings: &mut Settings) -> Result<AdminConfig, ConfigError> {
+fn admin(settings: &mut Settings, read_only_mode: bool) -> Result<AdminConfig, ConfigError> {
     let whitelist = settings.get("4lw.commands.whitelist")?.value;
-    let words = whitelist.split(',').map(str::trim);
+    // Read-only clients look for a better server with `isro`.
+    let words = whitelist
+        .split(',')
+        .map(str::trim)
+        .chain(read_only_mode.then_some("isro"));
     Ok(AdminConfig {
         words: words
             .filter(|word| !word.is_empty())
@@ -181,7 +195,7 @@ fn bytes(settings: &Settings, name: &str) -> Result<u64, ConfigError> {
     Ok(settings.get(name)?.number(ZERO_OR_MORE)? as u64 * MEBIBYTE)
 }
 
-fn millis(
+pub fn millis(
     settings: &Settings,
     name: &str,
     range: RangeInclusive<i64>,

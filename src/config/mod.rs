@@ -1,10 +1,13 @@
 //! zoo.cfg and `-D` settings, as one typed value.
 
 mod assemble;
+mod client_address;
+mod ensemble;
 mod error;
+mod files;
 #[cfg(test)]
 mod manual;
-mod members;
+mod membership;
 mod settings;
 mod sources;
 mod table;
@@ -16,9 +19,14 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use jute::ServerId;
+
+use ensemble::Surroundings;
 pub use error::ConfigError;
+pub use files::{FileChange, MembershipFiles};
+pub use membership::{ClientAddress, Member, Membership, PeerAddress};
 use settings::Settings;
-use sources::Entry;
+use sources::{Entry, Origin};
 
 #[derive(Debug)]
 pub struct Loaded {
@@ -41,13 +49,22 @@ pub fn load(
         return load_without_file(entries);
     };
     entries.extend(sources::read_file(path)?);
-    assemble::assemble(Settings::sort(entries, file)?)
+    load_entries(entries, file)
+}
+
+fn load_entries(entries: Vec<Entry>, zoo_cfg: Option<&Path>) -> Result<Loaded, ConfigError> {
+    let surroundings = Surroundings { zoo_cfg, id: None };
+    assemble::assemble(Settings::sort(entries, zoo_cfg)?, surroundings)
 }
 
 fn load_without_file(defines: Vec<Entry>) -> Result<Loaded, ConfigError> {
     let entries = sources::built_in().chain(defines).collect();
-    let mut loaded = assemble::assemble(Settings::sort(entries, None)?)?;
+    let mut loaded = load_entries(entries, None)?;
     let config = &loaded.config;
+    if config.ensemble.is_some() && config.rules.reconfig {
+        let cause = "reconfigEnabled: it needs a zoo.cfg, to keep the membership in";
+        return Err(ConfigError::new(&Origin::CommandLine, cause));
+    }
     let metrics = config.admin.metrics.map(|address| address.to_string());
     let notice = format!(
         "no zoo.cfg was given: clients on {}:{}, data in {:?}, metrics on {}, words {}",
@@ -69,20 +86,60 @@ pub struct Config {
     pub rules: Rules,
     pub reaper: ReaperConfig,
     pub admin: AdminConfig,
+    /// `None` for a standalone server.
+    pub ensemble: Option<EnsembleConfig>,
 }
 
 #[cfg(test)]
 impl Config {
     /// Unless the text says otherwise, data is in `data` and the system picks the client port.
     pub fn for_tests(zoo_cfg_text: &str) -> Self {
-        let path = Path::new("zoo.cfg");
+        Self::in_memory(None, zoo_cfg_text)
+    }
+
+    /// A member of an ensemble, with no files. `-D` settings may be written like the others.
+    pub fn for_member(id: i64, zoo_cfg_text: &str) -> Self {
+        let text = format!("initLimit=10\nsyncLimit=5\n{zoo_cfg_text}");
+        Self::in_memory(Some(ServerId(id)), &text)
+    }
+
+    fn in_memory(id: Option<ServerId>, zoo_cfg_text: &str) -> Self {
         let text = format!("dataDir=data\nclientPort=0\n{zoo_cfg_text}");
-        sources::parse_file(path, &text)
-            .and_then(|entries| Settings::sort(entries, Some(path)))
-            .and_then(assemble::assemble)
+        sources::parse_file(Path::new("zoo.cfg"), &text)
+            .and_then(|entries| Settings::sort(entries, None))
+            .and_then(|settings| assemble::assemble(settings, Surroundings { zoo_cfg: None, id }))
             .unwrap_or_else(|error| panic!("{error}"))
             .config
     }
+}
+
+#[derive(Debug, Clone)]
+pub struct EnsembleConfig {
+    pub id: ServerId,
+    /// It lists this server.
+    pub membership: Membership,
+    /// A newer membership that was proposed, and is not known to be committed.
+    pub pending: Option<Membership>,
+    pub init_limit: Duration,
+    pub sync_limit: Duration,
+    pub dial_timeout: Duration,
+    pub min_notification_interval: Duration,
+    pub max_notification_interval: Duration,
+    /// Whether a single voter would restart as a standalone server.
+    pub standalone_enabled: bool,
+    /// Whether the peer ports are bound on every address.
+    pub listen_on_all: bool,
+    pub tcp_keep_alive: bool,
+    pub multi_address: bool,
+    pub observer_master_port: Option<u16>,
+    pub local_sessions: bool,
+    pub upgrade_local_sessions: bool,
+    pub read_only_mode: bool,
+    pub leader_serves: bool,
+    pub force_snapshots: bool,
+    /// Whether a server that has no data may vote.
+    pub create_database: bool,
+    pub files: MembershipFiles,
 }
 
 #[derive(Debug, Clone)]

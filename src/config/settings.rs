@@ -14,7 +14,7 @@ pub struct Settings {
     /// The accepted entries, by their names in the table.
     accepted: IndexMap<String, Entry>,
     /// Where a missing key belongs.
-    home: Origin,
+    pub home: Origin,
     pub notices: Vec<String>,
 }
 

@@ -105,13 +105,21 @@ pub fn jvm_flags(variables: &[String]) -> Result<Vec<Entry>, ConfigError> {
     Ok(entries)
 }
 
-pub fn read_file(path: &Path) -> Result<Vec<Entry>, ConfigError> {
+pub fn read_text(path: &Path) -> Result<String, ConfigError> {
     let bytes = fs::read(path).map_err(|error| {
         let cause = format!("cannot be read: {error}");
         ConfigError::new(&Origin::file(path, None), cause)
     })?;
-    let (text, _, _) = UTF_8.decode(&bytes);
-    parse_file(path, &text)
+    Ok(decode(&bytes))
+}
+
+pub fn decode(bytes: &[u8]) -> String {
+    let (text, _, _) = UTF_8.decode(bytes);
+    text.into_owned()
+}
+
+pub fn read_file(path: &Path) -> Result<Vec<Entry>, ConfigError> {
+    parse_file(path, &read_text(path)?)
 }
 
 pub fn parse_file(path: &Path, text: &str) -> Result<Vec<Entry>, ConfigError> {

@@ -13,6 +13,7 @@ pub struct Row {
     /// Separated by blanks. A final `*` stands for any ending.
     keys: &'static str,
     pub treatment: Treatment,
+    only_ensembles: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -80,9 +81,40 @@ pub const TABLE: &[Row] = &[
     honoured("jute.maxbuffer.extrasize", EITHER, None,
         "How much longer a transaction may be. By default as much again, and at least 1024."),
 
-    honoured("server.*", FILE, None, "One line at most. It may supply the client address."),
-    honoured("standaloneEnabled", FILE, Some("true"), "`false` needs an ensemble, and is refused."),
-    honoured("reconfigEnabled", FILE, Some("false"), "A standalone server reconfigures nothing."),
+    honoured("server.*", FILE, None,
+        "A member of the ensemble. A server's own line may supply its client address."),
+    honoured("dynamicConfigFile", FILE, None, "Holds the `server`, `group` and `weight` lines."),
+    honoured("standaloneEnabled", FILE, Some("true"), "`false` makes one voter an ensemble."),
+    honoured("reconfigEnabled", FILE, Some("false"), "Allows `reconfig` in an ensemble."),
+    for_ensembles("group*", FILE, None, "`group.G=1:2:3` puts voters in a group."),
+    for_ensembles("weight*", FILE, None, "`weight.N` is a voter's weight in its group, if not 1."),
+    for_ensembles("initLimit", FILE, None, "Ticks allowed for joining a leader. Required."),
+    for_ensembles("syncLimit", FILE, None, "Ticks of silence that end a peer's link. Required."),
+    for_ensembles("electionAlg", FILE, Some("3"), "Must be 3."),
+    for_ensembles("peerType", FILE, None, "Checked against the server line, which decides."),
+    for_ensembles("quorumListenOnAllIPs", FILE, Some("false"),
+        "Binds the peer ports on every address."),
+    for_ensembles("multiAddress.enabled", EITHER, Some("false"),
+        "Allows several addresses in a server line."),
+    for_ensembles("cnxTimeout", EITHER, Some("5000"), "Time allowed for dialling a peer."),
+    for_ensembles("tcpKeepAlive", EITHER, Some("false"), "TCP keep-alive towards peers."),
+    for_ensembles("fastleader.minNotificationInterval", EITHER, Some("200"),
+        "The first wait before a vote is sent again."),
+    for_ensembles("fastleader.maxNotificationInterval", EITHER, Some("60000"),
+        "The longest such wait."),
+    for_ensembles("observerMasterPort", FILE, Some("0"),
+        "The port on which followers serve observers. 0 is none."),
+    for_ensembles("localSessionsEnabled", FILE, Some("false"),
+        "A new session is known to its own server alone."),
+    for_ensembles("localSessionsUpgradingEnabled", FILE, Some("false"),
+        "A local session becomes global when it creates an ephemeral node."),
+    for_ensembles("readonlymode.enabled", BARE, Some("false"),
+        "Serves read-only clients while there is no quorum, and allows `isro`."),
+    for_ensembles("leaderServes", EITHER, Some("yes"), "`no` keeps clients off the leader."),
+    for_ensembles("forceSnapshotSync", EITHER, Some("false"),
+        "Learners always catch up from a snapshot."),
+    for_ensembles("db.autocreate", EITHER, Some("true"),
+        "`false` keeps a server that has no data from voting."),
 
     honoured("skipACL", EITHER, Some("no"), "`yes` turns every ACL check off."),
     honoured("DigestAuthenticationProvider.enabled", EITHER, Some("true"), "The `digest` scheme."),
@@ -106,13 +138,16 @@ pub const TABLE: &[Row] = &[
     honoured("metricsProvider.httpHost", FILE, Some("0.0.0.0"), "The address of `/metrics`."),
     honoured("metricsProvider.httpPort", FILE, Some("7000"), "The port of `/metrics`."),
 
-    no_effect("only an ensemble uses it",
-        "initLimit syncLimit connectToLearnerMasterLimit electionAlg peerType group* weight* \
-         quorumListenOnAllIPs syncEnabled observerMasterPort localSessionsEnabled \
-         localSessionsUpgradingEnabled multiAddress.* leaderServes cnxTimeout quorumCnxnTimeoutMs \
-         electionPortBindRetry tcpKeepAlive leader.* fastleader.* observer.* \
-         leaderConnectDelayDuringRetryMs commitLogCount snapshotSizeFactor forceSnapshotSync \
-         db.autocreate readonlymode.enabled"),
+    no_effect("initLimit, syncLimit and cnxTimeout bound every wait for a peer",
+        "connectToLearnerMasterLimit quorumCnxnTimeoutMs leader.maxTimeToWaitForEpoch"),
+    no_effect("the pace of retries is not adjustable",
+        "electionPortBindRetry leaderConnectDelayDuringRetryMs observer.reconnectDelayMs \
+         observer.election.DelayMs"),
+    no_effect("addresses are dialled, never pinged",
+        "multiAddress.reachabilityCheckEnabled multiAddress.reachabilityCheckTimeoutMs"),
+    no_effect("an observer always keeps a log", "syncEnabled observer.syncEnabled"),
+    no_effect("ironkeeper.logRetentionMb decides how far back a learner can catch up from the log",
+        "commitLogCount snapshotSizeFactor"),
     no_effect("there are no snapshot files, and ironkeeper.logRetentionMb bounds the log",
         "autopurge.purgeInterval autopurge.snapRetainCount snapCount snapSizeLimitInKb \
          txnLogSizeLimitInKb preAllocSize snapshot.compression.method snapshot.trust.empty \
@@ -120,7 +155,8 @@ pub const TABLE: &[Row] = &[
     no_effect("each sync takes whatever has queued",
         "flushDelay maxWriteQueuePollTime maxBatchSize"),
     no_effect("this limit is not supported yet",
-        "largeRequestThreshold largeRequestMaxBytes request_throttle_* \
+        "leader.maxConcurrentSnapSyncs leader.maxConcurrentDiffSyncs \
+         largeRequestThreshold largeRequestMaxBytes request_throttle_* \
          request_stale_* throttled_op_wait_time connection_throttle_*"),
     no_effect(NO_HTTP_COMMANDS,
         "admin.enableServer admin.serverAddress admin.serverPort admin.commandURL \
@@ -134,7 +170,7 @@ pub const TABLE: &[Row] = &[
         "-javaagent* com.sun.management.*"),
     no_effect("it tunes the Java server's threads and buffers",
         "serverCnxnFactory nio.* commitProcessor.* quorum.cnxn.threads.size \
-         netty.advancedFlowControl.enabled intBufferStartingSizeBytes learner.* \
+         netty.advancedFlowControl.enabled intBufferStartingSizeBytes learner.* leader.* \
          request_throttler.shutdownTimeout observerMaster.sizeLimit \
          follower.skipLearnerRequestToNextProcessor \
          forward_learner_requests_to_commit_processor_disabled metricsProvider.numWorkerThreads \
@@ -148,7 +184,7 @@ pub const TABLE: &[Row] = &[
     no_effect("clients are NOT made to authenticate, in ZooKeeper either; enforce.auth.* does that",
         "requireClientAuthScheme"),
 
-    refused("ensembles are not supported yet", &[], "dynamicConfigFile oraclePath"),
+    refused("a quorum is never decided by an oracle", &[], "oraclePath"),
     refused("the TTL format of 3.5.3 is not supported", &["false"], "emulate353TTLNodes"),
     refused(NO_TLS, &[],
         "secureClientPort secureClientPortAddress ssl.* X509AuthenticationProvider.superUser \
@@ -188,36 +224,65 @@ const fn honoured(
         default,
         meaning,
     };
-    Row { keys, treatment }
+    Row::new(keys, treatment)
+}
+
+/// Honoured in an ensemble. A standalone server gives a notice.
+const fn for_ensembles(
+    keys: &'static str,
+    places: &'static [Place],
+    default: Option<&'static str>,
+    meaning: &'static str,
+) -> Row {
+    Row {
+        only_ensembles: true,
+        ..honoured(keys, places, default, meaning)
+    }
 }
 
 const fn no_effect(reason: &'static str, keys: &'static str) -> Row {
     let treatment = Treatment::NoEffect { reason };
-    Row { keys, treatment }
+    Row::new(keys, treatment)
 }
 
 const fn refused(reason: &'static str, unless: &'static [&'static str], keys: &'static str) -> Row {
     let treatment = Treatment::Refused { unless, reason };
-    Row { keys, treatment }
+    Row::new(keys, treatment)
 }
 
 impl Row {
+    const fn new(keys: &'static str, treatment: Treatment) -> Self {
+        Self {
+            keys,
+            treatment,
+            only_ensembles: false,
+        }
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &'static str> {
         self.keys.split_whitespace()
     }
 }
 
-/// An exact key beats a pattern, and a longer pattern a shorter one.
 pub fn treatment(name: &str) -> Option<Treatment> {
+    row(name).map(|row| row.treatment)
+}
+
+pub fn is_for_ensembles(name: &str) -> bool {
+    row(name).is_some_and(|row| row.only_ensembles)
+}
+
+/// An exact key beats a pattern, and a longer pattern a shorter one.
+fn row(name: &str) -> Option<&'static Row> {
     let closeness = |key: &str| match key.strip_suffix('*') {
         Some(prefix) => name.starts_with(prefix).then_some(prefix.len()),
         None => (name == key).then_some(usize::MAX),
     };
     TABLE
         .iter()
-        .filter_map(|row| Some((row.keys().filter_map(closeness).max()?, row.treatment)))
+        .filter_map(|row| Some((row.keys().filter_map(closeness).max()?, row)))
         .max_by_key(|(closeness, _)| *closeness)
-        .map(|(_, treatment)| treatment)
+        .map(|(_, row)| row)
 }
 
 /// How `name` is written in each of `places`.

@@ -92,8 +92,9 @@ fn every_honoured_setting_changes_the_outcome() {
             ("server.1", _) => "h:1:2;127.0.0.1:2181",
             ("metricsProvider.className", _) => table::SILENT_METRICS_PROVIDERS[0],
             ("clientPortAddress" | "metricsProvider.httpHost", _) => "127.0.0.1",
-            // Its only other value is refused.
-            ("standaloneEnabled", _) => continue,
+            // These need other lines or files, and are tested with an ensemble.
+            ("standaloneEnabled" | "dynamicConfigFile", _) => continue,
+            _ if table::is_for_ensembles(&key) => continue,
             (_, Some("true")) => "false",
             (_, Some("false")) => "true",
             (_, Some("yes")) => "no",
@@ -279,10 +280,13 @@ fn one_server_line_runs_standalone_and_may_supply_the_client_address() {
         assert_eq!((clients.host.as_deref(), clients.port), (host, 2182));
     }
     for (lines, part) in [
-        ("server.1=a:1:2\nserver.2=b:1:2", "server.2: refused"),
+        (
+            "server.1=a:1:2\nserver.2=b:1:2",
+            "initLimit: it must be set",
+        ),
         (
             "server.1=a:1:2\nstandaloneEnabled=false",
-            "standaloneEnabled: refused",
+            "initLimit: it must be set",
         ),
         ("server.1=a:1:2:observer", "needs a voter"),
         ("server.1=a:1:2;2182", "differs from clientPort"),

@@ -74,6 +74,7 @@ impl Monitor {
             log_syncs: *self.log_syncs.lock(),
             cache_bytes: cache_bytes as u64,
             cache_misses: service.tree.misses(),
+            ensemble: None,
         }
     }
 }

@@ -30,9 +30,30 @@ pub struct Status {
     pub log_syncs: Timings,
     pub cache_bytes: u64,
     pub cache_misses: u64,
+    /// `None` for a standalone server.
+    pub ensemble: Option<EnsembleStatus>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct EnsembleStatus {
+    /// As Java's `zk_peer_state` has it, such as `following - broadcast`.
+    pub phase: &'static str,
+    /// Those in the membership, whether or not they are alive.
+    pub voters: u64,
+    pub learners: u64,
+    pub synced_followers: u64,
+    pub synced_non_voting_followers: u64,
+    pub synced_observers: u64,
+    pub elections: u64,
+    pub diffs_sent: u64,
+    pub snapshots_sent: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
     Standalone,
+    Leader,
+    Follower,
+    Observer,
+    ReadOnly,
 }

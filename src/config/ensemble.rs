@@ -1,0 +1,167 @@
+//! Decides whether a server stands alone, and builds an ensemble member's settings.
+
+use std::path::Path;
+use std::time::Duration;
+
+use jute::ServerId;
+
+use super::assemble::{POSITIVE, millis};
+use super::settings::Settings;
+use super::sources::{self, Entry, Origin};
+use super::{
+    ClientAddress, ConfigError, EnsembleConfig, Membership, MembershipFiles, Rules, client_address,
+    files, table,
+};
+
+/// A session's id begins with a byte of its server's id.
+const MAX_DISTINCT_ID: i64 = 255;
+
+/// Where the settings that are in files of their own come from.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'a> {
+    pub zoo_cfg: Option<&'a Path>,
+    /// Stands in for `myid`.
+    pub id: Option<ServerId>,
+}
+
+/// Also gives the client address, since the server's own line may supply it.
+pub fn assemble(
+    settings: &mut Settings,
+    surroundings: Surroundings,
+    tick: Duration,
+    rules: &Rules,
+) -> Result<(Option<EnsembleConfig>, ClientAddress), ConfigError> {
+    let standalone = settings.get("standaloneEnabled")?;
+    let standalone_enabled = standalone.boolean()?;
+    let membership = match files::read_active(settings)? {
+        Some(listed) if listed.voters().count() > 1 || !standalone_enabled => listed,
+        None if !standalone_enabled => return Err(standalone.error("false needs a server line")),
+        listed => return Ok((None, stand_alone(settings, listed)?)),
+    };
+    let (init_limit, sync_limit) = (
+        ticks(settings, "initLimit", tick)?,
+        ticks(settings, "syncLimit", tick)?,
+    );
+    let id = match surroundings.id {
+        Some(id) => id,
+        None => read_id(settings, &membership, rules)?,
+    };
+    let client = client_address::choose(settings, membership.members.get(&id))?;
+    check_election_algorithm(settings)?;
+    check_peer_type(settings, membership.is_observer(id))?;
+    let multi_address = settings.get("multiAddress.enabled")?.boolean()?;
+    let addresses = membership.check_address_count(multi_address);
+    addresses.map_err(|cause| ConfigError::new(&settings.home, cause))?;
+    let pending = match surroundings.zoo_cfg {
+        Some(zoo_cfg) if rules.reconfig => files::read_pending(zoo_cfg, membership.version)?,
+        _ => None,
+    };
+    let observer_master = settings.get("observerMasterPort")?;
+    let observer_master = observer_master.decimal(-1..=u16::MAX.into())?;
+    let ensemble = EnsembleConfig {
+        id,
+        membership,
+        pending,
+        init_limit,
+        sync_limit,
+        dial_timeout: millis(settings, "cnxTimeout", POSITIVE)?,
+        min_notification_interval: millis(
+            settings,
+            "fastleader.minNotificationInterval",
+            POSITIVE,
+        )?,
+        max_notification_interval: millis(
+            settings,
+            "fastleader.maxNotificationInterval",
+            POSITIVE,
+        )?,
+        standalone_enabled,
+        listen_on_all: settings.get("quorumListenOnAllIPs")?.boolean()?,
+        tcp_keep_alive: settings.flag("tcpKeepAlive")?,
+        multi_address,
+        observer_master_port: (observer_master > 0).then_some(observer_master as u16),
+        local_sessions: settings.get("localSessionsEnabled")?.boolean()?,
+        upgrade_local_sessions: settings.get("localSessionsUpgradingEnabled")?.boolean()?,
+        read_only_mode: settings.flag("readonlymode.enabled")?,
+        leader_serves: !settings.is("leaderServes", "no", "yes")?,
+        force_snapshots: settings.flag("forceSnapshotSync")?,
+        create_database: settings.flag("db.autocreate")?,
+        files: MembershipFiles {
+            zoo_cfg: surroundings.zoo_cfg.map(Path::to_owned),
+            id,
+            client: client.clone(),
+        },
+    };
+    Ok((Some(ensemble), client))
+}
+
+fn stand_alone(
+    settings: &mut Settings,
+    listed: Option<Membership>,
+) -> Result<ClientAddress, ConfigError> {
+    let members = listed.map(|listed| listed.members).unwrap_or_default();
+    if members.len() > 1 {
+        let cause = "an observer needs two voters, or standaloneEnabled=false";
+        return Err(ConfigError::new(&settings.home, cause));
+    }
+    let written = settings.family("");
+    let idle = written.filter(|(name, _)| table::is_for_ensembles(name));
+    for entry in idle.map(|(_, entry)| entry.clone()).collect::<Vec<_>>() {
+        settings.note_no_effect(&entry, "only an ensemble uses it");
+    }
+    client_address::choose(settings, members.values().next())
+}
+
+fn ticks(settings: &Settings, name: &str, tick: Duration) -> Result<Duration, ConfigError> {
+    let count = settings.get(name)?.decimal(1..=i32::MAX)?;
+    Ok(tick * count as u32)
+}
+
+fn read_id(
+    settings: &mut Settings,
+    membership: &Membership,
+    rules: &Rules,
+) -> Result<ServerId, ConfigError> {
+    let path = Path::new(&settings.get("dataDir")?.value).join("myid");
+    let text = sources::read_text(&path)?;
+    let first_line = text.trim_start().lines().next().unwrap_or_default();
+    let entry = Entry::new(Origin::file(&path, None), "the server's id", first_line);
+    let id = entry.value.parse().ok().filter(|id| *id >= 0);
+    let id = id.ok_or_else(|| entry.expected("the N of this server's server.N line"))?;
+    if rules.ttl_nodes && id >= MAX_DISTINCT_ID {
+        // Its sessions could be taken for the owners of TTL nodes.
+        return Err(entry.expected("at most 254, since extendedTypesEnabled is on"));
+    }
+    if !membership.members.contains_key(&ServerId(id)) {
+        return Err(entry.error(format!("the membership has no server.{id}")));
+    }
+    if id > MAX_DISTINCT_ID {
+        let remark =
+            "exceeds 255: it must differ from the others modulo 256, or session ids may clash";
+        settings.notices.push(entry.notice(remark));
+    }
+    Ok(ServerId(id))
+}
+
+fn check_election_algorithm(settings: &Settings) -> Result<(), ConfigError> {
+    let algorithm = settings.get("electionAlg")?;
+    match algorithm.value.parse() {
+        Ok(3) => Ok(()),
+        _ => Err(algorithm.expected("3")),
+    }
+}
+
+fn check_peer_type(settings: &mut Settings, listed_as_observer: bool) -> Result<(), ConfigError> {
+    let Some(entry) = settings.find("peerType") else {
+        return Ok(());
+    };
+    let observer = match entry.value.to_ascii_lowercase().as_str() {
+        "observer" => true,
+        "participant" => false,
+        _ => return Err(entry.expected("observer or participant")),
+    };
+    if observer != listed_as_observer {
+        settings.note_no_effect(&entry, "this server's line gives it the other role");
+    }
+    Ok(())
+}

@@ -1,0 +1,172 @@
+//! The files that hold a membership, laid out so that Java can start from them too.
+
+use std::path::{self, Path, PathBuf};
+use std::{fs, io};
+
+use encoding_rs::UTF_8;
+use java_properties::PropertiesWriter;
+use jute::{ServerId, Zxid};
+
+use super::membership::{Draft, is_membership_key, parse_version};
+use super::settings::Settings;
+use super::sources::{self, Entry, Origin};
+use super::{ClientAddress, ConfigError, Membership};
+
+const POINTER: &str = "dynamicConfigFile";
+const PENDING_SUFFIX: &str = ".dynamic.next";
+
+#[derive(Debug, Clone)]
+pub struct MembershipFiles {
+    /// Without a zoo.cfg there is nothing to keep up to date.
+    pub(super) zoo_cfg: Option<PathBuf>,
+    pub(super) id: ServerId,
+    /// The client address at the start.
+    pub(super) client: ClientAddress,
+}
+
+/// There is no `Debug`, since zoo.cfg and its backup may hold secrets.
+pub enum FileChange {
+    Write(PathBuf, Vec<u8>),
+    Remove(PathBuf),
+}
+
+impl MembershipFiles {
+    /// What must be done, in order and each step atomically, for a restart to load this state.
+    /// If both memberships change, `active` does so first. A file to remove may not exist.
+    pub fn changes(
+        &self,
+        active: &Membership,
+        pending: Option<&Membership>,
+    ) -> io::Result<Vec<FileChange>> {
+        let Some(zoo_cfg) = &self.zoo_cfg else {
+            return Ok(Vec::new());
+        };
+        let mut changes = self.activation(&path::absolute(zoo_cfg)?, active)?;
+        let next = with_suffix(zoo_cfg, PENDING_SUFFIX);
+        changes.push(match pending {
+            Some(pending) => FileChange::Write(next, sorted_lines(pending, |_| true)),
+            None => FileChange::Remove(next),
+        });
+        Ok(changes)
+    }
+
+    /// Nothing reads the new dynamic file until the last step, which replaces zoo.cfg.
+    fn activation(&self, zoo_cfg: &Path, active: &Membership) -> io::Result<Vec<FileChange>> {
+        if active.version == Zxid::ZERO {
+            return Ok(Vec::new());
+        }
+        let bytes = fs::read(zoo_cfg)?;
+        let entries = sources::parse_file(zoo_cfg, &sources::decode(&bytes));
+        let entries = entries.map_err(io::Error::other)?;
+        let pointer = entries.iter().rfind(|entry| entry.key == POINTER);
+        let mut changes = match pointer {
+            Some(old) if version_in_name(&old.value) == active.version => return Ok(Vec::new()),
+            Some(_) => Vec::new(),
+            None => vec![FileChange::Write(with_suffix(zoo_cfg, ".bak"), bytes)],
+        };
+        let dynamic = with_suffix(zoo_cfg, &format!(".dynamic.{:x}", active.version.0));
+        let rewritten = self.rewrite(&entries, active, &dynamic)?;
+        let lines = sorted_lines(active, is_membership_key);
+        changes.push(FileChange::Write(dynamic, lines));
+        changes.push(FileChange::Write(zoo_cfg.to_owned(), rewritten));
+        Ok(changes)
+    }
+
+    fn rewrite(&self, old: &[Entry], active: &Membership, dynamic: &Path) -> io::Result<Vec<u8>> {
+        let own = active.members.get(&self.id);
+        let client_listed = own.is_some_and(|member| member.client.is_some());
+        let is_kept = |entry: &&Entry| match entry.key.as_str() {
+            POINTER | "peerType" => false,
+            "clientPort" | "clientPortAddress" => !client_listed,
+            key => !is_membership_key(key),
+        };
+        let mut text = Vec::new();
+        let mut writer = PropertiesWriter::new_with_encoding(&mut text, UTF_8);
+        let mut write = |key: &str, value: &str| writer.write(key, value).map_err(io::Error::other);
+        for entry in old.iter().filter(is_kept) {
+            write(&entry.key, &entry.value)?;
+        }
+        // The server line no longer supplies the client address, and a restart needs one.
+        if !client_listed && !old.iter().any(|entry| entry.key == "clientPort") {
+            write("clientPort", &self.client.port.to_string())?;
+            if let Some(host) = self.client.specific_host() {
+                write("clientPortAddress", host)?;
+            }
+        }
+        let unwritable = || io::Error::other("the path of zoo.cfg is not UTF-8");
+        write(POINTER, dynamic.to_str().ok_or_else(unwritable)?)?;
+        writer.finish().map_err(io::Error::other)?;
+        Ok(text)
+    }
+}
+
+/// The membership in zoo.cfg or in the file that it names. `None` if no server is listed.
+pub fn read_active(settings: &Settings) -> Result<Option<Membership>, ConfigError> {
+    let lines = settings
+        .family("")
+        .filter(|(key, _)| is_membership_key(key));
+    let lines: Vec<_> = lines.collect();
+    let Some(pointer) = settings.find(POINTER) else {
+        return build(lines, &settings.home);
+    };
+    if let Some((_, line)) = lines.first() {
+        return Err(line.error(format!("it belongs in the file that {POINTER} names")));
+    }
+    let path = Path::new(pointer.non_empty()?);
+    let lines = sources::read_file(path)?;
+    if let Some(line) = lines.iter().find(|line| line.key == "version") {
+        return Err(line.error("the version belongs at the end of this file's name"));
+    }
+    let mut membership = build(keyed(&lines), &Origin::file(path, None))?;
+    if let Some(membership) = &mut membership {
+        membership.version = version_in_name(&pointer.value);
+    }
+    Ok(membership)
+}
+
+/// A proposed membership that is no newer than the active one is left over from a crash.
+pub fn read_pending(zoo_cfg: &Path, active: Zxid) -> Result<Option<Membership>, ConfigError> {
+    let path = with_suffix(zoo_cfg, PENDING_SUFFIX);
+    if matches!(path.try_exists(), Ok(false)) {
+        return Ok(None);
+    }
+    let lines = sources::read_file(&path)?;
+    let pending = build(keyed(&lines), &Origin::file(&path, None))?;
+    Ok(pending.filter(|pending| pending.version > active))
+}
+
+fn keyed(lines: &[Entry]) -> impl Iterator<Item = (&str, &Entry)> {
+    lines.iter().map(|line| (line.key.as_str(), line))
+}
+
+fn build<'a>(
+    lines: impl IntoIterator<Item = (&'a str, &'a Entry)>,
+    origin: &Origin,
+) -> Result<Option<Membership>, ConfigError> {
+    let mut draft = Draft::default();
+    for (key, line) in lines {
+        draft.add(key, &line.value).map_err(|it| line.error(it))?;
+    }
+    let membership = draft.has_servers().then(|| draft.finish()).transpose();
+    membership.map_err(|cause| ConfigError::new(origin, cause))
+}
+
+fn version_in_name(path: &str) -> Zxid {
+    let version = path
+        .rsplit_once('.')
+        .and_then(|(_, hex)| parse_version(hex));
+    version.unwrap_or(Zxid::ZERO)
+}
+
+fn sorted_lines(membership: &Membership, is_wanted: fn(&str) -> bool) -> Vec<u8> {
+    let text = membership.to_string();
+    let mut lines: Vec<_> = text.lines().filter(|line| is_wanted(line)).collect();
+    lines.sort_unstable();
+    lines.join("\n").into_bytes()
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}

@@ -1,0 +1,49 @@
+//! Quorums by groups and weights: most of the weight, in most of the groups that have any.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jute::ServerId;
+
+use super::is_majority;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Hierarchy {
+    pub groups: BTreeMap<i64, BTreeSet<ServerId>>,
+    pub weights: BTreeMap<ServerId, u64>,
+}
+
+impl Hierarchy {
+    pub fn weight(&self, id: ServerId) -> u64 {
+        self.weights.get(&id).copied().unwrap_or(1)
+    }
+
+    pub fn is_quorum(&self, counts: impl Fn(ServerId) -> bool) -> bool {
+        let has_weight = |group: &&BTreeSet<_>| group.iter().any(|&id| self.weight(id) > 0);
+        let agrees = |group: &BTreeSet<_>| {
+            is_majority(group.iter().map(|&id| (self.weight(id), counts(id))))
+        };
+        let groups = self.groups.values().filter(has_weight);
+        is_majority(groups.map(|group| (1, agrees(group))))
+    }
+
+    /// Checks the groups against the voters, and spells out each voter's weight.
+    pub fn complete(mut self, voters: impl Iterator<Item = ServerId>) -> Result<Self, String> {
+        let mut grouped = BTreeSet::new();
+        for &id in self.groups.values().flatten() {
+            if !grouped.insert(id) {
+                return Err(format!("server.{id} is in two groups"));
+            }
+        }
+        for id in voters {
+            if !grouped.contains(&id) {
+                return Err(format!("server.{id} votes, but is in no group"));
+            }
+            self.weights.entry(id).or_insert(1);
+        }
+        // Java lets a group list any server that has a weight.
+        match grouped.iter().find(|id| !self.weights.contains_key(id)) {
+            Some(id) => Err(format!("a group lists {id}, which is not a voter")),
+            None => Ok(self),
+        }
+    }
+}
