@@ -82,7 +82,14 @@ fn measure_ensemble(
         (has_observers, "synced_observers", "Observers that caught up.",
             Gauge(status.synced_observers)),
     ];
+    #[rustfmt::skip]
+    let sizes = status.proposal_sizes.map(|sizes| [
+        (leads, "last_proposal_size", "Bytes in the last proposal.", Gauge(sizes.last)),
+        (leads, "min_proposal_size", "Bytes in the smallest proposal.", Gauge(sizes.min)),
+        (leads, "max_proposal_size", "Bytes in the largest proposal.", Gauge(sizes.max)),
+    ]);
     all.into_iter()
+        .chain(sizes.into_iter().flatten())
         .filter_map(|(shown, name, help, value)| shown.then_some((name, help, value)))
 }
 

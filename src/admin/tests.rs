@@ -11,7 +11,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::*;
 use crate::config::Config;
-use crate::server::status::{Mode, Status, Timings};
+use crate::server::status::{EnsembleStatus, Mode, ProposalSizes, Status, Timings};
 
 fn busy() -> Status {
     let timings = |count, total, min, max| Timings {
@@ -43,7 +43,31 @@ fn busy() -> Status {
     }
 }
 
-fn ask(whitelist: &str, word: &[u8; 4], status: fn() -> Status) -> Option<String> {
+fn member(mode: Mode, phase: &'static str) -> Status {
+    let ensemble = EnsembleStatus {
+        phase,
+        voters: 3,
+        learners: 4,
+        synced_followers: 2,
+        synced_non_voting_followers: 1,
+        synced_observers: 0,
+        elections: 5,
+        diffs_sent: 6,
+        snapshots_sent: 7,
+        proposal_sizes: Some(ProposalSizes {
+            last: 60,
+            min: 48,
+            max: 105,
+        }),
+    };
+    Status {
+        mode: Some(mode),
+        ensemble: Some(ensemble),
+        ..busy()
+    }
+}
+
+fn ask(whitelist: &str, word: &[u8; 4], status: impl Fn() -> Status) -> Option<String> {
     let config = Config::for_tests(&format!("4lw.commands.whitelist={whitelist}"));
     answer_word(&config.admin, *word, &status)
 }
@@ -110,6 +134,70 @@ fn mntr_gives_each_quantity_under_zookeepers_name() {
     let line = Regex::new(r"zk_(\w+)\t(.+)\n").unwrap();
     let pairs = line.replace_all(rest, "$1=$2 ");
     assert!(Regex::new(expected).unwrap().is_match(&pairs), "{answer}");
+}
+
+#[test]
+fn srvr_and_isro_give_the_role() {
+    for (mode, name, access, last_line) in [
+        (
+            Mode::Leader,
+            "leader",
+            "rw",
+            "Proposal sizes last/min/max: 60/48/105\n",
+        ),
+        (Mode::Follower, "follower", "rw", ""),
+        (Mode::Observer, "observer", "rw", ""),
+        (Mode::ReadOnly, "read-only", "ro", ""),
+    ] {
+        let answer = ask("*", b"srvr", || member(mode, "")).unwrap();
+        let end = format!("\nMode: {name}\nNode count: 5\n{last_line}");
+        assert!(answer.ends_with(&end), "{answer}");
+        let warns = answer.lines().nth(1) == Some("READ-ONLY mode; serving only read-only clients");
+        assert_eq!(warns, mode == Mode::ReadOnly);
+        assert_eq!(ask("*", b"isro", || member(mode, "")).unwrap(), access);
+    }
+    let idle = || Status {
+        ensemble: Some(EnsembleStatus::default()),
+        ..member(Mode::Leader, "")
+    };
+    assert!(ask("*", b"srvr", idle).unwrap().ends_with(": -1/-1/-1\n"));
+}
+
+#[test]
+fn mntr_adds_what_the_role_has() {
+    let key = |line: &str| line.split('\t').next().unwrap().to_owned();
+    let standalone = HashSet::<_>::from_iter(ask("*", b"mntr", busy).unwrap().lines().map(key));
+    let added = |mode, phase| {
+        let answer = ask("*", b"mntr", || member(mode, phase)).unwrap();
+        let lines = answer
+            .lines()
+            .filter(|line| !standalone.contains(&key(line)));
+        Vec::from_iter(lines.map(|line| line["zk_".len()..].replace('\t', "="))).join(" ")
+    };
+    let counters = "looking_count=5 diff_count=6 snap_count=7";
+    assert_eq!(added(Mode::ReadOnly, "looking"), counters);
+    assert_eq!(
+        added(Mode::Follower, "following - broadcast"),
+        format!("peer_state=following - broadcast {counters} quorum_size=3")
+    );
+    assert_eq!(
+        added(Mode::Leader, "leading - broadcast"),
+        format!(
+            "peer_state=leading - broadcast {counters} quorum_size=3 learners=4 \
+             synced_followers=2 synced_non_voting_followers=1 synced_observers=0 \
+             last_proposal_size=60 min_proposal_size=48 max_proposal_size=105"
+        )
+    );
+}
+
+#[test]
+fn metrics_count_elections_while_there_is_no_leader() {
+    let page = prometheus::render(&Status {
+        mode: None,
+        ..member(Mode::Leader, "looking")
+    });
+    assert!(page.contains("# TYPE looking_count counter\nlooking_count 5\n"));
+    assert!(!page.contains("synced_followers") && !page.contains("quorum_size"));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::env;
 use super::VERSION;
 use super::measurements::{Measurement, Value, mean_ms, measure, whole_ms};
 use crate::config::AdminConfig;
-use crate::server::status::{Mode, Status};
+use crate::server::status::{Mode, ProposalSizes, Status};
 
 const KNOWN_WORDS: [&str; 18] = [
     "conf", "cons", "crst", "dirs", "dump", "envi", "gtmk", "hash", "isro", "mntr", "ruok", "srst",
@@ -74,6 +74,10 @@ fn srvr(status: &Status, mode: Mode) -> String {
         Mode::ReadOnly => "READ-ONLY mode; serving only read-only clients\n",
         _ => "",
     };
+    let proposals = match mode {
+        Mode::Leader => format!("Proposal sizes last/min/max: {}\n", proposal_sizes(status)),
+        _ => String::new(),
+    };
     format!(
         "Zookeeper version: {VERSION}\n\
          {warning}\
@@ -84,7 +88,8 @@ fn srvr(status: &Status, mode: Mode) -> String {
          Outstanding: {}\n\
          Zxid: {}\n\
          Mode: {}\n\
-         Node count: {}\n",
+         Node count: {}\n\
+         {proposals}",
         whole_ms(status.latency.min),
         mean_ms(&status.latency),
         whole_ms(status.latency.max),
@@ -96,6 +101,13 @@ fn srvr(status: &Status, mode: Mode) -> String {
         mode_name(mode),
         status.znodes,
     )
+}
+
+fn proposal_sizes(status: &Status) -> String {
+    match status.ensemble.as_ref().and_then(|it| it.proposal_sizes) {
+        Some(ProposalSizes { last, min, max }) => format!("{last}/{min}/{max}"),
+        None => "-1/-1/-1".to_owned(),
+    }
 }
 
 fn mntr(status: &Status, mode: Mode) -> String {

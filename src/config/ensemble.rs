@@ -1,6 +1,6 @@
 //! Decides whether a server stands alone, and builds an ensemble member's settings.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jute::ServerId;
@@ -20,7 +20,7 @@ const MAX_DISTINCT_ID: i64 = 255;
 #[derive(Clone, Copy)]
 pub struct Surroundings<'a> {
     pub zoo_cfg: Option<&'a Path>,
-    /// Stands in for `myid`.
+    /// Stands in for `myid`, so that the data directories are not read.
     pub id: Option<ServerId>,
 }
 
@@ -42,9 +42,12 @@ pub fn assemble(
         ticks(settings, "initLimit", tick)?,
         ticks(settings, "syncLimit", tick)?,
     );
-    let id = match surroundings.id {
-        Some(id) => id,
-        None => read_id(settings, &membership, rules)?,
+    let (id, initialize_markers) = match surroundings.id {
+        Some(id) => (id, Vec::new()),
+        None => (
+            read_id(settings, &membership, rules)?,
+            initialize_markers(settings),
+        ),
     };
     let client = client_address::choose(settings, membership.members.get(&id))?;
     check_election_algorithm(settings)?;
@@ -52,9 +55,10 @@ pub fn assemble(
     let multi_address = settings.get("multiAddress.enabled")?.boolean()?;
     let addresses = membership.check_address_count(multi_address);
     addresses.map_err(|cause| ConfigError::new(&settings.home, cause))?;
-    let pending = match surroundings.zoo_cfg {
-        Some(zoo_cfg) if rules.reconfig => files::read_pending(zoo_cfg, membership.version)?,
-        _ => None,
+    let zoo_cfg = surroundings.zoo_cfg.filter(|_| rules.reconfig);
+    let pending = match zoo_cfg {
+        Some(zoo_cfg) => files::read_pending(zoo_cfg, membership.version)?,
+        None => None,
     };
     let observer_master = settings.get("observerMasterPort")?;
     let observer_master = observer_master.decimal(-1..=u16::MAX.into())?;
@@ -85,9 +89,10 @@ pub fn assemble(
         read_only_mode: settings.flag("readonlymode.enabled")?,
         leader_serves: !settings.is("leaderServes", "no", "yes")?,
         force_snapshots: settings.flag("forceSnapshotSync")?,
-        create_database: settings.flag("db.autocreate")?,
+        create_database: settings.flag("db.autocreate")? || !initialize_markers.is_empty(),
+        initialize_markers,
         files: MembershipFiles {
-            zoo_cfg: surroundings.zoo_cfg.map(Path::to_owned),
+            zoo_cfg: zoo_cfg.map(Path::to_owned),
             id,
             client: client.clone(),
         },
@@ -124,8 +129,12 @@ fn read_id(
 ) -> Result<ServerId, ConfigError> {
     let path = Path::new(&settings.get("dataDir")?.value).join("myid");
     let text = sources::read_text(&path)?;
-    let first_line = text.trim_start().lines().next().unwrap_or_default();
-    let entry = Entry::new(Origin::file(&path, None), "the server's id", first_line);
+    let first_line = text
+        .trim_start()
+        .split(['\r', '\n'])
+        .next()
+        .unwrap_or_default();
+    let entry = Entry::new(Origin::file(&path, None), "server id", first_line);
     let id = entry.value.parse().ok().filter(|id| *id >= 0);
     let id = id.ok_or_else(|| entry.expected("the N of this server's server.N line"))?;
     if rules.ttl_nodes && id >= MAX_DISTINCT_ID {
@@ -141,6 +150,14 @@ fn read_id(
         settings.notices.push(entry.notice(remark));
     }
     Ok(ServerId(id))
+}
+
+/// Java looks in the log's directory, and its manual names the other.
+fn initialize_markers(settings: &Settings) -> Vec<PathBuf> {
+    let directories = ["dataDir", "dataLogDir"].map(|name| settings.find(name));
+    let marker = |directory: Entry| Path::new(&directory.value).join("initialize");
+    let markers = directories.into_iter().flatten().map(marker);
+    markers.filter(|path| path.exists()).collect()
 }
 
 fn check_election_algorithm(settings: &Settings) -> Result<(), ConfigError> {

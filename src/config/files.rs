@@ -17,7 +17,7 @@ const PENDING_SUFFIX: &str = ".dynamic.next";
 
 #[derive(Debug, Clone)]
 pub struct MembershipFiles {
-    /// Without a zoo.cfg there is nothing to keep up to date.
+    /// `None` unless `reconfigEnabled` lets the membership change. The files may be read-only.
     pub(super) zoo_cfg: Option<PathBuf>,
     pub(super) id: ServerId,
     /// The client address at the start.
@@ -117,11 +117,12 @@ pub fn read_active(settings: &Settings) -> Result<Option<Membership>, ConfigErro
     if let Some(line) = lines.iter().find(|line| line.key == "version") {
         return Err(line.error("the version belongs at the end of this file's name"));
     }
-    let mut membership = build(keyed(&lines), &Origin::file(path, None))?;
-    if let Some(membership) = &mut membership {
-        membership.version = version_in_name(&pointer.value);
-    }
-    Ok(membership)
+    // Taking an emptied file for a standalone server's would split the ensemble's history.
+    let origin = Origin::file(path, None);
+    let mut membership = build(keyed(&lines), &origin)?
+        .ok_or_else(|| ConfigError::new(&origin, "it lists no server"))?;
+    membership.version = version_in_name(&pointer.value);
+    Ok(Some(membership))
 }
 
 /// A proposed membership that is no newer than the active one is left over from a crash.

@@ -139,6 +139,8 @@ pub struct EnsembleConfig {
     pub force_snapshots: bool,
     /// Whether a server that has no data may vote.
     pub create_database: bool,
+    /// The files that allow it for this start alone. The server removes them.
+    pub initialize_markers: Vec<PathBuf>,
     pub files: MembershipFiles,
 }
 

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use super::ConfigError;
 use super::sources::{Entry, Origin};
 use super::table::{self, Place, Treatment};
+use super::value::seems_commented;
 
 const PROPERTY_PREFIX: &str = "zookeeper.";
 
@@ -67,7 +68,7 @@ impl Settings {
                 return Err(entry.error(format!("refused, because {reason}")));
             }
             Some(Treatment::Honoured { .. } | Treatment::Refused { .. }) => {
-                if entry.seems_commented() || entry.value.starts_with(['"', '\'']) {
+                if seems_commented(&entry.value) || entry.value.starts_with(['"', '\'']) {
                     let remark = "keeps its quotes or # comment in its value, as in ZooKeeper";
                     self.notices.push(entry.notice(remark));
                 }

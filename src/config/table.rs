@@ -114,7 +114,8 @@ pub const TABLE: &[Row] = &[
     for_ensembles("forceSnapshotSync", EITHER, Some("false"),
         "Learners always catch up from a snapshot."),
     for_ensembles("db.autocreate", EITHER, Some("true"),
-        "`false` keeps a server that has no data from voting."),
+        "`false` keeps a server that has no data from voting, unless a file named `initialize` \
+         is in `dataDir` or `dataLogDir`."),
 
     honoured("skipACL", EITHER, Some("no"), "`yes` turns every ACL check off."),
     honoured("DigestAuthenticationProvider.enabled", EITHER, Some("true"), "The `digest` scheme."),

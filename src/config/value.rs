@@ -39,19 +39,9 @@ impl Entry {
         Ok(&self.value)
     }
 
-    /// A properties file has no end-of-line comments, but people write them.
-    pub fn seems_commented(&self) -> bool {
-        self.value.contains(" #") || self.value.contains("\t#")
-    }
-
     /// Shows the value, so it is not for secrets.
     pub fn expected(&self, form: &str) -> ConfigError {
-        let hint = if self.seems_commented() {
-            " (a comment needs a line of its own)"
-        } else {
-            ""
-        };
-        self.error(format!("expected {form}, found {:?}{hint}", self.value))
+        self.error(mismatch(form, &self.value))
     }
 
     fn within<T>(&self, number: Option<T>, range: RangeInclusive<T>) -> Result<T, ConfigError>
@@ -63,4 +53,18 @@ impl Entry {
             .filter(|number| range.contains(number))
             .ok_or_else(|| self.expected(&format!("a whole number from {least} to {most}")))
     }
+}
+
+/// A properties file has no end-of-line comments, but people write them.
+pub fn seems_commented(value: &str) -> bool {
+    value.contains(" #") || value.contains("\t#")
+}
+
+pub fn mismatch(form: &str, value: &str) -> String {
+    let hint = if seems_commented(value) {
+        " (a comment needs a line of its own)"
+    } else {
+        ""
+    };
+    format!("expected {form}, found {value:?}{hint}")
 }

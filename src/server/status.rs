@@ -47,6 +47,16 @@ pub struct EnsembleStatus {
     pub elections: u64,
     pub diffs_sent: u64,
     pub snapshots_sent: u64,
+    /// `None` until this leader proposes something.
+    pub proposal_sizes: Option<ProposalSizes>,
+}
+
+/// In bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct ProposalSizes {
+    pub last: u64,
+    pub min: u64,
+    pub max: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

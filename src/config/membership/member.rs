@@ -3,6 +3,8 @@
 use std::fmt::{self, Display};
 use std::net::{IpAddr, Ipv6Addr};
 
+use crate::config::value::mismatch;
+
 const FORM: &str = "host:quorumPort:electionPort[:role][;[clientHost:]clientPort]";
 const ANY_HOST: &str = "0.0.0.0";
 
@@ -31,7 +33,10 @@ pub struct ClientAddress {
 impl Member {
     pub(super) fn parse(line: &str) -> Result<Self, String> {
         Self::read(line).ok_or_else(|| {
-            format!("expected {FORM} with one role and two different peer ports, found {line:?}")
+            mismatch(
+                &format!("{FORM} with one role and two different peer ports"),
+                line,
+            )
         })
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use jute::{ReconfigRequest, ServerId, Zxid};
 
-use super::text::number;
+use super::text::server_id;
 use super::{Member, Membership};
 use crate::config::EnsembleConfig;
 
@@ -12,7 +12,8 @@ use crate::config::EnsembleConfig;
 const MAX_TEXT_BYTES: usize = 512 * 1024 - 44;
 
 impl Membership {
-    /// An error is the client's `BadArguments`. The caller checks the request's `config_version`.
+    /// An error is the client's `BadArguments`. In Java's order, `ReconfigInProgress` and
+    /// `BadVersion` come before it, and `NewConfigNoQuorum` and `NoAuth` after.
     pub fn reconfigured(
         &self,
         request: &ReconfigRequest,
@@ -44,7 +45,7 @@ impl Membership {
         }
         let mut next = self.clone();
         for id in items(request.leaving.as_deref()) {
-            next.members.remove(&ServerId(number(id)?));
+            next.members.remove(&server_id(id)?);
         }
         let joiners = items(request.joining.as_deref()).map(parse_joiner);
         let joiners: HashMap<_, _> = joiners.collect::<Result<_, _>>()?;
@@ -80,7 +81,7 @@ fn parse_joiner(line: &str) -> Result<(ServerId, Member), String> {
     let (key, value) = line
         .split_once('=')
         .ok_or_else(|| format!("expected server.N=addresses, found {line:?}"))?;
-    let id = ServerId(number(key.rsplit_once('.').map_or(key, |(_, id)| id))?);
+    let id = server_id(key.rsplit_once('.').map_or(key, |(_, id)| id))?;
     let member = Member::parse(value)?;
     if member.client.is_none() {
         return Err(format!("server.{id} needs a client port to join"));

@@ -30,19 +30,19 @@ pub struct Draft {
 
 impl Draft {
     pub fn add(&mut self, key: &str, value: &str) -> Result<(), String> {
-        let id = || number(key.split_once('.').map_or(key, |(_, id)| id));
+        let id = key.split_once('.').map_or(key, |(_, id)| id);
         if key == "version" {
             self.version = parse_version(value).ok_or("a version must be a hex number")?;
         } else if key.starts_with("server.") {
-            self.members.insert(ServerId(id()?), Member::parse(value)?);
+            self.members.insert(server_id(id)?, Member::parse(value)?);
         } else if key.starts_with("group") {
-            let servers = value.split(':').map(|id| number(id).map(ServerId));
+            let servers = value.split(':').map(server_id);
             let groups = &mut self.hierarchy.get_or_insert_default().groups;
-            groups.insert(id()?, servers.collect::<Result<_, _>>()?);
+            groups.insert(number(id)?, servers.collect::<Result<_, _>>()?);
         } else if key.starts_with("weight") {
             let weight = u64::try_from(number(value)?).or(Err("a weight cannot be negative"))?;
             let weights = &mut self.hierarchy.get_or_insert_default().weights;
-            weights.insert(ServerId(id()?), weight);
+            weights.insert(server_id(id)?, weight);
         } else {
             return Err("only server, group and weight lines belong in a membership".into());
         }
@@ -72,7 +72,15 @@ impl Draft {
     }
 }
 
-pub(super) fn number(text: &str) -> Result<i64, String> {
+/// On the wire, a negative id stands for an unlisted observer or for nobody.
+pub(super) fn server_id(text: &str) -> Result<ServerId, String> {
+    match number(text)? {
+        ..0 => Err("a server's id cannot be negative".into()),
+        id => Ok(ServerId(id)),
+    }
+}
+
+fn number(text: &str) -> Result<i64, String> {
     let parsed = text.trim().parse();
     parsed.map_err(|_| format!("{text:?} must be a number"))
 }

@@ -1,3 +1,5 @@
+mod ensembles;
+
 use std::collections::HashSet;
 use std::fs;
 
