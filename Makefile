@@ -9,8 +9,9 @@ VENV := target/venv
 CLIENTS := compat-tests/clients
 PYTHON := $(VENV)/.installed
 JARS := target/jars/.installed
+OLDER_JARS := target/older-jars/.installed
 
-.PHONY: build run test lint unit-tests compat-tests zkcli bench
+.PHONY: build run cluster test lint unit-tests compat-tests zkcli bench
 .PHONY: rocksdb test-tools test-packages
 .DELETE_ON_ERROR:
 
@@ -19,6 +20,9 @@ build: rocksdb
 
 run: build
 	exec target/release/ironkeeper serve $(CONFIG)
+
+cluster: build
+	exec scripts/cluster.sh
 
 test: lint unit-tests compat-tests
 
@@ -49,7 +53,8 @@ rocksdb:
 	@scripts/require.sh build
 	@scripts/rocksdb.sh
 
-test-tools: test-packages $(PYTHON) $(JARS) target/prometheus $(addprefix target/clients/,java go c)
+test-tools: test-packages $(PYTHON) $(JARS) $(OLDER_JARS) target/prometheus
+test-tools: $(addprefix target/clients/,java go c)
 
 test-packages:
 	@scripts/require.sh java python tests
@@ -60,10 +65,12 @@ $(PYTHON): compat-tests/requirements.txt
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@
 
-$(JARS): compat-tests/pom.xml
+$(OLDER_JARS): MAVEN_FLAGS := -Dzookeeper.version=3.8.6
+$(JARS) $(OLDER_JARS): compat-tests/pom.xml
 	@scripts/require.sh java
 	rm -rf $(@D)
-	mvn --batch-mode --quiet --file $< dependency:copy-dependencies -DoutputDirectory="$(CURDIR)/$(@D)"
+	mvn --batch-mode --quiet --file $< $(MAVEN_FLAGS) dependency:copy-dependencies \
+		-DoutputDirectory="$(CURDIR)/$(@D)"
 	touch $@
 
 target/prometheus: | test-packages

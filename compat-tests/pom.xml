@@ -7,11 +7,15 @@
   <version>0</version>
   <packaging>pom</packaging>
 
+  <properties>
+    <zookeeper.version>3.9.5</zookeeper.version>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>org.apache.zookeeper</groupId>
       <artifactId>zookeeper</artifactId>
-      <version>3.9.5</version>
+      <version>${zookeeper.version}</version>
     </dependency>
 
     <!-- ZooKeeper's pom marks these as provided, so Maven leaves them out. -->

@@ -3,13 +3,10 @@
 Set DIFFERENTIAL_SEED to start from another seed, such as the one that a failure names.
 """
 
-import os
-from itertools import count
-
 import pytest
 
 from differential import deviations, program
-from differential.pair import MismatchError, Pair
+from differential.pair import MismatchError
 from harness import JavaZooKeeper
 
 
@@ -34,19 +31,8 @@ def java_only(kind):
     return deviations.JAVA_PROPERTIES if kind is JavaZooKeeper else {}
 
 
-def compare(reference, subject, *, first_seed, requests, interruption=None):
-    with Pair((reference.host, reference.port), (subject.host, subject.port)) as pair:
-        assert pair.sides[0].origin == pair.sides[1].origin
-        for seed in count(int(os.environ.get("DIFFERENTIAL_SEED", first_seed))):
-            try:
-                program.Program(pair, seed, standalone=True).run(interruption)
-            except Exception as error:
-                error.add_note(f"replay with DIFFERENTIAL_SEED={seed}")
-                raise
-            if pair.coverage.requests >= requests:
-                break
-    print(pair.coverage)
-    assert pair.coverage.gaps() == []
+def compare(reference, subject, **options):
+    program.compare(reference.endpoint, subject.endpoint, **options)
 
 
 def test_with_the_default_cache(servers, kind):

@@ -1,140 +1,28 @@
 """What a server has acknowledged is there after `kill -9`."""
 
 import random
-import threading
-from collections import deque
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import pytest
-from kazoo.exceptions import BadVersionError, ConnectionLoss, RolledBackError
 
 from harness import Ironkeeper, kazoo_session, strace, wait_until
 from harness.waiting import PATIENCE_SECONDS
+from harness.writers import under_load, writers_on
 
 MIB = 1 << 20
 KILLS = 8
-IN_FLIGHT = 32
 CONSTANT_WRITE_BEHIND = {"ironkeeper.cacheSizeMb": 1, "ironkeeper.logRetentionMb": 0}
-
-
-class Writer:
-    """Sends numbered steps on one session. Step n succeeds only if `root` has version n."""
-
-    def __init__(self, client, root):
-        self.client = client
-        self.root = client.create(root)
-        self.session = client.client_id
-        self.ephemeral = client.create(f"{root}-ephemeral", ephemeral=True)
-        self.acknowledged = 0
-        self.sent = 0
-
-    def payload(self, step):
-        generator = random.Random(f"{self.root} {step}")
-        return generator.randbytes(generator.choice([8, 200, 4_000, 60_000]))
-
-    def send(self, step):
-        return self.client.set_async(self.root, self.payload(step), version=step)
-
-    def result(self, reply):
-        return reply.get(timeout=PATIENCE_SECONDS)
-
-    def write_until(self, killed):
-        steps = deque()
-        with suppress(ConnectionLoss):
-            while not killed.is_set():
-                steps.append((self.sent, self.send(self.sent)))
-                self.sent += 1
-                if len(steps) == IN_FLIGHT:
-                    self.await_reply(*steps.popleft())
-        # What kazoo had not yet sent goes to the next server, and may come after a gap.
-        for step, reply in steps:
-            with suppress(ConnectionLoss, BadVersionError):
-                self.await_reply(step, reply)
-
-    def await_reply(self, step, reply):
-        self.result(reply)
-        self.acknowledged = step + 1
-
-    def check_recovery(self):
-        wait_until(lambda: self.client.connected, "the session is resumed")
-        assert self.client.client_id == self.session
-        assert self.client.exists(self.ephemeral).ephemeralOwner == self.session[0]
-        data, stat = self.client.get(self.root)
-        assert self.acknowledged <= stat.version <= self.sent
-        assert data == self.payload(stat.version - 1)
-        self.acknowledged = self.sent = stat.version
-
-
-class MultiWriter(Writer):
-    """Each step also creates a child and deletes an old one, so half a step would show."""
-
-    CHILDREN = 100
-
-    def send(self, step):
-        multi = self.client.transaction()
-        multi.set_data(self.root, self.payload(step), version=step)
-        multi.create(f"{self.root}/{step}", self.payload(step))
-        if step >= self.CHILDREN:
-            multi.delete(f"{self.root}/{step - self.CHILDREN}")
-        return multi.commit_async()
-
-    def result(self, reply):
-        for outcome in super().result(reply):
-            if isinstance(outcome, Exception) and not isinstance(outcome, RolledBackError):
-                raise outcome
-
-    def check_recovery(self):
-        super().check_recovery()
-        steps = range(self.acknowledged)[-self.CHILDREN :]
-        assert sorted(map(int, self.client.get_children(self.root))) == list(steps)
-        replies = [self.client.get_async(f"{self.root}/{step}") for step in steps]
-        children = [reply.get(timeout=PATIENCE_SECONDS) for reply in replies]
-        assert [data for data, _ in children] == [self.payload(step) for step in steps]
-        zxids = [stat.czxid for _, stat in children]
-        assert zxids == sorted(set(zxids))
-        assert zxids[-1] == self.client.exists(self.root).mzxid
-
-
-def kill_under_load(server, writers, steps):
-    """Kills the server once every writer has come `steps` further, and starts it again."""
-    killed = threading.Event()
-    goals = {writer: writer.acknowledged + steps for writer in writers}
-    with ThreadPoolExecutor(len(writers)) as pool:
-        runs = [pool.submit(writer.write_until, killed) for writer in writers]
-        try:
-            wait_until(
-                lambda: (
-                    any(run.done() for run in runs)
-                    or all(writer.acknowledged >= goal for writer, goal in goals.items())
-                ),
-                "the writers make progress",
-            )
-            ended_early = any(run.done() for run in runs)
-            server.kill()
-        finally:
-            killed.set()
-        server.start()
-        for run in runs:
-            run.result()
-    assert not ended_early, "a writer lost its connection before the kill"
 
 
 @pytest.mark.parametrize("settings", [{}, CONSTANT_WRITE_BEHIND], ids=["default", "tiny_cache"])
 def test_acknowledged_writes_and_sessions_survive_kills(servers, kind, settings):
     server = servers.start(kind, settings)
     generator = random.Random(1)
-    # A starting Java can ignore a connection. kazoo gives each address a share of its timeout.
-    addresses = ",".join([server.address] * 10)
-    with ExitStack() as sessions:
-        writers = [
-            writer(sessions.enter_context(kazoo_session(addresses)), f"/writer-{number}")
-            for number, writer in enumerate([Writer, Writer, MultiWriter, MultiWriter])
-        ]
+    with writers_on([server.address]) as writers:
         for _ in range(KILLS):
-            kill_under_load(server, writers, steps=generator.randint(1, 300))
-            for writer in writers:
-                writer.check_recovery()
+            with under_load(writers, steps=generator.randint(1, 300)):
+                server.kill()
+                server.start()
 
 
 def size(directory):

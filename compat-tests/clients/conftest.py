@@ -5,22 +5,26 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from harness import kazoo_session
+from harness import Ensemble, kazoo_session
 from harness.relay import Relay
 
+SETTINGS = {
+    "tickTime": 250,
+    "maxSessionTimeout": 60_000,
+    "extendedTypesEnabled": "true",
+    "enforceQuota": "true",
+}
+PROPERTIES = {"znode.container.checkIntervalMs": 100}
 
-@pytest.fixture(scope="module")
-def server(module_servers, kind):
-    return module_servers.start(
-        kind,
-        {
-            "tickTime": 250,
-            "maxSessionTimeout": 60_000,
-            "extendedTypesEnabled": "true",
-            "enforceQuota": "true",
-        },
-        {"znode.container.checkIntervalMs": 100},
-    )
+
+@pytest.fixture(scope="module", params=["standalone", "follower", "observer"])
+def server(request, module_servers, kind):
+    if request.param == "standalone":
+        yield module_servers.start(kind, SETTINGS, PROPERTIES)
+    else:
+        ensemble = Ensemble(module_servers, [kind] * 3, SETTINGS, PROPERTIES, observers=[kind])
+        yield ensemble.form().in_role(request.param)[0]
+    module_servers.clear()
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from wire.codes import CREATES, MULTIS, Change, Err, Mode, Op
 from wire.messages import Event, Reply, Request
 
 NEVER_SUCCEED = {Op.CHECK, Op.RECONFIG}
+NEVER_GIVEN = {Err.NEW_CONFIG_NO_QUORUM, Err.NOT_READ_ONLY, Err.EPHEMERAL_ON_LOCAL_SESSION}
 LEAST_SUCCESS_SHARE = 0.6
 LEAST_EVENTS_PER_REQUEST = 0.05
 
@@ -42,7 +43,7 @@ class Coverage:
             *product(["failure"], NEVER_SUCCEED),
             *product(["create"], CREATES, Mode),
             *product(["result"], (*results, Op.GET_DATA, Op.GET_CHILDREN)),
-            *product(["error"], Err),
+            *product(["error"], set(Err) - NEVER_GIVEN),
             *product(["event", "replayed"], Change),
         ]
         gaps: list[object] = [each for each in wanted if not self._seen[each]]

@@ -20,6 +20,13 @@ They also stay away from answers that depend on timing or on an accident:
 - The empty path is never given to getAllChildrenNumber.
 - A null list in setWatches follows only empty ones.
 
+A member of an ensemble answers the following by itself and uses no zxid, where Java's leader logs
+an error. Programs for an ensemble leave them out; `ensemble/test_malformed_writes.py` sends them.
+
+- A write that does not decode, and a multi that holds a read or a setACL.
+- A multi with a null ACL list.
+- createTTL with a mode that has no TTL and a negative ttl.
+
 The rest is below.
 """
 

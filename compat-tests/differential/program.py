@@ -1,12 +1,15 @@
 """One seeded story of several clients, which leaves the tree as empty as it found it."""
 
+import os
 from collections.abc import Callable
+from itertools import count
 
 from differential import values
 from differential.known_tree import KnownTree, child_of
 from differential.pair import Pair
 from differential.requests import Dice, Requests
 from wire.codes import ANY_VERSION, OPEN_ACL, Err, Op
+from wire.connection import Address
 from wire.handshake import Hello
 from wire.messages import Request, request
 
@@ -27,14 +30,14 @@ PROPERTIES = {
 
 
 class Program:
-    """`standalone=False` leaves out /zookeeper/config's content and undecodable single writes."""
+    """`standalone=False` leaves out /zookeeper/config's content and malformed writes."""
 
     def __init__(self, pair: Pair, seed: int, *, standalone: bool) -> None:
         self._pair = pair
         self._standalone = standalone
         self._dice = Dice(seed)
         self._tree = KnownTree(self._dice)
-        self._requests = Requests(self._dice, self._tree)
+        self._requests = Requests(self._dice, self._tree, malformed_writes=standalone)
         self._has_quotas = seed % 3 == 0
         self._client = 0
 
@@ -54,11 +57,11 @@ class Program:
         for client in [*CLIENTS, AUDITOR]:
             self._pair.ask(client, request(Op.CLOSE_SESSION))
 
-    def _take_steps(self, count: int) -> None:
+    def _take_steps(self, number: int) -> None:
         steps = {
             lambda: self._send(self._requests.pipelinable()): 70,
             lambda: self._send(self._requests.solitary()): 16,
-            lambda: self._send(self._requests.truncated(single_writes=self._standalone)): 1,
+            lambda: self._send(self._requests.truncated()): 1,
             lambda: self._send(self._requests.set_watches(self._pair.last_zxid)): 0.5,
             self._change_quota if self._has_quotas else self._burst: 8,
             self._reconnect: 0.4,
@@ -66,7 +69,7 @@ class Program:
             self._lose_connection: 0.4,
             self._replace_session: 0.6,
         }
-        for _ in range(count):
+        for _ in range(number):
             self._client = self._dice.choice(CLIENTS)
             self._dice.one_of(steps)
 
@@ -144,3 +147,27 @@ class Program:
         ]
         names = self._pair.pipeline(AUDITOR, reads)[0].fields[0]
         return [path, *(below for name in names for below in self._audit(child_of(path, name)))]
+
+
+def compare(
+    reference: Address,
+    subject: Address,
+    *,
+    first_seed: int,
+    requests: int,
+    standalone: bool = True,
+    interruption: Callable[[], None] | None = None,
+) -> None:
+    """Runs programs until they have made enough requests, which must leave no gap in coverage."""
+    with Pair(reference, subject) as pair:
+        assert not standalone or pair.sides[0].origin == pair.sides[1].origin
+        for seed in count(int(os.environ.get("DIFFERENTIAL_SEED", first_seed))):
+            try:
+                Program(pair, seed, standalone=standalone).run(interruption)
+            except Exception as error:
+                error.add_note(f"replay with DIFFERENTIAL_SEED={seed}")
+                raise
+            if pair.coverage.requests >= requests:
+                break
+    print(pair.coverage)
+    assert not pair.coverage.gaps(), pair.coverage.gaps()

@@ -25,7 +25,8 @@ class Dice(Random):
 
 
 class Requests:
-    def __init__(self, dice: Dice, tree: KnownTree) -> None:
+    def __init__(self, dice: Dice, tree: KnownTree, *, malformed_writes: bool) -> None:
+        self._malformed_writes = malformed_writes
         self._dice = dice
         self._tree = tree
         self._tree_size = dice.choice([6, 15, 50])
@@ -60,10 +61,10 @@ class Requests:
             }
         )
 
-    def truncated(self, *, single_writes: bool) -> Request:
-        makers = [self._multi, self._multi_read, self._read, self._add_watch, self._find_watch]
-        if single_writes:
-            makers += [self._write, self._write, self._set_acl]
+    def truncated(self) -> Request:
+        makers = [self._multi_read, self._read, self._add_watch, self._find_watch]
+        if self._malformed_writes:
+            makers = [self._multi, *makers, self._write, self._write, self._set_acl]
         whole = self._dice.choice(makers)()
         return whole._replace(bytes_cut=self._dice.randint(1, len(encode_body(whole))))
 
@@ -200,9 +201,8 @@ class Requests:
         )
 
     def _odd_multi(self) -> Request:
-        last = self._dice.one_of(
-            {self._odd_create: 6, self._write_reserved: 2, self._read: 1, self._set_acl: 1}
-        )
+        misfits = {self._read: 1, self._set_acl: 1} if self._malformed_writes else {}
+        last = self._dice.one_of({self._odd_create: 6, self._write_reserved: 2, **misfits})
         if last.op in CREATES and last.fields[2] is None:
             return last
         return request(Op.MULTI, *self._multi().fields[: self._dice.randrange(3)], last)

@@ -15,15 +15,26 @@ _claims: list[socket.socket] = []
 
 def free_port() -> int:
     """Reserves a TCP port until this process ends."""
-    for port in random.SystemRandom().sample(_CANDIDATES, 1000):
-        claim = socket.socket(type=socket.SOCK_DGRAM)
-        try:
-            claim.bind((LOOPBACK, port))
-            with socket.socket() as probe:
-                probe.bind((LOOPBACK, port))
-        except OSError:
-            claim.close()
-        else:
-            _claims.append(claim)
-            return port
+    return free_ports(1)[0]
+
+
+def free_ports(count: int) -> range:
+    """Reserves consecutive ports."""
+    for first in random.SystemRandom().sample(_CANDIDATES, 1000):
+        ports = range(first, first + count)
+        if all(map(_claim, ports)):
+            return ports
     raise RuntimeError(f"found no free port in {_CANDIDATES}")
+
+
+def _claim(port: int) -> bool:
+    claim = socket.socket(type=socket.SOCK_DGRAM)
+    try:
+        claim.bind((LOOPBACK, port))
+        with socket.socket() as probe:
+            probe.bind((LOOPBACK, port))
+    except OSError:
+        claim.close()
+        return False
+    _claims.append(claim)
+    return True

@@ -21,8 +21,8 @@ def ironkeeper_binary() -> Path:
     return built(Path(path).resolve(), "build")
 
 
-def zookeeper_classpath() -> str:
-    return f"{tool('jars')}/*"
+def zookeeper_classpath(jars: str = "jars") -> str:
+    return f"{tool(jars)}/*"
 
 
 def tool(name: str) -> str:

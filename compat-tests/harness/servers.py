@@ -1,11 +1,14 @@
 """Server processes, each with its own directory and ports."""
 
 import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
@@ -55,7 +58,10 @@ class Server(ABC):
         self.properties = dict(properties or {})
         self.environment = dict(environment or {})
         self.wrapper = wrapper
+        self.paused = False
         self._process: subprocess.Popen[bytes] | None = None
+        self._meant_to_run = False
+        self._written_config = ""
 
         self.data_dir.mkdir(parents=True, exist_ok=True)
         self.data_log_dir.mkdir(exist_ok=True)
@@ -67,9 +73,21 @@ class Server(ABC):
     def command(self, flags: list[str]) -> list[str]:
         """The command line that serves `config_file` with these -D flags."""
 
+    @abstractmethod
+    def catch_ups(self) -> list[str]:
+        """DIFF, TRUNC or SNAP, for each time that the server has joined a leader."""
+
+    @abstractmethod
+    def digest_mismatches(self) -> int:
+        """How often the server has found its tree to differ from its leader's."""
+
     @property
     def address(self) -> str:
         return f"{self.host}:{self.port}"
+
+    @property
+    def endpoint(self) -> tuple[str, int]:
+        return self.host, self.port
 
     @property
     def process(self) -> subprocess.Popen[bytes]:
@@ -84,10 +102,15 @@ class Server(ABC):
     def running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    @property
+    def crashed(self) -> bool:
+        """Whether the process has ended in another way than by `stop` or `kill`."""
+        return self._meant_to_run and not self.running
+
     def launch(self) -> Self:
         """Starts the process without waiting: a member of an ensemble cannot serve alone."""
         assert not self.running, "the server is already running"
-        self.config_file.write_text("".join(f"{line}\n" for line in _assignments(self.settings)))
+        self._write_config()
         flags = [f"-D{assignment}" for assignment in _assignments(self.properties)]
         inherited = {name: value for name, value in os.environ.items() if "JVMFLAGS" not in name}
         with self.log_file.open("ab") as log:
@@ -99,7 +122,15 @@ class Server(ABC):
                 stdout=log,
                 stderr=log,
             )
+        self._meant_to_run = True
         return self
+
+    def _write_config(self) -> None:
+        """While the settings stay the same, the file stays as the server has rewritten it."""
+        config = "".join(f"{line}\n" for line in _assignments(self.settings))
+        if config != self._written_config:
+            self.config_file.write_text(config)
+            self._written_config = config
 
     def wait_until_serving(self) -> str:
         """Returns the server's mode."""
@@ -121,6 +152,7 @@ class Server(ABC):
 
     def stop(self) -> int:
         """Sends SIGTERM, and returns the exit code."""
+        self._meant_to_run = False
         self.process.send_signal(signal.SIGTERM)
         return self.wait()
 
@@ -129,13 +161,32 @@ class Server(ABC):
         if self.running:
             self.process.kill()
             self.wait()
+        self._meant_to_run = self.paused = False
+
+    def pause(self) -> None:
+        """Freezes the process. Its sockets stay open."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED)
+        self.paused = True
+
+    def resume(self) -> None:
+        self.process.send_signal(signal.SIGCONT)
+        self.paused = False
+
+    def wipe(self) -> None:
+        """Deletes all the data of a server that is down, except `myid`."""
+        for entry in [*self.data_dir.iterdir(), *self.data_log_dir.iterdir()]:
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            elif entry.name != "myid":
+                entry.unlink()
 
     def restart(self) -> None:
         self.stop()
         self.start()
 
     def four_letter_word(self, word: str, seconds: float = PATIENCE_SECONDS) -> str:
-        with socket.create_connection((self.host, self.port), seconds) as connection:
+        with socket.create_connection(self.endpoint, seconds) as connection:
             connection.sendall(word.encode())
             with connection.makefile(encoding="utf-8") as answer:
                 return answer.read()
@@ -164,21 +215,43 @@ class Ironkeeper(Server):
     def command(self, flags: list[str]) -> list[str]:
         return [str(ironkeeper_binary()), "serve", *flags, str(self.config_file)]
 
+    def catch_ups(self) -> list[str]:
+        return re.findall(r"catching up.*\bby=(\w+)", self.log())
+
+    def digest_mismatches(self) -> int:
+        return int(self.mntr()["zk_digest_mismatches_count"])
+
 
 class JavaZooKeeper(Server):
     # A benchmark replaces these.
     jvm_options: Sequence[str] = QUICK_JVM
+    jars = "jars"
 
     def command(self, flags: list[str]) -> list[str]:
         return [
             "java",
             *self.jvm_options,
+            # The tree's digest hashes paths in the default charset.
+            "-Dfile.encoding=UTF-8",
             *flags,
             "-cp",
-            zookeeper_classpath(),
+            zookeeper_classpath(self.jars),
             "org.apache.zookeeper.server.quorum.QuorumPeerMain",
             str(self.config_file),
         ]
+
+    def catch_ups(self) -> list[str]:
+        ways = {"Getting a diff": "DIFF", "Truncating log": "TRUNC", "Getting a snapshot": "SNAP"}
+        return [ways[words] for words in re.findall("|".join(ways), self.log())]
+
+    def digest_mismatches(self) -> int:
+        # The main thread replays the server's own fuzzy snapshot, where mismatches are normal.
+        complaint = r"^(?!.*\[main\]).*(First digest mismatch|Digests are not matching)"
+        return len(re.findall(complaint, self.log(), re.MULTILINE))
+
+
+class OlderJavaZooKeeper(JavaZooKeeper):
+    jars = "older-jars"
 
 
 S = TypeVar("S", bound=Server)
@@ -190,16 +263,22 @@ class Servers:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.all: list[Server] = []
+        self._numbers = count(1)
 
     def create(self, kind: type[S], *arguments: Any, **options: Any) -> S:
         """Takes the arguments of `Server`, without the directory."""
-        directory = self.directory / f"{kind.__name__.lower()}-{len(self.all) + 1}"
+        directory = self.directory / f"{kind.__name__.lower()}-{next(self._numbers)}"
         server = kind(directory, *arguments, **options)
         self.all.append(server)
         return server
 
     def start(self, kind: type[S], *arguments: Any, **options: Any) -> S:
         return self.create(kind, *arguments, **options).start()
+
+    def clear(self) -> None:
+        """Kills and forgets the servers made so far."""
+        while self.all:
+            self.all.pop().kill()
 
     def __enter__(self) -> Self:
         return self
@@ -210,8 +289,7 @@ class Servers:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        for server in self.all:
-            server.kill()
+        self.clear()
 
 
 def _assignments(values: Settings) -> list[str]:

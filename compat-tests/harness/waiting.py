@@ -21,3 +21,13 @@ def wait_until(
             raise TimeoutError(f"waited {seconds} s in vain until {what}")
         time.sleep(POLL_SECONDS)
     return value
+
+
+def holds_for(seconds: float, condition: Callable[[], object]) -> bool:
+    """Whether `condition` stays true. Only time can show that something does not happen."""
+    deadline = time.monotonic() + seconds
+    while condition():
+        if time.monotonic() > deadline:
+            return True
+        time.sleep(POLL_SECONDS)
+    return False

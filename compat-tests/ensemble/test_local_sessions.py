@@ -1,0 +1,64 @@
+"""Sessions that only one member knows, and the read-only mode that needs them."""
+
+import pytest
+
+from ensemble.agreement import agreed_tree, assert_replicates
+from ensemble.client import LONG_SESSION, Client, create, set_data
+from harness import wait_until
+from wire.codes import Err, Mode, Op
+from wire.connection import ClosedError
+from wire.messages import request
+
+LOCAL = {"localSessionsEnabled": "true"}
+UPGRADING = LOCAL | {"localSessionsUpgradingEnabled": "true"}
+
+
+def test_a_local_session_uses_no_zxid_and_gets_no_ephemerals(plan, mix):
+    ensemble = plan(mix, LOCAL).form()
+    for sid in (1, 3):
+        with Client(ensemble[sid]) as client:
+            [before] = client.run(create(f"/through-{sid}"))
+            with Client(ensemble[sid]) as passing:
+                passing.do(Op.CLOSE_SESSION)
+            [after] = client.run(set_data(f"/through-{sid}", b"new"))
+            assert after.zxid == before.zxid + 1
+            ephemeral = create("/mine", mode=Mode.EPHEMERAL)
+            assert client.error_of(ephemeral) == Err.EPHEMERAL_ON_LOCAL_SESSION
+    assert "/mine" not in agreed_tree(ensemble)
+
+
+def test_an_ephemeral_upgrades_a_session_which_can_then_move(plan, mix):
+    ensemble = plan(mix, UPGRADING).form()
+    ephemeral = create("/mine", mode=Mode.EPHEMERAL)
+    for sid in (1, 3):
+        for upgrade in (ephemeral, request(Op.MULTI, ephemeral)):
+            with Client(ensemble[sid]) as client:
+                before, after = client.run(set_data("/", b"local"), upgrade)
+                assert after.zxid == before.zxid + 2
+            assert agreed_tree(ensemble)["/mine"].stat.ephemeral_owner == client.session_id
+            with client.move_to(ensemble[2]) as moved:
+                moved.do(Op.CLOSE_SESSION)
+            assert "/mine" not in agreed_tree(ensemble)
+
+
+def test_a_member_without_a_quorum_serves_reads_to_clients_that_ask_for_it(plan, kind):
+    ensemble = plan([kind] * 3, LOCAL, {"readonlymode.enabled": "true"}).form()
+    survivor = ensemble[1]
+    with Client(survivor) as client:
+        client.run(create("/a", b"data"))
+    assert survivor.four_letter_word("isro") == "rw"
+
+    ensemble.kill(2, 3)
+    wait_until(lambda: survivor.mode() == "read-only", "the survivor is read-only")
+    assert survivor.four_letter_word("isro") == "ro"
+    with pytest.raises(ClosedError):
+        Client(survivor)
+    with Client(survivor, LONG_SESSION._replace(read_only=True)) as reader:
+        assert reader.welcome.read_only_byte == b"\1"
+        assert reader.do(Op.GET_DATA, "/a", False)[0] == b"data"
+        for write in [create("/b"), request(Op.MULTI, create("/b")), request(Op.SYNC, "/")]:
+            assert reader.error_of(write) == Err.NOT_READ_ONLY
+        ensemble.start(2)
+        assert reader.ends()
+    assert survivor.four_letter_word("isro") == "rw"
+    assert_replicates(ensemble)

@@ -1,0 +1,90 @@
+"""Sessions belong to the ensemble, and its leader alone ends them and reaps nodes."""
+
+import pytest
+
+from ensemble.agreement import agreed_tree
+from ensemble.client import Client, create, delete, set_data
+from harness import holds_for, wait_until
+from wire.codes import OPEN_ACL, Change, Err, Mode, Op
+from wire.connection import ClosedError
+from wire.handshake import EXPIRED, Hello
+from wire.messages import request
+
+SHORT_SESSION = Hello(timeout_ms=2000)
+
+
+def changes(client):
+    client.do(Op.SYNC, "/")
+    return [(event.change, event.path) for event in client.events]
+
+
+@pytest.mark.parametrize("leader_dies", [False, True], ids=["move", "new_leader"])
+def test_a_session_keeps_its_ephemerals_and_watches(plan, mix, leader_dies):
+    ensemble = plan(mix).form()
+    with Client(ensemble[3]) as client:
+        client.run(create("/mine", mode=Mode.EPHEMERAL), create("/missed"), create("/later"))
+        seen = client.ask(Op.GET_DATA, "/missed", True).zxid
+    if leader_dies:
+        ensemble.kill(3)
+        ensemble.leader()
+
+    with Client(ensemble[2]) as other, client.move_to(ensemble[1]) as moved:
+        other.run(set_data("/missed", b"new"))
+        assert moved.latest("/mine").ephemeral_owner == client.session_id
+        moved.do(Op.SET_WATCHES, seen, ["/missed", "/later"], [], [])
+        assert changes(moved) == [(Change.DATA, "/missed")]
+        other.run(delete("/later"))
+        assert changes(moved)[1:] == [(Change.DELETED, "/later")]
+        moved.do(Op.CLOSE_SESSION)
+    assert "/mine" not in agreed_tree(ensemble)
+
+
+def test_a_write_on_the_old_connection_of_a_moved_session_closes_it(plan, mix):
+    ensemble = plan(mix).form()
+    for origin, destination in [(1, 2), (2, 1), (1, 3), (3, 1)]:
+        with Client(ensemble[origin]) as old, old.move_to(ensemble[destination]) as new:
+            with pytest.raises(ClosedError):
+                old.error_of(create("/stale"))
+            new.run(create(f"/from-{origin}-to-{destination}"))
+    assert "/stale" not in agreed_tree(ensemble)
+
+
+def test_a_member_refuses_a_client_that_has_seen_more_than_it_has(plan, kind):
+    ensemble = plan([kind] * 3).form()
+    with Client(ensemble[1]) as client:
+        seen = client.ask(Op.PING).zxid
+    with pytest.raises(ClosedError):
+        Client(ensemble[1], client.welcome.resume()._replace(last_zxid=seen + 1))
+    with Client(ensemble[1], client.welcome.resume()._replace(last_zxid=seen)) as resumed:
+        assert resumed.welcome == client.welcome
+
+
+def test_a_session_on_a_follower_lives_while_it_pings_and_expires_in_silence(plan, mix):
+    ensemble = plan(mix).form()
+    with Client(ensemble[1], SHORT_SESSION) as client, Client(ensemble[2]) as other:
+        client.run(create("/mine", mode=Mode.EPHEMERAL))
+        assert holds_for(3, lambda: client.ask(Op.PING).err == Err.OK and other.latest("/mine"))
+        assert client.ends()
+        assert other.latest("/mine") is None
+    with Client(ensemble[1], client.welcome.resume()) as late:
+        assert late.welcome == EXPIRED
+
+
+def test_a_new_leader_expires_sessions_and_reaps_nodes_that_it_inherits(plan, mix):
+    properties = {"znode.container.checkIntervalMs": 100}
+    ensemble = plan([mix.bystander, mix.leader, mix.learner], properties=properties).form()
+    with Client(ensemble[3], SHORT_SESSION) as client:
+        client.run(
+            create("/container", mode=Mode.CONTAINER),
+            create("/container/mine", mode=Mode.EPHEMERAL),
+            request(Op.CREATE_TTL, "/ttl", b"", OPEN_ACL, Mode.TTL, 2000),
+        )
+        with client.move_to(ensemble[2]) as moved:
+            assert moved.latest("/ttl")
+    ensemble.kill(3)
+    assert ensemble.leader() == 2
+    ensemble.start(3)
+    with Client(ensemble[3]) as other:
+        wait_until(lambda: not other.latest("/container"), "the container is reaped")
+        wait_until(lambda: not other.latest("/ttl"), "the TTL node is reaped")
+    assert not {"/container", "/ttl"} & agreed_tree(ensemble).keys()
