@@ -9,6 +9,8 @@ need() { "${@:2}" &>/dev/null || missing+=("$1"); }
 
 has_header() { gcc -E -include "$1" - </dev/null; }
 
+has_library() { [ -e "$(gcc -print-file-name="$1")" ]; }
+
 # bindgen needs the library and Clang's own headers.
 has_libclang() {
     [ -n "${LIBCLANG_PATH:-}" ] || [ "$(uname)" = Darwin ] ||
@@ -38,6 +40,7 @@ for group in "$@"; do
         cargo clippy --version &>/dev/null || rustup component add clippy
         need golang-go command -v go
         need libzookeeper-mt-dev has_header zookeeper/zookeeper.h
+        need libnss-wrapper has_library libnss_wrapper.so
         need shellcheck command -v shellcheck
         need strace command -v strace
         ;;

@@ -36,7 +36,7 @@ def root(server):
 
 @pytest.fixture
 def relay(server):
-    with closing(Relay(server)) as relay:
+    with closing(Relay(server.endpoint)) as relay:
         yield relay
 
 

@@ -24,7 +24,14 @@ class Mix(NamedTuple):
     leader: type[Server]
 
 
-@pytest.fixture(params=["ours_leads_ours", "ours_leads_java", "java_leads_ours"])
+# With `--server java` all three are the same ensemble, so one is enough.
+@pytest.fixture(
+    params=[
+        "ours_leads_ours",
+        pytest.param("ours_leads_java", marks=pytest.mark.ours_only),
+        pytest.param("java_leads_ours", marks=pytest.mark.ours_only),
+    ]
+)
 def mix(request, kind):
     return {
         "ours_leads_ours": Mix(kind, kind, kind),

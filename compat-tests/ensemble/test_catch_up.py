@@ -1,13 +1,16 @@
 """Each kind of server catches up from each kind of leader, by DIFF, TRUNC and SNAP."""
 
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 
 import pytest
 
-from ensemble.agreement import agreed_tree, assert_replicates
+from differential.values import CONFIG
+from ensemble.agreement import agreed_tree, assert_replicates, read_tree
 from ensemble.churn import Churn
-from ensemble.client import Client, create
+from ensemble.client import Client, create, set_data
 from harness import Ironkeeper, JavaZooKeeper, wait_until
+from harness.relay import Relay
 from harness.servers import OlderJavaZooKeeper
 
 # Each kind ignores the other's settings.
@@ -16,7 +19,10 @@ SHORT_HISTORY = {
     "ironkeeper.logRetentionMb": 0,
     "snapshotSizeFactor": -1,
 }
+FORCED_SNAP = {"forceSnapshotSync": "true"}
 ABANDONED = "/abandoned"
+FIRST_MISSED = "/first-missed"
+MIB = 1 << 20
 
 
 @contextmanager
@@ -35,8 +41,23 @@ def assert_caught_up_for_good(ensemble, sid):
 
 
 def has_logged(server, text):
-    files = (file for file in server.data_log_dir.rglob("*") if file.is_file())
-    return any(text.encode() in file.read_bytes() for file in files)
+    for file in server.data_log_dir.rglob("*"):
+        with suppress(FileNotFoundError, IsADirectoryError):
+            if text.encode() in file.read_bytes():
+                return True
+    return False
+
+
+def write_until_trimmed(server, text):
+    assert has_logged(server, text)
+    with Client(server) as client:
+
+        def trimmed():
+            client.run(*[set_data(busy, bytes(MIB // 2))] * 16)
+            return not has_logged(server, text)
+
+        busy = client.run(create("/busy"))[0].fields[0]
+        wait_until(trimmed, f"{text} has left the log")
 
 
 def miss_some_writes(ensemble):
@@ -44,6 +65,8 @@ def miss_some_writes(ensemble):
     churn.run(20)
     agreed_tree(ensemble)
     ensemble.kill(1)
+    with Client(ensemble[3]) as client:
+        client.run(create(FIRST_MISSED))
     churn.run(20)
     return churn
 
@@ -73,8 +96,9 @@ def test_diff(plan, mix):
     assert_caught_up_for_good(ensemble, 1)
 
 
+@pytest.mark.ours_only
 def test_an_empty_learner_gets_a_diff_while_our_log_is_whole(plan, kind):
-    ensemble = plan([JavaZooKeeper, kind, Ironkeeper, Ironkeeper, Ironkeeper])
+    ensemble = plan([JavaZooKeeper, kind, kind, kind, kind])
     ensemble.start(3, 4, 5)
     Churn(ensemble[5]).run(20)
     with catching_up(ensemble[1], by="DIFF"), catching_up(ensemble[2], by="DIFF"):
@@ -91,9 +115,10 @@ def test_trunc(plan, mix):
 
 
 @pytest.mark.parametrize("learner", [Ironkeeper, JavaZooKeeper])
-def test_trunc_followed_by_a_newer_epoch(plan, learner):
+@pytest.mark.ours_only
+def test_trunc_followed_by_a_newer_epoch(plan, kind, learner):
     """A Java leader sends a SNAP here."""
-    ensemble = plan([Ironkeeper, Ironkeeper, learner]).form()
+    ensemble = plan([kind, kind, learner]).form()
     abandon_a_proposal(ensemble)
     assert_replicates(ensemble)
     with catching_up(ensemble[3], by="TRUNC"):
@@ -103,14 +128,17 @@ def test_trunc_followed_by_a_newer_epoch(plan, learner):
 
 def test_snap_for_a_learner_behind_the_retained_log(plan, mix):
     ensemble = plan(mix, SHORT_HISTORY).form()
+    # Java keeps a number of txns for a DIFF, and Ironkeeper a number of bytes.
     miss_some_writes(ensemble).add_ballast()
+    if mix.leader is Ironkeeper:
+        write_until_trimmed(ensemble[3], FIRST_MISSED)
     with catching_up(ensemble[1], by="SNAP"):
         ensemble.start(1)
     assert_caught_up_for_good(ensemble, 1)
 
 
 def test_snap_under_write_load(plan, mix):
-    ensemble = plan(mix, {"forceSnapshotSync": "true"}).form()
+    ensemble = plan(mix, FORCED_SNAP).form()
     churn = miss_some_writes(ensemble)
     churn.add_ballast()
     with catching_up(ensemble[1], by="SNAP"), churn.running():
@@ -123,6 +151,22 @@ def test_snap_under_write_load(plan, mix):
     ensemble.kill(3)
     assert ensemble.start(2) == 1
     assert_replicates(ensemble)
+
+
+@pytest.mark.ours_only
+def test_a_steady_transfer_may_outlast_init_limit(plan, kind):
+    """Ten megabytes take five seconds, and the limit is three."""
+    ensemble = plan([kind] * 3, FORCED_SNAP | {"initLimit": 15})
+    ensemble.start(2, 3)
+    Churn(ensemble[3]).add_ballast()
+    seat = ensemble.seats[3]
+    with closing(Relay((seat.host, seat.quorum_port), bytes_per_second=2 * MIB)) as link:
+        detour = replace(seat, quorum_port=link.port)
+        ensemble[1].settings["server.3"] = detour.address
+        with catching_up(ensemble[1], by="SNAP"):
+            ensemble.start(1)
+        learned, original = (read_tree(ensemble[sid]) | {CONFIG: None} for sid in (1, 3))
+        assert [path for path in original if learned.get(path) != original[path]] == []
 
 
 def test_an_older_java_leads_and_then_follows(plan, kind):

@@ -4,7 +4,7 @@ import pytest
 
 from ensemble.agreement import agreed_tree, assert_replicates
 from ensemble.client import Client, create
-from harness import Ironkeeper, wait_until
+from harness import wait_until
 from wire.codes import Op
 from wire.connection import ClosedError
 
@@ -53,12 +53,15 @@ def test_a_frozen_leader_is_replaced_and_then_follows(plan, kind):
     assert_replicates(ensemble)
 
 
-def test_a_leader_that_cannot_reach_its_followers_answers_no_sync(plan):
-    ensemble = plan([Ironkeeper] * 3, {"syncLimit": 10}).form()
-    with Client(ensemble[3]) as client:
+@pytest.mark.ours_only
+@pytest.mark.parametrize("through", [4, 5], ids=["follower", "leader"])
+def test_a_sync_gets_no_answer_unless_the_leader_reaches_a_quorum(plan, kind, through):
+    ensemble = plan([kind] * 5, {"syncLimit": 10}).form()
+    with Client(ensemble[through]) as client:
         ensemble[1].pause()
-        client.do(Op.SYNC, "/")
         ensemble[2].pause()
+        client.do(Op.SYNC, "/")
+        ensemble[3].pause()
         client.do(Op.EXISTS, "/", False)
         with pytest.raises(ClosedError):
             client.ask(Op.SYNC, "/")

@@ -35,6 +35,7 @@ def test_leaders_and_followers_are_killed(plan, kind, size):
     kill_in_turns(plan([kind] * size).form(), rounds=6)
 
 
+@pytest.mark.ours_only
 def test_leaders_and_followers_of_a_mixed_ensemble_are_killed(plan, kind):
     kill_in_turns(plan([kind, kind, JavaZooKeeper]).form(), rounds=4)
 

@@ -7,6 +7,8 @@ import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pytest
+
 from harness import kazoo_session
 from harness.ports import LOOPBACK, free_ports
 from harness.programs import ROOT, ironkeeper_binary
@@ -41,6 +43,7 @@ def cluster(directory, first_port):
         print(transcript.read_text())
 
 
+@pytest.mark.ours_only
 def test_three_servers_share_a_tree_stop_at_ctrl_c_and_keep_their_data(tmp_path):
     ports = free_ports(9)
     first, *others = [f"{LOOPBACK}:{port}" for port in ports[:3]]

@@ -1,4 +1,6 @@
-"""Our follower keeps from its leader the writes that Java's leader cannot turn into a sound txn."""
+"""Our follower answers malformed writes by itself, in their place in the pipeline."""
+
+import pytest
 
 from ensemble.agreement import assert_replicates
 from ensemble.client import Client, create, set_data
@@ -16,7 +18,8 @@ REFUSED = [
 ]
 
 
-def test_they_use_no_zxid_and_harm_no_java_leader(plan):
+@pytest.mark.ours_only
+def test_they_use_no_zxid_under_a_java_leader(plan):
     ensemble = plan([Ironkeeper, JavaZooKeeper, JavaZooKeeper]).form()
     with Client(ensemble[1]) as client:
         for malformed, error in REFUSED:

@@ -1,5 +1,6 @@
 """A dead, silent or confused peer delays and harms nobody else."""
 
+import os
 import random
 import socket
 from contextlib import ExitStack
@@ -7,6 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from ensemble.agreement import assert_replicates, write_through_each
+from ensemble.churn import Churn
 from ensemble.client import Client, create
 from harness import Ironkeeper
 from harness.ensembles import Seat
@@ -47,9 +49,10 @@ def garbage(stranger):
     ]
 
 
-def test_members_use_the_live_one_of_two_addresses(plan):
+@pytest.mark.ours_only
+def test_members_use_the_live_one_of_two_addresses(plan, kind):
     """Java picks an address by whether its host answers, which every loopback address does."""
-    ensemble = plan([Ironkeeper] * 3, {"multiAddress.enabled": "true"})
+    ensemble = plan([kind] * 3, {"multiAddress.enabled": "true"})
     for sid, seat in ensemble.seats.items():
         dead = Seat(f"127.0.1.{sid}", seat.role).address
         addresses = "|".join([dead, seat.address] if sid % 2 else [seat.address, dead])
@@ -63,8 +66,8 @@ def test_members_use_the_live_one_of_two_addresses(plan):
         assert all(map(client.latest, written))
 
 
-def test_a_member_listens_on_all_its_addresses(plan):
-    ensemble = plan([Ironkeeper] * 3, {"multiAddress.enabled": "true"})
+def test_a_member_listens_on_all_its_addresses(plan, mix):
+    ensemble = plan(mix, properties={"zookeeper.multiAddress.enabled": "true"})
     second = Seat("127.0.1.3", "participant")
     line = f"{ensemble.seats[3].address}|{second.address};{ensemble[3].address}"
     ensemble[3].settings["server.3"] = line
@@ -74,9 +77,40 @@ def test_a_member_listens_on_all_its_addresses(plan):
 
 def test_a_name_that_does_not_resolve_delays_nobody(plan, kind):
     ensemble = plan([kind] * 3, ENDLESS_TIMEOUTS)
+    unknown = Seat(UNRESOLVABLE, "participant")
     for sid in (2, 3):
-        ensemble[sid].settings["server.1"] = Seat(UNRESOLVABLE, "participant").address
+        ensemble[sid].settings["server.1"] = unknown.address
     assert ensemble.start(2, 3) == 3
+    assert_replicates(ensemble)
+
+
+def test_a_member_is_found_after_its_name_has_moved(plan, kind, tmp_path):
+    hosts = tmp_path / "hosts"
+    ensemble = plan([kind] * 3, properties={"sun.net.inetaddr.ttl": 0})
+    ensemble.seats[3].host = "third.test"
+    for server in ensemble.members.values():
+        server.settings["server.3"] = ensemble.line(3).partition("=")[2]
+        server.environment = {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_HOSTS": str(hosts)}
+    hosts.write_text("127.0.0.3 third.test\n")
+    # The library reads the file again when its time has changed, in whole seconds.
+    os.utime(hosts, (1, 1))
+    ensemble.form().kill(3)
+    ensemble.leader()
+
+    hosts.write_text("127.0.1.3 third.test\n")
+    assert ensemble.start(3) != 3
+    assert_replicates(ensemble)
+    ensemble.kill(ensemble.leader())
+    assert ensemble.leader() == 3
+    socket.create_connection(("127.0.1.3", ensemble.seats[3].election_port)).close()
+    assert_replicates(ensemble)
+
+
+def test_a_frozen_follower_delays_no_write_and_then_catches_up(plan, kind):
+    ensemble = plan([kind] * 3, {"syncLimit": 3000}).form()
+    ensemble[1].pause()
+    Churn(ensemble[2]).add_ballast()
+    ensemble[1].resume()
     assert_replicates(ensemble)
 
 
@@ -92,8 +126,8 @@ def test_a_silent_peer_delays_nobody(plan, kind, backlog):
         assert_replicates(ensemble)
 
 
+@pytest.mark.ours_only
 def test_silent_connections_keep_no_member_from_joining(plan):
-    """Java reads one election hello at a time."""
     ensemble = plan([Ironkeeper] * 3, ENDLESS_TIMEOUTS | {"syncLimit": 3000})
     ensemble.start(2, 3)
     with ExitStack() as sockets:
@@ -104,6 +138,7 @@ def test_silent_connections_keep_no_member_from_joining(plan):
         assert_replicates(ensemble)
 
 
+@pytest.mark.ours_only
 def test_garbage_on_the_peer_ports_harms_nothing(plan):
     ensemble = plan([Ironkeeper] * 3).form()
     with Client(ensemble[1]) as client:

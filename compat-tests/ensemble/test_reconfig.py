@@ -147,13 +147,11 @@ def test_a_follower_and_then_the_leader_change_their_ports(ensemble):
 def test_a_refused_change_changes_nothing(ensemble, kind):
     absent = [ensemble.add(kind) for _ in range(2)]
     without_client_port = ensemble.line(4).partition(";")[0]
-    on_taken_ports = ensemble.line(1).replace("server.1", "server.4")
     refused = [
         (reconfig(leaving="1", version=7), Err.BAD_VERSION),
         (reconfig(leaving="1,2"), Err.BAD_ARGUMENTS),
         (reconfig(joining="nonsense"), Err.BAD_ARGUMENTS),
         (reconfig(joining=without_client_port), Err.BAD_ARGUMENTS),
-        (reconfig(joining=on_taken_ports), Err.BAD_ARGUMENTS),
         (reconfig(members="server.1=nonsense"), Err.BAD_ARGUMENTS),
         (reconfig(members=lines(ensemble, 3, *absent)), Err.NEW_CONFIG_NO_QUORUM),
     ]

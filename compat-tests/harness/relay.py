@@ -1,25 +1,27 @@
-"""A TCP relay whose connections a test can break."""
+"""A TCP relay whose connections a test can break or slow down."""
 
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from harness.ports import LOOPBACK
-from harness.servers import Server
+CHUNK_BYTES = 65536
 
 
 class Relay:
-    """Passes connections on to one server, until `close`."""
+    """Passes connections on to `target`, from another port of its host, until `close`."""
 
-    def __init__(self, server: Server) -> None:
-        self._target = (server.host, server.port)
-        self._listener = socket.create_server((LOOPBACK, 0))
+    def __init__(self, target: tuple[str, int], bytes_per_second: int | None = None) -> None:
+        self._target = target
+        self._bytes_per_second = bytes_per_second
+        self._listener = socket.create_server((target[0], 0))
         self._sockets: list[socket.socket] = []
         self._gate = threading.Lock()
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
-        self.address = f"{LOOPBACK}:{self._listener.getsockname()[1]}"
+        self.port: int = self._listener.getsockname()[1]
+        self.address = f"{target[0]}:{self.port}"
 
     @contextmanager
     def outage(self) -> Iterator[None]:
@@ -51,14 +53,17 @@ class Relay:
             self._sockets += [client, server]
             for source, sink in [(client, server), (server, client)]:
                 sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                threading.Thread(target=_copy, args=(source, sink), daemon=True).start()
+                # Or else the kernel would take in megabytes that a slow link keeps at the sender.
+                source.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2 * CHUNK_BYTES)
+                threading.Thread(target=self._copy, args=(source, sink), daemon=True).start()
 
-
-def _copy(source: socket.socket, sink: socket.socket) -> None:
-    with suppress(OSError):
-        while data := source.recv(65536):
-            sink.sendall(data)
-    _hang_up(sink)
+    def _copy(self, source: socket.socket, sink: socket.socket) -> None:
+        with suppress(OSError):
+            while data := source.recv(CHUNK_BYTES):
+                sink.sendall(data)
+                if self._bytes_per_second:
+                    time.sleep(len(data) / self._bytes_per_second)
+        _hang_up(sink)
 
 
 def _hang_up(connection: socket.socket) -> None:

@@ -20,6 +20,16 @@ from harness.waiting import PATIENCE_SECONDS, wait_until
 # Values are written with `str`, and None removes one of the harness's defaults.
 Settings = Mapping[str, object]
 
+# Times of day, and no line for each of the harness's polls.
+READABLE_JAVA_LOG = [
+    f"-Dorg.slf4j.simpleLogger.{option}"
+    for option in (
+        "showDateTime=true",
+        "dateTimeFormat=HH:mm:ss.SSS",
+        "log.org.apache.zookeeper.server.NIOServerCnxn=warn",
+    )
+]
+
 
 class Server(ABC):
     """One server. Changes to `settings`, `properties` and `environment` count from its next start.
@@ -233,6 +243,7 @@ class JavaZooKeeper(Server):
             *self.jvm_options,
             # The tree's digest hashes paths in the default charset.
             "-Dfile.encoding=UTF-8",
+            *READABLE_JAVA_LOG,
             *flags,
             "-cp",
             zookeeper_classpath(self.jars),

@@ -17,6 +17,10 @@ from harness.waiting import PATIENCE_SECONDS, wait_until
 
 IN_FLIGHT = 32
 
+# Writers slow down this far past their goal, so a slow start does not leave a huge log to catch up.
+SPRINT_STEPS = 100
+SLOW_STEP_SECONDS = 0.05
+
 
 class Writer:
     """Sends numbered steps on one session. Step n succeeds only if `root` has version n."""
@@ -39,13 +43,13 @@ class Writer:
     def result(self, reply: IAsyncResult) -> Any:
         return reply.get(timeout=PATIENCE_SECONDS)
 
-    def write_until(self, stop: threading.Event) -> None:
+    def write_until(self, stop: threading.Event, slow_from: int) -> None:
         steps: deque[tuple[int, IAsyncResult]] = deque()
         with suppress(ConnectionLoss):
-            while not stop.is_set():
+            while not stop.wait(SLOW_STEP_SECONDS if self.sent >= slow_from else 0):
                 steps.append((self.sent, self.send(self.sent)))
                 self.sent += 1
-                if len(steps) == IN_FLIGHT:
+                while steps and (len(steps) == IN_FLIGHT or steps[0][1].ready()):
                     self.await_reply(*steps.popleft())
         # What kazoo had not yet sent goes to the next server, and may come after a gap.
         for step, reply in steps:
@@ -120,7 +124,7 @@ def under_load(writers: Sequence[Writer], steps: int) -> Iterator[None]:
     stop = threading.Event()
     goals = {writer: writer.acknowledged + steps for writer in writers}
     with ThreadPoolExecutor(len(writers)) as pool:
-        runs = [pool.submit(writer.write_until, stop) for writer in writers]
+        runs = [pool.submit(each.write_until, stop, goals[each] + SPRINT_STEPS) for each in writers]
         try:
             wait_until(
                 lambda: (
