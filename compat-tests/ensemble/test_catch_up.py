@@ -137,7 +137,9 @@ def test_snap_for_a_learner_behind_the_retained_log(plan, mix):
     assert_caught_up_for_good(ensemble, 1)
 
 
+@pytest.mark.ours_only
 def test_snap_under_write_load(plan, mix):
+    """Between two Java servers a fuzzy snapshot gives digest mismatches and second tries."""
     ensemble = plan(mix, FORCED_SNAP).form()
     churn = miss_some_writes(ensemble)
     churn.add_ballast()
