@@ -29,11 +29,12 @@ def test_a_local_session_uses_no_zxid_and_gets_no_ephemerals(plan, mix):
 
 def test_an_ephemeral_upgrades_a_session_which_can_then_move(plan, mix):
     ensemble = plan(mix, UPGRADING).form()
+    local_write = create("/local-", mode=Mode.PERSISTENT_SEQUENTIAL)
     ephemeral = create("/mine", mode=Mode.EPHEMERAL)
     for sid in (1, 3):
         for upgrade in (ephemeral, request(Op.MULTI, ephemeral)):
             with Client(ensemble[sid]) as client:
-                before, after = client.run(set_data("/", b"local"), upgrade)
+                before, after = client.run(local_write, upgrade)
                 assert after.zxid == before.zxid + 2
             assert agreed_tree(ensemble)["/mine"].stat.ephemeral_owner == client.session_id
             with client.move_to(ensemble[2]) as moved:
