@@ -38,7 +38,7 @@ def read_tree(server: Server) -> dict[str, Node]:
     return tree
 
 
-def agreed_tree(ensemble: Ensemble) -> dict[str, Node]:
+def agreed_tree(ensemble: Ensemble, *, digests: bool = True) -> dict[str, Node]:
     """The tree of all the members that are up. Nothing may be writing to it."""
     leader = ensemble.leader()
     expected = read_tree(ensemble[leader])
@@ -50,7 +50,8 @@ def agreed_tree(ensemble: Ensemble) -> dict[str, Node]:
                 f"leader {leader}: {_show(expected.get(path))}\n"
                 f"server {sid}: {_show(actual.get(path))}"
             )
-        assert server.digest_mismatches() == 0, f"server {sid} has seen a digest mismatch"
+        if digests:
+            assert server.digest_mismatches() == 0, f"server {sid} has seen a digest mismatch"
     return expected
 
 

@@ -9,13 +9,17 @@ from harness import JavaZooKeeper
 
 @pytest.mark.parametrize(
     ("entry", "java_leads", "first_seed"),
-    [("follower", False, 3000), ("observer", False, 4000), ("follower", True, 5000)],
-    ids=["follower", "observer", "follower_of_java"],
+    [
+        pytest.param("follower", False, 3000, id="follower"),
+        pytest.param("observer", False, 4000, id="observer"),
+        pytest.param("follower", True, 5000, id="follower_of_java"),
+    ],
 )
 def test_through_a_learner(servers, plan, kind, entry, java_leads, first_seed):
     properties = program.PROPERTIES | deviations.JAVA_PROPERTIES
     reference = servers.start(JavaZooKeeper, program.CONFIG, properties)
-    voters = [kind, kind, JavaZooKeeper if java_leads else kind]
+    # A Java follower checks every txn that our leader makes, and its digest.
+    voters = [kind, kind, JavaZooKeeper] if java_leads else [kind, JavaZooKeeper, kind]
     observers = [kind] if entry == "observer" else []
     ensemble = plan(voters, program.CONFIG, properties, observers=observers).form()
     subject = ensemble.in_role(entry)[0]
@@ -26,4 +30,5 @@ def test_through_a_learner(servers, plan, kind, entry, java_leads, first_seed):
         requests=15_000,
         standalone=False,
     )
-    agreed_tree(ensemble)
+    # For some of these programs a Java leader sends digests that its own tree does not have.
+    agreed_tree(ensemble, digests=not isinstance(ensemble[3], JavaZooKeeper))
