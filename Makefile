@@ -11,7 +11,7 @@ PYTHON := $(VENV)/.installed
 JARS := target/jars/.installed
 OLDER_JARS := target/older-jars/.installed
 
-.PHONY: build run cluster test lint unit-tests compat-tests zkcli bench
+.PHONY: build run cluster test lint unit-tests compat-tests ensemble-tests zkcli bench
 .PHONY: rocksdb test-tools test-packages
 .DELETE_ON_ERROR:
 
@@ -24,7 +24,7 @@ run: build
 cluster: build
 	exec scripts/cluster.sh
 
-test: lint unit-tests compat-tests
+test: lint unit-tests compat-tests ensemble-tests
 
 # Java and C are linted as they are compiled.
 lint: rocksdb test-tools
@@ -40,7 +40,11 @@ unit-tests: rocksdb
 	cargo test --locked --workspace
 
 compat-tests: build test-tools
-	$(VENV)/bin/pytest compat-tests $(ARGS)
+	$(VENV)/bin/pytest compat-tests --ignore compat-tests/ensemble $(ARGS)
+
+# These mostly wait for servers, so several run at once.
+ensemble-tests: build test-tools
+	$(VENV)/bin/pytest compat-tests/ensemble --numprocesses 3 $(ARGS)
 
 zkcli: $(JARS)
 	java -cp 'target/jars/*' -Dorg.slf4j.simpleLogger.defaultLogLevel=error \
