@@ -6,7 +6,7 @@ use bytes::BufMut;
 use nom::bytes::streaming::take;
 use nom::error::{Error, ErrorKind};
 use nom::number::streaming as number;
-use nom::{IResult, Parser};
+use nom::{IResult, Needed, Parser};
 
 /// The rest of the input and a value, or why there is none. `Incomplete` asks for more input.
 pub type Parsed<'a, T> = IResult<&'a [u8], T>;
@@ -25,6 +25,8 @@ pub enum Malformed {
     Truncated,
     #[error("the record holds an invalid length or type")]
     Invalid,
+    #[error("the record is longer than the limit of {0} bytes")]
+    TooLong(usize),
 }
 
 pub trait Decode<'a>: Sized {
@@ -60,6 +62,25 @@ pub(crate) fn finish<T>(parsed: Parsed<'_, T>) -> Result<(T, &[u8]), Malformed> 
         Err(nom::Err::Incomplete(_)) => Err(Malformed::Truncated),
         Err(_) => Err(Malformed::Invalid),
     }
+}
+
+/// For streams with no frames: a value and its length, or `None` while more input may complete it.
+#[inline]
+pub(crate) fn take_next<T>(
+    input: &[u8],
+    parsed: Parsed<'_, T>,
+    limit: usize,
+) -> Result<Option<(T, usize)>, Malformed> {
+    let (value, size) = match parsed {
+        Ok((rest, value)) => (Some(value), input.len() - rest.len()),
+        Err(nom::Err::Incomplete(Needed::Size(more))) => (None, input.len() + more.get()),
+        Err(nom::Err::Incomplete(Needed::Unknown)) => (None, input.len()),
+        Err(_) => return Err(Malformed::Invalid),
+    };
+    if size > limit {
+        return Err(Malformed::TooLong(limit));
+    }
+    Ok(value.map(|value| (value, size)))
 }
 
 pub(crate) fn invalid<T>(input: &[u8]) -> Parsed<'_, T> {

@@ -22,7 +22,9 @@ numbers! {
     }
 
     /// One leader's time in office.
-    pub struct Epoch(i32) {}
+    pub struct Epoch(i32) {
+        NONE = -1,
+    }
 }
 
 impl Epoch {

@@ -1,4 +1,5 @@
-//! ZooKeeper's formats: the Jute encoding, the records of the client protocol, and transactions.
+//! ZooKeeper's formats: the Jute encoding, the client and peer protocols, transactions and
+//! snapshots.
 //!
 //! Parsed records borrow their strings and buffers from the input. A length or count that the
 //! input claims is never trusted with an allocation.
@@ -8,20 +9,26 @@ mod declare;
 
 mod codec;
 mod codes;
+mod election;
 mod frame;
 mod ids;
 mod multi;
 mod node;
+mod packet;
 mod reply;
 mod request;
+mod snapshot;
 mod txn;
 
 pub use codec::{Buffer, Decode, Encode, Malformed, Parsed, Text, Trailing};
 pub use codes::{CreateMode, ErrorCode, EventType, OpCode, Permissions};
+pub use election::*;
 pub use frame::{FrameDecoder, FrameError, put_frame};
 pub use ids::{Epoch, ServerId, SessionId, Zxid};
 pub use multi::{Multi, MultiHeader};
 pub use node::{AclEntry, Identity, Stat, StoredStat};
+pub use packet::{Forwarded, LearnerInfo, Packet, PacketDecoder, SNAP_SIGNATURE, Touch};
 pub use reply::*;
 pub use request::*;
+pub use snapshot::*;
 pub use txn::*;

@@ -133,3 +133,28 @@ by_opcode! {
         SET_WATCHES2 => SetWatches2(SetWatches2Request<'a>),
     }
 }
+
+impl<'a> Write<'a> {
+    /// The operations of a multi, or else the write itself.
+    pub fn operations(&self) -> &[Self] {
+        match self {
+            Self::Multi(operations) => &operations.0,
+            single => std::slice::from_ref(single),
+        }
+    }
+
+    pub fn as_create(&self) -> Option<&CreateRequest<'a>> {
+        match self {
+            Self::Create(create) | Self::Create2(create) | Self::CreateContainer(create) => {
+                Some(create)
+            }
+            Self::CreateTtl(request) => Some(&request.create),
+            _ => None,
+        }
+    }
+
+    pub fn creates_ephemeral(&self) -> bool {
+        let mut creates = self.operations().iter().filter_map(Self::as_create);
+        creates.any(|create| create.mode.is_ephemeral())
+    }
+}

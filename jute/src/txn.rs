@@ -199,4 +199,8 @@ impl RawTxn {
             bytes,
         })
     }
+
+    pub fn opcode(&self) -> OpCode {
+        <(TxnHeader, OpCode)>::decode(&self.bytes).map_or(OpCode::ERROR, |(_, opcode)| opcode)
+    }
 }

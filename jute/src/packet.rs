@@ -1,0 +1,320 @@
+//! What a leader and its learners send each other. Packets have no length in front of them.
+
+use std::io;
+
+use bytes::{BufMut, Bytes, BytesMut};
+use tokio_util::codec::Decoder;
+
+use crate::codec::{length, take_next};
+use crate::{
+    Buffer, Decode, Encode, Epoch, Identity, Malformed, RawTxn, RequestHeader, ServerId, SessionId,
+    Trailing, Txn, Zxid,
+};
+
+/// Follows the body of a SNAP.
+pub const SNAP_SIGNATURE: &str = "BenWasHere";
+const PROTOCOL_VERSION: i32 = 0x10000;
+/// Follows the version, where Java reads no further.
+const IRONKEEPER: &[u8] = b"ironkeeper";
+/// Room for a packet's header and identities, beside its data.
+const OVERHEAD_BYTES: usize = 256 << 10;
+
+numbers! {
+    pub struct Kind(i32) {
+        REQUEST = 1,
+        PROPOSAL = 2,
+        ACK = 3,
+        COMMIT = 4,
+        PING = 5,
+        REVALIDATE = 6,
+        SYNC = 7,
+        INFORM = 8,
+        COMMIT_AND_ACTIVATE = 9,
+        NEW_LEADER = 10,
+        FOLLOWER_INFO = 11,
+        UP_TO_DATE = 12,
+        DIFF = 13,
+        TRUNC = 14,
+        SNAP = 15,
+        OBSERVER_INFO = 16,
+        LEADER_INFO = 17,
+        ACK_EPOCH = 18,
+        INFORM_AND_ACTIVATE = 19,
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Packet {
+    LearnerInfo(LearnerInfo),
+    /// Says too whether the leader is Ironkeeper, which takes a PING at any time.
+    LeaderInfo(Epoch, bool),
+    /// `current` is `NONE` if the new epoch had been accepted before.
+    /// `last` is `NONE` to ask for a SNAP.
+    AckEpoch {
+        last: Zxid,
+        current: Epoch,
+    },
+    Diff(Zxid),
+    /// Names the last transaction to keep.
+    Trunc(Zxid),
+    /// A snapshot's body and [`SNAP_SIGNATURE`] follow.
+    Snap(Zxid),
+    NewLeader {
+        epoch: Epoch,
+        membership: Bytes,
+    },
+    UpToDate,
+    Proposal(RawTxn),
+    Ack(Zxid),
+    /// The commit of a reconfiguration names who leads after it.
+    Commit(Zxid, Option<ServerId>),
+    /// A proposal and its commit in one, for observers.
+    Inform(RawTxn, Option<ServerId>),
+    Request(Forwarded),
+    /// Its number comes back in the answer.
+    Ping(i64),
+    Pong(i64, Vec<Touch>),
+    Revalidate(Touch),
+    Revalidated(SessionId, bool),
+    /// Answers the oldest forwarded `sync`.
+    Synced,
+    /// A later version may send these, and they are passed over.
+    Unknown(i32),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct LearnerInfo {
+    pub id: ServerId,
+    pub observer: bool,
+    pub accepted_epoch: Epoch,
+    pub membership_version: Zxid,
+}
+
+/// A client's request, on its way to the leader.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Forwarded {
+    pub session: SessionId,
+    pub header: RequestHeader,
+    pub body: Bytes,
+    /// An encoded list of [`Identity`], which may be null.
+    pub identities: Bytes,
+}
+
+records! {
+    /// Says that a session's client is alive.
+    #[derive(Copy)]
+    pub struct Touch {
+        session: SessionId,
+        timeout_ms: i32,
+    }
+
+    struct Envelope<'a> {
+        kind: Kind,
+        zxid: Zxid,
+        data: Buffer<'a>,
+    }
+}
+
+const NULL: Buffer = None;
+
+impl Encode for Packet {
+    fn encode(&self, out: &mut impl BufMut) {
+        let bare = |kind, zxid| (kind, (zxid, NULL));
+        match self {
+            Self::LearnerInfo(info) => {
+                let kind = match info.observer {
+                    true => Kind::OBSERVER_INFO,
+                    false => Kind::FOLLOWER_INFO,
+                };
+                let data = (info.id, (PROTOCOL_VERSION, info.membership_version));
+                put(out, kind, info.accepted_epoch.start(), data, &[]);
+            }
+            Self::LeaderInfo(epoch, is_ironkeeper) => {
+                let mark = if *is_ironkeeper { IRONKEEPER } else { &[] };
+                put(
+                    out,
+                    Kind::LEADER_INFO,
+                    epoch.start(),
+                    PROTOCOL_VERSION,
+                    mark,
+                );
+            }
+            Self::AckEpoch { last, current } => put(out, Kind::ACK_EPOCH, *last, current, &[]),
+            Self::Diff(zxid) => bare(Kind::DIFF, *zxid).encode(out),
+            Self::Trunc(zxid) => bare(Kind::TRUNC, *zxid).encode(out),
+            Self::Snap(zxid) => bare(Kind::SNAP, *zxid).encode(out),
+            Self::NewLeader { epoch, membership } => {
+                put(out, Kind::NEW_LEADER, epoch.start(), (), membership);
+            }
+            Self::UpToDate => bare(Kind::UP_TO_DATE, Zxid::NONE).encode(out),
+            Self::Proposal(txn) => put(out, Kind::PROPOSAL, txn.zxid, (), &txn.bytes),
+            Self::Ack(zxid) => bare(Kind::ACK, *zxid).encode(out),
+            Self::Commit(zxid, None) => bare(Kind::COMMIT, *zxid).encode(out),
+            Self::Commit(zxid, Some(leader)) => {
+                put(out, Kind::COMMIT_AND_ACTIVATE, *zxid, leader, &[]);
+            }
+            Self::Inform(txn, None) => put(out, Kind::INFORM, txn.zxid, (), &txn.bytes),
+            Self::Inform(txn, Some(leader)) => {
+                put(out, Kind::INFORM_AND_ACTIVATE, txn.zxid, leader, &txn.bytes);
+            }
+            Self::Request(request) => {
+                let head = (request.session, request.header);
+                put(out, Kind::REQUEST, Zxid::NONE, head, &request.body);
+                return out.put_slice(&request.identities);
+            }
+            Self::Ping(number) => bare(Kind::PING, Zxid(*number)).encode(out),
+            Self::Pong(number, touches) => {
+                let mut data = Vec::new();
+                touches.iter().for_each(|touch| touch.encode(&mut data));
+                put(out, Kind::PING, Zxid(*number), (), &data);
+            }
+            Self::Revalidate(touch) => put(out, Kind::REVALIDATE, Zxid::NONE, touch, &[]),
+            Self::Revalidated(session, valid) => {
+                put(out, Kind::REVALIDATE, Zxid::NONE, (session, valid), &[]);
+            }
+            Self::Synced => bare(Kind::SYNC, Zxid::ZERO).encode(out),
+            Self::Unknown(kind) => bare(Kind(*kind), Zxid::ZERO).encode(out),
+        }
+        NULL.encode(out);
+    }
+}
+
+/// Writes an envelope whose data is a few fixed fields and then any bytes.
+#[inline]
+fn put(out: &mut impl BufMut, kind: Kind, zxid: Zxid, head: impl Encode, tail: &[u8]) {
+    let mut room = [0; 24];
+    let mut unused = room.as_mut_slice();
+    head.encode(&mut unused);
+    let unused = unused.len();
+    let head = &room[..room.len() - unused];
+    (kind, (zxid, length(head.len() + tail.len()))).encode(out);
+    out.put_slice(head);
+    out.put_slice(tail);
+}
+
+impl Packet {
+    /// For messages, which must not show what a packet carries.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::LearnerInfo(_) => "FOLLOWERINFO",
+            Self::LeaderInfo(..) => "LEADERINFO",
+            Self::AckEpoch { .. } => "ACKEPOCH",
+            Self::Diff(_) => "DIFF",
+            Self::Trunc(_) => "TRUNC",
+            Self::Snap(_) => "SNAP",
+            Self::NewLeader { .. } => "NEWLEADER",
+            Self::UpToDate => "UPTODATE",
+            Self::Proposal(_) => "PROPOSAL",
+            Self::Ack(_) => "ACK",
+            Self::Commit(..) => "COMMIT",
+            Self::Inform(..) => "INFORM",
+            Self::Request(_) => "REQUEST",
+            Self::Ping(_) | Self::Pong(..) => "PING",
+            Self::Revalidate(_) | Self::Revalidated(..) => "REVALIDATE",
+            Self::Synced => "SYNC",
+            Self::Unknown(_) => "an unknown packet",
+        }
+    }
+
+    /// `bytes` holds exactly one packet.
+    fn read(bytes: &Bytes) -> Result<Self, Malformed> {
+        let (Envelope { kind, zxid, data }, identities) = Envelope::split(bytes)?;
+        let body = data.unwrap_or_default();
+        // What is logged must be readable later, so it is decoded in full now.
+        let txn = |txn: &[u8]| match Txn::decode(txn)?.header.zxid == zxid {
+            true => RawTxn::new(bytes.slice_ref(txn)),
+            false => Err(Malformed::Invalid),
+        };
+        Ok(match kind {
+            Kind::FOLLOWER_INFO | Kind::OBSERVER_INFO => {
+                let ((id, _), Trailing(version)) = <((_, i32), _)>::decode(body)?;
+                Self::LearnerInfo(LearnerInfo {
+                    id,
+                    observer: kind == Kind::OBSERVER_INFO,
+                    accepted_epoch: zxid.epoch(),
+                    membership_version: version.unwrap_or_default(),
+                })
+            }
+            Kind::LEADER_INFO => {
+                Self::LeaderInfo(zxid.epoch(), i32::split(body)?.1.starts_with(IRONKEEPER))
+            }
+            Kind::ACK_EPOCH => Self::AckEpoch {
+                last: zxid,
+                current: Epoch::decode(body)?,
+            },
+            Kind::DIFF => Self::Diff(zxid),
+            Kind::TRUNC => Self::Trunc(zxid),
+            Kind::SNAP => Self::Snap(zxid),
+            Kind::NEW_LEADER => Self::NewLeader {
+                epoch: zxid.epoch(),
+                membership: bytes.slice_ref(body),
+            },
+            Kind::UP_TO_DATE => Self::UpToDate,
+            Kind::PROPOSAL => Self::Proposal(txn(body)?),
+            Kind::ACK => Self::Ack(zxid),
+            Kind::COMMIT => Self::Commit(zxid, None),
+            Kind::COMMIT_AND_ACTIVATE => Self::Commit(zxid, Some(ServerId::decode(body)?)),
+            Kind::INFORM => Self::Inform(txn(body)?, None),
+            Kind::INFORM_AND_ACTIVATE => {
+                let (leader, rest) = ServerId::split(body)?;
+                Self::Inform(txn(rest)?, Some(leader))
+            }
+            Kind::REQUEST => {
+                let ((session, header), body) = Decode::split(body)?;
+                Self::Request(Forwarded {
+                    session,
+                    header,
+                    body: bytes.slice_ref(body),
+                    identities: bytes.slice_ref(identities),
+                })
+            }
+            Kind::PING if data.is_none() => Self::Ping(zxid.0),
+            Kind::PING => {
+                let touches = body.chunks(size_of::<i64>() + size_of::<i32>());
+                Self::Pong(
+                    zxid.0,
+                    touches.map(Touch::decode).collect::<Result<_, _>>()?,
+                )
+            }
+            // Only its length tells the question from the answer.
+            Kind::REVALIDATE => match Touch::decode(body) {
+                Ok(touch) => Self::Revalidate(touch),
+                Err(_) => {
+                    let (session, valid) = Decode::decode(body)?;
+                    Self::Revalidated(session, valid)
+                }
+            },
+            Kind::SYNC => Self::Synced,
+            Kind(other) => Self::Unknown(other),
+        })
+    }
+}
+
+/// Splits packets off a buffer, and reserves no room for one that is announced.
+#[derive(Debug, Clone, Copy)]
+pub struct PacketDecoder {
+    limit: usize,
+}
+
+impl PacketDecoder {
+    /// `max_txn_bytes` is the longest transaction allowed.
+    pub fn new(max_txn_bytes: usize) -> Self {
+        let limit = max_txn_bytes + OVERHEAD_BYTES;
+        Self { limit }
+    }
+}
+
+impl Decoder for PacketDecoder {
+    type Item = Packet;
+    type Error = io::Error;
+
+    fn decode(&mut self, input: &mut BytesMut) -> io::Result<Option<Packet>> {
+        let parsed = <(Envelope, Option<Vec<Identity>>)>::parse(input);
+        let Some((_, size)) = take_next(input, parsed, self.limit).map_err(io::Error::other)?
+        else {
+            return Ok(None);
+        };
+        let packet = Packet::read(&input.split_to(size).freeze());
+        packet.map(Some).map_err(io::Error::other)
+    }
+}
