@@ -31,6 +31,10 @@ pub enum FileChange {
 }
 
 impl MembershipFiles {
+    pub fn zoo_cfg(&self) -> Option<&Path> {
+        self.zoo_cfg.as_deref()
+    }
+
     /// What must be done, in order and each step atomically, for a restart to load this state.
     /// If both memberships change, `active` does so first. A file to remove may not exist.
     pub fn changes(

@@ -105,6 +105,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             timeout_ms: request
                 .timeout_ms
                 .clamp(limits.min_session_timeout_ms, limits.max_session_timeout_ms),
+            accepts_read_only: request.read_only.0 == Some(true),
             verdict,
         }));
         let Ok(client) = answer.await else {
@@ -115,7 +116,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             Some(client) => (client.session, client.timeout_ms, password(client.session)),
             None => Default::default(),
         };
-        let read_only = Trailing(request.read_only.0.map(|_| false));
+        let read_only = Trailing(
+            request
+                .read_only
+                .0
+                .map(|_| client.as_ref().is_some_and(|it| it.is_read_only())),
+        );
         put_frame(
             &mut self.output,
             ConnectResponse {
@@ -167,7 +173,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             );
             if !writes.is_empty() {
                 self.context
-                    .tell_writer(Input::Writes(client.clone(), writes));
+                    .tell_writer(Input::Submissions(client.clone(), writes));
             }
             match progress {
                 Progress::Closed => return Ok(()),

@@ -1,25 +1,108 @@
-//! The client port: binding it, and accepting connections within their limits.
+//! Listening on a port, wherever the membership puts it.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ahash::HashMap;
-use parking_lot::Mutex;
+use anyhow::Context;
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::{TcpListener, TcpStream, lookup_host};
-use tracing::{debug, warn};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tracing::{debug, info, warn};
 
-use super::connection::{self, Context};
-use crate::config::ClientConfig;
+use crate::zab::Memberships;
 
 const DEFAULT_BACKLOG: u32 = 1024;
 /// Accepting fails when file descriptors run out, and would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// A name may not resolve yet, or an address may not be ours yet.
+const BIND_PAUSE: Duration = Duration::from_secs(1);
+
+/// No host means every address.
+pub type Address = (Option<String>, u16);
+
+#[derive(Clone, Copy)]
+pub struct Port {
+    pub purpose: &'static str,
+    pub backlog: Option<u32>,
+    pub keep_alive: bool,
+    /// Whether the server gives up if it finds the port taken when it starts.
+    pub is_vital: bool,
+}
+
+/// Listens where `listed` says, or else where it did before, which at first is `configured`.
+pub async fn follow(
+    mut port: Port,
+    configured: Vec<Address>,
+    mut directory: watch::Receiver<Memberships>,
+    listed: impl Fn(&Memberships) -> Option<Vec<Address>>,
+    serve: impl Fn(TcpStream, IpAddr) + Send + Sync + 'static,
+) -> anyhow::Result<()> {
+    let serve = Arc::new(serve);
+    let mut addresses = listed(&directory.borrow_and_update()).unwrap_or(configured);
+    loop {
+        let listeners = addresses
+            .iter()
+            .map(|it| listen(port, it.clone(), serve.clone()));
+        let mut listeners: JoinSet<_> = listeners.collect();
+        let moved = |it: &Memberships| listed(it).filter(|listed| *listed != addresses);
+        addresses = loop {
+            tokio::select! {
+                Some(failed) = listeners.join_next() => return failed?,
+                changed = directory.changed() => changed?,
+            }
+            if let Some(others) = moved(&directory.borrow_and_update()) {
+                break others;
+            }
+        };
+        listeners.shutdown().await;
+        port.is_vital = false;
+    }
+}
+
+async fn listen(
+    port: Port,
+    (host, number): Address,
+    serve: Arc<impl Fn(TcpStream, IpAddr)>,
+) -> anyhow::Result<()> {
+    let failure = format!(
+        "cannot listen for {} on {}:{number}",
+        port.purpose,
+        host.as_deref().unwrap_or("*").escape_debug()
+    );
+    let mut failures = 0_u64;
+    let listener = loop {
+        match bind(host.as_deref(), number, port.backlog).await {
+            Ok(listener) => break listener,
+            Err(cause)
+                if port.is_vital
+                    && matches!(
+                        cause.kind(),
+                        io::ErrorKind::AddrInUse | io::ErrorKind::PermissionDenied
+                    ) =>
+            {
+                return Err(cause).context(failure);
+            }
+            Err(cause) => {
+                failures += 1;
+                if failures.is_power_of_two() {
+                    warn!("{failure}, and will try again: {cause}");
+                }
+                tokio::time::sleep(BIND_PAUSE).await;
+            }
+        }
+    };
+    info!(address = %listener.local_addr()?, "serving {}", port.purpose);
+    loop {
+        let (stream, peer) = accept(&listener, port.keep_alive).await;
+        serve(stream, peer);
+    }
+}
 
 /// With no host it listens on every address, of both IP versions where the machine has both.
-pub async fn bind(host: Option<&str>, port: u16, backlog: Option<u32>) -> io::Result<TcpListener> {
+async fn bind(host: Option<&str>, port: u16, backlog: Option<u32>) -> io::Result<TcpListener> {
     let address = match host {
         Some(host) => lookup_host((host, port))
             .await?
@@ -47,7 +130,7 @@ pub async fn bind(host: Option<&str>, port: u16, backlog: Option<u32>) -> io::Re
 }
 
 /// The next connection, with Nagle's algorithm off.
-pub async fn accept(listener: &TcpListener, keep_alive: bool) -> (TcpStream, IpAddr) {
+async fn accept(listener: &TcpListener, keep_alive: bool) -> (TcpStream, IpAddr) {
     loop {
         match listener.accept().await {
             Ok((stream, peer)) => match stream
@@ -61,86 +144,6 @@ pub async fn accept(listener: &TcpListener, keep_alive: bool) -> (TcpStream, IpA
                 warn!("cannot accept a connection: {cause}");
                 tokio::time::sleep(ACCEPT_PAUSE).await;
             }
-        }
-    }
-}
-
-pub async fn serve_clients(listener: TcpListener, context: Arc<Context>) {
-    loop {
-        let (stream, peer) = accept(&listener, context.limits.tcp_keep_alive).await;
-        let slot = match context.monitor.slots.take(peer, &context.limits) {
-            Ok(slot) => slot,
-            Err(setting) => {
-                warn!(%peer, "refusing a connection, because of {setting}");
-                continue;
-            }
-        };
-        let context = context.clone();
-        tokio::spawn(async move {
-            if let Err(cause) = connection::serve(stream, peer, &context).await {
-                debug!(%peer, "a connection ended: {cause}");
-            }
-            drop(slot);
-        });
-    }
-}
-
-/// Counts the open connections.
-#[derive(Default)]
-pub struct Slots(Mutex<Counts>);
-
-#[derive(Default)]
-struct Counts {
-    all: usize,
-    by_address: HashMap<IpAddr, usize>,
-}
-
-struct Slot {
-    slots: Arc<Slots>,
-    peer: IpAddr,
-}
-
-impl Slots {
-    pub fn taken(&self) -> usize {
-        self.0.lock().all
-    }
-
-    /// Fails with the name of the limit.
-    fn take(self: &Arc<Self>, peer: IpAddr, limits: &ClientConfig) -> Result<Slot, &'static str> {
-        let counts = &mut *self.0.lock();
-        if limits
-            .max_connections
-            .is_some_and(|limit| counts.all >= limit)
-        {
-            return Err("maxCnxns");
-        }
-        let from_peer = counts.by_address.entry(peer).or_default();
-        if limits
-            .max_connections_per_address
-            .is_some_and(|limit| *from_peer >= limit)
-        {
-            return Err("maxClientCnxns");
-        }
-        *from_peer += 1;
-        counts.all += 1;
-        Ok(Slot {
-            slots: self.clone(),
-            peer,
-        })
-    }
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        let counts = &mut *self.slots.0.lock();
-        counts.all -= 1;
-        let from_peer = counts
-            .by_address
-            .entry(self.peer)
-            .and_modify(|count| *count -= 1)
-            .or_default();
-        if *from_peer == 0 {
-            counts.by_address.remove(&self.peer);
         }
     }
 }

@@ -1,33 +1,41 @@
 //! The drivers: they own the sockets, disks and clocks, and join the parts.
 
+mod clients;
 mod clock;
 mod connection;
 mod disk;
 mod listener;
 mod monitor;
-mod recovery;
-mod replica;
+mod peers;
+pub mod replica;
 pub mod status;
 mod writer;
 
 use std::sync::Arc;
 
-use anyhow::Context as _;
 use crossbeam_channel::{Sender, unbounded};
+use tokio::runtime::Handle;
+use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
-use tracing::info;
 
+pub use clock::Now;
 pub use connection::WordHandler;
 pub use monitor::Monitor;
 
 use crate::config::Config;
-use crate::store::Store;
-use clock::Now;
+use crate::store::{self, Store};
+use crate::tree;
+use crate::zab::{LogState, Settings};
 use connection::Context;
-use replica::Replica;
-use writer::Event;
+use disk::LogThread;
+use peers::{Network, Peers};
+use replica::{Recovered, Replica};
+use writer::{Event, Outlets};
 
-/// A server whose data is recovered, and that does not listen yet.
+/// The share of the cache's budget that a tree gets while it is received, beside the old one.
+const IMPORT_SHARE: usize = 4;
+
+/// A server whose data is open, and that does not listen yet.
 pub struct Server {
     config: Config,
     store: Store,
@@ -38,9 +46,29 @@ pub struct Server {
 impl Server {
     pub fn open(config: &Config) -> anyhow::Result<Self> {
         let mut store = Store::open(&config.storage)?;
-        let writer = recovery::recover(config, &mut store)?;
+        let log = &mut store.log;
+        log.recover(tree::stored_zxid(&*store.tree)?)?;
+        if config.ensemble.as_ref().is_none_or(|it| it.create_database) {
+            log.initialize()?;
+        }
+        for marker in config.ensemble.iter().flat_map(|it| &it.initialize_markers) {
+            store::remove_file(marker)?;
+        }
+        let (accepted_epoch, current_epoch) = log.epochs();
+        let recovered = Recovered {
+            log: LogState {
+                marks: log.marks(),
+                committed: log.committed(),
+                accepted_epoch,
+                current_epoch,
+                blank: !log.is_initialized(),
+            },
+            tree: store.tree.clone(),
+            memory_bytes: store.spare_bytes,
+        };
         let monitor = Arc::new(Monitor::new());
-        let replica = Replica::new(config, writer, monitor.meter.clone(), Now::read());
+        let (meter, now) = (monitor.meter.clone(), Now::read());
+        let replica = Replica::new(config, Settings::new(config), recovered, meter, now)?;
         monitor.observe(&replica);
         Ok(Self {
             config: config.clone(),
@@ -54,7 +82,7 @@ impl Server {
         self.monitor.clone()
     }
 
-    /// Serves until `stop` is ready or the disk fails. Connections end with the runtime.
+    /// Serves until `stop` is ready or something fails. Connections end with the runtime.
     pub async fn run(
         self,
         words: WordHandler,
@@ -62,59 +90,89 @@ impl Server {
     ) -> anyhow::Result<()> {
         let Self {
             config,
-            store: Store { log, locks, .. },
+            store,
             replica,
             monitor,
         } = self;
-        let limits = config.clients;
-        let port = listener::bind(limits.host.as_deref(), limits.port, limits.listen_backlog)
-            .await
-            .with_context(|| {
-                format!(
-                    "cannot listen for clients on {}:{}",
-                    limits.host.as_deref().unwrap_or("*"),
-                    limits.port
-                )
-            })?;
-        info!(address = %port.local_addr()?, "serving clients");
-
+        let Store {
+            log,
+            tree,
+            trees,
+            spare_bytes,
+            locks,
+        } = store;
+        // A snapshot may replace it, and then it is deleted as soon as nobody holds it.
+        drop(tree);
         let (events, event_queue) = unbounded();
         let (log_jobs, log_queue) = unbounded();
         let (generations, generation_queue) = unbounded();
+        let (ready, is_ready) = oneshot::channel();
+        let directory = watch::Sender::new(replica.peer().memberships().clone());
+        let id = replica.peer().id();
+
+        let mut listeners = JoinSet::new();
+        let peers = config.ensemble.clone().map(|ensemble| {
+            let network = Network {
+                ensemble,
+                rules: Arc::new(config.rules.clone()),
+                trees: trees.clone(),
+                import_bytes: spare_bytes / IMPORT_SHARE,
+                events: events.clone(),
+                directory: directory.clone(),
+                runtime: Handle::current(),
+            };
+            Peers::start(network, &mut listeners)
+        });
+        let context = Context {
+            limits: config.clients,
+            events: events.clone(),
+            monitor: monitor.clone(),
+            words,
+        };
+        let (is_standalone, addresses) = (peers.is_none(), directory.subscribe());
+        listeners.spawn(async move {
+            // A member listens at once, so that it can say that it has no quorum.
+            if is_standalone && is_ready.await.is_err() {
+                return std::future::pending().await;
+            }
+            clients::serve(context, id, addresses).await
+        });
+
         let mut threads = Threads {
             running: JoinSet::new(),
             events: events.clone(),
         };
-        let (observer, slow_sync) = (monitor.clone(), config.storage.slow_sync_warning);
-        threads.spawn(move |events| disk::run_log(log, &log_queue, events, &observer, slow_sync));
-        let trims = log_jobs.clone();
-        threads.spawn(move |events| disk::run_write_behind(&generation_queue, &trims, events));
-        let (observer, disk) = (
-            monitor.clone(),
-            writer::Disk {
-                log: log_jobs,
-                generations,
-            },
-        );
-        threads.spawn(move |_| writer::run(replica, &event_queue, &disk, &observer));
-
-        let context = Arc::new(Context {
-            limits,
+        let outlets = Outlets {
+            log: log_jobs,
+            log_reader: log.reader(),
+            generations,
+            peers,
             events,
-            monitor,
-            words,
-        });
-        let accepting = tokio::spawn(listener::serve_clients(port, context));
+            runtime: Handle::current(),
+            ready: Some(ready),
+        };
+        let log = LogThread {
+            log,
+            trees,
+            files: config.ensemble.map(|it| it.files),
+            monitor: monitor.clone(),
+            slow_sync: config.storage.slow_sync_warning,
+        };
+        threads.spawn(move |events| log.run(&log_queue, events));
+        threads.spawn(move |events| disk::run_write_behind(&generation_queue, events));
+        threads.spawn(move |_| writer::run(replica, &event_queue, outlets, &monitor));
+
         let first = tokio::select! {
             () = stop => None,
             ended = threads.running.join_next() => ended,
+            ended = listeners.join_next() => ended,
         };
-        accepting.abort();
+        listeners.abort_all();
         let result = first
             .transpose()?
             .unwrap_or(Ok(()))
             .and(threads.stop().await);
-        drop(locks);
+        drop((locks, directory));
         result
     }
 }

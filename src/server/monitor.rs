@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::listener::Slots;
+use super::clients::Slots;
 use super::replica::Replica;
-use super::status::{Mode, Status, Timings};
+use super::status::{EnsembleStatus, Mode, Status, Timings};
 use crate::session::{Meter, Service};
 
 pub struct Monitor {
@@ -21,7 +21,10 @@ pub struct Monitor {
 #[derive(Clone)]
 struct Observed {
     service: Arc<Service>,
+    mode: Option<Mode>,
     sessions: u64,
+    digest_mismatches: u64,
+    ensemble: Option<EnsembleStatus>,
 }
 
 impl Monitor {
@@ -38,7 +41,10 @@ impl Monitor {
     pub(super) fn observe(&self, replica: &Replica) {
         *self.observed.lock() = Some(Observed {
             service: replica.service().clone(),
+            mode: replica.mode(),
             sessions: replica.session_count() as u64,
+            digest_mismatches: replica.digest_mismatches(),
+            ensemble: replica.ensemble_status(),
         });
     }
 
@@ -47,7 +53,14 @@ impl Monitor {
     }
 
     pub fn status(&self) -> Status {
-        let Some(Observed { service, sessions }) = self.observed.lock().clone() else {
+        let Some(Observed {
+            service,
+            mode,
+            sessions,
+            digest_mismatches,
+            ensemble,
+        }) = self.observed.lock().clone()
+        else {
             return Status::default();
         };
         let published = service.tree.read();
@@ -55,7 +68,7 @@ impl Monitor {
         drop(published);
         let traffic = self.meter.traffic();
         Status {
-            mode: Some(Mode::Standalone),
+            mode,
             uptime: self.began.elapsed(),
             zxid: summary.zxid,
             znodes: summary.nodes + 1,
@@ -68,13 +81,12 @@ impl Monitor {
             packets_received: traffic.received,
             packets_sent: traffic.sent,
             auth_failures: traffic.auth_failures,
-            // A standalone server stops at the first one.
-            digest_mismatches: 0,
+            digest_mismatches,
             latency: traffic.latency,
             log_syncs: *self.log_syncs.lock(),
             cache_bytes: cache_bytes as u64,
             cache_misses: service.tree.misses(),
-            ensemble: None,
+            ensemble,
         }
     }
 }

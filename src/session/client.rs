@@ -21,7 +21,7 @@ use tokio::sync::Notify;
 use tokio_util::codec::Decoder;
 use tracing::warn;
 
-use super::intake::{Request, Route, is_client_write};
+use super::intake::{Request, Route, Standing};
 use super::outbox::Outbox;
 use super::read::Reading;
 use super::traffic::Traffic;
@@ -57,6 +57,9 @@ struct State {
     outbox: Outbox,
     credentials: Arc<Credentials>,
     phase: Phase,
+    standing: Standing,
+    /// Whether the socket is being read, and so whether pings can be heard.
+    is_listening: bool,
     last_heard: Instant,
     traffic: Traffic,
     /// Whether a wake-up is on its way.
@@ -101,6 +104,7 @@ impl Client {
         id: ClientId,
         session: SessionId,
         timeout_ms: i32,
+        standing: Standing,
         peer: IpAddr,
         now: Instant,
     ) -> Arc<Self> {
@@ -111,6 +115,8 @@ impl Client {
             outbox: Outbox::default(),
             credentials: Arc::new(Credentials::of_peer(peer)),
             phase: Phase::Open,
+            standing,
+            is_listening: true,
             last_heard: now,
             traffic: Traffic::default(),
             signalled: false,
@@ -127,6 +133,10 @@ impl Client {
 
     pub fn last_heard(&self) -> Instant {
         self.state.lock().last_heard
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.state.lock().standing == Standing::ReadOnly
     }
 
     pub fn is_closed(&self) -> bool {
@@ -163,7 +173,12 @@ impl Client {
         if output.is_empty() {
             state.traffic.sent += state.outbox.take(output);
             self.service.meter.add(std::mem::take(&mut state.traffic));
+            // While its pings are not read, taking its replies is a client's sign of life.
+            if !output.is_empty() && !state.is_listening {
+                state.last_heard = now;
+            }
         }
+        state.is_listening = progress == Progress::Listening;
         progress
     }
 
@@ -183,6 +198,20 @@ impl Client {
         }
         loads.share(tree);
         Ok(())
+    }
+
+    /// Lets the connection answer the barrier that it has passed on.
+    pub fn release(&self) {
+        let mut state = self.state.lock();
+        if let Some(mut barrier) = state
+            .in_flight
+            .pop_front_if(|it| it.route == Route::Barrier)
+        {
+            self.service.meter.end(barrier.body.len());
+            barrier.route = Route::Local;
+            state.waiting.push_front(barrier);
+            self.wake.notify_one();
+        }
     }
 
     /// Ends the connection after what it has been sent so far. Its session lives on.
@@ -259,7 +288,7 @@ impl Client {
         while state.phase == Phase::Open && state.waiting.len() < MAX_WAITING {
             let request = match frames.decode(input) {
                 Ok(None) => break,
-                Ok(Some(frame)) => Request::new(frame, now),
+                Ok(Some(frame)) => Request::new(frame, &mut state.standing, now),
                 Err(cause) => {
                     warn!(session = %self.session, "closing a connection: {cause} (jute.maxbuffer)");
                     None
@@ -279,7 +308,8 @@ impl Client {
 
     fn submit(&self, state: &mut State, writes: &mut Vec<Submission>) {
         let (mut requests, mut bytes) = (0, 0);
-        while !state.outbox.is_full() {
+        let is_barrier = |request: &Request| request.route == Route::Barrier;
+        while !state.outbox.is_full() && !state.in_flight.front().is_some_and(is_barrier) {
             let room = if state.in_flight.is_empty() {
                 0
             } else {
@@ -291,11 +321,9 @@ impl Client {
                 .take(room)
                 .take_while(|request| request.route == Route::Quick)
                 .count();
-            let Some(write) = state
-                .waiting
-                .get(reads)
-                .filter(|request| request.route == Route::Write)
-            else {
+            let Some(write) = state.waiting.get(reads).filter(|it| {
+                it.route == Route::Write || (is_barrier(it) && state.in_flight.is_empty())
+            }) else {
                 break;
             };
             writes.push(Submission {
@@ -371,6 +399,9 @@ impl Client {
     ) -> Result<bool, Unloaded> {
         let (xid, outbox) = (request.header.xid, &mut state.outbox);
         match request.header.opcode {
+            _ if let Route::Refused(error) = request.route => {
+                outbox.refuse(xid, view.zxid(), error)
+            }
             opcode if Read::has_opcode(opcode) => {
                 Reading {
                     client: self,
@@ -381,9 +412,7 @@ impl Client {
                 }
                 .answer(opcode, &request.body)?;
             }
-            opcode if is_client_write(opcode) => {
-                outbox.refuse(xid, view.zxid(), ErrorCode::MARSHALLING_ERROR)
-            }
+            OpCode::CLOSE_SESSION => outbox.reply(xid, view.zxid(), ()),
             OpCode::AUTH => {
                 let Ok(AuthRequest {
                     scheme, credential, ..
@@ -443,6 +472,6 @@ impl State {
                 .filter(|_| self.in_flight.is_empty() && !self.outbox.is_full()),
             Turn::Writer => self.in_flight.front(),
         };
-        next.filter(|request| request.route != Route::Write)
+        next.filter(|request| !matches!(request.route, Route::Write | Route::Barrier))
     }
 }

@@ -12,7 +12,7 @@ mod watches;
 
 pub use client::{Client, ClientId, Progress, Turn};
 pub use ids::{SessionIds, password};
-pub use intake::Submission;
+pub use intake::{Standing, Submission};
 pub use service::{Publication, Service};
 pub use tracker::Tracker;
 pub use traffic::{Meter, Timings};

@@ -77,6 +77,7 @@ impl Encode for Body<'_> {
             Effect::Created(path) => path.encode(out),
             Effect::CreatedWithStat(path, stat) => (&**path, stat).encode(out),
             Effect::Changed(stat) => stat.encode(out),
+            Effect::Reconfigured(text, stat) => (text.as_slice(), stat).encode(out),
             Effect::Deleted | Effect::Passed | Effect::Failed(_) => {}
         }
     }
@@ -90,7 +91,7 @@ impl Encode for Results<'_> {
             let opcode = match effect {
                 Effect::Created(_) => OpCode::CREATE,
                 Effect::CreatedWithStat(..) => OpCode::CREATE2,
-                Effect::Changed(_) => OpCode::SET_DATA,
+                Effect::Changed(_) | Effect::Reconfigured(..) => OpCode::SET_DATA,
                 Effect::Deleted => OpCode::DELETE,
                 Effect::Passed => OpCode::CHECK,
                 Effect::Failed(error) => {

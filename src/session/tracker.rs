@@ -3,25 +3,47 @@
 use std::time::{Duration, Instant};
 
 use ahash::HashMap;
-use jute::{ErrorCode, SessionId};
+use jute::{ErrorCode, SessionId, Touch};
 
-#[derive(Default)]
-pub struct Tracker {
-    sessions: HashMap<SessionId, Tracked>,
+/// An `Owner` is a way by which requests come.
+pub struct Tracker<Owner> {
+    sessions: HashMap<SessionId, Tracked<Owner>>,
 }
 
-struct Tracked {
+struct Tracked<Owner> {
+    /// `None` until the session is first used.
+    owner: Option<Owner>,
     timeout: Duration,
     last_heard: Instant,
     /// Its last transaction is proposed, and not yet applied.
     closing: bool,
 }
 
-impl Tracker {
+impl<Owner> Default for Tracker<Owner> {
+    fn default() -> Self {
+        Self {
+            sessions: HashMap::default(),
+        }
+    }
+}
+
+impl<Owner: Copy + PartialEq> Tracker<Owner> {
+    pub fn knows(&self, session: SessionId) -> bool {
+        self.sessions.contains_key(&session)
+    }
+
+    /// Gives every session its whole timeout again.
+    pub fn restart(&mut self, now: Instant) {
+        self.sessions
+            .values_mut()
+            .for_each(|it| it.last_heard = now);
+    }
+
     pub fn open(&mut self, session: SessionId, timeout_ms: i32, now: Instant) {
         self.sessions.insert(
             session,
             Tracked {
+                owner: None,
                 timeout: duration(timeout_ms),
                 last_heard: now,
                 closing: false,
@@ -40,13 +62,27 @@ impl Tracker {
         }
     }
 
-    /// Whether the session may write.
-    pub fn check(&self, session: SessionId) -> Result<(), ErrorCode> {
-        match self.sessions.get(&session) {
-            None => Err(ErrorCode::UNKNOWN_SESSION),
-            Some(tracked) if tracked.closing => Err(ErrorCode::SESSION_EXPIRED),
-            Some(_) => Ok(()),
+    /// Whether the session may write by this way.
+    pub fn check(&mut self, session: SessionId, way: Owner) -> Result<(), ErrorCode> {
+        let tracked = self.sessions.get_mut(&session);
+        let tracked = tracked.ok_or(ErrorCode::UNKNOWN_SESSION)?;
+        if tracked.closing {
+            return Err(ErrorCode::SESSION_EXPIRED);
         }
+        match *tracked.owner.get_or_insert(way) == way {
+            true => Ok(()),
+            false => Err(ErrorCode::SESSION_MOVED),
+        }
+    }
+
+    /// Moves a session to another way, and says whether it is still alive.
+    pub fn resume(&mut self, touch: Touch, way: Owner, now: Instant) -> bool {
+        self.touch(touch.session, touch.timeout_ms, now);
+        let alive = self
+            .sessions
+            .get_mut(&touch.session)
+            .filter(|it| !it.closing);
+        alive.map(|tracked| tracked.owner = Some(way)).is_some()
     }
 
     pub fn begin_closing(&mut self, session: SessionId) {
@@ -61,8 +97,9 @@ impl Tracker {
 
     /// The sessions that have been silent for their whole timeout.
     pub fn overdue(&self, now: Instant) -> Vec<SessionId> {
-        let is_overdue =
-            |tracked: &Tracked| !tracked.closing && now >= tracked.last_heard + tracked.timeout;
+        let is_overdue = |tracked: &Tracked<Owner>| {
+            !tracked.closing && now >= tracked.last_heard + tracked.timeout
+        };
         let mut overdue: Vec<_> = self
             .sessions
             .iter()
@@ -95,6 +132,6 @@ mod tests {
 
         tracker.begin_closing(session);
         assert_eq!(tracker.overdue(at(250)), []);
-        assert_eq!(tracker.check(session), Err(ErrorCode::SESSION_EXPIRED));
+        assert_eq!(tracker.check(session, ()), Err(ErrorCode::SESSION_EXPIRED));
     }
 }

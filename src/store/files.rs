@@ -1,9 +1,12 @@
 //! File operations that survive a power cut, and errors that name their file.
 
 use std::fmt::Display;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+
+use crate::config::FileChange;
+use crate::tree::StorageError;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
@@ -18,6 +21,12 @@ impl StoreError {
             path: path.to_owned(),
             cause: cause.to_string(),
         }
+    }
+}
+
+impl From<StoreError> for StorageError {
+    fn from(error: StoreError) -> Self {
+        Self::new(error)
     }
 }
 
@@ -50,14 +59,47 @@ pub fn create_directory(path: &Path) -> Result<(), StoreError> {
 
 /// Gives a file new contents, durably. A crash leaves the old ones or the new.
 pub fn replace(path: &Path, contents: &[u8]) -> Result<(), StoreError> {
+    replace_like(path, contents, None)
+}
+
+/// Changes a file of the configuration, which may hold secrets: it gets `model`'s permissions.
+pub fn apply(change: &FileChange, model: &Path) -> Result<(), StoreError> {
+    match change {
+        FileChange::Write(path, contents) => {
+            let permissions = model.metadata().at(model)?.permissions();
+            replace_like(path, contents, Some(permissions))
+        }
+        FileChange::Remove(path) => remove(path),
+    }
+}
+
+/// Removes a file durably, if it exists.
+pub fn remove(path: &Path) -> Result<(), StoreError> {
+    if path.try_exists().at(path)? {
+        fs::remove_file(path).at(path)?;
+        sync_parent(path)?;
+    }
+    Ok(())
+}
+
+fn replace_like(
+    path: &Path,
+    contents: &[u8],
+    permissions: Option<Permissions>,
+) -> Result<(), StoreError> {
     let mut draft = path.as_os_str().to_owned();
     draft.push(".tmp");
     let written = File::create(&draft).and_then(|mut file| {
+        permissions.map_or(Ok(()), |it| file.set_permissions(it))?;
         file.write_all(contents)?;
         file.sync_all()
     });
     written.at(draft.as_ref())?;
     fs::rename(&draft, path).at(path)?;
+    sync_parent(path)
+}
+
+fn sync_parent(path: &Path) -> Result<(), StoreError> {
     sync_directory(&std::path::absolute(path).at(path)?.with_file_name(""))
 }
 

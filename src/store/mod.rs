@@ -5,18 +5,18 @@ mod log;
 mod rocks;
 #[cfg(test)]
 mod tests;
+mod trees;
 
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use files::StoreError;
-pub use log::Log;
+pub use files::{StoreError, apply as change_file, remove as remove_file};
+pub use log::{Log, LogReader};
+pub use trees::Trees;
 
 use crate::config::StorageConfig;
-use crate::tree::{self, Storage};
-use files::Context;
-use rocks::RocksTree;
+use crate::tree::Storage;
 
 const TREES: &str = "ironkeeper-tree";
 const LOG: &str = "ironkeeper-log";
@@ -28,6 +28,7 @@ const ROCKSDB_SHARE: usize = 4;
 pub struct Store {
     pub log: Log,
     pub tree: Arc<dyn Storage>,
+    pub trees: Arc<Trees>,
     /// What is left of the memory budget for the tree's own cache.
     pub spare_bytes: usize,
     /// Keeps other servers out of both directories.
@@ -52,21 +53,19 @@ impl Store {
         let mut log = Log::open(&logs, config)?;
 
         let rocksdb_bytes = config.cache_bytes / ROCKSDB_SHARE;
+        let trees = Trees::new(trees, rocksdb_bytes);
         let tree = match log.tree() {
-            Some(id) => RocksTree::open(&files::path_of(&trees, id), rocksdb_bytes)?,
+            Some(number) => trees.open(number)?,
             None => {
-                let id = files::random_number();
-                let path = files::path_of(&trees, id);
-                let tree = RocksTree::create(&path, rocksdb_bytes)?;
-                tree::plant(&tree).at(&path)?;
-                files::sync_directory(&trees)?;
-                log.restart(id, jute::Zxid::ZERO)?;
+                let tree = trees.plant()?;
+                trees.install(&mut log, &*tree, jute::Zxid::ZERO, None)?;
                 tree
             }
         };
         Ok(Self {
             log,
-            tree: Arc::new(tree),
+            tree,
+            trees,
             spare_bytes: config.cache_bytes - rocksdb_bytes,
             locks,
         })

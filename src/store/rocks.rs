@@ -1,51 +1,49 @@
 //! The tree's records in RocksDB. Its own log is off: ours is the only one.
 
-use std::path::{Path, PathBuf};
-
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, LogLevel,
     Options, ReadOptions, Snapshot, WriteBatch,
 };
 
 use super::files::{Context, StoreError};
+use super::trees::Lease;
 use crate::tree::{Batch, Records, Storage, StorageError, Visitor};
 
 /// With less, every read would load its index and filter again.
 const MIN_BLOCK_CACHE_BYTES: usize = 2 << 20;
 const MAX_OPEN_FILES: i32 = 512;
 
-pub struct RocksTree {
+pub(super) struct RocksTree {
     db: DB,
-    path: PathBuf,
+    /// Declared last, so that it outlasts the database.
+    lease: Lease,
 }
 
 impl RocksTree {
-    pub fn create(path: &Path, memory_bytes: usize) -> Result<Self, StoreError> {
+    pub fn create(lease: Lease, memory_bytes: usize) -> Result<Self, StoreError> {
         let mut options = options(memory_bytes);
         options.create_if_missing(true);
         options.set_error_if_exists(true);
-        Self::with(&options, path)
+        Self::with(&options, lease)
     }
 
-    pub fn open(path: &Path, memory_bytes: usize) -> Result<Self, StoreError> {
-        if !path.is_dir() {
+    pub fn open(lease: Lease, memory_bytes: usize) -> Result<Self, StoreError> {
+        if !lease.path.is_dir() {
             return Err(StoreError::new(
-                path,
+                &lease.path,
                 "the log belongs to this tree, which is missing; is dataDir right?",
             ));
         }
-        Self::with(&options(memory_bytes), path)
+        Self::with(&options(memory_bytes), lease)
     }
 
-    fn with(options: &Options, path: &Path) -> Result<Self, StoreError> {
-        Ok(Self {
-            db: DB::open(options, path).at(path)?,
-            path: path.to_owned(),
-        })
+    fn with(options: &Options, lease: Lease) -> Result<Self, StoreError> {
+        let db = DB::open(options, &lease.path).at(&lease.path)?;
+        Ok(Self { db, lease })
     }
 
     fn failure(&self, error: rocksdb::Error) -> StorageError {
-        StorageError::new(StoreError::new(&self.path, error))
+        StoreError::new(&self.lease.path, error).into()
     }
 
     fn visit(
@@ -113,6 +111,10 @@ impl Records for RocksTree {
 }
 
 impl Storage for RocksTree {
+    fn number(&self) -> u64 {
+        self.lease.number
+    }
+
     fn snapshot(&self) -> Box<dyn Records + '_> {
         Box::new(Frozen {
             tree: self,

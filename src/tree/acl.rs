@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::{Batch, Records, StorageError, keys};
 
 /// As in Java's snapshots, this id needs no record.
-const OPEN_ID: i64 = -1;
+pub(super) const OPEN_ID: i64 = -1;
 
 #[derive(Debug)]
 pub struct Acl {
@@ -111,6 +111,11 @@ impl AclTable {
                 id
             });
         others.by_id[&id].acl.clone()
+    }
+
+    /// Whether a published node has it.
+    pub fn is_used(&self, acl: &Acl) -> bool {
+        self.others.lock().by_id[&acl.id].nodes > 0
     }
 
     /// Notes that a published node went from one ACL to another.

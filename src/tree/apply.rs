@@ -5,7 +5,7 @@
 
 use jute::{
     ErrorCode, EventType, NewNode, SetAclTxn, SetDataTxn, Stat, StoredStat, Txn, TxnBody,
-    TxnDigest, TxnPart,
+    TxnDigest, TxnPart, Zxid,
 };
 
 use super::edit::{Edit, SessionChange};
@@ -25,6 +25,8 @@ pub enum Effect {
     Created(Path),
     CreatedWithStat(Path, Stat),
     Changed(Stat),
+    /// With the membership's text.
+    Reconfigured(Vec<u8>, Stat),
     Deleted,
     /// Success with nothing to report.
     Passed,
@@ -51,6 +53,20 @@ impl Writer {
         };
         Ok(edit.finish(outcome, log_bytes))
     }
+
+    /// Shows the membership in `/zookeeper/config`. As in Java, each server does that by itself,
+    /// since the first membership has no transaction.
+    pub fn show_membership(
+        &mut self,
+        text: &[u8],
+        version: Zxid,
+        time_ms: i64,
+    ) -> Result<(), StorageError> {
+        self.amend(|edit| {
+            (edit.header.zxid, edit.header.time_ms) = (version, time_ms);
+            edit.set_data(&config_change(text)).map(drop)
+        })
+    }
 }
 
 impl Staged {
@@ -59,6 +75,14 @@ impl Staged {
         digest.is_none_or(|digest| {
             digest.version != TxnDigest::VERSION || digest.tree == self.summary.digest
         })
+    }
+}
+
+pub(super) fn config_change(text: &[u8]) -> SetDataTxn<'_> {
+    SetDataTxn {
+        path: path::CONFIG.into(),
+        data: Some(text),
+        version: -1,
     }
 }
 
@@ -103,7 +127,13 @@ impl Edit<'_> {
                 txn.parent_cversion,
             ),
             TxnBody::Delete(path) | TxnBody::DeleteContainer(path) => self.delete(path),
-            TxnBody::SetData(txn) | TxnBody::Reconfig(txn) => self.set_data(txn),
+            TxnBody::SetData(txn) => self.set_data(txn),
+            TxnBody::Reconfig(txn) => Ok(match self.set_data(txn)? {
+                Effect::Changed(stat) => {
+                    Effect::Reconfigured(txn.data.unwrap_or_default().into(), stat)
+                }
+                other => other,
+            }),
             TxnBody::SetAcl(txn) => self.set_acl(txn),
             TxnBody::Check(_) => Ok(Effect::Passed),
             TxnBody::CreateSession(timeout_ms) => {
@@ -239,7 +269,10 @@ impl Edit<'_> {
         Ok(Effect::Changed(stat))
     }
 
-    fn parent_of<'p>(&mut self, path: &'p str) -> Result<Option<(&'p str, Node)>, StorageError> {
+    pub fn parent_of<'p>(
+        &mut self,
+        path: &'p str,
+    ) -> Result<Option<(&'p str, Node)>, StorageError> {
         let Some((parent_path, _)) = path::split(path).filter(|_| path::is_valid(path)) else {
             return Ok(None);
         };

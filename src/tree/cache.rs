@@ -81,13 +81,16 @@ impl Cache {
     }
 
     /// Takes a change, and keeps it until its generation is retired.
-    pub fn put_changed(&mut self, path: &Path, node: Option<Node>, generation: u64) {
+    /// Says whether this generation was not keeping the entry already.
+    pub fn put_changed(&mut self, path: &Path, node: Option<Node>, generation: u64) -> bool {
+        let mut is_newly_kept = true;
         self.bytes += weight(path, node.as_ref());
         if let Some(entry) = self.entries.get_mut(path) {
             self.bytes -= weight(path, entry.node.as_ref());
             if node.is_none() {
                 self.bytes -= entry.take_children_bytes();
             }
+            is_newly_kept = entry.changed_in != generation;
             (entry.node, entry.changed_in) = (node, generation);
         } else {
             let entry = Entry {
@@ -99,6 +102,7 @@ impl Cache {
             self.entries.insert(path.clone(), entry);
         }
         self.evict(PATIENCE);
+        is_newly_kept
     }
 
     /// Takes what a reader loaded, unless the cache has the node, which may be newer.

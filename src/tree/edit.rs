@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ahash::HashMap;
-use jute::{EventType, SessionId, TxnHeader};
+use jute::{Encode, ErrorCode, EventType, SessionId, TxnHeader};
 
 use super::cache::Names;
-use super::node::NodeRecord;
+use super::node::{NodeRecord, load_long_data};
 use super::path::{self, Path};
 use super::published::{Lookup, Summary};
-use super::{Acl, Node, Outcome, Records, StorageError, Writer, keys};
+use super::{Acl, Effect, Node, Outcome, Records, StorageError, Writer, keys};
 
 /// A transaction worked out to its last detail, so that publishing it is quick and cannot fail.
 pub struct Staged {
@@ -50,6 +50,22 @@ impl Staged {
             let node = change.after.as_ref().or(change.before.as_ref())?;
             Some((change.event?, &*change.path, node.acl()))
         })
+    }
+
+    /// With its timeout in milliseconds.
+    pub fn opens_session(&self) -> Option<i32> {
+        match self.session? {
+            SessionChange::Opened { timeout_ms } => Some(timeout_ms),
+            SessionChange::Closed => None,
+        }
+    }
+
+    pub fn finds_session_moved(&self) -> bool {
+        let moved = Effect::Failed(ErrorCode::SESSION_MOVED);
+        match &self.outcome {
+            Outcome::Single(effect) => *effect == moved,
+            Outcome::Multi(effects) => effects.contains(&moved),
+        }
     }
 
     pub fn closes_session(&self) -> bool {
@@ -94,7 +110,11 @@ pub(super) struct Edit<'a> {
     pub writer: &'a mut Writer,
     pub header: TxnHeader,
     pub session: Option<SessionChange>,
+    /// What this edit has added to the writer's quota roots.
+    pub new_quota_roots: Vec<Box<str>>,
     changes: Vec<Change>,
+    /// The ACLs of undone changes stay interned until a generation ends, so they bring that nearer.
+    undone_bytes: usize,
 }
 
 impl<'a> Edit<'a> {
@@ -103,14 +123,21 @@ impl<'a> Edit<'a> {
             writer,
             header,
             session: None,
+            new_quota_roots: Vec::new(),
             changes: Vec::new(),
+            undone_bytes: 0,
         }
     }
 
-    pub fn finish(mut self, outcome: Outcome, log_bytes: usize) -> Staged {
+    pub fn finish(self, outcome: Outcome, log_bytes: usize) -> Staged {
         let (last, zxid) = (self.writer.summary.zxid, self.header.zxid);
         assert!(zxid > last, "transaction {zxid} is staged after {last}");
         self.writer.summary.zxid = zxid;
+        self.conclude(outcome, log_bytes)
+    }
+
+    pub fn conclude(mut self, outcome: Outcome, log_bytes: usize) -> Staged {
+        let zxid = self.header.zxid;
         let new_ephemerals = self.changes.iter().filter_map(Change::new_ephemeral);
         self.writer
             .new_ephemerals
@@ -121,7 +148,7 @@ impl<'a> Edit<'a> {
             session: self.session,
             summary: self.writer.summary,
             outcome,
-            log_bytes,
+            log_bytes: log_bytes + self.undone_bytes,
         }
     }
 
@@ -144,14 +171,9 @@ impl<'a> Edit<'a> {
         if node.content.is_loaded() {
             return Ok(node.content.bytes.clone());
         }
-        let key = keys::data(path);
-        let data = self
-            .writer
-            .tree
-            .missed()
-            .get(&key)?
-            .ok_or_else(|| StorageError::bad_record(&key))?;
-        Ok(Some(data.into()))
+        Ok(Some(
+            load_long_data(self.writer.tree.missed(), path)?.into(),
+        ))
     }
 
     /// Replaces a node that this edit has looked up, and returns its path.
@@ -194,8 +216,14 @@ impl<'a> Edit<'a> {
         } in self.changes.drain(..).rev()
         {
             exchange(&mut writer.summary, &path, after.as_ref(), before.as_ref());
+            if let (None, Some(created)) = (&before, &after) {
+                self.undone_bytes += created.acl.entries.to_bytes().len();
+            }
             writer.overlay.held(&path).node = before;
             writer.overlay.release(&path);
+        }
+        for root in self.new_quota_roots.drain(..) {
+            writer.quota_roots.remove(&root);
         }
     }
 

@@ -29,14 +29,17 @@ struct Revision {
 }
 
 impl Journal {
-    pub fn add(&mut self, change: Change) {
+    pub fn add(&mut self, change: Change, is_newly_kept: bool) {
         let is_long =
             |node: &Option<Node>| node.as_ref().is_some_and(|node| node.content.is_long());
         let long_data_changed =
             change.data_changed && (is_long(&change.before) || is_long(&change.after));
         self.bytes += cache::weight(
             &change.path,
-            change.after.as_ref().filter(|_| change.data_changed),
+            change
+                .after
+                .as_ref()
+                .filter(|_| change.data_changed || is_newly_kept),
         );
         self.nodes.push(Revision {
             path: change.path,
@@ -55,6 +58,10 @@ pub struct Generation {
 }
 
 impl Generation {
+    pub fn tree_number(&self) -> u64 {
+        self.tree.storage.number()
+    }
+
     /// Stores the changes, so it blocks. The log up to the returned zxid is then no longer needed.
     pub fn write(self) -> Result<Zxid, StorageError> {
         let mut latest = HashMap::<Path, (Option<Node>, bool)>::default();

@@ -2,13 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
 use super::{Batch, Records, Storage, StorageError, Visitor};
 
-#[derive(Default)]
-pub struct MemoryStorage(Mutex<Arc<BTreeMap<Vec<u8>, Vec<u8>>>>);
+pub struct MemoryStorage(Mutex<Arc<BTreeMap<Vec<u8>, Vec<u8>>>>, u64);
+
+impl Default for MemoryStorage {
+    fn default() -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Self(Mutex::default(), MADE.fetch_add(1, Relaxed))
+    }
+}
 
 impl MemoryStorage {
     pub fn planted() -> Arc<Self> {
@@ -40,8 +47,12 @@ impl Records for MemoryStorage {
 }
 
 impl Storage for MemoryStorage {
+    fn number(&self) -> u64 {
+        self.1
+    }
+
     fn snapshot(&self) -> Box<dyn Records + '_> {
-        Box::new(Self(Mutex::new(self.0.lock().clone())))
+        Box::new(Self(Mutex::new(self.0.lock().clone()), self.1))
     }
 
     fn write(&self, batch: Batch) -> Result<(), StorageError> {

@@ -107,6 +107,22 @@ impl<'a> NodeRecord<'a> {
     pub fn read(key: &[u8], value: &'a [u8]) -> Result<Self, StorageError> {
         Self::decode(value).map_err(|_| StorageError::bad_record(key))
     }
+
+    pub fn long_data(
+        &self,
+        records: &dyn Records,
+        path: &str,
+    ) -> Result<Option<Vec<u8>>, StorageError> {
+        let is_long = self.length as usize > INLINE_DATA_BYTES;
+        is_long.then(|| load_long_data(records, path)).transpose()
+    }
+}
+
+pub(super) fn load_long_data(records: &dyn Records, path: &str) -> Result<Vec<u8>, StorageError> {
+    let key = keys::data(path);
+    records
+        .get(&key)?
+        .ok_or_else(|| StorageError::bad_record(&key))
 }
 
 impl Node {

@@ -9,7 +9,7 @@ use jute::{
     TxnPart, VersionedPath, Write,
 };
 
-use super::apply::failed_multi;
+use super::apply::{config_change, failed_multi};
 use super::edit::Edit;
 use super::node::Lifetime;
 use super::{Credentials, Effect, Node, Outcome, Staged, StorageError, Writer, path};
@@ -21,6 +21,8 @@ pub struct Requester<'a> {
     pub credentials: &'a Credentials,
     /// Whether the session may write, which matters only after some other checks.
     pub session: Result<(), ErrorCode>,
+    /// For a `reconfig`: the text of the membership that it leads to, or the leader's refusal.
+    pub membership: Result<&'a [u8], ErrorCode>,
 }
 
 pub(super) enum Failure {
@@ -104,8 +106,8 @@ struct Preparation<'w, 'r> {
     expansion_budget: usize,
 }
 
-impl Preparation<'_, '_> {
-    fn run<'a>(&mut self, write: Write<'a>) -> Result<(TxnBody<'a>, Outcome), Failure> {
+impl<'a> Preparation<'_, 'a> {
+    fn run(&mut self, write: Write<'a>) -> Result<(TxnBody<'a>, Outcome), Failure> {
         if let Write::Multi(operations) = write {
             return self.multi(operations.0);
         }
@@ -114,7 +116,7 @@ impl Preparation<'_, '_> {
         Ok((body, Outcome::Single(effect)))
     }
 
-    fn multi<'a>(&mut self, operations: Vec<Write<'a>>) -> Result<(TxnBody<'a>, Outcome), Failure> {
+    fn multi(&mut self, operations: Vec<Write<'a>>) -> Result<(TxnBody<'a>, Outcome), Failure> {
         let operations = operations
             .into_iter()
             .map(as_in_multi)
@@ -144,7 +146,7 @@ impl Preparation<'_, '_> {
         Ok((TxnBody::Multi(parts), Outcome::Multi(effects)))
     }
 
-    fn check<'a>(&mut self, write: Write<'a>) -> Checked<'a> {
+    fn check(&mut self, write: Write<'a>) -> Checked<'a> {
         let opcode = write.opcode();
         match write {
             Write::Create(request) | Write::Create2(request) | Write::CreateContainer(request) => {
@@ -155,27 +157,14 @@ impl Preparation<'_, '_> {
             Write::SetData(request) => self.set_data(request),
             Write::SetAcl(request) => self.set_acl(request),
             Write::Check(request) => self.check_version(request),
-            Write::Reconfig(_) if !self.edit.writer.rules.reconfig => {
-                Err(ErrorCode::RECONFIG_DISABLED.into())
-            }
-            Write::Reconfig(_) => Err(self
-                .requester
-                .session
-                .err()
-                .unwrap_or(ErrorCode::UNIMPLEMENTED)
-                .into()),
+            Write::Reconfig(_) => self.reconfig(),
             Write::CreateSession(timeout_ms) => Ok(TxnBody::CreateSession(timeout_ms)),
             Write::CloseSession(()) => self.close_session(),
             Write::Multi(_) => Err(ErrorCode::MARSHALLING_ERROR.into()),
         }
     }
 
-    fn create<'a>(
-        &mut self,
-        opcode: OpCode,
-        request: CreateRequest<'a>,
-        ttl_ms: i64,
-    ) -> Checked<'a> {
+    fn create(&mut self, opcode: OpCode, request: CreateRequest<'a>, ttl_ms: i64) -> Checked<'a> {
         let CreateRequest {
             path,
             data,
@@ -190,12 +179,7 @@ impl Preparation<'_, '_> {
             _ => !mode.has_ttl(),
         };
         require(ttl_fits, ErrorCode::BAD_ARGUMENTS)?;
-        match self.requester.session {
-            Err(ErrorCode::UNKNOWN_SESSION) if mode.is_ephemeral() => {
-                Err(ErrorCode::SESSION_EXPIRED)
-            }
-            other => other,
-        }?;
+        self.requester.session?;
 
         let mut path = path.ok_or(ErrorCode::MARSHALLING_ERROR)?;
         let parent_path = claimed_parent(&path)?;
@@ -239,7 +223,7 @@ impl Preparation<'_, '_> {
         })
     }
 
-    fn delete<'a>(&mut self, request: VersionedPath<'a>) -> Checked<'a> {
+    fn delete(&mut self, request: VersionedPath<'a>) -> Checked<'a> {
         self.requester.session?;
         let path = request.path.ok_or(ErrorCode::MARSHALLING_ERROR)?;
         require(!path::is_reserved(&path), ErrorCode::BAD_ARGUMENTS)?;
@@ -250,7 +234,7 @@ impl Preparation<'_, '_> {
         Ok(TxnBody::Delete(path))
     }
 
-    fn set_data<'a>(&mut self, request: SetDataRequest<'a>) -> Checked<'a> {
+    fn set_data(&mut self, request: SetDataRequest<'a>) -> Checked<'a> {
         let path = self.valid_path(request.path)?;
         let stat = self.permitted(&path, Permissions::WRITE)?.stat();
         self.edit
@@ -263,7 +247,7 @@ impl Preparation<'_, '_> {
         }))
     }
 
-    fn set_acl<'a>(&mut self, request: SetAclRequest<'a>) -> Checked<'a> {
+    fn set_acl(&mut self, request: SetAclRequest<'a>) -> Checked<'a> {
         let path = self.valid_path(request.path)?;
         let acl = self.requester.credentials.settle_acl(
             &self.edit.writer.rules,
@@ -281,13 +265,24 @@ impl Preparation<'_, '_> {
         }))
     }
 
-    fn check_version<'a>(&mut self, request: VersionedPath<'a>) -> Checked<'a> {
+    fn check_version(&mut self, request: VersionedPath<'a>) -> Checked<'a> {
         let path = self.valid_path(request.path)?;
         let version = next_version(
             self.permitted(&path, Permissions::READ)?.stat.version,
             request.version,
         )?;
         Ok(TxnBody::Check(CheckTxn { path, version }))
+    }
+
+    fn reconfig(&mut self) -> Checked<'a> {
+        require(
+            self.edit.writer.rules.reconfig,
+            ErrorCode::RECONFIG_DISABLED,
+        )?;
+        self.requester.session?;
+        let text = self.requester.membership?;
+        self.permitted(path::CONFIG, Permissions::WRITE)?;
+        Ok(TxnBody::Reconfig(config_change(text)))
     }
 
     fn close_session(&mut self) -> Checked<'static> {
@@ -309,7 +304,7 @@ impl Preparation<'_, '_> {
     }
 
     /// The first two checks of a write to an existing node.
-    fn valid_path<'a>(&self, path: Option<Text<'a>>) -> Result<Text<'a>, ErrorCode> {
+    fn valid_path(&self, path: Option<Text<'a>>) -> Result<Text<'a>, ErrorCode> {
         self.requester.session?;
         path.filter(|path| path::is_valid(path))
             .ok_or(ErrorCode::BAD_ARGUMENTS)

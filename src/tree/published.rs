@@ -96,6 +96,10 @@ impl Tree {
         self.published.write()
     }
 
+    pub fn storage(&self) -> &Arc<dyn Storage> {
+        &self.storage
+    }
+
     pub fn misses(&self) -> u64 {
         self.misses.load(Relaxed)
     }
@@ -177,7 +181,8 @@ impl Published {
         }
     }
 
-    pub(super) fn take(&mut self, change: &Change) {
+    /// Says whether the node is one more that the cache cannot evict.
+    pub(super) fn take(&mut self, change: &Change) -> bool {
         let path = &change.path;
         if let (Some(node), None) | (None, Some(node)) = (&change.before, &change.after) {
             let exists = change.after.is_some();
@@ -190,7 +195,7 @@ impl Published {
             }
         }
         self.cache
-            .put_changed(path, change.after.clone(), self.unwritten.generation);
+            .put_changed(path, change.after.clone(), self.unwritten.generation)
     }
 }
 

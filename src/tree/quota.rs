@@ -13,6 +13,8 @@ use super::{StorageError, path};
 
 const LIMITS: &str = "/zookeeper_limits";
 const USAGE: &str = "/zookeeper_stats";
+/// Usage is rewritten for each operation of a multi, so longer text counts as malformed.
+const MAX_TEXT_BYTES: usize = 256;
 const UNSET: i64 = -1;
 const WARNING_INTERVAL_MS: i64 = 10_000;
 
@@ -38,7 +40,8 @@ struct Figures(BTreeMap<String, i64>);
 impl Figures {
     /// Malformed text sets nothing.
     fn parse(data: Option<&[u8]>) -> Self {
-        let text = String::from_utf8_lossy(data.unwrap_or_default());
+        let text = data.filter(|data| data.len() <= MAX_TEXT_BYTES);
+        let text = String::from_utf8_lossy(text.unwrap_or_default());
         let figures = text
             .split([',', ';'])
             .filter(|pair| !pair.is_empty())
@@ -119,20 +122,26 @@ impl Edit<'_> {
     /// Acts on a new node, if it is one of the two that make a quota.
     pub fn start_quota(&mut self, created: &str) -> Result<(), StorageError> {
         if let Some(root) = limited_by(created) {
-            self.writer.quota_roots.insert(root.into());
+            if self.writer.quota_roots.insert(root.into()) {
+                self.new_quota_roots.push(root.into());
+            }
         } else if let Some(root) = subject_of(created, USAGE) {
-            let (mut nodes, mut bytes) = self
-                .node(root)?
-                .map_or((0, 0), |node| (1, node.content.len()));
-            self.visit_descendants(root, |_, length| {
-                (nodes, bytes) = (nodes + 1, bytes + length)
-            })?;
-            self.rewrite_usage(root, |usage| {
-                *usage = Figures::default();
-                usage.set(nodes, bytes as i64);
-            })?;
+            self.recount_quota(root)?;
         }
         Ok(())
+    }
+
+    pub fn recount_quota(&mut self, root: &str) -> Result<(), StorageError> {
+        let (mut nodes, mut bytes) = self
+            .node(root)?
+            .map_or((0, 0), |node| (1, node.content.len()));
+        self.visit_descendants(root, |_, length| {
+            (nodes, bytes) = (nodes + 1, bytes + length)
+        })?;
+        self.rewrite_usage(root, |usage| {
+            *usage = Figures::default();
+            usage.set(nodes, bytes as i64);
+        })
     }
 
     /// Adds to the usage of the nearest quota at or above a path.
@@ -198,5 +207,7 @@ mod tests {
             assert_eq!(respelled(text), text);
         }
         assert_eq!(respelled("count=1,junk"), "count=-1,bytes=-1");
+        let padded = format!("count=1,{}=1", "x".repeat(MAX_TEXT_BYTES));
+        assert_eq!(respelled(&padded), "count=-1,bytes=-1");
     }
 }

@@ -40,6 +40,9 @@ pub trait Records {
 }
 
 pub trait Storage: Records + Send + Sync {
+    /// Tells this tree from the others that the server has had.
+    fn number(&self) -> u64;
+
     /// The records as they are now, whatever is written later.
     fn snapshot(&self) -> Box<dyn Records + '_>;
 

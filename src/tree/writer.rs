@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use jute::{Decode, Encode, SessionId, Zxid};
+use jute::{Decode, Encode, SessionId, TxnHeader, Zxid};
 
-use super::edit::{Overlay, SessionChange};
+use super::edit::{Edit, Overlay, SessionChange};
 use super::generation::Journal;
 use super::path::Path;
 use super::published::Summary;
 use super::{
-    Generation, Outcome, Published, Records, Staged, Storage, StorageError, Tree, keys, quota,
+    Effect, Generation, Outcome, Published, Records, Staged, Storage, StorageError, Tree, keys,
+    quota,
 };
 use crate::config::Rules;
 
@@ -83,8 +84,44 @@ impl Writer {
     pub fn publish(&mut self, published: &mut Published, staged: Staged) -> Outcome {
         let (last, zxid) = (published.summary.zxid, staged.summary.zxid);
         assert!(zxid > last, "transaction {zxid} is published after {last}");
+        self.show(published, staged)
+    }
+
+    /// Makes and publishes a change that is no transaction. Nothing may be staged.
+    pub(super) fn amend<E>(
+        &mut self,
+        change: impl FnOnce(&mut Edit) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let header = TxnHeader {
+            session: SessionId::NONE,
+            cxid: 0,
+            zxid: self.summary.zxid,
+            time_ms: 0,
+        };
+        let tree = self.tree.clone();
+        let mut edit = Edit::new(self, header);
+        change(&mut edit)?;
+        let staged = edit.conclude(Outcome::Single(Effect::Passed), 0);
+        self.show(&mut tree.write(), staged);
+        Ok(())
+    }
+
+    /// Forgets the staged transactions, which must never be published.
+    pub fn discard_staged(&mut self) {
+        self.overlay = Overlay::default();
+        self.new_ephemerals.clear();
+        self.summary = self.tree.read().summary;
+    }
+
+    /// The last transaction staged.
+    pub fn staged_zxid(&self) -> Zxid {
+        self.summary.zxid
+    }
+
+    fn show(&mut self, published: &mut Published, staged: Staged) -> Outcome {
+        let zxid = staged.summary.zxid;
         for change in staged.changes {
-            published.take(&change);
+            let is_newly_kept = published.take(&change);
             let [before, after] =
                 [&change.before, &change.after].map(|node| node.as_ref().map(|node| node.acl()));
             self.tree.acls.recount(before, after);
@@ -99,7 +136,7 @@ impl Writer {
             {
                 self.quota_roots.remove(root);
             }
-            self.journal.add(change);
+            self.journal.add(change, is_newly_kept);
         }
         if let Some(change) = staged.session {
             self.publish_session(staged.header.session, change);
@@ -134,21 +171,32 @@ impl Writer {
     /// Write it, then call [`Self::on_generation_written`].
     pub fn poll_generation(&mut self) -> Option<Generation> {
         self.retire_if_unread();
-        if self.sealed.is_some() || self.journal.bytes < self.generation_bytes {
-            return None;
+        let is_due = self.sealed.is_none() && self.journal.bytes >= self.generation_bytes;
+        is_due.then(|| self.seal_generation())
+    }
+
+    /// For a writer that may block.
+    pub(super) fn store_if_due(&mut self) -> Result<(), StorageError> {
+        if let Some(generation) = self.poll_generation() {
+            generation.write()?;
+            self.on_generation_written();
         }
+        Ok(())
+    }
+
+    pub(super) fn seal_generation(&mut self) -> Generation {
         self.sealed = Some(Sealed::Writing);
         let mut journal = std::mem::take(&mut self.journal);
         journal.records.extend(self.tree.acls.take_changes());
         let mut published = self.tree.write();
         let (number, summary) = (published.unwritten.generation, published.summary);
-        Some(Generation {
+        Generation {
             tree: self.tree.clone(),
             number,
             summary,
             journal,
             keys: published.unwritten.seal(),
-        })
+        }
     }
 
     pub fn on_generation_written(&mut self) {

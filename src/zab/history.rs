@@ -1,32 +1,147 @@
-//! How far this server's transactions have come: logged, durable, committed.
+//! How far this server's transactions have come: logged, durable, committed, applied and stored.
 
-use jute::{RawTxn, Zxid};
+use std::collections::VecDeque;
+use std::sync::Arc;
 
-/// Work for the log. Report its last zxid to [`History::on_durable`] when it is done.
-pub struct LogWrite {
-    pub txns: Vec<RawTxn>,
+use jute::{Epoch, RawTxn, Zxid};
+
+use super::{Link, Memberships};
+use crate::tree::Storage;
+
+/// A transaction's cost in memory, beside its bytes.
+const TXN_OVERHEAD: usize = size_of::<RawTxn>();
+
+/// What the log holds at a start.
+#[derive(Debug, Clone, Default)]
+pub struct LogState {
+    /// Ascending: the zxid before the log's first, the last of each epoch, and perhaps others.
+    pub marks: Vec<Zxid>,
     pub committed: Zxid,
+    pub accepted_epoch: Epoch,
+    pub current_epoch: Epoch,
+    /// Whether this server may have lost its data, and so must not vote.
+    pub blank: bool,
 }
 
+pub enum LogOp {
+    Append {
+        txns: Vec<RawTxn>,
+        committed: Zxid,
+    },
+    /// Drops everything after this zxid.
+    Truncate(Zxid),
+    AcceptEpoch(Epoch),
+    EnterEpoch(Epoch),
+    /// In one step: names the tree, empties the log, and enters the epoch.
+    Install {
+        tree: Arc<dyn Storage>,
+        base: Zxid,
+        epoch: Epoch,
+    },
+    SaveMemberships(Memberships),
+    /// Nobody needs the log up to this zxid.
+    Trim(Zxid),
+}
+
+/// Asks for the transactions after `after`: at least one, and none past `through`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct LogRead {
+    /// `None` if they are for our own tree.
+    pub link: Option<Link>,
+    pub after: Zxid,
+    pub through: Zxid,
+}
+
+/// A point in the sequence of log operations.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Mark(u64);
+
 pub struct History {
-    last: Zxid,
+    pub accepted_epoch: Epoch,
+    pub current_epoch: Epoch,
+    pub blank: bool,
+    /// The base, the last zxid of each epoch since, and so the last of all.
+    marks: Vec<Zxid>,
     durable: Zxid,
     committed: Zxid,
+    applied: Zxid,
+    stored: Zxid,
+    trimmed: Zxid,
+
+    /// Every transaction after `window_after`.
+    window: VecDeque<RawTxn>,
+    window_after: Zxid,
+    window_bytes: usize,
+    window_budget: usize,
+    /// Committed transactions from before the window, read back to be applied.
+    backlog: VecDeque<RawTxn>,
+    reading: Option<LogRead>,
+
     unlogged: Vec<RawTxn>,
+    unissued: Vec<LogOp>,
+    /// For each operation not yet done: where the log ends after it, and the bytes that it adds.
+    undone: VecDeque<(Zxid, usize)>,
+    done: u64,
+    unsynced_bytes: usize,
 }
 
 impl History {
-    pub fn new(last: Zxid) -> Self {
+    /// `stored` is the tree's zxid.
+    pub fn new(log: LogState, stored: Zxid, window_budget: usize) -> Self {
+        let last = *log.marks.last().expect("a log has a base");
+        // Whoever holds a transaction of an epoch holds all that its leader began with.
+        let current_epoch = log.current_epoch.max(last.epoch());
         Self {
-            last,
+            accepted_epoch: log.accepted_epoch.max(current_epoch),
+            current_epoch,
+            blank: log.blank,
+            marks: log.marks,
             durable: last,
-            committed: last,
+            committed: log.committed.min(last).max(stored),
+            applied: stored,
+            stored,
+            trimmed: stored,
+            window: VecDeque::new(),
+            window_after: last,
+            window_bytes: 0,
+            window_budget,
+            backlog: VecDeque::new(),
+            reading: None,
             unlogged: Vec::new(),
+            unissued: Vec::new(),
+            undone: VecDeque::new(),
+            done: 0,
+            unsynced_bytes: 0,
         }
     }
 
+    pub fn base(&self) -> Zxid {
+        self.marks[0]
+    }
+
     pub fn last(&self) -> Zxid {
-        self.last
+        self.marks[self.marks.len() - 1]
+    }
+
+    /// The last zxid as others are told it. Ask only after a [`Mark`] is passed.
+    pub fn reported(&self) -> Zxid {
+        if self.blank { Zxid::NONE } else { self.last() }
+    }
+
+    pub fn durable(&self) -> Zxid {
+        self.durable
+    }
+
+    pub fn committed(&self) -> Zxid {
+        self.committed
+    }
+
+    pub fn applied(&self) -> Zxid {
+        self.applied
+    }
+
+    pub fn stored(&self) -> Zxid {
+        self.stored
     }
 
     /// How far the tree may go.
@@ -34,26 +149,212 @@ impl History {
         self.committed.min(self.durable)
     }
 
-    pub fn append(&mut self, txn: RawTxn) {
+    pub fn unsynced_bytes(&self) -> usize {
+        self.unsynced_bytes
+    }
+
+    /// The greatest zxid up to this one that the log holds or begins after.
+    pub fn floor(&self, zxid: Zxid) -> Option<Zxid> {
+        let above = self.marks.partition_point(|mark| *mark <= zxid);
+        let below = self.marks[above.checked_sub(1)?];
+        let is_in_run = |end: &Zxid| end.epoch() == zxid.epoch() && zxid.counter() > 0;
+        let is_held = self.marks.get(above).is_some_and(is_in_run);
+        Some(if is_held { zxid } else { below })
+    }
+
+    /// Whether this history passes through the zxid, which may be the start of an epoch.
+    pub fn includes(&self, zxid: Zxid) -> bool {
+        let holds = |zxid| self.floor(zxid) == Some(zxid);
+        holds(zxid) || (zxid.counter() == 0 && zxid > self.base() && holds(zxid.next()))
+    }
+
+    /// What follows `after`, unless it has to be read from the log.
+    pub fn after(&self, after: Zxid) -> Option<impl Iterator<Item = &RawTxn>> {
+        (after >= self.window_after).then(|| tail(&self.window, after))
+    }
+
+    /// What follows `after`, may be applied, and is in memory.
+    pub fn applicable_after(&self, after: Zxid) -> impl Iterator<Item = &RawTxn> {
+        let source = match after >= self.window_after {
+            true => &self.window,
+            false => &self.backlog,
+        };
+        let limit = self.applicable();
+        tail(source, after).take_while(move |txn| txn.zxid <= limit)
+    }
+
+    pub(super) fn read_request(&self, link: Option<Link>, after: Zxid, limit: Zxid) -> LogRead {
+        LogRead {
+            link,
+            after,
+            through: limit.min(self.window_after),
+        }
+    }
+
+    pub(super) fn poll_backlog(&mut self) -> Option<LogRead> {
+        let read = self.read_request(None, self.applied, self.applicable());
+        let is_needed = read.after < read.through && self.backlog.is_empty();
+        (is_needed && self.reading.is_none()).then(|| *self.reading.insert(read))
+    }
+
+    /// Whether the read still matters. A snapshot may have overtaken it.
+    pub(super) fn awaits(&self, read: LogRead) -> bool {
+        self.reading == Some(read)
+    }
+
+    pub(super) fn on_backlog(&mut self, txns: Vec<RawTxn>) {
+        (self.reading, self.backlog) = (None, txns.into());
+        self.on_applied(self.applied);
+    }
+
+    pub(super) fn append(&mut self, txn: RawTxn) {
+        let (last, zxid) = (self.last(), txn.zxid);
+        assert!(zxid.follows(last), "transaction {zxid} comes after {last}");
+        if zxid.epoch() == last.epoch() && self.marks.len() > 1 {
+            self.marks.pop();
+        }
+        self.marks.push(zxid);
+        self.window_bytes += weight(&txn);
+        self.unsynced_bytes += weight(&txn);
+        self.unlogged.push(txn.clone());
+        self.window.push_back(txn);
+    }
+
+    pub(super) fn commit(&mut self, zxid: Zxid) {
+        let last = self.last();
+        assert!(zxid <= last, "{zxid} is committed, but we end at {last}");
+        self.committed = self.committed.max(zxid);
+    }
+
+    pub(super) fn truncate(&mut self, keep: Zxid) {
+        let committed = self.committed;
         assert!(
-            txn.zxid.follows(self.last),
-            "transaction {} is proposed after {}",
-            txn.zxid,
-            self.last
+            keep >= committed,
+            "{committed} is committed, and cut to {keep}"
         );
-        self.last = txn.zxid;
-        self.unlogged.push(txn);
+        assert!(self.is_quiet(), "the log is cut while it grows");
+        self.marks.retain(|mark| *mark < keep);
+        self.marks.push(keep);
+        while let Some(txn) = self.window.pop_back_if(|txn| txn.zxid > keep) {
+            self.window_bytes -= weight(&txn);
+        }
+        (self.durable, self.window_after) = (keep, self.window_after.min(keep));
+        self.undone.iter_mut().for_each(|(end, _)| *end = keep);
+        self.issue(LogOp::Truncate(keep));
     }
 
-    pub fn poll_write(&mut self) -> Option<LogWrite> {
-        (!self.unlogged.is_empty()).then(|| LogWrite {
-            txns: std::mem::take(&mut self.unlogged),
-            committed: self.committed,
-        })
+    pub(super) fn accept_epoch(&mut self, epoch: Epoch) -> Mark {
+        self.accepted_epoch = epoch;
+        self.issue(LogOp::AcceptEpoch(epoch))
     }
 
-    /// Alone, this server's own sync is the quorum.
-    pub fn on_durable(&mut self, zxid: Zxid) {
-        (self.durable, self.committed) = (zxid, zxid);
+    pub(super) fn enter_epoch(&mut self, epoch: Epoch) -> Mark {
+        self.current_epoch = epoch;
+        self.issue(LogOp::EnterEpoch(epoch))
     }
+
+    pub(super) fn install(&mut self, tree: Arc<dyn Storage>, base: Zxid, epoch: Epoch) -> Mark {
+        assert!(self.is_quiet(), "the log is replaced while it grows");
+        let log = LogState {
+            marks: vec![base],
+            accepted_epoch: epoch,
+            current_epoch: epoch,
+            ..LogState::default()
+        };
+        let old = std::mem::replace(self, Self::new(log, base, self.window_budget));
+        (self.unissued, self.undone, self.done) = (old.unissued, old.undone, old.done);
+        self.undone.iter_mut().for_each(|(end, _)| *end = base);
+        self.issue(LogOp::Install { tree, base, epoch })
+    }
+
+    pub(super) fn on_applied(&mut self, zxid: Zxid) {
+        self.applied = zxid;
+        if self.backlog.back().is_some_and(|txn| txn.zxid <= zxid) {
+            self.backlog = VecDeque::new();
+        }
+    }
+
+    pub(super) fn on_stored(&mut self, zxid: Zxid) {
+        self.stored = zxid;
+    }
+
+    /// Offers nobody a DIFF from before this zxid.
+    pub(super) fn raise_base(&mut self, base: Zxid) {
+        if base > self.base() {
+            self.marks.retain(|mark| *mark > base);
+            self.marks.insert(0, base);
+        }
+    }
+
+    /// Lets go of what the tree has, in the log as far as `pin` and in memory as far as `settled`.
+    pub(super) fn release(&mut self, pin: Option<Zxid>, settled: Zxid) {
+        let obsolete = pin.map_or(self.stored, |pin| pin.min(self.stored));
+        if obsolete > self.trimmed {
+            self.trimmed = obsolete;
+            self.issue(LogOp::Trim(obsolete));
+        }
+        // A little of what is applied stays, so that a learner's transfer can catch up with it.
+        let limit = settled.min(self.durable);
+        while let Some(txn) = self.window.pop_front_if(|txn| {
+            let share = if txn.zxid <= self.applied { 16 } else { 1 };
+            txn.zxid <= limit && self.window_bytes > self.window_budget / share
+        }) {
+            self.window_bytes -= weight(&txn);
+            self.window_after = txn.zxid;
+        }
+    }
+
+    pub(super) fn issue(&mut self, operation: LogOp) -> Mark {
+        self.issue_append();
+        self.unissued.push(operation);
+        self.undone.push_back((self.last(), 0));
+        self.mark()
+    }
+
+    fn issue_append(&mut self) {
+        if !self.unlogged.is_empty() {
+            let txns = std::mem::take(&mut self.unlogged);
+            self.undone
+                .push_back((self.last(), txns.iter().map(weight).sum()));
+            let committed = self.committed;
+            self.unissued.push(LogOp::Append { txns, committed });
+        }
+    }
+
+    pub(super) fn take_operations(&mut self) -> Vec<LogOp> {
+        self.issue_append();
+        std::mem::take(&mut self.unissued)
+    }
+
+    pub(super) fn on_logged(&mut self, operations: usize, base: Zxid) {
+        for (end, bytes) in self.undone.drain(..operations) {
+            self.durable = end;
+            self.unsynced_bytes -= bytes;
+        }
+        self.done += operations as u64;
+        self.raise_base(base.min(self.stored));
+    }
+
+    /// It is passed once everything so far is durable.
+    pub(super) fn mark(&mut self) -> Mark {
+        self.issue_append();
+        Mark(self.done + self.undone.len() as u64)
+    }
+
+    pub(super) fn has_passed(&self, mark: Mark) -> bool {
+        self.done >= mark.0
+    }
+
+    /// Whether every transaction is durable.
+    fn is_quiet(&self) -> bool {
+        self.unsynced_bytes == 0
+    }
+}
+
+fn tail(txns: &VecDeque<RawTxn>, after: Zxid) -> impl Iterator<Item = &RawTxn> {
+    txns.range(txns.partition_point(|txn| txn.zxid <= after)..)
+}
+
+fn weight(txn: &RawTxn) -> usize {
+    TXN_OVERHEAD + txn.bytes.len()
 }

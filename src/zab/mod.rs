@@ -1,6 +1,24 @@
-//! Zab, the protocol that puts transactions in one order and decides when they are committed.
-//! No I/O. A standalone server runs its broadcast with a quorum of one.
+//! Fast Leader Election, and Zab, which puts transactions in one order and decides when they are
+//! committed. No I/O: a [`Peer`] takes [`Input`]s and the time, and gives [`Action`]s to the
+//! drivers and [`Event`]s to the rest of the server.
+//!
+//! A standalone server is a leader with a quorum of one.
 
+mod context;
+mod downstream;
+mod election;
 mod history;
+mod leader;
+mod learner;
+mod memberships;
+mod messages;
+mod peer;
+mod snapshot;
 
-pub use history::{History, LogWrite};
+pub use context::{Counts, Settings};
+pub use downstream::Census;
+pub use history::{History, LogOp, LogRead, LogState};
+pub use memberships::Memberships;
+pub use messages::{Action, Answer, Event, Input, Link, Origin, Side, Title};
+pub use peer::Peer;
+pub use snapshot::{Snapshot, SnapshotReceiver, send_snapshot};

@@ -3,12 +3,16 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use jute::{OpCode, RequestHeader, SessionId, TxnHeader, Zxid};
+use jute::{OpCode, RequestHeader, SessionId, Touch, TxnHeader, Zxid};
 use tokio::sync::oneshot;
 
-use crate::session::{Client, ClientId, Service};
+use crate::session::{Client, ClientId, Service, Standing};
+
+/// For how long after losing the leader new connections wait for the next one. Client libraries
+/// pause for up to a second once every server has refused them, and an election is far quicker.
+const HOLD: Duration = Duration::from_millis(500);
 
 /// A connection that has sent its handshake. Dropping this closes it with no answer.
 pub struct Applicant {
@@ -20,6 +24,7 @@ pub struct Applicant {
     pub knows_password: bool,
     /// As negotiated.
     pub timeout_ms: i32,
+    pub accepts_read_only: bool,
     /// `None` says that the session has expired.
     pub verdict: oneshot::Sender<Option<Arc<Client>>>,
 }
@@ -38,12 +43,14 @@ pub enum Awaiter {
 
 pub struct Desk {
     pub service: Arc<Service>,
-    clients: BTreeMap<SessionId, Arc<Client>>,
+    /// Each with when it was heard last, as of the last sweep.
+    clients: BTreeMap<SessionId, (Arc<Client>, Instant)>,
     /// Transactions come in the order of their requests.
     awaited: VecDeque<(SessionId, RequestHeader, Awaiter)>,
-    /// Each is admitted once that zxid is applied, so that no write of the session's earlier
-    /// connection can take effect behind its back.
-    resuming: VecDeque<(Zxid, Applicant)>,
+    syncing: VecDeque<Arc<Client>>,
+    resuming: VecDeque<Applicant>,
+    held: Vec<Applicant>,
+    holds_until: Option<Instant>,
     admitted: u64,
 }
 
@@ -53,22 +60,20 @@ impl Desk {
             service,
             clients: BTreeMap::new(),
             awaited: VecDeque::new(),
+            syncing: VecDeque::new(),
             resuming: VecDeque::new(),
+            held: Vec::new(),
+            holds_until: None,
             admitted: 0,
         }
     }
 
-    pub fn clients(&self) -> impl Iterator<Item = &Arc<Client>> {
-        self.clients.values()
-    }
-
     pub fn is_current(&self, client: &Client) -> bool {
-        self.clients
-            .get(&client.session)
-            .is_some_and(|current| current.id == client.id)
+        let current = self.clients.get(&client.session);
+        current.is_some_and(|(current, _)| current.id == client.id)
     }
 
-    pub fn admit(&mut self, applicant: Applicant, now: Instant) {
+    pub fn admit(&mut self, applicant: Applicant, standing: Standing, now: Instant) {
         let Applicant {
             peer,
             session,
@@ -78,28 +83,63 @@ impl Desk {
         } = applicant;
         self.dismiss(session);
         self.admitted += 1;
-        let client = Client::new(
-            self.service.clone(),
-            ClientId(self.admitted),
-            session,
-            timeout_ms,
-            peer,
-            now,
-        );
+        let (service, id) = (self.service.clone(), ClientId(self.admitted));
+        let client = Client::new(service, id, session, timeout_ms, standing, peer, now);
         if verdict.send(Some(client.clone())).is_ok() {
-            self.clients.insert(session, client);
+            self.clients.insert(session, (client, now));
         }
     }
 
     /// Closes the session's connection, if it has one here.
     pub fn dismiss(&mut self, session: SessionId) {
-        if let Some(client) = self.clients.remove(&session) {
+        if let Some((client, _)) = self.clients.remove(&session) {
             client.close();
         }
     }
 
-    pub fn forget_closed(&mut self) {
-        self.clients.retain(|_, client| !client.is_closed());
+    /// Closes every connection but those that are held.
+    pub fn dismiss_all(&mut self) {
+        std::mem::take(&mut self.clients)
+            .values()
+            .for_each(|(client, _)| client.close());
+        (self.awaited, self.syncing, self.resuming) = Default::default();
+    }
+
+    /// Who has been heard since the last sweep, and when. Closed connections are forgotten.
+    pub fn sweep(&mut self) -> Vec<(Touch, Instant)> {
+        let mut touches = Vec::new();
+        self.clients.retain(|&session, (client, reported)| {
+            let (heard, timeout_ms) = (client.last_heard(), client.timeout_ms);
+            if std::mem::replace(reported, heard) != heard {
+                touches.push((
+                    Touch {
+                        session,
+                        timeout_ms,
+                    },
+                    heard,
+                ));
+            }
+            !client.is_closed()
+        });
+        touches
+    }
+
+    pub fn hold_applicants(&mut self, now: Instant) {
+        self.holds_until = Some(now + HOLD);
+    }
+
+    pub fn holds_until(&self) -> Option<Instant> {
+        self.holds_until
+    }
+
+    /// Closes the connection unless we are holding.
+    pub fn hold(&mut self, applicant: Applicant) {
+        self.held.extend(self.holds_until.map(|_| applicant));
+    }
+
+    pub fn take_held(&mut self) -> Vec<Applicant> {
+        self.holds_until = None;
+        std::mem::take(&mut self.held)
     }
 
     pub fn expect(&mut self, session: SessionId, request: RequestHeader, awaiter: Awaiter) {
@@ -118,13 +158,20 @@ impl Desk {
             .map(|(_, _, awaiter)| awaiter)
     }
 
-    pub fn resume_after(&mut self, zxid: Zxid, applicant: Applicant) {
-        self.resuming.push_back((zxid, applicant));
+    pub fn await_sync(&mut self, client: Arc<Client>) {
+        self.syncing.push_back(client);
     }
 
-    pub fn next_resumable(&mut self, applied: Zxid) -> Option<Applicant> {
-        self.resuming
-            .pop_front_if(|(zxid, _)| *zxid <= applied)
-            .map(|(_, applicant)| applicant)
+    pub fn on_synced(&mut self) {
+        self.syncing.pop_front().inspect(|client| client.release());
+    }
+
+    pub fn await_revalidation(&mut self, applicant: Applicant) {
+        self.resuming.push_back(applicant);
+    }
+
+    pub fn take_revalidated(&mut self, session: SessionId) -> Option<Applicant> {
+        let index = self.resuming.iter().position(|it| it.session == session)?;
+        self.resuming.remove(index)
     }
 }

@@ -1,300 +1,374 @@
 //! The server's logic in one struct: events and the time go in, and work for the drivers comes out.
 
+mod admitting;
+mod applying;
 mod desk;
+mod identities;
+mod office;
 mod reaper;
+mod routing;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::BytesMut;
-use jute::{Encode, OpCode, RawTxn, RequestHeader, SessionId, TxnHeader, Write, Zxid};
-use tracing::{debug, info};
+use jute::{OpCode, Touch, Zxid};
+use tracing::info;
 
 pub use desk::Applicant;
 
 use super::clock::Now;
-use crate::config::Config;
-use crate::session::{Client, Meter, Publication, Service, SessionIds, Submission, Tracker};
-use crate::tree::{Generation, Requester, Staged, StorageError, Writer};
-use crate::zab::{History, LogWrite};
-use desk::{Awaiter, Desk};
-use reaper::Reaper;
+use super::status::{EnsembleStatus, Mode};
+use crate::config::{Config, EnsembleConfig};
+use crate::session::{Client, Meter, Service, SessionIds, Submission, Tracker};
+use crate::tree::{Generation, Staged, Storage, StorageError, Writer};
+use crate::zab::{self, Action, Answer, Event, Link, LogState, Origin, Peer, Settings, Title};
+use desk::Desk;
+use identities::Identities;
+use office::Office;
 
-/// The top byte of a standalone server's session ids.
-const STANDALONE_ID: u8 = 1;
-/// Transactions are encoded side by side into blocks of this size.
-const TXN_BLOCK_BYTES: usize = 64 << 10;
 /// How soon to look again whether readers have finished their loads.
 const READER_POLL: Duration = Duration::from_millis(1);
+/// How often in a tick the leader is given news of our clients.
+const SWEEPS_PER_TICK: u32 = 4;
+/// With this much waiting for the log, nothing more is read from peers.
+const MAX_UNSYNCED_BYTES: usize = 32 << 20;
+/// An election that takes less than this, or than a tick, does not bring read-only mode.
+const READ_ONLY_DELAY: Duration = Duration::from_secs(2);
 
 pub enum Input {
     Handshake(Applicant),
-    Writes(Arc<Client>, Vec<Submission>),
-    LogDurable(Zxid),
-    GenerationWritten,
+    Submissions(Arc<Client>, Vec<Submission>),
+    Peer(zab::Input),
+    /// The tree with this number is stored this far.
+    GenerationWritten(u64, Zxid),
 }
 
 pub enum Output {
-    WriteLog(LogWrite),
+    Peer(Action),
+    /// In place of the peer's action, with the tree.
+    SendSnapshot(Link, Arc<dyn Storage>, Zxid),
     WriteGeneration(Generation),
 }
 
+/// What a start finds on disk.
+pub struct Recovered {
+    pub tree: Arc<dyn Storage>,
+    pub log: LogState,
+    /// For the tree's cache.
+    pub memory_bytes: usize,
+}
+
 pub struct Replica {
+    config: Config,
+    memory_bytes: usize,
+    meter: Arc<Meter>,
+    peer: Peer,
     writer: Writer,
-    history: History,
-    /// Proposed, and not yet applied.
+    /// Worked out and not yet applied, each with the opcode that its client knows it by.
     staged: VecDeque<(OpCode, Staged)>,
+    /// Each holds once that zxid is applied.
+    answers: VecDeque<(Zxid, Answer)>,
+    /// `None` while no client is served.
+    mode: Option<Mode>,
+    unserved_since: Instant,
+    /// The leader's.
+    office: Option<Office>,
     desk: Desk,
     session_ids: SessionIds,
-    tracker: Tracker,
-    reaper: Reaper,
-    txn_block: BytesMut,
-    tick: Duration,
-    next_tick: Instant,
+    /// The sessions that only this server knows.
+    local_sessions: Tracker<()>,
+    identities: Identities,
+    digest_mismatches: u64,
+    next_sweep: Instant,
+    next_expiry: Instant,
 }
 
 impl Replica {
-    /// `writer` has applied the whole log.
-    pub fn new(config: &Config, writer: Writer, meter: Arc<Meter>, now: Now) -> Self {
-        let tree = writer.tree().clone();
-        let history = History::new(tree.read().summary.zxid);
-        let mut tracker = Tracker::default();
-        for (&session, &timeout_ms) in writer.sessions() {
-            tracker.open(session, timeout_ms, now.instant);
-        }
-        Self {
+    pub fn new(
+        config: &Config,
+        settings: Settings,
+        recovered: Recovered,
+        meter: Arc<Meter>,
+        now: Now,
+    ) -> Result<Self, StorageError> {
+        let Recovered {
+            tree,
+            log,
+            memory_bytes,
+        } = recovered;
+        let (writer, service) = open_tree(config, tree, memory_bytes, &meter)?;
+        let peer = Peer::new(settings, log, writer.staged_zxid(), now.instant);
+        Ok(Self {
+            config: config.clone(),
+            memory_bytes,
+            meter,
+            session_ids: SessionIds::new(peer.id().0 as u8, now.wall_ms),
+            peer,
             writer,
-            history,
             staged: VecDeque::new(),
-            desk: Desk::new(Service::new(
-                tree,
-                Arc::new(config.rules.clone()),
-                config.clients.clone(),
-                meter,
-            )),
-            session_ids: SessionIds::new(STANDALONE_ID, now.wall_ms),
-            tracker,
-            reaper: Reaper::new(config.reaper.clone(), now.instant),
-            txn_block: BytesMut::new(),
-            tick: config.tick,
-            next_tick: now.instant + config.tick,
-        }
+            answers: VecDeque::new(),
+            mode: None,
+            unserved_since: now.instant,
+            office: None,
+            desk: Desk::new(service),
+            local_sessions: Tracker::default(),
+            identities: Identities::default(),
+            digest_mismatches: 0,
+            next_sweep: now.instant,
+            next_expiry: now.instant + config.tick,
+        })
     }
 
     pub fn service(&self) -> &Arc<Service> {
         &self.desk.service
     }
 
+    pub fn peer(&self) -> &Peer {
+        &self.peer
+    }
+
+    pub fn mode(&self) -> Option<Mode> {
+        self.mode
+    }
+
     pub fn session_count(&self) -> usize {
         self.writer.sessions().len()
     }
 
+    pub fn digest_mismatches(&self) -> u64 {
+        self.digest_mismatches
+    }
+
+    pub fn ensemble_status(&self) -> Option<EnsembleStatus> {
+        self.ensemble()?;
+        let (census, counts) = (self.peer.census(), self.peer.counts());
+        Some(EnsembleStatus {
+            phase: self.peer.describe(),
+            voters: self.peer.memberships().active.voters().count() as u64,
+            learners: census.learners,
+            synced_followers: census.followers,
+            synced_non_voting_followers: census.non_voting_followers,
+            synced_observers: census.observers,
+            elections: counts.elections,
+            diffs_sent: counts.diffs_sent,
+            snapshots_sent: counts.snapshots_sent,
+            proposal_sizes: self.office.as_ref().and_then(Office::proposal_sizes),
+        })
+    }
+
+    /// Whether what peers send must wait for the disk. That ends without them.
+    pub fn is_congested(&self) -> bool {
+        self.peer.history().unsynced_bytes() > MAX_UNSYNCED_BYTES
+            || (self.office.is_some() && self.writer.is_backed_up())
+    }
+
     /// When to call [`Self::advance`] if nothing happens before.
     pub fn deadline(&self, now: Instant) -> Instant {
-        let timers = self.next_tick.min(self.reaper.due);
-        if self.writer.awaits_readers() {
-            timers.min(now + READER_POLL)
-        } else {
-            timers
-        }
+        let timers = [
+            self.peer.deadline(),
+            self.office.as_ref().map(Office::deadline),
+            self.desk.holds_until(),
+            self.writer.awaits_readers().then(|| now + READER_POLL),
+            self.can_apply().then_some(now),
+        ];
+        let timers = timers.into_iter().flatten();
+        timers.fold(self.next_sweep, Instant::min)
     }
 
     pub fn handle(&mut self, input: Input, now: Now) -> Result<(), StorageError> {
         match input {
             Input::Handshake(applicant) => self.on_handshake(applicant, now)?,
-            Input::Writes(client, writes) if self.desk.is_current(&client) => {
-                for write in writes {
-                    self.desk
-                        .expect(write.session, write.header, Awaiter::Client(client.clone()));
-                    self.propose(&write, now)?;
+            Input::Submissions(client, submissions) if self.desk.is_current(&client) => {
+                for submission in submissions {
+                    self.on_submission(&client, submission, now)?;
                 }
             }
-            Input::Writes(..) => {}
-            Input::LogDurable(zxid) => self.history.on_durable(zxid),
-            Input::GenerationWritten => self.writer.on_generation_written(),
+            Input::Peer(input) => {
+                self.peer.handle(input, now.instant)?;
+                self.take_events(now)?;
+            }
+            Input::GenerationWritten(tree, zxid)
+                if tree == self.writer.tree().storage().number() =>
+            {
+                self.writer.on_generation_written();
+                self.peer.on_stored(zxid);
+            }
+            // From a connection or a tree that has been replaced.
+            Input::Submissions(..) | Input::GenerationWritten(..) => {}
         }
         Ok(())
     }
 
     /// Does what the inputs so far and the time call for.
     pub fn advance(&mut self, now: Now, mut emit: impl FnMut(Output)) -> Result<(), StorageError> {
-        if now.instant >= self.next_tick {
-            self.next_tick = now.instant + self.tick;
-            self.expire_sessions(now)?;
-        }
-        self.reap(now)?;
-        self.history
-            .poll_write()
-            .map(Output::WriteLog)
-            .map(&mut emit);
+        self.keep_time(now)?;
+        // The log and the peers get their work first, and do it while we apply.
+        self.advance_peer(now, &mut emit)?;
         self.writer
             .poll_generation()
             .map(Output::WriteGeneration)
             .map(&mut emit);
-        self.apply(now.instant)?;
-        self.writer
-            .poll_generation()
-            .map(Output::WriteGeneration)
-            .map(&mut emit);
+        if self.apply(now.instant)? {
+            self.advance_peer(now, &mut emit)?;
+            self.writer
+                .poll_generation()
+                .map(Output::WriteGeneration)
+                .map(&mut emit);
+        }
+        self.give_answers(now.instant);
         Ok(())
     }
 
-    fn on_handshake(&mut self, mut applicant: Applicant, now: Now) -> Result<(), StorageError> {
-        let applied = self.writer.tree().read().summary.zxid;
-        if applicant.last_zxid_seen > applied {
-            info!(peer = %applicant.peer, seen = %applicant.last_zxid_seen, %applied, "refusing a client that has seen more than this server");
-            return Ok(());
+    fn advance_peer(&mut self, now: Now, emit: impl FnMut(Output)) -> Result<(), StorageError> {
+        self.peer.advance(now.instant);
+        while self.take_events(now)? {
+            self.peer.advance(now.instant);
         }
-        if !applicant.knows_password {
-            applicant.turn_away_as_expired();
-            return Ok(());
-        }
-        if applicant.session == SessionId::NONE {
-            applicant.session = self
-                .session_ids
-                .mint(|id| self.writer.sessions().contains_key(&id));
-            let request = own_request(
-                applicant.session,
-                &Write::CreateSession(applicant.timeout_ms),
-            );
-            self.tracker
-                .open(applicant.session, applicant.timeout_ms, now.instant);
-            self.desk.expect(
-                request.session,
-                request.header,
-                Awaiter::NewSession(applicant),
-            );
-            return self.propose(&request, now);
-        }
-        self.desk.dismiss(applicant.session);
-        if self.tracker.check(applicant.session).is_ok() {
-            self.tracker
-                .touch(applicant.session, applicant.timeout_ms, now.instant);
-            self.desk.resume_after(self.history.last(), applicant);
-        } else {
-            applicant.turn_away_as_expired();
-        }
-        Ok(())
-    }
-
-    fn propose(&mut self, request: &Submission, now: Now) -> Result<(), StorageError> {
-        let RequestHeader { xid, opcode } = request.header;
-        let header = self.next_header(request.session, xid, now);
-        let requester = Requester {
-            credentials: &request.credentials,
-            session: self.tracker.check(request.session),
-        };
-        let staged = self.writer.prepare(
-            header,
-            &requester,
-            Write::decode(opcode, &request.body),
-            &mut self.txn_block,
-        )?;
-        if staged.closes_session() {
-            self.tracker.begin_closing(request.session);
-        }
-        self.append(opcode, staged);
-        Ok(())
-    }
-
-    fn next_header(&mut self, session: SessionId, cxid: i32, now: Now) -> TxnHeader {
-        if self.txn_block.capacity() < TXN_BLOCK_BYTES / 16 {
-            self.txn_block = BytesMut::with_capacity(TXN_BLOCK_BYTES);
-        }
-        TxnHeader {
-            session,
-            cxid,
-            zxid: self.history.last().next(),
-            time_ms: now.wall_ms,
-        }
-    }
-
-    fn append(&mut self, opcode: OpCode, staged: Staged) {
-        self.history.append(RawTxn {
-            zxid: staged.header.zxid,
-            bytes: self.txn_block.split().freeze(),
+        let tree = self.writer.tree().storage();
+        let outputs = self.peer.take_actions().map(|action| match action {
+            Action::SendSnapshot(link, label) => Output::SendSnapshot(link, tree.clone(), label),
+            other => Output::Peer(other),
         });
-        self.staged.push_back((opcode, staged));
-    }
-
-    fn expire_sessions(&mut self, now: Now) -> Result<(), StorageError> {
-        for client in self.desk.clients() {
-            self.tracker
-                .touch(client.session, client.timeout_ms, client.last_heard());
-        }
-        self.desk.forget_closed();
-        for session in self.tracker.overdue(now.instant) {
-            info!(%session, "the session has expired");
-            self.propose(&own_request(session, &Write::CloseSession(())), now)?;
-        }
+        outputs.for_each(emit);
         Ok(())
     }
 
-    fn reap(&mut self, now: Now) -> Result<(), StorageError> {
-        while let Some(path) = self.reaper.next(&self.writer, now.instant)? {
-            let header = self.next_header(SessionId::NONE, 0, now);
-            if let Some(staged) = self.writer.reap(
-                header,
-                &path,
-                self.reaper.max_never_used_ms(),
-                &mut self.txn_block,
-            )? {
-                debug!(?path, "reaping");
-                self.append(OpCode::DELETE_CONTAINER, staged);
-                self.reaper.on_reaped(now.instant);
+    /// Says whether there were any.
+    fn take_events(&mut self, now: Now) -> Result<bool, StorageError> {
+        let mut any = false;
+        while let Some(event) = self.peer.next_event() {
+            any = true;
+            match event {
+                Event::Serving(title) => self.begin_serving(title, now)?,
+                Event::Stopped => {
+                    info!("no longer serving clients");
+                    self.stop_serving(now.instant);
+                    self.desk.hold_applicants(now.instant);
+                }
+                Event::Request(link, request) => self.on_forwarded(link, request, now)?,
+                Event::Revalidate(link, touch) => {
+                    self.revalidate(Origin::Learner(link), touch, now.instant)
+                }
+                Event::Touched(touches) => touches
+                    .into_iter()
+                    .for_each(|it| self.touch(it, now.instant)),
+                Event::Answered(zxid, answer) => self.answers.push_back((zxid, answer)),
+                Event::Installed(snapshot) => {
+                    self.stop_serving(now.instant);
+                    (self.writer, self.desk.service) =
+                        open_tree(&self.config, snapshot.tree, self.memory_bytes, &self.meter)?;
+                }
             }
         }
-        Ok(())
+        Ok(any)
     }
 
-    fn apply(&mut self, now: Instant) -> Result<(), StorageError> {
-        let (service, limit) = (self.desk.service.clone(), self.history.applicable());
-        let mut publication = Publication::new(&service, now);
-        while !self.writer.is_backed_up()
-            && let Some((opcode, staged)) = self
-                .staged
-                .pop_front_if(|(_, staged)| staged.header.zxid <= limit)
+    fn begin_serving(&mut self, title: Title, now: Now) -> Result<(), StorageError> {
+        // Clients of the read-only mode must connect again.
+        self.stop_serving(now.instant);
+        let mode = match title {
+            _ if self.ensemble().is_none() => Mode::Standalone,
+            Title::Leader => Mode::Leader,
+            Title::Follower => Mode::Follower,
+            Title::Observer => Mode::Observer,
+        };
+        if mode != Mode::Standalone {
+            let active = &self.peer.memberships().active;
+            self.writer.show_membership(
+                active.to_string().as_bytes(),
+                active.version,
+                now.wall_ms,
+            )?;
+        }
+        if title == Title::Leader {
+            self.office = Some(Office::new(&self.config, &self.writer, now.instant));
+        }
+        match self.ensemble().is_some_and(|it| it.local_sessions) {
+            true => self.local_sessions.restart(now.instant),
+            false => self.local_sessions = Tracker::default(),
+        }
+        info!(?mode, zxid = %self.peer.history().applied(), "the tree is up to date");
+        self.mode = Some(mode);
+        let mut held = self.desk.take_held().into_iter();
+        held.try_for_each(|applicant| self.on_handshake(applicant, now))
+    }
+
+    fn stop_serving(&mut self, now: Instant) {
+        (self.mode, self.office, self.unserved_since) = (None, None, now);
+        self.desk.dismiss_all();
+        self.answers.clear();
+        self.staged.clear();
+        self.writer.discard_staged();
+    }
+
+    fn keep_time(&mut self, now: Now) -> Result<(), StorageError> {
+        let tick = self.config.tick;
+        if self.desk.holds_until().is_some_and(|at| now.instant >= at) {
+            self.desk.take_held();
+        }
+        if now.instant >= self.next_sweep {
+            self.next_sweep = now.instant + tick / SWEEPS_PER_TICK;
+            for (touch, heard) in self.desk.sweep() {
+                self.touch(touch, heard);
+            }
+            self.consider_read_only(now.instant);
+            if now.instant >= self.next_expiry {
+                // If this server has stalled, it is not the clients that were silent.
+                let has_stalled = now.instant - self.next_expiry > tick;
+                self.next_expiry = now.instant + tick;
+                if !has_stalled {
+                    self.expire_sessions(now)?;
+                }
+            }
+        }
+        match &mut self.office {
+            Some(office) => office.reap(&mut self.peer, &mut self.writer, &mut self.staged, now),
+            None => Ok(()),
+        }
+    }
+
+    fn touch(&mut self, touch: Touch, heard: Instant) {
+        let Touch {
+            session,
+            timeout_ms,
+        } = touch;
+        if self.local_sessions.knows(session) {
+            self.local_sessions.touch(session, timeout_ms, heard);
+        } else if let Some(office) = &mut self.office {
+            office.sessions.touch(session, timeout_ms, heard);
+        } else {
+            self.peer.touch(touch);
+        }
+    }
+
+    fn consider_read_only(&mut self, now: Instant) {
+        let history = self.peer.history();
+        if self.mode.is_none()
+            && self.ensemble().is_some_and(|it| it.read_only_mode)
+            && now >= self.unserved_since + self.config.tick.max(READ_ONLY_DELAY)
+            && !history.blank
+            && history.applied() == history.applicable()
         {
-            let (session, closes_session) = (staged.header.session, staged.closes_session());
-            match self.desk.claim(&staged.header, opcode) {
-                Some(Awaiter::Client(client)) => {
-                    publication.publish(&mut self.writer, staged, Some(&client))?
-                }
-                Some(Awaiter::NewSession(applicant)) => {
-                    publication.publish(&mut self.writer, staged, None)?;
-                    self.desk.admit(applicant, now);
-                }
-                None => publication.publish(&mut self.writer, staged, None)?,
-            }
-            if closes_session {
-                self.tracker.forget(session);
-                self.desk.dismiss(session);
-            }
+            info!(zxid = %history.applied(), "serving reads without a quorum");
+            self.mode = Some(Mode::ReadOnly);
+            self.local_sessions.restart(now);
         }
-        drop(publication);
+    }
 
-        let applied = service.tree.read().summary.zxid;
-        while let Some(applicant) = self.desk.next_resumable(applied) {
-            if self.writer.sessions().contains_key(&applicant.session) {
-                self.desk.admit(applicant, now);
-            } else {
-                applicant.turn_away_as_expired();
-            }
-        }
-        Ok(())
+    fn ensemble(&self) -> Option<&EnsembleConfig> {
+        self.config.ensemble.as_ref()
     }
 }
 
-fn own_request(session: SessionId, write: &Write) -> Submission {
-    let header = RequestHeader {
-        xid: 0,
-        opcode: write.opcode(),
-    };
-    Submission {
-        session,
-        header,
-        body: write.to_bytes().into(),
-        credentials: Arc::default(),
-    }
+fn open_tree(
+    config: &Config,
+    storage: Arc<dyn Storage>,
+    memory_bytes: usize,
+    meter: &Arc<Meter>,
+) -> Result<(Writer, Arc<Service>), StorageError> {
+    let rules = Arc::new(config.rules.clone());
+    let writer = Writer::open(storage, rules.clone(), memory_bytes)?;
+    let (tree, limits) = (writer.tree().clone(), config.clients.clone());
+    Ok((writer, Service::new(tree, rules, limits, meter.clone())))
 }

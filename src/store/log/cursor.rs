@@ -3,13 +3,41 @@
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
-use jute::Zxid;
+use jute::{RawTxn, Zxid};
 
-use super::manifest::Segment;
+use super::manifest::{Manifest, Segment};
 use super::segment::{Group, SegmentReader};
 use crate::store::StoreError;
 
-pub struct Cursor {
+/// How much one read gives at most, apart from its last group.
+const READ_BYTES: usize = 16 << 20;
+
+/// Reads what is durable, from any thread, while the log goes on.
+#[derive(Clone)]
+pub struct LogReader(PathBuf);
+
+impl LogReader {
+    pub(super) fn new(directory: &Path) -> Self {
+        Self(directory.to_owned())
+    }
+
+    /// The transactions after `after`: at least one, and none past `through`.
+    pub fn read(&self, after: Zxid, through: Zxid) -> Result<Vec<RawTxn>, StoreError> {
+        let mut cursor = Cursor::new(&self.0, &Manifest::load(&self.0)?.segments, after)?;
+        let (mut txns, mut bytes) = (Vec::new(), 0);
+        while cursor.position < through && bytes < READ_BYTES {
+            let Some(group) = cursor.next_group()? else {
+                let detail = format!("it ends at {}, before {through}", cursor.position);
+                return Err(cursor.reader.damage(&detail));
+            };
+            bytes += group.txns.iter().map(|txn| txn.bytes.len()).sum::<usize>();
+            txns.extend(group.txns.into_iter().filter(|txn| txn.zxid <= through));
+        }
+        Ok(txns)
+    }
+}
+
+pub(super) struct Cursor {
     directory: PathBuf,
     pub(super) reader: SegmentReader,
     later: VecDeque<Segment>,
@@ -19,13 +47,17 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    /// The first segment must begin at or before `after`.
     pub(super) fn new(
         directory: &Path,
         segments: &[Segment],
         after: Zxid,
     ) -> Result<Self, StoreError> {
-        let first = segments.partition_point(|segment| segment.after <= after) - 1;
+        let first = segments
+            .partition_point(|segment| segment.after <= after)
+            .checked_sub(1);
+        let first = first.ok_or_else(|| {
+            StoreError::new(directory, format!("it no longer reaches back to {after}"))
+        })?;
         Ok(Self {
             directory: directory.to_owned(),
             reader: SegmentReader::open(directory, segments[first])?,

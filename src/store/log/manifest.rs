@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use jute::{Decode, Encode, Zxid, records};
+use jute::{Decode, Encode, Epoch, Zxid, records};
 
 use crate::store::files::{self, Context, StoreError};
 
@@ -16,6 +16,10 @@ records! {
     pub struct Manifest {
         /// The number of the tree's directory, or 0 while there is none.
         tree: u64,
+        accepted_epoch: Epoch,
+        current_epoch: Epoch,
+        /// Whether the server may vote. One that began empty may have lost what it had promised.
+        initialized: bool,
         /// Oldest first. A segment ends where the next one begins, whatever else its file holds.
         segments: Vec<Segment>,
     }

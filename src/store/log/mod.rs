@@ -12,12 +12,13 @@ mod tests;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use jute::{RawTxn, Zxid};
+use jute::{Epoch, RawTxn, Zxid};
 use tracing::warn;
 
 use super::files::{self, Context, StoreError};
 use crate::config::StorageConfig;
 use cursor::Cursor;
+pub use cursor::LogReader;
 use manifest::{Manifest, Segment};
 use segment::{SegmentWriter, Tail};
 
@@ -98,12 +99,73 @@ impl Log {
         (self.manifest.tree != 0).then_some(self.manifest.tree)
     }
 
+    #[cfg(test)]
     pub fn last(&self) -> Zxid {
         self.last
     }
 
-    /// What must be replayed over a tree that is stored as far as `stored`.
-    pub fn recover(&mut self, stored: Zxid) -> Result<Cursor, StoreError> {
+    pub fn base(&self) -> Zxid {
+        self.manifest.segments[0].after
+    }
+
+    pub fn committed(&self) -> Zxid {
+        self.committed
+    }
+
+    /// Ascending, from the base to the end. The last zxid of each epoch is among them.
+    pub fn marks(&self) -> Vec<Zxid> {
+        let starts = self.manifest.segments.iter().map(|segment| segment.after);
+        let earlier = starts.filter(|zxid| *zxid < self.last);
+        earlier.chain([self.last]).collect()
+    }
+
+    /// The accepted one, and the current one.
+    pub fn epochs(&self) -> (Epoch, Epoch) {
+        (self.manifest.accepted_epoch, self.manifest.current_epoch)
+    }
+
+    pub fn is_initialized(&self) -> bool {
+        self.manifest.initialized
+    }
+
+    pub fn reader(&self) -> LogReader {
+        LogReader::new(&self.directory)
+    }
+
+    pub fn initialize(&mut self) -> Result<(), StoreError> {
+        match std::mem::replace(&mut self.manifest.initialized, true) {
+            true => Ok(()),
+            false => self.save(),
+        }
+    }
+
+    pub fn accept_epoch(&mut self, epoch: Epoch) -> Result<(), StoreError> {
+        self.manifest.accepted_epoch = epoch;
+        self.save()
+    }
+
+    pub fn enter_epoch(&mut self, epoch: Epoch) -> Result<(), StoreError> {
+        self.manifest.current_epoch = epoch;
+        self.save()
+    }
+
+    /// Drops everything after this zxid, which the log holds or begins after.
+    pub fn truncate(&mut self, keep: Zxid) -> Result<(), StoreError> {
+        let (base, committed) = (self.base(), self.committed);
+        assert!(
+            keep >= base.max(committed),
+            "the log is cut to {keep}, below {base} or {committed}"
+        );
+        if let Some(writer) = self.writer.take() {
+            writer.sync()?;
+        }
+        self.last = keep;
+        self.writer = Some(self.begin_segment()?);
+        Ok(())
+    }
+
+    /// Checks that the log can go on from a tree that is stored as far as `stored`.
+    pub fn recover(&mut self, stored: Zxid) -> Result<(), StoreError> {
         let segments = &self.manifest.segments;
         let (base, was_synced) = (segments[0].after, segments[segments.len() - 1].synced);
         if stored < base || (stored > self.last && was_synced) {
@@ -115,13 +177,25 @@ impl Log {
         }
         if stored > self.last {
             warn!(log = %self.last, tree = %stored, "unsynced writes were lost; the log restarts from the tree");
-            self.restart(self.manifest.tree, stored)?;
+            self.restart(self.manifest.tree, stored, None)?;
         }
-        Cursor::new(&self.directory, &self.manifest.segments, stored)
+        Ok(())
     }
 
-    /// Writes one group with the known commit point, and syncs it unless `forceSync` is off.
+    /// Writes a group with the known commit point, and syncs it unless `forceSync` is off.
     pub fn append(&mut self, txns: &[RawTxn], committed: Zxid) -> Result<(), StoreError> {
+        for run in txns.chunk_by(|left, right| left.zxid.epoch() == right.zxid.epoch()) {
+            // Each epoch begins a segment, so that the manifest says where the one before ends.
+            let newest = self.manifest.segments[self.manifest.segments.len() - 1];
+            if run[0].zxid.epoch() != self.last.epoch() && newest.after != self.last {
+                self.seal()?;
+            }
+            self.append_run(run, committed.min(run[run.len() - 1].zxid))?;
+        }
+        Ok(())
+    }
+
+    fn append_run(&mut self, txns: &[RawTxn], committed: Zxid) -> Result<(), StoreError> {
         let writer = match self.writer.take() {
             Some(writer) => writer,
             None => self.begin_segment()?,
@@ -149,11 +223,7 @@ impl Log {
 
     /// Records where the log ends, so that damage to its last group is not taken for a torn tail.
     pub fn seal(&mut self) -> Result<(), StoreError> {
-        if let Some(writer) = self.writer.take() {
-            writer.sync()?;
-            self.writer = Some(self.begin_segment()?);
-        }
-        Ok(())
+        self.truncate(self.last)
     }
 
     /// Drops old segments, keeping all after `stored` and the configured amount before it.
@@ -176,7 +246,15 @@ impl Log {
     }
 
     /// Empties the log, and makes it go on from a tree that is stored as far as `base`.
-    pub(super) fn restart(&mut self, tree: u64, base: Zxid) -> Result<(), StoreError> {
+    pub(super) fn restart(
+        &mut self,
+        tree: u64,
+        base: Zxid,
+        epoch: Option<Epoch>,
+    ) -> Result<(), StoreError> {
+        if let Some(epoch) = epoch {
+            (self.manifest.current_epoch, self.manifest.initialized) = (epoch, true);
+        }
         (self.manifest.tree, self.last, self.committed) = (tree, base, base);
         self.manifest.segments.clear();
         self.writer = Some(self.begin_segment()?);

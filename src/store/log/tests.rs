@@ -22,7 +22,7 @@ impl Disk {
         };
         Log::create(disk.path()).unwrap();
         let mut log = disk.open().unwrap();
-        log.restart(1, Zxid::ZERO).unwrap();
+        log.restart(1, Zxid::ZERO, None).unwrap();
         (disk, log)
     }
 
@@ -32,12 +32,9 @@ impl Disk {
 
     /// What a start would replay over a tree that is stored this far.
     fn replay(&self, stored: i64) -> Result<Vec<RawTxn>, StoreError> {
-        let mut cursor = self.open()?.recover(Zxid(stored))?;
-        let mut txns = Vec::new();
-        while let Some(group) = cursor.next_group()? {
-            txns.extend(group.txns);
-        }
-        Ok(txns)
+        let mut log = self.open()?;
+        log.recover(Zxid(stored))?;
+        log.reader().read(Zxid(stored), log.last())
     }
 
     fn path(&self) -> &Path {

@@ -134,6 +134,7 @@ impl Run {
         let requester = Requester {
             credentials: &Credentials::default(),
             session: Ok(()),
+            membership: Ok(&[]),
         };
         let mut txn = BytesMut::new();
         let staged = self.writer.prepare(header, &requester, Ok(write), &mut txn);

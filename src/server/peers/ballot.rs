@@ -1,0 +1,236 @@
+//! The election port. Between two servers only the connection that the larger id dialled is kept.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use bytes::{Buf, BytesMut};
+use jute::{
+    Decode, Encode, FrameDecoder, Hello, MAX_NOTIFICATION_BYTES, Malformed, Notification, ServerId,
+    put_frame,
+};
+use parking_lot::Mutex;
+use socket2::SockRef;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::time::timeout;
+use tokio_util::codec::Decoder;
+use tracing::debug;
+
+use super::Network;
+use super::socket::{self, Stream};
+use crate::server::replica::Input as ReplicaInput;
+use crate::server::writer::Event;
+use crate::zab::Input;
+
+/// How many servers from outside the membership may be connected.
+const MAX_STRANGERS: usize = 64;
+
+pub struct Ballots {
+    network: Arc<Network>,
+    contacts: Mutex<BTreeMap<ServerId, Contact>>,
+}
+
+/// Each server has a task of its own, so that none delays another.
+struct Contact {
+    /// The newest frame. A new connection repeats it.
+    latest: watch::Sender<Vec<u8>>,
+    calls: mpsc::Sender<Call>,
+}
+
+enum Call {
+    /// With what it sent after its hello.
+    Adopt(Stream, BytesMut),
+    Dial(Vec<(String, u16)>),
+}
+
+impl Ballots {
+    pub fn new(network: Arc<Network>) -> Self {
+        let contacts = Mutex::default();
+        Self { network, contacts }
+    }
+
+    pub fn send(&self, to: ServerId, notification: &Notification) {
+        let mut frame = Vec::new();
+        put_frame(&mut frame, notification);
+        self.with_contact(to, |contact| drop(contact.latest.send_replace(frame)));
+    }
+
+    pub async fn accept(self: Arc<Self>, mut stream: Stream) -> io::Result<()> {
+        let ensemble = &self.network.ensemble;
+        let mut input = BytesMut::new();
+        let hello = timeout(ensemble.sync_limit, read_hello(&mut stream, &mut input)).await??;
+        let call = match hello.id.cmp(&ensemble.id) {
+            std::cmp::Ordering::Equal => return Err(io::Error::other("it claims our own id")),
+            std::cmp::Ordering::Greater => Call::Adopt(stream, input),
+            std::cmp::Ordering::Less => Call::Dial(
+                hello
+                    .addresses
+                    .iter()
+                    .filter_map(|it| dialable(it))
+                    .collect(),
+            ),
+        };
+        self.with_contact(hello.id, |contact| drop(contact.calls.try_send(call)));
+        Ok(())
+    }
+
+    fn with_contact(&self, id: ServerId, act: impl FnOnce(&Contact)) {
+        let contacts = &mut *self.contacts.lock();
+        if contacts.get(&id).is_none_or(|it| it.calls.is_closed()) {
+            contacts.retain(|_, contact| !contact.calls.is_closed());
+            let directory = self.network.directory.borrow();
+            let strangers = contacts
+                .keys()
+                .filter(|id| directory.member(**id).is_none());
+            if directory.member(id).is_none() && strangers.count() >= MAX_STRANGERS {
+                return;
+            }
+            let ((latest, frames), (calls, queue)) = (watch::channel(Vec::new()), mpsc::channel(8));
+            let line = Line {
+                network: self.network.clone(),
+                id,
+                frames,
+            };
+            self.network.runtime.spawn(line.run(queue));
+            contacts.insert(id, Contact { latest, calls });
+        }
+        act(&contacts[&id]);
+    }
+}
+
+struct Line {
+    network: Arc<Network>,
+    id: ServerId,
+    frames: watch::Receiver<Vec<u8>>,
+}
+
+impl Line {
+    async fn run(mut self, mut calls: mpsc::Receiver<Call>) {
+        let mut next = None;
+        loop {
+            let call = match next.take() {
+                Some(call) => call,
+                None => tokio::select! {
+                    biased;
+                    Some(call) = calls.recv() => call,
+                    Ok(()) = self.frames.changed() => Call::Dial(Vec::new()),
+                    else => return,
+                },
+            };
+            // A hello means that the other end has no connection, whatever we believe.
+            tokio::select! {
+                call = calls.recv() => next = call,
+                ended = self.take(call) => if let Err(cause) = ended {
+                    debug!(server = %self.id, "no election connection: {cause}");
+                    self.network.tell(Input::Reachable(self.id, false));
+                },
+            }
+            if next.is_none() && self.network.directory.borrow().member(self.id).is_none() {
+                return;
+            }
+        }
+    }
+
+    async fn take(&mut self, call: Call) -> io::Result<()> {
+        let network = self.network.clone();
+        let (stream, input) = match call {
+            Call::Adopt(stream, input) => (stream, input),
+            Call::Dial(announced) => {
+                // The membership has the last word. A hello speaks for a server that is joining.
+                let listed = network.addresses(self.id, |it| Some(it.election_port));
+                let addresses = if listed.is_empty() { announced } else { listed };
+                let mut stream = socket::dial(&network.ensemble, addresses).await?;
+                stream.write_all(&own_hello(&network).to_bytes()).await?;
+                if network.ensemble.id < self.id {
+                    network.tell(Input::Reachable(self.id, true));
+                    return Ok(());
+                }
+                (stream, BytesMut::new())
+            }
+        };
+        // These connections have no heartbeat, so the kernel has to notice a broken one.
+        SockRef::from(&stream).set_tcp_user_timeout(Some(network.ensemble.sync_limit))?;
+        network.tell(Input::Reachable(self.id, true));
+        let (reader, writer) = tokio::io::split(stream);
+        tokio::select! {
+            ended = receive(&network, self.id, reader, input) => ended,
+            ended = repeat(&mut self.frames, writer) => ended,
+        }
+    }
+}
+
+async fn repeat(
+    frames: &mut watch::Receiver<Vec<u8>>,
+    mut writer: impl AsyncWriteExt + Unpin,
+) -> io::Result<()> {
+    loop {
+        let frame = frames.borrow_and_update().clone();
+        writer.write_all(&frame).await?;
+        writer.flush().await?;
+        frames.changed().await.map_err(io::Error::other)?;
+    }
+}
+
+async fn receive(
+    network: &Network,
+    from: ServerId,
+    mut reader: impl AsyncReadExt + Unpin,
+    mut input: BytesMut,
+) -> io::Result<()> {
+    let mut frames = FrameDecoder::new(MAX_NOTIFICATION_BYTES);
+    let credits = Arc::new(Semaphore::new(1));
+    loop {
+        while let Some(frame) = frames.decode(&mut input).map_err(io::Error::other)? {
+            let notification = Notification::decode(&frame).map_err(io::Error::other)?;
+            let credit = credits
+                .clone()
+                .acquire_owned()
+                .await
+                .map_err(io::Error::other)?;
+            let input = ReplicaInput::Peer(Input::Notified(from, notification));
+            network.send(Event::Paced(input, credit));
+        }
+        if reader.read_buf(&mut input).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+}
+
+async fn read_hello(stream: &mut Stream, input: &mut BytesMut) -> io::Result<Hello> {
+    loop {
+        match Hello::split(input).map(|(hello, rest)| (hello, rest.len())) {
+            Ok((hello, rest)) => {
+                input.advance(input.len() - rest);
+                return Ok(hello);
+            }
+            Err(Malformed::Truncated) if stream.read_buf(input).await? > 0 => {}
+            Err(cause) => return Err(io::Error::other(cause)),
+        }
+    }
+}
+
+fn own_hello(network: &Network) -> Hello {
+    let id = network.ensemble.id;
+    let mut own = network.addresses(id, |it| Some(it.election_port));
+    // A server that has been removed still listens where it did.
+    if own.is_empty() {
+        let peers = &network.ensemble.membership.members[&id].peers;
+        own.extend(peers.iter().map(|it| (it.host.clone(), it.election_port)));
+    }
+    let spell = |(host, port): (String, u16)| match host.contains(':') {
+        true => format!("[{host}]:{port}"),
+        false => format!("{host}:{port}"),
+    };
+    let addresses = own.into_iter().map(spell).collect();
+    Hello { id, addresses }
+}
+
+/// A server that listens on every address may announce just that.
+fn dialable(address: &str) -> Option<(String, u16)> {
+    let (host, port) = address.rsplit_once(':')?;
+    let host = host.trim_matches(['[', ']']);
+    let is_wildcard = host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
+    (!is_wildcard).then_some((host.to_owned(), port.parse().ok()?))
+}

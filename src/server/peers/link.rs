@@ -1,0 +1,228 @@
+//! One connection of the quorum port, in either direction.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use bytes::BytesMut;
+use jute::{Packet, PacketDecoder, Zxid};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::time::timeout;
+use tokio_util::codec::Decoder;
+use tracing::info;
+
+use super::socket::{self, Stream};
+use super::{Network, transfer};
+use crate::server::replica::Input as ReplicaInput;
+use crate::server::writer::Event;
+use crate::tree::Storage;
+use crate::zab::{Input, Link, Side};
+
+const READ_BYTES: usize = 256 << 10;
+/// How many reads may wait for the writer thread.
+const CREDITS: usize = 8;
+/// A server that is this far behind is dropped, and catches up from the log instead.
+const MAX_QUEUED_BYTES: usize = 128 << 20;
+
+/// Its sender reads on once this is dropped.
+pub type Credit = OwnedSemaphorePermit;
+
+pub enum Command {
+    Send(Vec<u8>),
+    Drain,
+    Snapshot(Arc<dyn Storage>, Zxid),
+}
+
+/// Dropping it closes the link.
+pub struct LinkHandle {
+    commands: mpsc::UnboundedSender<Command>,
+    queued_bytes: Arc<AtomicUsize>,
+    _open: oneshot::Sender<()>,
+}
+
+struct Queue {
+    commands: mpsc::UnboundedReceiver<Command>,
+    queued_bytes: Arc<AtomicUsize>,
+}
+
+impl LinkHandle {
+    fn new() -> (Self, Queue, oneshot::Receiver<()>) {
+        let ((sender, commands), (open, closed)) = (mpsc::unbounded_channel(), oneshot::channel());
+        let queued_bytes = Arc::<AtomicUsize>::default();
+        let handle = Self {
+            commands: sender,
+            queued_bytes: queued_bytes.clone(),
+            _open: open,
+        };
+        (
+            handle,
+            Queue {
+                commands,
+                queued_bytes,
+            },
+            closed,
+        )
+    }
+
+    /// Says whether the queue was within its limit.
+    pub fn queue(&self, command: Command) -> bool {
+        let bytes = match &command {
+            Command::Send(bytes) => bytes.len(),
+            _ => 0,
+        };
+        let before = self.queued_bytes.fetch_add(bytes, Relaxed);
+        // A link that has ended says so by itself.
+        let _ = self.commands.send(command);
+        before < MAX_QUEUED_BYTES
+    }
+}
+
+pub fn dial(network: &Arc<Network>, link: Link, addresses: Vec<(String, u16)>) -> LinkHandle {
+    let (handle, queue, closed) = LinkHandle::new();
+    let (runtime, network) = (&network.runtime, network.clone());
+    runtime.spawn(async move {
+        let talk = async {
+            let stream = socket::dial(&network.ensemble, addresses).await?;
+            converse(&network, link, stream, queue).await
+        };
+        if let Err(cause) = until_closed(&network, link, talk, closed).await {
+            info!("the link to the leader has failed: {cause}");
+        }
+    });
+    handle
+}
+
+pub async fn accept(network: Arc<Network>, side: Side, stream: Stream) -> io::Result<()> {
+    static ACCEPTED: AtomicU64 = AtomicU64::new(0);
+    let link = Link {
+        side,
+        number: ACCEPTED.fetch_add(1, Relaxed),
+    };
+    let (handle, queue, closed) = LinkHandle::new();
+    network.send(Event::Accepted(link, handle));
+    until_closed(
+        &network,
+        link,
+        converse(&network, link, stream, queue),
+        closed,
+    )
+    .await
+}
+
+async fn until_closed(
+    network: &Network,
+    link: Link,
+    talk: impl Future<Output = io::Result<()>>,
+    closed: oneshot::Receiver<()>,
+) -> io::Result<()> {
+    // What was queued before the close still goes out, as far as the socket takes it at once.
+    let result = tokio::select! {
+        biased;
+        result = talk => result,
+        _ = closed => Ok(()),
+    };
+    network.tell(Input::Closed(link));
+    result
+}
+
+async fn converse(
+    network: &Arc<Network>,
+    link: Link,
+    stream: Stream,
+    queue: Queue,
+) -> io::Result<()> {
+    let (reader, writer) = tokio::io::split(stream);
+    tokio::select! {
+        biased;
+        ended = send(network, link, writer, queue) => ended,
+        ended = receive(network, link, reader) => ended,
+    }
+}
+
+async fn send(
+    network: &Network,
+    link: Link,
+    mut writer: impl AsyncWrite + Unpin,
+    mut queue: Queue,
+) -> io::Result<()> {
+    while let Some(command) = queue.commands.recv().await {
+        match command {
+            Command::Send(bytes) => {
+                writer.write_all(&bytes).await?;
+                queue.queued_bytes.fetch_sub(bytes.len(), Relaxed);
+            }
+            Command::Drain => network.tell(Input::Drained(link)),
+            Command::Snapshot(tree, label) => {
+                transfer::send(network, link, &mut writer, tree, label).await?
+            }
+        }
+        writer.flush().await?;
+    }
+    Ok(())
+}
+
+async fn receive(
+    network: &Arc<Network>,
+    link: Link,
+    mut reader: impl AsyncRead + Unpin,
+) -> io::Result<()> {
+    let mut decoder = PacketDecoder::new(network.rules.max_txn_bytes);
+    let mut input = BytesMut::new();
+    if link.side != Side::Dialled {
+        // Until this packet the protocol does not know of the link, and cannot time it out.
+        let first = async {
+            loop {
+                if let Some(packet) = decoder.decode(&mut input)? {
+                    return io::Result::Ok(packet);
+                }
+                read_more(&mut reader, &mut input, 64).await?;
+            }
+        };
+        let first = timeout(network.ensemble.sync_limit, first).await??;
+        network.tell(Input::Packets(link, vec![first]));
+    }
+    let credits = Arc::new(Semaphore::new(CREDITS));
+    loop {
+        let (mut packets, mut snapshot) = (Vec::new(), None);
+        while snapshot.is_none()
+            && let Some(packet) = decoder.decode(&mut input)?
+        {
+            match packet {
+                Packet::Snap(label) if link.side == Side::Dialled => snapshot = Some(label),
+                other => packets.push(other),
+            }
+        }
+        if !packets.is_empty() {
+            let credit = credits
+                .clone()
+                .acquire_owned()
+                .await
+                .map_err(io::Error::other)?;
+            network.send(Event::Paced(
+                ReplicaInput::Peer(Input::Packets(link, packets)),
+                credit,
+            ));
+        }
+        match snapshot {
+            Some(label) => {
+                input = transfer::receive(network, link, &mut reader, input, label).await?
+            }
+            None => read_more(&mut reader, &mut input, READ_BYTES).await?,
+        }
+    }
+}
+
+pub async fn read_more(
+    reader: &mut (impl AsyncRead + Unpin),
+    input: &mut BytesMut,
+    room: usize,
+) -> io::Result<()> {
+    if input.capacity() - input.len() < room / 4 {
+        input.reserve(room);
+    }
+    match reader.read_buf(input).await? {
+        0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,176 @@
+//! The connections to other servers.
+
+mod ballot;
+mod link;
+mod socket;
+mod transfer;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crossbeam_channel::Sender;
+use jute::{ServerId, Zxid};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tracing::warn;
+
+pub use link::{Credit, LinkHandle};
+
+use super::listener::{self, Address};
+use super::replica::Input;
+use super::writer::Event;
+use crate::config::{EnsembleConfig, Member, PeerAddress, Rules};
+use crate::store::Trees;
+use crate::tree::Storage;
+use crate::zab::{self, Action, Link, Memberships, Side};
+use ballot::Ballots;
+use link::Command;
+
+/// What every peer connection needs.
+pub struct Network {
+    pub ensemble: EnsembleConfig,
+    pub rules: Arc<Rules>,
+    pub trees: Arc<Trees>,
+    /// For the cache of a tree that is being received.
+    pub import_bytes: usize,
+    pub events: Sender<Event>,
+    pub directory: watch::Sender<Memberships>,
+    pub runtime: Handle,
+}
+
+impl Network {
+    fn tell(&self, input: zab::Input) {
+        self.send(Event::Input(Input::Peer(input)));
+    }
+
+    fn send(&self, event: Event) {
+        // The writer is gone only when the server is stopping.
+        let _ = self.events.send(event);
+    }
+
+    fn addresses(
+        &self,
+        id: ServerId,
+        port: impl Fn(&PeerAddress) -> Option<u16>,
+    ) -> Vec<(String, u16)> {
+        let directory = self.directory.borrow();
+        let peers = directory.member(id).into_iter().flat_map(|it| &it.peers);
+        peers
+            .filter_map(|it| Some((it.host.clone(), port(it)?)))
+            .collect()
+    }
+
+    fn port(&self, side: Side, address: &PeerAddress) -> Option<u16> {
+        match side {
+            Side::MasterPort => self.ensemble.observer_master_port,
+            _ => Some(address.quorum_port),
+        }
+    }
+
+    /// Where this server listens for one kind of connection.
+    fn own_addresses(
+        &self,
+        member: &Member,
+        port: impl Fn(&PeerAddress) -> Option<u16>,
+    ) -> Vec<Address> {
+        let host = |it: &PeerAddress| (!self.ensemble.listen_on_all).then(|| it.host.clone());
+        let mut all: Vec<_> = member
+            .peers
+            .iter()
+            .filter_map(|it| Some((host(it), port(it)?)))
+            .collect();
+        all.sort_unstable();
+        all.dedup();
+        all
+    }
+}
+
+/// The writer thread's hold on the network.
+pub struct Peers {
+    network: Arc<Network>,
+    ballots: Arc<Ballots>,
+    links: BTreeMap<Link, LinkHandle>,
+}
+
+impl Peers {
+    /// The tasks end only if a port cannot be had.
+    pub fn start(network: Network, tasks: &mut JoinSet<anyhow::Result<()>>) -> Self {
+        let network = Arc::new(network);
+        let ballots = Arc::new(Ballots::new(network.clone()));
+        let (id, keep_alive) = (network.ensemble.id, network.ensemble.tcp_keep_alive);
+        let port = |purpose| listener::Port {
+            purpose,
+            backlog: None,
+            keep_alive,
+            is_vital: purpose != "observers",
+        };
+
+        let (owner, acceptor) = (network.clone(), ballots.clone());
+        tasks.spawn(listener::follow(
+            port("elections"),
+            Vec::new(),
+            network.directory.subscribe(),
+            move |it| Some(owner.own_addresses(it.member(id)?, |it| Some(it.election_port))),
+            socket::bounded(move |stream| acceptor.clone().accept(stream)),
+        ));
+        for (side, purpose) in [
+            (Side::QuorumPort, "learners"),
+            (Side::MasterPort, "observers"),
+        ] {
+            let (owner, acceptor) = (network.clone(), network.clone());
+            let is_needed = move |it: &Memberships| side == Side::QuorumPort || it.is_voter(id);
+            tasks.spawn(listener::follow(
+                port(purpose),
+                Vec::new(),
+                network.directory.subscribe(),
+                move |it| {
+                    Some(
+                        owner.own_addresses(it.member(id).filter(|_| is_needed(it))?, |it| {
+                            owner.port(side, it)
+                        }),
+                    )
+                },
+                socket::bounded(move |stream| link::accept(acceptor.clone(), side, stream)),
+            ));
+        }
+        Self {
+            network,
+            ballots,
+            links: BTreeMap::new(),
+        }
+    }
+
+    pub fn on_accepted(&mut self, link: Link, handle: LinkHandle) {
+        self.links.insert(link, handle);
+    }
+
+    pub fn perform(&mut self, action: Action) {
+        match action {
+            Action::Notify(to, notification) => self.ballots.send(to, &notification),
+            Action::Dial(link, id, side) => {
+                let addresses = self.network.addresses(id, |it| self.network.port(side, it));
+                self.links
+                    .insert(link, link::dial(&self.network, link, addresses));
+            }
+            Action::Send(link, bytes) => self.command(link, Command::Send(bytes)),
+            Action::Drain(link) => self.command(link, Command::Drain),
+            Action::Close(link) => drop(self.links.remove(&link)),
+            Action::Locate(memberships) => drop(self.network.directory.send_replace(memberships)),
+            Action::SendSnapshot(..) | Action::Log(_) | Action::ReadLog(_) => {
+                unreachable!("these need the disk")
+            }
+        }
+    }
+
+    pub fn send_snapshot(&mut self, link: Link, tree: Arc<dyn Storage>, label: Zxid) {
+        self.command(link, Command::Snapshot(tree, label));
+    }
+
+    fn command(&mut self, link: Link, command: Command) {
+        if self.links.get(&link).is_some_and(|it| !it.queue(command)) {
+            warn!("closing a link to a server that does not take what it is sent");
+            self.links.remove(&link);
+        }
+    }
+}

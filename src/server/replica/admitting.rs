@@ -1,0 +1,159 @@
+//! Handshakes, and the ends of sessions that fall silent.
+
+use std::time::Instant;
+
+use jute::{SessionId, Touch, Write};
+use tracing::info;
+
+use super::desk::Awaiter;
+use super::routing::own_request;
+use super::{Applicant, Replica};
+use crate::server::clock::Now;
+use crate::server::status::Mode;
+use crate::session::Standing;
+use crate::tree::StorageError;
+use crate::zab::{Answer, Origin};
+
+impl Replica {
+    pub(super) fn on_handshake(
+        &mut self,
+        applicant: Applicant,
+        now: Now,
+    ) -> Result<(), StorageError> {
+        let history = self.peer.history();
+        let (seen, mut known) = (applicant.last_zxid_seen, history.applied());
+        match self.mode {
+            None => {
+                self.desk.hold(applicant);
+                return Ok(());
+            }
+            Some(Mode::ReadOnly) if !applicant.accepts_read_only => return Ok(()),
+            Some(Mode::Leader) if self.ensemble().is_some_and(|it| !it.leader_serves) => {
+                return Ok(());
+            }
+            Some(Mode::ReadOnly | Mode::Standalone) => {}
+            // Java's replies may give the start of the epoch, which no transaction has.
+            Some(_) => known = known.max(history.current_epoch.start()),
+        }
+        if seen > known {
+            info!(peer = %applicant.peer, %seen, %known, "refusing a client that has seen more than this server");
+        } else if !applicant.knows_password {
+            applicant.turn_away_as_expired();
+        } else if applicant.session == SessionId::NONE {
+            self.open_session(applicant, now)?;
+        } else {
+            self.resume_session(applicant, now.instant);
+        }
+        Ok(())
+    }
+
+    fn open_session(&mut self, mut applicant: Applicant, now: Now) -> Result<(), StorageError> {
+        let session = self
+            .session_ids
+            .mint(|id| self.writer.sessions().contains_key(&id));
+        applicant.session = session;
+        if let Some(standing) = self.local_standing() {
+            self.local_sessions
+                .open(session, applicant.timeout_ms, now.instant);
+            self.desk.admit(applicant, standing, now.instant);
+            return Ok(());
+        }
+        let request = own_request(session, &Write::CreateSession(applicant.timeout_ms));
+        self.desk
+            .expect(session, request.header, Awaiter::NewSession(applicant));
+        self.submit(Origin::Local, request, now)
+    }
+
+    fn resume_session(&mut self, applicant: Applicant, now: Instant) {
+        let Applicant {
+            session,
+            timeout_ms,
+            ..
+        } = applicant;
+        let touch = Touch {
+            session,
+            timeout_ms,
+        };
+        self.desk.dismiss(session);
+        match self.local_standing() {
+            Some(standing) if self.local_sessions.resume(touch, (), now) => {
+                self.desk.admit(applicant, standing, now);
+            }
+            // Without a quorum we cannot know that any other session has expired.
+            Some(Standing::ReadOnly) if self.writer.sessions().contains_key(&session) => {
+                self.desk.admit(applicant, Standing::ReadOnly, now);
+            }
+            Some(Standing::ReadOnly) => {}
+            _ => {
+                self.desk.await_revalidation(applicant);
+                self.revalidate(Origin::Local, touch, now);
+            }
+        }
+    }
+
+    /// Our leader answers after the session's earlier writes, so that none of them can take
+    /// effect behind the new connection's back.
+    pub(super) fn revalidate(&mut self, origin: Origin, touch: Touch, now: Instant) {
+        match &mut self.office {
+            Some(office) => {
+                let is_alive = office.sessions.resume(touch, origin, now);
+                self.peer
+                    .answer_when_sure(origin, Answer::Revalidated(touch.session, is_alive));
+            }
+            None => self.peer.revalidate(origin, touch),
+        }
+    }
+
+    pub(super) fn on_revalidated(&mut self, session: SessionId, is_alive: bool, now: Instant) {
+        match self.desk.take_revalidated(session) {
+            Some(applicant) if !is_alive => applicant.turn_away_as_expired(),
+            Some(applicant) if self.writer.sessions().contains_key(&session) => {
+                self.desk.admit(applicant, self.global_standing(), now);
+            }
+            // The session has changed since the answer. Its client will ask again.
+            _ => {}
+        }
+    }
+
+    pub(super) fn expire_sessions(&mut self, now: Now) -> Result<(), StorageError> {
+        if self.mode.is_some() {
+            for session in self.local_sessions.overdue(now.instant) {
+                info!(%session, "the local session has expired");
+                self.local_sessions.forget(session);
+                self.desk.dismiss(session);
+            }
+        }
+        let overdue = self
+            .office
+            .as_ref()
+            .map(|it| it.sessions.overdue(now.instant));
+        for session in overdue.unwrap_or_default() {
+            info!(%session, "the session has expired");
+            self.submit(
+                Origin::Local,
+                own_request(session, &Write::CloseSession(())),
+                now,
+            )?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn global_standing(&self) -> Standing {
+        match self.ensemble() {
+            Some(_) => Standing::Global,
+            None => Standing::Standalone,
+        }
+    }
+
+    /// What a new session is, if the leader is not to hear of it.
+    fn local_standing(&self) -> Option<Standing> {
+        let ensemble = self.ensemble()?;
+        let upgradable = ensemble.upgrade_local_sessions;
+        match self.mode {
+            Some(Mode::ReadOnly) => Some(Standing::ReadOnly),
+            _ => ensemble
+                .local_sessions
+                .then_some(Standing::Local { upgradable }),
+        }
+    }
+}

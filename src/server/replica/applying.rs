@@ -1,0 +1,112 @@
+//! Committed transactions reach the tree, and through it the clients that wait for them.
+
+use std::time::Instant;
+
+use jute::{Decode, Txn};
+use tracing::error;
+
+use super::Replica;
+use super::desk::Awaiter;
+use crate::session::Publication;
+use crate::tree::StorageError;
+use crate::zab::Answer;
+
+/// How much is worked out at a time, so that a long replay does not hold up the peers.
+const BATCH_TXNS: usize = 1024;
+
+impl Replica {
+    pub(super) fn can_apply(&self) -> bool {
+        let history = self.peer.history();
+        let is_ready = match self.staged.front() {
+            Some((_, staged)) => staged.header.zxid <= history.applicable(),
+            None => history.applicable_after(history.applied()).next().is_some(),
+        };
+        is_ready && !self.writer.is_backed_up()
+    }
+
+    /// Says whether it did anything.
+    pub(super) fn apply(&mut self, now: Instant) -> Result<bool, StorageError> {
+        if !self.can_apply() {
+            return Ok(false);
+        }
+        if self.staged.is_empty() {
+            self.stage_from_history()?;
+        }
+        let (service, limit) = (self.desk.service.clone(), self.peer.history().applicable());
+        let mut publication = Publication::new(&service, now);
+        while !self.writer.is_backed_up()
+            && let Some((opcode, staged)) =
+                self.staged.pop_front_if(|(_, it)| it.header.zxid <= limit)
+        {
+            let (header, opens, closes) = (
+                staged.header,
+                staged.opens_session(),
+                staged.closes_session(),
+            );
+            match self.desk.claim(&header, opcode) {
+                // As in Java. The error may be that of a like request over the session's old way.
+                Some(Awaiter::Client(client)) if staged.finds_session_moved() => {
+                    publication.publish(&mut self.writer, staged, None)?;
+                    client.close();
+                }
+                Some(Awaiter::Client(client)) => {
+                    publication.publish(&mut self.writer, staged, Some(&client))?;
+                }
+                Some(Awaiter::NewSession(applicant)) if opens.is_some() => {
+                    publication.publish(&mut self.writer, staged, None)?;
+                    self.desk.admit(applicant, self.global_standing(), now);
+                }
+                _ => publication.publish(&mut self.writer, staged, None)?,
+            }
+            self.peer.on_applied(header.zxid);
+            if closes {
+                self.desk.dismiss(header.session);
+            }
+            match (&mut self.office, opens) {
+                (Some(office), _) if closes => office.sessions.forget(header.session),
+                (Some(office), Some(timeout_ms)) if !office.sessions.knows(header.session) => {
+                    office.sessions.open(header.session, timeout_ms, now);
+                }
+                _ => {}
+            }
+        }
+        Ok(true)
+    }
+
+    /// A leader's own proposals are staged as it prepares them. All others are staged here.
+    fn stage_from_history(&mut self) -> Result<(), StorageError> {
+        let history = self.peer.history();
+        for raw in history.applicable_after(history.applied()).take(BATCH_TXNS) {
+            let (last, zxid) = (self.writer.staged_zxid(), raw.zxid);
+            assert!(
+                zxid.follows(last),
+                "transaction {zxid} is applied after {last}"
+            );
+            let txn = Txn::decode(&raw.bytes).map_err(|cause| {
+                StorageError::new(format!("transaction {zxid} in the log: {cause}"))
+            })?;
+            let staged = self.writer.stage(&txn, raw.bytes.len())?;
+            // Java leaders are known to send wrong digests, so this cannot be fatal.
+            if !staged.agrees_with(txn.digest) {
+                self.digest_mismatches += 1;
+                if self.digest_mismatches.is_power_of_two() {
+                    error!(%zxid, count = self.digest_mismatches, "the tree does not match a transaction's digest");
+                }
+            }
+            self.staged.push_back((txn.body.opcode(), staged));
+        }
+        Ok(())
+    }
+
+    pub(super) fn give_answers(&mut self, now: Instant) {
+        let applied = self.peer.history().applied();
+        while let Some((_, answer)) = self.answers.pop_front_if(|(zxid, _)| *zxid <= applied) {
+            match answer {
+                Answer::Synced => self.desk.on_synced(),
+                Answer::Revalidated(session, is_alive) => {
+                    self.on_revalidated(session, is_alive, now)
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Who sent a forwarded request. Requests come in runs from one sender, so the last is kept.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use jute::{Decode, Encode, Identity};
+
+use crate::tree::Credentials;
+
+#[derive(Default)]
+pub struct Identities {
+    decoded: Arc<Credentials>,
+    /// Empty until there is a first.
+    encoded: Bytes,
+}
+
+impl Identities {
+    pub fn encode(&mut self, credentials: &Arc<Credentials>) -> Bytes {
+        if self.encoded.is_empty() || self.decoded.identities != credentials.identities {
+            self.encoded = credentials.identities.to_bytes().into();
+            self.decoded = credentials.clone();
+        }
+        self.encoded.clone()
+    }
+
+    /// A null list means nobody.
+    pub fn decode(&mut self, encoded: &Bytes) -> Arc<Credentials> {
+        if self.encoded != *encoded {
+            let listed = Vec::<Identity>::decode(encoded).unwrap_or_default();
+            let identities: Vec<_> = listed.iter().map(Identity::to_static).collect();
+            self.encoded = identities.to_bytes().into();
+            self.decoded = Arc::new(Credentials { identities });
+        }
+        self.decoded.clone()
+    }
+}

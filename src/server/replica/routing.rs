@@ -1,0 +1,99 @@
+//! The way of a write or a `sync`, from a client or a learner to whoever leads.
+
+use std::sync::Arc;
+
+use jute::{Encode, Forwarded, OpCode, RequestHeader, SessionId, Write};
+
+use super::Replica;
+use super::desk::Awaiter;
+use crate::server::clock::Now;
+use crate::server::status::Mode;
+use crate::session::{Client, Submission};
+use crate::tree::StorageError;
+use crate::zab::{Answer, Link, Origin};
+
+impl Replica {
+    pub(super) fn on_submission(
+        &mut self,
+        client: &Arc<Client>,
+        request: Submission,
+        now: Now,
+    ) -> Result<(), StorageError> {
+        let (session, opcode) = (request.session, request.header.opcode);
+        let is_local = self.local_sessions.knows(session);
+        if opcode == OpCode::CLOSE_SESSION && (is_local || self.mode == Some(Mode::ReadOnly)) {
+            self.local_sessions.forget(session);
+            client.release();
+            return Ok(());
+        }
+        if is_local && Write::decode(opcode, &request.body).is_ok_and(|it| it.creates_ephemeral()) {
+            self.local_sessions.forget(session);
+            let upgrade = own_request(session, &Write::CreateSession(client.timeout_ms));
+            self.submit(Origin::Local, upgrade, now)?;
+        }
+        match opcode {
+            OpCode::SYNC => self.desk.await_sync(client.clone()),
+            _ => self
+                .desk
+                .expect(session, request.header, Awaiter::Client(client.clone())),
+        }
+        self.submit(Origin::Local, request, now)
+    }
+
+    pub(super) fn on_forwarded(
+        &mut self,
+        link: Link,
+        request: Forwarded,
+        now: Now,
+    ) -> Result<(), StorageError> {
+        let request = Submission {
+            session: request.session,
+            header: request.header,
+            body: request.body,
+            credentials: self.identities.decode(&request.identities),
+        };
+        self.submit(Origin::Learner(link), request, now)
+    }
+
+    pub(super) fn submit(
+        &mut self,
+        origin: Origin,
+        request: Submission,
+        now: Now,
+    ) -> Result<(), StorageError> {
+        match &mut self.office {
+            Some(_) if request.header.opcode == OpCode::SYNC => {
+                self.peer.answer_when_sure(origin, Answer::Synced);
+            }
+            Some(office) => {
+                let staged =
+                    office.propose(&mut self.peer, &mut self.writer, origin, &request, now)?;
+                self.staged
+                    .extend(staged.map(|it| (request.header.opcode, it)));
+            }
+            None => {
+                let forwarded = Forwarded {
+                    session: request.session,
+                    header: request.header,
+                    identities: self.identities.encode(&request.credentials),
+                    body: request.body,
+                };
+                self.peer.forward(origin, forwarded);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn own_request(session: SessionId, write: &Write) -> Submission {
+    let header = RequestHeader {
+        xid: 0,
+        opcode: write.opcode(),
+    };
+    Submission {
+        session,
+        header,
+        body: write.to_bytes().into(),
+        credentials: Arc::default(),
+    }
+}

@@ -1,0 +1,108 @@
+//! The trees' directories. The log names one of them; any other is unfinished or replaced.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use jute::{Epoch, Zxid};
+use parking_lot::Mutex;
+use tracing::warn;
+
+use super::Log;
+use super::files::{self, Context, StoreError};
+use super::rocks::RocksTree;
+use crate::tree::{self, Storage};
+
+pub struct Trees {
+    directory: PathBuf,
+    memory_bytes: usize,
+    wanted: Mutex<Wanted>,
+}
+
+#[derive(Default)]
+struct Wanted {
+    /// `None` while it is not known which tree the log names, and then nothing is deleted.
+    named: Option<u64>,
+    open: BTreeSet<u64>,
+}
+
+/// Keeps a tree's directory for as long as the tree is open.
+pub(super) struct Lease {
+    trees: Arc<Trees>,
+    pub number: u64,
+    pub path: PathBuf,
+}
+
+impl Trees {
+    pub(super) fn new(directory: PathBuf, memory_bytes: usize) -> Arc<Self> {
+        Arc::new(Self {
+            directory,
+            memory_bytes,
+            wanted: Mutex::default(),
+        })
+    }
+
+    /// Opens the tree that the log names.
+    pub(super) fn open(self: &Arc<Self>, number: u64) -> Result<Arc<dyn Storage>, StoreError> {
+        let tree = RocksTree::open(self.lease(number), self.memory_bytes)?;
+        self.sweep(|wanted| wanted.named = Some(number));
+        Ok(Arc::new(tree))
+    }
+
+    /// A tree with a new server's nodes. It is deleted when dropped, unless it is installed.
+    pub fn plant(self: &Arc<Self>) -> Result<Arc<dyn Storage>, StoreError> {
+        let tree = RocksTree::create(self.lease(files::random_number()), self.memory_bytes)?;
+        tree::plant(&tree).at(&self.directory)?;
+        files::sync_directory(&self.directory)?;
+        Ok(Arc::new(tree))
+    }
+
+    /// In one step: empties the log, makes it go on from this tree, and enters the epoch.
+    pub fn install(
+        &self,
+        log: &mut Log,
+        tree: &dyn Storage,
+        base: Zxid,
+        epoch: Option<Epoch>,
+    ) -> Result<(), StoreError> {
+        self.wanted.lock().named = None;
+        log.restart(tree.number(), base, epoch)?;
+        self.sweep(|wanted| wanted.named = Some(tree.number()));
+        Ok(())
+    }
+
+    fn lease(self: &Arc<Self>, number: u64) -> Lease {
+        self.wanted.lock().open.insert(number);
+        Lease {
+            trees: self.clone(),
+            number,
+            path: files::path_of(&self.directory, number),
+        }
+    }
+
+    /// Makes the change, then deletes the trees that are no longer wanted.
+    fn sweep(&self, change: impl FnOnce(&mut Wanted)) {
+        let wanted = &mut *self.wanted.lock();
+        change(wanted);
+        let Some(named) = wanted.named else {
+            return;
+        };
+        let swept = files::numbered(&self.directory).and_then(|numbers| {
+            let unwanted = numbers.into_iter();
+            let unwanted = unwanted.filter(|it| *it != named && !wanted.open.contains(it));
+            let mut paths = unwanted.map(|number| files::path_of(&self.directory, number));
+            paths.try_for_each(|path| fs::remove_dir_all(&path).at(&path))
+        });
+        if let Err(cause) = swept {
+            warn!("cannot delete an unused tree: {cause}");
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.trees
+            .sweep(|wanted| _ = wanted.open.remove(&self.number));
+    }
+}

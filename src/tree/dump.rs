@@ -1,0 +1,72 @@
+//! Writing the stored tree as the body of a ZooKeeper snapshot.
+
+use std::io;
+use std::ops::ControlFlow;
+
+use jute::{AclEntry, Decode, Encode, Malformed, SNAPSHOT_END, SnapshotNode, Zxid};
+
+use super::node::NodeRecord;
+use super::published::Summary;
+use super::writer::load_sessions;
+use super::{Records, StorageError, keys, path};
+
+/// Why a snapshot could not be written or read. Only `Storage` is a fault of this server.
+#[derive(Debug, thiserror::Error)]
+pub enum TransferError {
+    #[error("the snapshot is invalid: {0}")]
+    Invalid(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+impl TransferError {
+    pub fn invalid(cause: impl Into<String>) -> Self {
+        Self::Invalid(cause.into())
+    }
+}
+
+impl From<Malformed> for TransferError {
+    fn from(cause: Malformed) -> Self {
+        Self::Invalid(cause.to_string())
+    }
+}
+
+pub fn stored_zxid(records: &dyn Records) -> Result<Zxid, StorageError> {
+    Ok(Summary::load(records)?.1.zxid)
+}
+
+/// `records` must not change meanwhile.
+pub fn dump(records: &dyn Records, out: &mut dyn io::Write) -> Result<(), TransferError> {
+    let mut acls = Vec::new();
+    records.scan(keys::ACLS, |key, value| {
+        let (_, entries) =
+            <(u64, Vec<AclEntry>)>::decode(value).map_err(|_| StorageError::bad_record(key))?;
+        let entries: Vec<_> = entries.iter().map(AclEntry::to_static).collect();
+        acls.push((keys::number_after(keys::ACLS, key)?, entries));
+        Ok(())
+    })?;
+    let mut bytes = (Vec::from_iter(load_sessions(records)?), acls).to_bytes();
+
+    let mut written = out.write_all(&bytes);
+    records.scan_from(keys::NODES, keys::NODES, &mut |key, value| {
+        if written.is_err() {
+            return Ok(ControlFlow::Break(()));
+        }
+        let (path, record) = (keys::path_of_node(key)?, NodeRecord::read(key, value)?);
+        let long_data = record.long_data(records, &path)?;
+        bytes.clear();
+        SnapshotNode {
+            path: path::stem(&path).into(),
+            data: long_data.as_deref().or(record.short_data),
+            acl: record.acl,
+            stat: record.stat,
+        }
+        .encode(&mut bytes);
+        written = out.write_all(&bytes);
+        Ok(ControlFlow::Continue(()))
+    })?;
+    written?;
+    Ok(out.write_all(&SNAPSHOT_END.to_bytes())?)
+}

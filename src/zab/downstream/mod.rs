@@ -1,0 +1,176 @@
+//! The learners of a leader or of an observer master: each is caught up, then kept up to date.
+
+mod feed;
+mod plan;
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use jute::{Epoch, LearnerInfo, Packet, ServerId, Zxid};
+use tracing::warn;
+
+use super::context::Context;
+use super::{Action, Input, Link};
+use feed::Term;
+pub use feed::{Learner, Stage};
+
+/// How far the owner has come, which is how far its learners may go.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    /// No epoch is chosen yet.
+    Gathering,
+    Offering,
+    /// A quorum has accepted the epoch.
+    Syncing,
+    /// A quorum has our history, so it is committed.
+    Established,
+    Serving,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Census {
+    pub learners: u64,
+    pub followers: u64,
+    pub non_voting_followers: u64,
+    pub observers: u64,
+}
+
+pub struct Downstream {
+    pub phase: Phase,
+    pub epoch: Epoch,
+    /// Who leads after the next reconfiguration.
+    pub successor: ServerId,
+    pub pings: i64,
+    pub next_ping: Instant,
+    learners: BTreeMap<Link, Learner>,
+}
+
+impl Downstream {
+    pub fn new(cx: &Context, phase: Phase) -> Self {
+        Self {
+            phase,
+            epoch: cx.history.current_epoch,
+            successor: cx.vote.leader,
+            pings: 0,
+            next_ping: cx.now + cx.settings.tick / 2,
+            learners: BTreeMap::new(),
+        }
+    }
+
+    pub fn has(&self, link: Link) -> bool {
+        self.learners.contains_key(&link)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Learner> {
+        self.learners.values()
+    }
+
+    pub fn followers(&self) -> impl Iterator<Item = &Learner> {
+        self.all().filter(|learner| !learner.info.observer)
+    }
+
+    pub fn follower(&self, id: ServerId) -> Option<&Learner> {
+        self.followers().find(|learner| learner.info.id == id)
+    }
+
+    pub fn census(&self, cx: &Context) -> Census {
+        let mut census = Census::default();
+        for Learner { info, stage, .. } in self.all() {
+            census.learners += 1;
+            let synced = u64::from(*stage >= Stage::Synced);
+            if info.observer {
+                census.observers += synced;
+            } else {
+                census.followers += synced;
+                if !cx.memberships.active.is_voter(info.id) {
+                    census.non_voting_followers += synced;
+                }
+            }
+        }
+        census
+    }
+
+    /// The log after this zxid is still to be sent to someone.
+    pub fn pin(&self) -> Option<Zxid> {
+        self.all().filter_map(Learner::pin).min()
+    }
+
+    pub fn admit(&mut self, cx: &mut Context, link: Link, info: LearnerInfo) {
+        // What it acknowledged over an earlier link must not count: it may be told to drop that.
+        let is_same = |(_, it): &(&Link, &Learner)| it.info.id == info.id && info.id.0 != i64::MAX;
+        if let Some((&earlier, _)) = self.learners.iter().find(is_same) {
+            self.expel(cx, earlier, "it has connected again");
+        }
+        self.learners.insert(link, Learner::new(info, cx.now));
+        if cx.settings.reconfig && info.membership_version > cx.memberships.latest().version {
+            self.expel(cx, link, "it knows a later membership");
+        }
+    }
+
+    pub fn expel(&mut self, cx: &mut Context, link: Link, reason: &str) {
+        if let Some(learner) = self.learners.remove(&link) {
+            warn!(server = %learner.info.id, "a learner is gone: {reason}");
+            cx.out.act(Action::Close(link));
+        }
+    }
+
+    pub fn close(&mut self, cx: &mut Context) {
+        for link in std::mem::take(&mut self.learners).into_keys() {
+            cx.out.act(Action::Close(link));
+        }
+    }
+
+    pub fn handle(&mut self, cx: &mut Context, link: Link, input: Input) {
+        let term = self.term(cx);
+        let Some(learner) = self.learners.get_mut(&link) else {
+            return;
+        };
+        if let Err(reason) = learner.handle(cx, link, term, input) {
+            self.expel(cx, link, &reason);
+        }
+    }
+
+    /// Takes each learner as far as it can go, and sends it what is new.
+    pub fn advance(&mut self, cx: &mut Context) {
+        let term = self.term(cx);
+        for (&link, learner) in &mut self.learners {
+            learner.advance(cx, link, term);
+            if learner.stage >= Stage::Announced {
+                learner.broadcast(cx, link, self.successor);
+            }
+        }
+    }
+
+    pub fn keep_time(&mut self, cx: &mut Context) {
+        if cx.now < self.next_ping {
+            return;
+        }
+        self.next_ping = cx.now + cx.settings.tick / 2;
+        let learners = self.learners.iter_mut();
+        let faults = learners.filter_map(|(link, learner)| Some((*link, learner.lateness(cx)?)));
+        for (link, reason) in faults.collect::<Vec<_>>() {
+            self.expel(cx, link, reason);
+        }
+        self.ping(cx);
+    }
+
+    pub fn ping(&mut self, cx: &mut Context) {
+        self.pings += 1;
+        for (&link, learner) in &self.learners {
+            if learner.stage >= Stage::Announced {
+                cx.out.send(link, &Packet::Ping(self.pings));
+            }
+        }
+    }
+
+    fn term(&self, cx: &Context) -> Term {
+        Term {
+            phase: self.phase,
+            epoch: self.epoch,
+            end: match self.phase >= Phase::Established {
+                true => cx.history.committed(),
+                false => cx.history.last(),
+            },
+        }
+    }
+}

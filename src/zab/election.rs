@@ -1,0 +1,223 @@
+//! Fast Leader Election. It only proposes a leader: discovery is what makes the choice safe.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use jute::{Notification, PeerState, ServerId, Vote, Zxid};
+
+use super::context::Context;
+use super::history::Mark;
+use super::memberships;
+
+/// How long a quorum waits for a better vote from a server that may be alive.
+const WAIT_FOR_BETTER: Duration = Duration::from_millis(200);
+/// Connections are only mended when there is something to send, so resending must not get rare.
+const MAX_RESEND_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Election {
+    /// Until the log has passed this mark and this time has come, we have no vote to give.
+    begins: Option<(Mark, Instant)>,
+    early: BTreeMap<ServerId, Notification>,
+    own: Vote,
+    /// The votes of this round.
+    tally: BTreeMap<ServerId, Vote>,
+    /// Those who have a leader, from whichever round.
+    settled: BTreeMap<ServerId, (PeerState, Vote)>,
+    /// Who has been answered since our vote last went out. It keeps answers from echoing.
+    answered: BTreeSet<ServerId>,
+    resend_interval: Duration,
+    resend_at: Instant,
+    decide_at: Option<Instant>,
+    is_decided: bool,
+}
+
+impl Election {
+    pub fn new(cx: &mut Context, pause: Duration) -> Self {
+        cx.state = PeerState::LOOKING;
+        cx.counts.elections += 1;
+        Self {
+            begins: Some((cx.history.mark(), cx.now + pause)),
+            early: BTreeMap::new(),
+            own: Vote::NOBODY,
+            tally: BTreeMap::new(),
+            settled: BTreeMap::new(),
+            answered: BTreeSet::new(),
+            resend_interval: Duration::ZERO,
+            resend_at: cx.now,
+            decide_at: None,
+            is_decided: false,
+        }
+    }
+
+    pub fn deadline(&self, cx: &Context) -> Option<Instant> {
+        match self.begins {
+            Some((mark, time)) => cx.history.has_passed(mark).then_some(time),
+            None => Some(
+                self.decide_at
+                    .map_or(self.resend_at, |at| at.min(self.resend_at)),
+            ),
+        }
+    }
+
+    /// Says whether the context's vote is final.
+    pub fn advance(&mut self, cx: &mut Context) -> bool {
+        if let Some((mark, time)) = self.begins {
+            if !cx.history.has_passed(mark) || cx.now < time {
+                return false;
+            }
+            self.begin(cx);
+            for (from, notification) in std::mem::take(&mut self.early) {
+                self.on_notification(cx, from, notification);
+            }
+        }
+        if self.is_decided {
+            return true;
+        }
+        if cx.now >= self.resend_at {
+            let ensemble = cx.ensemble();
+            let most = ensemble.max_notification_interval.min(MAX_RESEND_INTERVAL);
+            let interval = (2 * self.resend_interval).min(most);
+            self.broadcast(cx, interval);
+        }
+        if !is_candidate(cx, cx.vote) || !self.has_quorum(cx, cx.vote) {
+            self.decide_at = None;
+            return false;
+        }
+        let is_accounted_for = |id| self.backs(cx, id, cx.vote) || cx.absent.contains(&id);
+        cx.memberships.voters().all(is_accounted_for)
+            || cx.now >= *self.decide_at.get_or_insert(cx.now + WAIT_FOR_BETTER)
+    }
+
+    fn begin(&mut self, cx: &mut Context) {
+        let may_lead = cx.memberships.active.is_voter(cx.id) && cx.memberships.may_lead(cx.id);
+        self.own = match may_lead {
+            true => Vote {
+                epoch: cx.history.current_epoch.0.into(),
+                zxid: cx.history.reported(),
+                leader: cx.id,
+            },
+            false => Vote::NOBODY,
+        };
+        self.begins = None;
+        self.settled.clear();
+        self.enter_round(cx, cx.round.saturating_add(1));
+        self.broadcast(cx, Duration::ZERO);
+    }
+
+    fn enter_round(&mut self, cx: &mut Context, round: i64) {
+        (cx.round, cx.vote) = (round, self.own);
+        self.tally.clear();
+    }
+
+    fn broadcast(&mut self, cx: &mut Context, interval: Duration) {
+        self.resend_interval = interval.max(cx.ensemble().min_notification_interval);
+        self.resend_at = cx.now + self.resend_interval;
+        self.answered.clear();
+        cx.notify(cx.memberships.voters().collect::<Vec<_>>());
+    }
+
+    pub fn on_notification(
+        &mut self,
+        cx: &mut Context,
+        from: ServerId,
+        notification: Notification,
+    ) {
+        let Notification {
+            state, vote, round, ..
+        } = notification;
+        if self.begins.is_some() {
+            if cx.memberships.member(from).is_some() {
+                self.early.insert(from, notification);
+            }
+            return;
+        }
+        if self.is_decided {
+            return;
+        }
+        // A server announces only the membership that it knows to be committed.
+        if cx.settings.reconfig
+            && let Ok(membership) = memberships::parse(&notification.membership)
+            && membership.version > cx.memberships.active.version
+        {
+            cx.activate(membership);
+            self.begin(cx);
+        }
+        // A vote for us that is not our own dates from a history that we no longer have.
+        let counts = cx.memberships.is_voter(from)
+            && cx.memberships.may_lead(vote.leader)
+            && (vote.leader != cx.id || vote == self.own);
+        match state {
+            PeerState::LOOKING => {
+                self.settled.remove(&from);
+                if counts && vote.zxid != Zxid::NONE && !cx.history.blank {
+                    self.on_vote(cx, from, vote, round);
+                }
+                if (round, vote) != (cx.round, cx.vote) && self.answered.insert(from) {
+                    cx.notify([from]);
+                }
+            }
+            PeerState::FOLLOWING | PeerState::LEADING if counts => {
+                self.on_settled(cx, from, state, vote, round);
+            }
+            _ => {}
+        }
+    }
+
+    fn on_vote(&mut self, cx: &mut Context, from: ServerId, vote: Vote, round: i64) {
+        let before = (cx.round, cx.vote);
+        if round > cx.round {
+            self.enter_round(cx, round);
+        }
+        if round == cx.round {
+            self.tally.insert(from, vote);
+            cx.vote = cx.vote.max(vote);
+        }
+        if (cx.round, cx.vote) != before {
+            self.decide_at = None;
+            self.broadcast(cx, Duration::ZERO);
+        }
+    }
+
+    fn on_settled(
+        &mut self,
+        cx: &mut Context,
+        from: ServerId,
+        state: PeerState,
+        vote: Vote,
+        round: i64,
+    ) {
+        self.settled.insert(from, (state, vote));
+        if round == cx.round {
+            self.tally.insert(from, vote);
+        }
+        let is_in_office = match self.settled.get(&vote.leader) {
+            Some((state, _)) => *state == PeerState::LEADING,
+            None => vote.leader == cx.id && round == cx.round,
+        };
+        // The zxid and the round differ between servers that joined a leader at different times.
+        let follows = |id| {
+            let theirs = self.settled.get(&id).map(|(_, it)| (it.leader, it.epoch));
+            theirs == Some((vote.leader, vote.epoch))
+        };
+        let has_quorum =
+            cx.memberships.is_quorum(follows) || (round == cx.round && self.has_quorum(cx, vote));
+        if is_in_office && has_quorum {
+            (cx.round, cx.vote, self.is_decided) = (round, vote, true);
+        }
+    }
+
+    fn has_quorum(&self, cx: &Context, vote: Vote) -> bool {
+        cx.memberships.is_quorum(|id| self.backs(cx, id, vote))
+    }
+
+    fn backs(&self, cx: &Context, id: ServerId, vote: Vote) -> bool {
+        match id == cx.id {
+            true => cx.vote == vote,
+            false => self.tally.get(&id) == Some(&vote),
+        }
+    }
+}
+
+fn is_candidate(cx: &Context, vote: Vote) -> bool {
+    vote.zxid != Zxid::NONE && cx.memberships.may_lead(vote.leader)
+}

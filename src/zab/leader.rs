@@ -1,0 +1,351 @@
+//! The leader: it wins a quorum for a new epoch and for its history, then commits proposals.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use jute::{Epoch, ErrorCode, LearnerInfo, Notification, RawTxn, ReconfigRequest, ServerId, Zxid};
+use tracing::{info, warn};
+
+use super::context::{Context, Exit, Step, give_up};
+use super::downstream::{Downstream, Learner, Phase, Stage};
+use super::history::Mark;
+use super::{Action, Answer, Event, Link, Origin, Title, memberships};
+use crate::config::Membership;
+
+/// How long a leader that is not yet established waits for a follower to connect again.
+const REDIAL_GRACE: Duration = Duration::from_secs(1);
+
+pub struct Leader {
+    pub learners: Downstream,
+    /// The log write that the next phase waits for.
+    promise: Option<Mark>,
+    lacks_quorum_since: Option<Instant>,
+    deserters: BTreeSet<ServerId>,
+    barriers: VecDeque<Barrier>,
+    /// Since when we wait for the followers to go over to our successor.
+    handing_over: Option<Instant>,
+    is_exhausted: bool,
+}
+
+/// An answer that waits for the proposals before it, and for proof that we still lead.
+struct Barrier {
+    after: Zxid,
+    /// A quorum's answer to this ping is proof, and so is the commit of any later proposal.
+    ping: i64,
+    origin: Origin,
+    answer: Answer,
+}
+
+impl Leader {
+    pub fn new(cx: &Context) -> Self {
+        Self {
+            learners: Downstream::new(cx, Phase::Gathering),
+            promise: None,
+            lacks_quorum_since: None,
+            deserters: BTreeSet::new(),
+            barriers: VecDeque::new(),
+            handing_over: None,
+            is_exhausted: false,
+        }
+    }
+
+    pub fn standalone(cx: &mut Context) -> Self {
+        cx.history.commit(cx.history.last());
+        let mut leader = Self::new(cx);
+        leader.learners.phase = Phase::Established;
+        leader
+    }
+
+    pub fn admit(&mut self, cx: &mut Context, link: Link, info: LearnerInfo) -> Step {
+        if info.id == cx.id || info.accepted_epoch.0 == i32::MAX {
+            warn!(server = %info.id, "refusing a learner with our own id or an impossible epoch");
+            cx.out.act(Action::Close(link));
+            return Ok(());
+        }
+        self.deserters.remove(&info.id);
+        self.learners.admit(cx, link, info);
+        let has_epoch = self.learners.phase > Phase::Gathering || self.promise.is_some();
+        let is_member = cx.memberships.member(info.id).is_some();
+        if has_epoch && is_member && info.accepted_epoch > self.learners.epoch {
+            // It would refuse this epoch for ever. The next one will be high enough.
+            cx.history.accept_epoch(info.accepted_epoch);
+            return give_up(format!("server {} has accepted a later epoch", info.id));
+        }
+        Ok(())
+    }
+
+    pub fn on_notification(&mut self, cx: &Context, from: ServerId, notification: &Notification) {
+        if cx.memberships.is_voter(from) && cx.is_desertion(notification) {
+            self.deserters.insert(from);
+        }
+    }
+
+    /// `None` if nothing more may be proposed. Whoever asked learns that when we step down.
+    pub fn next_zxid(&mut self, cx: &Context) -> Option<Zxid> {
+        let mut last = cx.history.last();
+        if cx.settings.ensemble.is_some() {
+            last = last.max(self.learners.epoch.start());
+            self.is_exhausted |= last.counter() >= cx.settings.epoch_capacity;
+        }
+        let is_open = self.learners.phase == Phase::Serving && self.handing_over.is_none();
+        (is_open && !self.is_exhausted).then(|| last.next())
+    }
+
+    pub fn propose(&mut self, cx: &mut Context, txn: RawTxn) {
+        if let Some(membership) = memberships::proposed_by(&txn) {
+            cx.announce(membership.expect("we can read a membership that we wrote"));
+        }
+        cx.history.append(txn);
+    }
+
+    /// The membership that a request would lead to, with Java's checks in Java's order.
+    pub fn reconfigured(
+        &self,
+        cx: &Context,
+        request: &ReconfigRequest,
+        zxid: Zxid,
+    ) -> Result<Membership, ErrorCode> {
+        let ensemble = cx.settings.ensemble.as_ref();
+        let ensemble = ensemble.ok_or(ErrorCode::UNIMPLEMENTED)?;
+        let active = &cx.memberships.active;
+        if cx.memberships.pending.is_some() {
+            return Err(ErrorCode::RECONFIG_IN_PROGRESS);
+        }
+        if ![-1, active.version.0].contains(&request.config_version) {
+            return Err(ErrorCode::BAD_VERSION);
+        }
+        let next = active
+            .reconfigured(request, zxid, ensemble)
+            .map_err(|cause| {
+                warn!(?cause, "refusing a reconfiguration");
+                ErrorCode::BAD_ARGUMENTS
+            })?;
+        match next.is_quorum(|id| self.counts(cx, id, is_synced)) {
+            true => Ok(next),
+            false => Err(ErrorCode::NEW_CONFIG_NO_QUORUM),
+        }
+    }
+
+    pub fn answer_when_sure(&mut self, cx: &Context, origin: Origin, answer: Answer) {
+        self.barriers.push_back(Barrier {
+            after: cx.history.last(),
+            ping: self.learners.pings + 1,
+            origin,
+            answer,
+        });
+    }
+
+    pub fn advance(&mut self, cx: &mut Context) -> Step {
+        self.learners.keep_time(cx);
+        if let Some(since) = self.handing_over {
+            return self.hand_over(cx, since);
+        }
+        if self.learners.phase == Phase::Gathering {
+            self.choose_epoch(cx)?;
+        }
+        self.learners.advance(cx);
+        if self.learners.phase == Phase::Offering {
+            self.enter_epoch(cx)?;
+        }
+        if self.learners.phase == Phase::Syncing {
+            self.establish(cx)?;
+        }
+        if self.learners.phase == Phase::Established && cx.history.applied() == cx.history.last() {
+            self.learners.phase = Phase::Serving;
+            cx.events.push_back(Event::Serving(Title::Leader));
+        }
+        if self.learners.phase == Phase::Serving {
+            self.commit(cx);
+        }
+        self.learners.advance(cx);
+        if self.is_exhausted && cx.history.applied() == cx.history.last() {
+            return give_up("the epoch's zxids are used up");
+        }
+        match self.handing_over {
+            Some(_) => Ok(()),
+            None => self.check_support(cx),
+        }
+    }
+
+    fn choose_epoch(&mut self, cx: &mut Context) -> Step {
+        match self.promise {
+            None if self.has_quorum(cx, |_| true) => {
+                let accepted = self.learners.all().map(|it| it.info.accepted_epoch);
+                let highest = accepted.fold(cx.history.accepted_epoch, Epoch::max);
+                let Some(epoch) = highest.0.checked_add(1).map(Epoch) else {
+                    return give_up("the epochs are used up");
+                };
+                self.learners.epoch = epoch;
+                self.promise = Some(cx.history.accept_epoch(epoch));
+            }
+            Some(mark) if cx.history.has_passed(mark) => self.learners.phase = Phase::Offering,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn enter_epoch(&mut self, cx: &mut Context) -> Step {
+        let ours = (cx.history.current_epoch, cx.history.last());
+        if let Some(ahead) = self.learners.followers().find(|it| {
+            promised(it).is_some_and(|theirs| theirs > ours) && cx.memberships.may_lead(it.info.id)
+        }) {
+            return give_up(format!("server {} has a later history", ahead.info.id));
+        }
+        if !self.has_quorum(cx, |it| promised(it).is_some_and(|theirs| theirs <= ours)) {
+            return Ok(());
+        }
+        let epoch = self.learners.epoch;
+        // As in Java, the first leader gives a membership that a person wrote its version.
+        if cx.memberships.latest().version == Zxid::ZERO {
+            let mut numbered = cx.memberships.active.clone();
+            numbered.version = epoch.start();
+            cx.announce(numbered);
+        }
+        self.promise = Some(cx.history.enter_epoch(epoch));
+        self.learners.phase = Phase::Syncing;
+        Ok(())
+    }
+
+    fn establish(&mut self, cx: &mut Context) -> Step {
+        let has_entered = self.promise.is_some_and(|it| cx.history.has_passed(it));
+        if !has_entered || !self.has_quorum(cx, is_synced) {
+            return Ok(());
+        }
+        info!(epoch = %self.learners.epoch, "a quorum follows");
+        self.learners.phase = Phase::Established;
+        cx.history.commit(cx.history.last());
+        let stays = cx.memberships.keeps_leader(cx.id);
+        cx.activate_pending();
+        match stays {
+            true => Ok(()),
+            false => give_up("the new membership needs another leader"),
+        }
+    }
+
+    fn commit(&mut self, cx: &mut Context) {
+        if let Some(version) = cx.memberships.pending.as_ref().map(|it| it.version) {
+            let before = self.acknowledged(cx, &cx.memberships.active);
+            let after = self.acknowledged(cx, cx.memberships.latest());
+            if before.min(after) < version {
+                let limit = cx.history.floor(Zxid(version.0 - 1)).unwrap_or(Zxid::NONE);
+                return self.commit_through(cx, before.min(limit));
+            }
+            self.learners.successor = self.successor(cx);
+            let stays = cx.memberships.keeps_leader(cx.id);
+            self.commit_through(cx, version);
+            cx.activate_pending();
+            if !stays {
+                self.handing_over = Some(cx.now);
+                return;
+            }
+        }
+        self.commit_through(cx, self.acknowledged(cx, &cx.memberships.active));
+    }
+
+    /// A Java follower needs its answers in their place among the commits.
+    fn commit_through(&mut self, cx: &mut Context, zxid: Zxid) {
+        let zxid = zxid.max(cx.history.committed());
+        while let Some(&Barrier { after, ping, .. }) = self.barriers.front() {
+            let is_sure = || self.has_quorum(cx, |it| it.answered_ping >= ping);
+            if zxid < after || (zxid == after && !is_sure()) {
+                break;
+            }
+            cx.history.commit(after);
+            self.learners.advance(cx);
+            let barrier = self.barriers.pop_front().expect("it was at the front");
+            if !matches!(barrier.origin, Origin::Learner(link) if !self.learners.has(link)) {
+                cx.answer(barrier.origin, barrier.answer);
+            }
+        }
+        cx.history.commit(zxid);
+        if self
+            .barriers
+            .back()
+            .is_some_and(|it| it.ping > self.learners.pings)
+        {
+            self.learners.ping(cx);
+        }
+    }
+
+    /// The last zxid that a quorum of this membership has on disk.
+    fn acknowledged(&self, cx: &Context, membership: &Membership) -> Zxid {
+        let acked = |id| match id == cx.id {
+            true => Some(cx.history.durable()),
+            false => Some(self.learners.follower(id).filter(|it| is_synced(it))?.acked),
+        };
+        let candidates = membership.voters().filter_map(acked);
+        let held = candidates.filter(|zxid| membership.is_quorum(|id| acked(id) >= Some(*zxid)));
+        held.max().unwrap_or(Zxid::NONE)
+    }
+
+    fn successor(&self, cx: &Context) -> ServerId {
+        let next = cx.memberships.latest();
+        let candidates = self.learners.followers().filter(|it| is_synced(it));
+        let candidates =
+            candidates.filter(|it| next.is_voter(it.info.id) && next.weight(it.info.id) > 0);
+        match candidates.max_by_key(|it| (it.acked, it.info.id)) {
+            Some(furthest) if !cx.memberships.keeps_leader(cx.id) => furthest.info.id,
+            _ => cx.id,
+        }
+    }
+
+    /// The followers hang up first, which shows that they have the commit.
+    fn hand_over(&self, cx: &Context, since: Instant) -> Step {
+        let has_applied = cx.history.applied() == cx.history.committed();
+        let are_gone = self.learners.all().next().is_none();
+        match (has_applied && are_gone) || cx.now - since > cx.settings.tick {
+            true => Err(Exit::Settle(self.learners.successor)),
+            false => Ok(()),
+        }
+    }
+
+    fn check_support(&mut self, cx: &Context) -> Step {
+        let phase = self.learners.phase;
+        let is_support = |learner: &Learner| match (phase, learner.stage) {
+            (Phase::Offering, Stage::Agreed { .. }) => promised(learner).is_some(),
+            (Phase::Established | Phase::Serving, _) => is_synced(learner),
+            _ => true,
+        };
+        if self.has_quorum(cx, is_support) {
+            self.lacks_quorum_since = None;
+            return Ok(());
+        }
+        let patience = match phase {
+            Phase::Gathering => cx.ensemble().sync_limit,
+            Phase::Offering | Phase::Syncing => REDIAL_GRACE,
+            Phase::Established | Phase::Serving => return give_up("no quorum follows any more"),
+        };
+        let may_come = |id| {
+            self.counts(cx, id, is_support)
+                || !(self.deserters.contains(&id) || cx.absent.contains(&id))
+        };
+        let is_hopeless = !cx.memberships.is_quorum(may_come);
+        match is_hopeless || cx.now - *self.lacks_quorum_since.get_or_insert(cx.now) > patience {
+            true => give_up("no quorum has come"),
+            false => Ok(()),
+        }
+    }
+
+    fn has_quorum(&self, cx: &Context, condition: impl Fn(&Learner) -> bool) -> bool {
+        cx.memberships
+            .is_quorum(|id| self.counts(cx, id, &condition))
+    }
+
+    fn counts(&self, cx: &Context, id: ServerId, condition: impl Fn(&Learner) -> bool) -> bool {
+        id == cx.id || self.learners.follower(id).is_some_and(condition)
+    }
+}
+
+fn is_synced(learner: &Learner) -> bool {
+    learner.stage >= Stage::Synced
+}
+
+/// The history of a learner that has accepted our epoch from us, and from nobody else.
+fn promised(learner: &Learner) -> Option<(Epoch, Zxid)> {
+    match learner.stage {
+        Stage::Agreed { current, last } if current != Epoch::NONE && last != Zxid::NONE => {
+            Some((current, last))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,83 @@
+//! The membership in force, and the one that may replace it.
+
+use bytes::Bytes;
+use jute::{Decode, OpCode, RawTxn, ServerId, Txn, TxnBody};
+
+use crate::config::{Member, Membership};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Memberships {
+    pub active: Membership,
+    /// Newer, and not known to be committed.
+    pub pending: Option<Membership>,
+}
+
+impl Memberships {
+    fn both(&self) -> impl Iterator<Item = &Membership> {
+        std::iter::once(&self.active).chain(&self.pending)
+    }
+
+    pub fn latest(&self) -> &Membership {
+        self.pending.as_ref().unwrap_or(&self.active)
+    }
+
+    pub fn member(&self, id: ServerId) -> Option<&Member> {
+        self.both().find_map(|it| it.members.get(&id))
+    }
+
+    pub fn is_voter(&self, id: ServerId) -> bool {
+        self.both().any(|it| it.is_voter(id))
+    }
+
+    /// Whether a vote for this server counts.
+    pub fn may_lead(&self, id: ServerId) -> bool {
+        self.both().any(|it| it.is_voter(id) && it.weight(id) > 0)
+    }
+
+    /// Everyone in either, once.
+    pub fn members(&self) -> impl Iterator<Item = ServerId> {
+        let joining = self.pending.iter().flat_map(|it| it.members.keys());
+        let joining = joining.filter(|id| !self.active.members.contains_key(id));
+        self.active.members.keys().chain(joining).copied()
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = ServerId> {
+        self.members().filter(|id| self.is_voter(*id))
+    }
+
+    /// While two memberships are possible, a decision needs a quorum of each.
+    pub fn is_quorum(&self, counts: impl Fn(ServerId) -> bool) -> bool {
+        self.both().all(|it| it.is_quorum(&counts))
+    }
+
+    /// Whether a leader can stay in office when the pending membership takes over.
+    pub fn keeps_leader(&self, leader: ServerId) -> bool {
+        let addresses = |it: &Membership| {
+            let peers = it.members.get(&leader).map(|member| &member.peers);
+            let peers = peers.into_iter().flatten();
+            let mut all: Vec<_> = peers.map(|it| (it.host.clone(), it.quorum_port)).collect();
+            all.sort_unstable();
+            all
+        };
+        self.latest().is_voter(leader) && addresses(self.latest()) == addresses(&self.active)
+    }
+}
+
+pub fn text_of(membership: &Membership) -> Bytes {
+    membership.to_string().into()
+}
+
+pub fn parse(text: &[u8]) -> Result<Membership, String> {
+    Membership::parse(&String::from_utf8_lossy(text))
+}
+
+/// The membership that a transaction proposes, if it is a reconfiguration.
+pub fn proposed_by(txn: &RawTxn) -> Option<Result<Membership, String>> {
+    if txn.opcode() != OpCode::RECONFIG {
+        return None;
+    }
+    let TxnBody::Reconfig(change) = Txn::decode(&txn.bytes).ok()?.body else {
+        return None;
+    };
+    Some(parse(change.data.unwrap_or_default()))
+}

@@ -1,0 +1,426 @@
+//! One server's part in the protocol: it has one role at a time, and this changes between them.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use jute::{
+    ErrorCode, Forwarded, LearnerInfo, Notification, Packet, PeerState, RawTxn, ReconfigRequest,
+    ServerId, Touch, Vote, Zxid,
+};
+use tracing::{info, warn};
+
+use super::context::{Context, Exit, Step};
+use super::downstream::{Downstream, Phase};
+use super::election::Election;
+use super::leader::Leader;
+use super::learner::Learner;
+use super::{
+    Action, Answer, Census, Counts, Event, History, Input, Link, LogRead, LogState, Memberships,
+    Origin, Settings, Side,
+};
+use crate::config::Membership;
+use crate::tree::StorageError;
+
+/// The top byte of a standalone server's session ids.
+const STANDALONE_ID: ServerId = ServerId(1);
+/// After a role that came to nothing, so that a lasting fault does not spin.
+const ELECTION_PAUSE: Duration = Duration::from_millis(200);
+/// How long a learner may wait for us to finish the election that it has finished.
+const LOBBY_PATIENCE: Duration = Duration::from_secs(1);
+
+enum Role {
+    Looking(Election),
+    Leading(Leader),
+    Learning(Learner),
+}
+
+pub struct Peer {
+    cx: Context,
+    role: Role,
+    lobby: VecDeque<(Link, LearnerInfo, Instant)>,
+    last_dialled: Link,
+    has_served: bool,
+}
+
+impl Peer {
+    /// `stored` is the tree's zxid.
+    pub fn new(settings: Settings, log: LogState, stored: Zxid, now: Instant) -> Self {
+        let (id, active, pending) = match &settings.ensemble {
+            Some(it) => (it.id, it.membership.clone(), it.pending.clone()),
+            None => (STANDALONE_ID, Membership::alone(STANDALONE_ID), None),
+        };
+        let mut cx = Context {
+            id,
+            history: History::new(log, stored, settings.window_bytes),
+            settings,
+            memberships: Memberships { active, pending },
+            state: PeerState::LEADING,
+            round: 0,
+            vote: Vote::NOBODY,
+            absent: Default::default(),
+            out: Default::default(),
+            events: VecDeque::new(),
+            counts: Counts::default(),
+            now,
+        };
+        let role = match cx.settings.ensemble {
+            Some(_) => Role::Looking(Election::new(&mut cx, Duration::ZERO)),
+            None => Role::Leading(Leader::standalone(&mut cx)),
+        };
+        Self {
+            cx,
+            role,
+            lobby: VecDeque::new(),
+            last_dialled: Link {
+                side: Side::Dialled,
+                number: 0,
+            },
+            has_served: false,
+        }
+    }
+
+    pub fn id(&self) -> ServerId {
+        self.cx.id
+    }
+
+    pub fn history(&self) -> &History {
+        &self.cx.history
+    }
+
+    pub fn memberships(&self) -> &Memberships {
+        &self.cx.memberships
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.cx.counts
+    }
+
+    pub fn census(&self) -> Census {
+        let census = self.downstream().map(|it| it.census(&self.cx));
+        census.unwrap_or_default()
+    }
+
+    /// In the words of Java's `zk_peer_state`.
+    pub fn describe(&self) -> &'static str {
+        let phase = match &self.role {
+            Role::Looking(_) => return "leaderelection - election",
+            Role::Leading(leader) => leader.learners.phase,
+            Role::Learning(learner) => learner.phase(),
+        };
+        macro_rules! phases {
+            ($role:literal) => {
+                match phase {
+                    Phase::Gathering | Phase::Offering => concat!($role, " - discovery"),
+                    Phase::Syncing | Phase::Established => concat!($role, " - synchronization"),
+                    Phase::Serving => concat!($role, " - broadcast"),
+                }
+            };
+        }
+        match self.cx.state {
+            PeerState::LEADING => phases!("leading"),
+            PeerState::FOLLOWING => phases!("following"),
+            _ => phases!("observing"),
+        }
+    }
+
+    /// When to call [`Self::advance`] if nothing happens before.
+    pub fn deadline(&self) -> Option<Instant> {
+        let role = match &self.role {
+            Role::Looking(election) => election.deadline(&self.cx),
+            Role::Leading(leader) => Some(leader.learners.next_ping),
+            Role::Learning(learner) => Some(learner.deadline(&self.cx)),
+        };
+        let lobby = self.lobby.front().map(|(.., until)| *until);
+        role.into_iter().chain(lobby).min()
+    }
+
+    /// Fails if the log cannot give back what the tree needs.
+    pub fn handle(&mut self, input: Input, now: Instant) -> Result<(), StorageError> {
+        self.cx.now = now;
+        match input {
+            Input::Notified(from, notification) => self.on_notification(from, notification),
+            Input::Reachable(id, true) => drop(self.cx.absent.remove(&id)),
+            Input::Reachable(id, false) => {
+                self.cx
+                    .absent
+                    .extend(self.cx.memberships.member(id).map(|_| id));
+            }
+            Input::Logged { operations, base } => self.cx.history.on_logged(operations, base),
+            Input::LogRead(read @ LogRead { link: None, .. }, txns) => {
+                if self.cx.history.awaits(read) {
+                    self.cx.history.on_backlog(txns?);
+                }
+            }
+            Input::LogRead(
+                read @ LogRead {
+                    link: Some(link), ..
+                },
+                ref txns,
+            ) => {
+                if let Err(cause) = txns {
+                    self.on_unreadable(link, read, cause)?;
+                }
+                self.on_link(link, input);
+            }
+            Input::Packets(link, _)
+            | Input::Progress(link)
+            | Input::SnapshotReceived(link, _)
+            | Input::SnapshotSent(link, _)
+            | Input::Drained(link)
+            | Input::Closed(link) => self.on_link(link, input),
+        }
+        Ok(())
+    }
+
+    /// Does what the inputs so far and the time call for.
+    pub fn advance(&mut self, now: Instant) {
+        self.cx.now = now;
+        loop {
+            let step = self.admit_waiting().and_then(|()| match &mut self.role {
+                Role::Looking(election) => match election.advance(&mut self.cx) {
+                    true => Err(Exit::Settle(self.cx.vote.leader)),
+                    false => Ok(()),
+                },
+                Role::Leading(leader) => leader.advance(&mut self.cx),
+                Role::Learning(learner) => learner.advance(&mut self.cx),
+            });
+            match step {
+                Ok(()) => break,
+                Err(exit) => self.change_role(exit),
+            }
+        }
+        let pin = self.downstream().and_then(Downstream::pin);
+        let history = &mut self.cx.history;
+        let settled = match &self.role {
+            Role::Leading(it) if it.learners.phase >= Phase::Established => history.committed(),
+            Role::Learning(learner) => learner.settled(),
+            _ => history.last(),
+        };
+        history.release(pin, settled);
+        if let Some(read) = history.poll_backlog() {
+            self.cx.out.act(Action::ReadLog(read));
+        }
+    }
+
+    pub fn next_event(&mut self) -> Option<Event> {
+        let event = self.cx.events.pop_front()?;
+        let cx = &mut self.cx;
+        if matches!(event, Event::Serving(_)) && cx.state != PeerState::LOOKING {
+            self.has_served = true;
+            // Java joins a leader only if a quorum names the same epoch.
+            cx.vote.epoch = cx.history.current_epoch.0.into();
+            if cx.memberships.is_voter(cx.id) {
+                cx.notify(cx.memberships.members().collect::<Vec<_>>());
+            }
+        }
+        Some(event)
+    }
+
+    pub fn take_actions(&mut self) -> impl Iterator<Item = Action> {
+        let operations = self.cx.history.take_operations();
+        let log = (!operations.is_empty()).then_some(Action::Log(operations));
+        log.into_iter().chain(self.cx.out.take())
+    }
+
+    pub fn on_applied(&mut self, zxid: Zxid) {
+        self.cx.history.on_applied(zxid);
+    }
+
+    pub fn on_stored(&mut self, zxid: Zxid) {
+        self.cx.history.on_stored(zxid);
+    }
+
+    /// The zxid for the next [`Self::propose`], if this server may propose.
+    pub fn next_zxid(&mut self) -> Option<Zxid> {
+        match &mut self.role {
+            Role::Leading(leader) => leader.next_zxid(&self.cx),
+            _ => None,
+        }
+    }
+
+    pub fn propose(&mut self, txn: RawTxn) {
+        let Role::Leading(leader) = &mut self.role else {
+            panic!("{} is proposed, and we do not lead", txn.zxid);
+        };
+        leader.propose(&mut self.cx, txn);
+    }
+
+    pub fn reconfigured(
+        &self,
+        request: &ReconfigRequest,
+        zxid: Zxid,
+    ) -> Result<Membership, ErrorCode> {
+        match &self.role {
+            Role::Leading(leader) => leader.reconfigured(&self.cx, request, zxid),
+            _ => Err(ErrorCode::UNIMPLEMENTED),
+        }
+    }
+
+    /// For a leader: gives the answer once all before it is committed and a quorum still follows.
+    pub fn answer_when_sure(&mut self, origin: Origin, answer: Answer) {
+        if let Role::Leading(leader) = &mut self.role {
+            leader.answer_when_sure(&self.cx, origin, answer);
+        }
+    }
+
+    pub fn forward(&mut self, origin: Origin, request: Forwarded) {
+        if let Role::Learning(learner) = &mut self.role {
+            learner.forward(&mut self.cx, origin, request);
+        }
+    }
+
+    pub fn revalidate(&mut self, origin: Origin, touch: Touch) {
+        if let Role::Learning(learner) = &mut self.role {
+            learner.revalidate(&mut self.cx, origin, touch);
+        }
+    }
+
+    pub fn touch(&mut self, touch: Touch) {
+        if let Role::Learning(learner) = &mut self.role {
+            learner.touch(touch);
+        }
+    }
+
+    fn downstream(&self) -> Option<&Downstream> {
+        match &self.role {
+            Role::Looking(_) => None,
+            Role::Leading(leader) => Some(&leader.learners),
+            Role::Learning(learner) => learner.observers.as_ref(),
+        }
+    }
+
+    fn on_notification(&mut self, from: ServerId, notification: Notification) {
+        let step = match &mut self.role {
+            Role::Looking(_) => Ok(()),
+            Role::Leading(leader) => {
+                leader.on_notification(&self.cx, from, &notification);
+                Ok(())
+            }
+            Role::Learning(learner) => learner.on_notification(&self.cx, from, &notification),
+        };
+        self.follow_up(step);
+        match &mut self.role {
+            Role::Looking(election) => election.on_notification(&mut self.cx, from, notification),
+            _ if notification.state == PeerState::LOOKING => self.cx.notify([from]),
+            _ => {}
+        }
+    }
+
+    /// What the tree has stored is only kept for others, and they can have a SNAP instead.
+    fn on_unreadable(
+        &mut self,
+        link: Link,
+        read: LogRead,
+        cause: &StorageError,
+    ) -> Result<(), StorageError> {
+        if !self.downstream().is_some_and(|it| it.has(link)) {
+            return Ok(());
+        }
+        let history = &mut self.cx.history;
+        if read.after >= history.stored() {
+            return Err(cause.clone());
+        }
+        history.raise_base(history.stored());
+        Ok(())
+    }
+
+    fn on_link(&mut self, link: Link, input: Input) {
+        let cx = &mut self.cx;
+        match &mut self.role {
+            Role::Learning(learner) if learner.link() == link => {
+                let step = learner.handle(cx, input);
+                self.follow_up(step);
+            }
+            Role::Leading(Leader { learners, .. })
+            | Role::Learning(Learner {
+                observers: Some(learners),
+                ..
+            }) if learners.has(link) => learners.handle(cx, link, input),
+            _ => {
+                self.lobby.retain(|(waiting, ..)| *waiting != link);
+                match input {
+                    Input::Packets(_, packets)
+                        if link.side != Side::Dialled
+                            && let [Packet::LearnerInfo(info)] = packets[..] =>
+                    {
+                        self.lobby.push_back((link, info, cx.now + LOBBY_PATIENCE));
+                    }
+                    _ => cx.out.act(Action::Close(link)),
+                }
+            }
+        }
+    }
+
+    fn admit_waiting(&mut self) -> Step {
+        for _ in 0..self.lobby.len() {
+            let (link, info, until) = self.lobby.pop_front().expect("as many as counted");
+            let cx = &mut self.cx;
+            match (&mut self.role, link.side) {
+                (Role::Leading(leader), Side::QuorumPort) => leader.admit(cx, link, info)?,
+                (Role::Learning(learner), Side::MasterPort) if info.observer && cx.now < until => {
+                    match &mut learner.observers {
+                        Some(observers) => observers.admit(cx, link, info),
+                        None => self.lobby.push_back((link, info, until)),
+                    }
+                }
+                // After a handover the followers may come before we have left the old leader.
+                (Role::Looking(_) | Role::Learning(_), _) if cx.now < until => {
+                    self.lobby.push_back((link, info, until));
+                }
+                _ => cx.out.act(Action::Close(link)),
+            }
+        }
+        Ok(())
+    }
+
+    fn follow_up(&mut self, step: Step) {
+        if let Err(exit) = step {
+            self.change_role(exit);
+        }
+    }
+
+    fn change_role(&mut self, exit: Exit) {
+        let cx = &mut self.cx;
+        match &mut self.role {
+            Role::Looking(_) => {}
+            Role::Leading(leader) => leader.learners.close(cx),
+            Role::Learning(learner) => {
+                self.last_dialled = learner.link();
+                cx.out.act(Action::Close(learner.link()));
+                learner.observers.iter_mut().for_each(|it| it.close(cx));
+            }
+        }
+        // What the old role has not passed on yet must not be taken for the new one's.
+        cx.events
+            .retain(|event| matches!(event, Event::Installed(_) | Event::Stopped));
+        let has_served = std::mem::take(&mut self.has_served);
+        if has_served {
+            cx.events.push_back(Event::Stopped);
+        }
+        self.role = match exit {
+            Exit::Elect(reason) => {
+                warn!("looking for a leader: {reason}");
+                let pause = if has_served {
+                    Duration::ZERO
+                } else {
+                    ELECTION_PAUSE
+                };
+                Role::Looking(Election::new(cx, pause))
+            }
+            Exit::Settle(leader) if leader == cx.id => {
+                info!(last_zxid = %cx.history.last(), "leading");
+                (cx.state, cx.vote.leader) = (PeerState::LEADING, leader);
+                Role::Leading(Leader::new(cx))
+            }
+            Exit::Settle(leader) => {
+                info!(%leader, last_zxid = %cx.history.last(), "joining a leader");
+                cx.vote.leader = leader;
+                cx.state = match cx.memberships.active.is_observer(cx.id) {
+                    true => PeerState::OBSERVING,
+                    false => PeerState::FOLLOWING,
+                };
+                Role::Learning(Learner::new(cx, self.last_dialled))
+            }
+        };
+    }
+}

@@ -1,0 +1,134 @@
+//! A SNAP, at each end. Both run where blocking is allowed, and neither holds the tree in memory.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes, BytesMut};
+use jute::{Encode, Epoch, Packet, PacketDecoder, RawTxn, SNAP_SIGNATURE, Zxid};
+use tokio_util::codec::Decoder;
+use tracing::info;
+
+use crate::config::Rules;
+use crate::tree::{self, Import, Storage, TransferError};
+
+/// How much a leader may propose before NEWLEADER without committing it.
+const MAX_OPEN_BYTES: usize = 256 << 20;
+
+/// A whole and durable tree, and the NEWLEADER that ended its transfer.
+pub struct Snapshot {
+    pub tree: Arc<dyn Storage>,
+    pub zxid: Zxid,
+    pub(super) epoch: Epoch,
+    pub(super) membership: Bytes,
+    /// Proposed, and not committed.
+    pub(super) open: VecDeque<RawTxn>,
+}
+
+/// Returns the last transaction in it. Those after that must follow, whatever the label.
+pub fn send_snapshot(
+    tree: &dyn Storage,
+    least_label: Zxid,
+    out: &mut dyn io::Write,
+) -> Result<Zxid, TransferError> {
+    let records = tree.snapshot();
+    let zxid = tree::stored_zxid(&*records)?;
+    out.write_all(&Packet::Snap(zxid.max(least_label)).to_bytes())?;
+    tree::dump(&*records, out)?;
+    out.write_all(&SNAP_SIGNATURE.to_bytes())?;
+    out.flush()?;
+    Ok(zxid)
+}
+
+/// Takes what follows a SNAP packet, as far as NEWLEADER.
+pub struct SnapshotReceiver {
+    import: Import,
+    label: Zxid,
+    is_signed: bool,
+    packets: PacketDecoder,
+    open: VecDeque<RawTxn>,
+    open_bytes: usize,
+    new_leader: Option<(Epoch, Bytes)>,
+}
+
+impl SnapshotReceiver {
+    /// `tree` is newly planted.
+    pub fn new(
+        tree: Arc<dyn Storage>,
+        label: Zxid,
+        rules: Arc<Rules>,
+        memory_bytes: usize,
+    ) -> Result<Self, TransferError> {
+        info!(by = %"SNAP", %label, "catching up");
+        Ok(Self {
+            packets: PacketDecoder::new(rules.max_txn_bytes),
+            import: Import::new(tree, rules, memory_bytes)?,
+            label,
+            is_signed: false,
+            open: VecDeque::new(),
+            open_bytes: 0,
+            new_leader: None,
+        })
+    }
+
+    /// Consumes what it can, and says whether it is time to [`Self::finish`].
+    pub fn feed(&mut self, input: &mut BytesMut) -> Result<bool, TransferError> {
+        if !self.is_signed {
+            let signature = SNAP_SIGNATURE.to_bytes();
+            if !self.import.read_body(input)? || input.len() < signature.len() {
+                return Ok(false);
+            }
+            if !input.starts_with(&signature) {
+                return Err(TransferError::invalid("it lacks its signature"));
+            }
+            input.advance(signature.len());
+            self.is_signed = true;
+        }
+        while self.new_leader.is_none()
+            && let Some(packet) = self.packets.decode(input)?
+        {
+            self.on_packet(packet)?;
+        }
+        Ok(self.new_leader.is_some())
+    }
+
+    fn on_packet(&mut self, packet: Packet) -> Result<(), TransferError> {
+        match packet {
+            Packet::Proposal(txn) if self.open_bytes < MAX_OPEN_BYTES => {
+                self.open_bytes += txn.bytes.len();
+                self.open.push_back(txn);
+            }
+            Packet::Commit(zxid, _) if self.open.front().is_some_and(|it| it.zxid == zxid) => {
+                let txn = self.open.pop_front().expect("it was at the front");
+                self.open_bytes -= txn.bytes.len();
+                self.replay(&txn)?;
+            }
+            Packet::Inform(txn, _) => self.replay(&txn)?,
+            Packet::NewLeader { epoch, membership } => self.new_leader = Some((epoch, membership)),
+            Packet::Ping(_) | Packet::Unknown(_) => {}
+            other => {
+                return Err(TransferError::invalid(format!(
+                    "{} follows it",
+                    other.name()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn replay(&mut self, txn: &RawTxn) -> Result<(), TransferError> {
+        self.import.replay(txn, self.label)
+    }
+
+    pub fn finish(self) -> Result<Snapshot, TransferError> {
+        let (epoch, membership) = self.new_leader.expect("it was fed to its end");
+        let (tree, zxid) = self.import.finish(self.label)?;
+        Ok(Snapshot {
+            tree,
+            zxid,
+            epoch,
+            membership,
+            open: self.open,
+        })
+    }
+}
