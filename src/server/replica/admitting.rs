@@ -5,7 +5,7 @@ use std::time::Instant;
 use jute::{SessionId, Touch, Write};
 use tracing::info;
 
-use super::desk::Awaiter;
+use super::awaited::Awaiter;
 use super::routing::own_request;
 use super::{Applicant, Replica};
 use crate::server::clock::Now;
@@ -60,6 +60,7 @@ impl Replica {
         }
         let request = own_request(session, &Write::CreateSession(applicant.timeout_ms));
         self.desk
+            .awaited
             .expect(session, request.header, Awaiter::NewSession(applicant));
         self.submit(Origin::Local, request, now)
     }

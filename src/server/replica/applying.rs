@@ -2,14 +2,17 @@
 
 use std::time::Instant;
 
-use jute::{Decode, Txn};
+use jute::{Decode, OpCode, Txn, TxnHeader};
 use tracing::error;
 
 use super::Replica;
-use super::desk::Awaiter;
+use super::awaited::Awaiter;
+use super::desk::Syncer;
+use super::routing::own_sync;
+use crate::server::Now;
 use crate::session::Publication;
 use crate::tree::StorageError;
-use crate::zab::Answer;
+use crate::zab::{Answer, Origin};
 
 /// How much is worked out at a time, so that a long replay does not hold up the peers.
 const BATCH_TXNS: usize = 1024;
@@ -25,7 +28,7 @@ impl Replica {
     }
 
     /// Says whether it did anything.
-    pub(super) fn apply(&mut self, now: Instant) -> Result<bool, StorageError> {
+    pub(super) fn apply(&mut self, now: Now) -> Result<bool, StorageError> {
         if !self.can_apply() {
             return Ok(false);
         }
@@ -33,7 +36,7 @@ impl Replica {
             self.stage_from_history()?;
         }
         let (service, limit) = (self.desk.service.clone(), self.peer.history().applicable());
-        let mut publication = Publication::new(&service, now);
+        let mut publication = Publication::new(&service, now.instant);
         while !self.writer.is_backed_up()
             && let Some((opcode, staged)) =
                 self.staged.pop_front_if(|(_, it)| it.header.zxid <= limit)
@@ -43,18 +46,18 @@ impl Replica {
                 staged.opens_session(),
                 staged.closes_session(),
             );
-            match self.desk.claim(&header, opcode) {
-                // As in Java. The error may be that of a like request over the session's old way.
-                Some(Awaiter::Client(client)) if staged.finds_session_moved() => {
-                    publication.publish(&mut self.writer, staged, None)?;
-                    client.close();
-                }
+            let awaiter = match staged.finds_session_moved() {
+                true => self.doubt(&header, opcode, now).map(|()| None)?,
+                false => self.desk.awaited.claim(&header, opcode),
+            };
+            match awaiter {
                 Some(Awaiter::Client(client)) => {
                     publication.publish(&mut self.writer, staged, Some(&client))?;
                 }
                 Some(Awaiter::NewSession(applicant)) if opens.is_some() => {
                     publication.publish(&mut self.writer, staged, None)?;
-                    self.desk.admit(applicant, self.global_standing(), now);
+                    self.desk
+                        .admit(applicant, self.global_standing(), now.instant);
                 }
                 _ => publication.publish(&mut self.writer, staged, None)?,
             }
@@ -65,12 +68,22 @@ impl Replica {
             match (&mut self.office, opens) {
                 (Some(office), _) if closes => office.sessions.forget(header.session),
                 (Some(office), Some(timeout_ms)) if !office.sessions.knows(header.session) => {
-                    office.sessions.open(header.session, timeout_ms, now);
+                    office
+                        .sessions
+                        .open(header.session, timeout_ms, now.instant);
                 }
                 _ => {}
             }
         }
         Ok(true)
+    }
+
+    fn doubt(&mut self, txn: &TxnHeader, opcode: OpCode, now: Now) -> Result<(), StorageError> {
+        let Some(doubt) = self.desk.awaited.doubt(txn, opcode) else {
+            return Ok(());
+        };
+        self.desk.await_sync(Syncer::Doubt(doubt));
+        self.submit(Origin::Local, own_sync(txn.session), now)
     }
 
     /// A leader's own proposals are staged as it prepares them. All others are staged here.

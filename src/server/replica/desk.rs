@@ -1,13 +1,14 @@
-//! This server's own clients: who is connected, and who waits for which transaction.
+//! This server's own clients: who is connected, and who waits for what.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jute::{OpCode, RequestHeader, SessionId, Touch, TxnHeader, Zxid};
+use jute::{SessionId, Touch, Zxid};
 use tokio::sync::oneshot;
 
+use super::awaited::{Awaited, Doubt};
 use crate::session::{Client, ClientId, Service, Standing};
 
 /// For how long after losing the leader new connections wait for the next one. Client libraries
@@ -36,18 +37,18 @@ impl Applicant {
     }
 }
 
-pub enum Awaiter {
+/// Why a `sync` was submitted.
+pub enum Syncer {
     Client(Arc<Client>),
-    NewSession(Applicant),
+    Doubt(Doubt),
 }
 
 pub struct Desk {
     pub service: Arc<Service>,
     /// Each with when it was heard last, as of the last sweep.
     clients: BTreeMap<SessionId, (Arc<Client>, Instant)>,
-    /// Transactions come in the order of their requests.
-    awaited: VecDeque<(SessionId, RequestHeader, Awaiter)>,
-    syncing: VecDeque<Arc<Client>>,
+    pub awaited: Awaited,
+    syncing: VecDeque<Syncer>,
     resuming: VecDeque<Applicant>,
     held: Vec<Applicant>,
     holds_until: Option<Instant>,
@@ -59,7 +60,7 @@ impl Desk {
         Self {
             service,
             clients: BTreeMap::new(),
-            awaited: VecDeque::new(),
+            awaited: Awaited::default(),
             syncing: VecDeque::new(),
             resuming: VecDeque::new(),
             held: Vec::new(),
@@ -142,28 +143,16 @@ impl Desk {
         std::mem::take(&mut self.held)
     }
 
-    pub fn expect(&mut self, session: SessionId, request: RequestHeader, awaiter: Awaiter) {
-        self.awaited.push_back((session, request, awaiter));
-    }
-
-    /// Whoever asked for this transaction here.
-    pub fn claim(&mut self, txn: &TxnHeader, opcode: OpCode) -> Option<Awaiter> {
-        let answers = |(session, request, _): &mut (SessionId, RequestHeader, Awaiter)| {
-            *session == txn.session
-                && request.xid == txn.cxid
-                && [request.opcode, OpCode::ERROR].contains(&opcode)
-        };
-        self.awaited
-            .pop_front_if(answers)
-            .map(|(_, _, awaiter)| awaiter)
-    }
-
-    pub fn await_sync(&mut self, client: Arc<Client>) {
-        self.syncing.push_back(client);
+    pub fn await_sync(&mut self, syncer: Syncer) {
+        self.syncing.push_back(syncer);
     }
 
     pub fn on_synced(&mut self) {
-        self.syncing.pop_front().inspect(|client| client.release());
+        match self.syncing.pop_front() {
+            Some(Syncer::Client(client)) => client.release(),
+            Some(Syncer::Doubt(doubt)) => self.awaited.settle(doubt),
+            None => {}
+        }
     }
 
     pub fn await_revalidation(&mut self, applicant: Applicant) {

@@ -2,6 +2,7 @@
 
 mod admitting;
 mod applying;
+mod awaited;
 mod desk;
 mod identities;
 mod office;
@@ -209,7 +210,7 @@ impl Replica {
             .poll_generation()
             .map(Output::WriteGeneration)
             .map(&mut emit);
-        if self.apply(now.instant)? {
+        if self.apply(now)? {
             self.advance_peer(now, &mut emit)?;
             self.writer
                 .poll_generation()

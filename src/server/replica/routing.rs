@@ -5,7 +5,8 @@ use std::sync::Arc;
 use jute::{Encode, Forwarded, OpCode, RequestHeader, SessionId, Write};
 
 use super::Replica;
-use super::desk::Awaiter;
+use super::awaited::Awaiter;
+use super::desk::Syncer;
 use crate::server::clock::Now;
 use crate::server::status::Mode;
 use crate::session::{Client, Submission};
@@ -32,9 +33,10 @@ impl Replica {
             self.submit(Origin::Local, upgrade, now)?;
         }
         match opcode {
-            OpCode::SYNC => self.desk.await_sync(client.clone()),
+            OpCode::SYNC => self.desk.await_sync(Syncer::Client(client.clone())),
             _ => self
                 .desk
+                .awaited
                 .expect(session, request.header, Awaiter::Client(client.clone())),
         }
         self.submit(Origin::Local, request, now)
@@ -86,14 +88,18 @@ impl Replica {
 }
 
 pub fn own_request(session: SessionId, write: &Write) -> Submission {
-    let header = RequestHeader {
-        xid: 0,
-        opcode: write.opcode(),
-    };
+    own(session, write.opcode(), write)
+}
+
+pub fn own_sync(session: SessionId) -> Submission {
+    own(session, OpCode::SYNC, "/")
+}
+
+fn own(session: SessionId, opcode: OpCode, body: impl Encode) -> Submission {
     Submission {
         session,
-        header,
-        body: write.to_bytes().into(),
+        header: RequestHeader { xid: 0, opcode },
+        body: body.to_bytes().into(),
         credentials: Arc::default(),
     }
 }
