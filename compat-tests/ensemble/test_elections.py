@@ -4,7 +4,7 @@ import pytest
 
 from ensemble.agreement import agreed_tree, assert_replicates
 from ensemble.client import Client, create
-from harness import wait_until
+from harness import JavaZooKeeper, wait_until
 from wire.codes import Op
 from wire.connection import ClosedError
 
@@ -65,3 +65,15 @@ def test_a_sync_gets_no_answer_unless_the_leader_reaches_a_quorum(plan, kind, th
         client.do(Op.EXISTS, "/", False)
         with pytest.raises(ClosedError):
             client.ask(Op.SYNC, "/")
+
+
+@pytest.mark.ours_only
+def test_a_java_voter_that_has_been_looking_for_long_is_heard(plan, kind):
+    """Our resending once kept Java from resending its better vote, for ever."""
+    ensemble = plan([kind, JavaZooKeeper, kind])
+    ensemble[2].settings["syncLimit"] = 10
+    ensemble.form()
+    ensemble[3].pause()
+    wait_until(lambda: not ensemble[1].mode(), "our follower notices too")
+    ensemble.kill(3)
+    assert ensemble.leader() == 2

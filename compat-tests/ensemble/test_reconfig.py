@@ -8,7 +8,7 @@ import pytest
 from differential.values import CONFIG
 from ensemble.agreement import assert_replicates
 from ensemble.client import Client
-from harness import free_port, wait_until
+from harness import JavaZooKeeper, free_port, wait_until
 from harness.ensembles import Seat
 from wire.codes import ANY_VERSION, Change, Err, Op
 from wire.connection import ClosedError
@@ -171,3 +171,36 @@ def test_reconfig_is_off_by_default(plan, kind):
         assert client.error_of(reconfig(leaving="2")) == Err.RECONFIG_DISABLED
     assert served_config(ensemble[1]) == ([ensemble.line(sid) for sid in (1, 2, 3)], 0)
     assert not list(ensemble[1].directory.glob("zoo.cfg.*"))
+
+
+@pytest.mark.ours_only
+def test_a_java_successor_is_followed_at_once(plan, kind):
+    """Its election port closes for a moment, and we once took it for dead and left it waiting."""
+    ensemble = plan([kind, JavaZooKeeper, kind], {**ENABLED, "initLimit": 3000}).form()
+    hand_over(ensemble, leaving="3", expect=[1, 2])
+    assert_replicates(ensemble)
+
+
+@pytest.mark.ours_only
+def test_a_change_that_only_a_dead_leader_logged_does_not_lock_it_out(plan, kind):
+    ensemble = plan([kind] * 3, ENABLED).form()
+    with Client(ensemble[3]).as_super() as client:
+        ensemble[1].pause()
+        ensemble[2].pause()
+        client.send(reconfig(leaving="1"))
+        wait_until((ensemble[3].directory / "zoo.cfg.dynamic.next").exists, "it is proposed")
+        ensemble.kill(1, 2, 3)
+    ensemble.start(1, 2)
+    ensemble.start(3)
+    await_config(ensemble, [1, 2, 3], version=1 << 32)
+
+
+@pytest.mark.ours_only
+def test_a_leader_whose_weight_has_become_0_can_be_joined(plan, kind):
+    ensemble = plan([kind] * 3, ENABLED).form()
+    weights = "group.1=1:2:3,weight.1=2,weight.2=1,weight.3=0"
+    with Client(ensemble[3]).as_super() as client:
+        client.run(reconfig(members=f"{lines(ensemble, 1, 2, 3)},{weights}"))
+    ensemble.kill(2)
+    ensemble.start(2)
+    assert_replicates(ensemble)

@@ -14,7 +14,7 @@ use crate::{
 /// Follows the body of a SNAP.
 pub const SNAP_SIGNATURE: &str = "BenWasHere";
 const PROTOCOL_VERSION: i32 = 0x10000;
-/// Follows the version, where Java reads no further.
+/// Ends the first packet in each direction, where Java reads no further.
 const IRONKEEPER: &[u8] = b"ironkeeper";
 /// Room for a packet's header and identities, beside its data.
 const OVERHEAD_BYTES: usize = 256 << 10;
@@ -86,6 +86,7 @@ pub enum Packet {
 pub struct LearnerInfo {
     pub id: ServerId,
     pub observer: bool,
+    pub is_ironkeeper: bool,
     pub accepted_epoch: Epoch,
     pub membership_version: Zxid,
 }
@@ -120,6 +121,7 @@ const NULL: Buffer = None;
 impl Encode for Packet {
     fn encode(&self, out: &mut impl BufMut) {
         let bare = |kind, zxid| (kind, (zxid, NULL));
+        let mark = |is_ironkeeper| if is_ironkeeper { IRONKEEPER } else { &[] };
         match self {
             Self::LearnerInfo(info) => {
                 let kind = match info.observer {
@@ -127,16 +129,21 @@ impl Encode for Packet {
                     false => Kind::FOLLOWER_INFO,
                 };
                 let data = (info.id, (PROTOCOL_VERSION, info.membership_version));
-                put(out, kind, info.accepted_epoch.start(), data, &[]);
+                put(
+                    out,
+                    kind,
+                    info.accepted_epoch.start(),
+                    data,
+                    mark(info.is_ironkeeper),
+                );
             }
             Self::LeaderInfo(epoch, is_ironkeeper) => {
-                let mark = if *is_ironkeeper { IRONKEEPER } else { &[] };
                 put(
                     out,
                     Kind::LEADER_INFO,
                     epoch.start(),
                     PROTOCOL_VERSION,
-                    mark,
+                    mark(*is_ironkeeper),
                 );
             }
             Self::AckEpoch { last, current } => put(out, Kind::ACK_EPOCH, *last, current, &[]),
@@ -227,10 +234,11 @@ impl Packet {
         };
         Ok(match kind {
             Kind::FOLLOWER_INFO | Kind::OBSERVER_INFO => {
-                let ((id, _), Trailing(version)) = <((_, i32), _)>::decode(body)?;
+                let (((id, _), Trailing(version)), rest) = <((_, i32), _)>::split(body)?;
                 Self::LearnerInfo(LearnerInfo {
                     id,
                     observer: kind == Kind::OBSERVER_INFO,
+                    is_ironkeeper: rest.starts_with(IRONKEEPER),
                     accepted_epoch: zxid.epoch(),
                     membership_version: version.unwrap_or_default(),
                 })

@@ -66,8 +66,11 @@ pub struct Context {
     pub state: PeerState,
     pub round: i64,
     pub vote: Vote,
-    /// The servers whose election connection is known to be closed.
+    /// The servers whose election port refused our last dial.
     pub absent: BTreeSet<ServerId>,
+    /// Whether the role came from a reconfiguration. Java closes its election port for a moment
+    /// at each, so `absent` then says nothing.
+    pub is_handed_over: bool,
     pub out: Outputs,
     pub events: VecDeque<Event>,
     pub counts: Counts,
@@ -91,6 +94,10 @@ impl Context {
         for id in to.into_iter().filter(|id| *id != self.id) {
             self.out.act(Action::Notify(id, notification.clone()));
         }
+    }
+
+    pub fn is_known_down(&self, id: ServerId) -> bool {
+        !self.is_handed_over && self.absent.contains(&id)
     }
 
     /// Whether the sender has turned away from the leader that we have settled on.

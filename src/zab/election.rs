@@ -77,6 +77,16 @@ impl Election {
             let ensemble = cx.ensemble();
             let most = ensemble.max_notification_interval.min(MAX_RESEND_INTERVAL);
             let interval = (2 * self.resend_interval).min(most);
+            // Java answers no worse vote of its own round, and our resending keeps it from
+            // resending. A later round makes it speak.
+            let is_silent =
+                |id| id != cx.id && !self.tally.contains_key(&id) && !cx.absent.contains(&id);
+            if interval == most
+                && !self.has_quorum(cx, cx.vote)
+                && cx.memberships.voters().any(is_silent)
+            {
+                self.enter_round(cx, cx.round.saturating_add(1));
+            }
             self.broadcast(cx, interval);
         }
         if !is_candidate(cx, cx.vote) || !self.has_quorum(cx, cx.vote) {
@@ -144,12 +154,12 @@ impl Election {
         }
         // A vote for us that is not our own dates from a history that we no longer have.
         let counts = cx.memberships.is_voter(from)
-            && cx.memberships.may_lead(vote.leader)
+            && cx.memberships.is_voter(vote.leader)
             && (vote.leader != cx.id || vote == self.own);
         match state {
             PeerState::LOOKING => {
                 self.settled.remove(&from);
-                if counts && vote.zxid != Zxid::NONE && !cx.history.blank {
+                if counts && is_candidate(cx, vote) && !cx.history.blank {
                     self.on_vote(cx, from, vote, round);
                 }
                 if (round, vote) != (cx.round, cx.vote) && self.answered.insert(from) {
@@ -199,8 +209,15 @@ impl Election {
             let theirs = self.settled.get(&id).map(|(_, it)| (it.leader, it.epoch));
             theirs == Some((vote.leader, vote.epoch))
         };
-        let has_quorum =
-            cx.memberships.is_quorum(follows) || (round == cx.round && self.has_quorum(cx, vote));
+        // To follow is always safe. So a leader that needs us has us (ZOOKEEPER-3109), and a
+        // pending membership, which it may never have seen, does not keep us away.
+        let would_follow = |id| id == cx.id && vote >= self.own && !cx.history.blank;
+        let has_quorum = (vote.leader != cx.id
+            && cx
+                .memberships
+                .active
+                .is_quorum(|id| follows(id) || would_follow(id)))
+            || (round == cx.round && self.has_quorum(cx, vote));
         if is_in_office && has_quorum {
             (cx.round, cx.vote, self.is_decided) = (round, vote, true);
         }

@@ -10,6 +10,8 @@ use crate::tree::Storage;
 
 /// A transaction's cost in memory, beside its bytes.
 const TXN_OVERHEAD: usize = size_of::<RawTxn>();
+/// How much less of the window is kept when nobody is known to need it.
+const IDLE_WINDOW_SHARE: usize = 16;
 
 /// What the log holds at a start.
 #[derive(Debug, Clone, Default)]
@@ -253,7 +255,7 @@ impl History {
         self.issue(LogOp::EnterEpoch(epoch))
     }
 
-    pub(super) fn install(&mut self, tree: Arc<dyn Storage>, base: Zxid, epoch: Epoch) -> Mark {
+    pub(super) fn install(&mut self, tree: Arc<dyn Storage>, base: Zxid, epoch: Epoch) {
         assert!(self.is_quiet(), "the log is replaced while it grows");
         let log = LogState {
             marks: vec![base],
@@ -264,7 +266,7 @@ impl History {
         let old = std::mem::replace(self, Self::new(log, base, self.window_budget));
         (self.unissued, self.undone, self.done) = (old.unissued, old.undone, old.done);
         self.undone.iter_mut().for_each(|(end, _)| *end = base);
-        self.issue(LogOp::Install { tree, base, epoch })
+        self.issue(LogOp::Install { tree, base, epoch });
     }
 
     pub(super) fn on_applied(&mut self, zxid: Zxid) {
@@ -293,10 +295,11 @@ impl History {
             self.trimmed = obsolete;
             self.issue(LogOp::Trim(obsolete));
         }
-        // A little of what is applied stays, so that a learner's transfer can catch up with it.
+        // What is applied stays too while a learner's transfer has to catch up with the window.
         let limit = settled.min(self.durable);
         while let Some(txn) = self.window.pop_front_if(|txn| {
-            let share = if txn.zxid <= self.applied { 16 } else { 1 };
+            let is_idle = txn.zxid <= self.applied && pin.is_none();
+            let share = if is_idle { IDLE_WINDOW_SHARE } else { 1 };
             txn.zxid <= limit && self.window_bytes > self.window_budget / share
         }) {
             self.window_bytes -= weight(&txn);

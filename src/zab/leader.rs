@@ -317,7 +317,7 @@ impl Leader {
         };
         let may_come = |id| {
             self.counts(cx, id, is_support)
-                || !(self.deserters.contains(&id) || cx.absent.contains(&id))
+                || !(self.deserters.contains(&id) || cx.is_known_down(id))
         };
         let is_hopeless = !cx.memberships.is_quorum(may_come);
         match is_hopeless || cx.now - *self.lacks_quorum_since.get_or_insert(cx.now) > patience {

@@ -16,8 +16,8 @@ use super::{Action, Answer, Event, Input, Link, Origin, Side, Snapshot, Title, m
 use crate::config::Membership;
 
 /// A Java leader opens its port only once it has won.
-const MAX_DIALS: usize = 5;
-const REDIAL_PAUSE: Duration = Duration::from_millis(100);
+const DIAL_PATIENCE: Duration = Duration::from_secs(2);
+const REDIAL_PAUSE: Duration = Duration::from_millis(50);
 /// Keeps a PING within what Java will read.
 const MAX_TOUCHES_PER_PING: usize = 32 << 10;
 
@@ -43,7 +43,7 @@ pub struct Learner {
     is_observer: bool,
     link: Link,
     stage: Stage,
-    dials: usize,
+    began: Instant,
     wants_snapshot: bool,
     epoch: Epoch,
     heard: Instant,
@@ -73,7 +73,7 @@ impl Learner {
             is_observer: cx.memberships.active.is_observer(cx.id),
             link,
             stage: Stage::Undialled(cx.now),
-            dials: 0,
+            began: cx.now,
             wants_snapshot: false,
             epoch: Epoch::NONE,
             heard: cx.now,
@@ -223,7 +223,6 @@ impl Learner {
         let masters = cx.memberships.active.voters();
         let masters: Vec<_> = masters.filter(|id| uses_masters && *id != leader).collect();
         self.link.number += 1;
-        self.dials += 1;
         // Observers spread out by their ids, and try the next master after a failure.
         let turn = self.link.number.wrapping_add(cx.id.0.cast_unsigned()) as usize;
         cx.out.act(match turn.checked_rem(masters.len()) {
@@ -233,6 +232,7 @@ impl Learner {
         let info = LearnerInfo {
             id: cx.id,
             observer: self.is_observer,
+            is_ironkeeper: true,
             accepted_epoch: cx.history.accepted_epoch,
             membership_version: cx.memberships.active.version,
         };
@@ -241,7 +241,7 @@ impl Learner {
     }
 
     fn on_closed(&mut self, cx: &Context) -> Step {
-        let may_come = self.dials < MAX_DIALS && !cx.absent.contains(&cx.vote.leader);
+        let may_come = cx.now - self.began < DIAL_PATIENCE && !cx.is_known_down(cx.vote.leader);
         if self.stage != Stage::Introduced || !may_come {
             return give_up("the connection to the leader has ended");
         }
@@ -351,14 +351,27 @@ impl Learner {
     }
 
     fn on_snapshot(&mut self, cx: &mut Context, mut snapshot: Snapshot) -> Step {
-        if self.stage != Stage::Agreed || snapshot.zxid.epoch() > self.epoch {
+        if self.stage != Stage::Agreed
+            || snapshot.epoch != self.epoch
+            || snapshot.zxid.epoch() > self.epoch
+        {
             return give_up("the leader sent a SNAP out of turn");
         }
-        self.on_new_leader(cx, snapshot.epoch, &snapshot.membership)?;
+        // Whichever log a crash leaves, a reconfiguration in it must have its membership saved.
+        let announced = memberships::parse(&snapshot.membership);
+        let adds_pending = announced.is_ok_and(|it| it.version > cx.memberships.active.version);
+        if adds_pending {
+            self.on_new_leader(cx, self.epoch, &snapshot.membership)?;
+        }
         let (tree, open) = (snapshot.tree.clone(), std::mem::take(&mut snapshot.open));
-        self.stage = Stage::Entering(cx.history.install(tree, snapshot.zxid, self.epoch));
+        cx.history.install(tree, snapshot.zxid, self.epoch);
         self.settled = snapshot.zxid;
+        let membership = snapshot.membership.clone();
         cx.events.push_back(Event::Installed(snapshot));
+        if !adds_pending {
+            self.on_new_leader(cx, self.epoch, &membership)?;
+        }
+        self.stage = Stage::Entering(cx.history.mark());
         open.into_iter()
             .try_for_each(|txn| self.on_proposal(cx, txn))
     }

@@ -24,7 +24,7 @@ pub enum Side {
 
 pub enum Input {
     Notified(ServerId, Notification),
-    /// The election connection to a server has come up, or has ended or been refused.
+    /// An election connection to a server has come up, or a dial has failed.
     Reachable(ServerId, bool),
     /// The first of these introduces an accepted link.
     Packets(Link, Vec<Packet>),

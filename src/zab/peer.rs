@@ -58,6 +58,7 @@ impl Peer {
             round: 0,
             vote: Vote::NOBODY,
             absent: Default::default(),
+            is_handed_over: false,
             out: Default::default(),
             events: VecDeque::new(),
             counts: Counts::default(),
@@ -390,6 +391,7 @@ impl Peer {
                 learner.observers.iter_mut().for_each(|it| it.close(cx));
             }
         }
+        cx.is_handed_over = !matches!(self.role, Role::Looking(_));
         // What the old role has not passed on yet must not be taken for the new one's.
         cx.events
             .retain(|event| matches!(event, Event::Installed(_) | Event::Stopped));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
 use jute::{
@@ -11,7 +12,6 @@ use jute::{
     put_frame,
 };
 use parking_lot::Mutex;
-use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
@@ -26,6 +26,9 @@ use crate::zab::Input;
 
 /// How many servers from outside the membership may be connected.
 const MAX_STRANGERS: usize = 64;
+/// For each server. A hello that finds no room is sent again.
+const MAX_WAITING_CALLS: usize = 8;
+const YOUNG: Duration = Duration::from_millis(200);
 
 pub struct Ballots {
     network: Arc<Network>,
@@ -59,6 +62,7 @@ impl Ballots {
 
     pub async fn accept(self: Arc<Self>, mut stream: Stream) -> io::Result<()> {
         let ensemble = &self.network.ensemble;
+        socket::watch_for_breaks(ensemble, &stream)?;
         let mut input = BytesMut::new();
         let hello = timeout(ensemble.sync_limit, read_hello(&mut stream, &mut input)).await??;
         let call = match hello.id.cmp(&ensemble.id) {
@@ -87,7 +91,8 @@ impl Ballots {
             if directory.member(id).is_none() && strangers.count() >= MAX_STRANGERS {
                 return;
             }
-            let ((latest, frames), (calls, queue)) = (watch::channel(Vec::new()), mpsc::channel(8));
+            let ((latest, frames), (calls, queue)) =
+                (watch::channel(Vec::new()), mpsc::channel(MAX_WAITING_CALLS));
             let line = Line {
                 network: self.network.clone(),
                 id,
@@ -119,44 +124,65 @@ impl Line {
                     else => return,
                 },
             };
-            // A hello means that the other end has no connection, whatever we believe.
-            tokio::select! {
-                call = calls.recv() => next = call,
-                ended = self.take(call) => if let Err(cause) = ended {
-                    debug!(server = %self.id, "no election connection: {cause}");
-                    self.network.tell(Input::Reachable(self.id, false));
+            next = match call {
+                Call::Adopt(stream, input) => self.converse(stream, input, &mut calls).await,
+                Call::Dial(announced) => tokio::select! {
+                    dialled = self.dial(announced) => dialled,
+                    adopted = next_adoption(&mut calls) => adopted,
                 },
-            }
+            };
             if next.is_none() && self.network.directory.borrow().member(self.id).is_none() {
                 return;
             }
         }
     }
 
-    async fn take(&mut self, call: Call) -> io::Result<()> {
-        let network = self.network.clone();
-        let (stream, input) = match call {
-            Call::Adopt(stream, input) => (stream, input),
-            Call::Dial(announced) => {
-                // The membership has the last word. A hello speaks for a server that is joining.
-                let listed = network.addresses(self.id, |it| Some(it.election_port));
-                let addresses = if listed.is_empty() { announced } else { listed };
-                let mut stream = socket::dial(&network.ensemble, addresses).await?;
-                stream.write_all(&own_hello(&network).to_bytes()).await?;
-                if network.ensemble.id < self.id {
-                    network.tell(Input::Reachable(self.id, true));
-                    return Ok(());
-                }
-                (stream, BytesMut::new())
-            }
+    /// Gives the connection if it is one to keep.
+    async fn dial(&self, announced: Vec<(String, u16)>) -> Option<Call> {
+        let network = &self.network;
+        // The membership has the last word. A hello speaks for a server that is joining.
+        let listed = network.addresses(self.id, |it| Some(it.election_port));
+        let addresses = if listed.is_empty() { announced } else { listed };
+        let dialled = async {
+            let mut stream = socket::dial(&network.ensemble, addresses).await?;
+            socket::watch_for_breaks(&network.ensemble, &stream)?;
+            stream.write_all(&own_hello(network).to_bytes()).await?;
+            io::Result::Ok(stream)
         };
-        // These connections have no heartbeat, so the kernel has to notice a broken one.
-        SockRef::from(&stream).set_tcp_user_timeout(Some(network.ensemble.sync_limit))?;
-        network.tell(Input::Reachable(self.id, true));
+        let stream = dialled
+            .await
+            .inspect_err(|cause| debug!(server = %self.id, "cannot dial: {cause}"));
+        network.tell(Input::Reachable(self.id, stream.is_ok()));
+        let kept = stream.ok().filter(|_| network.ensemble.id > self.id)?;
+        Some(Call::Adopt(kept, BytesMut::new()))
+    }
+
+    async fn converse(
+        &mut self,
+        stream: Stream,
+        input: BytesMut,
+        calls: &mut mpsc::Receiver<Call>,
+    ) -> Option<Call> {
+        let (network, id, began) = (&self.network, self.id, Instant::now());
+        network.tell(Input::Reachable(id, true));
         let (reader, writer) = tokio::io::split(stream);
-        tokio::select! {
-            ended = receive(&network, self.id, reader, input) => ended,
+        let ended = tokio::select! {
+            // A hello means that the other end has no connection, whatever we believe.
+            call = calls.recv() => return call,
+            ended = receive(network, id, reader, input) => ended,
             ended = repeat(&mut self.frames, writer) => ended,
+        };
+        debug!(server = %id, ?ended, "an election connection has ended");
+        // A dial shows at once whether the server is down. But a young connection may have been
+        // ended by our own hello.
+        (began.elapsed() > YOUNG).then_some(Call::Dial(Vec::new()))
+    }
+}
+
+async fn next_adoption(calls: &mut mpsc::Receiver<Call>) -> Option<Call> {
+    loop {
+        if let call @ Call::Adopt(..) = calls.recv().await? {
+            return Some(call);
         }
     }
 }

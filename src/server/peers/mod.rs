@@ -99,16 +99,16 @@ impl Peers {
         let network = Arc::new(network);
         let ballots = Arc::new(Ballots::new(network.clone()));
         let (id, keep_alive) = (network.ensemble.id, network.ensemble.tcp_keep_alive);
-        let port = |purpose| listener::Port {
+        let port = |purpose, is_vital| listener::Port {
             purpose,
             backlog: None,
             keep_alive,
-            is_vital: purpose != "observers",
+            is_vital,
         };
 
         let (owner, acceptor) = (network.clone(), ballots.clone());
         tasks.spawn(listener::follow(
-            port("elections"),
+            port("elections", true),
             Vec::new(),
             network.directory.subscribe(),
             move |it| Some(owner.own_addresses(it.member(id)?, |it| Some(it.election_port))),
@@ -121,7 +121,7 @@ impl Peers {
             let (owner, acceptor) = (network.clone(), network.clone());
             let is_needed = move |it: &Memberships| side == Side::QuorumPort || it.is_voter(id);
             tasks.spawn(listener::follow(
-                port(purpose),
+                port(purpose, side == Side::QuorumPort),
                 Vec::new(),
                 network.directory.subscribe(),
                 move |it| {

@@ -38,6 +38,11 @@ pub async fn dial(ensemble: &EnsembleConfig, addresses: Vec<(String, u16)>) -> i
     Ok(stream)
 }
 
+/// Where the protocol has no heartbeat, the kernel has to notice that what we send gets nowhere.
+pub fn watch_for_breaks(ensemble: &EnsembleConfig, stream: &Stream) -> io::Result<()> {
+    SockRef::from(stream).set_tcp_user_timeout(Some(ensemble.sync_limit))
+}
+
 /// Gives each accepted connection a task, up to a limit.
 pub fn bounded<F>(
     serve: impl Fn(Stream) -> F + Send + Sync,

@@ -83,6 +83,7 @@ pub struct Replica {
     digest_mismatches: u64,
     next_sweep: Instant,
     next_expiry: Instant,
+    congested_since: Option<Instant>,
 }
 
 impl Replica {
@@ -118,6 +119,7 @@ impl Replica {
             digest_mismatches: 0,
             next_sweep: now.instant,
             next_expiry: now.instant + config.tick,
+            congested_since: None,
         })
     }
 
@@ -206,19 +208,19 @@ impl Replica {
         self.keep_time(now)?;
         // The log and the peers get their work first, and do it while we apply.
         self.advance_peer(now, &mut emit)?;
-        self.writer
-            .poll_generation()
-            .map(Output::WriteGeneration)
-            .map(&mut emit);
+        self.write_behind(&mut emit);
         if self.apply(now)? {
             self.advance_peer(now, &mut emit)?;
-            self.writer
-                .poll_generation()
-                .map(Output::WriteGeneration)
-                .map(&mut emit);
+            self.write_behind(&mut emit);
         }
         self.give_answers(now.instant);
         Ok(())
+    }
+
+    fn write_behind(&mut self, mut emit: impl FnMut(Output)) {
+        if let Some(generation) = self.writer.poll_generation() {
+            emit(Output::WriteGeneration(generation));
+        }
     }
 
     fn advance_peer(&mut self, now: Now, emit: impl FnMut(Output)) -> Result<(), StorageError> {
@@ -307,6 +309,16 @@ impl Replica {
         let tick = self.config.tick;
         if self.desk.holds_until().is_some_and(|at| now.instant >= at) {
             self.desk.take_held();
+        }
+        // While the learners' reports are not read, it is not their clients that are silent.
+        self.congested_since = self
+            .is_congested()
+            .then(|| self.congested_since.unwrap_or(now.instant));
+        if self
+            .congested_since
+            .is_some_and(|since| now.instant - since > tick / SWEEPS_PER_TICK)
+        {
+            self.next_expiry = now.instant + tick;
         }
         if now.instant >= self.next_sweep {
             self.next_sweep = now.instant + tick / SWEEPS_PER_TICK;

@@ -80,8 +80,12 @@ impl Office {
             }
             _ => {}
         }
-        let may_be_local =
-            || self.has_local_sessions && !write.as_ref().is_ok_and(Write::creates_ephemeral);
+        let is_foreign = session.0.to_be_bytes()[0] != peer.id().0 as u8;
+        let may_be_local = || {
+            self.has_local_sessions
+                && (origin == Origin::Local || is_foreign)
+                && !write.as_ref().is_ok_and(Write::creates_ephemeral)
+        };
         let requester = Requester {
             credentials: &request.credentials,
             session: match self.sessions.check(session, origin) {

@@ -158,6 +158,10 @@ impl Learner {
         if cx.ensemble().force_snapshots && matches!(plan, Plan::Diff(_)) {
             plan = plan::choose(&cx.history, Zxid::NONE, established);
         }
+        // Java cuts after the first transaction at or above a TRUNC, so it must name a real one.
+        if !self.info.is_ironkeeper && matches!(plan, Plan::Trunc(keep) if keep.counter() == 0) {
+            plan = Plan::Snap(term.epoch.start());
+        }
         let (opening, after) = match plan {
             Plan::Wait => return,
             Plan::Diff(after) => (Some(Packet::Diff(term.end)), after),
