@@ -3,6 +3,7 @@
 mod files;
 mod log;
 mod rocks;
+mod rocks_manifest;
 #[cfg(test)]
 mod tests;
 mod trees;

@@ -6,6 +6,7 @@ use rocksdb::{
 };
 
 use super::files::{Context, StoreError};
+use super::rocks_manifest;
 use super::trees::Lease;
 use crate::tree::{Batch, Records, Storage, StorageError, Visitor};
 
@@ -34,6 +35,7 @@ impl RocksTree {
                 "the log belongs to this tree, which is missing; is dataDir right?",
             ));
         }
+        rocks_manifest::check(&lease.path)?;
         Self::with(&options(memory_bytes), lease)
     }
 
@@ -76,7 +78,9 @@ fn options(memory_bytes: usize) -> Options {
     table.set_cache_index_and_filter_blocks(true);
     table.set_pin_top_level_index_and_filter(true);
 
-    let mut options = Options::default();
+    let mut options = Options::default()
+        .get_options_from_string(rocks_manifest::REPLACE_WHOLE)
+        .expect("RocksDB knows these options");
     options.set_block_based_table_factory(&table);
     options.set_compression_type(DBCompressionType::Lz4);
     options.set_max_open_files(MAX_OPEN_FILES);
