@@ -10,6 +10,7 @@ mod segment;
 mod tests;
 
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use jute::{Epoch, RawTxn, Zxid};
@@ -30,6 +31,8 @@ pub struct Log {
     manifest: Manifest,
     /// Begun by the first write, so that a start which is refused changes nothing.
     writer: Option<SegmentWriter>,
+    /// Where the newest segment's last group was found.
+    last_group: Range<u64>,
     last: Zxid,
     committed: Zxid,
     force_sync: bool,
@@ -58,6 +61,7 @@ impl Log {
             directory: directory.to_owned(),
             manifest: Manifest::load(directory)?,
             writer: None,
+            last_group: 0..0,
             last: Zxid::ZERO,
             committed: Zxid::ZERO,
             force_sync: config.force_sync,
@@ -76,6 +80,7 @@ impl Log {
         self.committed = newest.committed;
         while let Some(group) = cursor.next_group()? {
             self.committed = group.committed;
+            self.last_group = self.last_group.end..cursor.reader.offset();
         }
         self.last = cursor.position;
         match cursor.reader.tail()? {
@@ -178,6 +183,8 @@ impl Log {
         if stored > self.last {
             warn!(log = %self.last, tree = %stored, "unsynced writes were lost; the log restarts from the tree");
             self.restart(self.manifest.tree, stored, None)?;
+        } else if let Some(newest) = self.manifest.segments.last() {
+            newest.write_again(&self.directory, std::mem::take(&mut self.last_group))?;
         }
         Ok(())
     }

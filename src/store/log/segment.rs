@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -31,6 +32,19 @@ records! {
 impl Segment {
     pub fn path(&self, directory: &Path) -> PathBuf {
         files::path_of(directory, self.number)
+    }
+
+    /// After a failed sync Linux still shows the bytes, but no later sync writes them out.
+    pub fn write_again(&self, directory: &Path, range: Range<u64>) -> Result<(), StoreError> {
+        let path = self.path(directory);
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        let file = File::options().read(true).write(true).open(&path);
+        file.and_then(|file| {
+            file.read_exact_at(&mut bytes, range.start)?;
+            file.write_all_at(&bytes, range.start)?;
+            file.sync_data()
+        })
+        .at(&path)
     }
 
     fn mark_at(&self, offset: u64) -> u64 {
