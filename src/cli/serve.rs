@@ -45,6 +45,8 @@ pub fn run(options: &Options) -> ExitCode {
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         .with_target(false)
+        // It would report a full disk under stderr on stderr, and panic.
+        .log_internal_errors(false)
         .init();
     match serve(options) {
         Ok(()) => ExitCode::SUCCESS,
