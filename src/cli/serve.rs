@@ -15,6 +15,7 @@ use tracing_subscriber::EnvFilter;
 use crate::admin;
 use crate::config::{self, Config};
 use crate::server::Server;
+use crate::store::StoreError;
 use crate::tree::StorageError;
 
 /// ZooKeeper's exit codes.
@@ -70,9 +71,11 @@ fn serve(options: &Options) -> Result<(), (u8, anyhow::Error)> {
     loaded.notices.iter().for_each(|notice| warn!("{notice}"));
     allow_all_open_files();
     let server = Server::open(&loaded.config).map_err(|cause| (BAD_DATA_DIRECTORY, cause))?;
-    run_until_signalled(server, loaded.config).map_err(|cause| match cause.is::<StorageError>() {
-        true => (BAD_DATA_DIRECTORY, cause),
-        false => (UNEXPECTED_ERROR, cause),
+    run_until_signalled(server, loaded.config).map_err(|cause| {
+        match cause.is::<StorageError>() || cause.is::<StoreError>() {
+            true => (BAD_DATA_DIRECTORY, cause),
+            false => (UNEXPECTED_ERROR, cause),
+        }
     })
 }
 
