@@ -4,14 +4,18 @@ CONFIG ?=
 SERVER ?= 127.0.0.1:2181
 # Further arguments for pytest, such as `-k kazoo --server java`, or for the benchmark.
 ARGS ?=
+# Chooses the run of a seeded suite.
+SEED ?= 0
 
 VENV := target/venv
 CLIENTS := compat-tests/clients
+HISTORY := compat-tests/faults/history
 PYTHON := $(VENV)/.installed
 JARS := target/jars/.installed
 OLDER_JARS := target/older-jars/.installed
 
 .PHONY: build run cluster test lint unit-tests compat-tests ensemble-tests zkcli bench
+.PHONY: faults network-faults network-fault-tests soak
 .PHONY: rocksdb test-tools test-packages
 .DELETE_ON_ERROR:
 
@@ -24,7 +28,7 @@ run: build
 cluster: build
 	exec scripts/cluster.sh
 
-test: lint unit-tests compat-tests ensemble-tests
+test: lint unit-tests compat-tests ensemble-tests network-fault-tests
 
 # Java and C are linted as they are compiled.
 lint: rocksdb test-tools
@@ -33,7 +37,9 @@ lint: rocksdb test-tools
 	$(VENV)/bin/ruff format --check compat-tests
 	$(VENV)/bin/ruff check compat-tests
 	cd compat-tests && ../$(VENV)/bin/mypy harness conftest.py benchmark.py
+	cd compat-tests && ../$(VENV)/bin/mypy --follow-imports=silent faults --exclude /test_
 	cd $(CLIENTS)/go && ! gofmt -d . | grep . && go vet .
+	cd $(HISTORY) && ! gofmt -d . | grep . && go vet .
 	shellcheck .ci/run scripts/*.sh
 
 unit-tests: rocksdb
@@ -45,6 +51,22 @@ compat-tests: build test-tools
 # These mostly wait for servers, so several run at once.
 ensemble-tests: build test-tools
 	$(VENV)/bin/pytest compat-tests/ensemble --numprocesses 3 $(ARGS)
+
+faults: network-faults
+
+# It is root only inside its own namespaces, where it needs the tools in sbin.
+NETWORK_FAULTS = cd compat-tests && PATH="$$PATH:/usr/sbin" unshare --user --map-root-user --net \
+	../$(VENV)/bin/python -u -m faults --seed $(SEED)
+
+network-faults: build test-tools
+	$(NETWORK_FAULTS) $(ARGS)
+
+network-fault-tests: build test-tools
+	cd $(HISTORY) && go test .
+	$(NETWORK_FAULTS) --only three --seconds 20
+
+soak: build $(PYTHON)
+	cd compat-tests && ../$(VENV)/bin/python -u -m faults.soak --seed $(SEED) $(ARGS)
 
 zkcli: $(JARS)
 	java -cp 'target/jars/*' -Dorg.slf4j.simpleLogger.defaultLogLevel=error \
@@ -58,7 +80,7 @@ rocksdb:
 	@scripts/rocksdb.sh
 
 test-tools: test-packages $(PYTHON) $(JARS) $(OLDER_JARS) target/prometheus
-test-tools: $(addprefix target/clients/,java go c)
+test-tools: $(addprefix target/clients/,java go c) target/history
 
 test-packages:
 	@scripts/require.sh java python tests
@@ -87,6 +109,10 @@ target/clients/java: $(wildcard $(CLIENTS)/java/*.java) $(JARS) | test-packages
 
 target/clients/go: $(wildcard $(CLIENTS)/go/*) | test-packages
 	cd $(CLIENTS)/go && go build -buildvcs=false -o "$(CURDIR)/$@" .
+	touch $@
+
+target/history: $(wildcard $(HISTORY)/*) | test-packages
+	cd $(HISTORY) && go build -buildvcs=false -o "$(CURDIR)/$@" .
 	touch $@
 
 target/clients/c: $(wildcard $(CLIENTS)/c/*) | test-packages

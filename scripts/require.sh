@@ -39,6 +39,8 @@ for group in "$@"; do
         cargo fmt --version &>/dev/null || rustup component add rustfmt
         cargo clippy --version &>/dev/null || rustup component add clippy
         need golang-go command -v go
+        need iproute2 command -v ip
+        need nftables command -v nft /usr/sbin/nft
         need libzookeeper-mt-dev has_header zookeeper/zookeeper.h
         need libnss-wrapper has_library libnss_wrapper.so
         need shellcheck command -v shellcheck

@@ -1,0 +1,101 @@
+"""An ensemble on hosts of its own, with ticks so short that a fault takes about a second."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from differential.values import CONFIG, SUPER_CREDENTIAL, digest_of
+from ensemble.agreement import write_through_each
+from ensemble.client import Client
+from faults.network import Host
+from harness import Ensemble, Ironkeeper, Server, Servers, wait_until
+from wire.codes import ANY_VERSION, Err, Op
+from wire.connection import ClosedError
+from wire.messages import Request, request
+
+T = TypeVar("T")
+
+RECOVERY_SECONDS = 120
+
+# On a busy machine these limits run out by themselves, which is one more fault.
+SETTINGS = {
+    "tickTime": 50,
+    "syncLimit": 12,
+    "initLimit": 60,
+    "cnxTimeout": 500,
+    "fastleader.maxNotificationInterval": 400,
+    "maxClientCnxns": 0,
+    "reconfigEnabled": "true",
+    "db.autocreate": "false",
+    "dataLogDir": None,
+    "snapCount": 10_000,
+    "ironkeeper.cacheSizeMb": 2,
+    "ironkeeper.logRetentionMb": 1,
+}
+PROPERTIES = {
+    "zookeeper.DigestAuthenticationProvider.superDigest": digest_of(SUPER_CREDENTIAL),
+    "zookeeper.preAllocSize": 256,
+    # With a hosts file of its own, Java asks no name server about its peers.
+    "jdk.net.hosts.file": "/dev/null",
+}
+
+
+def despite_elections(action: Callable[[], T], what: str) -> T:
+    """Repeats an action until it returns something true without losing its connection."""
+
+    def attempt() -> T | None:
+        with suppress(ClosedError, ConnectionError, TimeoutError):
+            return action()
+        return None
+
+    return wait_until(attempt, what, RECOVERY_SECONDS)
+
+
+class Cluster(Ensemble):
+    def __init__(
+        self, servers: Servers, kinds: Sequence[type[Server]], hosts: dict[int, Host]
+    ) -> None:
+        super().__init__(servers, kinds, SETTINGS, PROPERTIES)
+        self.hosts = hosts
+        for sid, server in self.members.items():
+            server.host = self.seats[sid].host = hosts[sid].address
+            server.wrapper = hosts[sid].enter
+            (server.data_dir / "initialize").touch()
+        for server in self.members.values():
+            server.settings.update(self._membership())
+
+    def recover(self) -> int:
+        """Waits until every member has taken a write, and returns the leader."""
+        return despite_elections(
+            lambda: (self.leader(), write_through_each(self))[0], "every member takes a write"
+        )
+
+    def reconfig(self, observer: int | None, version: int = ANY_VERSION) -> Request:
+        """The request that gives a vote to all but one member, or to all."""
+        for sid, seat in self.seats.items():
+            seat.role = "observer" if sid == observer else "participant"
+        return request(Op.RECONFIG, None, None, ",".join(map(self.line, self.members)), version)
+
+    def reconfigure(self, observer: int | None) -> None:
+        def change() -> bool:
+            with Client(self[self.leader()]).as_super() as client:
+                return client.error_of(self.reconfig(observer)) == Err.OK
+
+        despite_elections(change, "the membership has changed")
+
+    def administrator(self, sid: int) -> tuple[Client, int]:
+        """A session that may reconfigure, and the version of the membership."""
+
+        def connect() -> tuple[Client, int]:
+            client = Client(self[sid]).as_super()
+            config = client.do(Op.GET_DATA, CONFIG, False)[0]
+            return client, int(config.rpartition(b"version=")[2], 16)
+
+        return despite_elections(connect, f"server {sid} takes a session")
+
+    def our_logs(self) -> str:
+        return "".join(each.log() for each in self.members.values() if type(each) is Ironkeeper)
+
+    def our_epochs(self) -> list[str]:
+        return re.findall(r"a quorum follows epoch=(\d+)", self.our_logs())

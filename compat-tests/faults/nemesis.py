@@ -1,0 +1,223 @@
+"""The faults, and the schedule that deals them."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from random import Random
+from typing import TextIO
+
+from faults.cluster import Cluster
+from wire.connection import ClosedError
+
+FAULTS_AT_ONCE = 4
+GAP_SECONDS = (0.0, 0.4)
+DURATION_SECONDS = (0.05, 1.1)
+CALM_SECONDS = 0.35
+
+
+@dataclass
+class Scene:
+    """What a fault has to go by. The leader is the one that led before the episode."""
+
+    cluster: Cluster
+    leader: int
+    random: Random
+
+    def victim(self) -> int:
+        """A member that is up, and as often as not the leader."""
+        up = list(self.cluster.up())
+        if self.leader in up and self.random.random() < 0.5:
+            return self.leader
+        return self.random.choice(up)
+
+    def others(self, sid: int) -> list[int]:
+        others = [other for other in self.cluster.members if other != sid]
+        return self.random.sample(others, len(others))
+
+    def addresses(self, sids: Iterable[int]) -> str:
+        return "{" + ", ".join(self.cluster.hosts[sid].address for sid in sids) + "}"
+
+    @contextmanager
+    def rule(self, sids: Iterable[int], hook: str, rule: str) -> Iterator[None]:
+        with ExitStack() as rules:
+            for sid in sids:
+                rules.enter_context(self.cluster.hosts[sid].filtering(hook=hook, rule=rule))
+            yield
+
+    @contextmanager
+    def deafen(self, listeners: list[int], speakers: list[int]) -> Iterator[None]:
+        with self.rule(listeners, "input", f"ip saddr {self.addresses(speakers)} drop"):
+            yield
+
+    @contextmanager
+    def sever(self, left: list[int], right: list[int]) -> Iterator[None]:
+        with self.deafen(left, right), self.deafen(right, left):
+            yield
+
+
+# A fault yields a description once it is in force, and is lifted when it goes on.
+Fault = Callable[[Scene], Iterator[str]]
+
+
+def kill(scene: Scene) -> Iterator[str]:
+    scene.cluster.kill(sid := scene.victim())
+    yield str(sid)
+    scene.cluster.launch(sid)
+
+
+def kill_all(scene: Scene) -> Iterator[str]:
+    running = {sid: each for sid, each in scene.cluster.members.items() if each.running}
+    for server in running.values():
+        server.process.kill()
+    scene.cluster.kill(*running)
+    yield str(list(running))
+    scene.cluster.launch(*running)
+
+
+def wipe(scene: Scene) -> Iterator[str]:
+    scene.cluster.kill(sid := scene.victim())
+    scene.cluster[sid].wipe()
+    yield str(sid)
+    scene.cluster.launch(sid)
+
+
+def pause(scene: Scene) -> Iterator[str]:
+    server = scene.cluster[sid := scene.victim()]
+    server.pause()
+    yield str(sid)
+    if server.paused:
+        server.resume()
+
+
+def isolate_leader(scene: Scene) -> Iterator[str]:
+    with scene.sever([scene.leader], scene.others(scene.leader)):
+        yield str(scene.leader)
+
+
+def depose_leader(scene: Scene) -> Iterator[str]:
+    """The others see their links reset and elect at once, while the leader only hears silence."""
+    reset = f"ip daddr {scene.addresses([scene.leader])} ip protocol tcp reject with tcp reset"
+    with scene.rule(scene.others(scene.leader), "output", reset):
+        yield str(scene.leader)
+
+
+def one_way(scene: Scene) -> Iterator[str]:
+    others = scene.others(sid := scene.victim())
+    sides = [[sid], others[: scene.random.randint(1, len(others))]]
+    listeners, speakers = scene.random.sample(sides, 2)
+    with scene.deafen(listeners, speakers):
+        yield f"{listeners} cannot hear {speakers}"
+
+
+def bridge(scene: Scene) -> Iterator[str]:
+    others = scene.others(scene.random.choice(list(scene.cluster.members)))
+    left, right = others[::2], others[1::2]
+    with scene.sever(left, right):
+        yield f"between {left} and {right}"
+
+
+def packet_loss(scene: Scene) -> Iterator[str]:
+    sids = scene.random.choice([[scene.victim()], list(scene.cluster.members)])
+    percent = scene.random.choice([5, 20, 50])
+    with scene.rule(sids, "input", f"numgen random mod 100 < {percent} drop"):
+        yield f"{percent}% at {sids}"
+
+
+def reconfig(scene: Scene) -> Iterator[str]:
+    """Takes or returns a member's vote. Lost proposals or ACKs keep that in flight."""
+    cluster, sid = scene.cluster, scene.victim()
+    if promotes := scene.random.random() < 0.5:
+        cluster.reconfigure(observer=sid)
+        scene.leader = cluster.recover()
+    # The version keeps a request that was held up from undoing a later one.
+    client, version = cluster.administrator(scene.leader)
+    followers = scene.others(scene.leader)
+    sides = [[scene.leader], followers[scene.random.randint(0, len(followers) // 2) :]]
+    listeners, speakers = scene.random.sample(sides, 2)
+    with client, scene.deafen(listeners, speakers):
+        with suppress(ClosedError):
+            client.send(cluster.reconfig(None if promotes else sid, version))
+        role = "voter" if promotes else "observer"
+        yield f"{sid} to {role}, while {listeners} cannot hear {speakers}"
+
+
+DECK: list[Fault] = [
+    *(kill, kill, kill_all, wipe, pause, pause, reconfig),
+    *(isolate_leader, depose_leader, one_way, bridge, packet_loss),
+]
+
+
+def deal(random: Random) -> list[list[Fault]]:
+    """The whole deck, as episodes. A reconfig needs a leader, so it comes first in its own."""
+    while True:
+        deck = random.sample(DECK, len(DECK))
+        episodes = [deck[at : at + FAULTS_AT_ONCE] for at in range(0, len(deck), FAULTS_AT_ONCE)]
+        # Of two voters, neither may lose its data.
+        if not any(wipe in episode and reconfig in episode for episode in episodes):
+            return [sorted(each, key=lambda fault: fault is not reconfig) for each in episodes]
+
+
+class Nemesis:
+    """Overlaps a few faults, lifts them, and demands that the ensemble recovers."""
+
+    def __init__(self, cluster: Cluster, random: Random, journal: TextIO) -> None:
+        self._cluster = cluster
+        self._random = random
+        self._journal = journal
+        self.counts = Counter[str]()
+        self.slowest_recovery = 0.0
+
+    def run(self, seconds: float) -> None:
+        """Goes on past that time until every kind of fault has struck."""
+        deadline = time.monotonic() + seconds
+        leader = self._cluster.recover()
+        while True:
+            for episode in deal(self._random):
+                time.sleep(CALM_SECONDS)
+                self._play(episode, leader)
+                leader = self._recover(reconfig in episode)
+                if time.monotonic() > deadline and len(self.counts) == len(set(DECK)):
+                    return
+
+    def _play(self, episode: list[Fault], leader: int) -> None:
+        # How much a fault draws depends on who is up, which must not change the schedule.
+        scene = Scene(self._cluster, leader, Random(self._random.random()))
+        moments: list[tuple[float, int]] = []
+        start = 0.0
+        for index in range(len(episode)):
+            moments += [(start, index), (start + self._random.uniform(*DURATION_SECONDS), index)]
+            start += self._random.uniform(*GAP_SECONDS)
+
+        in_force: dict[int, Iterator[str] | None] = {}
+        now = 0.0
+        for moment, index in sorted(moments):
+            time.sleep(moment - now)
+            now, fault = moment, episode[index]
+            if index not in in_force:
+                in_force[index] = self._strike(fault, scene)
+            elif struck := in_force[index]:
+                next(struck, None)
+                self._note(f"lifted {fault.__name__}")
+
+    def _strike(self, fault: Fault, scene: Scene) -> Iterator[str] | None:
+        if not self._cluster.up():
+            return None
+        struck = fault(scene)
+        self._note(f"{fault.__name__} {next(struck)}")
+        self.counts[fault.__name__] += 1
+        return struck
+
+    def _recover(self, reconfigured: bool) -> int:
+        began = time.monotonic()
+        if reconfigured:
+            self._cluster.reconfigure(observer=None)
+        leader = self._cluster.recover()
+        self.slowest_recovery = max(self.slowest_recovery, time.monotonic() - began)
+        self._note(f"recovered under {leader}")
+        return leader
+
+    def _note(self, text: str) -> None:
+        print(datetime.now().time(), text, file=self._journal, flush=True)
