@@ -64,7 +64,9 @@ def run(
     assert scenario.java or "does not match" not in cluster.our_logs(), "a digest did not match"
 
     epochs = cluster.our_epochs()
-    checked = json.loads(subprocess.check_output([tool("history"), "check", history, *epochs]))
+    verdict = subprocess.run([tool("history"), "check", history, *epochs], stdout=subprocess.PIPE)
+    assert verdict.returncode == 0, f"the history is wrong, given that we led the epochs {epochs}"
+    checked = json.loads(verdict.stdout)
     ways = Counter(way for server in cluster.members.values() for way in server.catch_ups())
     print(f"  faults: {show(nemesis.counts)}")
     print(f"  epochs led by Ironkeeper: {len(epochs)}; catch-ups: {show(ways)}")

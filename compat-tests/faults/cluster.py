@@ -17,11 +17,14 @@ from wire.messages import Request, request
 T = TypeVar("T")
 
 RECOVERY_SECONDS = 120
+TICK_MS = 50
+SYNC_LIMIT = 12
+SYNC_LIMIT_SECONDS = SYNC_LIMIT * TICK_MS / 1000
 
 # On a busy machine these limits run out by themselves, which is one more fault.
 SETTINGS = {
-    "tickTime": 50,
-    "syncLimit": 12,
+    "tickTime": TICK_MS,
+    "syncLimit": SYNC_LIMIT,
     "initLimit": 60,
     "cnxTimeout": 500,
     "fastleader.maxNotificationInterval": 400,

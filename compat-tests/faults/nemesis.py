@@ -9,7 +9,7 @@ from datetime import datetime
 from random import Random
 from typing import TextIO
 
-from faults.cluster import Cluster
+from faults.cluster import SYNC_LIMIT_SECONDS, Cluster
 from wire.connection import ClosedError
 
 FAULTS_AT_ONCE = 4
@@ -101,6 +101,8 @@ def depose_leader(scene: Scene) -> Iterator[str]:
     """The others see their links reset and elect at once, while the leader only hears silence."""
     reset = f"ip daddr {scene.addresses([scene.leader])} ip protocol tcp reject with tcp reset"
     with scene.rule(scene.others(scene.leader), "output", reset):
+        # No other fault may cut short the time with two leaders.
+        time.sleep(SYNC_LIMIT_SECONDS)
         yield str(scene.leader)
 
 
@@ -148,16 +150,18 @@ DECK: list[Fault] = [
     *(kill, kill, kill_all, wipe, pause, pause, reconfig),
     *(isolate_leader, depose_leader, one_way, bridge, packet_loss),
 ]
+OPENERS: set[Fault] = {reconfig, depose_leader}
+# A reconfig can leave two voters, of which neither may lose its data.
+CLASHES: list[set[Fault]] = [OPENERS, {reconfig, wipe}]
 
 
 def deal(random: Random) -> list[list[Fault]]:
-    """The whole deck, as episodes. A reconfig needs a leader, so it comes first in its own."""
+    """The whole deck, as episodes. A fault that needs a sound ensemble opens its own."""
     while True:
         deck = random.sample(DECK, len(DECK))
         episodes = [deck[at : at + FAULTS_AT_ONCE] for at in range(0, len(deck), FAULTS_AT_ONCE)]
-        # Of two voters, neither may lose its data.
-        if not any(wipe in episode and reconfig in episode for episode in episodes):
-            return [sorted(each, key=lambda fault: fault is not reconfig) for each in episodes]
+        if not any(clash <= set(episode) for episode in episodes for clash in CLASHES):
+            return [sorted(each, key=lambda fault: fault not in OPENERS) for each in episodes]
 
 
 class Nemesis:
