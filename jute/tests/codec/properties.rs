@@ -15,7 +15,7 @@ fn samples<T: Arbitrary>() -> impl Iterator<Item = (u64, T)> {
 }
 
 /// Copies with one to three bytes changed.
-fn mutations(seed: u64, original: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+pub fn mutations(seed: u64, original: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     let mut random = Source::new(seed).0;
     (0..MUTATIONS_PER_SEED).map(move |_| {
         let mut bytes = original.to_vec();

@@ -2,11 +2,11 @@
 
 use ironkeeper_jute::*;
 
-const TXN_HEADER: &str = "0100000000000002 00000003 0000000400000005 0000000000000006";
+pub const TXN_HEADER: &str = "0100000000000002 00000003 0000000400000005 0000000000000006";
 const DIGEST: &str = "00000002 fedcba9876543210";
-const OPEN_ACL: &str = "00000001 0000001f 00000005 776f726c64 00000006 616e796f6e65";
+pub const OPEN_ACL: &str = "00000001 0000001f 00000005 776f726c64 00000006 616e796f6e65";
 
-fn bytes(fields: &str) -> Vec<u8> {
+pub fn bytes(fields: &str) -> Vec<u8> {
     hex::decode(fields.replace(' ', "")).unwrap()
 }
 

@@ -42,3 +42,73 @@ pub fn choose(history: &History, theirs: Zxid, established: Option<Epoch>) -> Pl
     }
     snap
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Plan::*;
+    use super::*;
+    use crate::zab::LogState;
+
+    fn z(epoch: i32, counter: i64) -> Zxid {
+        Zxid(Epoch(epoch).start().0 + counter)
+    }
+
+    fn assert_plans(marks: &[Zxid], committed: Zxid, epoch: Option<Epoch>, table: &[(Zxid, Plan)]) {
+        let log = LogState {
+            marks: marks.to_vec(),
+            committed,
+            ..LogState::default()
+        };
+        let history = History::new(log, marks[0], 0);
+        for (theirs, plan) in table {
+            assert_eq!(choose(&history, *theirs, epoch), *plan, "at {theirs}");
+        }
+    }
+
+    #[test]
+    fn a_candidate_offers_its_whole_log() {
+        let snap = Snap(Zxid::ZERO);
+        let table = [
+            (Zxid::NONE, snap),
+            (z(1, 4), snap),
+            (z(1, 5), Diff(z(1, 5))),
+            (z(1, 9), Diff(z(1, 9))),
+            (z(1, 10), Trunc(z(1, 9))),
+            (z(2, 0), Diff(z(1, 9))),
+            (z(2, 3), snap),
+            (z(3, 0), Diff(z(1, 9))),
+            (z(3, 4), Diff(z(3, 4))),
+            (z(3, 5), Trunc(z(3, 4))),
+            (z(4, 1), Trunc(z(3, 4))),
+        ];
+        assert_plans(&[z(1, 5), z(1, 9), z(3, 4)], z(1, 7), None, &table);
+    }
+
+    #[test]
+    fn an_established_leader_offers_what_is_committed() {
+        let snap = Snap(z(5, 0));
+        let table = [
+            (Zxid::NONE, snap),
+            (z(1, 4), snap),
+            (z(1, 7), Diff(z(1, 7))),
+            (z(1, 10), Trunc(z(1, 9))),
+            (z(4, 1), snap),
+            (z(5, 0), Diff(z(1, 9))),
+            (z(5, 2), Diff(z(5, 2))),
+            (z(5, 3), Wait),
+        ];
+        assert_plans(
+            &[z(1, 5), z(1, 9), z(5, 4)],
+            z(5, 2),
+            Some(Epoch(5)),
+            &table,
+        );
+    }
+
+    #[test]
+    fn a_log_that_begins_at_a_label_cannot_tell_what_came_before() {
+        let snap = Snap(z(5, 0));
+        let table = [(z(1, 9), snap), (z(2, 0), Diff(z(2, 0))), (z(2, 1), snap)];
+        assert_plans(&[z(2, 0)], z(2, 0), Some(Epoch(5)), &table);
+    }
+}
