@@ -6,6 +6,9 @@ SERVER ?= 127.0.0.1:2181
 ARGS ?=
 # Chooses the run of a seeded suite.
 SEED ?= 0
+# The simulator's first seed, and how many it runs.
+SEED ?= 0
+SEEDS ?= 10000
 
 VENV := target/venv
 CLIENTS := compat-tests/clients
@@ -16,6 +19,7 @@ OLDER_JARS := target/older-jars/.installed
 
 .PHONY: build run cluster test lint unit-tests compat-tests ensemble-tests zkcli bench
 .PHONY: faults network-faults network-fault-tests soak
+.PHONY: simulate replay planted
 .PHONY: rocksdb test-tools test-packages
 .DELETE_ON_ERROR:
 
@@ -67,6 +71,15 @@ network-fault-tests: build test-tools
 
 soak: build $(PYTHON)
 	cd compat-tests && ../$(VENV)/bin/python -u -m faults.soak --seed $(SEED) $(ARGS)
+simulate: rocksdb
+	SEED=$(SEED) SEEDS=$(SEEDS) cargo test --locked --profile simulation --bin ironkeeper \
+		simulator::many_seeds_pass -- --ignored --nocapture
+
+replay: rocksdb
+	SEED=$(SEED) cargo test --locked --bin ironkeeper simulator::replay -- --ignored --nocapture
+
+planted: rocksdb
+	scripts/planted.sh
 
 zkcli: $(JARS)
 	java -cp 'target/jars/*' -Dorg.slf4j.simpleLogger.defaultLogLevel=error \

@@ -5,6 +5,9 @@ mod cli;
 mod config;
 mod server;
 mod session;
+#[cfg(test)]
+#[path = "../tests/simulator/mod.rs"]
+mod simulator;
 mod store;
 mod tree;
 mod zab;

@@ -1,0 +1,44 @@
+#!/usr/bin/env bash
+# Plants one bug at a time in a copy of the source, and expects the simulator's seeds to find it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# The copy has its own build directory, so that no planted binary is taken for the real one.
+copy=target/planted
+mkdir -p $copy
+rm -rf $copy/{jute,src,tests}
+cp -R Cargo.{toml,lock} build.rs conf docs grafana jute src tests $copy
+
+plant() {
+    local name=$1 file=$2 right=$3 wrong=$4 complaint=$5 log=$copy/$1.log text
+    text=$(<"$file")
+    if [[ $text != *"$right"* ]]; then
+        echo "$name: $file no longer has the line to replace: $right" >&2
+        exit 1
+    fi
+    printf '%s\n' "${text/"$right"/"$wrong"}" >"$copy/$file"
+    if (cd $copy && cargo test --locked --target-dir target --bin ironkeeper a_slice_of_the_seeds) \
+        >"$log" 2>&1 || ! grep -q "$complaint" "$log"; then
+        echo "$name: the simulator did not say \"$complaint\". See $log." >&2
+        exit 1
+    fi
+    echo "$name: caught, and $(grep -o 'these seeds failed.*' "$log")"
+    cp "$file" "$copy/$file"
+}
+
+plant ack-before-sync src/zab/learner.rs \
+    'let durable = cx.history.durable();' \
+    'let durable = cx.history.last();' \
+    'is acknowledged before it is on disk'
+plant vote-ignores-epoch src/zab/election.rs \
+    'cx.vote = cx.vote.max(vote);' \
+    'cx.vote = std::cmp::max_by_key(cx.vote, vote, |it| (it.zxid, it.leader));' \
+    'a server whose history is'
+plant skipped-trunc src/zab/learner.rs \
+    'history.truncate(keep);' \
+    '' \
+    'histories differ'
+plant apply-before-commit src/zab/history.rs \
+    'self.committed.min(self.durable)' \
+    'self.durable' \
+    'is applied, and not committed'

@@ -1,0 +1,181 @@
+//! Compares what a server says and does with its disk and with the ledger, after each turn.
+
+use std::rc::Rc;
+
+use bytes::BytesMut;
+use jute::{
+    Epoch, Notification, Packet, PacketDecoder, PeerState, RawTxn, ServerId, TxnBody, Zxid,
+};
+use tokio_util::codec::Decoder;
+
+use super::ledger::Term;
+use super::model::has_failed;
+use crate::config::Membership;
+use crate::server::replica::{Output, Replica};
+use crate::server::status::Mode;
+use crate::simulator::coverage::Sight;
+use crate::simulator::disk::Disk;
+use crate::simulator::recipe::LOCAL_SESSIONS;
+use crate::simulator::world::Env;
+use crate::zab::{Action, LogOp, Side};
+
+pub struct Auditor {
+    id: ServerId,
+    /// Where the log will end once its queue is done.
+    last: Zxid,
+    installed: Zxid,
+    /// The latest that it has put on file.
+    membership: Rc<Membership>,
+    /// Whether the server could stand for election, and under which membership.
+    candidacy: (bool, Zxid),
+}
+
+impl Auditor {
+    pub fn new(replica: &Replica, disk: &Disk) -> Self {
+        Self {
+            id: replica.peer().id(),
+            last: disk.last(),
+            installed: disk.installed,
+            membership: disk.memberships.latest().clone().into(),
+            candidacy: candidacy(replica),
+        }
+    }
+
+    pub fn audit(&mut self, env: &mut Env, replica: &Replica, disk: &Disk, outputs: &[Output]) {
+        let before = std::mem::replace(&mut self.candidacy, candidacy(replica));
+        let is_candidate = before.0 && before == self.candidacy;
+        for output in outputs {
+            match output {
+                Output::Peer(Action::Log(operations)) => {
+                    operations.iter().for_each(|it| self.on_log(env, it));
+                }
+                Output::Peer(Action::Notify(_, it)) if is_candidate => self.on_vote(disk, it),
+                Output::Peer(Action::Send(link, bytes)) if link.side == Side::Dialled => {
+                    let (mut decoder, mut bytes) =
+                        (PacketDecoder::new(0), BytesMut::from(&**bytes));
+                    while let Some(packet) = decoder.decode(&mut bytes).unwrap() {
+                        self.on_word_to_leader(env, disk, packet);
+                    }
+                }
+                _ => {}
+            }
+        }
+        self.check_progress(env, replica, disk);
+    }
+
+    fn check_progress(&self, env: &mut Env, replica: &Replica, disk: &Disk) {
+        let (ledger, peer) = (&mut env.ledger, replica.peer());
+        let (history, phase) = (peer.history(), peer.describe());
+        if matches!(phase, "leading - synchronization" | "leading - broadcast") {
+            let epoch = history.current_epoch;
+            let leader = ledger.terms[&epoch].leader;
+            assert_eq!(leader, self.id, "epoch {epoch} has two leaders");
+        }
+        // Until a quorum confirms it, a SNAP's tree may hold what is never committed.
+        let has_quorum = replica.mode().is_some_and(|it| it != Mode::ReadOnly);
+        let is_claim = |zxid| zxid != self.installed || has_quorum;
+        if is_claim(history.committed()) {
+            ledger.on_commit(history.committed());
+        }
+        let applied = replica.service().tree.read().summary.zxid;
+        if is_claim(applied) {
+            let is_committed = ledger.is_committed(applied);
+            assert!(is_committed, "{applied} is applied, and not committed");
+            let is_durable = ledger.includes(disk.last(), applied);
+            assert!(is_durable, "{applied} is applied, and not on disk");
+        }
+        assert_eq!(replica.digest_mismatches(), 0, "digest mismatches");
+    }
+
+    fn on_log(&mut self, env: &mut Env, operation: &LogOp) {
+        match operation {
+            LogOp::Append { txns, .. } => {
+                for txn in txns {
+                    if env.ledger.on_append(self.id, self.last, txn) {
+                        self.on_proposal(env, txn);
+                    }
+                    self.last = txn.zxid;
+                }
+            }
+            LogOp::SaveMemberships(it) => self.membership = it.latest().clone().into(),
+            LogOp::Truncate(keep) => self.last = *keep,
+            LogOp::EnterEpoch(epoch) => self.on_enter(env, *epoch),
+            LogOp::Install { base, epoch, .. } => {
+                (self.last, self.installed) = (*base, *base);
+                self.on_enter(env, *epoch);
+            }
+            _ => {}
+        }
+    }
+
+    /// The first to enter an epoch is its leader, and the others must have its history.
+    fn on_enter(&self, env: &mut Env, epoch: Epoch) {
+        let last = env.ledger.resolve(self.last);
+        let term = env.ledger.terms.entry(epoch).or_insert(Term {
+            leader: self.id,
+            start: last,
+            began: env.agenda.now,
+            membership: self.membership.clone(),
+        });
+        let start = term.start;
+        assert!(
+            last == start || last.epoch() == epoch,
+            "histories differ: epoch {epoch} begins at {start}, and is entered at {last}"
+        );
+    }
+
+    fn on_proposal(&self, env: &mut Env, raw: &RawTxn) {
+        let (txn, zxid) = (env.ledger.txn(raw.zxid), raw.zxid);
+        let capacity = env.recipe.epoch_capacity;
+        assert!(zxid.counter() <= capacity, "{zxid} is past the capacity");
+        let sight = match txn.body {
+            _ if zxid.counter() == capacity => Sight::Exhaustion,
+            TxnBody::CloseSession(_) if txn.header.cxid == 0 => {
+                let in_office = env.agenda.now - env.ledger.terms[&zxid.epoch()].began;
+                let is_early = in_office < env.recipe.session_timeout();
+                assert!(!is_early, "{zxid} ends a session before its timeout");
+                Sight::SessionExpired
+            }
+            TxnBody::CreateSession(_) if env.recipe.has(LOCAL_SESSIONS) => Sight::SessionUpgraded,
+            TxnBody::DeleteContainer(_) => Sight::Reaped,
+            TxnBody::Multi(_) if has_failed(&txn.body) => Sight::FailedMulti,
+            TxnBody::Reconfig(_) if !env.ledger.model(zxid).membership.is_voter(self.id) => {
+                Sight::Handover
+            }
+            _ => return,
+        };
+        env.see_at(self.id, sight);
+    }
+
+    /// A vote for oneself tells of the disk, and any other is for a history at least as late.
+    fn on_vote(&self, disk: &Disk, Notification { state, vote, .. }: &Notification) {
+        if *state != PeerState::LOOKING || disk.is_blank {
+            return;
+        }
+        let ours = (i64::from(disk.entered_epoch.0), disk.last());
+        let theirs = (vote.epoch, vote.zxid);
+        assert!(
+            theirs >= ours && (vote.leader != self.id || vote.zxid == disk.last()),
+            "a server whose history is {ours:x?} votes {vote:x?}"
+        );
+    }
+
+    fn on_word_to_leader(&self, env: &mut Env, disk: &Disk, packet: Packet) {
+        match packet {
+            Packet::Ack(zxid) => assert!(
+                disk.current_epoch() >= zxid.epoch() && env.ledger.includes(disk.last(), zxid),
+                "{zxid} is acknowledged before it is on disk"
+            ),
+            Packet::AckEpoch { last, .. } if last != Zxid::NONE => {
+                assert_eq!(last, disk.last(), "ACKEPOCH does not tell of the disk");
+            }
+            Packet::AckEpoch { .. } if !disk.is_blank => env.see(Sight::RedialForSnap),
+            _ => {}
+        }
+    }
+}
+
+fn candidacy(replica: &Replica) -> (bool, Zxid) {
+    let (id, active) = (replica.peer().id(), &replica.peer().memberships().active);
+    (active.is_voter(id) && active.weight(id) > 0, active.version)
+}

@@ -1,0 +1,133 @@
+//! Every transaction that was ever proposed, and the one line through them that is committed.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use jute::{Decode, Epoch, RawTxn, ServerId, Txn, Zxid};
+
+use super::Model;
+use crate::config::Membership;
+
+pub struct Term {
+    pub leader: ServerId,
+    /// The last transaction of the history that it began with.
+    pub start: Zxid,
+    pub began: Duration,
+    /// A leader completes a reconfiguration that it has on file, even if its log lacks it.
+    pub membership: Rc<Membership>,
+}
+
+pub struct Ledger {
+    pub terms: BTreeMap<Epoch, Term>,
+    /// The last transaction that any server has taken for committed.
+    pub committed: Zxid,
+    /// How far that is known to have been durable on a quorum.
+    verified: Zxid,
+    txns: BTreeMap<Zxid, RawTxn>,
+    models: BTreeMap<Zxid, Model>,
+}
+
+impl Ledger {
+    pub fn new(membership: Membership) -> Self {
+        Self {
+            terms: BTreeMap::new(),
+            committed: Zxid::ZERO,
+            verified: Zxid::ZERO,
+            txns: BTreeMap::new(),
+            models: [(Zxid::ZERO, Model::new(membership))].into(),
+        }
+    }
+
+    /// The start of an epoch stands for the last transaction before it.
+    pub fn resolve(&self, zxid: Zxid) -> Zxid {
+        match zxid.counter() == 0 && zxid != Zxid::ZERO {
+            true => self.terms[&zxid.epoch()].start,
+            false => zxid,
+        }
+    }
+
+    /// Whether the history that ends at `end` passes through `zxid`.
+    pub fn includes(&self, end: Zxid, zxid: Zxid) -> bool {
+        let (mut end, zxid) = (self.resolve(end), self.resolve(zxid));
+        while end.epoch() > zxid.epoch() {
+            end = self.terms[&end.epoch()].start;
+        }
+        end.epoch() == zxid.epoch() && end >= zxid
+    }
+
+    pub fn is_committed(&self, zxid: Zxid) -> bool {
+        self.includes(self.committed, zxid)
+    }
+
+    pub fn txn(&self, zxid: Zxid) -> Txn<'_> {
+        Txn::decode(&self.txns[&zxid].bytes).unwrap()
+    }
+
+    pub fn model(&self, zxid: Zxid) -> &Model {
+        &self.models[&self.resolve(zxid)]
+    }
+
+    pub fn latest(&self) -> &Model {
+        self.model(self.committed)
+    }
+
+    pub fn previous(&self, zxid: Zxid) -> Zxid {
+        self.resolve(Zxid(zxid.0 - 1))
+    }
+
+    /// A server logs `txn` after `last`. Says whether it is the first to do so.
+    pub fn on_append(&mut self, server: ServerId, last: Zxid, txn: &RawTxn) -> bool {
+        let (zxid, previous) = (txn.zxid, self.previous(txn.zxid));
+        assert!(
+            self.resolve(last) == previous,
+            "histories differ: {zxid} comes after {previous}, and is logged after {last}"
+        );
+        if let Some(known) = self.txns.get(&zxid) {
+            assert!(known == txn, "two transactions have the zxid {zxid}");
+            return false;
+        }
+        let leader = self.terms[&zxid.epoch()].leader;
+        assert_eq!(server, leader, "{zxid} is not from its epoch's leader");
+        self.txns.insert(zxid, txn.clone());
+        let (mut model, Txn { header, body, .. }) = (self.model(previous).clone(), self.txn(zxid));
+        model.membership = self.deciders(zxid).clone();
+        model.apply(header, &body);
+        self.models.insert(zxid, model);
+        true
+    }
+
+    pub fn on_commit(&mut self, zxid: Zxid) {
+        if !self.is_committed(zxid) {
+            let committed = self.committed;
+            assert!(
+                self.includes(zxid, committed),
+                "{zxid} is committed in a history that lacks {committed}"
+            );
+            self.committed = self.resolve(zxid);
+        }
+    }
+
+    /// `durable` says where a server's log ends on disk. A reconfiguration needs both quorums.
+    pub fn verify_commits(&mut self, durable: impl Fn(ServerId) -> Zxid) {
+        let mut zxid = self.committed;
+        while zxid > self.verified {
+            for membership in [self.deciders(zxid), &self.model(zxid).membership] {
+                let holds = |id| self.includes(durable(id), zxid);
+                assert!(
+                    membership.is_quorum(holds),
+                    "{zxid} is committed, and no quorum has it on disk"
+                );
+            }
+            zxid = self.previous(zxid);
+        }
+        self.verified = self.committed;
+    }
+
+    /// The membership just before a transaction.
+    fn deciders(&self, zxid: Zxid) -> &Rc<Membership> {
+        let logged = &self.model(self.previous(zxid)).membership;
+        let filed = &self.terms[&zxid.epoch()].membership;
+        std::cmp::max_by_key(logged, filed, |it| it.version)
+    }
+}

@@ -1,0 +1,130 @@
+//! The tree and the sessions after some transaction, in plain maps.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use jute::{NewNode, SessionId, TxnBody, TxnHeader, TxnPart, Zxid};
+
+use crate::config::Membership;
+
+#[derive(Debug, Clone, Default)]
+pub struct Node {
+    pub data: Rc<[u8]>,
+    pub version: i32,
+    pub mzxid: Zxid,
+    pub pzxid: Zxid,
+    pub owner: SessionId,
+}
+
+#[derive(Clone)]
+pub struct Model {
+    pub nodes: BTreeMap<Rc<str>, Node>,
+    /// Each with the xid of its last write that took effect.
+    pub sessions: BTreeMap<SessionId, i32>,
+    pub membership: Rc<Membership>,
+}
+
+impl Model {
+    pub fn new(membership: Membership) -> Self {
+        Self {
+            nodes: ["/", "/zookeeper"]
+                .map(|it| (it.into(), Node::default()))
+                .into(),
+            sessions: BTreeMap::new(),
+            membership: membership.into(),
+        }
+    }
+
+    pub fn children<'a>(&'a self, path: &'a str) -> impl Iterator<Item = &'a str> {
+        let paths = self.nodes.keys().filter(move |it| parent(it) == path);
+        let names = paths.map(|it| it.rsplit_once('/').unwrap().1);
+        names.filter(|name| !name.is_empty())
+    }
+
+    /// A leader must propose only what its history allows.
+    pub fn apply(&mut self, header: TxnHeader, body: &TxnBody) {
+        let TxnHeader { session, zxid, .. } = header;
+        if has_failed(body) {
+            return;
+        }
+        if let Some(last) = self.sessions.get_mut(&session).filter(|_| header.cxid != 0) {
+            assert!(header.cxid > *last, "{zxid} is out of its session's order");
+            *last = header.cxid;
+        }
+        match body {
+            TxnBody::Multi(parts) => parts.iter().for_each(|it| self.change(header, &it.0)),
+            single => self.change(header, single),
+        }
+    }
+
+    fn change(&mut self, TxnHeader { session, zxid, .. }: TxnHeader, body: &TxnBody) {
+        match body {
+            TxnBody::Create(txn) if txn.ephemeral => {
+                let is_alive = self.sessions.contains_key(&session);
+                assert!(is_alive, "{zxid} gives an ephemeral node to a dead session");
+                self.create(zxid, &txn.node, session);
+            }
+            TxnBody::Create(txn) => self.create(zxid, &txn.node, SessionId::NONE),
+            TxnBody::CreateContainer(txn) => self.create(zxid, &txn.node, SessionId::NONE),
+            TxnBody::CreateTtl(txn) => self.create(zxid, &txn.node, SessionId::NONE),
+            TxnBody::Delete(path) | TxnBody::DeleteContainer(path) => self.delete(zxid, path),
+            TxnBody::SetData(txn) => {
+                let node = self.node(zxid, &txn.path);
+                assert_eq!(txn.version, node.version + 1, "the version in {zxid}");
+                (node.data, node.version, node.mzxid) =
+                    (txn.data.unwrap().into(), txn.version, zxid);
+            }
+            TxnBody::Check(txn) => assert_eq!(txn.version, self.node(zxid, &txn.path).version + 1),
+            TxnBody::CreateSession(_) => drop(self.sessions.entry(session).or_default()),
+            TxnBody::CloseSession(txn) => {
+                let owned = self.nodes.iter().filter(|(_, it)| it.owner == session);
+                let owned = Vec::from_iter(owned.map(|(path, _)| path.to_string()));
+                let mut listed = txn.paths.clone().unwrap();
+                listed.sort();
+                assert_eq!(listed, owned, "the ephemerals in {zxid}");
+                owned.iter().for_each(|path| self.delete(zxid, path));
+                self.sessions.remove(&session);
+            }
+            TxnBody::Reconfig(txn) => {
+                let text = str::from_utf8(txn.data.unwrap()).unwrap();
+                self.membership = Membership::parse(text).unwrap().into();
+            }
+            other => unreachable!("nobody asks for {other:?}"),
+        }
+    }
+
+    fn create(&mut self, zxid: Zxid, new: &NewNode, owner: SessionId) {
+        self.node(zxid, parent(&new.path)).pzxid = zxid;
+        let node = Node {
+            data: new.data.unwrap().into(),
+            version: 0,
+            mzxid: zxid,
+            pzxid: zxid,
+            owner,
+        };
+        let before = self.nodes.insert((*new.path).into(), node);
+        assert!(before.is_none(), "{zxid} creates {} again", new.path);
+    }
+
+    fn delete(&mut self, zxid: Zxid, path: &str) {
+        assert_eq!(self.children(path).next(), None, "{zxid} leaves an orphan");
+        assert!(self.nodes.remove(path).is_some(), "{zxid} deletes nothing");
+        self.node(zxid, parent(path)).pzxid = zxid;
+    }
+
+    fn node(&mut self, zxid: Zxid, path: &str) -> &mut Node {
+        let node = self.nodes.get_mut(path);
+        node.unwrap_or_else(|| panic!("{zxid} needs {path}, which does not exist"))
+    }
+}
+
+pub fn has_failed(body: &TxnBody) -> bool {
+    match body {
+        TxnBody::Multi(parts) => parts.iter().any(|TxnPart(part)| has_failed(part)),
+        other => matches!(other, TxnBody::Error(_)),
+    }
+}
+
+fn parent(path: &str) -> &str {
+    &path[..path.rfind('/').unwrap().max(1)]
+}

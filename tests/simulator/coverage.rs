@@ -1,0 +1,62 @@
+//! What a batch of runs must come across, or it has not tested what it claims to.
+
+use jute::{OpCode, Packet};
+
+use crate::zab::Side;
+
+macro_rules! sights {
+    ($($name:ident,)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Sight {
+            $($name,)*
+        }
+
+        pub const ALL_SIGHTS: &[Sight] = &[$(Sight::$name,)*];
+    };
+}
+
+sights! {
+    EpochOffered,
+    Diff,
+    DiffFromDisk,
+    Trunc,
+    Snap,
+    RedialForSnap,
+    NewLeader,
+    UpToDate,
+    AppliedFromDisk,
+    LostWrites,
+    Wiped,
+    Exhaustion,
+    ObserverAtMaster,
+    ReconfigProposed,
+    ReconfigCommitted,
+    Handover,
+    ReadOnlyReply,
+    SessionResumed,
+    SessionUpgraded,
+    SessionExpired,
+    Reaped,
+    WatchFired,
+    WatchFiredOnReconnect,
+    FailedMulti,
+    Synced,
+}
+
+impl Sight {
+    /// The moments at which a fault does the most harm.
+    pub fn of(packet: &Packet, side: Side) -> Option<Self> {
+        Some(match packet {
+            Packet::LearnerInfo(_) if side == Side::MasterPort => Self::ObserverAtMaster,
+            Packet::LeaderInfo(..) => Self::EpochOffered,
+            Packet::Diff(_) => Self::Diff,
+            Packet::Trunc(_) => Self::Trunc,
+            Packet::Snap(_) => Self::Snap,
+            Packet::NewLeader { .. } => Self::NewLeader,
+            Packet::UpToDate => Self::UpToDate,
+            Packet::Proposal(txn) if txn.opcode() == OpCode::RECONFIG => Self::ReconfigProposed,
+            Packet::Commit(_, Some(_)) => Self::ReconfigCommitted,
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,134 @@
+//! What a server finds after a crash. It keeps the contract of `store::Log`.
+
+use std::sync::Arc;
+
+use jute::{Epoch, RawTxn, Zxid};
+
+use super::dice::Dice;
+use crate::tree::memory::MemoryStorage;
+use crate::tree::{Storage, StorageError, stored_zxid};
+use crate::zab::{LogOp, LogRead, LogState, Memberships};
+
+pub struct Disk {
+    pub tree: Arc<dyn Storage>,
+    pub base: Zxid,
+    pub txns: Vec<RawTxn>,
+    pub accepted_epoch: Epoch,
+    pub entered_epoch: Epoch,
+    pub memberships: Memberships,
+    pub is_blank: bool,
+    /// Where the last SNAP ended. Its leader may not have had a quorum.
+    pub installed: Zxid,
+    committed: Zxid,
+    retained_txns: usize,
+}
+
+impl Disk {
+    pub fn new(memberships: Memberships, retained_txns: usize) -> Self {
+        Self {
+            tree: MemoryStorage::planted(),
+            base: Zxid::ZERO,
+            txns: Vec::new(),
+            accepted_epoch: Epoch(0),
+            memberships,
+            is_blank: false,
+            installed: Zxid::ZERO,
+            committed: Zxid::ZERO,
+            entered_epoch: Epoch(0),
+            retained_txns,
+        }
+    }
+
+    pub fn last(&self) -> Zxid {
+        self.txns.last().map_or(self.base, |txn| txn.zxid)
+    }
+
+    pub fn current_epoch(&self) -> Epoch {
+        self.entered_epoch.max(self.last().epoch())
+    }
+
+    pub fn stored(&self) -> Zxid {
+        stored_zxid(&*self.tree).unwrap()
+    }
+
+    pub fn recover(&self) -> LogState {
+        let (base, last, stored) = (self.base, self.last(), self.stored());
+        assert!(
+            (base..=last).contains(&stored),
+            "the log runs from {base} to {last}, but the tree is at {stored}"
+        );
+        let runs = self.txns.chunk_by(|a, b| a.zxid.epoch() == b.zxid.epoch());
+        let ends = runs.map(|run| run[run.len() - 1].zxid);
+        LogState {
+            marks: std::iter::once(base).chain(ends).collect(),
+            committed: self.committed,
+            accepted_epoch: self.accepted_epoch,
+            current_epoch: self.entered_epoch,
+            blank: self.is_blank,
+        }
+    }
+
+    pub fn perform(&mut self, operation: LogOp) {
+        match operation {
+            LogOp::Append { txns, committed } => {
+                for txn in txns {
+                    let (zxid, last) = (txn.zxid, self.last());
+                    assert!(zxid.follows(last), "{zxid} is logged after {last}");
+                    self.txns.push(txn);
+                }
+                self.committed = self.committed.max(committed.min(self.last()));
+            }
+            LogOp::Truncate(keep) => {
+                assert!(keep >= self.base.max(self.committed), "{keep} is too low");
+                self.txns.retain(|txn| txn.zxid <= keep);
+                assert_eq!(self.last(), keep, "the log is cut at a zxid that it lacks");
+            }
+            LogOp::AcceptEpoch(epoch) => {
+                assert!(epoch >= self.accepted_epoch, "a promise is taken back");
+                self.accepted_epoch = epoch;
+            }
+            LogOp::EnterEpoch(epoch) => self.entered_epoch = epoch,
+            LogOp::Install { tree, base, epoch } => {
+                (self.tree, self.entered_epoch, self.is_blank) = (tree, epoch, false);
+                (self.base, self.committed, self.installed) = (base, base, base);
+                self.txns.clear();
+            }
+            LogOp::SaveMemberships(memberships) => self.memberships = memberships,
+            LogOp::Trim(obsolete) => {
+                let count = self.txns.partition_point(|txn| txn.zxid <= obsolete);
+                let dropped = self.txns.drain(..count.saturating_sub(self.retained_txns));
+                self.base = dropped.last().map_or(self.base, |txn| txn.zxid);
+            }
+        }
+    }
+
+    /// Does as much of an operation as a crash might let through.
+    pub fn tear(&mut self, operation: LogOp, dice: &mut Dice) {
+        match operation {
+            LogOp::Append {
+                mut txns,
+                committed,
+            } => {
+                txns.truncate(dice.below(txns.len()));
+                if !txns.is_empty() {
+                    self.perform(LogOp::Append { txns, committed });
+                }
+            }
+            LogOp::SaveMemberships(Memberships { active, .. }) if dice.one_in(2) => {
+                let pending = self.memberships.pending.take();
+                let pending = pending.filter(|it| it.version > active.version);
+                self.memberships = Memberships { active, pending };
+            }
+            _ => {}
+        }
+    }
+
+    pub fn read(&self, read: LogRead, limit: usize) -> Result<Vec<RawTxn>, StorageError> {
+        if read.after < self.base || read.through > self.last() {
+            return Err(StorageError::new(format!("the log cannot serve {read:?}")));
+        }
+        let txns = self.txns.iter().skip_while(|txn| txn.zxid <= read.after);
+        let txns = txns.take_while(|txn| txn.zxid <= read.through);
+        Ok(txns.take(limit).cloned().collect())
+    }
+}

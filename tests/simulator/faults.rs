@@ -1,0 +1,150 @@
+//! What goes wrong in a random run, and when.
+
+use std::time::Duration;
+
+use jute::ServerId;
+use tracing::info;
+
+use super::agenda::Event;
+use super::coverage::Sight;
+use super::network::{Host, Port};
+use super::recipe::RECONFIG;
+use super::world::World;
+use crate::server::status::Mode;
+
+#[derive(Debug)]
+pub enum Fault {
+    /// Something happens to some server, and the next such fault is planned.
+    Next,
+    /// Something happens to this server or to the leader, at a delicate moment.
+    Ambush(ServerId),
+    Start(ServerId),
+    Resume(ServerId),
+    Join(Vec<(Host, Host)>),
+}
+
+impl World {
+    pub(super) fn on_fault(&mut self, fault: Fault) {
+        info!(?fault);
+        match fault {
+            Fault::Next => {
+                let pause = self.env.dice.millis(0..=2500);
+                self.env.agenda.plan(pause, Event::Fault(Fault::Next));
+                let victim = self.env.dice.any(self.env.recipe.ids()).unwrap();
+                self.strike(victim);
+            }
+            Fault::Ambush(victim) => self.strike(victim),
+            Fault::Start(id) => self.start(&[id.0]),
+            Fault::Resume(id) => self.resume(id.0),
+            Fault::Join(pairs) => {
+                self.env.network.cuts.retain(|it| !pairs.contains(it));
+                self.env.stir_all();
+            }
+        }
+    }
+
+    fn strike(&mut self, victim: ServerId) {
+        let leader = self.env.ledger.terms.values().last().map(|it| it.leader);
+        let id = leader.filter(|_| self.env.dice.one_in(3)).unwrap_or(victim);
+        let dice = &mut self.env.dice;
+        let longest = dice.pick(&[100, 1000, 4000]);
+        let outage = dice.millis(0..=longest);
+        match dice.below(if self.env.recipe.is_gentle { 6 } else { 16 }) {
+            0..3 => self.crash_for(id, outage, false),
+            3 => self.break_socket(id, true),
+            4 => {
+                let skew = dice.pick(&[-3_600_000, -1000, 1000, 3_600_000]);
+                self.servers.get_mut(&id).unwrap().clock_skew_ms += skew;
+            }
+            5 => self.wipe_if_safe(id, outage),
+            6 => self.crash_for(id, outage, true),
+            7 => {
+                for id in self.env.recipe.ids() {
+                    let outage = self.env.dice.delay(outage + Duration::from_millis(1));
+                    self.crash_for(id, outage, true);
+                }
+            }
+            8..10 => self.break_socket(id, false),
+            10 => {
+                self.pause(id.0);
+                self.mend(outage, Fault::Resume(id));
+            }
+            11 => {
+                self.stall_log(id.0);
+                self.mend(outage, Fault::Resume(id));
+            }
+            _ => self.partition(id, outage),
+        }
+    }
+
+    fn crash_for(&mut self, id: ServerId, outage: Duration, is_silent: bool) {
+        let kept = self.env.dice.pick(&[0, 0, 1, 2, 3, usize::MAX]);
+        info!(%id, kept, is_silent, "crash");
+        let server = self.servers.get_mut(&id).unwrap();
+        server.crash(&mut self.env, kept, is_silent);
+        self.mend(outage, Fault::Start(id));
+    }
+
+    /// No protocol survives the loss of promises that are still being counted, or of a quorum.
+    fn wipe_if_safe(&mut self, id: ServerId, outage: Duration) {
+        let epoch = self.servers[&id].disk.accepted_epoch;
+        let mut servers = self.servers.values();
+        let is_steady = servers.all(|it| it.has_quorum() && it.disk.accepted_epoch == epoch);
+        let membership = &self.env.ledger.latest().membership;
+        if is_steady
+            && membership.is_quorum(|other| other != id)
+            && self.servers[&id].mode() != Some(Mode::Leader)
+            && !self.env.recipe.has(RECONFIG)
+        {
+            self.env.see(Sight::Wiped);
+            self.wipe(id.0);
+            self.mend(outage, Fault::Start(id));
+        }
+    }
+
+    fn break_socket(&mut self, id: ServerId, is_noticed: bool) {
+        let env = &mut self.env;
+        let spares_clients = env.dice.one_in(2);
+        let ends = env.network.ends.iter().filter(|(_, end)| {
+            end.host == Host::Server(id) && !(spares_clients && end.port == Port::Clients)
+        });
+        let Some((&socket, end)) = env.dice.any(ends) else {
+            return;
+        };
+        info!(%id, ?end.port, is_noticed, "a connection breaks");
+        let [one, other] = env
+            .dice
+            .pick(&[[socket, socket.opposite()], [socket.opposite(), socket]]);
+        match env.dice.below(3) {
+            _ if is_noticed => [one, other].into_iter().for_each(|it| env.reset(it)),
+            0 => env.reset(one),
+            1 => env.deafen(one),
+            _ => [one, other].into_iter().for_each(|it| env.deafen(it)),
+        }
+    }
+
+    /// Cuts a server, and perhaps some companions, from some or all of the others.
+    fn partition(&mut self, id: ServerId, outage: Duration) {
+        let (dice, ids) = (&mut self.env.dice, self.env.recipe.ids());
+        let (near, mut far): (Vec<_>, Vec<_>) = ids.partition(|it| *it == id || dice.one_in(5));
+        if dice.one_in(3) {
+            far.retain(|_| dice.one_in(2));
+        }
+        let (outward, inward) =
+            dice.pick(&[(true, true), (true, true), (true, false), (false, true)]);
+        info!(?near, ?far, outward, inward, "partition");
+        let mut pairs = Vec::new();
+        for near in near.into_iter().map(Host::Server) {
+            for far in far.iter().copied().map(Host::Server) {
+                pairs.extend(outward.then_some((near, far)));
+                pairs.extend(inward.then_some((far, near)));
+            }
+        }
+        self.env.network.cuts.extend(&pairs);
+        self.mend(outage, Fault::Join(pairs));
+    }
+
+    fn mend(&mut self, outage: Duration, fault: Fault) {
+        self.env.agenda.plan(outage, Event::Fault(fault));
+    }
+}

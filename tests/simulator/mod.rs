@@ -1,0 +1,115 @@
+//! Whole ensembles on one thread, in virtual time. See `docs/simulator.md`.
+
+mod agenda;
+mod checks;
+mod coverage;
+mod dice;
+mod disk;
+mod faults;
+mod network;
+mod process;
+mod recipe;
+mod recovery;
+mod scenarios;
+mod server;
+mod users;
+mod world;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::panic::catch_unwind;
+use std::time::Duration;
+
+use tracing::Level;
+use tracing::subscriber::DefaultGuard;
+
+use agenda::Event;
+use coverage::ALL_SIGHTS;
+use dice::Dice;
+use faults::Fault;
+use recipe::Recipe;
+use world::World;
+
+const TIME_OF_FAULTS: Duration = Duration::from_secs(20);
+const MAX_FAILURES: usize = 10;
+
+fn run(seed: u64) -> World {
+    let mut dice = Dice::new(seed);
+    let mut world = World::new(Recipe::random(&mut dice), dice);
+    world.start(&Vec::from_iter(world.env.recipe.ids().map(|id| id.0)));
+    for _ in 0..2 + world.env.dice.below(3) {
+        let user = world.add_user(None);
+        world.users[user].is_busy = true;
+    }
+    world.env.ambush_odds = world.env.dice.pick(&[None, Some(30), Some(10), Some(5)]);
+    let first = world.env.dice.millis(0..=2000);
+    world.env.agenda.plan(first, Event::Fault(Fault::Next));
+    world.run_for(TIME_OF_FAULTS);
+    world.recover();
+    world
+}
+
+fn run_batch(seeds: Range<u64>) {
+    let (mut failed, mut sights) = (Vec::new(), BTreeMap::new());
+    for seed in seeds {
+        let Ok(seen) = catch_unwind(|| run(seed).env.sights) else {
+            eprintln!("Seed {seed} failed. To replay it with a trace: make replay SEED={seed}\n");
+            failed.push(seed);
+            match failed.len() < MAX_FAILURES {
+                true => continue,
+                false => break,
+            }
+        };
+        for sight in seen {
+            *sights.entry(sight).or_insert(0) += 1;
+        }
+    }
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+    println!("In how many runs each thing happened: {sights:#?}");
+    let missed = Vec::from_iter(ALL_SIGHTS.iter().filter(|it| !sights.contains_key(it)));
+    assert!(missed.is_empty(), "no run came across {missed:?}");
+}
+
+/// Prints this thread's log until the guard is dropped.
+fn trace(level: Level) -> DefaultGuard {
+    let format = tracing_subscriber::fmt()
+        .without_time()
+        .with_target(false)
+        .with_ansi(false);
+    tracing::subscriber::set_default(format.with_max_level(level).with_test_writer().finish())
+}
+
+fn number_from(variable: &str) -> u64 {
+    let number = std::env::var(variable).ok().and_then(|it| it.parse().ok());
+    number.unwrap_or_else(|| panic!("{variable} must be a number"))
+}
+
+#[test]
+fn a_slice_of_the_seeds_passes() {
+    run_batch(0..60);
+}
+
+#[test]
+fn a_seed_replays_byte_for_byte() {
+    let outcome = |seed| {
+        let env = run(seed).env;
+        (env.agenda.now, env.fingerprint.finalize())
+    };
+    for seed in 0..5 {
+        assert_eq!(outcome(seed), outcome(seed), "seed {seed}");
+    }
+}
+
+#[test]
+#[ignore = "make simulate"]
+fn many_seeds_pass() {
+    let first = number_from("SEED");
+    run_batch(first..first + number_from("SEEDS"));
+}
+
+#[test]
+#[ignore = "make replay"]
+fn replay() {
+    let _trace = trace(Level::DEBUG);
+    run(number_from("SEED"));
+}

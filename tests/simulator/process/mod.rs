@@ -1,0 +1,227 @@
+//! A running server: the real `Replica`, and stand-ins for the drivers in `src/server`.
+
+mod ballots;
+mod guests;
+mod links;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use jute::ServerId;
+
+use super::agenda::Event;
+use super::checks::Auditor;
+use super::coverage::Sight;
+use super::disk::Disk;
+use super::network::{Arrival, Port, Socket};
+use super::world::Env;
+use crate::config::Config;
+use crate::server::Now;
+use crate::server::replica::{Input, Output, Recovered, Replica};
+use crate::tree::Generation;
+use crate::zab::{self, Action, Link, LogOp, LogRead, Memberships, Settings};
+
+/// How long a thread takes to get round to something.
+const SCHEDULING: Duration = Duration::from_micros(300);
+const MAX_IDLE_WAKES: u32 = 200;
+
+pub enum Chore {
+    Wake,
+    Log,
+    ReadLog(LogRead),
+    WriteGeneration(Generation),
+    Pump(Link),
+    Converse(Socket),
+    Load(Socket),
+}
+
+pub struct Process {
+    pub replica: Replica,
+    pub log_queue: VecDeque<LogOp>,
+    /// The names of the packets that have come from leaders and learners.
+    pub heard: Vec<&'static str>,
+    id: ServerId,
+    number: u32,
+    config: Config,
+    auditor: Auditor,
+    inbox: Vec<Input>,
+    wakes_at: Option<Duration>,
+    idle_wakes: u32,
+    directory: Memberships,
+    ballots: ballots::Ballots,
+    links: BTreeMap<Link, links::Pipe>,
+    accepted_links: u64,
+    guests: BTreeMap<Socket, guests::Guest>,
+}
+
+impl Process {
+    pub fn start(env: &mut Env, config: Config, disk: &Disk, number: u32, now: Now) -> Self {
+        let settings = Settings {
+            epoch_capacity: env.recipe.epoch_capacity,
+            window_bytes: env.recipe.window_bytes,
+            ..Settings::new(&config)
+        };
+        let recovered = Recovered {
+            tree: disk.tree.clone(),
+            log: disk.recover(),
+            memory_bytes: env.recipe.memory_bytes,
+        };
+        let replica = Replica::new(&config, settings, recovered, Default::default(), now).unwrap();
+        let mut process = Self {
+            id: replica.peer().id(),
+            directory: replica.peer().memberships().clone(),
+            auditor: Auditor::new(&replica, disk),
+            replica,
+            log_queue: VecDeque::new(),
+            heard: Vec::new(),
+            number,
+            config,
+            inbox: Vec::new(),
+            wakes_at: None,
+            idle_wakes: 0,
+            ballots: Default::default(),
+            links: BTreeMap::new(),
+            accepted_links: 0,
+            guests: BTreeMap::new(),
+        };
+        process.wake_within(env, Duration::ZERO);
+        process
+    }
+
+    pub fn on_arrival(&mut self, env: &mut Env, socket: Socket, port: Port, arrival: Arrival) {
+        match port {
+            Port::Election => self.on_ballot_socket(env, socket, arrival),
+            Port::Learners(side) => self.on_link_socket(env, socket, side, arrival),
+            Port::Clients => self.on_client_socket(env, socket, arrival),
+        }
+    }
+
+    pub fn on_chore(&mut self, env: &mut Env, disk: &mut Disk, chore: Chore, now: Now) {
+        match chore {
+            Chore::Wake if self.wakes_at == Some(env.agenda.now) => self.wake(env, disk, now),
+            Chore::Wake => {}
+            Chore::Log => self.log(env, disk),
+            Chore::ReadLog(read) => {
+                let txns = disk.read(read, 1 + env.dice.below(100));
+                self.tell_peer(env, zab::Input::LogRead(read, txns));
+            }
+            Chore::WriteGeneration(generation) => {
+                let (tree, stored) = (generation.tree_number(), generation.write().unwrap());
+                self.tell(env, Input::GenerationWritten(tree, stored));
+            }
+            Chore::Pump(link) => self.pump(env, link),
+            Chore::Converse(socket) => self.converse(env, socket),
+            Chore::Load(socket) => self.load(env, socket),
+        }
+    }
+
+    /// Takes up a chore that was put off.
+    pub fn resume(&mut self, env: &mut Env, chore: Chore) {
+        match chore {
+            Chore::Wake => {
+                self.wakes_at = None;
+                let delay = env.dice.delay(env.recipe.latency);
+                self.wake_within(env, delay);
+            }
+            other => self.plan(env, SCHEDULING, other),
+        }
+    }
+
+    /// One turn of the loop in `server::writer`.
+    fn wake(&mut self, env: &mut Env, disk: &Disk, now: Now) {
+        self.wakes_at = None;
+        let is_idle = self.inbox.is_empty();
+        for input in self.inbox.drain(..) {
+            self.replica.handle(input, now).unwrap();
+        }
+        let mut outputs = Vec::new();
+        self.replica.advance(now, |it| outputs.push(it)).unwrap();
+        self.auditor.audit(env, &self.replica, disk, &outputs);
+        for output in outputs {
+            self.perform(env, output);
+        }
+        self.rouse_guests(env);
+
+        let sleep = self.replica.deadline(now.instant) - now.instant;
+        let spins = is_idle && sleep.is_zero();
+        self.idle_wakes = if spins { self.idle_wakes + 1 } else { 0 };
+        assert!(self.idle_wakes < MAX_IDLE_WAKES, "the writer spins");
+        self.wake_within(env, sleep + Duration::from_micros(10));
+    }
+
+    fn perform(&mut self, env: &mut Env, output: Output) {
+        let sync_time = env.recipe.sync_time;
+        let action = match output {
+            Output::Peer(action) => action,
+            Output::SendSnapshot(link, tree, label) => {
+                return self.command(env, link, links::Command::Snapshot(tree, label));
+            }
+            Output::WriteGeneration(generation) => {
+                return self.plan(env, 5 * sync_time, Chore::WriteGeneration(generation));
+            }
+        };
+        match action {
+            Action::Notify(to, notification) => self.notify(env, to, &notification),
+            Action::Dial(link, to, side) => self.dial(env, link, to, side),
+            Action::Send(link, bytes) => self.command(env, link, links::Command::Send(bytes)),
+            Action::Drain(link) => self.command(env, link, links::Command::Drain),
+            Action::Close(link) => self.close_link(env, link),
+            Action::Locate(memberships) => self.directory = memberships,
+            Action::Log(operations) => {
+                if self.log_queue.is_empty() {
+                    self.plan(env, sync_time, Chore::Log);
+                }
+                self.log_queue.extend(operations);
+            }
+            Action::ReadLog(read) => {
+                env.see(match read.link {
+                    Some(_) => Sight::DiffFromDisk,
+                    None => Sight::AppliedFromDisk,
+                });
+                self.plan(env, sync_time, Chore::ReadLog(read));
+            }
+            Action::SendSnapshot(..) => unreachable!("the replica adds the tree"),
+        }
+    }
+
+    /// Appends that have queued share a sync.
+    fn log(&mut self, env: &mut Env, disk: &mut Disk) {
+        let is_append = |it: &&LogOp| matches!(it, LogOp::Append { .. });
+        let appends = self.log_queue.iter().take_while(is_append).count();
+        let operations = 1 + env.dice.below(appends.max(1));
+        let operations = env.dice.pick(&[operations, appends.max(1)]);
+        for operation in self.log_queue.drain(..operations) {
+            disk.perform(operation);
+        }
+        let base = disk.base;
+        self.tell_peer(env, zab::Input::Logged { operations, base });
+        if !self.log_queue.is_empty() {
+            self.plan(env, env.recipe.sync_time, Chore::Log);
+        }
+    }
+
+    fn tell_peer(&mut self, env: &mut Env, input: zab::Input) {
+        self.tell(env, Input::Peer(input));
+    }
+
+    fn tell(&mut self, env: &mut Env, input: Input) {
+        self.inbox.push(input);
+        if self.inbox.len() == 1 {
+            let delay = env.dice.delay(SCHEDULING.max(env.recipe.latency / 2));
+            self.wake_within(env, delay);
+        }
+    }
+
+    fn wake_within(&mut self, env: &mut Env, delay: Duration) {
+        if self.wakes_at.is_none_or(|at| env.agenda.now + delay < at) {
+            self.wakes_at = Some(env.agenda.now + delay);
+            let wake = Event::Chore(self.id, self.number, Chore::Wake);
+            env.agenda.plan(delay, wake);
+        }
+    }
+
+    fn plan(&self, env: &mut Env, usual: Duration, chore: Chore) {
+        let event = Event::Chore(self.id, self.number, chore);
+        env.agenda.plan(env.dice.delay(usual), event);
+    }
+}

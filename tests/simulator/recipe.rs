@@ -1,0 +1,134 @@
+//! What kind of ensemble a run has, and how fast its network and its disks are.
+
+use std::time::Duration;
+
+use jute::ServerId;
+
+use super::dice::Dice;
+use crate::config::Config;
+
+#[derive(Debug, Clone)]
+pub struct Recipe {
+    /// Voters have the lowest ids, then come observers, then servers that wait to be added.
+    pub voters: i64,
+    pub observers: i64,
+    pub spares: i64,
+    /// The `group` and `weight` lines.
+    pub hierarchy: &'static str,
+    pub switches: Vec<&'static str>,
+    pub tick: Duration,
+    pub epoch_capacity: u32,
+    pub window_bytes: usize,
+    pub memory_bytes: usize,
+    /// How many transactions a log keeps that its tree no longer needs.
+    pub retained_txns: usize,
+    pub latency: Duration,
+    pub sync_time: Duration,
+    /// The most that a socket delivers at once.
+    pub segment_bytes: usize,
+    /// Whether faults are only those that peers notice at once, which must cost no session.
+    pub is_gentle: bool,
+}
+
+pub const RECONFIG: &str = "reconfigEnabled=true";
+pub const READ_ONLY: &str = "readonlymode.enabled=true";
+pub const MASTERS: &str = "observerMasterPort=2191";
+pub const LOCAL_SESSIONS: &str = "localSessionsEnabled=true\nlocalSessionsUpgradingEnabled=true";
+const FORCED_SNAPSHOTS: &str = "forceSnapshotSync=true";
+const WEIGHTS: &str = "group.1=1:2:3:4:5\nweight.1=2\nweight.4=0\nweight.5=3";
+const GROUPS: &str = "group.1=1:2:3\ngroup.2=4\ngroup.3=5";
+
+impl Recipe {
+    pub fn plain(voters: i64) -> Self {
+        Self {
+            voters,
+            observers: 0,
+            spares: 0,
+            hierarchy: "",
+            switches: Vec::new(),
+            tick: Duration::from_millis(200),
+            epoch_capacity: u32::MAX - 1,
+            window_bytes: 1 << 20,
+            memory_bytes: 1 << 20,
+            retained_txns: usize::MAX,
+            latency: Duration::from_millis(1),
+            sync_time: Duration::from_millis(2),
+            segment_bytes: 64 << 10,
+            is_gentle: false,
+        }
+    }
+
+    pub fn random(dice: &mut Dice) -> Self {
+        let odds = [
+            (RECONFIG, 3),
+            (READ_ONLY, 4),
+            (MASTERS, 3),
+            (LOCAL_SESSIONS, 4),
+            (FORCED_SNAPSHOTS, 20),
+        ];
+        let switches = odds.into_iter().filter(|(_, odds)| dice.one_in(*odds));
+        let switches: Vec<_> = switches.map(|(switch, _)| switch).collect();
+        let (voters, hierarchy) = dice.pick(&[
+            (3, ""),
+            (3, ""),
+            (3, ""),
+            (5, ""),
+            (5, ""),
+            (5, WEIGHTS),
+            (5, GROUPS),
+        ]);
+        Self {
+            voters,
+            observers: dice.pick(&[0, 0, 1, 2]),
+            spares: switches.contains(&RECONFIG).into(),
+            hierarchy,
+            switches,
+            tick: dice.millis(200..=400),
+            epoch_capacity: dice.pick(&[40, 150, u32::MAX - 1, u32::MAX - 1]),
+            window_bytes: dice.pick(&[0, 4 << 10, 1 << 20]),
+            memory_bytes: dice.pick(&[0, 48 << 10, 1 << 20]),
+            retained_txns: dice.pick(&[0, 0, 30, usize::MAX]),
+            latency: dice.pick(&[1, 1, 4, 10]) * Duration::from_millis(1),
+            sync_time: dice.pick(&[1, 5, 20]) * Duration::from_millis(1),
+            segment_bytes: dice.pick(&[1500, 64 << 10]),
+            is_gentle: dice.one_in(6),
+        }
+    }
+
+    pub fn has(&self, switch: &str) -> bool {
+        self.switches.contains(&switch)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = ServerId> + use<> {
+        (1..=self.voters + self.observers + self.spares).map(ServerId)
+    }
+
+    pub fn session_timeout(&self) -> Duration {
+        self.tick * if self.is_gentle { 20 } else { 12 }
+    }
+
+    /// A spare lists itself as an observer, beside the members.
+    pub fn config(&self, own: ServerId) -> Config {
+        let is_listed = |id: &ServerId| id.0 <= self.voters + self.observers || *id == own;
+        let members = self.ids().filter(is_listed);
+        let members = members.map(|id| server_line(id, id.0 > self.voters, 2888));
+        let text = format!(
+            "tickTime={}\nclientPort=2181\nstandaloneEnabled=false\nskipACL=yes\n\
+             extendedTypesEnabled=true\nznode.container.checkIntervalMs=700\n{}\n{}\n{}",
+            self.tick.as_millis(),
+            self.switches.join("\n"),
+            Vec::from_iter(members).join("\n"),
+            self.hierarchy,
+        );
+        Config::for_member(own.0, &text)
+    }
+}
+
+pub fn server_line(id: ServerId, is_observer: bool, quorum_port: u16) -> String {
+    let role = if is_observer {
+        "observer"
+    } else {
+        "participant"
+    };
+    format!("server.{id}=host{id}.test:{quorum_port}:3888:{role};2181")
+}

@@ -1,0 +1,69 @@
+use super::*;
+use crate::simulator::recipe::{RECONFIG, server_line};
+
+fn changeable(voters: i64, spares: i64) -> Recipe {
+    Recipe {
+        spares,
+        switches: vec![RECONFIG],
+        ..Recipe::plain(voters)
+    }
+}
+
+fn add(id: i64) -> Option<String> {
+    Some(server_line(ServerId(id), false, 2888))
+}
+
+fn remove(id: i64) -> Request {
+    Request::reconfig(None, Some(ServerId(id)))
+}
+
+fn voters(world: &World, id: i64) -> Vec<i64> {
+    let active = &world.process(id).replica.peer().memberships().active;
+    active.voters().map(|id| id.0).collect()
+}
+
+/// Leaves 2 and 3 as the voters, and gives the request that puts 4 in the place of 2.
+fn prepare_a_swap(world: &mut World) -> Request {
+    world.form_all();
+    world.ask(3, remove(1));
+    world.crash(&[1]);
+    world.run_for(MOMENT);
+    Request::reconfig(add(4), Some(ServerId(2)))
+}
+
+#[test]
+fn a_leader_that_is_removed_hands_over_without_an_election() {
+    tell(changeable(3, 0), |world| {
+        world.form_all();
+        let elections =
+            |it: &World| [1, 2].map(|id| it.process(id).replica.peer().counts().elections);
+        let before = elections(world);
+        assert_eq!(world.ask(3, remove(3)).error, ErrorCode::OK);
+        let successor = world.form(&[1, 2]);
+        world.write(successor, "/x");
+
+        assert_eq!(voters(world, successor), [1, 2]);
+        assert_eq!(elections(world), before);
+    });
+}
+
+#[test]
+fn zookeeper_3829_a_membership_grows_by_a_rolling_restart() {
+    tell(Recipe::plain(4), |world| {
+        let configure = |world: &mut World, id, voters| {
+            let server = world.servers.get_mut(&ServerId(id)).unwrap();
+            server.config = Recipe::plain(voters).config(server.id);
+            server.disk.memberships.active = server.config.ensemble.clone().unwrap().membership;
+        };
+        (1..=3).for_each(|id| configure(world, id, 3));
+        world.form(&[1, 2, 3]);
+        world.form(&[1, 2, 3, 4]);
+        for id in 1..=3 {
+            world.crash(&[id]);
+            configure(world, id, 4);
+            let leader = world.form(&[1, 2, 3, 4]);
+            world.write(leader, &format!("/{id}"));
+        }
+        assert!(world.shows(4, "/1") && world.shows(4, "/3"));
+    });
+}

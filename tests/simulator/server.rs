@@ -1,0 +1,133 @@
+//! One machine: its disk, its clock, and the process that may be running on it.
+
+use jute::ServerId;
+
+use super::coverage::Sight;
+use super::disk::Disk;
+use super::network::Host;
+use super::process::{Chore, Process};
+use super::recipe::{RECONFIG, Recipe};
+use super::world::Env;
+use crate::config::Config;
+use crate::server::Now;
+use crate::server::status::Mode;
+use crate::zab::Memberships;
+
+const WALL_START_MS: i64 = 1_700_000_000_000;
+
+pub struct Server {
+    pub id: ServerId,
+    pub config: Config,
+    pub disk: Disk,
+    pub process: Option<Process>,
+    pub clock_skew_ms: i64,
+    pub is_log_stalled: bool,
+    starts: u32,
+    put_off: Vec<Chore>,
+}
+
+impl Server {
+    pub fn new(id: ServerId, recipe: &Recipe) -> Self {
+        let config = recipe.config(id);
+        Self {
+            id,
+            disk: new_disk(&config, recipe),
+            config,
+            process: None,
+            clock_skew_ms: 0,
+            is_log_stalled: false,
+            starts: 0,
+            put_off: Vec::new(),
+        }
+    }
+
+    pub fn mode(&self) -> Option<Mode> {
+        self.process.as_ref()?.replica.mode()
+    }
+
+    pub fn has_quorum(&self) -> bool {
+        self.mode().is_some_and(|mode| mode != Mode::ReadOnly)
+    }
+
+    pub fn start(&mut self, env: &mut Env) {
+        if self.process.is_some() {
+            return;
+        }
+        let mut config = self.config.clone();
+        if env.recipe.has(RECONFIG) {
+            let ensemble = config.ensemble.as_mut().unwrap();
+            let Memberships { active, pending } = self.disk.memberships.clone();
+            (ensemble.membership, ensemble.pending) = (active, pending);
+        }
+        self.starts += 1;
+        let now = self.now(env);
+        self.process = Some(Process::start(env, config, &self.disk, self.starts, now));
+        env.network.running.insert(Host::Server(self.id));
+        env.stir_all();
+    }
+
+    /// Of the log writes that were not reported, the first `kept` are whole, and one is torn.
+    pub fn crash(&mut self, env: &mut Env, kept: usize, is_silent: bool) {
+        let Some(process) = self.process.take() else {
+            return;
+        };
+        let mut unsynced = process.log_queue.into_iter();
+        for operation in unsynced.by_ref().take(kept) {
+            self.disk.perform(operation);
+        }
+        if let Some(operation) = unsynced.next() {
+            env.see(Sight::LostWrites);
+            if kept > 0 {
+                self.disk.tear(operation, &mut env.dice);
+            }
+        }
+        let host = Host::Server(self.id);
+        env.network.running.remove(&host);
+        env.network.paused.remove(&host);
+        env.drop_sockets(host, is_silent);
+        self.put_off.clear();
+        self.is_log_stalled = false;
+    }
+
+    /// As with `db.autocreate=false`, the server then knows that it must not vote.
+    pub fn wipe(&mut self, env: &mut Env) {
+        self.crash(env, 0, false);
+        self.disk = new_disk(&self.config, &env.recipe);
+        self.disk.is_blank = true;
+    }
+
+    pub fn on_chore(&mut self, env: &mut Env, number: u32, chore: Chore) {
+        let now = self.now(env);
+        let Some(process) = self.process.as_mut().filter(|_| number == self.starts) else {
+            return;
+        };
+        let is_paused = env.network.paused.contains(&Host::Server(self.id));
+        match is_paused || (self.is_log_stalled && matches!(chore, Chore::Log)) {
+            true => self.put_off.push(chore),
+            false => process.on_chore(env, &mut self.disk, chore, now),
+        }
+    }
+
+    /// Ends a pause, and a stall of the log.
+    pub fn resume(&mut self, env: &mut Env) {
+        self.is_log_stalled = false;
+        env.network.paused.remove(&Host::Server(self.id));
+        env.stir_all();
+        for chore in self.put_off.drain(..) {
+            self.process.as_mut().unwrap().resume(env, chore);
+        }
+    }
+
+    fn now(&self, env: &Env) -> Now {
+        Now {
+            instant: env.agenda.instant(),
+            wall_ms: WALL_START_MS + env.agenda.now.as_millis() as i64 + self.clock_skew_ms,
+        }
+    }
+}
+
+fn new_disk(config: &Config, recipe: &Recipe) -> Disk {
+    let active = config.ensemble.as_ref().unwrap().membership.clone();
+    let pending = None;
+    Disk::new(Memberships { active, pending }, recipe.retained_txns)
+}

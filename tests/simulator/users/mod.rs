@@ -1,0 +1,228 @@
+//! A client library and its program: it keeps a session alive, and moves it between servers.
+
+mod requests;
+mod witness;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use jute::{
+    ConnectRequest, ConnectResponse, Decode, EVENT_XID, ErrorCode, FrameDecoder, OpCode, PING_XID,
+    Read, ReplyHeader, RequestHeader, ServerId, SessionId, Trailing, WatchEvent, put_frame,
+};
+use tokio_util::codec::Decoder;
+use tracing::debug;
+
+pub use requests::Request;
+
+use super::agenda::Event;
+use super::coverage::Sight;
+use super::network::{Arrival, Host, Port, Socket};
+use super::world::Env;
+use witness::{Sent, Witness};
+
+const MAX_PIPELINE: usize = 12;
+
+pub struct User {
+    /// The only server that it uses, if there is one.
+    pub home: Option<ServerId>,
+    /// Whether it makes up requests, and now and then moves for no reason.
+    pub is_busy: bool,
+    /// Whether it has stopped without a word.
+    pub is_gone: bool,
+    /// Each is sent once, when there is a connection.
+    pub script: VecDeque<Request>,
+    /// The replies to all but pings.
+    pub replies: Vec<ReplyHeader>,
+    pub witness: Witness,
+    index: usize,
+    line: Option<Line>,
+    last_server: Option<ServerId>,
+    /// Whether its session has been seen among the committed ones, and it has not closed it.
+    holds_global_session: bool,
+    last_xid: i32,
+}
+
+struct Line {
+    socket: Socket,
+    is_admitted: bool,
+    input: BytesMut,
+    unanswered: VecDeque<Sent>,
+    heard: Duration,
+}
+
+impl User {
+    pub fn new(env: &mut Env, index: usize, home: Option<ServerId>) -> Self {
+        env.agenda.plan(Duration::ZERO, Event::UserTurn(index));
+        Self {
+            home,
+            is_busy: false,
+            is_gone: false,
+            script: VecDeque::new(),
+            replies: Vec::new(),
+            witness: Witness::default(),
+            index,
+            line: None,
+            last_server: None,
+            holds_global_session: false,
+            last_xid: 0,
+        }
+    }
+
+    pub fn is_connected(&self) -> bool {
+        let is_admitted = self.line.as_ref().is_some_and(|it| it.is_admitted);
+        is_admitted && !self.witness.is_read_only
+    }
+
+    /// Whether it is connected, with nothing to send and nothing to wait for.
+    pub fn is_done(&self) -> bool {
+        let is_answered = self.line.iter().all(|it| it.unanswered.is_empty());
+        self.is_connected() && self.script.is_empty() && is_answered
+    }
+
+    pub fn take_turn(&mut self, env: &mut Env) {
+        if self.is_gone {
+            return;
+        }
+        let pause = env.dice.millis(1..=env.recipe.tick.as_millis() as u64);
+        env.agenda.plan(pause, Event::UserTurn(self.index));
+        let Some(line) = &self.line else {
+            return self.connect(env);
+        };
+        let (silence, timeout) = (env.agenda.now - line.heard, env.recipe.session_timeout());
+        let waiting = line.unanswered.len();
+        if silence > timeout * 2 / 3 {
+            assert!(!env.is_calm, "a server leaves a client without an answer");
+            self.hang_up(env);
+        } else if self.is_busy && env.dice.one_in(60) {
+            self.hang_up(env);
+        } else if line.is_admitted {
+            if self.is_busy && waiting < MAX_PIPELINE {
+                let count = env.dice.pick(&[0, 1, 1, 2, 6]);
+                self.script.extend((0..count).map(|_| Request::random(env)));
+            }
+            if silence > timeout / 4 && waiting == 0 {
+                self.send(env, Request::read(Read::Ping(())));
+            }
+            self.send_script(env);
+        }
+    }
+
+    pub fn send_script(&mut self, env: &mut Env) {
+        while let Some(request) = self.script.pop_front() {
+            self.send(env, request);
+        }
+    }
+
+    pub fn on_arrival(&mut self, env: &mut Env, arrival: Arrival) {
+        match (arrival, &mut self.line) {
+            _ if self.is_gone => {}
+            (Arrival::Bytes(bytes), Some(line)) => line.input.extend_from_slice(&bytes),
+            (Arrival::Closed, _) => self.hang_up(env),
+            _ => {}
+        }
+        while let Some(line) = &mut self.line
+            && let Some(frame) = FrameDecoder::new(1 << 20).decode(&mut line.input).unwrap()
+        {
+            line.heard = env.agenda.now;
+            match std::mem::replace(&mut line.is_admitted, true) {
+                false => self.on_verdict(env, ConnectResponse::decode(&frame).unwrap()),
+                true => self.on_frame(env, &frame),
+            }
+        }
+    }
+
+    fn connect(&mut self, env: &mut Env) {
+        let again = self.last_server.filter(|_| env.dice.one_in(4));
+        let server = self.home.or(again).or(env.dice.any(env.recipe.ids()));
+        self.last_server = server;
+        let socket = env.dial(Host::User(self.index), server.unwrap(), Port::Clients);
+        let request = ConnectRequest {
+            protocol_version: 0,
+            last_zxid_seen: self.witness.last_seen,
+            timeout_ms: env.recipe.session_timeout().as_millis() as i32,
+            session: self.witness.session,
+            password: None,
+            read_only: Trailing(Some(self.is_busy && self.index.is_multiple_of(2))),
+        };
+        let mut frame = Vec::new();
+        put_frame(&mut frame, request);
+        env.send(socket, &frame);
+        self.line = Some(Line {
+            socket,
+            is_admitted: false,
+            input: BytesMut::new(),
+            unanswered: VecDeque::new(),
+            heard: env.agenda.now,
+        });
+    }
+
+    fn on_verdict(&mut self, env: &mut Env, response: ConnectResponse) {
+        let (asked, session) = (self.witness.session, response.session);
+        debug!(server = %self.last_server.unwrap(), %asked, %session, "handshake");
+        if session == SessionId::NONE {
+            if self.holds_global_session {
+                let is_alive = env.ledger.latest().sessions.contains_key(&asked);
+                assert!(!is_alive, "the live session {asked} is called expired");
+                assert!(!env.recipe.is_gentle, "a live client has lost {asked}");
+            }
+            return self.forget_session(env);
+        }
+        if asked == session {
+            env.see(Sight::SessionResumed);
+        }
+        self.holds_global_session |=
+            asked == SessionId::NONE && env.ledger.latest().sessions.contains_key(&session);
+        self.witness.session = session;
+        self.witness.is_read_only = response.read_only.0 == Some(true);
+        if let Some(request) = self.witness.restore_watches() {
+            self.send(env, request);
+        }
+    }
+
+    fn on_frame(&mut self, env: &mut Env, frame: &[u8]) {
+        let (header, body) = ReplyHeader::split(frame).unwrap();
+        debug!(header.xid, zxid = %header.zxid, error = header.error.0, "reply");
+        if header.xid == EVENT_XID {
+            let event = WatchEvent::decode(body).unwrap();
+            return self.witness.on_event(env, header.zxid, event);
+        }
+        let sent = self.line.as_mut().unwrap().unanswered.pop_front().unwrap();
+        assert_eq!(header.xid, sent.xid, "replies are out of order");
+        self.witness.on_reply(env, &sent, header, body);
+        match sent.request.opcode {
+            OpCode::PING | OpCode::SET_WATCHES => {}
+            OpCode::CLOSE_SESSION if header.error == ErrorCode::OK => self.forget_session(env),
+            _ => self.replies.push(header),
+        }
+    }
+
+    fn send(&mut self, env: &mut Env, request: Request) {
+        let (line, opcode) = (self.line.as_mut().unwrap(), request.opcode);
+        self.last_xid += 1;
+        self.holds_global_session &= opcode != OpCode::CLOSE_SESSION;
+        let xid = match opcode {
+            OpCode::PING => PING_XID,
+            _ => self.last_xid,
+        };
+        debug!(xid, opcode = opcode.0, "request");
+        let size = (size_of::<RequestHeader>() + request.body.len()) as i32;
+        let head = jute::Encode::to_bytes(&(size, RequestHeader { xid, opcode }));
+        env.send(line.socket, &[&head[..], &request.body].concat());
+        line.unanswered.push_back(Sent {
+            xid,
+            request,
+            committed: env.ledger.committed,
+        });
+    }
+
+    fn forget_session(&mut self, env: &mut Env) {
+        (self.witness, self.holds_global_session) = Default::default();
+        self.hang_up(env);
+    }
+
+    fn hang_up(&mut self, env: &mut Env) {
+        self.line.take().inspect(|line| env.close(line.socket));
+    }
+}

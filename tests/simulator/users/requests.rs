@@ -1,0 +1,138 @@
+//! What users ask for.
+
+use jute::{
+    ANY_VERSION, AclEntry, CreateMode, CreateRequest, CreateTtlRequest, Encode, Multi, OpCode,
+    Read, ReadRequest, ReconfigRequest, ServerId, SetDataRequest, VersionedPath, Write,
+};
+
+use crate::simulator::recipe::{RECONFIG, server_line};
+use crate::simulator::world::Env;
+
+/// Few, so that users get in each other's way. `/box` is a container.
+const PATHS: &[&str] = &["/a", "/b", "/c", "/d", "/box/x", "/box/y"];
+static FILLER: [u8; 4000] = [7; 4000];
+
+#[derive(Debug, Clone)]
+pub struct Request {
+    pub opcode: OpCode,
+    pub body: Vec<u8>,
+}
+
+impl Request {
+    pub fn write(write: Write) -> Self {
+        let (opcode, body) = (write.opcode(), write.to_bytes());
+        Self { opcode, body }
+    }
+
+    pub fn read(read: Read) -> Self {
+        let (opcode, body) = (read.opcode(), read.to_bytes());
+        Self { opcode, body }
+    }
+
+    pub fn create(path: &str, bytes: usize, mode: CreateMode) -> Self {
+        Self::write(Write::Create(creation(path, &FILLER[..bytes], mode)))
+    }
+
+    pub fn get(path: &str, watch: bool) -> Self {
+        let path = path.into();
+        Self::read(Read::GetData(ReadRequest { path, watch }))
+    }
+
+    pub fn list(path: &str, watch: bool) -> Self {
+        let path = path.into();
+        Self::read(Read::GetChildren(ReadRequest { path, watch }))
+    }
+
+    pub fn sync() -> Self {
+        Self::read(Read::Sync(Some("/".into())))
+    }
+
+    pub fn reconfig(joining: Option<String>, leaving: Option<ServerId>) -> Self {
+        Self::write(Write::Reconfig(ReconfigRequest {
+            joining: joining.map(Into::into),
+            leaving: leaving.map(|id| id.to_string().into()),
+            new_members: None,
+            config_version: -1,
+        }))
+    }
+
+    pub fn random(env: &mut Env) -> Self {
+        let (path, watch) = (env.dice.pick(PATHS), env.dice.one_in(2));
+        match env.dice.below(100) {
+            0..40 => Self::write(random_write(env)),
+            40..52 => {
+                let writes = (0..2 + env.dice.below(2)).map(|_| random_write(env));
+                Self::write(Write::Multi(Multi(writes.collect())))
+            }
+            52..64 => Self::get(path, watch),
+            64..76 => {
+                let path = path.into();
+                Self::read(Read::Exists(ReadRequest { path, watch }))
+            }
+            76..84 => Self::list("/", watch),
+            84..87 => {
+                let create = creation("/box", b"", CreateMode::CONTAINER);
+                Self::write(Write::CreateContainer(create))
+            }
+            87 => {
+                let (create, ttl_ms) = (creation(path, b"", CreateMode::TTL), 300);
+                Self::write(Write::CreateTtl(CreateTtlRequest { create, ttl_ms }))
+            }
+            88 if env.dice.one_in(3) => Self::write(Write::CloseSession(())),
+            89..93 if env.recipe.has(RECONFIG) => random_reconfig(env),
+            _ => Self::sync(),
+        }
+    }
+}
+
+fn creation<'a>(path: &'a str, data: &'a [u8], mode: CreateMode) -> CreateRequest<'a> {
+    CreateRequest {
+        path: Some(path.into()),
+        data: Some(data),
+        acl: Some(vec![AclEntry::OPEN]),
+        mode,
+    }
+}
+
+fn random_write(env: &mut Env) -> Write<'static> {
+    let dice = &mut env.dice;
+    let (name, most) = (dice.pick(PATHS), dice.pick(&[20, FILLER.len()]));
+    let (path, data) = (Some(name.into()), &FILLER[..dice.below(most)]);
+    let version = dice.pick(&[ANY_VERSION, ANY_VERSION, ANY_VERSION, 0, 1]);
+    match dice.below(8) {
+        0..2 => Write::Create(creation(name, data, CreateMode::PERSISTENT)),
+        2 => Write::Create(creation(name, data, CreateMode::EPHEMERAL)),
+        3 => Write::Delete(VersionedPath { path, version }),
+        _ => Write::SetData(SetDataRequest {
+            path,
+            data: Some(data),
+            version,
+        }),
+    }
+}
+
+/// Adds, removes, moves or recasts a server, often the leader, or replaces the whole membership.
+fn random_reconfig(env: &mut Env) -> Request {
+    let leader = env.ledger.terms.values().last().map(|term| term.leader);
+    let (dice, ids) = (&mut env.dice, Vec::from_iter(env.recipe.ids()));
+    let id = leader.filter(|_| dice.one_in(4));
+    let id = id.unwrap_or_else(|| dice.pick(&ids));
+    let port = dice.pick(&[2888, 2888, 2888, 2889]);
+    match dice.below(8) {
+        0..2 => Request::reconfig(None, Some(id)),
+        2..7 => Request::reconfig(Some(server_line(id, dice.one_in(4), port)), None),
+        _ => {
+            let mut lines = vec![server_line(id, false, port)];
+            for other in ids.into_iter().filter(|other| *other != id) {
+                let line = server_line(other, dice.one_in(4), 2888);
+                lines.extend((!dice.one_in(4)).then_some(line));
+            }
+            Request::write(Write::Reconfig(ReconfigRequest {
+                joining: None,
+                leaving: None,
+                new_members: Some(lines.join(",").into()),
+                config_version: -1,
+            }))
+        }
+    }
+}

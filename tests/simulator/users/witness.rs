@@ -1,0 +1,162 @@
+//! What one session has been told, checked against the ledger as it arrives.
+
+use std::collections::BTreeMap;
+
+use jute::{
+    Buffer, Decode, ErrorCode, EventType, OpCode, Read, ReplyHeader, SessionId, SetWatchesRequest,
+    Stat, Text, Txn, TxnBody, WatchEvent, Write, Zxid,
+};
+
+use super::Request;
+use crate::simulator::checks::Model;
+use crate::simulator::coverage::Sight;
+use crate::simulator::world::Env;
+
+pub struct Sent {
+    pub xid: i32,
+    pub request: Request,
+    /// What was committed anywhere when it was sent.
+    pub committed: Zxid,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Watched {
+    Data,
+    Children,
+}
+
+#[derive(Default)]
+pub struct Witness {
+    pub session: SessionId,
+    pub last_seen: Zxid,
+    pub is_read_only: bool,
+    /// Each with the last change that it has seen, if its node exists.
+    watches: BTreeMap<(String, Watched), Option<Zxid>>,
+}
+
+impl Witness {
+    /// What a client library sends first on a new connection.
+    pub fn restore_watches(&mut self) -> Option<Request> {
+        if self.is_read_only {
+            self.watches.clear();
+        }
+        let paths = |kind, exists| {
+            let watches = self.watches.iter();
+            let chosen = watches.filter(|((_, it), seen)| *it == kind && seen.is_some() == exists);
+            chosen.map(|((path, _), _)| Text::from(path)).collect()
+        };
+        let request = SetWatchesRequest {
+            relative_zxid: self.last_seen,
+            data: paths(Watched::Data, true),
+            exist: paths(Watched::Data, false),
+            child: paths(Watched::Children, true),
+        };
+        (!self.watches.is_empty()).then(|| Request::read(Read::SetWatches(request)))
+    }
+
+    pub fn on_event(&mut self, env: &mut Env, zxid: Zxid, event: WatchEvent) {
+        let kind = match event.kind {
+            EventType::CHILDREN_CHANGED => Watched::Children,
+            _ => Watched::Data,
+        };
+        let watch = self.watches.remove(&(event.path.to_string(), kind));
+        let seen = watch.unwrap_or_else(|| panic!("{event:?} comes without a watch"));
+        if zxid == Zxid::NONE {
+            return env.see(Sight::WatchFiredOnReconnect);
+        }
+        assert!(env.ledger.is_committed(zxid), "an event tells of {zxid}");
+        let before = env.ledger.model(env.ledger.previous(zxid));
+        let is_first = last_change(before, &event.path, kind) == seen;
+        assert!(is_first, "{event:?} at {zxid} is not for the first change");
+        assert!(zxid > self.last_seen, "{event:?} comes after its change");
+        env.see(Sight::WatchFired);
+    }
+
+    pub fn on_reply(&mut self, env: &mut Env, sent: &Sent, header: ReplyHeader, body: &[u8]) {
+        let (ledger, opcode, zxid) = (&env.ledger, sent.request.opcode, header.zxid);
+        let seen = self.last_seen;
+        if ledger.is_committed(zxid) {
+            let is_later = ledger.includes(zxid, seen);
+            assert!(is_later, "a client sees {zxid} after {seen}");
+            self.last_seen = zxid;
+        } else {
+            // Read-only mode serves a SNAP's tree even if its leader never had a quorum.
+            assert!(self.is_read_only, "a client sees {zxid}, uncommitted");
+        }
+        let model = ledger.model(zxid);
+        for ((path, kind), seen) in &self.watches {
+            let is_unchanged = last_change(model, path, *kind) == *seen;
+            assert!(is_unchanged, "{zxid} is seen before an event for {path}");
+        }
+        if self.is_read_only && (opcode == OpCode::SYNC || Write::has_opcode(opcode)) {
+            assert!(header.error == ErrorCode::NOT_READ_ONLY || opcode == OpCode::CLOSE_SESSION);
+            return env.see(Sight::ReadOnlyReply);
+        }
+        match Read::decode(opcode, &sent.request.body) {
+            Ok(Read::Sync(_)) => {
+                let missed = sent.committed;
+                assert!(ledger.includes(zxid, missed), "a sync misses {missed}");
+                env.see(Sight::Synced);
+            }
+            Ok(read) => self.on_read(model, &read, header, body),
+            // A local session ends without a transaction.
+            Err(_) if opcode == OpCode::CLOSE_SESSION => {}
+            Err(_) => {
+                assert!(zxid > seen, "a read has seen the later write {zxid}");
+                self.on_write(ledger.txn(zxid), header);
+            }
+        }
+    }
+
+    fn on_write(&self, txn: Txn, reply: ReplyHeader) {
+        let author = (txn.header.session, txn.header.cxid);
+        assert_eq!(author, (self.session, reply.xid), "another's reply");
+        match txn.body {
+            TxnBody::Error(error) => assert_eq!(reply.error, error),
+            _ => assert_eq!(reply.error, ErrorCode::OK),
+        }
+    }
+
+    fn on_read(&mut self, model: &Model, read: &Read, header: ReplyHeader, body: &[u8]) {
+        let (request, kind) = match read {
+            Read::Exists(request) | Read::GetData(request) => (request, Watched::Data),
+            Read::GetChildren(request) => (request, Watched::Children),
+            _ => return assert_eq!(header.error, ErrorCode::OK),
+        };
+        let (path, zxid) = (&*request.path, header.zxid);
+        let node = model.nodes.get(path);
+        if request.watch && (node.is_some() || matches!(read, Read::Exists(_))) {
+            let seen = last_change(model, path, kind);
+            self.watches.insert((path.into(), kind), seen);
+        }
+        let error = node.map_or(ErrorCode::NO_NODE, |_| ErrorCode::OK);
+        assert_eq!(header.error, error, "{path} at {zxid}");
+        let Some(node) = node else { return };
+        let stat = match read {
+            Read::GetChildren(_) => {
+                let mut names = Vec::<Text>::decode(body).unwrap();
+                names.sort();
+                let expected = Vec::from_iter(model.children(path));
+                return assert_eq!(names, expected, "{path} at {zxid}");
+            }
+            Read::GetData(_) => {
+                let (data, stat) = <(Buffer, Stat)>::decode(body).unwrap();
+                assert!(data == Some(&node.data), "the data of {path} at {zxid}");
+                stat
+            }
+            _ => Stat::decode(body).unwrap(),
+        };
+        assert_eq!(
+            (stat.version, stat.mzxid, stat.pzxid, stat.ephemeral_owner),
+            (node.version, node.mzxid, node.pzxid, node.owner.0),
+            "{path} at {zxid}"
+        );
+    }
+}
+
+fn last_change(model: &Model, path: &str, kind: Watched) -> Option<Zxid> {
+    model.nodes.get(path).map(|node| match kind {
+        Watched::Data => node.mzxid,
+        Watched::Children => node.pzxid,
+    })
+}

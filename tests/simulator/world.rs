@@ -1,0 +1,190 @@
+//! Everything in one run, and the loop that moves it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jute::{ServerId, Zxid};
+use tracing::{info, info_span};
+
+use super::agenda::{Agenda, Event};
+use super::checks::Ledger;
+use super::coverage::Sight;
+use super::dice::Dice;
+use super::faults::Fault;
+use super::network::{Host, Network};
+use super::recipe::Recipe;
+use super::server::Server;
+use super::users::User;
+
+/// What servers and users share.
+pub struct Env {
+    pub recipe: Recipe,
+    pub dice: Dice,
+    pub agenda: Agenda,
+    pub network: Network,
+    pub ledger: Ledger,
+    pub sights: BTreeSet<Sight>,
+    /// Of every byte that was sent.
+    pub fingerprint: crc32fast::Hasher,
+    /// One in so many delicate moments brings a fault.
+    pub ambush_odds: Option<usize>,
+    /// Whether nothing can excuse a server's silence.
+    pub is_calm: bool,
+}
+
+impl Env {
+    pub fn see(&mut self, sight: Sight) {
+        self.sights.insert(sight);
+    }
+
+    pub fn see_at(&mut self, id: ServerId, sight: Sight) {
+        self.see(sight);
+        let is_delicate = sight != Sight::FailedMulti;
+        if is_delicate && self.ambush_odds.is_some_and(|odds| self.dice.one_in(odds)) {
+            let delay = self.dice.delay(self.recipe.sync_time + self.recipe.latency);
+            self.agenda.plan(delay, Event::Fault(Fault::Ambush(id)));
+        }
+    }
+}
+
+pub struct World {
+    pub env: Env,
+    pub servers: BTreeMap<ServerId, Server>,
+    pub users: Vec<User>,
+    /// Where each wiped log ended. Its ACKs were true when they were sent.
+    wiped: BTreeMap<ServerId, Zxid>,
+}
+
+impl World {
+    /// No server is running yet.
+    pub fn new(recipe: Recipe, dice: Dice) -> Self {
+        info!(?recipe);
+        let servers = BTreeMap::from_iter(recipe.ids().map(|id| (id, Server::new(id, &recipe))));
+        let membership = servers[&ServerId(1)].disk.memberships.active.clone();
+        let env = Env {
+            is_calm: recipe.is_gentle,
+            recipe,
+            dice,
+            agenda: Agenda::new(),
+            network: Network::default(),
+            ledger: Ledger::new(membership),
+            sights: BTreeSet::new(),
+            fingerprint: crc32fast::Hasher::new(),
+            ambush_odds: None,
+        };
+        Self {
+            env,
+            servers,
+            users: Vec::new(),
+            wiped: BTreeMap::new(),
+        }
+    }
+
+    pub fn run_for(&mut self, time: Duration) {
+        let limit = self.env.agenda.now + time;
+        while self.step(limit) {}
+    }
+
+    /// Stops at the very event that makes the condition true.
+    #[track_caller]
+    pub fn run_until(&mut self, what: &str, bound: Duration, condition: impl Fn(&Self) -> bool) {
+        let limit = self.env.agenda.now + bound;
+        while !condition(self) {
+            assert!(
+                self.step(limit),
+                "not within {bound:?}: {what}\n{}",
+                self.describe()
+            );
+        }
+    }
+
+    /// Says whether anything happened before the limit.
+    pub fn step(&mut self, limit: Duration) -> bool {
+        let Some(event) = self.env.agenda.next(limit) else {
+            return false;
+        };
+        let env = &mut self.env;
+        let span = |host: Host, env: &Env| info_span!("", at = ?env.agenda.now, %host).entered();
+        match event {
+            Event::Arrive(socket) => {
+                if let Some((host, port, arrival)) = env.arrive(socket) {
+                    let _span = span(host, env);
+                    match host {
+                        Host::User(index) => self.users[index].on_arrival(env, arrival),
+                        Host::Server(id) => {
+                            let process = self.servers.get_mut(&id).unwrap().process.as_mut();
+                            process.unwrap().on_arrival(env, socket, port, arrival);
+                        }
+                    }
+                }
+            }
+            Event::TimeOut(socket) => env.on_time_out(socket),
+            Event::Chore(id, number, chore) => {
+                let _span = span(Host::Server(id), env);
+                let server = self.servers.get_mut(&id).unwrap();
+                server.on_chore(env, number, chore);
+                env.ledger.verify_commits(|id| {
+                    let wiped = self.wiped.get(&id).copied().unwrap_or_default();
+                    self.servers[&id].disk.last().max(wiped)
+                });
+            }
+            Event::UserTurn(index) => {
+                let _span = span(Host::User(index), env);
+                self.users[index].take_turn(env);
+            }
+            Event::Fault(fault) => {
+                let _span = info_span!("", at = ?env.agenda.now).entered();
+                self.on_fault(fault);
+            }
+        }
+        true
+    }
+
+    pub fn add_user(&mut self, home: Option<ServerId>) -> usize {
+        let index = self.users.len();
+        self.users.push(User::new(&mut self.env, index, home));
+        self.env.network.running.insert(Host::User(index));
+        index
+    }
+
+    pub fn start(&mut self, ids: &[i64]) {
+        for id in ids {
+            let server = self.servers.get_mut(&ServerId(*id)).unwrap();
+            server.start(&mut self.env);
+        }
+    }
+
+    pub fn wipe(&mut self, id: i64) {
+        info!(id, "wiped");
+        let server = self.servers.get_mut(&ServerId(id)).unwrap();
+        self.wiped.insert(server.id, server.disk.last());
+        server.wipe(&mut self.env);
+    }
+
+    pub fn pause(&mut self, id: i64) {
+        info!(id, "paused");
+        if self.servers[&ServerId(id)].process.is_some() {
+            self.env.network.paused.insert(Host::Server(ServerId(id)));
+        }
+    }
+
+    pub fn stall_log(&mut self, id: i64) {
+        info!(id, "its log stalls");
+        self.servers.get_mut(&ServerId(id)).unwrap().is_log_stalled = true;
+    }
+
+    pub fn resume(&mut self, id: i64) {
+        let server = self.servers.get_mut(&ServerId(id)).unwrap();
+        server.resume(&mut self.env);
+    }
+
+    fn describe(&self) -> String {
+        let describe = |server: &Server| {
+            let peer = server.process.as_ref().map(|it| it.replica.peer());
+            let (phase, disk) = (peer.map_or("down", |it| it.describe()), &server.disk);
+            let (id, epoch, last) = (server.id, disk.current_epoch(), disk.last());
+            format!("server {id}: {phase}, in epoch {epoch} at {last}\n")
+        };
+        self.servers.values().map(describe).collect()
+    }
+}
