@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jute::{Epoch, RawTxn, Zxid};
 
 use super::{Link, Memberships};
-use crate::tree::Storage;
+use crate::tree::{Storage, StorageError};
 
 /// A transaction's cost in memory, beside its bytes.
 const TXN_OVERHEAD: usize = size_of::<RawTxn>();
@@ -199,14 +199,23 @@ impl History {
         (is_needed && self.reading.is_none()).then(|| *self.reading.insert(read))
     }
 
-    /// Whether the read still matters. A snapshot may have overtaken it.
-    pub(super) fn awaits(&self, read: LogRead) -> bool {
-        self.reading == Some(read)
-    }
-
-    pub(super) fn on_backlog(&mut self, txns: Vec<RawTxn>) {
-        (self.reading, self.backlog) = (None, txns.into());
+    pub(super) fn on_backlog(
+        &mut self,
+        read: LogRead,
+        txns: Result<Vec<RawTxn>, StorageError>,
+    ) -> Result<(), StorageError> {
+        // A snapshot may have overtaken the read.
+        if self.reading.take_if(|it| *it == read).is_none() {
+            return Ok(());
+        }
+        match txns {
+            Ok(txns) => self.backlog = txns.into(),
+            // So may transactions that were staged, and the log no longer has to hold those.
+            Err(_) if read.after < self.applied => {}
+            Err(cause) => return Err(cause),
+        }
         self.on_applied(self.applied);
+        Ok(())
     }
 
     pub(super) fn append(&mut self, txn: RawTxn) {

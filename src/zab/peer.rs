@@ -148,9 +148,7 @@ impl Peer {
             }
             Input::Logged { operations, base } => self.cx.history.on_logged(operations, base),
             Input::LogRead(read @ LogRead { link: None, .. }, txns) => {
-                if self.cx.history.awaits(read) {
-                    self.cx.history.on_backlog(txns?);
-                }
+                self.cx.history.on_backlog(read, txns)?;
             }
             Input::LogRead(
                 read @ LogRead {

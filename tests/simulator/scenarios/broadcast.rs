@@ -65,3 +65,19 @@ fn a_write_waits_for_the_disks_of_a_quorum() {
         world.until("the reply", |it| it.users[user].replies.len() == 1);
     });
 }
+
+/// The leader asked its log for transactions that it had staged, and stopped with an error when
+/// it had applied them and trimmed the log before the read was done.
+#[test]
+fn a_read_of_the_log_may_be_overtaken_by_its_trimming() {
+    tell(forgetful(3), |world| {
+        world.form_all();
+        let user = world.user_at(3);
+        for index in 0..200 {
+            let path = format!("/{index}");
+            world.send(3, Request::create(&path, 4000, CreateMode::EPHEMERAL));
+            world.run_for(Duration::from_millis(2));
+        }
+        world.until("the replies", |it| it.users[user].replies.len() == 200);
+    });
+}
