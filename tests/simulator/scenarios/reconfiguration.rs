@@ -67,3 +67,18 @@ fn zookeeper_3829_a_membership_grows_by_a_rolling_restart() {
         assert!(world.shows(4, "/1") && world.shows(4, "/3"));
     });
 }
+
+/// It once waited for a quorum of its pending membership, which needed itself.
+#[test]
+fn a_server_rejoins_after_its_reconfiguration_is_abandoned() {
+    tell(changeable(3, 0), |world| {
+        world.form_all();
+        world.strand(3, remove(1));
+        world.form(&[1, 2]);
+        world.crash(&[3]);
+        world.join_all();
+
+        world.form(&[1, 2, 3]);
+        assert_eq!(voters(world, 3), [1, 2, 3]);
+    });
+}
