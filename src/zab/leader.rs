@@ -120,7 +120,8 @@ impl Leader {
                 warn!(?cause, "refusing a reconfiguration");
                 ErrorCode::BAD_ARGUMENTS
             })?;
-        match next.is_quorum(|id| self.counts(cx, id, is_synced)) {
+        // An observer on a follower's link has yet to learn its role, and then it will not vote.
+        match next.is_quorum(|id| !active.is_observer(id) && self.counts(cx, id, is_synced)) {
             true => Ok(next),
             false => Err(ErrorCode::NEW_CONFIG_NO_QUORUM),
         }

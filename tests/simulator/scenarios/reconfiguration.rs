@@ -82,3 +82,17 @@ fn a_server_rejoins_after_its_reconfiguration_is_abandoned() {
         assert_eq!(voters(world, 3), [1, 2, 3]);
     });
 }
+
+/// Once it had learnt its role, no leader could get the new membership's quorum.
+#[test]
+fn a_new_observer_that_still_follows_does_not_count_for_the_next_membership() {
+    tell(changeable(3, 0), |world| {
+        world.form_all();
+        world.cut(3, 1);
+        let demotion = Request::reconfig(Some(server_line(ServerId(1), true, 2888)), None);
+        assert_eq!(world.ask(3, demotion).error, ErrorCode::OK);
+
+        let swap = Request::reconfig(add(1), Some(ServerId(2)));
+        assert_eq!(world.ask(3, swap).error, ErrorCode::NEW_CONFIG_NO_QUORUM);
+    });
+}
