@@ -117,6 +117,7 @@ impl Election {
     fn enter_round(&mut self, cx: &mut Context, round: i64) {
         (cx.round, cx.vote) = (round, self.own);
         self.tally.clear();
+        self.decide_at = None;
     }
 
     fn broadcast(&mut self, cx: &mut Context, interval: Duration) {
@@ -161,6 +162,10 @@ impl Election {
                 self.settled.remove(&from);
                 if counts && is_candidate(cx, vote) && !cx.history.blank {
                     self.on_vote(cx, from, vote, round);
+                } else if cx.memberships.is_voter(from) && round > cx.round {
+                    // Its candidate does not count, but it will back ours only in its own round.
+                    self.enter_round(cx, round);
+                    self.broadcast(cx, Duration::ZERO);
                 }
                 if (round, vote) != (cx.round, cx.vote) && self.answered.insert(from) {
                     cx.notify([from]);

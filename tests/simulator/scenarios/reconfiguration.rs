@@ -68,6 +68,23 @@ fn zookeeper_3829_a_membership_grows_by_a_rolling_restart() {
     });
 }
 
+/// The others once ignored its vote for nobody, and so never came to its round.
+#[test]
+fn a_joining_voter_in_a_later_round_takes_part_in_the_election() {
+    tell(changeable(3, 1), |world| {
+        let swap = prepare_a_swap(world);
+        world.cut(4, 3);
+        world.send(3, swap);
+        world.run_for(MOMENT);
+        world.crash(&[2, 3]);
+        world.join_all();
+        world.run_for(MOMENT);
+
+        world.form(&[2, 3, 4]);
+        assert_eq!(voters(world, 3), [3, 4]);
+    });
+}
+
 /// It once waited for a quorum of its pending membership, which needed itself.
 #[test]
 fn a_server_rejoins_after_its_reconfiguration_is_abandoned() {
