@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use jute::{Notification, Packet, PeerState, ServerId, Vote};
 use tracing::info;
 
-use super::memberships::text_of;
 use super::messages::Outputs;
 use super::{Action, Answer, Event, History, LogOp, Memberships, Origin};
 use crate::config::{Config, EnsembleConfig, Membership};
@@ -89,7 +88,7 @@ impl Context {
             state: self.state,
             vote: self.vote,
             round: self.round,
-            membership: text_of(&self.memberships.active),
+            membership: self.memberships.text_for_vote(self.vote.leader),
         };
         for id in to.into_iter().filter(|id| *id != self.id) {
             self.out.act(Action::Notify(id, notification.clone()));

@@ -13,6 +13,8 @@ use super::memberships;
 const WAIT_FOR_BETTER: Duration = Duration::from_millis(200);
 /// Connections are only mended when there is something to send, so resending must not get rare.
 const MAX_RESEND_INTERVAL: Duration = Duration::from_secs(1);
+/// After a role that came to nothing, so that a lasting fault does not spin.
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub struct Election {
     /// Until the log has passed this mark and this time has come, we have no vote to give.
@@ -29,10 +31,17 @@ pub struct Election {
     resend_at: Instant,
     decide_at: Option<Instant>,
     is_decided: bool,
+    /// Whether our last role came to nothing.
+    is_retry: bool,
 }
 
 impl Election {
-    pub fn new(cx: &mut Context, pause: Duration) -> Self {
+    pub fn new(cx: &mut Context, is_retry: bool) -> Self {
+        let pause = if is_retry {
+            RETRY_PAUSE
+        } else {
+            Duration::ZERO
+        };
         cx.state = PeerState::LOOKING;
         cx.counts.elections += 1;
         Self {
@@ -46,6 +55,7 @@ impl Election {
             resend_at: cx.now,
             decide_at: None,
             is_decided: false,
+            is_retry,
         }
     }
 
@@ -99,8 +109,10 @@ impl Election {
     }
 
     fn begin(&mut self, cx: &mut Context) {
-        let may_lead = cx.memberships.active.is_voter(cx.id) && cx.memberships.may_lead(cx.id);
-        self.own = match may_lead {
+        // One that is only about to become a voter may have the latest history. But a Java voter
+        // may not know of it, so the others have the first try.
+        let stands = cx.memberships.active.is_voter(cx.id) || self.is_retry;
+        self.own = match stands && cx.memberships.may_lead(cx.id) {
             true => Vote {
                 epoch: cx.history.current_epoch.0.into(),
                 zxid: cx.history.reported(),
@@ -152,6 +164,15 @@ impl Election {
         {
             cx.activate(membership);
             self.begin(cx);
+        }
+        // We can back a candidate from a pending membership only if we have that too.
+        if state == PeerState::LOOKING
+            && vote > self.own
+            && let Some(pending) = memberships::parse_pending(&notification.membership)
+            && memberships::parse(&notification.membership).as_ref() == Ok(&cx.memberships.active)
+            && pending.version > cx.memberships.latest().version
+        {
+            cx.announce(pending);
         }
         // A vote for us that is not our own dates from a history that we no longer have.
         let counts = cx.memberships.is_voter(from)

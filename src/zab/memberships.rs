@@ -5,6 +5,9 @@ use jute::{Decode, OpCode, RawTxn, ServerId, Txn, TxnBody};
 
 use crate::config::{Member, Membership};
 
+/// Java takes a line that begins so for a comment.
+const PENDING_PREFIX: &str = "#pending ";
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Memberships {
     pub active: Membership,
@@ -50,6 +53,17 @@ impl Memberships {
         self.both().all(|it| it.is_quorum(&counts))
     }
 
+    /// The active membership, after the pending one if a voter needs that to know the candidate.
+    pub fn text_for_vote(&self, candidate: ServerId) -> Bytes {
+        let mut text = String::new();
+        if self.is_voter(candidate) && !self.active.is_voter(candidate) {
+            for line in self.latest().to_string().lines() {
+                text += &format!("{PENDING_PREFIX}{line}\n");
+            }
+        }
+        (text + &self.active.to_string()).into()
+    }
+
     /// Whether a leader can stay in office when the pending membership takes over.
     pub fn keeps_leader(&self, leader: ServerId) -> bool {
         let addresses = |it: &Membership| {
@@ -69,6 +83,13 @@ pub fn text_of(membership: &Membership) -> Bytes {
 
 pub fn parse(text: &[u8]) -> Result<Membership, String> {
     Membership::parse(&String::from_utf8_lossy(text))
+}
+
+/// The other half of [`Memberships::text_for_vote`].
+pub fn parse_pending(text: &[u8]) -> Option<Membership> {
+    let lines = str::from_utf8(text).ok()?.lines();
+    let lines = Vec::from_iter(lines.map_while(|line| line.strip_prefix(PENDING_PREFIX)));
+    Membership::parse(&lines.join("\n")).ok()
 }
 
 /// The membership that a transaction proposes, if it is a reconfiguration.

@@ -23,8 +23,6 @@ use crate::tree::StorageError;
 
 /// The top byte of a standalone server's session ids.
 const STANDALONE_ID: ServerId = ServerId(1);
-/// After a role that came to nothing, so that a lasting fault does not spin.
-const ELECTION_PAUSE: Duration = Duration::from_millis(200);
 /// How long a learner may wait for us to finish the election that it has finished.
 const LOBBY_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -65,7 +63,7 @@ impl Peer {
             now,
         };
         let role = match cx.settings.ensemble {
-            Some(_) => Role::Looking(Election::new(&mut cx, Duration::ZERO)),
+            Some(_) => Role::Looking(Election::new(&mut cx, false)),
             None => Role::Leading(Leader::standalone(&mut cx)),
         };
         Self {
@@ -400,12 +398,7 @@ impl Peer {
         self.role = match exit {
             Exit::Elect(reason) => {
                 warn!("looking for a leader: {reason}");
-                let pause = if has_served {
-                    Duration::ZERO
-                } else {
-                    ELECTION_PAUSE
-                };
-                Role::Looking(Election::new(cx, pause))
+                Role::Looking(Election::new(cx, !has_served))
             }
             Exit::Settle(leader) if leader == cx.id => {
                 info!(last_zxid = %cx.history.last(), "leading");

@@ -85,6 +85,26 @@ fn a_joining_voter_in_a_later_round_takes_part_in_the_election() {
     });
 }
 
+/// It once could not stand, and every other leader gave up on meeting it.
+#[test]
+fn a_joining_voter_with_the_latest_history_wins_even_the_votes_of_those_who_never_heard_of_it() {
+    tell(changeable(3, 1), |world| {
+        let swap = prepare_a_swap(world);
+        world.stall_log(2);
+        world.stall_log(3);
+        world.send(3, swap);
+        world.run_for(MOMENT);
+        world.crash(&[2]);
+        world.crash_keeping(3, 1);
+        assert!(world.disk(4).last() > world.disk(3).last());
+        let knows = |id| world.disk(id).memberships.pending.is_some();
+        assert_eq!([knows(2), knows(3)], [false, true]);
+
+        world.form(&[2, 3, 4]);
+        assert_eq!(voters(world, 3), [3, 4]);
+    });
+}
+
 /// It once waited for a quorum of its pending membership, which needed itself.
 #[test]
 fn a_server_rejoins_after_its_reconfiguration_is_abandoned() {
