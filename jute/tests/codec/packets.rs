@@ -30,7 +30,9 @@ fn expand(fields: &str) -> Vec<u8> {
 fn vectors() -> Vec<(Packet, Vec<u8>)> {
     let (txn, epoch) = (|| RawTxn::new(expand("T").into()).unwrap(), Epoch(4));
     let (id, touch) = (ServerId(3), Touch { session: SESSION, timeout_ms: 16 });
-    let info = |observer| LearnerInfo { id, observer, accepted_epoch: epoch, membership_version: ZXID };
+    let info = |observer, is_ironkeeper| Packet::LearnerInfo(LearnerInfo {
+        id, observer, is_ironkeeper, accepted_epoch: epoch, membership_version: ZXID,
+    });
     let request = |identities| Packet::Request(Forwarded {
         session: SESSION,
         header: RequestHeader { xid: 7, opcode: OpCode::SYNC },
@@ -54,12 +56,13 @@ fn vectors() -> Vec<(Packet, Vec<u8>)> {
         (Packet::Inform(txn(), None), "00000008 Z 00000024 T _"),
         (Packet::Commit(ZXID, Some(id)), "00000009 Z 00000008 0000000000000003 _"),
         (Packet::NewLeader { epoch, membership: Bytes::from("hi") }, "0000000a E 00000002 6869 _"),
-        (Packet::LearnerInfo(info(false)), "0000000b E 00000014 0000000000000003 00010000 Z _"),
+        (info(false, true), "0000000b E 0000001e 0000000000000003 00010000 Z 69726f6e6b6565706572 _"),
+        (info(false, false), "0000000b E 00000014 0000000000000003 00010000 Z _"),
         (Packet::UpToDate, "0000000c - _ _"),
         (Packet::Diff(ZXID), "0000000d Z _ _"),
         (Packet::Trunc(ZXID), "0000000e Z _ _"),
         (Packet::Snap(ZXID), "0000000f Z _ _"),
-        (Packet::LearnerInfo(info(true)), "00000010 E 00000014 0000000000000003 00010000 Z _"),
+        (info(true, false), "00000010 E 00000014 0000000000000003 00010000 Z _"),
         (Packet::LeaderInfo(epoch, false), "00000011 E 00000004 00010000 _"),
         (Packet::LeaderInfo(epoch, true), "00000011 E 0000000e 00010000 69726f6e6b6565706572 _"),
         (Packet::AckEpoch { last: ZXID, current: epoch }, "00000012 Z 00000004 00000004 _"),

@@ -1,6 +1,7 @@
 //! The election port, as in `server::peers::ballot`: only a call from the larger id is kept.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use jute::{
@@ -15,6 +16,9 @@ use crate::simulator::network::{Arrival, Host, Port, Socket};
 use crate::simulator::world::Env;
 use crate::zab::Input;
 
+/// An older connection is dialled again when it ends.
+const YOUNG: Duration = Duration::from_millis(200);
+
 #[derive(Default)]
 pub struct Ballots {
     lines: BTreeMap<ServerId, Line>,
@@ -28,7 +32,7 @@ struct Line {
     /// Whether the latest frame has had neither a connection nor a dial.
     is_fresh: bool,
     socket: Option<Socket>,
-    is_open: bool,
+    opened: Option<Duration>,
     input: BytesMut,
 }
 
@@ -38,7 +42,7 @@ impl Process {
         line.latest.clear();
         put_frame(&mut line.latest, notification);
         match line.socket {
-            Some(socket) if line.is_open => env.send(socket, &line.latest),
+            Some(socket) if line.opened.is_some() => env.send(socket, &line.latest),
             Some(_) => line.is_fresh = true,
             None => self.call(env, to, false),
         }
@@ -54,11 +58,15 @@ impl Process {
                 env.send(socket, &Hello { id: own, addresses }.to_bytes());
                 match own > id {
                     true => self.open_line(env, id),
-                    false => self.hang_up(env, id, true),
+                    false => self.end_call(env, id, true),
                 }
             }
             (Some(id), Arrival::Bytes(bytes)) => self.read_votes(env, id, &bytes),
-            (Some(id), Arrival::Closed) => self.hang_up(env, id, false),
+            (Some(id), Arrival::Closed) => match self.line(id).opened {
+                None => self.end_call(env, id, false),
+                Some(opened) if env.agenda.now - opened > YOUNG => self.call(env, id, false),
+                Some(_) => self.hang_up(env, id),
+            },
             (None, Arrival::Bytes(bytes)) => self.read_hello(env, socket, &bytes),
             (None, _) => drop(self.ballots.callers.remove(&socket)),
         }
@@ -72,11 +80,15 @@ impl Process {
             return;
         };
         input.advance(input.len() - rest.len());
-        self.drop_socket(env, id);
         if id < self.id {
             env.close(socket);
-            return self.call(env, id, true);
+            let line = self.line(id);
+            if line.socket.is_none() || line.opened.is_some() {
+                self.call(env, id, true);
+            }
+            return;
         }
+        self.drop_socket(env, id);
         self.line(id).socket = Some(socket);
         self.open_line(env, id);
         self.read_votes(env, id, &input);
@@ -99,23 +111,28 @@ impl Process {
     }
 
     fn call(&mut self, env: &mut Env, to: ServerId, is_announced: bool) {
+        self.drop_socket(env, to);
         self.line(to).is_fresh = false;
         if !is_announced && self.directory.member(to).is_none() {
-            return self.hang_up(env, to, false);
+            return self.end_call(env, to, false);
         }
         self.line(to).socket = Some(env.dial(Host::Server(self.id), to, Port::Election));
     }
 
     fn open_line(&mut self, env: &mut Env, id: ServerId) {
         let line = self.line(id);
-        (line.is_open, line.is_fresh) = (true, false);
+        (line.opened, line.is_fresh) = (Some(env.agenda.now), false);
         env.send(line.socket.unwrap(), &line.latest);
         self.tell_peer(env, Input::Reachable(id, true));
     }
 
-    fn hang_up(&mut self, env: &mut Env, id: ServerId, is_reachable: bool) {
-        self.drop_socket(env, id);
+    fn end_call(&mut self, env: &mut Env, id: ServerId, is_reachable: bool) {
         self.tell_peer(env, Input::Reachable(id, is_reachable));
+        self.hang_up(env, id);
+    }
+
+    fn hang_up(&mut self, env: &mut Env, id: ServerId) {
+        self.drop_socket(env, id);
         if self.directory.member(id).is_none() {
             self.ballots.lines.remove(&id);
         } else if self.line(id).is_fresh {
@@ -126,7 +143,7 @@ impl Process {
     fn drop_socket(&mut self, env: &mut Env, id: ServerId) {
         let line = self.line(id);
         line.socket.take().inspect(|socket| env.close(*socket));
-        line.is_open = false;
+        line.opened = None;
         line.input.clear();
     }
 
