@@ -17,6 +17,7 @@ tickTime=2000
 initLimit=10
 syncLimit=5
 4lw.commands.whitelist=ruok,srvr,mntr
+admin.enableServer=false
 CONFIG
     for id in "${ids[@]}"; do
         port=$((first_port + id - 1))

@@ -3,6 +3,7 @@
 mod admin;
 mod cli;
 mod config;
+mod interop;
 mod server;
 mod session;
 #[cfg(test)]

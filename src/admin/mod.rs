@@ -1,13 +1,16 @@
 //! What operators ask a running server.
 
+mod commands;
 mod http;
 mod measurements;
 mod prometheus;
+mod scrape;
 #[cfg(test)]
 mod tests;
 mod words;
 
-pub use http::start_metrics;
+pub use commands::{AdminServerError, start_commands};
+pub use scrape::start_metrics;
 pub use words::answer_word;
 
 /// Tools take the ZooKeeper version from the start of this, and some insist on the date's form.

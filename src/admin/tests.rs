@@ -257,7 +257,7 @@ async fn serve_counting_scrapes() -> SocketAddr {
         znodes: scrapes.fetch_add(1, Ordering::Relaxed),
         ..busy()
     };
-    tokio::spawn(http::serve(listener, Arc::new(status)));
+    tokio::spawn(scrape::serve(listener, Arc::new(status)));
     address
 }
 

@@ -1,11 +1,31 @@
 //! The subcommands.
 
 mod bench;
+mod check;
+mod exchange;
+mod inspect;
 mod serve;
 
+use std::io::{self, IsTerminal};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing::level_filters::LevelFilter;
+use tracing::{error, warn};
+use tracing_subscriber::EnvFilter;
+
+use crate::config::{self, Loaded};
+
+/// ZooKeeper's exit codes.
+const UNEXPECTED_ERROR: u8 = 1;
+const BAD_CONFIGURATION: u8 = 2;
+const BAD_DATA_DIRECTORY: u8 = 3;
+const NO_ADMIN_SERVER: u8 = 4;
+
+/// With the exit code.
+type Failure = (u8, anyhow::Error);
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -16,15 +36,91 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a server in the foreground
+    /// Run a server in the foreground. It converts Java ZooKeeper's data if it finds that
     Serve(serve::Options),
+    /// Say whether a configuration is valid and its data is whole, changing nothing
+    Check(check::Options),
+    /// Show the tree, the sessions or the log in our files or Java's, changing nothing
+    Inspect(inspect::Options),
+    /// Hand a stopped server's data to Java ZooKeeper
+    Export(exchange::ExportOptions),
+    /// Restore a stopped server from a snapshot or a data directory
+    Import(exchange::ImportOptions),
     /// Measure the throughput and latency of any ZooKeeper server, checking every reply
     Bench(bench::Options),
 }
 
 pub fn run() -> ExitCode {
-    match Arguments::parse().command {
+    let command = Arguments::parse().command;
+    start_logging();
+    allow_all_open_files();
+    let outcome = match command {
         Command::Serve(options) => serve::run(&options),
-        Command::Bench(options) => bench::run(&options),
+        Command::Check(options) => return check::run(&options),
+        Command::Inspect(options) => inspect::run(&options),
+        Command::Export(options) => exchange::export(&options),
+        Command::Import(options) => exchange::import(&options),
+        Command::Bench(options) => return bench::run(&options),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err((code, cause)) => {
+            error!("{cause:#}");
+            code.into()
+        }
+    }
+}
+
+#[derive(clap::Args)]
+struct Defines {
+    /// A setting, as Java takes it. SERVER_JVMFLAGS and JVMFLAGS are read too
+    #[arg(short = 'D', value_name = "KEY=VALUE")]
+    defines: Vec<String>,
+}
+
+impl Defines {
+    fn load(&self, zoo_cfg: Option<&Path>) -> Result<Loaded, Failure> {
+        config::load(zoo_cfg, &self.defines, &jvm_flags())
+            .map_err(|cause| (BAD_CONFIGURATION, cause.into()))
+    }
+}
+
+fn jvm_flags() -> [String; 2] {
+    ["SERVER_JVMFLAGS", "JVMFLAGS"].map(|name| {
+        std::env::var_os(name)
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    })
+}
+
+fn bad_data(cause: anyhow::Error) -> Failure {
+    (BAD_DATA_DIRECTORY, cause)
+}
+
+fn start_logging() {
+    tracing_subscriber::fmt()
+        .with_env_filter(
+            EnvFilter::builder()
+                .with_default_directive(LevelFilter::INFO.into())
+                .from_env_lossy(),
+        )
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        // It would report a full disk under stderr on stderr, and panic.
+        .log_internal_errors(false)
+        .init();
+}
+
+/// The JVM does this too, so deployments count on it.
+fn allow_all_open_files() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let limit = Rlimit {
+        current: maximum,
+        maximum,
+    };
+    if let Err(cause) = setrlimit(Resource::Nofile, limit) {
+        warn!("cannot raise the limit on open files: {cause}");
     }
 }

@@ -10,8 +10,8 @@ use super::settings::Settings;
 use super::sources::{Entry, Origin};
 use super::table::{DIGEST_PROVIDER, PROMETHEUS_PROVIDER, SILENT_METRICS_PROVIDERS};
 use super::{
-    AdminConfig, ClientAddress, ClientConfig, Config, ConfigError, Loaded, ReaperConfig, Rules,
-    Secret, StorageConfig,
+    AdminConfig, ClientAddress, ClientConfig, CommandsConfig, Config, ConfigError, Loaded,
+    ReaperConfig, Rules, Secret, StorageConfig,
 };
 
 pub const POSITIVE: RangeInclusive<i64> = 1..=i32::MAX as i64;
@@ -52,6 +52,8 @@ fn storage(settings: &mut Settings) -> Result<StorageConfig, ConfigError> {
         slow_sync_warning: millis(settings, "fsync.warningthresholdms", 0..=i64::MAX)?,
         cache_bytes: usize::try_from(cache_bytes).unwrap_or(usize::MAX),
         log_retention_bytes: bytes(settings, "ironkeeper.logRetentionMb")?,
+        trust_empty_snapshot: settings.flag("snapshot.trust.empty")?,
+        ignore_digest_mismatch: settings.get("ironkeeper.ignoreDigestMismatch")?.boolean()?,
     })
 }
 
@@ -105,6 +107,7 @@ fn rules(settings: &mut Settings) -> Result<Rules, ConfigError> {
     let digest_listed = settings
         .family("authProvider.")
         .any(|(_, provider)| provider.value == DIGEST_PROVIDER);
+    let ttl_nodes = settings.flag("extendedTypesEnabled")?;
     Ok(Rules {
         skip_acl: settings.is("skipACL", "yes", "no")?,
         digest_scheme: settings.flag("DigestAuthenticationProvider.enabled")? || digest_listed,
@@ -112,7 +115,8 @@ fn rules(settings: &mut Settings) -> Result<Rules, ConfigError> {
             .find("DigestAuthenticationProvider.superDigest")
             .filter(|digest| !digest.value.is_empty())
             .map(|digest| Secret(digest.value)),
-        ttl_nodes: settings.flag("extendedTypesEnabled")?,
+        ttl_nodes,
+        old_ttl_nodes: settings.flag("emulate353TTLNodes")? && ttl_nodes,
         enforce_quota: settings.flag("enforceQuota")?,
         reconfig: settings.get("reconfigEnabled")?.boolean()?,
         txn_digests: settings.flag("digest.enabled")?,
@@ -158,7 +162,27 @@ fn admin(settings: &mut Settings, read_only_mode: bool) -> Result<AdminConfig, C
             .map(str::to_owned)
             .collect(),
         metrics: metrics_address(settings)?,
+        commands: commands(settings)?,
     })
+}
+
+fn commands(settings: &mut Settings) -> Result<Option<CommandsConfig>, ConfigError> {
+    if settings.is("admin.enableServer", "false", "true")? {
+        return Ok(None);
+    }
+    let port = settings.get("admin.serverPort")?.port()?;
+    let path = settings.get("admin.commandURL")?;
+    if !path.value.starts_with('/') {
+        return Err(path.expected("a path that begins with /"));
+    }
+    Ok(Some(CommandsConfig {
+        address: resolve(&settings.get("admin.serverAddress")?, port)?,
+        path: path.value.trim_end_matches('/').to_owned(),
+        idle_timeout: millis(settings, "admin.idleTimeout", POSITIVE)?,
+        snapshots: settings.flag("admin.snapshot.enabled")?,
+        snapshot_interval: millis(settings, "admin.rateLimiterIntervalInMS", ZERO_OR_MORE)?,
+        trust_forwarded_for: settings.flag("IPAuthenticationProvider.usexforwardedfor")?,
+    }))
 }
 
 fn metrics_address(settings: &mut Settings) -> Result<Option<SocketAddr>, ConfigError> {

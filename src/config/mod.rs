@@ -42,14 +42,58 @@ pub fn load(
     defines: &[String],
     jvm_flags: &[String],
 ) -> Result<Loaded, ConfigError> {
-    // As in Java, the last entry for a key wins, and the file comes last.
+    let entries = read_entries(file, defines, jvm_flags)?;
+    match file {
+        Some(_) => load_entries(entries, file),
+        None => load_without_file(entries),
+    }
+}
+
+/// All that can be said of a configuration, where [`load`] stops at the first fault.
+pub struct Review {
+    pub faults: Vec<ConfigError>,
+    pub notices: Vec<String>,
+    /// As it would be without the refused settings.
+    pub config: Option<Config>,
+}
+
+pub fn review(file: &Path, defines: &[String], jvm_flags: &[String]) -> Review {
+    let zoo_cfg = Some(file);
+    let (mut faults, mut notices) = Default::default();
+    let loaded = read_entries(zoo_cfg, defines, jvm_flags).and_then(|entries| {
+        let settings;
+        (settings, faults) = Settings::sort_all(entries, zoo_cfg);
+        notices = settings.notices.clone();
+        assemble::assemble(settings, Surroundings { zoo_cfg, id: None })
+    });
+    let (config, notices) = match loaded {
+        Ok(loaded) => (Some(loaded.config), loaded.notices),
+        Err(fault) => {
+            faults.push(fault);
+            (None, notices)
+        }
+    };
+    Review {
+        faults,
+        notices,
+        config,
+    }
+}
+
+/// As in Java, the last entry for a key wins, and the file comes last.
+fn read_entries(
+    file: Option<&Path>,
+    defines: &[String],
+    jvm_flags: &[String],
+) -> Result<Vec<Entry>, ConfigError> {
     let mut entries = sources::jvm_flags(jvm_flags)?;
     entries.extend(sources::command_line(defines));
-    let Some(path) = file else {
-        return load_without_file(entries);
-    };
-    entries.extend(sources::read_file(path)?);
-    load_entries(entries, file)
+    entries.extend(
+        file.map(sources::read_file)
+            .transpose()?
+            .unwrap_or_default(),
+    );
+    Ok(entries)
 }
 
 fn load_entries(entries: Vec<Entry>, zoo_cfg: Option<&Path>) -> Result<Loaded, ConfigError> {
@@ -155,6 +199,9 @@ pub struct StorageConfig {
     pub cache_bytes: usize,
     /// How much log is kept behind the tree on disk.
     pub log_retention_bytes: u64,
+    /// Whether Java's logs are converted without a snapshot.
+    pub trust_empty_snapshot: bool,
+    pub ignore_digest_mismatch: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -180,6 +227,8 @@ pub struct Rules {
     pub digest_scheme: bool,
     pub super_digest: Option<Secret>,
     pub ttl_nodes: bool,
+    /// Whether a snapshot may mark TTL nodes as ZooKeeper 3.5.3 did.
+    pub old_ttl_nodes: bool,
     pub enforce_quota: bool,
     pub reconfig: bool,
     /// Whether transactions carry the tree's digest.
@@ -203,6 +252,19 @@ pub struct AdminConfig {
     /// The four-letter words that are allowed. `*` allows all.
     pub words: Vec<String>,
     pub metrics: Option<SocketAddr>,
+    pub commands: Option<CommandsConfig>,
+}
+
+/// The AdminServer.
+#[derive(Debug, Clone)]
+pub struct CommandsConfig {
+    pub address: SocketAddr,
+    /// It has no slash at its end.
+    pub path: String,
+    pub idle_timeout: Duration,
+    pub snapshots: bool,
+    pub snapshot_interval: Duration,
+    pub trust_forwarded_for: bool,
 }
 
 /// Text that is never printed.

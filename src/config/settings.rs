@@ -20,8 +20,13 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// A later entry replaces an earlier one for the same setting.
     pub fn sort(entries: Vec<Entry>, file: Option<&Path>) -> Result<Self, ConfigError> {
+        let (settings, refusals) = Self::sort_all(entries, file);
+        refusals.into_iter().next().map_or(Ok(settings), Err)
+    }
+
+    /// Goes on past refusals. A later entry replaces an earlier one for the same setting.
+    pub fn sort_all(entries: Vec<Entry>, file: Option<&Path>) -> (Self, Vec<ConfigError>) {
         let mut notices = IndexMap::new();
         let mut latest = IndexMap::new();
         for entry in entries {
@@ -54,10 +59,11 @@ impl Settings {
             home: file.map_or(Origin::CommandLine, |path| Origin::file(path, None)),
             notices: notices.into_values().collect(),
         };
-        for (name, entry) in latest.into_values() {
-            settings.admit(name, entry)?;
-        }
-        Ok(settings)
+        let refusals = latest
+            .into_values()
+            .filter_map(|(name, entry)| settings.admit(name, entry).err())
+            .collect();
+        (settings, refusals)
     }
 
     fn admit(&mut self, name: String, entry: Entry) -> Result<(), ConfigError> {

@@ -11,13 +11,15 @@ use super::ConfigError;
 use super::table::PROMETHEUS_PROVIDER;
 
 /// Stands in for zoo.cfg when there is none.
-const BUILT_IN: [(&str, &str); 6] = [
+const BUILT_IN: [(&str, &str); 8] = [
     ("dataDir", "./data"),
     ("clientPortAddress", "127.0.0.1"),
     ("clientPort", "2181"),
     ("metricsProvider.className", PROMETHEUS_PROVIDER),
     ("metricsProvider.httpHost", "127.0.0.1"),
     ("4lw.commands.whitelist", "ruok,srvr,mntr"),
+    ("admin.enableServer", "false"),
+    ("admin.serverAddress", "127.0.0.1"),
 ];
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -52,7 +52,6 @@ const NO_TLS: &str = "TLS is not supported yet";
 const NO_SASL: &str = "SASL is not supported yet";
 const NO_ENFORCEMENT: &str = "authentication cannot be demanded yet";
 const NO_AUDIT: &str = "there is no audit log yet";
-const NO_HTTP_COMMANDS: &str = "there is no AdminServer yet";
 
 #[rustfmt::skip]
 pub const TABLE: &[Row] = &[
@@ -64,6 +63,10 @@ pub const TABLE: &[Row] = &[
     honoured("ironkeeper.cacheSizeMb", ANY, Some("256"),
         "MiB for the node cache and RocksDB. 0 keeps only unwritten changes."),
     honoured("ironkeeper.logRetentionMb", ANY, Some("128"), "MiB of log kept behind the tree."),
+    honoured("snapshot.trust.empty", EITHER, Some("false"),
+        "Converts Java's logs though no snapshot is with them, as 3.4 can leave them."),
+    honoured("ironkeeper.ignoreDigestMismatch", ANY, Some("false"),
+        "Converts Java's files though the tree does not match their digest."),
 
     honoured("clientPort", FILE, None,
         "Required, unless the server line has one. 0 takes any free port."),
@@ -122,6 +125,8 @@ pub const TABLE: &[Row] = &[
     honoured("DigestAuthenticationProvider.superDigest", EITHER, None,
         "The digest id that passes every ACL check."),
     honoured("extendedTypesEnabled", EITHER, Some("false"), "Allows TTL nodes."),
+    honoured("emulate353TTLNodes", EITHER, Some("false"),
+        "With `extendedTypesEnabled`, rewrites the TTL nodes of 3.5.3 as a snapshot is read."),
     honoured("enforceQuota", EITHER, Some("false"), "Rejects writes over a hard quota."),
     honoured("digest.enabled", EITHER, Some("true"), "Transactions carry the tree's digest."),
     honoured("closeSessionTxn.enabled", EITHER, Some("true"),
@@ -138,6 +143,16 @@ pub const TABLE: &[Row] = &[
         "ZooKeeper's `PrometheusMetricsProvider`, by its full name, turns `/metrics` on."),
     honoured("metricsProvider.httpHost", FILE, Some("0.0.0.0"), "The address of `/metrics`."),
     honoured("metricsProvider.httpPort", FILE, Some("7000"), "The port of `/metrics`."),
+    honoured("admin.enableServer", EITHER, Some("true"), "`false` turns the AdminServer off."),
+    honoured("admin.serverAddress", EITHER, Some("0.0.0.0"), "The AdminServer's address."),
+    honoured("admin.serverPort", EITHER, Some("8080"), "Its port."),
+    honoured("admin.commandURL", EITHER, Some("/commands"), "The path of its commands."),
+    honoured("admin.idleTimeout", EITHER, Some("30000"), "How long it waits for a client."),
+    honoured("admin.snapshot.enabled", EITHER, Some("true"), "Allows the `snapshot` command."),
+    honoured("admin.rateLimiterIntervalInMS", EITHER, Some("300000"),
+        "The least time between two snapshots."),
+    honoured("IPAuthenticationProvider.usexforwardedfor", EITHER, Some("false"),
+        "The AdminServer believes `X-Forwarded-For`."),
 
     no_effect("initLimit, syncLimit and cnxTimeout bound every wait for a peer",
         "connectToLearnerMasterLimit quorumCnxnTimeoutMs leader.maxTimeToWaitForEpoch"),
@@ -151,7 +166,7 @@ pub const TABLE: &[Row] = &[
         "commitLogCount snapshotSizeFactor"),
     no_effect("there are no snapshot files, and ironkeeper.logRetentionMb bounds the log",
         "autopurge.purgeInterval autopurge.snapRetainCount snapCount snapSizeLimitInKb \
-         txnLogSizeLimitInKb preAllocSize snapshot.compression.method snapshot.trust.empty \
+         txnLogSizeLimitInKb preAllocSize snapshot.compression.method \
          serializeLastProcessedZxid.enabled"),
     no_effect("each sync takes whatever has queued",
         "flushDelay maxWriteQueuePollTime maxBatchSize"),
@@ -159,10 +174,8 @@ pub const TABLE: &[Row] = &[
         "leader.maxConcurrentSnapSyncs leader.maxConcurrentDiffSyncs \
          largeRequestThreshold largeRequestMaxBytes request_throttle_* \
          request_stale_* throttled_op_wait_time connection_throttle_*"),
-    no_effect(NO_HTTP_COMMANDS,
-        "admin.enableServer admin.serverAddress admin.serverPort admin.commandURL \
-         admin.idleTimeout admin.rateLimiterIntervalInMS admin.snapshot.enabled \
-         admin.restore.enabled IPAuthenticationProvider.usexforwardedfor"),
+    no_effect("`ironkeeper import` restores a backup, while the server is stopped",
+        "admin.restore.enabled"),
     no_effect("it only tunes TLS or SASL, which are off",
         "fips-mode ssl.sslProvider ssl.quorum.sslProvider netty.server.*"),
     no_effect("there is no JVM",
@@ -186,7 +199,6 @@ pub const TABLE: &[Row] = &[
         "requireClientAuthScheme"),
 
     refused("a quorum is never decided by an oracle", &[], "oraclePath"),
-    refused("the TTL format of 3.5.3 is not supported", &["false"], "emulate353TTLNodes"),
     refused(NO_TLS, &[],
         "secureClientPort secureClientPortAddress ssl.* X509AuthenticationProvider.superUser \
          metricsProvider.ssl.* metricsProvider.httpsPort"),

@@ -23,6 +23,7 @@ pub use connection::WordHandler;
 pub use monitor::Monitor;
 
 use crate::config::Config;
+use crate::interop;
 use crate::store::{self, Store};
 use crate::tree;
 use crate::zab::{LogState, Settings};
@@ -45,7 +46,7 @@ pub struct Server {
 
 impl Server {
     pub fn open(config: &Config) -> anyhow::Result<Self> {
-        let mut store = Store::open(&config.storage)?;
+        let mut store = interop::open(config)?;
         let log = &mut store.log;
         log.recover(tree::stored_zxid(&*store.tree)?)?;
         if config.ensemble.as_ref().is_none_or(|it| it.create_database) {

@@ -9,6 +9,7 @@ use super::clients::Slots;
 use super::replica::Replica;
 use super::status::{EnsembleStatus, Mode, Status, Timings};
 use crate::session::{Meter, Service};
+use crate::tree::Tree;
 
 pub struct Monitor {
     began: Instant,
@@ -50,6 +51,12 @@ impl Monitor {
 
     pub(super) fn time_log_sync(&self, took: Duration) {
         self.log_syncs.lock().record(took);
+    }
+
+    /// `None` while no client is served.
+    pub fn tree(&self) -> Option<Arc<Tree>> {
+        let observed = self.observed.lock().clone()?;
+        observed.mode.map(|_| observed.service.tree.clone())
     }
 
     pub fn status(&self) -> Status {

@@ -1,8 +1,9 @@
 //! File operations that survive a power cut, and errors that name their file.
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::fs::{self, File, Permissions, TryLockError};
-use std::io::Write;
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use crate::config::FileChange;
@@ -87,16 +88,27 @@ fn replace_like(
     contents: &[u8],
     permissions: Option<Permissions>,
 ) -> Result<(), StoreError> {
-    let mut draft = path.as_os_str().to_owned();
-    draft.push(".tmp");
-    let written = File::create(&draft).and_then(|mut file| {
-        permissions.map_or(Ok(()), |it| file.set_permissions(it))?;
-        file.write_all(contents)?;
-        file.sync_all()
-    });
-    written.at(draft.as_ref())?;
+    replace_with(path, |file| {
+        permissions.map_or(Ok(()), |it| file.get_ref().set_permissions(it))?;
+        file.write_all(contents)
+    })
+}
+
+/// Like [`replace`], for contents that are streamed.
+pub fn replace_with<T, E: Display>(
+    path: &Path,
+    write: impl FnOnce(&mut BufWriter<File>) -> Result<T, E>,
+) -> Result<T, StoreError> {
+    // Java would take `log.1.tmp` for a log.
+    let mut name = OsString::from(".");
+    name.extend([path.file_name().unwrap_or_default(), ".tmp".as_ref()]);
+    let draft = path.with_file_name(name);
+    let mut file = BufWriter::new(File::create(&draft).at(&draft)?);
+    let written = write(&mut file).at(&draft)?;
+    file.into_inner().at(&draft)?.sync_all().at(&draft)?;
     fs::rename(&draft, path).at(path)?;
-    sync_parent(path)
+    sync_parent(path)?;
+    Ok(written)
 }
 
 fn sync_parent(path: &Path) -> Result<(), StoreError> {
@@ -118,6 +130,12 @@ pub fn lock(directory: &Path) -> Result<File, StoreError> {
         }
         Err(TryLockError::Error(error)) => Err(error).at(&path),
     }
+}
+
+/// Whether a server holds the directory.
+pub fn is_locked(directory: &Path) -> bool {
+    File::open(directory.join("lock"))
+        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
 /// Never 0, and not to be guessed.

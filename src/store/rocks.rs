@@ -29,14 +29,18 @@ impl RocksTree {
     }
 
     pub fn open(lease: Lease, memory_bytes: usize) -> Result<Self, StoreError> {
-        if !lease.path.is_dir() {
-            return Err(StoreError::new(
-                &lease.path,
-                "the log belongs to this tree, which is missing; is dataDir right?",
-            ));
-        }
-        rocks_manifest::check(&lease.path)?;
+        require(&lease)?;
         Self::with(&options(memory_bytes), lease)
+    }
+
+    /// Writes nothing and takes no lock, so a server may have the tree open.
+    pub fn open_read_only(lease: Lease, memory_bytes: usize) -> Result<Self, StoreError> {
+        require(&lease)?;
+        let mut options = options(memory_bytes);
+        // A file that is open outlasts the server's compactions.
+        options.set_max_open_files(-1);
+        let db = DB::open_for_read_only(&options, &lease.path, false).at(&lease.path)?;
+        Ok(Self { db, lease })
     }
 
     fn with(options: &Options, lease: Lease) -> Result<Self, StoreError> {
@@ -62,6 +66,14 @@ impl RocksTree {
             iterator.next();
         }
         iterator.status().map_err(|error| self.failure(error))
+    }
+}
+
+fn require(lease: &Lease) -> Result<(), StoreError> {
+    let cause = "the log belongs to this tree, which is missing; is dataDir right?";
+    match lease.path.is_dir() {
+        true => rocks_manifest::check(&lease.path),
+        false => Err(StoreError::new(&lease.path, cause)),
     }
 }
 

@@ -1,7 +1,5 @@
 use std::collections::BTreeMap;
-use std::fs;
 use std::ops::ControlFlow;
-use std::path::PathBuf;
 
 use tempfile::TempDir;
 
@@ -18,11 +16,12 @@ impl Machine {
     }
 
     fn open_with(&self, data: &str, log: &str, settings: &str) -> Result<Store, StoreError> {
-        Store::open(&StorageConfig {
+        Directories::lock(&StorageConfig {
             data_dir: self.path(data),
             data_log_dir: self.path(log),
             ..Config::for_tests(settings).storage
-        })
+        })?
+        .open()
     }
 
     fn open(&self) -> Store {
@@ -177,18 +176,6 @@ fn a_first_start_that_was_cut_short_is_begun_again() {
     Log::create(&logs).unwrap();
     fs::create_dir_all(files::path_of(&machine.path("data").join(TREES), 7)).unwrap();
     assert_eq!(machine.open().log.last(), jute::Zxid::ZERO);
-}
-
-#[test]
-fn javas_data_is_not_mistaken_for_an_empty_directory() {
-    for directory in ["data", "log"] {
-        let machine = Machine::new();
-        let java = machine.path(directory).join(JAVA_DATA);
-        fs::create_dir_all(&java).unwrap();
-        fs::write(java.join("log.1"), "ZKLG").unwrap();
-        let refusal = machine.refusal("data", "log");
-        assert!(refusal.contains("Java ZooKeeper's data"), "{refusal}");
-    }
 }
 
 #[test]

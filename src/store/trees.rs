@@ -50,6 +50,19 @@ impl Trees {
         Ok(Arc::new(tree))
     }
 
+    pub(super) fn open_read_only(
+        self: &Arc<Self>,
+        number: u64,
+    ) -> Result<Arc<dyn Storage>, StoreError> {
+        let tree = RocksTree::open_read_only(self.lease(number), self.memory_bytes)?;
+        Ok(Arc::new(tree))
+    }
+
+    /// Deletes what unfinished work has left. The log names this tree, or none.
+    pub(super) fn keep_only(&self, named: Option<u64>) {
+        self.sweep(|wanted| wanted.named = Some(named.unwrap_or(0)));
+    }
+
     /// A tree with a new server's nodes. It is deleted when dropped, unless it is installed.
     pub fn plant(self: &Arc<Self>) -> Result<Arc<dyn Storage>, StoreError> {
         let tree = RocksTree::create(self.lease(files::random_number()), self.memory_bytes)?;

@@ -3,17 +3,20 @@
 //! Java's snapshots are fuzzy: a node may be from later than the snapshot's zxid, and may cite an
 //! ACL that the table lacks. Replaying the transactions repairs both.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ahash::HashMap;
 use bytes::{Buf, BytesMut};
-use jute::{Decode, RawTxn, SnapshotItem, SnapshotNode, SnapshotParser, Txn, Zxid};
+use jute::{
+    Decode, RawTxn, SessionId, SnapshotItem, SnapshotNode, SnapshotParser, Txn, TxnDigest, Zxid,
+};
 use tracing::warn;
 
 use super::acl::OPEN_ID;
 use super::edit::{Edit, SessionChange};
-use super::node::Content;
-use super::{Acl, Node, Storage, StorageError, TransferError, Writer, path, quota};
+use super::node::{Content, Lifetime};
+use super::{Acl, Node, Staged, Storage, StorageError, TransferError, Writer, path, quota};
 use crate::config::Rules;
 
 pub struct Import {
@@ -24,28 +27,38 @@ pub struct Import {
     acls: HashMap<i64, Arc<Acl>>,
     /// Stands in for an ACL that the table lacks. No client can set an empty one.
     unresolved: Arc<Acl>,
-    /// Whether the last transaction that could say so agreed with our digest.
-    agrees: bool,
+    /// The first zxid since which no digest has agreed with ours.
+    disagrees_since: Option<Zxid>,
+    /// The sessions that the snapshot's ephemerals cite.
+    owners: BTreeSet<SessionId>,
+    /// Whether a node was rewritten, so that the source's digests no longer apply.
+    is_rewritten: bool,
 }
 
 impl Import {
-    /// `storage` is newly planted.
+    /// `storage` is newly planted, unless there are only transactions to replay.
     pub fn new(
         storage: Arc<dyn Storage>,
         rules: Arc<Rules>,
         memory_bytes: usize,
     ) -> Result<Self, StorageError> {
-        // A node's path and its data may each have come in a transaction of their own.
-        let parser = Some(SnapshotParser::new(2 * rules.max_txn_bytes));
+        let parser = Some(Self::parser(&rules));
         let writer = Writer::open(storage, rules, memory_bytes)?;
         let table = &writer.tree.acls;
         Ok(Self {
             parser,
             acls: HashMap::from_iter(table.get(OPEN_ID).map(|open| (OPEN_ID, open))),
             unresolved: table.intern(&[]),
-            agrees: true,
+            disagrees_since: None,
+            owners: BTreeSet::new(),
+            is_rewritten: false,
             writer,
         })
+    }
+
+    pub fn parser(rules: &Rules) -> SnapshotParser {
+        // A node's path and its data may each have come in a transaction of their own.
+        SnapshotParser::new(2 * rules.max_txn_bytes)
     }
 
     /// Consumes what it can, and says whether the body has ended.
@@ -63,11 +76,7 @@ impl Import {
     fn take(&mut self, item: SnapshotItem) -> Result<(), TransferError> {
         match item {
             SnapshotItem::Count(_) => {}
-            SnapshotItem::Session(session, timeout_ms) => self.writer.amend(|edit| {
-                edit.header.session = session;
-                edit.session = Some(SessionChange::Opened { timeout_ms });
-                Ok::<_, StorageError>(())
-            })?,
+            SnapshotItem::Session(session, timeout_ms) => self.add_session(session, timeout_ms)?,
             // Java lets anyone do anything to a node whose list is empty.
             SnapshotItem::Acl(id, entries) if entries.is_empty() => {
                 self.acls.insert(id, self.acls[&OPEN_ID].clone());
@@ -75,7 +84,8 @@ impl Import {
             SnapshotItem::Acl(id, entries) => {
                 self.acls.insert(id, self.writer.tree.acls.intern(&entries));
             }
-            SnapshotItem::Node(node) => {
+            SnapshotItem::Node(mut node) => {
+                self.settle_owner(&mut node)?;
                 let acl = self.acls.get(&node.acl).unwrap_or(&self.unresolved).clone();
                 self.writer.amend(|edit| add_node(edit, &node, acl))?;
             }
@@ -89,28 +99,110 @@ impl Import {
         Ok(())
     }
 
+    fn add_session(&mut self, session: SessionId, timeout_ms: i32) -> Result<(), StorageError> {
+        self.writer.amend(|edit| {
+            edit.header.session = session;
+            edit.session = Some(SessionChange::Opened { timeout_ms });
+            Ok(())
+        })
+    }
+
+    /// ZooKeeper 3.5.3 marked a TTL with the sign bit alone (`EphemeralTypeEmulate353`).
+    fn settle_owner(&mut self, node: &mut SnapshotNode) -> Result<(), TransferError> {
+        let owner = node.stat.ephemeral_owner;
+        let Lifetime::Ephemeral(session) = Lifetime::from_owner(owner) else {
+            return Ok(());
+        };
+        let ms = owner & Lifetime::MAX_TTL_MS;
+        if owner < 0 && self.writer.rules.old_ttl_nodes {
+            node.stat.ephemeral_owner = Lifetime::Ttl { ms }.owner();
+            self.is_rewritten = true;
+        } else if owner == i64::MIN | ms && !self.writer.sessions().contains_key(&session) {
+            return Err(TransferError::invalid(format!(
+                "{:?} is a TTL node of ZooKeeper 3.5.3, which needs extendedTypesEnabled and \
+                 emulate353TTLNodes",
+                node.path
+            )));
+        } else {
+            self.owners.insert(session);
+        }
+        Ok(())
+    }
+
     /// Transactions up to `label`, the snapshot's own zxid, may be replayed too.
     pub fn replay(&mut self, raw: &RawTxn, label: Zxid) -> Result<(), TransferError> {
+        let staged = self.stage(raw, label)?;
+        let tree = self.writer.tree.clone();
+        self.writer.publish(&mut tree.write(), staged);
+        Ok(self.writer.store_if_due()?)
+    }
+
+    /// Checks later transactions and their digests, and leaves the tree without them.
+    pub fn rehearse(&mut self, txns: &[RawTxn], label: Zxid) -> Result<(), TransferError> {
+        for raw in txns {
+            self.stage(raw, label)?;
+        }
+        self.writer.discard_staged();
+        Ok(())
+    }
+
+    fn stage(&mut self, raw: &RawTxn, label: Zxid) -> Result<Staged, TransferError> {
         let (last, zxid) = (self.writer.summary.zxid, raw.zxid);
         if zxid <= last || !(zxid <= label || zxid.follows(last.max(label))) {
             return Err(TransferError::invalid(format!("{zxid} follows {last}")));
         }
         let txn = Txn::decode(&raw.bytes)?;
         let staged = self.writer.stage(&txn, raw.bytes.len())?;
-        self.agrees = zxid < label || staged.agrees_with(txn.digest);
-        let tree = self.writer.tree.clone();
-        self.writer.publish(&mut tree.write(), staged);
-        Ok(self.writer.store_if_due()?)
+        if let Some(digest) = txn.digest.filter(|_| zxid >= label) {
+            self.compare(zxid, digest);
+        }
+        Ok(staged)
+    }
+
+    /// Notes whether the tree, as it is now, has this digest.
+    pub fn compare(&mut self, zxid: Zxid, digest: TxnDigest) {
+        if digest.version == TxnDigest::VERSION && !self.is_rewritten {
+            let differs = digest.tree != self.writer.summary.digest;
+            self.disagrees_since = differs.then(|| self.disagrees_since.unwrap_or(zxid));
+        }
+    }
+
+    /// The zxid since which the tree has matched no digest. The caller then answers for it.
+    pub fn take_disagreement(&mut self) -> Option<Zxid> {
+        self.disagrees_since.take()
+    }
+
+    pub fn lacks_an_acl(&self) -> bool {
+        self.writer.tree.acls.is_used(&self.unresolved)
+    }
+
+    /// Java deletes the ephemerals of unknown sessions as it loads. We give them sessions that
+    /// expire at once, so that a transaction does it on every member.
+    pub fn adopt_orphans(&mut self) -> Result<(), StorageError> {
+        for session in std::mem::take(&mut self.owners) {
+            let mut has_orphans = false;
+            if !self.writer.sessions().contains_key(&session) {
+                self.writer.amend(|edit| {
+                    let owned = edit.ephemerals(session);
+                    owned.map(|owned| has_orphans = !owned.is_empty())
+                })?;
+            }
+            if has_orphans {
+                warn!(%session, "ephemeral nodes cite a session that is gone, and will expire");
+                self.add_session(session, 1)?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes the tree durable, and gives it with its zxid.
     pub fn finish(mut self, label: Zxid) -> Result<(Arc<dyn Storage>, Zxid), TransferError> {
-        if self.writer.tree.acls.is_used(&self.unresolved) {
+        if self.lacks_an_acl() {
             return Err(TransferError::invalid("a node cites an ACL that it lacks"));
         }
         let zxid = self.writer.summary.zxid.max(label);
-        if !self.agrees {
-            warn!(%zxid, "the imported tree does not match its last transaction's digest");
+        if let Some(since) = self.disagrees_since {
+            warn!(%zxid, %since, "the imported tree does not match its last transaction's digest");
         }
         self.writer.summary.zxid = zxid;
         self.writer.amend(|_| Ok::<_, StorageError>(()))?;

@@ -60,7 +60,7 @@ impl Content {
 
 /// What ends a node's life, apart from a delete. Java packs this into `ephemeralOwner`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Lifetime {
+pub enum Lifetime {
     Persistent,
     Ephemeral(SessionId),
     Container,
@@ -71,7 +71,7 @@ impl Lifetime {
     pub const MAX_TTL_MS: i64 = (1 << 40) - 1;
     const TTL_MARK: i64 = 0xff << 56;
 
-    fn from_owner(owner: i64) -> Self {
+    pub fn from_owner(owner: i64) -> Self {
         match owner {
             0 => Self::Persistent,
             i64::MIN => Self::Container,
@@ -162,7 +162,7 @@ impl Node {
         }
     }
 
-    pub(super) fn lifetime(&self) -> Lifetime {
+    pub fn lifetime(&self) -> Lifetime {
         Lifetime::from_owner(self.stat.ephemeral_owner)
     }
 

@@ -1,7 +1,7 @@
 //! The tree as readers see it: everything that has been applied, and nothing else.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use jute::{Decode, Zxid, records};
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -19,6 +19,8 @@ pub struct Tree {
     pub(super) storage: Arc<dyn Storage>,
     pub(super) acls: AclTable,
     misses: AtomicU64,
+    /// Asks the writer for a generation, however small.
+    pub(super) is_store_wanted: AtomicBool,
 }
 
 pub struct Published {
@@ -83,6 +85,7 @@ impl Tree {
             storage,
             acls,
             misses: 0.into(),
+            is_store_wanted: false.into(),
         })
     }
 
@@ -98,6 +101,17 @@ impl Tree {
 
     pub fn storage(&self) -> &Arc<dyn Storage> {
         &self.storage
+    }
+
+    /// Has all that is published so far stored soon, and gives the generation that will do it.
+    pub fn store_soon(&self) -> u64 {
+        let generation = self.read().unwritten.generation;
+        self.is_store_wanted.store(true, Relaxed);
+        generation
+    }
+
+    pub fn has_stored(&self, generation: u64) -> Result<bool, StorageError> {
+        Ok(Summary::load(&*self.storage)?.0 >= generation)
     }
 
     pub fn misses(&self) -> u64 {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use jute::{Decode, Encode, SessionId, TxnHeader, Zxid};
 
@@ -171,7 +172,9 @@ impl Writer {
     /// Write it, then call [`Self::on_generation_written`].
     pub fn poll_generation(&mut self) -> Option<Generation> {
         self.retire_if_unread();
-        let is_due = self.sealed.is_none() && self.journal.bytes >= self.generation_bytes;
+        let is_due = self.sealed.is_none()
+            && (self.tree.is_store_wanted.swap(false, Relaxed)
+                || self.journal.bytes >= self.generation_bytes);
         is_due.then(|| self.seal_generation())
     }
 

@@ -35,6 +35,21 @@ impl LogReader {
         }
         Ok(txns)
     }
+
+    /// Visits every transaction after `after`, up to `through`.
+    pub fn visit<E: From<StoreError>>(
+        &self,
+        mut after: Zxid,
+        through: Zxid,
+        mut visit: impl FnMut(&RawTxn) -> Result<(), E>,
+    ) -> Result<(), E> {
+        while after < through {
+            let txns = self.read(after, through)?;
+            txns.iter().try_for_each(&mut visit)?;
+            after = txns.last().map_or(through, |txn| txn.zxid);
+        }
+        Ok(())
+    }
 }
 
 pub(super) struct Cursor {

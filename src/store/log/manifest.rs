@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use jute::{Decode, Encode, Epoch, Zxid, records};
+use bytes::BufMut;
+use jute::{Decode, Encode, Epoch, Parsed, Zxid, records};
 
 use crate::store::files::{self, Context, StoreError};
 
@@ -20,6 +21,7 @@ records! {
         current_epoch: Epoch,
         /// Whether the server may vote. One that began empty may have lost what it had promised.
         initialized: bool,
+        custody: Custody,
         /// Oldest first. A segment ends where the next one begins, whatever else its file holds.
         segments: Vec<Segment>,
     }
@@ -35,6 +37,35 @@ records! {
         committed: Zxid,
         /// Whether each group was synced before the next was written.
         synced: bool,
+    }
+}
+
+/// Whose files hold the server's history.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Custody {
+    #[default]
+    Ours,
+    /// Ours. Java's files are being set aside or written, and hold nothing more.
+    Changing,
+    /// Java's. The tree and the log may be stale.
+    Javas,
+}
+
+impl<'a> Decode<'a> for Custody {
+    fn parse(input: &'a [u8]) -> Parsed<'a, Self> {
+        let (rest, number) = i32::parse(input)?;
+        let custody = match number {
+            0 => Self::Ours,
+            1 => Self::Changing,
+            _ => Self::Javas,
+        };
+        Ok((rest, custody))
+    }
+}
+
+impl Encode for Custody {
+    fn encode(&self, out: &mut impl BufMut) {
+        (*self as i32).encode(out);
     }
 }
 

@@ -20,6 +20,7 @@ use super::files::{self, Context, StoreError};
 use crate::config::StorageConfig;
 use cursor::Cursor;
 pub use cursor::LogReader;
+pub use manifest::Custody;
 use manifest::{Manifest, Segment};
 use segment::{SegmentWriter, Tail};
 
@@ -57,6 +58,15 @@ impl Log {
     }
 
     pub(super) fn open(directory: &Path, config: &StorageConfig) -> Result<Self, StoreError> {
+        Self::open_beside(directory, config, false)
+    }
+
+    /// While a server runs, the log has no end to check.
+    pub(super) fn open_beside(
+        directory: &Path,
+        config: &StorageConfig,
+        is_running: bool,
+    ) -> Result<Self, StoreError> {
         let mut log = Self {
             directory: directory.to_owned(),
             manifest: Manifest::load(directory)?,
@@ -70,12 +80,12 @@ impl Log {
         // A process that was killed may have replaced the manifest without syncing that.
         files::sync_directory(directory)?;
         if let Some(&newest) = log.manifest.segments.last() {
-            log.find_end(newest)?;
+            log.find_end(newest, is_running)?;
         }
         Ok(log)
     }
 
-    fn find_end(&mut self, newest: Segment) -> Result<(), StoreError> {
+    fn find_end(&mut self, newest: Segment, is_running: bool) -> Result<(), StoreError> {
         let mut cursor = Cursor::new(&self.directory, &[newest], newest.after)?;
         self.committed = newest.committed;
         while let Some(group) = cursor.next_group()? {
@@ -83,6 +93,9 @@ impl Log {
             self.last_group = self.last_group.end..cursor.reader.offset();
         }
         self.last = cursor.position;
+        if is_running {
+            return Ok(());
+        }
         match cursor.reader.tail()? {
             Tail::Clean => {}
             Tail::Torn => warn!(
@@ -104,7 +117,16 @@ impl Log {
         (self.manifest.tree != 0).then_some(self.manifest.tree)
     }
 
-    #[cfg(test)]
+    /// `None` while there is no tree, and so no history of ours.
+    pub fn custody(&self) -> Option<Custody> {
+        self.tree().map(|_| self.manifest.custody)
+    }
+
+    pub fn hand_to(&mut self, custody: Custody) -> Result<(), StoreError> {
+        self.manifest.custody = custody;
+        self.save()
+    }
+
     pub fn last(&self) -> Zxid {
         self.last
     }
@@ -144,6 +166,12 @@ impl Log {
         }
     }
 
+    /// Makes this a member that may have lost its data.
+    pub fn forget_history(&mut self) -> Result<(), StoreError> {
+        (self.manifest.initialized, self.manifest.current_epoch) = (false, Epoch(0));
+        self.save()
+    }
+
     pub fn accept_epoch(&mut self, epoch: Epoch) -> Result<(), StoreError> {
         self.manifest.accepted_epoch = epoch;
         self.save()
@@ -170,7 +198,7 @@ impl Log {
     }
 
     /// Checks that the log can go on from a tree that is stored as far as `stored`.
-    pub fn recover(&mut self, stored: Zxid) -> Result<(), StoreError> {
+    pub(super) fn check_against(&self, stored: Zxid) -> Result<(), StoreError> {
         let segments = &self.manifest.segments;
         let (base, was_synced) = (segments[0].after, segments[segments.len() - 1].synced);
         if stored < base || (stored > self.last && was_synced) {
@@ -180,6 +208,11 @@ impl Log {
             );
             return Err(StoreError::new(&self.directory, cause));
         }
+        Ok(())
+    }
+
+    pub fn recover(&mut self, stored: Zxid) -> Result<(), StoreError> {
+        self.check_against(stored)?;
         if stored > self.last {
             warn!(log = %self.last, tree = %stored, "unsynced writes were lost; the log restarts from the tree");
             self.restart(self.manifest.tree, stored, None)?;

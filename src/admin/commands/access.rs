@@ -1,0 +1,61 @@
+//! Who may run a guarded command: whoever has every permission on `/`.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, StatusCode};
+use jute::Permissions;
+use tokio::task::spawn_blocking;
+
+use super::{Call, Refusal};
+use crate::config::CommandsConfig;
+use crate::tree::{Credentials, Loads, Node, StorageError, Tree, View, path};
+
+pub fn caller(settings: &CommandsConfig, peer: SocketAddr, headers: &HeaderMap) -> IpAddr {
+    let forwarded = headers.get("x-forwarded-for");
+    let Some(forwarded) = forwarded.filter(|_| settings.trust_forwarded_for) else {
+        return peer.ip().to_canonical();
+    };
+    let first = forwarded.to_str().ok().and_then(|it| it.split(',').next());
+    // A header that names nobody must not pass for the proxy itself.
+    let address = first.and_then(|text| text.trim().parse().ok());
+    address.unwrap_or(Ipv4Addr::UNSPECIFIED.into())
+}
+
+pub async fn authorize(call: &Call, headers: &HeaderMap) -> Result<(), Refusal> {
+    let rules = &call.server.config.rules;
+    let unknown = |message| Refusal::new(StatusCode::UNAUTHORIZED, message);
+    let header = headers.get(AUTHORIZATION);
+    let header = header.ok_or(unknown("Auth info is missing for the command"))?;
+    let mut words = header.as_bytes().splitn(2, |byte| *byte == b' ');
+    let scheme = String::from_utf8_lossy(words.next().unwrap_or_default());
+    let mut credentials = match &*scheme {
+        "ip" => Credentials::of_peer(call.caller),
+        _ => Credentials::default(),
+    };
+    let authenticated = credentials.authenticate(rules, &scheme, words.next());
+    authenticated.map_err(|_| unknown("Not authenticated"))?;
+
+    let tree = call.tree.clone();
+    let root = spawn_blocking(move || read_root(&tree)).await;
+    let root = root.map_err(Refusal::failure)?.map_err(Refusal::failure)?;
+    let mut each = (0..Permissions::ALL.0.count_ones()).map(|bit| Permissions(1 << bit));
+    each.try_for_each(|permission| credentials.check(rules, root.acl(), permission))
+        .map_err(|_| Refusal::new(StatusCode::FORBIDDEN, "Not authorized"))
+}
+
+fn read_root(tree: &Tree) -> Result<Node, StorageError> {
+    let mut loads = Loads::new(tree);
+    loop {
+        let published = tree.read();
+        let view = View::new(&published, Some(&loads));
+        if let Ok(root) = view.node(path::ROOT) {
+            return root
+                .cloned()
+                .ok_or(StorageError::new("the root is missing"));
+        }
+        let missing = view.into_missing();
+        drop(published);
+        loads.fetch(tree, missing)?;
+    }
+}

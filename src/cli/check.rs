@@ -1,0 +1,75 @@
+//! `ironkeeper check`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::{BAD_CONFIGURATION, BAD_DATA_DIRECTORY, Defines, UNEXPECTED_ERROR, jvm_flags};
+use crate::config::{self, Config};
+use crate::interop::Source;
+use crate::tree;
+
+const HABITS: &str = "\
+In place of Java's habits:
+  copying version-2          it backs up nothing; use the AdminServer's snapshot command
+  zkCleanup.sh, autopurge    nothing; ironkeeper.logRetentionMb bounds the log
+  zkTxnLogToolkit.sh         ironkeeper inspect ZOO_CFG log
+  zkSnapShotToolkit.sh       ironkeeper inspect ZOO_CFG tree, sessions or largest";
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    defines: Defines,
+
+    zoo_cfg: PathBuf,
+}
+
+pub fn run(options: &Options) -> ExitCode {
+    check(options, &mut io::stdout())
+        .unwrap_or(UNEXPECTED_ERROR)
+        .into()
+}
+
+/// Gives the exit code that a start would.
+fn check(options: &Options, out: &mut dyn Write) -> io::Result<u8> {
+    let review = config::review(&options.zoo_cfg, &options.defines.defines, &jvm_flags());
+    let is_valid = review.faults.is_empty();
+    let verdict = if is_valid { "valid" } else { "NOT valid" };
+    writeln!(out, "The configuration is {verdict}.")?;
+    for fault in &review.faults {
+        writeln!(out, "  error: {fault}")?;
+    }
+    for notice in &review.notices {
+        writeln!(out, "  notice: {notice}")?;
+    }
+    let data = review.config.as_ref().map(describe_data);
+    match &data {
+        None => writeln!(out, "The data was not checked.")?,
+        Some(Ok(description)) => writeln!(out, "{description}")?,
+        Some(Err(cause)) => writeln!(out, "The data is NOT usable.\n  error: {cause:#}")?,
+    }
+    writeln!(out, "{HABITS}")?;
+    Ok(match data {
+        Some(Ok(_)) if is_valid => 0,
+        Some(Err(_)) if is_valid => BAD_DATA_DIRECTORY,
+        _ => BAD_CONFIGURATION,
+    })
+}
+
+fn describe_data(config: &Config) -> anyhow::Result<String> {
+    let Some(source) = Source::of_server(&config.storage)? else {
+        return Ok("There is no data yet.".into());
+    };
+    let contents = source.verify(config)?;
+    let summary = tree::summary(&*contents.tree)?;
+    let next = match source {
+        Source::Ours(_) => "",
+        _ => " The next start converts them.",
+    };
+    Ok(format!(
+        "The data is whole: {} nodes at zxid {}, in {}.{next}",
+        summary.nodes,
+        summary.zxid,
+        source.describe()
+    ))
+}

@@ -1,0 +1,71 @@
+//! `ironkeeper export` and `ironkeeper import`.
+
+use std::path::PathBuf;
+
+use jute::Epoch;
+use tracing::info;
+
+use super::{Defines, Failure, bad_data};
+use crate::interop::{self, Restore, Source};
+
+#[derive(clap::Args)]
+pub struct ExportOptions {
+    #[command(flatten)]
+    defines: Defines,
+
+    zoo_cfg: PathBuf,
+
+    /// Write a copy into this empty directory instead. The server may be running
+    #[arg(long, value_name = "DIRECTORY")]
+    to: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct ImportOptions {
+    #[command(flatten)]
+    defines: Defines,
+
+    zoo_cfg: PathBuf,
+
+    /// A snapshot file, or a data directory of Java's or ours. It is only read
+    source: PathBuf,
+
+    /// The source's dataLogDir, if it had one
+    #[arg(long, value_name = "DIRECTORY")]
+    log_dir: Option<PathBuf>,
+
+    /// Give up the data that the server has
+    #[arg(long)]
+    replace: bool,
+
+    /// The epoch to begin. An ensemble needs the same one on every member
+    #[arg(long)]
+    epoch: Option<i32>,
+}
+
+pub fn export(options: &ExportOptions) -> Result<(), Failure> {
+    let config = options.defines.load(Some(&options.zoo_cfg))?.config;
+    if let Some(directory) = &options.to {
+        let zxid = interop::export_copy(&config, directory).map_err(bad_data)?;
+        info!(%zxid, ?directory, "wrote a copy that Java ZooKeeper can use as its dataDir");
+        return Ok(());
+    }
+    match interop::export(&config).map_err(bad_data)? {
+        Some(zxid) => info!(%zxid, "exported: Java ZooKeeper can start with this zoo.cfg"),
+        None => info!("Java ZooKeeper has the data already, and can start with this zoo.cfg"),
+    }
+    Ok(())
+}
+
+pub fn import(options: &ImportOptions) -> Result<(), Failure> {
+    let config = options.defines.load(Some(&options.zoo_cfg))?.config;
+    let restore = Restore {
+        replace: options.replace,
+        epoch: options.epoch.map(Epoch),
+    };
+    let zxid = Source::at(&options.source, options.log_dir.as_deref(), &config)
+        .and_then(|source| interop::restore(&config, &source, &restore))
+        .map_err(bad_data)?;
+    info!(epoch = %zxid.epoch(), %zxid, "imported: the server can start");
+    Ok(())
+}

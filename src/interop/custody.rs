@@ -1,0 +1,160 @@
+//! Decides whose files hold the history, and takes it over from Java's.
+//!
+//! The log's manifest says whose turn it is. Zxids never decide: two histories can share them.
+
+use std::io::ErrorKind;
+use std::net::TcpListener;
+
+use anyhow::{bail, ensure};
+use jute::Zxid;
+use tracing::info;
+
+use super::directory::{JavaDirectories, JavaFiles};
+use super::load::{self, Loaded, Tail};
+use crate::config::{Config, StorageConfig};
+use crate::store::{self, Custody, Directories, Store};
+
+pub enum Standing {
+    /// Nobody has written.
+    Empty,
+    Ours,
+    Javas(JavaFiles),
+}
+
+/// Refuses what a start must not choose between.
+pub fn standing(config: &StorageConfig, custody: Option<Custody>) -> anyhow::Result<Standing> {
+    let java = JavaDirectories::of(config);
+    let found = java.list()?;
+    let ours = format!(
+        "{} and {}",
+        config.data_dir.join(store::TREES).display(),
+        config.data_log_dir.join(store::LOG).display()
+    );
+    match (custody, found.first()) {
+        (None | Some(Custody::Javas), Some(_)) => Ok(Standing::Javas(found)),
+        (None, None) => match java.any_fence() {
+            None => Ok(Standing::Empty),
+            Some(fence) => bail!(
+                "{}: Ironkeeper has served from here, but {ours} hold no data. Put them back, or \
+                 restore a backup with `ironkeeper import`. To start empty, delete this file in \
+                 dataDir and dataLogDir",
+                fence.display()
+            ),
+        },
+        (Some(Custody::Javas), None) => bail!(
+            "{}: the data was exported to here and is gone, and Ironkeeper's own may be stale. \
+             Put Java's files back. To start empty, move {ours} away",
+            java.snapshots.display()
+        ),
+        (Some(Custody::Ours | Custody::Changing), None) => Ok(Standing::Ours),
+        (Some(Custody::Changing), Some(_)) if java.is_fenced() => Ok(Standing::Ours),
+        (Some(Custody::Ours | Custody::Changing), Some(file)) => bail!(
+            "{}: both Java ZooKeeper and Ironkeeper have written here, and either history may be \
+             the right one. To keep Java's, move {ours} away. To keep Ironkeeper's, move Java's \
+             snapshot, log and epoch files out of version-2, in dataDir and dataLogDir. \
+             `ironkeeper inspect` shows each",
+            file.path.display()
+        ),
+    }
+}
+
+/// Opens a server's store, after converting Java's files if they hold the history.
+pub fn open(config: &Config) -> anyhow::Result<Store> {
+    let java = JavaDirectories::of(&config.storage);
+    let mut store = with_directories(config, |directories| {
+        if let Standing::Javas(found) = standing(&config.storage, directories.log.custody())? {
+            convert(directories, &java, &found, config)?;
+        }
+        Ok(())
+    })?
+    .open()?;
+    settle(&mut store.log, &java)?;
+    Ok(store)
+}
+
+/// Locks the directories for `work`. If that fails on its first use of them, no trace is left.
+pub fn with_directories(
+    config: &Config,
+    work: impl FnOnce(&mut Directories) -> anyhow::Result<()>,
+) -> anyhow::Result<Directories> {
+    let mut directories = Directories::lock(&config.storage)?;
+    match work(&mut directories) {
+        Ok(()) => Ok(directories),
+        Err(cause) => {
+            // The first failure is the one to report.
+            let _ = directories.abandon();
+            Err(cause)
+        }
+    }
+}
+
+fn convert(
+    directories: &mut Directories,
+    java: &JavaDirectories,
+    found: &JavaFiles,
+    config: &Config,
+) -> anyhow::Result<()> {
+    require_java_stopped(config)?;
+    info!(directory = ?java.snapshots, "converting Java ZooKeeper's data");
+    let tail = match config.ensemble {
+        Some(_) => Tail::Open,
+        None => Tail::Committed,
+    };
+    let import = load::begin_import(directories.plant()?, config)?;
+    let loaded = load::load_directories(java, found, import, tail, config)?;
+    ensure!(
+        java.list()? == *found,
+        "{}: the files changed while they were read; is Java still running?",
+        java.snapshots.display()
+    );
+    let last = take_over(directories, java, loaded)?;
+    info!(zxid = %last, "converted Java ZooKeeper's data");
+    Ok(())
+}
+
+/// Java locks nothing, but a server that runs with this zoo.cfg has the client port.
+pub fn require_java_stopped(config: &Config) -> anyhow::Result<()> {
+    let (host, port) = (config.clients.host.as_deref(), config.clients.port);
+    let bound = TcpListener::bind((host.unwrap_or("0.0.0.0"), port));
+    ensure!(
+        !bound.is_err_and(|cause| cause.kind() == ErrorKind::AddrInUse),
+        "port {port} is in use, so Java may still be running on {}; stop it first",
+        config.storage.data_dir.display()
+    );
+    Ok(())
+}
+
+/// Makes this the server's history, and gives its last zxid. [`settle`] must follow.
+pub fn take_over(
+    directories: &mut Directories,
+    java: &JavaDirectories,
+    loaded: Loaded,
+) -> anyhow::Result<Zxid> {
+    let (tree, base) = loaded.import.finish(loaded.base)?;
+    let Directories { log, trees, .. } = directories;
+    if log.custody().is_none() && java.list()?.first().is_some() {
+        // Until the last step below, a start after a crash converts Java's files afresh.
+        log.hand_to(Custody::Javas)?;
+    }
+    java.fence()?;
+    let epoch = (!loaded.is_blank).then_some(loaded.epochs.current);
+    trees.install(log, &*tree, base, epoch)?;
+    if loaded.is_blank {
+        log.forget_history()?;
+    }
+    log.append(&loaded.open, base)?;
+    log.seal()?;
+    log.accept_epoch(loaded.epochs.accepted)?;
+    log.hand_to(Custody::Changing)?;
+    Ok(log.last())
+}
+
+/// Leaves `version-2` with the fence and none of Java's files.
+pub fn settle(log: &mut store::Log, java: &JavaDirectories) -> anyhow::Result<()> {
+    java.fence()?;
+    if log.custody() == Some(Custody::Changing) {
+        java.set_aside()?;
+        log.hand_to(Custody::Ours)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,140 @@
+//! The way back: writes our history as the files that Java starts from.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{bail, ensure};
+use jute::{Encode, ErrorCode, RawTxn, SessionId, Txn, TxnBody, TxnHeader, Zxid};
+
+use super::custody::{self, Standing};
+use super::directory::{self, ACCEPTED_EPOCH, CURRENT_EPOCH, JavaDirectories, VERSION_2};
+use super::load::Tail;
+use super::source::{self, Contents, Source};
+use super::{log, snapshot};
+use crate::config::Config;
+use crate::store::files::{self, Context};
+use crate::store::{Custody, Reading};
+use crate::tree;
+
+/// Hands the server's own directories to Java. Gives the last zxid, unless Java had them already.
+pub fn export(config: &Config) -> anyhow::Result<Option<Zxid>> {
+    let java = JavaDirectories::of(&config.storage);
+    let nothing = || format!("{}: it holds no data", config.storage.data_dir.display());
+    ensure!(Source::of_server(&config.storage)?.is_some(), nothing());
+    let mut last = None;
+    let _locks = custody::with_directories(config, |directories| {
+        let log = &mut directories.log;
+        match custody::standing(&config.storage, log.custody())? {
+            Standing::Empty => bail!(nothing()),
+            Standing::Javas(_) => {}
+            Standing::Ours => {
+                let history = History::read(config)?;
+                custody::settle(log, &java)?;
+                log.hand_to(Custody::Changing)?;
+                last = Some(history.write(&java, config)?);
+                log.hand_to(Custody::Javas)?;
+            }
+        }
+        Ok(java.lift_fence()?)
+    })?;
+    Ok(last)
+}
+
+/// Writes a data directory for Java elsewhere, and changes nothing in the server's own.
+pub fn export_copy(config: &Config, target: &Path) -> anyhow::Result<Zxid> {
+    let Some(Source::Ours(_)) = Source::of_server(&config.storage)? else {
+        bail!(
+            "{}: Ironkeeper has no data here",
+            config.storage.data_dir.display()
+        );
+    };
+    let history = History::read(config)?;
+    files::create_directory(target)?;
+    let is_empty = target.read_dir().at(target)?.next().is_none();
+    ensure!(is_empty, "{}: it is not empty", target.display());
+    let java = JavaDirectories {
+        snapshots: target.join(VERSION_2),
+        logs: target.join(VERSION_2),
+    };
+    // Java must not start from half of it.
+    java.fence()?;
+    let last = history.write(&java, config)?;
+    if let Some(ensemble) = &config.ensemble {
+        files::replace(
+            &target.join("myid"),
+            format!("{}\n", ensemble.id).as_bytes(),
+        )?;
+    }
+    java.lift_fence()?;
+    Ok(last)
+}
+
+struct History {
+    contents: Contents,
+    /// Not known to be committed. In a log, a TRUNC can still take them back.
+    open: Vec<RawTxn>,
+}
+
+impl History {
+    fn read(config: &Config) -> anyhow::Result<Self> {
+        let storage = &config.storage;
+        // An empty snapshot would let Java vote.
+        ensure!(
+            Reading::open(storage)?.is_some_and(|it| it.log().is_initialized()),
+            "{}: this member has no history yet. Empty its directories except for myid, and \
+             start Java with db.autocreate=false",
+            storage.data_dir.display()
+        );
+        let tail = match config.ensemble {
+            Some(_) => Tail::Open,
+            None => Tail::Committed,
+        };
+        let (contents, open) = source::read_ours(storage, config, tail)?;
+        tree::audit(&*contents.tree).at(&storage.data_dir)?;
+        Ok(Self { contents, open })
+    }
+
+    /// Gives the last zxid.
+    fn write(&self, java: &JavaDirectories, config: &Config) -> anyhow::Result<Zxid> {
+        let Contents { tree, epochs, .. } = &self.contents;
+        let label = tree::stored_zxid(&**tree)?;
+        let anchor = (label > Zxid::ZERO).then(|| anchor(label));
+        let txns: Vec<_> = anchor.iter().chain(&self.open).collect();
+        if let Some(first) = txns.first() {
+            let name = directory::file_name(directory::LOG, first.zxid);
+            files::replace_with(&java.logs.join(name), |out| {
+                out.write_all(log::HEADER)?;
+                txns.iter().try_for_each(|txn| log::write_record(txn, out))
+            })?;
+        }
+        for (name, epoch) in [
+            (ACCEPTED_EPOCH, epochs.accepted),
+            (CURRENT_EPOCH, epochs.current),
+        ] {
+            files::replace(&java.snapshots.join(name), epoch.to_string().as_bytes())?;
+        }
+        // Nobody loads a directory that lacks this, so it comes last.
+        let name = directory::file_name(directory::SNAPSHOT, label);
+        files::replace_with(&java.snapshots.join(name), |out| {
+            snapshot::write(&**tree, &config.rules, out)
+        })?;
+        Ok(txns.last().map_or(label, |txn| txn.zxid))
+    }
+}
+
+/// Java's TRUNC keeps the first record at or after its zxid (`FileTxnLog.truncate`), so the log
+/// must begin at the snapshot's. This record stands there. Java neither replays nor sends it.
+fn anchor(zxid: Zxid) -> RawTxn {
+    let txn = Txn {
+        header: TxnHeader {
+            session: SessionId::NONE,
+            cxid: 0,
+            zxid,
+            time_ms: 0,
+        },
+        body: TxnBody::Error(ErrorCode::OK),
+        digest: None,
+    };
+    let bytes = txn.to_bytes().into();
+    RawTxn { zxid, bytes }
+}

@@ -1,0 +1,265 @@
+//! Builds the tree that Java would load from its files, and refuses files that leave a doubt.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::bail;
+use jute::{Epoch, RawTxn, Zxid};
+use tracing::{info, warn};
+
+use super::directory::{Epochs, JavaDirectories, JavaFile, JavaFiles};
+use super::log::LogFile;
+use super::progress::Progress;
+use super::snapshot::Snapshot;
+use crate::config::Config;
+use crate::store::StoreError;
+use crate::store::files::Context;
+use crate::tree::{Import, Storage, StorageError};
+
+/// The share of the cache's budget for a tree that is being built. Little of it is read again.
+const IMPORT_SHARE: usize = 2;
+/// Java's files do not say what is committed. A member keeps this much out of its tree, which is
+/// several times what Java's leader leaves open. A TRUNC to before that brings a SNAP.
+const OPEN_TXNS: usize = 10_000;
+const OPEN_BYTES: usize = 16 << 20;
+
+/// A tree that is built, and not yet finished.
+pub struct Loaded {
+    pub import: Import,
+    /// The tree's zxid.
+    pub base: Zxid,
+    /// What follows it.
+    pub open: Vec<RawTxn>,
+    pub epochs: Epochs,
+    /// Whether there was neither a snapshot nor a transaction.
+    pub is_blank: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tail {
+    Committed,
+    Open,
+}
+
+pub fn begin_import(tree: Arc<dyn Storage>, config: &Config) -> Result<Import, StorageError> {
+    let memory_bytes = config.storage.cache_bytes / IMPORT_SHARE;
+    Import::new(tree, Arc::new(config.rules.clone()), memory_bytes)
+}
+
+/// A snapshot with no log. If Java wrote it under load, nothing can make it exact.
+pub fn load_snapshot(path: &Path, mut import: Import, config: &Config) -> anyhow::Result<Loaded> {
+    let snapshot = Snapshot::verify(path, &config.rules).map_err(|flaw| flaw.error)?;
+    snapshot.read_into(&mut import)?;
+    if let Some((zxid, digest)) = snapshot.digest {
+        import.compare(zxid, digest);
+    }
+    if import.lacks_an_acl() {
+        Err("a node cites an ACL that the snapshot lacks, so it needs its logs").at(path)?;
+    }
+    if import.take_disagreement().is_some() {
+        warn!(file = ?path, "the snapshot does not match its digest: Java was taking writes \
+            meanwhile, and only the logs could make the tree that of one moment");
+    }
+    import.adopt_orphans()?;
+    Ok(Loaded {
+        import,
+        base: snapshot.latest,
+        open: Vec::new(),
+        epochs: Epochs::default().with(snapshot.latest),
+        is_blank: false,
+    })
+}
+
+pub fn load_directories(
+    java: &JavaDirectories,
+    found: &JavaFiles,
+    import: Import,
+    tail: Tail,
+    config: &Config,
+) -> anyhow::Result<Loaded> {
+    java.refuse_misplaced(found)?;
+    let mut epochs = java.epochs()?;
+    let (label, snapshot) = newest_snapshot(found, config)?.unzip();
+    let mut replay = Replay::new(import, label.unwrap_or(Zxid::ZERO), snapshot, tail)?;
+    replay.read_logs(&found.logs, config)?;
+    let is_blank = label.is_none() && replay.last == Zxid::ZERO;
+    if is_blank {
+        // With the epoch of a history that it has lost, a member could win an election.
+        epochs = epochs.with(Zxid::ZERO);
+        epochs.current = Epoch(0);
+    }
+    let epochs = epochs.with(replay.last);
+    let (mut import, base, open) = replay.finish(java)?;
+    if let Some(since) = import.take_disagreement() {
+        let fault = format!("from transaction {since} on, the tree does not match Java's digest");
+        if !config.storage.ignore_digest_mismatch {
+            bail!(
+                "{}: {fault}. A log may be missing. Java also gets digests wrong, as with paths \
+                 beyond ASCII when its charset is not UTF-8; ironkeeper.ignoreDigestMismatch=true \
+                 accepts the tree as it is",
+                java.logs.display()
+            );
+        }
+        warn!("{fault}");
+    }
+    Ok(Loaded {
+        import,
+        base,
+        open,
+        epochs,
+        is_blank,
+    })
+}
+
+/// With the zxid in its name.
+fn newest_snapshot(
+    found: &JavaFiles,
+    config: &Config,
+) -> Result<Option<(Zxid, Snapshot)>, StoreError> {
+    let mut skipped = None;
+    for file in found.snapshots.iter().rev() {
+        match Snapshot::verify(&file.path, &config.rules) {
+            Ok(snapshot) => return Ok(Some((file.zxid, snapshot))),
+            Err(flaw) if flaw.is_incomplete => {
+                warn!("skipping {}", flaw.error);
+                // The snapshot at zxid 0 is of the empty tree.
+                skipped = skipped.or((file.zxid > Zxid::ZERO).then_some(flaw.error));
+            }
+            Err(flaw) => return Err(flaw.error),
+        }
+    }
+    match (found.logs.iter().find(|log| log.bytes > 0), skipped) {
+        (Some(_), _) if config.storage.trust_empty_snapshot => Ok(None),
+        (_, Some(error)) => Err(error),
+        (Some(log), None) => Err(StoreError::new(
+            &log.path,
+            "no snapshot goes with this log. If ZooKeeper 3.4 never wrote one, \
+             set snapshot.trust.empty=true",
+        )),
+        (None, None) => Ok(None),
+    }
+}
+
+struct Replay {
+    import: Import,
+    snapshot: Option<Snapshot>,
+    tail: Tail,
+    label: Zxid,
+    /// The tree's zxid.
+    base: Zxid,
+    open: VecDeque<RawTxn>,
+    open_bytes: usize,
+    last: Zxid,
+    /// The last zxid read of each epoch.
+    ends: BTreeMap<Epoch, Zxid>,
+}
+
+impl Replay {
+    fn new(
+        mut import: Import,
+        label: Zxid,
+        snapshot: Option<Snapshot>,
+        tail: Tail,
+    ) -> anyhow::Result<Self> {
+        if let Some(snapshot) = &snapshot {
+            info!(file = ?snapshot.path, "reading Java's snapshot");
+            snapshot.read_into(&mut import)?;
+        }
+        let mut replay = Self {
+            import,
+            snapshot,
+            tail,
+            label,
+            base: label,
+            open: VecDeque::new(),
+            open_bytes: 0,
+            last: label,
+            ends: BTreeMap::new(),
+        };
+        replay.compare_with_snapshot();
+        Ok(replay)
+    }
+
+    fn compare_with_snapshot(&mut self) {
+        let digest = self.snapshot.as_ref().and_then(|it| it.digest);
+        if let Some((zxid, digest)) = digest.filter(|(zxid, _)| *zxid == self.base) {
+            self.import.compare(zxid, digest);
+        }
+    }
+
+    fn read_logs(&mut self, logs: &[JavaFile], config: &Config) -> anyhow::Result<()> {
+        let before = logs.partition_point(|log| log.zxid <= self.label);
+        let logs = match &logs[before.saturating_sub(1)..] {
+            // Java was killed as it made this file.
+            [earlier @ .., newest] if newest.bytes == 0 => earlier,
+            all => all,
+        };
+        if logs.is_empty() && self.label > Zxid::ZERO {
+            warn!("no log goes with the snapshot; if Java wrote one, dataLogDir is not right");
+        }
+        let mut progress = Progress::new("replaying the log");
+        for file in logs {
+            let mut log = LogFile::open(&file.path, &config.rules)?;
+            while let Some(txn) = log.next()? {
+                let (zxid, last) = (txn.zxid, self.last);
+                // Java can log a transaction twice.
+                let is_known = self.ends.get(&zxid.epoch()) >= Some(&zxid);
+                if zxid <= self.label || is_known {
+                    continue;
+                }
+                if !zxid.follows(last) {
+                    let detail = format!("transaction {zxid} follows {last}; is a file missing?");
+                    return Err(log.damage(detail).into());
+                }
+                self.push(txn)?;
+                progress.report(&file.path, log.offset, file.bytes);
+            }
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, txn: RawTxn) -> anyhow::Result<()> {
+        self.last = txn.zxid;
+        self.ends.insert(txn.zxid.epoch(), txn.zxid);
+        self.open_bytes += txn.bytes.len();
+        self.open.push_back(txn);
+        while let Some(txn) = self.next_for_tree() {
+            self.open_bytes -= txn.bytes.len();
+            self.import.replay(&txn, self.label)?;
+            self.base = txn.zxid;
+            self.compare_with_snapshot();
+        }
+        Ok(())
+    }
+
+    /// Whatever has left a trace in the snapshot must go into the tree.
+    fn next_for_tree(&mut self) -> Option<RawTxn> {
+        let is_due = self.tail == Tail::Committed
+            || self.open.len() > OPEN_TXNS
+            || self.open_bytes > OPEN_BYTES
+            || self.is_fuzzy();
+        self.open.pop_front_if(|_| is_due)
+    }
+
+    fn is_fuzzy(&self) -> bool {
+        let is_behind = |snapshot: &Snapshot| self.base < snapshot.latest;
+        self.snapshot.as_ref().is_some_and(is_behind) || self.import.lacks_an_acl()
+    }
+
+    fn finish(mut self, java: &JavaDirectories) -> anyhow::Result<(Import, Zxid, Vec<RawTxn>)> {
+        if let Some(snapshot) = self.snapshot.as_ref().filter(|_| self.is_fuzzy()) {
+            let cause = format!(
+                "it holds parts of later transactions, but the logs in {} end at {}. \
+                 If none is missing, run Java once more, so that it catches up",
+                java.logs.display(),
+                self.last
+            );
+            return Err(StoreError::new(&snapshot.path, cause).into());
+        }
+        self.import.adopt_orphans()?;
+        let open = Vec::from(self.open);
+        self.import.rehearse(&open, self.label)?;
+        Ok((self.import, self.base, open))
+    }
+}

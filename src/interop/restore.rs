@@ -1,0 +1,81 @@
+//! Makes a backup the server's history, in an epoch above every history that it replaces.
+
+use std::time::SystemTime;
+
+use anyhow::{bail, ensure};
+use jute::{Epoch, Zxid};
+
+use super::custody;
+use super::directory::{Epochs, JavaDirectories};
+use super::source::Source;
+use crate::config::Config;
+
+/// Leaves room for the elections to come.
+const MAX_EPOCH: Epoch = Epoch(1 << 30);
+
+pub struct Restore {
+    /// Whether data that the server has may be given up.
+    pub replace: bool,
+    pub epoch: Option<Epoch>,
+}
+
+/// Gives the zxid that the server starts from.
+pub fn restore(config: &Config, source: &Source, options: &Restore) -> anyhow::Result<Zxid> {
+    let java = JavaDirectories::of(&config.storage);
+    let mut base = Zxid::ZERO;
+    custody::with_directories(config, |directories| {
+        let (log, found) = (&directories.log, java.list()?);
+        ensure!(
+            options.replace || (log.custody().is_none() && found.first().is_none()),
+            "{}: it holds data already; --replace gives that up",
+            config.storage.data_dir.display()
+        );
+        if found.first().is_some() {
+            custody::require_java_stopped(config)?;
+        }
+        let (accepted, current) = log.epochs();
+        let named = found.snapshots.iter().chain(&found.logs);
+        let known = named.map(|file| file.zxid.epoch()).chain([
+            accepted,
+            current,
+            log.last().epoch(),
+            java.epochs()?.accepted,
+        ]);
+        let known = known.fold(Epoch(0), Epoch::max);
+        // A wrong option should not wait for a long import to be refused.
+        choose_epoch(config, options, known)?;
+
+        let mut loaded = source.load(directories.plant()?, config)?;
+        let epoch = choose_epoch(config, options, known.max(loaded.epochs.accepted))?;
+        base = epoch.start();
+        (loaded.base, loaded.is_blank) = (base, false);
+        loaded.epochs = Epochs::default().with(base);
+        custody::take_over(directories, &java, loaded)?;
+        custody::settle(&mut directories.log, &java)
+    })?;
+    Ok(base)
+}
+
+fn choose_epoch(config: &Config, options: &Restore, known: Epoch) -> anyhow::Result<Epoch> {
+    // The lost history may have gone on for epochs that nothing here knows of, and its clients
+    // and members must find this one newer. The minutes since 1970 outrun any count of elections.
+    let minutes = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs()
+        / 60;
+    let suggested = Epoch((minutes as i32).max(known.0.saturating_add(1)));
+    let epoch = match options.epoch {
+        Some(epoch) => epoch,
+        None if config.ensemble.is_none() => suggested,
+        None => bail!(
+            "an ensemble is restored as a whole: stop every member, and import the same backup on \
+             each with the same epoch, such as --epoch {suggested}"
+        ),
+    };
+    ensure!(
+        known < epoch && epoch <= MAX_EPOCH,
+        "the epoch must be above {known} and at most {MAX_EPOCH}, such as --epoch {suggested}"
+    );
+    Ok(epoch)
+}

@@ -1,0 +1,81 @@
+//! Looking at a store without changing it, whether or not a server has it open.
+
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+
+use tempfile::TempDir;
+
+use super::files::{self, Context, StoreError};
+use super::{LOG, Log, ROCKSDB_SHARE, TREES, Trees, has_log, require_parent};
+use crate::config::StorageConfig;
+use crate::tree::{self, Storage};
+
+pub struct Reading {
+    config: StorageConfig,
+    log: Log,
+    pub is_running: bool,
+}
+
+impl Reading {
+    /// `None` if no log is there.
+    pub fn open(config: &StorageConfig) -> Result<Option<Self>, StoreError> {
+        require_parent(&config.data_dir, config.create_directories)?;
+        require_parent(&config.data_log_dir, config.create_directories)?;
+        let logs = config.data_log_dir.join(LOG);
+        if !has_log(&config.data_dir.join(TREES), &logs)? {
+            return Ok(None);
+        }
+        let is_running = files::is_locked(&logs);
+        Ok(Some(Self {
+            config: config.clone(),
+            log: Log::open_beside(&logs, config, is_running)?,
+            is_running,
+        }))
+    }
+
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+
+    /// The tree as it is stored, from which the log goes on.
+    pub fn tree(&mut self) -> Result<Arc<dyn Storage>, StoreError> {
+        let config = &self.config;
+        let (trees, logs) = (config.data_dir.join(TREES), config.data_log_dir.join(LOG));
+        let number = self.log.tree().ok_or("it names no tree").at(&logs)?;
+        let memory_bytes = config.cache_bytes / ROCKSDB_SHARE;
+        let tree = Trees::new(trees.clone(), memory_bytes).open_read_only(number)?;
+        if self.is_running {
+            // The tree may have passed the end that we saw.
+            self.log = Log::open_beside(&logs, config, true)?;
+            if self.log.tree() != Some(number) {
+                return Err(StoreError::new(&trees, "the server has replaced its tree"));
+            }
+        }
+        self.log
+            .check_against(tree::stored_zxid(&*tree).at(&trees)?)?;
+        Ok(tree)
+    }
+}
+
+/// A tree in the system's temporary directory, for looking at Java's files.
+pub struct Scratch {
+    pub tree: Arc<dyn Storage>,
+    /// Declared last, so that it outlasts the tree.
+    _directory: TempDir,
+}
+
+impl Scratch {
+    pub fn plant(config: &StorageConfig) -> Result<Self, StoreError> {
+        let directory = tempfile::Builder::new()
+            .prefix("ironkeeper-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir()
+            .at(&std::env::temp_dir())?;
+        let trees = Trees::new(directory.path().into(), config.cache_bytes / ROCKSDB_SHARE);
+        Ok(Self {
+            tree: trees.plant()?,
+            _directory: directory,
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! Reading a whole stored tree, for the tools. The records must not change meanwhile.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use jute::{Buffer, SessionId};
+
+use super::acl::AclTable;
+use super::node::{Content, NodeRecord};
+use super::published::index_keys;
+use super::writer::load_sessions;
+use super::{Node, Records, StorageError, Summary, keys};
+
+pub fn summary(records: &dyn Records) -> Result<Summary, StorageError> {
+    Ok(Summary::load(records)?.1)
+}
+
+/// Each session's timeout in milliseconds, and its ephemerals.
+pub fn sessions(
+    records: &dyn Records,
+) -> Result<BTreeMap<SessionId, (i32, Vec<String>)>, StorageError> {
+    let with_ephemerals = |(session, timeout_ms)| {
+        let (prefix, mut paths) = (keys::ephemerals(session), Vec::new());
+        records.scan(&prefix, |key, _| {
+            paths.push(keys::text_after(&prefix, key)?.to_owned());
+            Ok(())
+        })?;
+        Ok((session, (timeout_ms, paths)))
+    };
+    let sessions = load_sessions(records)?.into_iter();
+    sessions.map(with_ephemerals).collect()
+}
+
+/// Visits every node with its path and data, parents first.
+pub fn walk<E: From<StorageError>>(
+    records: &dyn Records,
+    mut visit: impl FnMut(&str, &Node, Buffer) -> Result<(), E>,
+) -> Result<(), E> {
+    let acls = AclTable::load(records)?;
+    let mut outcome = Ok(());
+    records.scan_from(keys::NODES, keys::NODES, &mut |key, value| {
+        let (path, record) = (keys::path_of_node(key)?, NodeRecord::read(key, value)?);
+        let long_data = record.long_data(records, &path)?;
+        let data = long_data.as_deref().or(record.short_data);
+        let acl = acls.get(record.acl);
+        let node = Node {
+            stat: record.stat,
+            children: record.children,
+            acl: acl.ok_or_else(|| StorageError::bad_record(key))?,
+            content: Content::new(&path, data),
+        };
+        outcome = visit(&path, &node, data);
+        Ok(match outcome {
+            Ok(()) => ControlFlow::Continue(()),
+            Err(_) => ControlFlow::Break(()),
+        })
+    })?;
+    outcome
+}
+
+/// Reads every node, and checks that they add up to the stored digest and counts.
+pub fn audit(records: &dyn Records) -> Result<(), StorageError> {
+    let stored = summary(records)?;
+    let mut found = Summary {
+        zxid: stored.zxid,
+        ..Summary::default()
+    };
+    let mut children = 0;
+    walk(records, |path, node, _| {
+        found.add(path, node);
+        children += u64::from(node.children);
+        index_keys(path, node).try_for_each(|key| match records.get(&key)? {
+            Some(_) => Ok(()),
+            None => Err(StorageError::bad_record(&key)),
+        })
+    })?;
+    if found != stored || children + 1 != found.nodes {
+        return Err(StorageError::new(format!(
+            "the nodes add up to {found:?} with {children} children, but the tree records {stored:?}"
+        )));
+    }
+    Ok(())
+}
