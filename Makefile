@@ -16,10 +16,12 @@ HISTORY := compat-tests/faults/history
 PYTHON := $(VENV)/.installed
 JARS := target/jars/.installed
 OLDER_JARS := target/older-jars/.installed
+OLDEST_JARS := $(foreach version,3.4.14 3.5.3-beta 3.5.10 3.6.4 3.7.2,target/jars-$(version)/.installed)
 
 .PHONY: build run cluster test lint unit-tests compat-tests ensemble-tests zkcli bench
 .PHONY: faults network-faults network-fault-tests soak
 .PHONY: simulate replay planted
+.PHONY: migration-tests migration
 .PHONY: rocksdb test-tools test-packages
 .DELETE_ON_ERROR:
 
@@ -32,7 +34,7 @@ run: build
 cluster: build
 	exec scripts/cluster.sh
 
-test: lint unit-tests compat-tests ensemble-tests network-fault-tests
+test: lint unit-tests compat-tests ensemble-tests migration-tests network-fault-tests
 
 # Java and C are linted as they are compiled.
 lint: rocksdb test-tools
@@ -50,7 +52,7 @@ unit-tests: rocksdb
 	cargo test --locked --workspace
 
 compat-tests: build test-tools
-	$(VENV)/bin/pytest compat-tests --ignore compat-tests/ensemble $(ARGS)
+	$(VENV)/bin/pytest compat-tests --ignore compat-tests/ensemble --ignore compat-tests/migration $(ARGS)
 
 # These mostly wait for servers, so several run at once.
 ensemble-tests: build test-tools
@@ -81,6 +83,12 @@ replay: rocksdb
 planted: rocksdb
 	scripts/planted.sh
 
+migration-tests: build test-tools
+	$(VENV)/bin/pytest compat-tests/migration -m 'not long' --numprocesses 3 $(ARGS)
+
+migration: build test-tools $(OLDEST_JARS)
+	$(VENV)/bin/pytest compat-tests/migration -m long -rP $(ARGS)
+
 zkcli: $(JARS)
 	java -cp 'target/jars/*' -Dorg.slf4j.simpleLogger.defaultLogLevel=error \
 		org.apache.zookeeper.ZooKeeperMain -server $(SERVER)
@@ -105,7 +113,8 @@ $(PYTHON): compat-tests/requirements.txt
 	touch $@
 
 $(OLDER_JARS): MAVEN_FLAGS := -Dzookeeper.version=3.8.6
-$(JARS) $(OLDER_JARS): compat-tests/pom.xml
+$(OLDEST_JARS): MAVEN_FLAGS = -Dzookeeper.version=$(@D:target/jars-%=%)
+$(JARS) $(OLDER_JARS) $(OLDEST_JARS): compat-tests/pom.xml
 	@scripts/require.sh java
 	rm -rf $(@D)
 	mvn --batch-mode --quiet --file $< $(MAVEN_FLAGS) dependency:copy-dependencies \

@@ -33,8 +33,9 @@ def read_tree(server: Server) -> dict[str, Node]:
                 for name in client.do(Op.GET_CHILDREN, path, False)[0]
             ]
     # Each server writes this node by itself, at its own time and in its own order.
-    data, stat, acl = tree[CONFIG]
-    tree[CONFIG] = Node(b"\n".join(sorted(data.splitlines())), stat._replace(mtime=0), acl)
+    if CONFIG in tree:
+        data, stat, acl = tree[CONFIG]
+        tree[CONFIG] = Node(b"\n".join(sorted(data.splitlines())), stat._replace(mtime=0), acl)
     return tree
 
 

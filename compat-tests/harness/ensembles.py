@@ -71,6 +71,11 @@ class Ensemble:
         self[sid].settings.update(self._membership())
         return sid
 
+    def replace(self, sid: int, kind: type[Server]) -> Server:
+        """Gives the seat and the files of a member that is down to another kind of server."""
+        self.members[sid] = self._servers.succeed(self[sid], kind)
+        return self[sid]
+
     def _membership(self) -> dict[str, str]:
         return dict(self.line(sid).split("=") for sid in self.members)
 

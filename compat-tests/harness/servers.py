@@ -120,12 +120,11 @@ class Server(ABC):
     def launch(self) -> Self:
         """Starts the process without waiting: a member of an ensemble cannot serve alone."""
         assert not self.running, "the server is already running"
-        self._write_config()
-        flags = [f"-D{assignment}" for assignment in _assignments(self.properties)]
+        self.write_config()
         inherited = {name: value for name, value in os.environ.items() if "JVMFLAGS" not in name}
         with self.log_file.open("ab") as log:
             self._process = subprocess.Popen(
-                [*self.wrapper, *self.command(flags)],
+                [*self.wrapper, *self.command(self.flags())],
                 cwd=self.directory,
                 env=inherited | self.environment,
                 stdin=subprocess.DEVNULL,
@@ -135,7 +134,10 @@ class Server(ABC):
         self._meant_to_run = True
         return self
 
-    def _write_config(self) -> None:
+    def flags(self) -> list[str]:
+        return [f"-D{assignment}" for assignment in _assignments(self.properties)]
+
+    def write_config(self) -> None:
         """While the settings stay the same, the file stays as the server has rewritten it."""
         config = "".join(f"{line}\n" for line in _assignments(self.settings))
         if config != self._written_config:
@@ -285,6 +287,16 @@ class Servers:
 
     def start(self, kind: type[S], *arguments: Any, **options: Any) -> S:
         return self.create(kind, *arguments, **options).start()
+
+    def succeed(self, old: Server, kind: type[S]) -> S:
+        """A server of another kind, with the files and ports of one that is down."""
+        assert not old.running, "the server is still running"
+        new = kind.__new__(kind)
+        vars(new).update(vars(old))
+        new.log_file = old.directory / f"{kind.__name__.lower()}-{next(self._numbers)}.log"
+        new.log_file.touch()
+        self.all.append(new)
+        return new
 
     def clear(self) -> None:
         """Kills and forgets the servers made so far."""

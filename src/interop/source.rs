@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{bail, ensure};
 use bytes::BytesMut;
 use jute::RawTxn;
 use tracing::warn;
@@ -15,7 +15,7 @@ use super::load::{self, Loaded, Tail};
 use super::log::LogFile;
 use crate::config::{Config, StorageConfig};
 use crate::store::files::Context;
-use crate::store::{Custody, Log, Reading, Scratch};
+use crate::store::{Custody, Log, Reading, Scratch, TREES};
 use crate::tree::{self, Import, Layered, Storage};
 
 /// A running server may delete a file just before we open it.
@@ -62,8 +62,10 @@ impl Source {
             data_log_dir: log_dir.into(),
             ..config.storage.clone()
         };
-        let reading = Reading::open(&storage).context("without the right --log-dir")?;
-        let custody = reading.and_then(|it| it.log().custody());
+        let custody = match path.join(TREES).is_dir() {
+            true => Reading::open(&storage)?.and_then(|it| it.log().custody()),
+            false => None,
+        };
         if matches!(custody, Some(Custody::Ours | Custody::Changing)) {
             if standing(&storage, custody).is_err() {
                 warn!("reading Ironkeeper's history; for Java's, name the version-2 directory");

@@ -1,1 +1,402 @@
+//! Files that no living Java server writes: old formats, damage and holes.
 
+use std::fs;
+use std::path::PathBuf;
+
+use adler2::adler32_slice;
+use jute::{
+    AclEntry, CloseSessionTxn, CreateTxn, Encode, Epoch, NewNode, RawTxn, SessionId, SnapshotNode,
+    StoredStat, Txn, TxnBody, TxnDigest, TxnHeader, Zxid,
+};
+use tempfile::TempDir;
+
+use super::*;
+use crate::config::Config;
+use crate::tree::{self, Lifetime, Node, StorageError};
+
+const SESSION: SessionId = SessionId(7);
+const MEMBERS: &str = "server.1=127.0.0.1:1:2\nserver.2=127.0.0.1:3:4\n";
+
+struct Home(TempDir, Config);
+
+impl Home {
+    fn with(mut config: Config) -> Self {
+        let directory = TempDir::new().unwrap();
+        config.storage.data_dir = directory.path().into();
+        config.storage.data_log_dir = directory.path().into();
+        config.clients.host = Some("127.0.0.1".into());
+        let home = Self(directory, config);
+        fs::create_dir(home.path("")).unwrap();
+        home.write("snapshot.0", snapshot(&[], &[]));
+        home
+    }
+
+    fn new(settings: &str) -> Self {
+        Self::with(Config::for_tests(settings))
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join("version-2").join(name)
+    }
+
+    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    fn contents(&self) -> anyhow::Result<source::Contents> {
+        let source = Source::of_server(&self.1.storage)?;
+        source.expect("there is data").verify(&self.1)
+    }
+
+    /// Those outside `/zookeeper`, after a conversion.
+    fn nodes(&self) -> Vec<(String, Node)> {
+        open(&self.1).unwrap();
+        let mut nodes = Vec::new();
+        tree::walk(&*self.contents().unwrap().tree, |path, node, _| {
+            nodes.push((path.to_owned(), node.clone()));
+            Ok::<_, StorageError>(())
+        })
+        .unwrap();
+        nodes.retain(|(path, _)| !path.starts_with("/zookeeper"));
+        nodes
+    }
+
+    fn paths(&self) -> Vec<String> {
+        self.nodes().into_iter().map(|(path, _)| path).collect()
+    }
+
+    #[track_caller]
+    fn refusal(&self) -> String {
+        format!("{:#}", open(&self.1).err().expect("a refusal"))
+    }
+}
+
+fn owned_by(ephemeral_owner: i64) -> StoredStat {
+    StoredStat {
+        ephemeral_owner,
+        ..StoredStat::default()
+    }
+}
+
+/// As 3.4 writes one: no `/zookeeper/config`, and no trailers.
+fn snapshot(sessions: &[SessionId], nodes: &[(&str, StoredStat)]) -> Vec<u8> {
+    let mut bytes = b"ZKSN\0\0\0\x02\xff\xff\xff\xff\xff\xff\xff\xff".to_vec();
+    let sessions: Vec<_> = sessions.iter().map(|session| (session, 30_000)).collect();
+    (sessions, 0).encode(&mut bytes);
+    let reserved = ["", "/zookeeper", "/zookeeper/quota"].map(|path| (path, owned_by(0)));
+    for &(path, stat) in reserved.iter().chain(nodes) {
+        let node = SnapshotNode {
+            path: path.into(),
+            data: Some(&[]),
+            acl: -1,
+            stat,
+        };
+        node.encode(&mut bytes);
+    }
+    "/".encode(&mut bytes);
+    (u64::from(adler32_slice(&bytes)), "/").encode(&mut bytes);
+    bytes
+}
+
+fn txn(zxid: i64, body: TxnBody) -> Vec<u8> {
+    let header = TxnHeader {
+        session: SESSION,
+        cxid: 1,
+        zxid: Zxid(zxid),
+        time_ms: 1,
+    };
+    let digest = None;
+    Txn {
+        header,
+        body,
+        digest,
+    }
+    .to_bytes()
+}
+
+/// Of the node `/<zxid in hex>`.
+fn create(zxid: i64) -> Vec<u8> {
+    let node = NewNode {
+        path: format!("/{zxid:x}").into(),
+        data: None,
+        acl: vec![AclEntry::OPEN],
+    };
+    let body = CreateTxn {
+        node,
+        ephemeral: false,
+        parent_cversion: -1,
+    };
+    txn(zxid, TxnBody::Create(body))
+}
+
+fn log_of(txns: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
+    let mut bytes = log::HEADER.to_vec();
+    for txn in txns {
+        log::write_record(&RawTxn::new(txn.into()).unwrap(), &mut bytes).unwrap();
+    }
+    bytes
+}
+
+fn creates(zxids: impl IntoIterator<Item = i64>) -> Vec<u8> {
+    log_of(zxids.into_iter().map(create))
+}
+
+#[test]
+fn the_oldest_transactions_are_read() {
+    let home = Home::new("");
+    home.write(
+        "snapshot.0",
+        snapshot(&[SESSION], &[("/e", owned_by(SESSION.0))]),
+    );
+    let without_cversion = |zxid| create(zxid).split_last_chunk::<4>().unwrap().0.to_vec();
+    let close = txn(3, TxnBody::CloseSession(CloseSessionTxn { paths: None }));
+    home.write(
+        "log.1",
+        log_of([without_cversion(1), without_cversion(2), close]),
+    );
+    let nodes = home.nodes();
+    assert_eq!(
+        Vec::from_iter(nodes.iter().map(|it| &it.0)),
+        ["/", "/1", "/2"]
+    );
+    // Twice the two creations, less the three children.
+    assert_eq!(nodes[0].1.stat().cversion, 1);
+}
+
+#[test]
+fn the_ttl_nodes_of_3_5_3_are_kept_or_refused() {
+    let homes = ["", "extendedTypesEnabled=true\nemulate353TTLNodes=true"].map(Home::new);
+    for home in &homes {
+        let nodes = [
+            ("/c", owned_by(i64::MIN)),
+            ("/t", owned_by(i64::MIN | 5000)),
+        ];
+        home.write("snapshot.0", snapshot(&[], &nodes));
+    }
+    assert!(homes[0].refusal().contains("emulate353TTLNodes"));
+    let lifetimes = Vec::from_iter(homes[1].nodes().iter().map(|it| it.1.lifetime()));
+    assert_eq!(
+        lifetimes[1..],
+        [Lifetime::Container, Lifetime::Ttl { ms: 5000 }]
+    );
+}
+
+#[test]
+fn an_ephemeral_without_a_session_gets_one_that_expires() {
+    let home = Home::new("");
+    home.write("snapshot.0", snapshot(&[], &[("/e", owned_by(9))]));
+    let sessions = tree::sessions(&*open(&home.1).unwrap().tree).unwrap();
+    assert_eq!(sessions, [(SessionId(9), (1, vec!["/e".into()]))].into());
+}
+
+#[test]
+fn logs_without_a_snapshot_need_trust() {
+    let homes = ["", "snapshot.trust.empty=true"].map(Home::new);
+    for home in &homes {
+        fs::remove_file(home.path("snapshot.0")).unwrap();
+        home.write("log.1", creates([1]));
+    }
+    assert!(homes[0].refusal().contains("snapshot.trust.empty"));
+    assert_eq!(homes[1].paths(), ["/", "/1"]);
+}
+
+/// The zxids in a log file.
+fn read_log(home: &Home, bytes: &[u8]) -> anyhow::Result<Vec<i64>> {
+    home.write("log.1", bytes);
+    let mut zxids = Vec::new();
+    Source::Log(home.path("log.1")).visit_log(&home.1, |txn| {
+        zxids.push(txn.zxid.0);
+        Ok(())
+    })?;
+    Ok(zxids)
+}
+
+#[test]
+fn a_log_may_be_torn_anywhere() {
+    let (home, whole, first) = (Home::new(""), creates(1..=2), creates([1]).len());
+    for length in first..whole.len() {
+        for padding in [0, 500] {
+            let bytes = [&whole[..length], &vec![0; padding]].concat();
+            assert_eq!(read_log(&home, &bytes).unwrap(), [1], "{length}");
+        }
+    }
+}
+
+#[test]
+fn damage_before_the_last_record_is_never_taken_for_the_end() {
+    let (home, whole) = (Home::new(""), [creates(1..=3), vec![0; 500]].concat());
+    let second = creates([1]).len()..creates(1..=2).len();
+    let flipped = second.clone().flat_map(|offset| {
+        [1, 0x80].map(|bit| {
+            let mut bytes = whole.clone();
+            bytes[offset] ^= bit;
+            bytes
+        })
+    });
+    let mut zeroed = whole.clone();
+    zeroed[second.clone()].fill(0);
+    for bytes in flipped.chain([zeroed]) {
+        let refusal = read_log(&home, &bytes).unwrap_err().to_string();
+        let expected = format!("log.1: the log cannot be read at offset {}", second.start);
+        assert!(refusal.contains(&expected), "{refusal}");
+    }
+}
+
+#[test]
+fn no_cut_or_changed_snapshot_passes() {
+    let home = Home::new("");
+    home.write("log.1", creates(1..=2));
+    let mut whole = Vec::new();
+    write_snapshot(&*home.contents().unwrap().tree, &home.1.rules, &mut whole).unwrap();
+    let verify = |bytes: &[u8]| {
+        home.write("backup", bytes);
+        snapshot::Snapshot::verify(&home.path("backup"), &home.1.rules)
+    };
+    let without_trailers = [whole.len(), whole.len() - 21, whole.len() - 54];
+    for length in 0..=whole.len() {
+        match verify(&whole[..length]) {
+            Ok(_) => assert!(without_trailers.contains(&length), "{length}"),
+            Err(flaw) => assert!(flaw.is_incomplete && !without_trailers.contains(&length)),
+        }
+    }
+    for offset in 0..whole.len() {
+        let mut bytes = whole.clone();
+        bytes[offset] ^= 1;
+        let flaw = verify(&bytes).err().expect("a flaw");
+        assert!(flaw.error.to_string().contains("offset"), "{}", flaw.error);
+    }
+}
+
+#[test]
+fn a_damaged_snapshot_is_refused_and_an_unfinished_one_skipped() {
+    let home = Home::new("");
+    home.write("log.1", creates(1..=2));
+    let mut bytes = snapshot(&[], &[("/1", owned_by(0))]);
+    let length = bytes.len();
+    bytes[length - 30] ^= 1;
+    home.write("snapshot.1", &bytes);
+    assert!(
+        home.refusal()
+            .contains("snapshot.1: the snapshot cannot be read at offset")
+    );
+    bytes[length / 2..].fill(0);
+    home.write("snapshot.1", &bytes);
+    home.write("log.3", []);
+    assert_eq!(home.paths(), ["/", "/1", "/2"]);
+}
+
+#[test]
+fn repeats_are_passed_over_and_holes_refused() {
+    let home = Home::new("");
+    home.write("log.1", creates(1..=2));
+    home.write("log.4", creates([4]));
+    assert!(home.refusal().contains("transaction 0x4 follows 0x2"));
+    home.write("log.2", creates(2..=3));
+    assert_eq!(home.paths(), ["/", "/1", "/2", "/3", "/4"]);
+}
+
+#[test]
+fn only_the_digest_shows_that_the_end_of_an_epoch_is_missing() {
+    const NEXT_EPOCH: i64 = 0x1_0000_0001;
+    let whole = Home::new("");
+    whole.write("log.1", creates([1, 2, NEXT_EPOCH]));
+    let digest = TxnDigest {
+        version: TxnDigest::VERSION,
+        tree: tree::summary(&*whole.contents().unwrap().tree)
+            .unwrap()
+            .digest,
+    };
+    let last = [create(NEXT_EPOCH), digest.to_bytes()].concat();
+    for config in [Config::for_tests(""), Config::for_member(1, MEMBERS)] {
+        let mut home = Home::with(config);
+        home.write("log.1", creates([1, 2]));
+        home.write("log.100000001", log_of([last.clone()]));
+        home.contents().unwrap();
+        home.write("log.1", creates([1]));
+        assert!(home.refusal().contains("does not match Java's digest"));
+        home.1.storage.ignore_digest_mismatch = true;
+        assert_eq!(home.paths(), ["/", "/1", "/100000001"]);
+    }
+}
+
+#[test]
+fn a_member_keeps_its_epochs_and_leaves_open_what_no_node_shows() {
+    let home = Home::with(Config::for_member(1, MEMBERS));
+    let from_the_future = StoredStat {
+        mzxid: Zxid(2),
+        ..owned_by(0)
+    };
+    home.write("snapshot.0", snapshot(&[], &[("/2", from_the_future)]));
+    home.write("log.1", creates([1]));
+    assert!(home.refusal().contains("parts of later transactions"));
+    home.write("log.1", creates(1..=4));
+    home.write("acceptedEpoch", "five");
+    assert!(
+        home.refusal()
+            .contains("acceptedEpoch: it must hold a decimal number")
+    );
+    home.write("acceptedEpoch", "5\r\n");
+    home.write("currentEpoch", "4");
+    for _ in 0..2 {
+        let log = open(&home.1).unwrap().log;
+        assert_eq!((log.committed(), log.last()), (Zxid(2), Zxid(4)));
+        assert_eq!(log.epochs(), (Epoch(5), Epoch(4)));
+        drop(log);
+        assert_eq!(export(&home.1).unwrap(), Some(Zxid(4)));
+        assert!(home.path("snapshot.2").exists());
+    }
+}
+
+#[test]
+fn epochs_without_a_history_give_no_vote() {
+    let home = Home::with(Config::for_member(1, MEMBERS));
+    fs::remove_file(home.path("snapshot.0")).unwrap();
+    home.write("currentEpoch", "4");
+    let log = open(&home.1).unwrap().log;
+    assert_eq!(
+        (log.is_initialized(), log.epochs()),
+        (false, (Epoch(4), Epoch(0)))
+    );
+    drop(log);
+    assert!(
+        export(&home.1)
+            .unwrap_err()
+            .to_string()
+            .contains("no history yet")
+    );
+}
+
+#[test]
+fn data_that_has_gone_is_not_taken_for_a_new_server() {
+    let home = Home::new("");
+    open(&home.1).unwrap();
+    export(&home.1).unwrap();
+    fs::rename(home.path(""), home.0.path().join("away")).unwrap();
+    assert!(home.refusal().contains("exported to here and is gone"));
+
+    fs::rename(home.0.path().join("away"), home.path("")).unwrap();
+    open(&home.1).unwrap();
+    for name in [crate::store::TREES, crate::store::LOG] {
+        fs::remove_dir_all(home.0.path().join(name)).unwrap();
+    }
+    assert!(home.refusal().contains("Ironkeeper has served from here"));
+}
+
+#[test]
+fn files_copied_in_behind_the_fence_are_a_second_history() {
+    let home = Home::new("");
+    open(&home.1).unwrap();
+    home.write("snapshot.0", snapshot(&[], &[]));
+    assert!(
+        home.refusal()
+            .contains("both Java ZooKeeper and Ironkeeper have written")
+    );
+}
+
+#[test]
+fn logs_beside_the_snapshots_need_to_belong_there() {
+    let mut home = Home::new("");
+    home.write("log.1", creates([1]));
+    home.1.storage.data_log_dir = home.0.path().join("elsewhere");
+    assert!(home.refusal().contains("are dataDir and dataLogDir right?"));
+}

@@ -1,0 +1,220 @@
+"""The AdminServer's snapshots, and restoring from them."""
+
+import json
+import socket
+from contextlib import closing
+from http.client import HTTPConnection
+
+import pytest
+
+from differential.values import SUPER_CREDENTIAL, digest_of
+from ensemble.agreement import agreed_tree, assert_replicates
+from ensemble.churn import Churn
+from ensemble.client import Client, create
+from harness import Ironkeeper, JavaZooKeeper, free_port, wait_until
+from harness.ports import LOOPBACK
+from harness.waiting import PATIENCE_SECONDS
+from migration.conftest import ensemble_of, standalone
+from migration.tools import assert_same, everything, inspect, own_tree, run, run_on
+from wire.codes import ANY_VERSION, Op, Perm
+from wire.handshake import Hello
+
+ANYONE = {"Authorization": "ip"}
+
+
+def with_admin(server, **settings):
+    server.settings |= {
+        "admin.enableServer": "true",
+        "admin.serverAddress": LOOPBACK,
+        "admin.serverPort": free_port(),
+        "admin.rateLimiterIntervalInMS": 1 if isinstance(server, JavaZooKeeper) else 0,
+    } | settings
+    return server
+
+
+def connect(server):
+    return closing(HTTPConnection(LOOPBACK, server.settings["admin.serverPort"], PATIENCE_SECONDS))
+
+
+def ask(server, path, headers=None, method="GET", body=None):
+    with connect(server) as connection:
+        connection.request(method, path, body, headers or {})
+        response = connection.getresponse()
+        return response, response.read()
+
+
+def status(server, headers):
+    """The next snapshot may begin only once the last has been cleared away."""
+    codes = (ask(server, "/commands/snapshot", headers)[0].status for _ in range(1000))
+    return next(code for code in codes if code != 429)
+
+
+def back_up(server, file):
+    response, body = ask(server, "/commands/snapshot", ANYONE)
+    assert (response.status, int(response.headers["snapshot_size"])) == (200, len(body))
+    file.write_bytes(body)
+    return response.headers["last_zxid"]
+
+
+def test_a_backup_under_load_is_exact_and_has_every_acknowledged_write(servers, tmp_path):
+    ours = with_admin(standalone(servers, Ironkeeper)).start()
+    churn, file = Churn(ours), tmp_path / "backup"
+    churn.add_ballast()
+    with churn.running(), Client(ours) as client:
+        [reply] = client.run(create("/just-before"))
+        zxid = back_up(ours, file)
+    assert int(zxid, 16) >= reply.zxid
+    result = run("inspect", file, "tree", "--path", "/just-before")
+    assert "/just-before" in result.stdout and result.stderr == ""
+    assert inspect(file)["zxid"] == zxid
+
+
+def test_a_stalled_download_stalls_no_write_and_is_dropped(servers):
+    ours = with_admin(standalone(servers, Ironkeeper), **{"admin.idleTimeout": 3000}).start()
+    churn = Churn(ours)
+    churn.add_ballast()
+    with connect(ours) as stalled:
+        stalled.request("GET", "/commands/snapshot", headers=ANYONE)
+        response = stalled.getresponse()
+        churn.run(20)
+        assert ask(ours, "/commands/snapshot", ANYONE)[0].status == 429
+        wait_until(lambda: "a snapshot was not finished" in ours.log(), "the server gives up")
+        response.close()
+    assert status(ours, ANYONE) == 200
+
+
+@pytest.mark.parametrize("kind", [Ironkeeper, JavaZooKeeper])
+def test_a_snapshot_needs_every_permission_on_the_root(servers, kind):
+    server = with_admin(standalone(servers, kind)).start()
+    acl = [
+        (Perm.READ | Perm.WRITE, "digest", digest_of(b"admin:secret")),
+        (Perm.CREATE | Perm.DELETE | Perm.ADMIN, "digest", digest_of(b"admin:secret")),
+        (Perm.ALL & ~Perm.DELETE, "digest", digest_of(b"most:secret")),
+        (Perm.ALL, "ip", "127.9.9.9"),
+    ]
+    with Client(server) as client:
+        client.do(Op.SET_ACL, "/", acl, ANY_VERSION)
+    expected = {
+        "digest admin:secret": 200,
+        f"digest {SUPER_CREDENTIAL.decode()}": 200,
+        "digest admin:wrong": 403,
+        "digest most:secret": 403,
+        "ip": 403,
+        "digest": 401,
+        "Basic YWRtaW4=": 401,
+    }
+    assert {text: status(server, {"Authorization": text}) for text in expected} == expected
+    assert status(server, {}) == 401
+    assert status(server, ANYONE | {"X-Forwarded-For": "127.9.9.9"}) == 403
+
+    server.settings["IPAuthenticationProvider.usexforwardedfor"] = "true"
+    server.restart()
+    assert status(server, ANYONE | {"X-Forwarded-For": "127.9.9.9, 127.0.0.1"}) == 200
+    assert status(server, ANYONE) == 403
+
+
+def test_the_admin_server_follows_its_settings(servers):
+    limited = {"admin.rateLimiterIntervalInMS": None, "admin.commandURL": "/zk/"}
+    ours = with_admin(standalone(servers, Ironkeeper), **limited).start()
+    assert ask(ours, "/zk/ruok")[1] == b'{\n  "command" : "ruok",\n  "error" : null\n}'
+    assert b'href="/zk/snapshot"' in ask(ours, "/zk")[1]
+    assert json.loads(ask(ours, '/zk/a"b')[1])["error"] == 'Unknown command: a"b'
+    assert [ask(ours, path)[0].status for path in ("/", "/zkruok")] == [404, 404]
+    assert b"ironkeeper import" in ask(ours, "/zk/restore", ANYONE, "POST")[1]
+
+    response, body = ask(ours, "/zk/snap?streaming=false", ANYONE)
+    assert json.loads(body) == {"command": "snapshot", "error": None}
+    file = ours.data_dir / "ironkeeper-backup.snapshot"
+    assert inspect(file)["zxid"] == response.headers["last_zxid"]
+    assert ask(ours, "/zk/snap", ANYONE)[0].status == 429
+
+    ours.settings["admin.snapshot.enabled"] = "false"
+    ours.restart()
+    assert ask(ours, "/zk/snap", ANYONE)[0].status == 503
+
+    ours.stop()
+    with socket.create_server((LOOPBACK, ours.settings["admin.serverPort"])):
+        assert ours.launch().wait() == 4
+
+
+def test_a_backup_passes_through_java_and_back(servers, tmp_path):
+    ours = with_admin(standalone(servers, Ironkeeper)).start()
+    Churn(ours).run(20)
+    expected, file = own_tree(ours), tmp_path / "backup"
+    back_up(ours, file)
+
+    java = with_admin(standalone(servers, JavaZooKeeper)).start()
+    assert ask(java, "/commands/restore", ANYONE, "POST", file.read_bytes())[0].status == 200
+    assert_same(own_tree(java), expected)
+    back_up(java, file)
+
+    with Client(ours) as client:
+        [lost] = client.run(create("/after-the-backup"))
+    assert "in use by another server" in run_on(ours, "import", file, "--replace", code=3).stderr
+    ours.stop()
+    before = everything(ours)
+    assert "--replace" in run_on(ours, "import", file, code=3).stderr
+    assert everything(ours) == before
+    run_on(ours, "import", file, "--replace")
+    assert_same(own_tree(ours.start()), expected)
+    # A client that has seen the lost writes is not turned away.
+    with Client(ours, Hello(last_zxid=lost.zxid)) as client:
+        assert client.run(create("/restored"))[0].zxid >> 32 > lost.zxid >> 32
+
+
+def test_a_bad_backup_leaves_the_data_as_it_was(servers, tmp_path):
+    ours = with_admin(standalone(servers, Ironkeeper)).start()
+    Churn(ours).run(5)
+    expected, file = own_tree(ours), tmp_path / "backup"
+    back_up(ours, file)
+    ours.stop()
+    whole = file.read_bytes()
+    for content in (whole[:-5], whole.replace(b"folder-3", b"folder-X"), b'{"error" : "no"}' * 2):
+        file.write_bytes(content)
+        message = run_on(ours, "import", file, "--replace", code=3).stderr
+        assert f"{file}: " in message and "offset" in message
+    assert_same(own_tree(ours.start()), expected)
+
+
+def test_directories_of_either_kind_are_imported(servers, killed_java, tmp_path):
+    source, expected = killed_java, inspect(killed_java, "tree", "--data")
+    for _ in range(2):
+        ours, before = standalone(servers, Ironkeeper), everything(source)
+        run_on(ours, "import", source.data_dir, "--log-dir", source.data_log_dir)
+        assert everything(source) == before
+        assert inspect(ours, "tree", "--data") == expected
+        source = ours
+
+    ours.start()
+    run_on(ours, "export", "--to", tmp_path / "copy")
+    places = {"dataDir": tmp_path / "copy", "dataLogDir": None}
+    assert_same(own_tree(standalone(servers, JavaZooKeeper, places).start()), own_tree(ours))
+
+
+def test_an_ensemble_is_restored_as_a_whole(servers, tmp_path):
+    ensemble = ensemble_of(servers, [Ironkeeper] * 3)
+    follower, file = with_admin(ensemble[1]), tmp_path / "backup"
+    ensemble.form()
+    Churn(ensemble[3]).run(20)
+    expected = agreed_tree(ensemble)
+    back_up(follower, file)
+    assert_replicates(ensemble)
+    ensemble.kill(2, 3)
+    wait_until(ensemble.nobody_serves, "the quorum is gone")
+    assert status(follower, ANYONE) == 503
+    ensemble.kill(1)
+
+    ensemble[2].wipe()
+    epoch = run_on(follower, "import", file, "--replace", code=3).stderr.split()[-1]
+    assert (
+        "must be above"
+        in run_on(follower, "import", file, "--replace", "--epoch", 1, code=3).stderr
+    )
+    for sid in (1, 2):
+        run_on(ensemble[sid], "import", file, "--replace", "--epoch", epoch)
+    # The member that was left out has later writes, and must give them up.
+    ensemble.start(1, 2)
+    ensemble.start(3)
+    assert (ensemble[1].catch_ups()[-1], ensemble[3].catch_ups()[-1]) == ("DIFF", "SNAP")
+    assert_same(agreed_tree(ensemble), expected)
+    assert inspect(ensemble[3])["current_epoch"] == int(epoch) + 1

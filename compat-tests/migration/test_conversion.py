@@ -1,0 +1,199 @@
+"""The first start on Java's files, and the way back."""
+
+import os
+from itertools import count
+
+import pytest
+
+from ensemble.client import Client, create
+from harness import Ironkeeper, JavaZooKeeper, free_port, wait_until
+from harness.servers import OlderJavaZooKeeper
+from migration.conftest import OFTEN_SNAPSHOTS, standalone
+from migration.tools import (
+    FENCE,
+    assert_same,
+    copy_data,
+    directories,
+    everything,
+    inspect,
+    java_files,
+    kill_at,
+    newest,
+    own_tree,
+    run_on,
+)
+from migration.traffic import write_until_killed
+from wire.codes import Op
+
+OLD_TTL_NODES = {"zookeeper.emulate353TTLNodes": "true"}
+
+
+def java_version(version):
+    return type(f"Java-{version}", (JavaZooKeeper,), {"jars": f"jars-{version}"})
+
+
+def assert_converts(servers, java, keeper):
+    """Ours loads the tree that `java` loads, and Java 3.9 then loads it from ours."""
+    ours = copy_data(java, standalone(servers, Ironkeeper, properties=java.properties))
+    files = java_files(ours)
+    expected = own_tree(java.start())
+    java.kill()
+
+    actual = own_tree(ours.start())
+    assert ours.digest_mismatches() == 0
+    assert java_files(ours) == files
+    keeper.move_to(ours).close()
+    if expected["/zookeeper"].stat.num_children == 1:
+        # 3.4 has no /zookeeper/config. We always have one, as every later ensemble does.
+        assert actual.pop("/zookeeper").stat.num_children == 2
+        del expected["/zookeeper"]
+    assert_same(actual, expected)
+
+    expected = own_tree(ours)
+    ours.kill()
+    run_on(ours, "export")
+    back = servers.succeed(ours, JavaZooKeeper).start()
+    assert_same(own_tree(back), expected)
+    assert "Digests are not matching" not in back.log()
+    keeper.move_to(back).close()
+
+
+@pytest.mark.parametrize("method", ["", "gz", "snappy"])
+def test_a_directory_killed_under_load(servers, method):
+    properties = OFTEN_SNAPSHOTS | {"zookeeper.snapshot.compression.method": method}
+    java = standalone(servers, JavaZooKeeper, properties=properties).start()
+    keeper = write_until_killed(java)
+    assert newest(java, "snapshot").name.endswith(method)
+    assert_converts(servers, java, keeper)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("lives", [1, 2, 4])
+@pytest.mark.parametrize(
+    "version", ["3.4.14", "3.5.3-beta", "3.5.10", "3.6.4", "3.7.2", "3.8", "3.9"]
+)
+def test_every_version(servers, version, lives):
+    kind = {"3.8": OlderJavaZooKeeper, "3.9": JavaZooKeeper}.get(version) or java_version(version)
+    properties = OFTEN_SNAPSHOTS | (OLD_TTL_NODES if version == "3.5.3-beta" else {})
+    java = standalone(servers, kind, properties=properties)
+    for _ in range(lives):
+        assert java.start().srvr()["Zookeeper version"].startswith(version)
+        keeper = write_until_killed(java, extended=version != "3.4.14")
+    assert_converts(servers, java, keeper)
+
+
+def test_a_round_trip_keeps_every_node_and_session(servers, killed_java):
+    ours = copy_data(killed_java, standalone(servers, Ironkeeper))
+    # The second export follows a conversion of the first.
+    before = [inspect(ours, view, "--data") for view in ("tree", "sessions")]
+    for _ in range(2):
+        ours.start().stop()
+        run_on(ours, "export")
+        assert inspect(ours)["source"] == "Java ZooKeeper's files"
+        assert [inspect(ours, view, "--data") for view in ("tree", "sessions")] == before
+    assert all(len(view) > 3 for view in before)
+
+
+def test_a_server_without_digests_can_go_back(servers):
+    ours = standalone(servers, Ironkeeper, {"digest.enabled": "false"}).start()
+    with Client(ours) as client:
+        client.run(create("/kept"))
+    ours.stop()
+    run_on(ours, "export")
+    assert "/kept" in own_tree(servers.succeed(ours, JavaZooKeeper).start())
+
+
+def as_sole_member(server):
+    """It converts as a member does, with the end of Java's log left open."""
+    ports = f"{free_port()}:{free_port()}"
+    limits = {"initLimit": 10, "syncLimit": 5, "standaloneEnabled": "false"}
+    server.settings |= limits | {"server.1": f"{server.host}:{ports}"}
+    (server.data_dir / "myid").write_text("1\n")
+    return server
+
+
+def history(server):
+    summary = inspect(server)
+    return [summary[key] for key in ("zxid", "digest", "nodes", "sessions")]
+
+
+def is_fenced(server):
+    return any((each / FENCE).exists() for each in directories(server))
+
+
+@pytest.mark.parametrize("call", ["fsync", "rename"])
+def test_a_conversion_survives_a_kill_at_any_step(servers, killed_java, call):
+    ours = as_sole_member(standalone(servers, Ironkeeper))
+    copy_data(killed_java, ours)
+    files, expected = java_files(ours), history(ours)
+    for number in count(1):
+        copy_data(killed_java, ours)
+        ours.wrapper = kill_at(call, number)
+        ours.launch()
+        wait_until(lambda: not ours.running or ours.mode(), "the server dies or serves")
+        if ours.running:
+            break
+        assert ours.wait() == -9
+        assert is_fenced(ours) or java_files(ours, "version-2/*") == files
+
+        ours.wrapper = ()
+        ours.start().kill()
+        assert history(ours) == expected, f"after a kill at {call} {number}"
+        assert (java_files(ours), java_files(ours, "version-2/*")) == (files, set())
+        assert len(list(ours.data_dir.glob("ironkeeper-tree/*/"))) == 1
+    assert number > 20
+
+
+def test_an_export_survives_a_kill_at_any_step(servers, killed_java):
+    original = copy_data(killed_java, standalone(servers, Ironkeeper)).start()
+    with Client(original) as client:
+        client.run(create("/ours"))
+    original.kill()
+    expected = history(original)
+    ours = standalone(servers, Ironkeeper)
+    for number in count(1):
+        copy_data(original, ours)
+        if run_on(ours, "export", wrapper=kill_at("fsync", number), code=None).returncode == 0:
+            break
+        assert is_fenced(ours) or inspect(ours)["source"] == "Java ZooKeeper's files"
+        if number % 2:
+            ours.start().kill()
+        run_on(ours, "export")
+        assert not is_fenced(ours)
+        assert history(ours) == expected, f"after a kill at sync {number}"
+    assert number > 10
+
+
+def test_a_damaged_log_is_named_and_nothing_changes(servers, killed_java):
+    ours = copy_data(killed_java, standalone(servers, Ironkeeper))
+    for snapshot in ours.data_dir.glob("version-2/snapshot.*"):
+        if snapshot.name != "snapshot.0":
+            snapshot.unlink()
+    log = ours.data_log_dir / "version-2/log.1"
+    with log.open("r+b") as file:
+        file.seek(30)
+        file.write(b"damage")
+    before = everything(ours)
+    assert f"{log}: the log cannot be read at offset 16" in run_on(ours, "check", code=3).stdout
+    assert ours.launch().wait() == 3
+    assert f"{log}: the log cannot be read at offset 16" in ours.log()
+    assert everything(ours) == before
+
+
+def test_an_incomplete_snapshot_is_skipped_with_a_notice(servers, killed_java):
+    ours = copy_data(killed_java, standalone(servers, Ironkeeper))
+    expected = history(ours)
+    snapshot = newest(ours, "snapshot")
+    os.truncate(snapshot, snapshot.stat().st_size // 2)
+    ours.start().kill()
+    assert f"skipping {snapshot}: the snapshot is incomplete" in ours.log()
+    assert history(ours) == expected
+
+
+def test_a_running_java_keeps_its_files(servers):
+    java = standalone(servers, JavaZooKeeper).start()
+    before = everything(java)
+    assert "Java may still be running" in run_on(java, "serve", code=3).stderr
+    assert everything(java) == before
+    with Client(java) as client:
+        client.do(Op.SYNC, "/")
