@@ -3,7 +3,7 @@
 import json
 import socket
 from contextlib import closing
-from http.client import HTTPConnection
+from http.client import HTTPConnection, IncompleteRead
 
 import pytest
 
@@ -81,6 +81,17 @@ def test_a_stalled_download_stalls_no_write_and_is_dropped(servers):
         wait_until(lambda: "a snapshot was not finished" in ours.log(), "the server gives up")
         response.close()
     assert status(ours, ANYONE) == 200
+
+
+def test_a_download_does_not_hold_up_a_stop(servers):
+    ours = with_admin(standalone(servers, Ironkeeper), **{"admin.idleTimeout": 600_000}).start()
+    Churn(ours).add_ballast()
+    with connect(ours) as stalled:
+        stalled.request("GET", "/commands/snapshot", headers=ANYONE)
+        response = stalled.getresponse()
+        assert ours.stop() == 0
+        with pytest.raises((IncompleteRead, ConnectionError)):
+            response.read()
 
 
 @pytest.mark.parametrize("kind", [Ironkeeper, JavaZooKeeper])

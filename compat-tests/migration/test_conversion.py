@@ -5,6 +5,7 @@ from itertools import count
 
 import pytest
 
+from ensemble.churn import Churn
 from ensemble.client import Client, create
 from harness import Ironkeeper, JavaZooKeeper, free_port, wait_until
 from harness.servers import OlderJavaZooKeeper
@@ -23,7 +24,6 @@ from migration.tools import (
     run_on,
 )
 from migration.traffic import write_until_killed
-from wire.codes import Op
 
 OLD_TTL_NODES = {"zookeeper.emulate353TTLNodes": "true"}
 
@@ -190,10 +190,11 @@ def test_an_incomplete_snapshot_is_skipped_with_a_notice(servers, killed_java):
     assert history(ours) == expected
 
 
-def test_a_running_java_keeps_its_files(servers):
-    java = standalone(servers, JavaZooKeeper).start()
+def test_a_running_java_is_checked_and_not_converted(servers):
+    java = standalone(servers, JavaZooKeeper, properties=OFTEN_SNAPSHOTS).start()
     before = everything(java)
     assert "Java may still be running" in run_on(java, "serve", code=3).stderr
     assert everything(java) == before
-    with Client(java) as client:
-        client.do(Op.SYNC, "/")
+    with Churn(java).running():
+        for _ in range(10):
+            run_on(java, "check")

@@ -107,7 +107,6 @@ fn rules(settings: &mut Settings) -> Result<Rules, ConfigError> {
     let digest_listed = settings
         .family("authProvider.")
         .any(|(_, provider)| provider.value == DIGEST_PROVIDER);
-    let ttl_nodes = settings.flag("extendedTypesEnabled")?;
     Ok(Rules {
         skip_acl: settings.is("skipACL", "yes", "no")?,
         digest_scheme: settings.flag("DigestAuthenticationProvider.enabled")? || digest_listed,
@@ -115,8 +114,8 @@ fn rules(settings: &mut Settings) -> Result<Rules, ConfigError> {
             .find("DigestAuthenticationProvider.superDigest")
             .filter(|digest| !digest.value.is_empty())
             .map(|digest| Secret(digest.value)),
-        ttl_nodes,
-        old_ttl_nodes: settings.flag("emulate353TTLNodes")? && ttl_nodes,
+        ttl_nodes: settings.flag("extendedTypesEnabled")?,
+        old_ttl_nodes: settings.flag("emulate353TTLNodes")?,
         enforce_quota: settings.flag("enforceQuota")?,
         reconfig: settings.get("reconfigEnabled")?.boolean()?,
         txn_digests: settings.flag("digest.enabled")?,

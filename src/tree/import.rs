@@ -114,7 +114,8 @@ impl Import {
             return Ok(());
         };
         let ms = owner & Lifetime::MAX_TTL_MS;
-        if owner < 0 && self.writer.rules.old_ttl_nodes {
+        let rules = &self.writer.rules;
+        if owner < 0 && rules.ttl_nodes && rules.old_ttl_nodes {
             node.stat.ephemeral_owner = Lifetime::Ttl { ms }.owner();
             self.is_rewritten = true;
         } else if owner == i64::MIN | ms && !self.writer.sessions().contains_key(&session) {

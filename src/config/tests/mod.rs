@@ -94,6 +94,8 @@ fn every_honoured_setting_changes_the_outcome() {
             ("server.1", _) => "h:1:2;127.0.0.1:2181",
             ("metricsProvider.className", _) => table::SILENT_METRICS_PROVIDERS[0],
             ("clientPortAddress" | "metricsProvider.httpHost", _) => "127.0.0.1",
+            ("admin.serverAddress", _) => "127.0.0.1",
+            ("admin.commandURL", _) => "/other",
             // These need other lines or files, and are tested with an ensemble.
             ("standaloneEnabled" | "dynamicConfigFile", _) => continue,
             _ if table::is_for_ensembles(&key) => continue,
