@@ -32,10 +32,18 @@ def java_version(version):
     return type(f"Java-{version}", (JavaZooKeeper,), {"jars": f"jars-{version}"})
 
 
+def keep_only_the_first_snapshot(server):
+    for snapshot in server.data_dir.glob("version-2/snapshot.*"):
+        if snapshot.name.split(".")[1] != "0":
+            snapshot.unlink()
+
+
 def assert_converts(servers, java, keeper):
     """Ours loads the tree that `java` loads, and Java 3.9 then loads it from ours."""
     ours = copy_data(java, standalone(servers, Ironkeeper, properties=java.properties))
     files = java_files(ours)
+    # Java can get ACLs wrong as it replays over a fuzzy snapshot, so it starts from the empty one.
+    keep_only_the_first_snapshot(java)
     expected = own_tree(java.start())
     java.kill()
 
@@ -68,17 +76,16 @@ def test_a_directory_killed_under_load(servers, method):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("lives", [1, 2, 4])
+@pytest.mark.parametrize("snapshots", [3, 8])
 @pytest.mark.parametrize(
     "version", ["3.4.14", "3.5.3-beta", "3.5.10", "3.6.4", "3.7.2", "3.8", "3.9"]
 )
-def test_every_version(servers, version, lives):
+def test_every_version(servers, version, snapshots):
     kind = {"3.8": OlderJavaZooKeeper, "3.9": JavaZooKeeper}.get(version) or java_version(version)
     properties = OFTEN_SNAPSHOTS | (OLD_TTL_NODES if version == "3.5.3-beta" else {})
-    java = standalone(servers, kind, properties=properties)
-    for _ in range(lives):
-        assert java.start().srvr()["Zookeeper version"].startswith(version)
-        keeper = write_until_killed(java, extended=version != "3.4.14")
+    java = standalone(servers, kind, properties=properties).start()
+    assert java.srvr()["Zookeeper version"].startswith(version)
+    keeper = write_until_killed(java, extended=version != "3.4.14", snapshots=snapshots)
     assert_converts(servers, java, keeper)
 
 
@@ -166,9 +173,7 @@ def test_an_export_survives_a_kill_at_any_step(servers, killed_java):
 
 def test_a_damaged_log_is_named_and_nothing_changes(servers, killed_java):
     ours = copy_data(killed_java, standalone(servers, Ironkeeper))
-    for snapshot in ours.data_dir.glob("version-2/snapshot.*"):
-        if snapshot.name != "snapshot.0":
-            snapshot.unlink()
+    keep_only_the_first_snapshot(ours)
     log = ours.data_log_dir / "version-2/log.1"
     with log.open("r+b") as file:
         file.seek(30)

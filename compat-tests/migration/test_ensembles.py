@@ -133,7 +133,7 @@ def test_a_whole_ensemble_changes_at_once_and_keeps_its_membership(servers):
 def test_members_that_were_killed_again_and_again(servers, java):
     ensemble = ensemble_of(servers, [java] * 3, properties=OFTEN_SNAPSHOTS).form()
     for sid in (1, 2, 3) * 2:
-        write_until_killed(ensemble[sid])
+        write_until_killed(ensemble[sid], new_acls=False)
         run_on(ensemble[sid], "check")
         ensemble.start(sid)
     write_until_killed(ensemble[1])

@@ -17,15 +17,18 @@ FOLDERS = [f"/folder-{number}" for number in range(20)]
 WRITERS = 3
 
 
-def write_until_killed(server: Server, *, extended=True, snapshots=5):
-    """`extended` adds containers and TTL nodes. Returns a session that is still open."""
+def write_until_killed(server: Server, *, extended=True, new_acls=True, snapshots=5):
+    """Returns a session that is still open.
+
+    `extended` adds containers and TTL nodes. With `new_acls`, Java may be unable to start again.
+    """
     with Client(server) as keeper:
         if not keeper.latest("/kept"):
             keeper.run(*_beginning())
     taken = server.data_dir / "version-2"
     goal = len(list(taken.glob("snapshot.*"))) + snapshots
     with ThreadPoolExecutor(WRITERS) as pool:
-        runs = [pool.submit(_write, server, seed, extended) for seed in range(WRITERS)]
+        runs = [pool.submit(_write, server, seed, extended, new_acls) for seed in range(WRITERS)]
         try:
             wait_until(
                 lambda: (
@@ -53,25 +56,25 @@ def _beginning():
     ]
 
 
-def _write(server, seed, extended):
+def _write(server, seed, extended, new_acls):
     choices = random.Random(seed)
     with suppress(ClosedError, ConnectionError):
         for number in count():
             with Client(server) as client:
-                batch = [each for _ in range(10) for each in _step(choices, extended)]
+                batch = [each for _ in range(10) for each in _step(choices, extended, new_acls)]
                 batch += [request(Op.CLOSE_SESSION)] * (number % 2)
                 client.send(*batch)
                 for _ in batch:
                     client.reply()
 
 
-def _step(choices, extended):
+def _step(choices, extended, new_acls):
     """Many of these fail, which is logged too."""
 
     def path():
         return f"{choices.choice(FOLDERS)}/{choices.randrange(60)}"
 
-    acl = [*OPEN_ACL, (Perm.READ, "digest", f"user-{choices.randrange(10**6)}:hash")]
+    acl = OPEN_ACL + [(Perm.READ, "digest", f"user-{choices.randrange(10**6)}:hash")] * new_acls
     data = choices.randbytes(choices.choice([0, 20, 500]))
     steps = [
         create(path(), data, acl=acl),

@@ -14,7 +14,6 @@ use super::progress::Progress;
 use super::snapshot::Snapshot;
 use crate::config::Config;
 use crate::store::StoreError;
-use crate::store::files::Context;
 use crate::tree::{Import, Storage, StorageError};
 
 /// The share of the cache's budget for a tree that is being built. Little of it is read again.
@@ -53,9 +52,6 @@ pub fn load_snapshot(path: &Path, mut import: Import, config: &Config) -> anyhow
     snapshot.read_into(&mut import)?;
     if let Some((zxid, digest)) = snapshot.digest {
         import.compare(zxid, digest);
-    }
-    if import.lacks_an_acl() {
-        Err("a node cites an ACL that the snapshot lacks, so it needs its logs").at(path)?;
     }
     if import.take_disagreement().is_some() {
         warn!(file = ?path, "the snapshot does not match its digest: Java was taking writes \
@@ -238,13 +234,14 @@ impl Replay {
         let is_due = self.tail == Tail::Committed
             || self.open.len() > OPEN_TXNS
             || self.open_bytes > OPEN_BYTES
-            || self.is_fuzzy();
+            || self.is_fuzzy()
+            || self.import.lacks_an_acl();
         self.open.pop_front_if(|_| is_due)
     }
 
     fn is_fuzzy(&self) -> bool {
         let is_behind = |snapshot: &Snapshot| self.base < snapshot.latest;
-        self.snapshot.as_ref().is_some_and(is_behind) || self.import.lacks_an_acl()
+        self.snapshot.as_ref().is_some_and(is_behind)
     }
 
     fn finish(mut self, java: &JavaDirectories) -> anyhow::Result<(Import, Zxid, Vec<RawTxn>)> {

@@ -5,16 +5,17 @@ use std::path::PathBuf;
 
 use adler2::adler32_slice;
 use jute::{
-    AclEntry, CloseSessionTxn, CreateTxn, Encode, Epoch, NewNode, RawTxn, SessionId, SnapshotNode,
-    StoredStat, Txn, TxnBody, TxnDigest, TxnHeader, Zxid,
+    AclEntry, CloseSessionTxn, CreateTxn, Encode, Epoch, ErrorCode, NewNode, Permissions, RawTxn,
+    SessionId, SnapshotNode, StoredStat, Txn, TxnBody, TxnDigest, TxnHeader, Zxid,
 };
 use tempfile::TempDir;
 
 use super::*;
 use crate::config::Config;
-use crate::tree::{self, Lifetime, Node, StorageError};
+use crate::tree::{self, Credentials, Lifetime, Node, StorageError};
 
 const SESSION: SessionId = SessionId(7);
+const UNLISTED_ACL: &str = "/unlisted";
 const MEMBERS: &str = "server.1=127.0.0.1:1:2\nserver.2=127.0.0.1:3:4\n";
 
 struct Home(TempDir, Config);
@@ -88,7 +89,7 @@ fn snapshot(sessions: &[SessionId], nodes: &[(&str, StoredStat)]) -> Vec<u8> {
         let node = SnapshotNode {
             path: path.into(),
             data: Some(&[]),
-            acl: -1,
+            acl: if path == UNLISTED_ACL { 9 } else { -1 },
             stat,
         };
         node.encode(&mut bytes);
@@ -187,6 +188,18 @@ fn an_ephemeral_without_a_session_gets_one_that_expires() {
     home.write("snapshot.0", snapshot(&[], &[("/e", owned_by(9))]));
     let sessions = tree::sessions(&*open(&home.1).unwrap().tree).unwrap();
     assert_eq!(sessions, [(SessionId(9), (1, vec!["/e".into()]))].into());
+}
+
+#[test]
+fn a_node_whose_acl_java_has_lost_is_open_to_nobody() {
+    let home = Home::new("");
+    home.write("snapshot.0", snapshot(&[], &[(UNLISTED_ACL, owned_by(0))]));
+    for _ in 0..2 {
+        let (_, node) = home.nodes().pop().unwrap();
+        let read = Credentials::default().check(&home.1.rules, node.acl(), Permissions::ALL);
+        assert_eq!(read, Err(ErrorCode::NO_AUTH));
+        export(&home.1).unwrap();
+    }
 }
 
 #[test]

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use ahash::HashMap;
 use bytes::{Buf, BytesMut};
 use jute::{
-    Decode, RawTxn, SessionId, SnapshotItem, SnapshotNode, SnapshotParser, Txn, TxnDigest, Zxid,
+    AclEntry, Decode, Identity, Permissions, RawTxn, SessionId, SnapshotItem, SnapshotNode,
+    SnapshotParser, Txn, TxnDigest, Zxid,
 };
 use tracing::warn;
 
@@ -25,7 +26,7 @@ pub struct Import {
     parser: Option<SnapshotParser>,
     /// By the snapshot's ids.
     acls: HashMap<i64, Arc<Acl>>,
-    /// Stands in for an ACL that the table lacks. No client can set an empty one.
+    /// Stands in for an ACL that the table lacks. It grants nothing, and no client can set it.
     unresolved: Arc<Acl>,
     /// The first zxid since which no digest has agreed with ours.
     disagrees_since: Option<Zxid>,
@@ -48,7 +49,10 @@ impl Import {
         Ok(Self {
             parser,
             acls: HashMap::from_iter(table.get(OPEN_ID).map(|open| (OPEN_ID, open))),
-            unresolved: table.intern(&[]),
+            unresolved: table.intern(&[AclEntry {
+                permissions: Permissions(0),
+                who: Identity::new("lost", "acl"),
+            }]),
             disagrees_since: None,
             owners: BTreeSet::new(),
             is_rewritten: false,
@@ -199,7 +203,11 @@ impl Import {
     /// Makes the tree durable, and gives it with its zxid.
     pub fn finish(mut self, label: Zxid) -> Result<(Arc<dyn Storage>, Zxid), TransferError> {
         if self.lacks_an_acl() {
-            return Err(TransferError::invalid("a node cites an ACL that it lacks"));
+            // Java can lose an ACL for good as it restarts, and then fails each use of the node.
+            warn!(
+                "some nodes cite an ACL that Java has lost, so only the super user can use them; \
+                 `ironkeeper inspect` shows them in the tree with lost:acl"
+            );
         }
         let zxid = self.writer.summary.zxid.max(label);
         if let Some(since) = self.disagrees_since {
