@@ -9,6 +9,8 @@ SEED ?= 0
 # The simulator's first seed, and how many it runs.
 SEED ?= 0
 SEEDS ?= 10000
+# Chooses the faults of `make disk-faults`.
+SEED ?= 1
 
 VENV := target/venv
 CLIENTS := compat-tests/clients
@@ -22,6 +24,7 @@ OLDEST_JARS := $(foreach version,3.4.14 3.5.3-beta 3.5.10 3.6.4 3.7.2,target/jar
 .PHONY: faults network-faults network-fault-tests soak
 .PHONY: simulate replay planted
 .PHONY: migration-tests migration
+.PHONY: disk-faults disk-slice
 .PHONY: rocksdb test-tools test-packages
 .DELETE_ON_ERROR:
 
@@ -35,6 +38,7 @@ cluster: build
 	exec scripts/cluster.sh
 
 test: lint unit-tests compat-tests ensemble-tests migration-tests network-fault-tests
+test: lint unit-tests compat-tests ensemble-tests disk-slice
 
 # Java and C are linted as they are compiled.
 lint: rocksdb test-tools
@@ -53,6 +57,7 @@ unit-tests: rocksdb
 
 compat-tests: build test-tools
 	$(VENV)/bin/pytest compat-tests --ignore compat-tests/ensemble --ignore compat-tests/migration $(ARGS)
+	$(VENV)/bin/pytest compat-tests --ignore compat-tests/ensemble --ignore compat-tests/disk $(ARGS)
 
 # These mostly wait for servers, so several run at once.
 ensemble-tests: build test-tools
@@ -88,6 +93,11 @@ migration-tests: build test-tools
 
 migration: build test-tools $(OLDEST_JARS)
 	$(VENV)/bin/pytest compat-tests/migration -m long -rP $(ARGS)
+disk-faults: build test-tools target/intercept.so
+	DISK_SEED=$(SEED) $(VENV)/bin/pytest compat-tests/disk --numprocesses 3 $(ARGS)
+
+disk-slice: build test-tools target/intercept.so
+	DISK_SLICE=1 $(VENV)/bin/pytest compat-tests/disk --numprocesses 3 -m slice $(ARGS)
 
 zkcli: $(JARS)
 	java -cp 'target/jars/*' -Dorg.slf4j.simpleLogger.defaultLogLevel=error \
@@ -140,3 +150,6 @@ target/history: $(wildcard $(HISTORY)/*) | test-packages
 target/clients/c: $(wildcard $(CLIENTS)/c/*) | test-packages
 	mkdir -p $(@D)
 	gcc -Wall -Wextra -Werror -DTHREADED -o $@ $(filter %.c,$^) -lzookeeper_mt -pthread
+
+target/intercept.so: compat-tests/disk/intercept.c | test-packages
+	gcc -Wall -Wextra -Werror -O1 -shared -fPIC -o $@ $<
