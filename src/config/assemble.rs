@@ -67,6 +67,9 @@ fn clients(
     let per_address = settings.get("maxClientCnxns")?.decimal(OPTIONAL)?;
     let in_all = settings.get("maxCnxns")?.number(-1..=i32::MAX.into())?;
     let outstanding = settings.get("globalOutstandingLimit")?.number(POSITIVE)?;
+    let mebibytes = |name| settings.get(name)?.number(POSITIVE);
+    let buffer_bytes = mebibytes("ironkeeper.clientBufferMb")? as u64 * MEBIBYTE;
+    let watch_bytes = mebibytes("ironkeeper.watchLimitMb")? as u64 * MEBIBYTE;
     Ok(ClientConfig {
         host: address.specific_host().map(str::to_owned),
         port: address.port,
@@ -79,6 +82,8 @@ fn clients(
         handshake_timeout: millis(settings, "nio.sessionlessCnxnTimeout", POSITIVE)?,
         max_frame_bytes: settings.get("jute.maxbuffer")?.number(POSITIVE)? as usize,
         max_outstanding_requests: outstanding as usize,
+        buffer_bytes: buffer_bytes as usize,
+        max_watch_bytes: watch_bytes as usize,
     })
 }
 

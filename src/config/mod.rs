@@ -218,6 +218,10 @@ pub struct ClientConfig {
     pub handshake_timeout: Duration,
     pub max_frame_bytes: usize,
     pub max_outstanding_requests: usize,
+    /// For the requests of all connections, and as much again for their replies.
+    pub buffer_bytes: usize,
+    /// For the watches of one connection.
+    pub max_watch_bytes: usize,
 }
 
 /// The settings that decide what a request may do.

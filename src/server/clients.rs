@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ahash::HashMap;
 use jute::ServerId;
 use parking_lot::Mutex;
+use socket2::SockRef;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tracing::{debug, warn};
@@ -14,6 +15,10 @@ use super::connection::{self, Context};
 use super::listener::{self, Port};
 use crate::config::ClientConfig;
 use crate::zab::Memberships;
+
+/// The kernel takes no more than this beyond what is on its way. Otherwise it would hold megabytes
+/// for each client, and hide for seconds that a slow one is reading.
+const MAX_UNSENT_BYTES: u32 = 128 << 10;
 
 /// Ends only if the port cannot be had. A reconfiguration may move it.
 pub async fn serve(
@@ -48,6 +53,9 @@ fn admit(context: &Arc<Context>, stream: TcpStream, peer: IpAddr) {
         Ok(slot) => slot,
         Err(setting) => return warn!(%peer, "refusing a connection, because of {setting}"),
     };
+    if let Err(cause) = SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT_BYTES) {
+        return debug!(%peer, "a connection broke at once: {cause}");
+    }
     let context = context.clone();
     tokio::spawn(async move {
         if let Err(cause) = connection::serve(stream, peer, &context).await {

@@ -5,27 +5,29 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 use crossbeam_channel::Sender;
 use jute::{ConnectRequest, ConnectResponse, Decode, FrameDecoder, SessionId, Trailing, put_frame};
 use subtle::ConstantTimeEq;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::codec::Decoder;
+use tracing::warn;
 
+use super::buffers::{Incoming, MIN_READ_BYTES, Outgoing, Pace};
 use super::monitor::Monitor;
 use super::replica::{Applicant, Input};
 use super::status::Status;
 use super::writer::Event;
 use crate::config::ClientConfig;
-use crate::session::{Client, Progress, Turn, password};
+use crate::session::{Client, FREE_BYTES, Progress, Turn, password};
 
-/// Each read asks for twice what the last one got, within these bounds.
-const MIN_READ_BYTES: usize = 1 << 10;
-const MAX_READ_BYTES: usize = 64 << 10;
-/// A buffer that has grown past this is not kept.
-const MAX_IDLE_BUFFER_BYTES: usize = 128 << 10;
+/// A handshake has 45 bytes.
+const MAX_HANDSHAKE_BYTES: usize = 4 << 10;
+/// How often a connection looks again whether a budget has room, or its client has stalled.
+const BUDGET_POLL: Duration = Duration::from_millis(20);
+const STALL_POLL: Duration = Duration::from_millis(250);
 /// How long a closing connection may take over its last bytes.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -51,8 +53,6 @@ struct Connection<'a, S> {
     context: &'a Context,
     input: BytesMut,
     output: Vec<u8>,
-    /// How much of the output has been written.
-    written: usize,
 }
 
 pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
@@ -65,21 +65,11 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
         context,
         input: BytesMut::new(),
         output: Vec::new(),
-        written: 0,
     };
     if let Some(client) = connection.open(peer).await? {
         let result = connection.converse(&client).await;
         client.leave();
         result?;
-        // The client may hold replies for which the output was not yet free.
-        let mut rest = Vec::new();
-        client.advance(
-            &mut connection.input,
-            &mut rest,
-            &mut Vec::new(),
-            Instant::now(),
-        );
-        connection.output.extend(rest);
     }
     timeout(LINGER, connection.close()).await?
 }
@@ -137,7 +127,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     }
 
     async fn first_frame(&mut self) -> io::Result<Option<bytes::Bytes>> {
-        let mut frames = FrameDecoder::new(self.context.limits.max_frame_bytes);
+        let mut frames = FrameDecoder::new(MAX_HANDSHAKE_BYTES);
         loop {
             let word = self.input.first_chunk();
             if let Some(answer) =
@@ -158,69 +148,93 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         }
     }
 
+    /// Ends when the client is closed and has taken all of its replies.
     async fn converse(&mut self, client: &Arc<Client>) -> io::Result<()> {
         let (mut reader, mut writer) = tokio::io::split(&mut self.stream);
-        let mut read_bytes = MIN_READ_BYTES;
+        let [input_share, output_share] = client.shares();
+        let mut input = Incoming::new(std::mem::take(&mut self.input), input_share);
+        let mut output = Outgoing::new(std::mem::take(&mut self.output), output_share);
+        let (mut pace, mut closed_at) = (Pace::default(), None);
+        let frames = FrameDecoder::new(self.context.limits.max_frame_bytes);
         let mut is_flushed = true;
-        let mut is_oversized = false;
         loop {
-            let mut writes = Vec::new();
-            let progress = client.advance(
-                &mut self.input,
-                &mut self.output,
-                &mut writes,
-                Instant::now(),
-            );
+            let (mut writes, now) = (Vec::new(), Instant::now());
+            let progress = client.advance(&mut input.bytes, &mut output.bytes, &mut writes, now);
+            output.share.set(output.bytes.len());
+            input.tidy();
             if !writes.is_empty() {
                 self.context
                     .tell_writer(Input::Submissions(client.clone(), writes));
             }
+            let has_output = !output.bytes.is_empty();
+            let (mut is_reading, mut awaits_budget) = (false, false);
             match progress {
-                Progress::Closed => return Ok(()),
+                Progress::Closed if !has_output => return Ok(()),
+                Progress::Closed if now > *closed_at.get_or_insert(now) + LINGER => {
+                    return Err(io::ErrorKind::TimedOut.into());
+                }
                 // Replies that are ready go out first.
-                Progress::Unloaded if self.output.is_empty() => {
+                Progress::Unloaded if !has_output => {
                     load(client, self.context).await?;
                     continue;
                 }
+                Progress::Full => awaits_budget = !has_output,
                 Progress::Listening => {
-                    if self.input.is_empty() && std::mem::take(&mut is_oversized) {
-                        self.input = BytesMut::new();
-                    }
-                    if self.input.capacity() - self.input.len() < read_bytes / 2 {
-                        self.input.reserve(read_bytes);
-                    }
+                    is_reading = input.make_room(frames);
+                    awaits_budget = !is_reading;
                 }
                 _ => {}
             }
 
-            let unsent = &self.output[self.written..];
+            let awaits_client = has_output || (is_reading && input.share.is_charged());
+            if pace.has_stalled(awaits_client, now)
+                && (input.share.is_in_the_way()
+                    || output.share.is_in_the_way()
+                    || client.is_in_the_way())
+            {
+                warn!(session = %client.session, "closing a stalled connection (ironkeeper.clientBufferMb)");
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+            // It is we who keep its pings from being read.
+            if awaits_budget && !awaits_client {
+                client.hear(now);
+            }
+
+            let unsent = output.unsent();
+            let mut room = (&mut input.bytes).limit(FREE_BYTES);
+            let poll = if awaits_budget {
+                BUDGET_POLL
+            } else {
+                STALL_POLL
+            };
             tokio::select! {
                 biased;
-                sent = send(&mut writer, unsent), if !unsent.is_empty() || !is_flushed => {
+                sent = send(&mut writer, unsent), if has_output || !is_flushed => {
                     let count = sent?;
-                    is_flushed = count == 0;
-                    self.written += count;
-                    if self.written == self.output.len() {
-                        self.written = 0;
-                        self.output.clear();
-                        self.output.shrink_to(MAX_IDLE_BUFFER_BYTES);
+                    // While its pings are not read, taking its replies is a client's sign of life.
+                    if count > 0 && !is_reading {
+                        client.hear(Instant::now());
                     }
+                    is_flushed = count == 0;
+                    pace.moved += count;
+                    output.on_written(count);
                 }
                 () = client.wake.notified() => {}
-                count = reader.read_buf(&mut self.input), if progress == Progress::Listening => {
-                    match count? {
-                        0 => return Ok(()),
-                        count => read_bytes = (2 * count).clamp(MIN_READ_BYTES, MAX_READ_BYTES),
+                count = reader.read_buf(&mut room), if is_reading => match count? {
+                    0 => client.close(),
+                    count => {
+                        pace.moved += count;
+                        input.on_read(count);
                     }
-                    is_oversized |= self.input.len() > MAX_IDLE_BUFFER_BYTES;
-                }
+                },
+                () = async { sleep(poll).await }, if awaits_budget || awaits_client => {}
             }
         }
     }
 
     /// Closing with unread input would reset the connection, and could destroy the last reply.
     async fn close(&mut self) -> io::Result<()> {
-        self.stream.write_all(&self.output[self.written..]).await?;
+        self.stream.write_all(&self.output).await?;
         self.stream.shutdown().await?;
         let mut unread = (&mut self.stream).take(self.context.limits.max_frame_bytes as u64);
         tokio::io::copy(&mut unread, &mut tokio::io::sink())

@@ -1,5 +1,6 @@
 //! The drivers: they own the sockets, disks and clocks, and join the parts.
 
+mod buffers;
 mod clients;
 mod clock;
 mod connection;

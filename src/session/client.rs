@@ -23,9 +23,10 @@ use tracing::warn;
 
 use super::intake::{Request, Route, Standing};
 use super::outbox::Outbox;
-use super::read::Reading;
+use super::read::{Answer, Reading};
 use super::traffic::Traffic;
-use super::{Service, Submission};
+use super::watches::Watches;
+use super::{Service, Share, Submission};
 use crate::tree::{
     Acl, Credentials, Loads, Missing, Outcome, Published, StorageError, Unloaded, View,
 };
@@ -33,7 +34,9 @@ use crate::tree::{
 /// With this many requests waiting their turn, no more are taken from the socket.
 const MAX_WAITING: usize = 256;
 const MAX_WAITING_BYTES: usize = 64 << 10;
-/// How many of one connection's reads the writer may have to answer.
+/// How many of one connection's reads the writer may have to answer. Their replies cannot wait for
+/// room, so the number starts low and grows only while they turn out short.
+const MIN_INTERLEAVED: usize = 1;
 const MAX_INTERLEAVED: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,7 +56,11 @@ struct State {
     /// Writes that have gone on, and the reads between them.
     in_flight: VecDeque<Request>,
     interleaved: usize,
+    interleaving_limit: usize,
     waiting: VecDeque<Request>,
+    /// Of the requests that wait or are in flight.
+    request_bytes: usize,
+    request_share: Share,
     outbox: Outbox,
     credentials: Arc<Credentials>,
     phase: Phase,
@@ -91,7 +98,7 @@ pub enum Progress {
     Listening,
     /// Be woken: its writes come first.
     Blocked,
-    /// Send the output, then advance again.
+    /// Send the output, then advance again. With none, the budget is used up: try again soon.
     Full,
     /// Call [`Client::load`] where blocking is allowed, then advance again.
     Unloaded,
@@ -111,8 +118,11 @@ impl Client {
         let state = State {
             in_flight: VecDeque::new(),
             interleaved: 0,
+            interleaving_limit: MIN_INTERLEAVED,
             waiting: VecDeque::new(),
-            outbox: Outbox::default(),
+            request_bytes: 0,
+            request_share: service.request_budget.share(),
+            outbox: Outbox::new(service.reply_budget.share()),
             credentials: Arc::new(Credentials::of_peer(peer)),
             phase: Phase::Open,
             standing,
@@ -135,6 +145,22 @@ impl Client {
         self.state.lock().last_heard
     }
 
+    /// For a sign of life other than a request.
+    pub fn hear(&self, now: Instant) {
+        self.state.lock().last_heard = now;
+    }
+
+    /// For the connection's own buffers: its input, and its output.
+    pub fn shares(&self) -> [Share; 2] {
+        [&self.service.request_budget, &self.service.reply_budget].map(|budget| budget.share())
+    }
+
+    /// Whether its requests or replies hold part of a budget that is used up.
+    pub fn is_in_the_way(&self) -> bool {
+        let mut state = self.state.lock();
+        state.request_share.is_in_the_way() || state.outbox.settle().is_in_the_way()
+    }
+
     pub fn is_read_only(&self) -> bool {
         self.state.lock().standing == Standing::ReadOnly
     }
@@ -153,6 +179,7 @@ impl Client {
         now: Instant,
     ) -> Progress {
         let mut state = self.state.lock();
+        state.outbox.recheck_budget();
         let progress = loop {
             state.signalled = false;
             self.take_in(&mut state, input, now);
@@ -178,6 +205,7 @@ impl Client {
                 state.last_heard = now;
             }
         }
+        state.settle_requests();
         state.is_listening = progress == Progress::Listening;
         progress
     }
@@ -223,7 +251,8 @@ impl Client {
     /// Called once by the connection, when it has ended.
     pub fn leave(&self) {
         self.close();
-        self.service.watches.lock().remove_client(self.id);
+        self.state.lock().outbox.discard();
+        Watches::remove_client(&self.service.watches, self.id);
     }
 
     /// Queues an event, if the client may read its node. Says whether to wake the connection.
@@ -254,6 +283,7 @@ impl Client {
             return (false, Ok(()));
         };
         self.service.meter.end(write.body.len());
+        state.request_bytes -= write.body.len();
         state
             .outbox
             .outcome(write.header.xid, published.summary.zxid, outcome);
@@ -266,9 +296,9 @@ impl Client {
     }
 
     fn signal(&self, state: &mut State) -> bool {
-        if state.outbox.has_overflowed() {
-            warn!(session = %self.session, "closing a connection that does not take its replies");
-            state.outbox = Outbox::default();
+        if state.outbox.settle().is_excessive() {
+            warn!(session = %self.session, "closing a connection that is too far behind (ironkeeper.clientBufferMb)");
+            state.outbox.discard();
             self.shut(state);
         }
         !std::mem::replace(&mut state.signalled, true)
@@ -281,6 +311,8 @@ impl Client {
             .in_flight
             .drain(..)
             .for_each(|request| self.service.meter.end(request.body.len()));
+        state.request_bytes = 0;
+        state.settle_requests();
     }
 
     fn take_in(&self, state: &mut State, input: &mut BytesMut, now: Instant) {
@@ -300,6 +332,7 @@ impl Client {
             {
                 state.phase = Phase::Draining;
             }
+            state.request_bytes += request.as_ref().map_or(0, |request| request.body.len());
             state.waiting.extend(request);
             state.last_heard = now;
             state.traffic.received += 1;
@@ -313,7 +346,7 @@ impl Client {
             let room = if state.in_flight.is_empty() {
                 0
             } else {
-                MAX_INTERLEAVED - state.interleaved
+                state.interleaving_limit.saturating_sub(state.interleaved)
             };
             let reads = state
                 .waiting
@@ -367,50 +400,62 @@ impl Client {
         loads: Option<&Loads>,
         now: Instant,
     ) -> Result<(), Vec<Missing>> {
+        let mut result = Ok(());
         while state.next_due(turn).is_some() {
             let request = state.queue(turn).pop_front().expect("a request is due");
             let view = View::new(published, loads);
-            let Ok(keeps_open) = self.answer(state, &request, &view) else {
+            let answer = self.answer(state, turn, &request, &view);
+            if let Answer::Unloaded | Answer::Postponed = answer {
                 state.queue(turn).push_front(request);
-                return Err(view.into_missing());
-            };
+                if answer == Answer::Unloaded {
+                    result = Err(view.into_missing());
+                }
+                break;
+            }
+            state.request_bytes -= request.body.len();
             state
                 .traffic
                 .latency
                 .record(now.saturating_duration_since(request.received));
             if turn == Turn::Writer {
                 state.interleaved -= 1;
+                state.interleaving_limit = match state.outbox.is_full() {
+                    true => MIN_INTERLEAVED,
+                    false => MAX_INTERLEAVED.min(state.interleaving_limit + 1),
+                };
                 self.service.meter.end(request.body.len());
             }
-            if !keeps_open {
+            if answer == Answer::Last {
                 self.shut(state);
             }
         }
-        Ok(())
+        state.outbox.settle();
+        result
     }
 
-    /// Says whether the connection stays open.
     #[inline]
     fn answer(
         self: &Arc<Self>,
         state: &mut State,
+        turn: Turn,
         request: &Request,
         view: &View,
-    ) -> Result<bool, Unloaded> {
+    ) -> Answer {
         let (xid, outbox) = (request.header.xid, &mut state.outbox);
         match request.header.opcode {
             _ if let Route::Refused(error) = request.route => {
                 outbox.refuse(xid, view.zxid(), error)
             }
             opcode if Read::has_opcode(opcode) => {
-                Reading {
+                return Reading {
                     client: self,
                     credentials: &state.credentials,
                     view,
                     outbox,
                     xid,
+                    may_wait: turn == Turn::Connection,
                 }
-                .answer(opcode, &request.body)?;
+                .answer(opcode, &request.body);
             }
             OpCode::CLOSE_SESSION => outbox.reply(xid, view.zxid(), ()),
             OpCode::AUTH => {
@@ -418,7 +463,7 @@ impl Client {
                     scheme, credential, ..
                 }) = AuthRequest::decode(&request.body)
                 else {
-                    return Ok(false);
+                    return Answer::Last;
                 };
                 let credentials = Arc::make_mut(&mut state.credentials);
                 let verdict = credentials.authenticate(
@@ -428,23 +473,27 @@ impl Client {
                 );
                 outbox.refuse(xid, Zxid::ZERO, verdict.err().unwrap_or(ErrorCode::OK));
                 state.traffic.auth_failures += u64::from(verdict.is_err());
-                return Ok(verdict.is_ok());
+                return verdict.map_or(Answer::Last, |()| Answer::Given);
             }
             // A server without SASL answers with a null token.
             OpCode::SASL if Buffer::decode(&request.body).is_ok() => {
                 outbox.reply(xid, Zxid::ZERO, Buffer::None)
             }
-            OpCode::SASL => return Ok(false),
+            OpCode::SASL => return Answer::Last,
             _ => {
                 outbox.refuse(xid, Zxid::NONE, ErrorCode::UNIMPLEMENTED);
-                return Ok(false);
+                return Answer::Last;
             }
         }
-        Ok(true)
+        Answer::Given
     }
 }
 
 impl State {
+    fn settle_requests(&mut self) {
+        self.request_share.set(self.request_bytes);
+    }
+
     fn has_room(&self) -> bool {
         let bytes = || {
             self.waiting

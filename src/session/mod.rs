@@ -1,5 +1,6 @@
 //! Sessions and what belongs to their connections: order, replies and watches. No I/O.
 
+mod budget;
 mod client;
 mod ids;
 mod intake;
@@ -10,6 +11,7 @@ mod tracker;
 mod traffic;
 mod watches;
 
+pub use budget::{FREE_BYTES, Share};
 pub use client::{Client, ClientId, Progress, Turn};
 pub use ids::{SessionIds, password};
 pub use intake::{Standing, Submission};

@@ -6,31 +6,88 @@ use jute::{
     put_frame,
 };
 
+use super::Share;
+use super::budget::FREE_BYTES;
 use crate::tree::{Effect, Outcome};
 
 /// From here on a connection's requests wait until it has taken its replies.
 const FULL_BYTES: usize = 256 << 10;
-/// Events and the replies to writes cannot wait. A connection this far behind is closed.
-const OVERFLOW_BYTES: usize = 128 << 20;
 
-#[derive(Default)]
 pub struct Outbox {
     bytes: Vec<u8>,
+    frames: u64,
+    share: Share,
+    /// Whether the next reply waits for the budget.
+    is_wanting: bool,
+}
+
+/// Where an outbox ended at some time.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    bytes: usize,
     frames: u64,
 }
 
 impl Outbox {
-    pub fn is_full(&self) -> bool {
-        self.bytes.len() >= FULL_BYTES
+    pub fn new(share: Share) -> Self {
+        Self {
+            bytes: Vec::new(),
+            frames: 0,
+            share,
+            is_wanting: false,
+        }
     }
 
-    pub fn has_overflowed(&self) -> bool {
-        self.bytes.len() >= OVERFLOW_BYTES
+    pub fn is_full(&self) -> bool {
+        self.bytes.len() >= FULL_BYTES || self.is_wanting
+    }
+
+    /// Whether the budget allows what is queued, and this much more.
+    #[inline]
+    pub fn has_room_for(&self, bytes: usize) -> bool {
+        self.share.may_hold(self.bytes.len() + bytes)
+    }
+
+    /// Stays full until it is emptied or the budget has room.
+    pub fn await_budget(&mut self) {
+        self.is_wanting = true;
+        self.bytes.shrink_to(FREE_BYTES);
+    }
+
+    #[inline]
+    pub fn recheck_budget(&mut self) {
+        self.is_wanting = self.is_wanting && !self.share.may_hold(usize::MAX);
+    }
+
+    /// Charges the budget for what is queued.
+    #[inline]
+    pub fn settle(&mut self) -> &Share {
+        self.share.set(self.bytes.len());
+        &self.share
+    }
+
+    #[inline]
+    pub fn mark(&self) -> Mark {
+        Mark {
+            bytes: self.bytes.len(),
+            frames: self.frames,
+        }
+    }
+
+    pub fn rewind(&mut self, mark: Mark) {
+        self.bytes.truncate(mark.bytes);
+        self.frames = mark.frames;
+    }
+
+    pub fn discard(&mut self) {
+        self.take(&mut Vec::new());
     }
 
     /// Trades the frames for an empty buffer, and says how many there were.
     pub fn take(&mut self, empty: &mut Vec<u8>) -> u64 {
+        self.is_wanting &= self.bytes.is_empty();
         std::mem::swap(&mut self.bytes, empty);
+        self.settle();
         std::mem::take(&mut self.frames)
     }
 

@@ -9,6 +9,7 @@ use jute::{
     Encode, ErrorCode, EventType, MultiHeader, OpCode, PING_XID, Permissions, Read, ReadRequest,
     SetWatchesRequest, Text, WatchRequest, Zxid,
 };
+use tracing::warn;
 
 use super::Client;
 use super::outbox::Outbox;
@@ -17,6 +18,8 @@ use crate::tree::{Credentials, Names, Node, Unloaded, View};
 
 /// A small `multiRead` can name far more data than any client could take.
 const MAX_MULTI_READ_BYTES: usize = 64 << 20;
+/// An event's frame, without its path.
+const EVENT_BYTES: usize = 32;
 
 pub struct Reading<'a> {
     pub client: &'a Arc<Client>,
@@ -24,11 +27,25 @@ pub struct Reading<'a> {
     pub view: &'a View<'a>,
     pub outbox: &'a mut Outbox,
     pub xid: i32,
+    /// Whether the reply can be put off until the budget has room for it.
+    pub may_wait: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Answer {
+    Given,
+    /// The connection closes after it.
+    Last,
+    /// Nothing has changed. The view has noted what is missing.
+    Unloaded,
+    /// Nothing has changed. The outbox is full until there is room.
+    Postponed,
 }
 
 enum Failure {
     Refused(ErrorCode),
     Unloaded,
+    NoRoom,
 }
 
 impl From<ErrorCode> for Failure {
@@ -45,14 +62,31 @@ impl From<Unloaded> for Failure {
 
 impl<'a> Reading<'a> {
     #[inline]
-    pub fn answer(&mut self, opcode: OpCode, body: &[u8]) -> Result<(), Unloaded> {
+    pub fn answer(&mut self, opcode: OpCode, body: &[u8]) -> Answer {
+        let mark = self.outbox.mark();
         let read = Read::decode(opcode, body).map_err(|_| ErrorCode::MARSHALLING_ERROR.into());
-        match read.and_then(|read| self.run(&read)) {
-            Ok(()) => {}
-            Err(Failure::Refused(error)) => self.outbox.refuse(self.xid, self.view.zxid(), error),
-            Err(Failure::Unloaded) => return Err(Unloaded),
+        let Err(failure) = read.and_then(|read| self.run(&read)) else {
+            return Answer::Given;
+        };
+        self.outbox.rewind(mark);
+        match failure {
+            Failure::Refused(error) => {
+                self.outbox.refuse(self.xid, self.view.zxid(), error);
+                // Clients ignore this reply, and would wait for events that never come.
+                if error == ErrorCode::QUOTA_EXCEEDED
+                    && matches!(opcode, OpCode::SET_WATCHES | OpCode::SET_WATCHES2)
+                {
+                    warn!(session = %self.client.session, "closing a connection whose watches do not fit (ironkeeper.watchLimitMb)");
+                    return Answer::Last;
+                }
+                Answer::Given
+            }
+            Failure::Unloaded => Answer::Unloaded,
+            Failure::NoRoom => {
+                self.outbox.await_budget();
+                Answer::Postponed
+            }
         }
-        Ok(())
     }
 
     #[inline]
@@ -62,22 +96,22 @@ impl<'a> Reading<'a> {
             Read::GetData(request) => {
                 let node = self.permitted(&request.path, Permissions::READ)?;
                 let data = self.view.data(&request.path, node)?;
-                self.watch_if_asked(request, Kinds::DATA);
-                self.reply((data, node.stat()))
+                self.reply_if_room((data, node.stat()))?;
+                self.watch_if_asked(request, Kinds::DATA)
             }
             Read::GetChildren(request) | Read::GetChildren2(request) => {
                 let node = self.permitted(&request.path, Permissions::READ)?;
                 let children = self.view.children(&request.path, node)?;
-                self.watch_if_asked(request, Kinds::CHILD);
                 let stat = matches!(read, Read::GetChildren2(_)).then(|| node.stat());
-                self.reply((List(&children), jute::Trailing(stat)))
+                self.reply_if_room((List(&children), jute::Trailing(stat)))?;
+                self.watch_if_asked(request, Kinds::CHILD)
             }
             Read::GetAcl(path) => {
                 let node = self.permitted(
                     path,
                     Permissions(Permissions::READ.0 | Permissions::ADMIN.0),
                 )?;
-                self.reply((
+                self.reply_if_room((
                     self.credentials
                         .visible_entries(&self.client.service.rules, node.acl()),
                     node.stat(),
@@ -91,17 +125,17 @@ impl<'a> Reading<'a> {
             }
             Read::GetEphemerals(prefix) => self.ephemerals(prefix.as_deref().unwrap_or_default()),
             Read::MultiRead(reads) => self.multi_read(&reads.0),
-            Read::Sync(path) => self.reply(path),
+            Read::Sync(path) => self.reply_if_room(path),
             Read::Ping(()) => {
                 self.xid = PING_XID;
                 self.reply(())
             }
-            Read::WhoAmI(()) => self.reply(self.credentials.users()),
+            Read::WhoAmI(()) => self.reply_if_room(self.credentials.users()),
             Read::AddWatch(request) => {
                 self.watch(
                     &request.path,
                     Kinds::from_mode(request.kind).ok_or(ErrorCode::MARSHALLING_ERROR)?,
-                );
+                )?;
                 self.reply(ErrorCode::OK)
             }
             Read::CheckWatches(request) => self.find_watches(request).and_then(|_| self.reply(())),
@@ -122,11 +156,11 @@ impl<'a> Reading<'a> {
                 request
                     .persistent
                     .iter()
-                    .for_each(|path| self.watch(path, Kinds::PERSISTENT));
+                    .try_for_each(|path| self.watch(path, Kinds::PERSISTENT))?;
                 request
                     .recursive
                     .iter()
-                    .for_each(|path| self.watch(path, Kinds::RECURSIVE));
+                    .try_for_each(|path| self.watch(path, Kinds::RECURSIVE))?;
                 self.reply(())
             }
         }
@@ -138,7 +172,7 @@ impl<'a> Reading<'a> {
         }
         let found = self.permitted(&request.path, Permissions::READ);
         if matches!(found, Ok(_) | Err(Failure::Refused(ErrorCode::NO_NODE))) {
-            self.watch_if_asked(request, Kinds::DATA);
+            self.watch_if_asked(request, Kinds::DATA)?;
         }
         self.reply(found?.stat())
     }
@@ -150,7 +184,7 @@ impl<'a> Reading<'a> {
             .iter()
             .map(Box::as_ref)
             .filter(|path| is_all || path.starts_with(prefix));
-        self.reply(paths.collect::<Vec<&str>>())
+        self.reply_if_room(paths.collect::<Vec<&str>>())
     }
 
     fn multi_read(&mut self, reads: &[Read]) -> Result<(), Failure> {
@@ -175,11 +209,12 @@ impl<'a> Reading<'a> {
                     }
                 },
                 Err(Failure::Refused(error)) => MultiHeader::failure(error).encode(&mut results),
-                Err(Failure::Unloaded) => {}
+                Err(Failure::Unloaded | Failure::NoRoom) => {}
             }
             if results.len() + unloaded_bytes > MAX_MULTI_READ_BYTES {
                 return Err(ErrorCode::MARSHALLING_ERROR.into());
             }
+            self.room_for(results.len() + unloaded_bytes)?;
         }
         self.view.complete()?;
         self.reply((Verbatim(&results), MultiHeader::END))
@@ -187,7 +222,10 @@ impl<'a> Reading<'a> {
 
     /// Sets one-shot watches again after a reconnect, or fires those whose event was missed.
     fn restore_watches(&mut self, request: &SetWatchesRequest) -> Result<(), Failure> {
-        let [data, exist, child] = [&request.data, &request.exist, &request.child].map(|paths| {
+        let lists = [&request.data, &request.exist, &request.child];
+        let all = lists.into_iter().flatten();
+        self.room_for(all.map(|path| EVENT_BYTES + path.len()).sum())?;
+        let [data, exist, child] = lists.map(|paths| {
             paths
                 .iter()
                 .filter_map(|path| Some((path, self.view.node(path).ok()?)))
@@ -203,10 +241,10 @@ impl<'a> Reading<'a> {
                 path,
                 node.map_or(Some(EventType::DELETED), changed),
                 Kinds::DATA,
-            );
+            )?;
         }
         for (path, node) in exist {
-            self.fire_or_watch(path, node.map(|_| EventType::CREATED), Kinds::DATA);
+            self.fire_or_watch(path, node.map(|_| EventType::CREATED), Kinds::DATA)?;
         }
         for (path, node) in child {
             let changed =
@@ -215,16 +253,22 @@ impl<'a> Reading<'a> {
                 path,
                 node.map_or(Some(EventType::DELETED), changed),
                 Kinds::CHILD,
-            );
+            )?;
         }
         Ok(())
     }
 
-    fn fire_or_watch(&mut self, path: &Text, missed: Option<EventType>, kinds: Kinds) {
+    fn fire_or_watch(
+        &mut self,
+        path: &Text,
+        missed: Option<EventType>,
+        kinds: Kinds,
+    ) -> Result<(), Failure> {
         match missed {
             Some(event) => self.outbox.event(Zxid::NONE, event, path),
-            None => self.watch(path, kinds),
+            None => self.watch(path, kinds)?,
         }
+        Ok(())
     }
 
     fn find_watches(&self, request: &WatchRequest) -> Result<Kinds, Failure> {
@@ -251,18 +295,30 @@ impl<'a> Reading<'a> {
     }
 
     #[inline]
-    fn watch_if_asked(&self, request: &ReadRequest, kinds: Kinds) {
+    fn watch_if_asked(&self, request: &ReadRequest, kinds: Kinds) -> Result<(), Failure> {
         if request.watch {
-            self.watch(&request.path, kinds);
+            self.watch(&request.path, kinds)?;
+        }
+        Ok(())
+    }
+
+    fn watch(&self, path: &str, kinds: Kinds) -> Result<(), Failure> {
+        let mut watches = self.client.service.watches.lock();
+        Ok(watches.add(self.client, path, kinds)?)
+    }
+
+    #[inline]
+    fn room_for(&self, bytes: usize) -> Result<(), Failure> {
+        match !self.may_wait || self.outbox.has_room_for(bytes) {
+            true => Ok(()),
+            false => Err(Failure::NoRoom),
         }
     }
 
-    fn watch(&self, path: &str, kinds: Kinds) {
-        self.client
-            .service
-            .watches
-            .lock()
-            .add(self.client, path, kinds);
+    /// For a reply that may be long. It must come before anything is changed.
+    #[inline]
+    fn reply_if_room(&mut self, body: impl Encode) -> Result<(), Failure> {
+        self.reply(body).and_then(|()| self.room_for(0))
     }
 
     #[inline]

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use parking_lot::{Mutex, RwLockWriteGuard};
 
+use super::budget::Budget;
 use super::watches::Watches;
 use super::{Client, Meter, Turn};
 use crate::config::{ClientConfig, Rules};
@@ -21,6 +22,8 @@ pub struct Service {
     pub(super) limits: ClientConfig,
     pub(super) meter: Arc<Meter>,
     pub(super) watches: Mutex<Watches>,
+    pub(super) request_budget: Arc<Budget>,
+    pub(super) reply_budget: Arc<Budget>,
 }
 
 impl Service {
@@ -33,9 +36,11 @@ impl Service {
         Arc::new(Self {
             tree,
             rules,
-            limits,
             meter,
-            watches: Mutex::default(),
+            watches: Mutex::new(Watches::new(limits.max_watch_bytes)),
+            request_budget: Budget::new(limits.buffer_bytes),
+            reply_budget: Budget::new(limits.buffer_bytes),
+            limits,
         })
     }
 

@@ -1,13 +1,18 @@
 //! Who watches which path, and how.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use ahash::{HashMap, HashSet};
-use jute::EventType;
+use jute::{ErrorCode, EventType};
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{Client, ClientId};
 use crate::tree::path::{self, Path};
+
+/// What the tables spend on a watched path, apart from its text.
+const OVERHEAD_BYTES: usize = 256;
 
 bitflags::bitflags! {
     #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -58,42 +63,62 @@ impl Kinds {
     }
 }
 
-#[derive(Default)]
 pub struct Watches {
     by_path: HashMap<Path, BTreeMap<ClientId, Kinds>>,
     by_client: HashMap<ClientId, Watcher>,
     count: u64,
-    recursive: u64,
+    /// How many clients have a recursive watch on each path that has any.
+    recursive: BTreeMap<Path, usize>,
+    max_bytes_per_client: usize,
 }
 
 struct Watcher {
     client: Arc<Client>,
     paths: HashSet<Path>,
+    bytes: usize,
 }
 
 impl Watches {
+    pub fn new(max_bytes_per_client: usize) -> Self {
+        Self {
+            by_path: HashMap::default(),
+            by_client: HashMap::default(),
+            count: 0,
+            recursive: BTreeMap::new(),
+            max_bytes_per_client,
+        }
+    }
+
     pub fn count(&self) -> u64 {
         self.count
     }
 
-    pub fn add(&mut self, client: &Arc<Client>, path: &str, kinds: Kinds) {
-        let path = self
+    pub fn add(&mut self, client: &Arc<Client>, path: &str, kinds: Kinds) -> Result<(), ErrorCode> {
+        let shared: Path = self
             .by_path
             .get_key_value(path)
             .map_or_else(|| path.into(), |(path, _)| path.clone());
         let watcher = self.by_client.entry(client.id).or_insert_with(|| Watcher {
             client: client.clone(),
             paths: HashSet::default(),
+            bytes: 0,
         });
-        watcher.paths.insert(path.clone());
+        if watcher.paths.insert(shared.clone()) {
+            if watcher.bytes + weight(path) > self.max_bytes_per_client {
+                watcher.paths.remove(path);
+                return Err(ErrorCode::QUOTA_EXCEEDED);
+            }
+            watcher.bytes += weight(path);
+        }
         let held = self
             .by_path
-            .entry(path)
+            .entry(shared)
             .or_default()
             .entry(client.id)
             .or_default();
         let before = std::mem::replace(held, *held | kinds);
-        self.recount(before, before | kinds);
+        self.recount(path, before, before | kinds);
+        Ok(())
     }
 
     pub fn has(&self, client: ClientId, path: &str, kinds: Kinds) -> bool {
@@ -119,20 +144,26 @@ impl Watches {
             }
             if let Some(watcher) = self.by_client.get_mut(&client) {
                 watcher.paths.remove(path);
+                watcher.bytes -= weight(path);
             }
         }
-        self.recount(before, before - kinds);
+        self.recount(path, before, before - kinds);
     }
 
-    pub fn remove_client(&mut self, client: ClientId) {
-        for path in self
-            .by_client
-            .remove(&client)
-            .into_iter()
-            .flat_map(|watcher| watcher.paths)
-        {
-            self.remove(client, &path, Kinds::all());
+    /// Lets others have the lock now and then, since every write needs it.
+    pub fn remove_client(watches: &Mutex<Self>, client: ClientId) {
+        const PATHS_PER_LOCK: usize = 1024;
+        let mut watches = watches.lock();
+        let Some(watcher) = watches.by_client.get_mut(&client) else {
+            return;
+        };
+        for (number, path) in (1_usize..).zip(std::mem::take(&mut watcher.paths)) {
+            watches.remove(client, &path, Kinds::all());
+            if number.is_multiple_of(PATHS_PER_LOCK) {
+                MutexGuard::bump(&mut watches);
+            }
         }
+        watches.by_client.remove(&client);
     }
 
     /// Visits each client that an event concerns, once, and uses up its one-shot watches.
@@ -142,10 +173,14 @@ impl Watches {
         }
         let hearing = Kinds::hearing(event);
         let mut concerned: Vec<_> = self.watchers(path, hearing).collect();
-        if self.recursive > 0 && hearing.contains(Kinds::RECURSIVE) {
+        if !self.recursive.is_empty() && hearing.contains(Kinds::RECURSIVE) {
+            let last_up_to = |path: &str| {
+                let range = (Bound::Unbounded, Bound::Included(path));
+                let last = self.recursive.range::<str, _>(range).next_back();
+                last.map(|(path, _)| &**path)
+            };
             concerned.extend(
-                path::lineage(path)
-                    .skip(1)
+                path::lineage_among(path, last_up_to)
                     .flat_map(|ancestor| self.watchers(ancestor, Kinds::RECURSIVE)),
             );
             concerned.sort_unstable();
@@ -164,9 +199,20 @@ impl Watches {
             .map(|(client, _)| *client)
     }
 
-    fn recount(&mut self, before: Kinds, after: Kinds) {
-        let recursive = |kinds: Kinds| u64::from(kinds.contains(Kinds::RECURSIVE));
+    fn recount(&mut self, path: &str, before: Kinds, after: Kinds) {
         self.count = self.count + after.count() - before.count();
-        self.recursive = self.recursive + recursive(after) - recursive(before);
+        if (after - before).contains(Kinds::RECURSIVE) {
+            *self.recursive.entry(path.into()).or_default() += 1;
+        } else if (before - after).contains(Kinds::RECURSIVE) {
+            let clients = self.recursive.get_mut(path).expect("it was counted");
+            *clients -= 1;
+            if *clients == 0 {
+                self.recursive.remove(path);
+            }
+        }
     }
+}
+
+fn weight(path: &str) -> usize {
+    OVERHEAD_BYTES + path.len()
 }

@@ -146,7 +146,7 @@ impl Edit<'_> {
                 for path in txn.paths.iter().flatten() {
                     self.delete(path)?;
                 }
-                for path in self.ephemerals(self.header.session)? {
+                for path in self.ephemerals()? {
                     self.delete(&path)?;
                 }
                 self.session = Some(SessionChange::Closed);

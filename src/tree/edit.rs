@@ -115,6 +115,8 @@ pub(super) struct Edit<'a> {
     changes: Vec<Change>,
     /// The ACLs of undone changes stay interned until a generation ends, so they bring that nearer.
     undone_bytes: usize,
+    /// What the session may own, once that has been looked up.
+    ephemerals: Option<Names>,
 }
 
 impl<'a> Edit<'a> {
@@ -126,6 +128,7 @@ impl<'a> Edit<'a> {
             new_quota_roots: Vec::new(),
             changes: Vec::new(),
             undone_bytes: 0,
+            ephemerals: None,
         }
     }
 
@@ -138,10 +141,10 @@ impl<'a> Edit<'a> {
 
     pub fn conclude(mut self, outcome: Outcome, log_bytes: usize) -> Staged {
         let zxid = self.header.zxid;
-        let new_ephemerals = self.changes.iter().filter_map(Change::new_ephemeral);
-        self.writer
-            .new_ephemerals
-            .extend(new_ephemerals.map(|key| (key, zxid)));
+        for (owner, path) in self.changes.iter().filter_map(Change::new_ephemeral) {
+            self.writer.owners.insert(owner);
+            self.writer.new_ephemerals.insert((owner, path), zxid);
+        }
         Staged {
             header: self.header,
             changes: std::mem::take(&mut self.changes),
@@ -227,27 +230,28 @@ impl<'a> Edit<'a> {
         }
     }
 
-    pub fn ephemerals(&mut self, session: SessionId) -> Result<Vec<Box<str>>, StorageError> {
-        let (tree, prefix) = (&self.writer.tree, keys::ephemerals(session));
-        let mut candidates: Names = tree.load_names(&prefix)?;
-        tree.read().correct(&prefix, &mut candidates);
-        let staged = self
-            .writer
-            .new_ephemerals
-            .range((session, Path::default())..)
-            .map(|(key, _)| key);
-        candidates.extend(
-            staged
-                .take_while(|(owner, _)| *owner == session)
-                .map(|(_, path)| Box::from(&**path)),
-        );
-
+    /// Those of the transaction's session.
+    pub fn ephemerals(&mut self) -> Result<Vec<Box<str>>, StorageError> {
+        let session = self.header.session;
+        let candidates = match self.ephemerals.take() {
+            Some(known) => known,
+            None if self.writer.owners.contains(&session) => {
+                let (tree, prefix) = (&self.writer.tree, keys::ephemerals(session));
+                let mut names = tree.load_names(&prefix)?;
+                tree.read().correct(&prefix, &mut names);
+                let staged = self.writer.staged_ephemerals(session);
+                names.extend(staged.map(|path| Box::from(&**path)));
+                names
+            }
+            None => Names::new(),
+        };
         let mut owned = Vec::new();
-        for path in candidates {
-            if self.node(&path)?.and_then(Node::session) == Some(session) {
-                owned.push(path);
+        for path in &candidates {
+            if self.node(path)?.and_then(Node::session) == Some(session) {
+                owned.push(path.clone());
             }
         }
+        self.ephemerals = Some(candidates);
         Ok(owned)
     }
 

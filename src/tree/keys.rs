@@ -11,7 +11,7 @@ pub type Key = Vec<u8>;
 
 pub const ACLS: &[u8] = b"a";
 const DATA: &[u8] = b"d";
-const EPHEMERALS: &[u8] = b"e";
+pub const EPHEMERALS: &[u8] = b"e";
 pub const SUMMARY: &[u8] = b"m";
 pub const NODES: &[u8] = b"n";
 /// The paths that have a quota.
@@ -54,6 +54,11 @@ pub fn data(path: &str) -> Key {
 /// The prefix that the paths of a session's ephemerals follow.
 pub fn ephemerals(session: SessionId) -> Key {
     numbered(EPHEMERALS, session.0)
+}
+
+pub fn owner_of_ephemeral(key: &[u8]) -> Result<SessionId, StorageError> {
+    let prefix = key.get(..EPHEMERALS.len() + size_of::<SessionId>());
+    number_after(EPHEMERALS, prefix.unwrap_or(key)).map(SessionId)
 }
 
 pub fn member(prefix: &[u8], text: &str) -> Key {

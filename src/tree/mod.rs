@@ -25,6 +25,7 @@ mod quota;
 mod reap;
 mod storage;
 mod survey;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod unwritten;

@@ -37,8 +37,30 @@ pub fn split(path: &str) -> Option<(&str, &str)> {
 }
 
 /// The path itself, then each ancestor up to the root.
-pub fn lineage(path: &str) -> impl Iterator<Item = &str> {
+fn lineage(path: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(path), |path| split(path).map(|(parent, _)| parent))
+}
+
+/// Those of a path's lineage that are in an ordered set, nearest first. `last_up_to` gives the
+/// set's last member that is not after a path. Looking up every ancestor would take quadratic time.
+pub fn lineage_among<'s>(
+    path: &str,
+    last_up_to: impl Fn(&str) -> Option<&'s str>,
+) -> impl Iterator<Item = &str> {
+    let mut lineage = lineage(path);
+    std::iter::from_fn(move || {
+        let mut ancestor = lineage.next()?;
+        loop {
+            let member = last_up_to(ancestor)?;
+            if member == ancestor {
+                return Some(ancestor);
+            }
+            // Any further ancestor in the set comes before this member, and so begins it too.
+            let pairs = member.bytes().zip(ancestor.bytes());
+            let shared = pairs.take_while(|(left, right)| left == right).count();
+            ancestor = lineage.find(|further| further.len() <= shared)?;
+        }
+    })
 }
 
 pub fn is_below(path: &str, ancestor: &str) -> bool {
@@ -75,6 +97,36 @@ mod tests {
         ] {
             assert!(!is_valid(path), "{path:?}");
         }
+    }
+
+    #[test]
+    fn every_set_gives_its_part_of_a_lineage() {
+        let paths = [
+            "", "/", "/a", "/a b", "/a/b", "/a/b!", "/a/b/c", "/a/b/d", "/ab", "/é",
+        ];
+        for choice in 0..1 << paths.len() {
+            let chosen = (0..paths.len()).filter(|index| choice >> index & 1 == 1);
+            let set: Vec<_> = chosen.map(|index| paths[index]).collect();
+            let last_up_to = |path: &str| set.iter().rfind(|it| **it <= path).copied();
+            for path in &paths[1..] {
+                let expected = lineage(path).filter(|it| set.contains(it));
+                assert!(
+                    lineage_among(path, last_up_to).eq(expected),
+                    "{path} in {set:?}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn depth_costs_no_lookups() {
+        let (deep, lookups) = ("/a".repeat(100_000), std::cell::Cell::new(0));
+        let last_up_to = |path: &str| {
+            lookups.set(lookups.get() + 1);
+            Some("/a").filter(|member| *member <= path)
+        };
+        assert!(lineage_among(&deep, last_up_to).eq(["/a"]));
+        assert_eq!(lookups.get(), 3);
     }
 
     #[test]

@@ -291,14 +291,10 @@ impl<'a> Preparation<'_, 'a> {
         }
         // Every server also deletes what is not listed, so any number of ephemerals can go.
         let (mut bytes, max_bytes) = (0, self.edit.writer.rules.max_txn_bytes / 2);
-        let listed = self
-            .edit
-            .ephemerals(self.edit.header.session)?
-            .into_iter()
-            .take_while(|path| {
-                bytes += size_of::<i32>() + path.len();
-                bytes <= max_bytes
-            });
+        let listed = self.edit.ephemerals()?.into_iter().take_while(|path| {
+            bytes += size_of::<i32>() + path.len();
+            bytes <= max_bytes
+        });
         let paths = Some(listed.map(|path| path.into_string().into()).collect());
         Ok(TxnBody::CloseSession(CloseSessionTxn { paths }))
     }

@@ -1,7 +1,7 @@
 //! The tree as readers see it: everything that has been applied, and nothing else.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use jute::{Decode, Zxid, records};
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -11,6 +11,7 @@ use super::cache::{Cache, Names};
 use super::edit::Change;
 use super::node::Lifetime;
 use super::path::{self, Path};
+use super::tally::Tally;
 use super::unwritten::Unwritten;
 use super::{Node, Records, Storage, StorageError, keys, quota};
 
@@ -29,6 +30,7 @@ pub struct Published {
     pub(super) unwritten: Unwritten,
     /// Each reader that is loading holds a clone. See [`super::Loads`].
     pub(super) ticket: Arc<()>,
+    pub(super) tallies: Vec<Weak<Tally>>,
 }
 
 records! {
@@ -78,6 +80,7 @@ impl Tree {
             cache: Cache::new(cache_bytes, generation),
             unwritten: Unwritten::new(generation + 1),
             ticket: Arc::new(()),
+            tallies: Vec::new(),
         };
         let acls = AclTable::load(&*storage)?;
         Ok(Self {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Bound;
 
 use jute::ErrorCode;
 use tracing::warn;
@@ -165,9 +166,11 @@ impl Edit<'_> {
         if roots.is_empty() {
             return Vec::new();
         }
-        path::lineage(path)
-            .filter(|ancestor| roots.contains(*ancestor))
-            .collect()
+        let last_up_to = |path: &str| {
+            let range = (Bound::Unbounded, Bound::Included(path));
+            roots.range::<str, _>(range).next_back().map(Box::as_ref)
+        };
+        path::lineage_among(path, last_up_to).collect()
     }
 
     /// Changes the data alone: no version, no zxid and no event.

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::ops::Bound;
+use std::ops::{Bound, RangeInclusive};
 use std::sync::Arc;
 
 use super::keys::Key;
@@ -68,16 +68,14 @@ impl Unwritten {
         generations.flat_map(move |changes| range(changes, prefix, from).take(limit))
     }
 
-    /// How many more keys a prefix has now than it had once `stored` was written.
-    pub fn growth_since(&self, stored: u64, prefix: &[u8]) -> i64 {
-        let sealed = self
-            .sealed
-            .as_deref()
-            .filter(|_| stored < self.generation - 1);
+    /// How many keys these generations add to a prefix, as far as they are not retired.
+    pub fn growth(&self, generations: &RangeInclusive<u64>, prefix: &[u8]) -> i64 {
+        let sealed = self.sealed.as_deref().map(|it| (self.generation - 1, it));
         let changes = sealed
             .into_iter()
-            .chain([&self.open])
-            .flat_map(|changes| range(changes, prefix, prefix));
+            .chain([(self.generation, &self.open)])
+            .filter(|(number, _)| generations.contains(number))
+            .flat_map(|(_, changes)| range(changes, prefix, prefix));
         changes.map(|(_, exists)| if exists { 1 } else { -1 }).sum()
     }
 }

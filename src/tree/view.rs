@@ -11,7 +11,8 @@ use ahash::{HashMap, HashSet};
 use jute::{Buffer, SessionId};
 
 use super::cache::Names;
-use super::published::{Lookup, Summary};
+use super::published::Lookup;
+use super::tally::Tally;
 use super::{Node, Published, StorageError, Tree, keys, path};
 
 /// The view has noted what is missing.
@@ -38,13 +39,12 @@ pub struct View<'a> {
 /// While its ticket is held no generation is retired that storage lacked when the ticket was
 /// taken. So whatever is stale here is superseded in memory, where a view looks first.
 pub struct Loads {
-    _ticket: Arc<()>,
+    ticket: Arc<()>,
     nodes: HashMap<path::Path, Option<Node>>,
     data: HashMap<path::Path, Option<Arc<[u8]>>>,
     children: HashMap<path::Path, Names>,
     ephemerals: HashMap<SessionId, Names>,
-    /// Each count, with the generation that it is true of.
-    descendants: HashMap<path::Path, (u64, i64)>,
+    descendants: Option<Arc<Tally>>,
 }
 
 impl<'a> View<'a> {
@@ -136,13 +136,11 @@ impl<'a> View<'a> {
             _ if node.children == 0 => return Ok(0),
             _ => {}
         }
-        let &(generation, stored) = self.loaded(
-            |loads| loads.descendants.get(path),
+        let tally = self.loaded(
+            |loads| loads.descendants.as_ref().filter(|it| &*it.path == path),
             || Missing::Descendants(path.into()),
         )?;
-        let growth = keys::descendants(path)
-            .map(|prefix| self.published.unwritten.growth_since(generation, &prefix));
-        Ok(stored + growth.iter().sum::<i64>())
+        Ok(tally.current(self.published))
     }
 
     fn loaded<T: ?Sized>(
@@ -168,12 +166,12 @@ impl<'a> View<'a> {
 impl Loads {
     pub fn new(tree: &Tree) -> Self {
         Self {
-            _ticket: tree.read().ticket.clone(),
+            ticket: tree.read().ticket.clone(),
             nodes: HashMap::default(),
             data: HashMap::default(),
             children: HashMap::default(),
             ephemerals: HashMap::default(),
-            descendants: HashMap::default(),
+            descendants: None,
         }
     }
 
@@ -205,8 +203,12 @@ impl Loads {
                         .insert(session, tree.load_names(&keys::ephemerals(session))?);
                 }
                 Missing::Descendants(path) => {
-                    let counted = count_descendants(tree, &path)?;
-                    self.descendants.insert(path, counted);
+                    let snapshot = tree.storage.snapshot();
+                    let tally =
+                        Tally::take(tree, &*snapshot, path, std::mem::take(&mut self.ticket))?;
+                    // All else was good only under that ticket.
+                    *self = Self::new(tree);
+                    self.descendants = Some(tally);
                 }
             }
         }
@@ -235,17 +237,4 @@ impl Loads {
         }
         published.cache.make_room();
     }
-}
-
-fn count_descendants(tree: &Tree, path: &str) -> Result<(u64, i64), StorageError> {
-    let snapshot = tree.storage.snapshot();
-    let (generation, _) = Summary::load(&*snapshot)?;
-    let mut count = 0;
-    for prefix in keys::descendants(path) {
-        snapshot.scan(&prefix, |_, _| {
-            count += 1;
-            Ok(())
-        })?;
-    }
-    Ok((generation, count))
 }

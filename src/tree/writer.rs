@@ -1,9 +1,11 @@
 //! The tree's one writer: it stages transactions, publishes them, and paces write-behind.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use ahash::HashSet;
 use jute::{Decode, Encode, SessionId, TxnHeader, Zxid};
 
 use super::edit::{Edit, Overlay, SessionChange};
@@ -34,6 +36,8 @@ pub struct Writer {
     pub(super) last_quota_warning_ms: i64,
     /// The ephemerals that staged transactions create, and the last zxid to do so.
     pub(super) new_ephemerals: BTreeMap<(SessionId, Path), Zxid>,
+    /// Every session with ephemerals, published or staged, and perhaps some that have none left.
+    pub(super) owners: HashSet<SessionId>,
     /// The published sessions and their timeouts in milliseconds.
     sessions: BTreeMap<SessionId, i32>,
     journal: Journal,
@@ -65,6 +69,7 @@ impl Writer {
             quota_roots: tree.load_names(keys::QUOTAS)?,
             last_quota_warning_ms: 0,
             new_ephemerals: BTreeMap::new(),
+            owners: load_owners(&*tree.storage)?,
             sessions: load_sessions(&*tree.storage)?,
             journal: Journal::default(),
             generation_bytes,
@@ -155,12 +160,20 @@ impl Writer {
             }
             SessionChange::Closed => {
                 self.sessions.remove(&session);
+                if self.staged_ephemerals(session).next().is_none() {
+                    self.owners.remove(&session);
+                }
                 None
             }
         };
         self.journal
             .records
             .push((keys::numbered(keys::SESSIONS, session.0), record));
+    }
+
+    pub(super) fn staged_ephemerals(&self, session: SessionId) -> impl Iterator<Item = &Path> {
+        let from_first = self.new_ephemerals.range((session, Path::default())..);
+        from_first.map_while(move |((owner, path), _)| (*owner == session).then_some(path))
     }
 
     /// Whether storage is so far behind that nothing more should be published.
@@ -223,11 +236,27 @@ impl Writer {
         let mut published = self.tree.write();
         let generation = published.unwritten.generation - 1;
         published.cache.retire(generation);
+        published.keep_tallies(generation);
         let keys = published.unwritten.retire();
         drop(published);
         drop(keys);
         self.tree.acls.forget_unused();
     }
+}
+
+/// Reads one key for each.
+fn load_owners(records: &dyn Records) -> Result<HashSet<SessionId>, StorageError> {
+    let (mut owners, mut next) = (HashSet::default(), Some(keys::EPHEMERALS.to_vec()));
+    while let Some(from) = next.take() {
+        records.scan_from(keys::EPHEMERALS, &from, &mut |key, _| {
+            let owner = keys::owner_of_ephemeral(key)?;
+            owners.insert(owner);
+            // No path begins with this byte, or a later one.
+            next = Some([keys::ephemerals(owner), vec![u8::MAX]].concat());
+            Ok(ControlFlow::Break(()))
+        })?;
+    }
+    Ok(owners)
 }
 
 pub(super) fn load_sessions(

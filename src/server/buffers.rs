@@ -1,0 +1,112 @@
+//! A session's bytes on their way from and to its socket, within the budgets of all connections.
+
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+use jute::{Decode, FrameDecoder};
+
+use crate::session::{FREE_BYTES, Share};
+
+/// Each read asks for twice what the last one got, within these bounds.
+pub const MIN_READ_BYTES: usize = 1 << 10;
+const MAX_READ_BYTES: usize = 64 << 10;
+/// A buffer that has grown past this is not kept.
+const MAX_IDLE_BYTES: usize = 128 << 10;
+/// A client that we wait for has stalled if it does not move this much in this time.
+const PACE_BYTES: usize = 32 << 10;
+const PACE_TIME: Duration = Duration::from_secs(2);
+
+pub struct Incoming {
+    pub bytes: BytesMut,
+    pub share: Share,
+    read_bytes: usize,
+    is_oversized: bool,
+}
+
+impl Incoming {
+    pub fn new(bytes: BytesMut, share: Share) -> Self {
+        Self {
+            bytes,
+            share,
+            read_bytes: MIN_READ_BYTES,
+            is_oversized: false,
+        }
+    }
+
+    /// Gives back what a long frame needed, once that has been taken out.
+    pub fn tidy(&mut self) {
+        if self.bytes.len() <= FREE_BYTES {
+            self.share.set(0);
+            if std::mem::take(&mut self.is_oversized) {
+                self.bytes = BytesMut::from(&*self.bytes);
+            }
+        }
+    }
+
+    /// Says whether to read on. A long frame is charged whole, so that it waits only once.
+    pub fn make_room(&mut self, frames: FrameDecoder) -> bool {
+        if self.bytes.len() > FREE_BYTES && !self.share.is_charged() {
+            let is_one_frame = matches!(frames.peek(&self.bytes), Ok(None));
+            if !is_one_frame || !self.share.may_hold(self.bytes.len()) {
+                return false;
+            }
+            let claimed = u32::decode(&self.bytes).expect("a length") as usize;
+            self.share.set(size_of::<u32>() + claimed);
+        }
+        if self.bytes.capacity() - self.bytes.len() < self.read_bytes / 2 {
+            self.bytes.reserve(self.read_bytes);
+        }
+        true
+    }
+
+    pub fn on_read(&mut self, count: usize) {
+        self.read_bytes = (2 * count).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
+        self.is_oversized |= self.bytes.len() > MAX_IDLE_BYTES;
+    }
+}
+
+pub struct Outgoing {
+    pub bytes: Vec<u8>,
+    pub share: Share,
+    written: usize,
+}
+
+impl Outgoing {
+    pub fn new(bytes: Vec<u8>, share: Share) -> Self {
+        Self {
+            bytes,
+            share,
+            written: 0,
+        }
+    }
+
+    pub fn unsent(&self) -> &[u8] {
+        &self.bytes[self.written..]
+    }
+
+    pub fn on_written(&mut self, count: usize) {
+        self.written += count;
+        if self.written == self.bytes.len() {
+            self.written = 0;
+            self.bytes.clear();
+            self.bytes.shrink_to(MAX_IDLE_BYTES);
+            self.share.set(0);
+        }
+    }
+}
+
+/// Whether a client keeps up with a long request or with its replies.
+#[derive(Default)]
+pub struct Pace {
+    awaited_since: Option<Instant>,
+    pub moved: usize,
+}
+
+impl Pace {
+    pub fn has_stalled(&mut self, is_awaited: bool, now: Instant) -> bool {
+        if !is_awaited || self.moved >= PACE_BYTES {
+            *self = Self::default();
+        }
+        is_awaited && now >= *self.awaited_since.get_or_insert(now) + PACE_TIME
+    }
+}

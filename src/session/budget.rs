@@ -1,0 +1,116 @@
+//! Bounds on what the buffers of all connections hold together.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// So much of a buffer is not counted. Ordinary traffic thus never waits, and shares no counter.
+pub const FREE_BYTES: usize = 64 << 10;
+/// How far events and the replies to writes, which cannot wait, may take a budget past its limit.
+const OVERDRAFT_BYTES: usize = 128 << 20;
+
+pub struct Budget {
+    limit: usize,
+    charged: AtomicUsize,
+    holders: AtomicUsize,
+}
+
+/// One buffer's part of a budget.
+pub struct Share {
+    budget: Arc<Budget>,
+    charged: usize,
+}
+
+impl Budget {
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self {
+            limit,
+            charged: 0.into(),
+            holders: 0.into(),
+        })
+    }
+
+    pub fn share(self: &Arc<Self>) -> Share {
+        Share {
+            budget: self.clone(),
+            charged: 0,
+        }
+    }
+
+    fn is_used_up(&self) -> bool {
+        self.charged.load(Relaxed) >= self.limit
+    }
+}
+
+impl Share {
+    /// Notes what the buffer holds now.
+    #[inline]
+    pub fn set(&mut self, bytes: usize) {
+        let (before, after) = (self.charged, bytes.saturating_sub(FREE_BYTES));
+        if before == after {
+            return;
+        }
+        self.charged = after;
+        let Budget {
+            charged, holders, ..
+        } = &*self.budget;
+        charged.fetch_add(after.wrapping_sub(before), Relaxed);
+        if before == 0 {
+            holders.fetch_add(1, Relaxed);
+        } else if after == 0 {
+            holders.fetch_sub(1, Relaxed);
+        }
+    }
+
+    pub fn is_charged(&self) -> bool {
+        self.charged > 0
+    }
+
+    /// While any of the budget is left the answer is yes, so that no message is too long for it.
+    #[inline]
+    pub fn may_hold(&self, bytes: usize) -> bool {
+        bytes <= FREE_BYTES || !self.budget.is_used_up()
+    }
+
+    /// Whether others may be waiting for what this holds.
+    pub fn is_in_the_way(&self) -> bool {
+        self.is_charged() && self.budget.is_used_up()
+    }
+
+    /// Whether even the overdraft is gone, and this holds more than an equal part of the limit.
+    #[inline]
+    pub fn is_excessive(&self) -> bool {
+        let budget = &*self.budget;
+        self.is_charged()
+            && budget.charged.load(Relaxed) >= budget.limit + OVERDRAFT_BYTES
+            && self.charged > budget.limit / budget.holders.load(Relaxed)
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_long_messages_wait_and_only_large_holders_are_blamed() {
+        let budget = Budget::new(4 << 20);
+        let [mut idle, mut modest, mut greedy] = [(); 3].map(|()| budget.share());
+        idle.set(FREE_BYTES);
+        modest.set(1 << 20);
+        assert!(idle.may_hold(usize::MAX) && !modest.is_in_the_way());
+
+        greedy.set(4 << 20);
+        assert!(idle.may_hold(FREE_BYTES) && !idle.may_hold(FREE_BYTES + 1));
+        assert!(!idle.is_in_the_way() && modest.is_in_the_way() && !greedy.is_excessive());
+
+        greedy.set(OVERDRAFT_BYTES + (4 << 20));
+        assert!(greedy.is_excessive() && !modest.is_excessive());
+        drop(greedy);
+        assert!(idle.may_hold(usize::MAX));
+    }
+}

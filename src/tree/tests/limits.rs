@@ -1,0 +1,240 @@
+//! Counters at their ends, and work that must not grow with the tree.
+
+use bytes::BytesMut;
+use jute::{
+    ANY_VERSION, AclEntry, CreateMode, CreateRequest, CreateTxn, Decode, ErrorCode, NewNode,
+    SetAclRequest, SetAclTxn, SetDataRequest, SetDataTxn, Stat, Txn, TxnBody, VersionedPath, Write,
+};
+
+use super::*;
+
+const SESSION: SessionId = SessionId(1);
+
+/// A leader, and a follower that applies its transactions.
+struct Pair {
+    storage: Arc<MemoryStorage>,
+    leader: Writer,
+    follower: Writer,
+}
+
+impl Pair {
+    fn new() -> Self {
+        let storage = MemoryStorage::planted();
+        Self {
+            leader: open_writer(&storage, 0),
+            follower: open_writer(&MemoryStorage::planted(), 0),
+            storage,
+        }
+    }
+
+    fn next_header(&self, session: SessionId) -> TxnHeader {
+        header(session, Zxid(self.leader.staged_zxid().0 + 1))
+    }
+
+    fn write_as(&mut self, session: SessionId, write: Write) -> Effect {
+        let requester = Requester {
+            credentials: &Credentials::default(),
+            session: Ok(()),
+            membership: Ok(&[]),
+        };
+        let (header, mut bytes) = (self.next_header(session), BytesMut::new());
+        let staged = self
+            .leader
+            .prepare(header, &requester, Ok(write), &mut bytes);
+        let txn = Txn::decode(&bytes).unwrap();
+        let followed = self.follower.stage(&txn, bytes.len()).unwrap();
+        assert!(followed.agrees_with(txn.digest));
+        publish(&mut self.follower, followed);
+        match publish(&mut self.leader, staged.unwrap()) {
+            Outcome::Single(effect) => effect,
+            multi => panic!("{multi:?}"),
+        }
+    }
+
+    fn write(&mut self, write: Write) -> Effect {
+        self.write_as(SESSION, write)
+    }
+
+    /// A transaction that stands for billions.
+    fn leap(&mut self, body: TxnBody) {
+        let txn = Txn {
+            header: self.next_header(SESSION),
+            body,
+            digest: None,
+        };
+        for writer in [&mut self.leader, &mut self.follower] {
+            let staged = writer.stage(&txn, 0).unwrap();
+            publish(writer, staged);
+        }
+    }
+
+    fn store(&mut self) {
+        self.leader.seal_generation().write().unwrap();
+        self.leader.on_generation_written();
+    }
+
+    fn restart(&mut self) {
+        self.store();
+        self.leader = open_writer(&self.storage, 0);
+    }
+
+    fn stat(&self, path: &str) -> Option<Stat> {
+        read(self.leader.tree(), |view| {
+            Ok(view.node(path)?.map(Node::stat))
+        })
+    }
+}
+
+fn create(path: &str, mode: CreateMode) -> Write<'_> {
+    Write::Create(CreateRequest {
+        path: Some(path.into()),
+        data: None,
+        acl: Some(vec![AclEntry::OPEN]),
+        mode,
+    })
+}
+
+fn created(path: &str) -> Effect {
+    Effect::Created(path.into())
+}
+
+#[test]
+fn the_last_sequence_number_is_refused_while_it_is_taken() {
+    let mut pair = Pair::new();
+    pair.write(create("/q", CreateMode::PERSISTENT));
+    pair.leap(TxnBody::Create(CreateTxn {
+        node: NewNode {
+            path: "/q/old".into(),
+            data: None,
+            acl: vec![AclEntry::OPEN],
+        },
+        ephemeral: false,
+        parent_cversion: i32::MAX - 1,
+    }));
+    let next = || create("/q/", CreateMode::PERSISTENT_SEQUENTIAL);
+    assert_eq!(pair.write(next()), created("/q/2147483646"));
+    assert_eq!(pair.write(next()), created("/q/2147483647"));
+    for _ in 0..2 {
+        assert_eq!(pair.write(next()), Effect::Failed(ErrorCode::NODE_EXISTS));
+        pair.restart();
+    }
+    let named = create("/q/named", CreateMode::PERSISTENT);
+    assert_eq!(pair.write(named), created("/q/named"));
+
+    pair.write(Write::Delete(VersionedPath {
+        path: Some("/q/2147483647".into()),
+        version: ANY_VERSION,
+    }));
+    assert_eq!(pair.write(next()), created("/q/2147483647"));
+    assert_eq!(pair.stat("/q").unwrap().num_children, 4);
+}
+
+#[test]
+fn versions_wrap_around_and_still_guard_writes() {
+    let mut pair = Pair::new();
+    pair.write(create("/v", CreateMode::PERSISTENT));
+    pair.leap(TxnBody::SetData(SetDataTxn {
+        path: "/v".into(),
+        data: None,
+        version: i32::MAX,
+    }));
+    pair.leap(TxnBody::SetAcl(SetAclTxn {
+        path: "/v".into(),
+        acl: vec![AclEntry::OPEN],
+        aversion: i32::MAX,
+    }));
+    let writes = |version| {
+        let (path, acl) = (Some("/v".into()), Some(vec![AclEntry::OPEN]));
+        let set_data = SetDataRequest {
+            path: path.clone(),
+            data: None,
+            version,
+        };
+        let set_acl = SetAclRequest { path, acl, version };
+        [Write::SetData(set_data), Write::SetAcl(set_acl)]
+    };
+    for (version, next) in [(i32::MAX, i32::MIN), (i32::MIN, i32::MIN + 1)] {
+        for write in writes(version) {
+            assert!(matches!(pair.write(write.clone()), Effect::Changed(_)));
+            assert_eq!(pair.write(write), Effect::Failed(ErrorCode::BAD_VERSION));
+        }
+        pair.restart();
+        let stat = pair.stat("/v").unwrap();
+        assert_eq!((stat.version, stat.aversion), (next, next));
+    }
+}
+
+#[test]
+fn closing_a_session_scans_storage_only_if_it_has_had_ephemerals() {
+    let mut pair = Pair::new();
+    let owners = [
+        (SessionId(-1), "/a"),
+        (SessionId(0xff), "/b"),
+        (SessionId(0x100), "/c"),
+    ];
+    for (owner, path) in owners {
+        pair.write_as(owner, create(path, CreateMode::EPHEMERAL));
+    }
+    pair.restart();
+
+    pair.write(Write::CloseSession(()));
+    assert_eq!(pair.leader.tree().misses(), 1, "the start reads the quotas");
+    for (owner, path) in owners {
+        let before = pair.leader.tree().misses();
+        pair.write_as(owner, Write::CloseSession(()));
+        let misses = pair.leader.tree().misses() - before;
+        assert!(
+            misses <= 3,
+            "{misses} reads for one scan, a node and its parent"
+        );
+        assert_eq!(pair.stat(path), None);
+    }
+    assert!(pair.leader.owners.is_empty());
+}
+
+/// A count used to hold its ticket, and writes stopped once two generations were full.
+#[test]
+fn generations_are_retired_while_descendants_are_counted() {
+    let mut pair = Pair::new();
+    for path in ["/big", "/big/stored"] {
+        pair.write(create(path, CreateMode::PERSISTENT));
+    }
+    pair.store();
+
+    let tree = pair.leader.tree().clone();
+    let ticket = tree.read().ticket.clone();
+    let mut scans = 0;
+    let storage = pair.storage.clone();
+    let records = Interrupted(
+        storage.snapshot(),
+        std::cell::RefCell::new(|| {
+            scans += 1;
+            pair.write(create("/big/stored/", CreateMode::PERSISTENT_SEQUENTIAL));
+            pair.store();
+            assert!(!pair.leader.awaits_readers());
+        }),
+    );
+    let tally = tally::Tally::take(&tree, &records, "/big".into(), ticket).unwrap();
+    drop(records);
+    pair.write(create("/big/unwritten", CreateMode::PERSISTENT));
+    assert_eq!((scans, tally.current(&tree.read())), (2, 4));
+}
+
+/// Records that do something else before each scan.
+struct Interrupted<'a, F>(Box<dyn Records + 'a>, std::cell::RefCell<F>);
+
+impl<F: FnMut()> Records for Interrupted<'_, F> {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
+        self.0.get(key)
+    }
+
+    fn scan_from(
+        &self,
+        prefix: &[u8],
+        from: &[u8],
+        visit: &mut Visitor,
+    ) -> Result<(), StorageError> {
+        self.1.borrow_mut()();
+        self.0.scan_from(prefix, from, visit)
+    }
+}
