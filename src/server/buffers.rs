@@ -10,7 +10,7 @@ use crate::session::{FREE_BYTES, Share};
 /// Each read asks for twice what the last one got, within these bounds.
 pub const MIN_READ_BYTES: usize = 1 << 10;
 const MAX_READ_BYTES: usize = 64 << 10;
-/// A buffer that has grown past this is not kept.
+/// An output buffer that has grown past this is not kept.
 const MAX_IDLE_BYTES: usize = 128 << 10;
 /// A client that we wait for has stalled if it does not move this much in this time.
 const PACE_BYTES: usize = 32 << 10;
@@ -50,8 +50,10 @@ impl Incoming {
             if !is_one_frame || !self.share.may_hold(self.bytes.len()) {
                 return false;
             }
-            let claimed = u32::decode(&self.bytes).expect("a length") as usize;
-            self.share.set(size_of::<u32>() + claimed);
+            let whole = size_of::<u32>() + u32::decode(&self.bytes).expect("a length") as usize;
+            self.share.set(whole);
+            self.bytes.reserve(whole - self.bytes.len() + MAX_READ_BYTES);
+            self.is_oversized = true;
         }
         if self.bytes.capacity() - self.bytes.len() < self.read_bytes / 2 {
             self.bytes.reserve(self.read_bytes);
@@ -61,7 +63,6 @@ impl Incoming {
 
     pub fn on_read(&mut self, count: usize) {
         self.read_bytes = (2 * count).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
-        self.is_oversized |= self.bytes.len() > MAX_IDLE_BYTES;
     }
 }
 

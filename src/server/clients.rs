@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ahash::HashMap;
 use jute::ServerId;
 use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
 use socket2::SockRef;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -19,6 +20,10 @@ use crate::zab::Memberships;
 /// The kernel takes no more than this beyond what is on its way. Otherwise it would hold megabytes
 /// for each client, and hide for seconds that a slow one is reading.
 const MAX_UNSENT_BYTES: u32 = 128 << 10;
+
+/// Clients may not take these descriptors, up to half of all: the server must stop if it cannot
+/// open a file. RocksDB keeps up to 512 open.
+const RESERVED_FILES: u64 = 4096;
 
 /// Ends only if the port cannot be had. A reconfiguration may move it.
 pub async fn serve(
@@ -93,6 +98,10 @@ impl Slots {
             .is_some_and(|limit| counts.all >= limit)
         {
             return Err("maxCnxns");
+        }
+        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        if counts.all as u64 >= files - RESERVED_FILES.min(files / 2) {
+            return Err("the limit on open files (ulimit -n)");
         }
         let from_peer = counts.by_address.entry(peer).or_default();
         if limits

@@ -95,9 +95,11 @@ impl<'a> Reading<'a> {
             Read::Exists(request) => self.exists(request),
             Read::GetData(request) => {
                 let node = self.permitted(&request.path, Permissions::READ)?;
+                let stat = node.stat();
+                self.room_for(stat.data_length as usize)?;
                 let data = self.view.data(&request.path, node)?;
-                self.reply_if_room((data, node.stat()))?;
-                self.watch_if_asked(request, Kinds::DATA)
+                self.watch_if_asked(request, Kinds::DATA)?;
+                self.reply((data, stat))
             }
             Read::GetChildren(request) | Read::GetChildren2(request) => {
                 let node = self.permitted(&request.path, Permissions::READ)?;

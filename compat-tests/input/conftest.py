@@ -1,0 +1,47 @@
+"""A test gets a `site`, and passes only if the site has no complaint when it ends."""
+
+import resource
+
+import pytest
+
+from harness import Ensemble, Ironkeeper
+from input.site import Site
+
+SETTINGS = {
+    "tickTime": 200,
+    "syncLimit": 50,
+    "maxSessionTimeout": 120_000,
+    "maxClientCnxns": 0,
+    "ironkeeper.clientBufferMb": 16,
+}
+PROPERTIES = {"zookeeper.forceSync": "no", "zookeeper.enforceQuota": "true"}
+DEFAULT_CAP_MIB = 200
+
+
+@pytest.fixture(scope="session", autouse=True)
+def room_for_floods():
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+@pytest.fixture
+def shape():
+    """Tests that need an ensemble take this as a parameter."""
+    return "standalone"
+
+
+@pytest.fixture
+def site(request, servers, shape):
+    marker = request.node.get_closest_marker("site")
+    options = marker.kwargs if marker else {}
+    settings = SETTINGS | options.get("settings", {})
+    properties = PROPERTIES | options.get("properties", {})
+    ensemble = None
+    if shape == "standalone":
+        members = [servers.start(Ironkeeper, settings, properties)]
+    else:
+        ensemble = Ensemble(servers, [Ironkeeper] * 3, settings, properties).form()
+        members = list(ensemble.members.values())
+    site = Site(members, ensemble, options.get("cap_mib", DEFAULT_CAP_MIB))
+    yield site
+    print(f"\n{request.node.name}: {site.finish()}")

@@ -1,0 +1,151 @@
+"""Valid requests that would make the server hold far more than its caps allow."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ensemble.client import create, delete, set_data
+from harness import wait_until
+from input.site import MIB, frame, offer_to_all
+from wire.codes import OPEN_ACL, Err, Mode, Op, Perm
+from wire.handshake import Hello
+from wire.messages import encode_request, request
+
+LARGE = bytes(1_000_000)
+READ_LARGE = request(Op.GET_DATA, "/large", False)
+SMALL_WRITE = set_data("/", b"")
+RECURSIVE = 1
+BUDGET_64 = {"ironkeeper.clientBufferMb": 64}
+
+
+def frames(*requests):
+    return b"".join(frame(encode_request(*each)) for each in enumerate(requests, 1))
+
+
+def reads_large_node(client, times):
+    replies = client.run(*[READ_LARGE] * times)
+    return all(reply.fields[0] == LARGE for reply in replies)
+
+
+@pytest.mark.quick
+@pytest.mark.site(settings=BUDGET_64, cap_mib=300)
+def test_clients_that_never_read_are_bounded_together(site):
+    reader = site.client()
+    reader.run(create("/large", LARGE))
+    idlers = [site.session_socket() for _ in range(150)]
+    offer_to_all(idlers, frames(*[READ_LARGE] * 100))
+    assert reads_large_node(reader, 20)
+    site.await_connections(64)
+
+
+@pytest.mark.site(cap_mib=500)
+def test_reads_between_writes_are_bounded_together(site):
+    """The writer answers these, and cannot wait for room."""
+    site.client().run(create("/large", LARGE))
+    idlers = [site.client() for _ in range(40)]
+    for idler in idlers:
+        idler.run(*[SMALL_WRITE, request(Op.EXISTS, "/", False)] * 200)
+    site.server.pause()
+    for idler in idlers:
+        idler.send(SMALL_WRITE, *[READ_LARGE] * 60, SMALL_WRITE)
+    site.server.resume()
+    site.await_connections(2)
+
+
+@pytest.mark.site(cap_mib=500)
+def test_events_that_nobody_takes_are_bounded_together(site):
+    path = "/" + "x" * 50_000
+    writer, listener = site.client(), site.client()
+    writer.run(create(path))
+    for client in [listener, *(site.client() for _ in range(40))]:
+        client.do(Op.ADD_WATCH, path, 0)
+    for _ in range(100):
+        writer.run(*[set_data(path, b"")] * 10)
+        assert [listener.receive().path for _ in range(10)] == [path] * 10
+    site.await_connections(2)
+
+
+def test_clients_that_read_are_kept_however_small_the_budget(site):
+    site.client().run(create("/large", LARGE))
+
+    def work(client):
+        client.run(*[set_data("/large", LARGE), READ_LARGE, READ_LARGE] * 2)
+        return reads_large_node(client, 5)
+
+    with ThreadPoolExecutor(60) as pool:
+        assert all(pool.map(work, [site.client() for _ in range(60)]))
+
+
+@pytest.mark.site(settings=BUDGET_64)
+def test_unfinished_requests_are_bounded_together(site):
+    writer = site.client()
+    idlers = [site.session_socket() for _ in range(250)]
+    offer_to_all(idlers, frames(set_data("/", LARGE))[:-1])
+    writer.run(create("/large", LARGE))
+    site.await_connections(72)
+
+
+@pytest.mark.quick
+@pytest.mark.site(settings={"ironkeeper.clientBufferMb": 1})
+@pytest.mark.parametrize("per_reply", [1, 8])
+def test_a_slow_reader_outlives_its_timeout_and_a_spent_budget(site, per_reply):
+    """Its pings wait behind its reads, so only its taking of replies shows that it lives."""
+    site.client().run(create("/large", LARGE))
+    connection = site.session_socket(Hello(timeout_ms=2000))
+    read = request(Op.MULTI_READ, *[READ_LARGE] * per_reply)
+    connection.sendall(frames(create("/alive", mode=Mode.EPHEMERAL), *[read] * 300))
+    until = time.monotonic() + 4
+    while time.monotonic() < until:
+        assert connection.recv(MIB // 16)
+        time.sleep(0.03)
+    assert site.client().latest("/alive")
+    assert "closing" not in site.server.log()
+
+
+@pytest.mark.quick
+@pytest.mark.site(settings={"ironkeeper.watchLimitMb": 1})
+def test_watches_past_the_limit_are_refused(site):
+    client, other = site.client(), site.client()
+    paths = [f"/{number}{'x' * 100_000}" for number in range(11)]
+    other.run(*map(create, paths))
+    client.run(*(request(Op.EXISTS, path, True) for path in paths[:10]))
+    for op in (Op.EXISTS, Op.GET_DATA, Op.GET_CHILDREN, Op.ADD_WATCH):
+        reply = client.ask(op, paths[10], True)
+        assert (reply.err, reply.stray) == (Err.QUOTA_EXCEEDED, b"")
+    client.do(Op.GET_CHILDREN, paths[0], True)
+    other.do(Op.EXISTS, paths[10], True)
+
+    other.run(delete(paths[10]), delete(paths[0]))
+    client.do(Op.ADD_WATCH, paths[10], RECURSIVE)
+    assert [event.path for event in client.events] == [paths[0]]
+
+    # Client libraries do not look at this reply.
+    assert client.ask(Op.SET_WATCHES, 0, [], [paths[0]], []).err == Err.QUOTA_EXCEEDED
+    assert client.ends()
+    wait_until(lambda: site.metric("watch_count") <= 1, "only the witness watches")
+
+
+@pytest.mark.quick
+def test_a_huge_stats_node_is_not_copied_for_each_operation_of_a_multi(site):
+    client = site.client()
+    padding = "".join(f",{'k' * 1000}{number}=1" for number in range(900))
+    client.run(
+        create("/q"),
+        create("/zookeeper/quota/q"),
+        create("/zookeeper/quota/q/zookeeper_limits", b"count=1000000,bytes=-1"),
+        create("/zookeeper/quota/q/zookeeper_stats"),
+        set_data("/zookeeper/quota/q/zookeeper_stats", f"count=1,bytes=0{padding}".encode()),
+        request(Op.MULTI, *(create(f"/q/{number}") for number in range(1000))),
+    )
+    assert client.latest("/q").num_children == 1000
+
+
+@pytest.mark.site(settings={"ironkeeper.cacheSizeMb": 32})
+def test_the_acls_of_failed_multis_do_not_accumulate(site):
+    client = site.client()
+    for number in range(300):
+        acl = [*OPEN_ACL, (Perm.READ, "digest", f"{number}:{'x' * 900_000}")]
+        failing = request(Op.MULTI, create("/never", acl=acl), delete("/absent"))
+        client.send(failing)
+        assert [result.err for result in client.reply().fields] == [Err.OK, Err.NO_NODE]

@@ -1,0 +1,10 @@
+//! The store without its trees. The log opens only from in here, so its target is here too.
+
+#[path = "../../src/store/files.rs"]
+mod files;
+#[path = "../../src/store/log/mod.rs"]
+mod log;
+#[path = "targets/log.rs"]
+pub mod target;
+
+pub use files::StoreError;

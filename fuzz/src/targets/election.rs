@@ -1,0 +1,37 @@
+//! A connection to the election port: a hello, then votes with their memberships.
+
+use bytes::Bytes;
+use jute::*;
+
+use crate::samples;
+
+pub fn run(input: &[u8]) -> Option<()> {
+    let (_, mut rest) = Hello::split(input).ok()?;
+    while !rest.is_empty() {
+        let frame;
+        (frame, rest) = FrameDecoder::new(MAX_NOTIFICATION_BYTES)
+            .peek(rest)
+            .ok()??;
+        let notification = Notification::decode(frame).ok()?;
+        let again = Notification::decode(&notification.to_bytes());
+        assert_eq!(again.as_ref(), Ok(&notification));
+        super::config::check_membership(&String::from_utf8_lossy(&notification.membership))?;
+    }
+    Some(())
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let seed = |count| {
+        let (id, addresses) = (ServerId(1), vec!["127.0.0.1:3888".into(); count]);
+        let mut bytes = Hello { id, addresses }.to_bytes();
+        let notification = Notification {
+            state: PeerState::LOOKING,
+            vote: Vote::NOBODY,
+            round: 1,
+            membership: Bytes::from(samples::MEMBERSHIP),
+        };
+        put_frame(&mut bytes, notification);
+        bytes
+    };
+    vec![seed(1), seed(2)]
+}

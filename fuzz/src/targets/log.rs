@@ -1,0 +1,87 @@
+//! The log's files at a start. The input is the manifest and then each segment, as buffers.
+//!
+//! It is tried as it is, and with the segments' checksums mended, which reaches what they guard.
+
+use std::fs;
+
+use jute::{Decode, Encode, Zxid};
+
+use super::files;
+use super::log::Log;
+use crate::rig::CONFIG;
+use crate::samples;
+
+const MAX_SEGMENTS: usize = 4;
+
+pub fn run(input: &[u8]) -> Option<()> {
+    let files = Vec::<&[u8]>::decode(input).ok()?;
+    let (manifest, segments) = files.split_first()?;
+    let segments = segments.iter().take(MAX_SEGMENTS);
+    start(manifest, segments.clone().map(|bytes| mended(bytes)));
+    start(manifest, segments.map(|bytes| bytes.to_vec()))
+}
+
+fn start(manifest: &[u8], segments: impl Iterator<Item = Vec<u8>>) -> Option<()> {
+    let directory = tempfile::tempdir().unwrap();
+    let directory = directory.path();
+    fs::write(directory.join("manifest"), manifest).unwrap();
+    for (number, bytes) in (1..).zip(segments) {
+        fs::write(files::path_of(directory, number), bytes).unwrap();
+    }
+    let mut log = Log::open(directory, &CONFIG.storage).ok()?;
+    log.tree()?;
+    let mut position = log.base();
+    log.recover(position).ok()?;
+    let last = *log.marks().last().unwrap();
+    while position < last {
+        let txns = log.reader().read(position, last).ok()?;
+        assert!(!txns.is_empty());
+        for txn in txns {
+            assert!(txn.zxid.follows(position));
+            position = txn.zxid;
+        }
+    }
+    Some(())
+}
+
+/// A group is a mark of 8 bytes, a length, a checksum and then the payload.
+fn mended(segment: &[u8]) -> Vec<u8> {
+    let (mut mended, mut rest) = (Vec::new(), segment);
+    while let Ok((((mark, length), _), after)) = <((u64, u32), u32)>::split(rest)
+        && let Some((payload, after)) = after.split_at_checked(length as usize)
+    {
+        ((mark, length), crc32fast::hash(payload)).encode(&mut mended);
+        mended.extend(payload);
+        rest = after;
+    }
+    mended.extend(rest);
+    mended
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    [false, true].map(seed).into()
+}
+
+fn seed(is_sealed: bool) -> Vec<u8> {
+    let directory = tempfile::tempdir().unwrap();
+    let directory = directory.path();
+    Log::create(directory).unwrap();
+    let mut log = Log::open(directory, &CONFIG.storage).unwrap();
+    log.restart(1, Zxid::ZERO, None).unwrap();
+    for (number, group) in samples::txns().chunks(3).enumerate() {
+        log.append(group, group[0].zxid).unwrap();
+        if is_sealed && number % 2 == 1 {
+            log.seal().unwrap();
+        }
+    }
+    let mut numbers = files::numbered(directory).unwrap();
+    numbers.sort_unstable();
+    let mut contents = vec![fs::read(directory.join("manifest")).unwrap()];
+    for number in numbers {
+        let mut bytes = fs::read(files::path_of(directory, number)).unwrap();
+        // Most of it is zeros.
+        bytes.truncate(bytes.iter().rposition(|byte| *byte != 0).unwrap_or(0) + 32);
+        contents.push(bytes);
+    }
+    Vec::from_iter(contents.iter().map(Vec::as_slice)).to_bytes()
+}

@@ -1,0 +1,9 @@
+//! Each target has `run`, which gives `None` for input that is refused, and `seeds`.
+
+pub mod client;
+pub mod config;
+pub mod election;
+pub mod quorum;
+pub mod snapshot;
+
+pub use crate::store::target as log;

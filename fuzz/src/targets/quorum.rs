@@ -1,0 +1,82 @@
+//! The packets of the quorum port. Transactions are applied, and forwarded requests prepared.
+
+use bytes::{Bytes, BytesMut};
+use jute::*;
+use tokio_util::codec::Decoder;
+
+use crate::rig::{self, CONFIG};
+use crate::samples;
+use crate::tree::Credentials;
+
+pub fn run(input: &[u8]) -> Option<()> {
+    let mut input = BytesMut::from(input);
+    let mut packets = PacketDecoder::new(CONFIG.rules.max_txn_bytes);
+    let mut writer = rig::new_writer();
+    while let Ok(Some(packet)) = packets.decode(&mut input) {
+        let again = packets.decode(&mut BytesMut::from(&*packet.to_bytes()));
+        assert_eq!(again.unwrap().as_ref(), Some(&packet));
+        let staged = match packet {
+            Packet::Proposal(raw) | Packet::Inform(raw, _) => {
+                let mut txn = Txn::decode(&raw.bytes).unwrap();
+                // The protocol lets no other through.
+                txn.header.zxid = writer.staged_zxid().next();
+                writer.stage(&txn, raw.bytes.len()).unwrap()
+            }
+            Packet::Request(request) => {
+                let listed = Vec::<Identity>::decode(&request.identities).unwrap_or_default();
+                let identities = listed.iter().map(Identity::to_static).collect();
+                let write = Write::decode(request.header.opcode, &request.body);
+                rig::prepare(&mut writer, &Credentials { identities }, write).0
+            }
+            _ => continue,
+        };
+        rig::publish(&mut writer, staged);
+    }
+    rig::check_stored(rig::flush(&mut writer));
+    input.is_empty().then_some(())
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let forwarded = samples::writes().into_iter().map(|write| {
+        Packet::Request(Forwarded {
+            session: rig::SESSION,
+            header: RequestHeader {
+                xid: 1,
+                opcode: write.opcode(),
+            },
+            body: write.to_bytes().into(),
+            identities: rig::credentials().identities.to_bytes().into(),
+        })
+    });
+    let touch = Touch {
+        session: rig::SESSION,
+        timeout_ms: 1000,
+    };
+    let others = [
+        Packet::LearnerInfo(LearnerInfo {
+            id: ServerId(1),
+            observer: false,
+            accepted_epoch: Epoch(1),
+            membership_version: Zxid::ZERO,
+        }),
+        Packet::LeaderInfo(Epoch(2), true),
+        Packet::AckEpoch {
+            last: Zxid(1),
+            current: Epoch(1),
+        },
+        Packet::NewLeader {
+            epoch: Epoch(2),
+            membership: Bytes::from(samples::MEMBERSHIP),
+        },
+        Packet::Commit(Zxid(1), Some(ServerId(1))),
+        Packet::Inform(samples::txns().remove(1), Some(ServerId(1))),
+        Packet::Pong(1, vec![touch]),
+        Packet::Revalidate(touch),
+        Packet::Revalidated(rig::SESSION, true),
+    ];
+    vec![
+        samples::concat(samples::txns().into_iter().map(Packet::Proposal)),
+        samples::concat(forwarded),
+        samples::concat(others),
+    ]
+}
