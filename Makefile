@@ -26,6 +26,10 @@ OLDEST_JARS := $(foreach version,3.4.14 3.5.3-beta 3.5.10 3.6.4 3.7.2,target/jar
 .PHONY: migration-tests migration
 .PHONY: disk-faults disk-slice
 .PHONY: rocksdb test-tools test-packages
+BENCHMARK := PYTHONPATH=compat-tests $(VENV)/bin/python -m benchmark
+
+.PHONY: build run cluster test lint unit-tests compat-tests ensemble-tests zkcli bench
+.PHONY: bench-scale bench-chart rocksdb test-tools test-packages
 .DELETE_ON_ERROR:
 
 build: rocksdb
@@ -48,6 +52,7 @@ lint: rocksdb test-tools
 	$(VENV)/bin/ruff check compat-tests
 	cd compat-tests && ../$(VENV)/bin/mypy harness conftest.py benchmark.py
 	cd compat-tests && ../$(VENV)/bin/mypy --follow-imports=silent faults --exclude /test_
+	cd compat-tests && ../$(VENV)/bin/mypy harness conftest.py benchmark
 	cd $(CLIENTS)/go && ! gofmt -d . | grep . && go vet .
 	cd $(HISTORY) && ! gofmt -d . | grep . && go vet .
 	shellcheck .ci/run scripts/*.sh
@@ -103,8 +108,14 @@ zkcli: $(JARS)
 	java -cp 'target/jars/*' -Dorg.slf4j.simpleLogger.defaultLogLevel=error \
 		org.apache.zookeeper.ZooKeeperMain -server $(SERVER)
 
-bench: build $(PYTHON) $(JARS)
-	$(VENV)/bin/python compat-tests/benchmark.py $(ARGS)
+bench: build $(PYTHON) $(JARS) target/idle-server
+	$(BENCHMARK).speed $(ARGS)
+
+bench-scale: build $(PYTHON) $(JARS)
+	$(BENCHMARK).scale $(ARGS)
+
+bench-chart: $(PYTHON)
+	$(BENCHMARK).chart docs/performance.svg $(or $(ARGS),target/bench.json)
 
 rocksdb:
 	@scripts/require.sh build
@@ -112,6 +123,8 @@ rocksdb:
 
 test-tools: test-packages $(PYTHON) $(JARS) $(OLDER_JARS) target/prometheus
 test-tools: $(addprefix target/clients/,java go c) target/history
+test-tools: test-packages $(PYTHON) $(JARS) $(OLDER_JARS) target/prometheus target/idle-server
+test-tools: $(addprefix target/clients/,java go c)
 
 test-packages:
 	@scripts/require.sh java python tests
@@ -133,6 +146,10 @@ $(JARS) $(OLDER_JARS) $(OLDEST_JARS): compat-tests/pom.xml
 
 target/prometheus: | test-packages
 	scripts/prometheus.sh $@
+
+target/idle-server: compat-tests/benchmark/idle_server.c
+	mkdir -p $(@D)
+	gcc -O2 -Wall -Wextra -Werror -o $@ $<
 
 target/clients/java: $(wildcard $(CLIENTS)/java/*.java) $(JARS) | test-packages
 	rm -rf $@ $@.partial

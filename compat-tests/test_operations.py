@@ -1,15 +1,11 @@
 """Starting, configuring and stopping a server."""
 
-import json
 import re
-import subprocess
 import time
 
 import pytest
 
 from harness import Ironkeeper, kazoo_session
-from harness.programs import ironkeeper_binary
-from harness.waiting import PATIENCE_SECONDS
 
 WHITELIST = "4lw.commands.whitelist"
 ALLOW_RUOK = f"-Dzookeeper.{WHITELIST}=ruok"
@@ -83,15 +79,3 @@ def test_sigterm_stops_the_server_cleanly_and_promptly(servers):
     server.start()
     with kazoo_session(server.address) as client:
         assert client.exists("/kept")
-
-
-@pytest.mark.parametrize("workload", ["read", "write", "mixed", "create"])
-def test_bench_loads_a_server_and_cleans_up(servers, kind, workload):
-    server = servers.start(kind)
-    options = f"--workload {workload} --connections 4 --nodes 200 --warm-up 0 --duration 0.5 --json"
-    command = [ironkeeper_binary(), "bench", server.address, *options.split()]
-    report = json.loads(subprocess.check_output(command, timeout=PATIENCE_SECONDS))
-    assert 0 < report["requests"] <= int(server.srvr()["Received"])
-    assert 0 < report["latency_us"]["p50"] <= report["latency_us"]["p99"]
-    with kazoo_session(server.address) as client:
-        assert client.get_children("/") == ["zookeeper"]

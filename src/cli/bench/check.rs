@@ -1,7 +1,11 @@
 //! Decides whether a session's replies are the ones that its requests must get.
 
-use jute::{Buffer, Decode, ErrorCode, Malformed, ReplyHeader, Stat, Text, Zxid};
+use jute::{
+    Buffer, Decode, EVENT_XID, ErrorCode, EventType, Malformed, OpCode, ReplyHeader, Stat, Text,
+    WatchEvent, Zxid,
+};
 
+use super::multi;
 use super::nodes::{Nodes, Request};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -22,6 +26,12 @@ pub enum BadReply {
     WrongStat(Box<Stat>),
     #[error("the write is at zxid {now}, but the session had already written at {before}")]
     WriteNotApplied { before: Zxid, now: Zxid },
+    #[error("its results do not match the multi's operations")]
+    WrongResults,
+    #[error("it is not the event that the watch must bring")]
+    WrongEvent,
+    #[error("the server refused the session")]
+    NoSession,
 }
 
 /// Follows one session.
@@ -32,6 +42,10 @@ pub struct Checker {
 }
 
 impl Checker {
+    pub fn last_seen(&self) -> Zxid {
+        self.last_seen
+    }
+
     /// Checks a reply's place in the session, and returns its error code and its body.
     pub fn check_header<'a>(
         &mut self,
@@ -68,7 +82,7 @@ impl Checker {
             return Err(BadReply::Refused(error));
         }
         match request {
-            Request::Read(key) => {
+            Request::Read(key) | Request::Watch(key) => {
                 let (data, stat) = <(Buffer, Stat)>::decode(body)?;
                 if data != Some(nodes.value(key)) {
                     return Err(BadReply::WrongData);
@@ -80,11 +94,29 @@ impl Checker {
                 self.check_stat(&stat, nodes.value_size())?;
                 self.check_written(&stat)
             }
-            Request::Create(key) => match Text::decode(body)? {
-                path if path == nodes.path(key) => Ok(()),
-                path => Err(BadReply::WrongPath(path.into_owned())),
+            Request::WriteMany { count, .. } => {
+                let mut last: Option<Stat> = None;
+                multi::check_results(body, OpCode::SET_DATA, count.into(), |_, stat: Stat| {
+                    if last
+                        .replace(stat)
+                        .is_some_and(|last| last.mzxid != stat.mzxid)
+                    {
+                        return Err(BadReply::WrongStat(Box::new(stat)));
+                    }
+                    self.check_stat(&stat, nodes.value_size())
+                })?;
+                last.map_or(Ok(()), |stat| self.check_written(&stat))
+            }
+            Request::Create(child) => match nodes.family_size() {
+                1 => check_path(Text::decode(body)?, nodes.member(child, 0)),
+                size => multi::check_results(body, OpCode::CREATE, size, |index, path| {
+                    check_path(path, nodes.member(child, index))
+                }),
             },
-            Request::Delete(_) => Ok(()),
+            Request::Delete(_) => match nodes.family_size() {
+                1 => Ok(()),
+                size => multi::check_results(body, OpCode::DELETE, size, |_, ()| Ok(())),
+            },
         }
     }
 
@@ -113,9 +145,24 @@ impl Checker {
     }
 }
 
+fn check_path(path: Text, expected: &str) -> Result<(), BadReply> {
+    if path != expected {
+        return Err(BadReply::WrongPath(path.into_owned()));
+    }
+    Ok(())
+}
+
+pub fn check_event(frame: &[u8], kind: EventType, path: &str) -> Result<(), BadReply> {
+    let (header, body) = ReplyHeader::split(frame)?;
+    if header.xid != EVENT_XID || WatchEvent::decode(body)? != WatchEvent::new(kind, path) {
+        return Err(BadReply::WrongEvent);
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
-    use jute::Encode;
+    use jute::{Encode, MultiHeader};
 
     use super::*;
 
@@ -123,9 +170,10 @@ mod tests {
     const ZXID: Zxid = Zxid(20);
     const READ: Request = Request::Read(7);
     const WRITE: Request = Request::Write(7);
+    const WRITE_TWO: Request = Request::WriteMany { seed: 1, count: 2 };
 
     fn nodes() -> Nodes {
-        Nodes::new("/root", 10)
+        Nodes::new("/root", 10, 100, None)
     }
 
     fn stat() -> Stat {
@@ -153,8 +201,14 @@ mod tests {
         checker.check(&mut nodes(), XID, request, reply)
     }
 
-    fn good_replies() -> [(Request, Vec<u8>); 4] {
+    fn two_results(opcode: OpCode, first: impl Encode, second: impl Encode) -> Vec<u8> {
+        let header = MultiHeader::success(opcode);
+        success((((header, first), (header, second)), MultiHeader::END))
+    }
+
+    fn good_replies() -> [(Request, Vec<u8>); 5] {
         [
+            (WRITE_TWO, two_results(OpCode::SET_DATA, stat(), stat())),
             (READ, success((nodes().value(7), stat()))),
             (WRITE, success(stat())),
             (Request::Create(7), success("/root/7")),
@@ -235,6 +289,56 @@ mod tests {
             assert_eq!(check(READ, &success((nodes().value(7), stat))), expected);
             assert_eq!(check(WRITE, &success(stat)), expected);
         }
+    }
+
+    #[test]
+    fn rejects_a_multi_that_is_not_one_whole_transaction() {
+        let earlier = Stat {
+            mzxid: Zxid(19),
+            ..stat()
+        };
+        let verdict = check(WRITE_TWO, &two_results(OpCode::SET_DATA, stat(), earlier));
+        assert_eq!(verdict, Err(BadReply::WrongStat(Box::new(earlier))));
+
+        for count in [1, 3] {
+            let request = Request::WriteMany { seed: 1, count };
+            let verdict = check(request, &two_results(OpCode::SET_DATA, stat(), stat()));
+            assert_eq!(verdict, Err(BadReply::WrongResults));
+        }
+
+        let failures = [ErrorCode::OK, ErrorCode::NO_NODE].map(MultiHeader::failure);
+        let reply = success(((failures[0], failures[1]), MultiHeader::END));
+        assert_eq!(
+            check(WRITE_TWO, &reply),
+            Err(BadReply::Refused(ErrorCode::NO_NODE))
+        );
+    }
+
+    #[test]
+    fn checks_every_path_of_a_new_directory() {
+        let mut nodes = Nodes::new("/root", 10, 100, Some(1));
+        let mut create = |leaf| {
+            let reply = two_results(OpCode::CREATE, "/root/7", leaf);
+            Checker::default().check(&mut nodes, XID, Request::Create(7), &reply)
+        };
+        assert_eq!(create("/root/7/7"), Ok(()));
+        assert_eq!(
+            create("/root/7/8"),
+            Err(BadReply::WrongPath("/root/7/8".into()))
+        );
+    }
+
+    #[test]
+    fn rejects_another_event() {
+        let verdict = |xid, kind, path| {
+            let frame = reply(xid, Zxid::NONE, ErrorCode::OK, WatchEvent::new(kind, path));
+            check_event(&frame, EventType::DELETED, "/a")
+        };
+        let wrong = Err(BadReply::WrongEvent);
+        assert_eq!(verdict(EVENT_XID, EventType::DELETED, "/a"), Ok(()));
+        assert_eq!(verdict(XID, EventType::DELETED, "/a"), wrong);
+        assert_eq!(verdict(EVENT_XID, EventType::CREATED, "/a"), wrong);
+        assert_eq!(verdict(EVENT_XID, EventType::DELETED, "/b"), wrong);
     }
 
     #[test]

@@ -11,7 +11,8 @@ use tokio::time::{self, Interval, MissedTickBehavior};
 use super::options::MAX_VALUE_BYTES;
 
 const MAX_FRAME_BYTES: usize = 2 * MAX_VALUE_BYTES as usize;
-const READ_BYTES: usize = 64 << 10;
+/// Small, since there may be thousands of connections. A read that fills the inbox doubles it.
+const FIRST_INBOX_BYTES: usize = 1 << 10;
 
 /// Silence is counted in ticks of one timer, which is cheaper than a timeout for each read.
 const TICKS_PER_TIMEOUT: u32 = 10;
@@ -34,12 +35,13 @@ impl Connection {
             .with_context(|| format!("cannot connect within {timeout:?}"))?
             .context("cannot connect")?;
         stream.set_nodelay(true)?;
-        let mut ticks = time::interval(timeout / TICKS_PER_TIMEOUT);
+        let period = timeout / TICKS_PER_TIMEOUT;
+        let mut ticks = time::interval_at(time::Instant::now() + period, period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Ok(Self {
             stream,
             outbox: Vec::new(),
-            inbox: Vec::new(),
+            inbox: Vec::with_capacity(FIRST_INBOX_BYTES),
             taken: 0,
             timeout,
             ticks,
@@ -48,10 +50,13 @@ impl Connection {
 
     /// Sends the outbox and returns once more bytes have come in. It reads even while the outbox
     /// is stuck, since a server may take no more requests until its replies are taken.
+    /// Nothing is lost if it is cancelled.
     pub async fn exchange(&mut self) -> Result<()> {
+        if self.inbox.len() == self.inbox.capacity() {
+            self.inbox.reserve(self.inbox.len());
+        }
         self.inbox.drain(..self.taken);
         self.taken = 0;
-        self.inbox.reserve(READ_BYTES);
         let (mut reader, mut writer) = self.stream.split();
         let mut silent_ticks = 0;
         loop {
@@ -86,12 +91,11 @@ impl Connection {
         }))
     }
 
-    pub async fn wait_for_frame(&mut self) -> Result<Vec<u8>> {
-        loop {
-            if let Some(frame) = self.next_frame()? {
-                return Ok(frame.to_vec());
-            }
+    pub async fn wait_for_frame(&mut self) -> Result<&[u8]> {
+        let frames = FrameDecoder::new(MAX_FRAME_BYTES);
+        while frames.peek(&self.inbox[self.taken..])?.is_none() {
             self.exchange().await?;
         }
+        Ok(self.next_frame()?.expect("a whole frame has come in"))
     }
 }

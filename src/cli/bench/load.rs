@@ -1,74 +1,121 @@
-//! The measured phase: a closed loop, in which each reply makes room for the next request.
+//! The pipelined workloads. In a closed loop each reply makes room for the next request. In an
+//! open loop requests fall due at a steady rate, so a stall counts against all that it holds up.
 
-use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use hdrhistogram::Histogram;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use super::fleet::Fleet;
-use super::nodes::Request;
-use super::options::{Options, Workload};
+use super::meter::Meter;
+use super::nodes::{Child, Request};
+use super::options::{Mix, Options};
 use super::root::{Children, Root};
 use super::session::Job;
 
-const SIGNIFICANT_DIGITS: u8 = 3;
-
-/// Returns the latency, in nanoseconds, of each reply that came during the measuring.
-pub async fn run(fleet: &mut Fleet, root: &Root, options: &Options) -> Result<Histogram<u64>> {
-    let Options {
-        warm_up, duration, ..
-    } = *options;
-    let mut latencies_ns = Histogram::new(SIGNIFICANT_DIGITS)?;
-    let mut seeds = Xoshiro256PlusPlus::seed_from_u64(options.seed);
-    let start = Instant::now() + warm_up;
-    let job = || Load {
-        workload: options.workload,
-        read_percent: options.read_percent,
-        nodes: options.nodes,
-        children: root.children.clone(),
-        random: Xoshiro256PlusPlus::from_rng(&mut seeds),
-        measuring: start..start + duration,
-        latencies_ns: latencies_ns.clone(),
+pub async fn run(fleet: &mut Fleet, root: &Root, mix: Mix, options: &Options) -> Result<Meter> {
+    let children = match mix {
+        Mix::CreateDelete => root.children.passing(),
+        _ => root.children.clone(),
     };
-    let phase = format!("Warming up for {warm_up:?}, then measuring for {duration:?}");
-    for load in fleet.run(&phase, job).await? {
-        latencies_ns.add(load.latencies_ns)?;
-    }
-    Ok(latencies_ns)
+    let mut seeds = Xoshiro256PlusPlus::seed_from_u64(options.seed);
+    let meter = Meter::start(options);
+    let mut schedules = options.rate.map(|rate| {
+        let start = meter.window.start - options.warm_up;
+        let connections = u32::from(options.connections);
+        let period = Duration::from_secs(connections.into()) / rate;
+        (0..).map(move |turn| Schedule {
+            next: start + period * turn / connections,
+            period,
+        })
+    });
+    let job = || Load {
+        mix,
+        in_flight: options.in_flight.into(),
+        keys: options.keys(),
+        children: children.clone(),
+        to_delete: None,
+        random: Xoshiro256PlusPlus::from_rng(&mut seeds),
+        schedule: schedules.as_mut().and_then(Iterator::next),
+        meter: meter.clone(),
+    };
+    let loads = fleet.run(&Meter::phase(options), job).await?;
+    meter.merge(loads.into_iter().map(|load| load.meter))
+}
+
+/// One session's turns in an open loop.
+#[derive(Clone, Copy)]
+struct Schedule {
+    next: Instant,
+    period: Duration,
 }
 
 struct Load {
-    workload: Workload,
-    read_percent: u32,
-    nodes: u32,
+    mix: Mix,
+    in_flight: usize,
+    keys: u32,
     children: Children,
+    to_delete: Option<Child>,
     random: Xoshiro256PlusPlus,
-    measuring: Range<Instant>,
-    latencies_ns: Histogram<u64>,
+    schedule: Option<Schedule>,
+    meter: Meter,
+}
+
+impl Load {
+    fn choose(&mut self) -> Request {
+        match self.mix {
+            Mix::Data { read_percent } => {
+                let key = self.random.random_range(0..self.keys).into();
+                if self.random.random_range(0..100) < read_percent {
+                    Request::Read(key)
+                } else {
+                    Request::Write(key)
+                }
+            }
+            Mix::Create => Request::Create(self.children.next_child()),
+            Mix::CreateDelete => self.owed_request().unwrap_or_else(|| {
+                Request::Create(*self.to_delete.insert(self.children.next_child()))
+            }),
+            Mix::Multi { size } => Request::WriteMany {
+                seed: self.random.random(),
+                count: size,
+            },
+        }
+    }
 }
 
 impl Job for Load {
+    fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
     fn next_request(&mut self, now: Instant) -> Option<Request> {
-        if now >= self.measuring.end {
-            return None;
+        if self.schedule.map_or(now, |schedule| schedule.next) >= self.meter.window.end {
+            return self.owed_request();
         }
-        let key = self.random.random_range(0..self.nodes).into();
-        Some(match self.workload {
-            Workload::Read => Request::Read(key),
-            Workload::Mixed if self.random.random_range(0..100) < self.read_percent => {
-                Request::Read(key)
+        if let Some(schedule) = &mut self.schedule {
+            if schedule.next > now {
+                return None;
             }
-            Workload::Mixed | Workload::Write => Request::Write(key),
-            Workload::Create => Request::Create(self.children.next_key()),
-        })
+            schedule.next += schedule.period;
+        }
+        Some(self.choose())
+    }
+
+    fn due(&self) -> Option<Instant> {
+        let next = self.schedule?.next;
+        (next < self.meter.window.end).then_some(next)
+    }
+
+    fn owed_request(&mut self) -> Option<Request> {
+        self.to_delete.take().map(Request::Delete)
     }
 
     fn on_reply(&mut self, sent: Instant, now: Instant) {
-        if self.measuring.contains(&now) {
-            self.latencies_ns += (now - sent).as_nanos() as u64;
+        match self.schedule {
+            None => self.meter.record_by_end(sent, now),
+            Some(_) => self.meter.record_by_start(sent, now),
         }
     }
 }

@@ -3,25 +3,32 @@
 //! It often shares its cores with the server, so it works in batches and allocates nothing for a
 //! request.
 
+mod alarm;
 mod check;
 mod connection;
+mod failover;
 mod fleet;
 mod load;
+mod lock;
+mod meter;
+mod multi;
 mod nodes;
 mod options;
 mod progress;
 mod report;
 mod root;
 mod session;
+mod watches;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use hdrhistogram::Histogram;
 use tokio::runtime::{Builder, Runtime};
 
 use fleet::{Fleet, Interrupted};
+use meter::Meter;
+use options::Kind;
 pub use options::Options;
 use report::Report;
 use root::Root;
@@ -48,11 +55,13 @@ fn runtime(threads: u16) -> Result<Runtime> {
 }
 
 async fn bench(options: &Options) -> Result<()> {
-    let mut fleet = Fleet::open(options).await?;
+    options.check()?;
+    super::serve::allow_all_open_files();
+    let mut fleet = Fleet::open(options, options.connections).await?;
     let root = Root::claim(fleet.any_session(), options)
         .await
         .with_context(|| format!("cannot work under {:?}", options.root))?;
-    let latencies_ns = measure_and_clean_up(fleet, &root, options)
+    let meter = measure_and_clean_up(fleet, &root, options)
         .await
         .inspect_err(|_| {
             eprintln!(
@@ -60,7 +69,7 @@ async fn bench(options: &Options) -> Result<()> {
                 options.root
             );
         })??;
-    let report = Report::new(options, &latencies_ns)?;
+    let report = Report::new(options, &meter)?;
     let text = if options.json {
         serde_json::to_string(&report)?
     } else {
@@ -74,22 +83,35 @@ async fn measure_and_clean_up(
     mut fleet: Fleet,
     root: &Root,
     options: &Options,
-) -> Result<Result<Histogram<u64>, Interrupted>> {
+) -> Result<Result<Meter, Interrupted>> {
     let outcome = match measure(&mut fleet, root, options).await {
-        Ok(latencies_ns) => Ok(latencies_ns),
+        Ok(meter) => Ok(meter),
         Err(error) => Err(error.downcast::<Interrupted>()?),
     };
+    if let Kind::Hold = options.kind() {
+        // The watches must go before their nodes do.
+        fleet.close().await?;
+        fleet = Fleet::open(options, 1).await?;
+    }
     if !options.keep {
         root.remove(&mut fleet).await?;
     } else if outcome.is_ok() {
-        root.resize(&mut fleet, options.nodes.into()).await?;
+        root.restore(&mut fleet).await?;
     }
     fleet.close().await?;
     Ok(outcome)
 }
 
-async fn measure(fleet: &mut Fleet, root: &Root, options: &Options) -> Result<Histogram<u64>> {
-    root.resize(fleet, options.nodes.into()).await?;
+async fn measure(fleet: &mut Fleet, root: &Root, options: &Options) -> Result<Meter> {
+    root.restore(fleet).await?;
     fleet.sync(&options.root).await?;
-    load::run(fleet, root, options).await
+    let meter = match options.kind() {
+        Kind::Requests(mix) => load::run(fleet, root, mix, options).await,
+        Kind::Lock => lock::run(fleet, options).await,
+        Kind::Watch => watches::notify(fleet, options).await,
+        Kind::Hold => watches::hold(fleet, options).await,
+        Kind::Failover => failover::run(fleet, options).await,
+    }?;
+    eprintln!("Measured");
+    Ok(meter)
 }

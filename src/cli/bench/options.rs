@@ -2,13 +2,19 @@
 
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use serde::Serialize;
 
 pub const MAX_VALUE_BYTES: u32 = 16 << 20;
 const MAX_SECONDS: f64 = 1e6;
 
-#[derive(Debug, Args)]
+/// A server's usual limit on a request.
+const MAX_MULTI_BYTES: usize = (1 << 20) - 1;
+/// The most that an operation in a multi needs, beside the root's path and its value.
+const OPERATION_BYTES: usize = 80;
+
+#[derive(Debug, Clone, Args)]
 pub struct Options {
     /// The servers, which take connections in turn
     #[arg(value_name = "HOST:PORT[,...]", value_delimiter = ',', required = true)]
@@ -22,6 +28,22 @@ pub struct Options {
     #[arg(long, default_value_t = 90, value_parser = value_parser!(u32).range(0..=100))]
     pub read_percent: u32,
 
+    /// Operations in each request of the multi workload
+    #[arg(long, default_value_t = 10, value_parser = value_parser!(u16).range(1..))]
+    pub multi_size: u16,
+
+    /// Lock nodes that must have come and gone before the lock workload starts
+    #[arg(long, default_value_t = 0, value_parser = value_parser!(u32).range(..=1 << 29))]
+    pub history: u32,
+
+    /// Watches that each session sets in the hold workload
+    #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..))]
+    pub watches: u32,
+
+    /// Send this many requests a second in all, and count latency from when each was due
+    #[arg(long)]
+    pub rate: Option<u32>,
+
     /// Connections to open, each with its own session
     #[arg(long, default_value_t = 32, value_parser = value_parser!(u16).range(1..))]
     pub connections: u16,
@@ -33,6 +55,14 @@ pub struct Options {
     /// Nodes to set up, and to choose from at random
     #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u32).range(1..))]
     pub nodes: u32,
+
+    /// Choose only among this many of the nodes
+    #[arg(long, value_parser = value_parser!(u32).range(1..))]
+    pub working_set: Option<u32>,
+
+    /// Put the nodes in directories of this many, each made by one multi, for a large tree
+    #[arg(long, value_parser = value_parser!(u16).range(1..))]
+    pub directory_size: Option<u16>,
 
     /// Bytes in each node
     #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(..=i64::from(MAX_VALUE_BYTES)))]
@@ -71,6 +101,65 @@ pub struct Options {
     pub json: bool,
 }
 
+impl Options {
+    /// Refuses options that are valid alone but not together.
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            self.keys() <= self.nodes,
+            "--working-set is larger than --nodes"
+        );
+        if let Some(rate) = self.rate {
+            ensure!(
+                matches!(self.kind(), Kind::Requests(_)),
+                "--rate does not apply to this workload"
+            );
+            ensure!(
+                rate >= self.connections.into(),
+                "--rate must give each connection a request a second"
+            );
+        }
+        ensure!(
+            self.workload != Workload::Hold || self.watches <= self.keys(),
+            "there are fewer nodes than --watches"
+        );
+        let fits = |operations: u16| {
+            let each = OPERATION_BYTES + self.root.len() + self.value_size as usize;
+            (usize::from(operations) + 1) * each <= MAX_MULTI_BYTES
+        };
+        ensure!(
+            self.directory_size.is_none_or(fits),
+            "a directory must fit in a request of 1 MiB: lower --directory-size"
+        );
+        ensure!(
+            self.workload != Workload::Multi || fits(self.multi_size),
+            "a multi must fit in a request of 1 MiB: lower --multi-size"
+        );
+        Ok(())
+    }
+
+    pub fn kind(&self) -> Kind {
+        let data = |read_percent| Kind::Requests(Mix::Data { read_percent });
+        let size = self.multi_size;
+        match self.workload {
+            Workload::Read => data(100),
+            Workload::Write => data(0),
+            Workload::Mixed => data(self.read_percent),
+            Workload::Create => Kind::Requests(Mix::Create),
+            Workload::CreateDelete => Kind::Requests(Mix::CreateDelete),
+            Workload::Multi => Kind::Requests(Mix::Multi { size }),
+            Workload::Lock => Kind::Lock,
+            Workload::Watch => Kind::Watch,
+            Workload::Hold => Kind::Hold,
+            Workload::Failover => Kind::Failover,
+        }
+    }
+
+    /// How many nodes the requests choose among.
+    pub fn keys(&self) -> u32 {
+        self.working_set.unwrap_or(self.nodes)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Workload {
@@ -82,6 +171,36 @@ pub enum Workload {
     Mixed,
     /// New nodes under one parent
     Create,
+    /// New nodes under one parent, each deleted by the next request
+    CreateDelete,
+    /// Multis of setData on random nodes
+    Multi,
+    /// The connections take one lock in turn; measures each hand-off
+    Lock,
+    /// Every connection watches one node; measures how long a change takes to reach the last
+    Watch,
+    /// Every connection sets --watches watches, and keeps them for --duration
+    Hold,
+    /// Writes until you stop the leader; measures the gap until a new one acknowledges a write
+    Failover,
+}
+
+/// Which part of the generator runs a workload.
+pub enum Kind {
+    Requests(Mix),
+    Lock,
+    Watch,
+    Hold,
+    Failover,
+}
+
+/// Requests that do not depend on earlier replies, and so can be pipelined.
+#[derive(Clone, Copy)]
+pub enum Mix {
+    Data { read_percent: u32 },
+    Create,
+    CreateDelete,
+    Multi { size: u16 },
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {

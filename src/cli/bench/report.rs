@@ -3,22 +3,28 @@
 use std::fmt;
 
 use anyhow::{Result, ensure};
-use hdrhistogram::Histogram;
 use serde::Serialize;
 
-use super::options::{Options, Workload};
+use super::meter::Meter;
+use super::options::{Kind, Options, Workload};
 
 #[derive(Serialize)]
 pub struct Report {
     workload: Workload,
     #[serde(skip_serializing_if = "Option::is_none")]
     read_percent: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rate: Option<u32>,
     connections: u16,
     in_flight: u16,
     nodes: u32,
     value_size: u32,
     seconds: f64,
+    /// Or hand-offs, changes or failovers, in the workloads that measure those.
     requests: u64,
+    requests_with_warm_up: u64,
+    #[serde(skip)]
+    counted: &'static str,
     requests_per_second: f64,
     latency_us: Percentiles,
 }
@@ -33,22 +39,33 @@ struct Percentiles {
 }
 
 impl Report {
-    pub fn new(options: &Options, latencies_ns: &Histogram<u64>) -> Result<Self> {
+    pub fn new(options: &Options, meter: &Meter) -> Result<Self> {
+        let latencies_ns = meter.latencies_ns();
+        let (counted, in_flight) = match options.kind() {
+            Kind::Requests(_) => ("requests", options.in_flight),
+            Kind::Hold => ("watches", options.in_flight),
+            Kind::Lock => ("hand-offs", 1),
+            Kind::Watch => ("changes", 1),
+            Kind::Failover => ("failovers", 1),
+        };
         ensure!(
             !latencies_ns.is_empty(),
             "no reply came during the measuring; try a longer --duration"
         );
-        let seconds = options.duration.as_secs_f64();
+        let seconds = meter.elapsed().as_secs_f64();
         let micros = |quantile| latencies_ns.value_at_quantile(quantile) as f64 / 1e3;
         Ok(Self {
             workload: options.workload,
             read_percent: (options.workload == Workload::Mixed).then_some(options.read_percent),
+            rate: options.rate,
             connections: options.connections,
-            in_flight: options.in_flight,
+            in_flight,
             nodes: options.nodes,
             value_size: options.value_size,
             seconds,
             requests: latencies_ns.len(),
+            requests_with_warm_up: meter.total(),
+            counted,
             requests_per_second: latencies_ns.len() as f64 / seconds,
             latency_us: Percentiles {
                 p50: micros(0.5),
@@ -71,6 +88,7 @@ impl fmt::Display for Report {
             value_size,
             seconds,
             requests,
+            counted,
             requests_per_second,
             ..
         } = self;
@@ -92,7 +110,7 @@ impl fmt::Display for Report {
         )?;
         writeln!(
             f,
-            "Throughput  {requests_per_second:.0}/s ({requests} requests in {seconds} s)"
+            "Throughput  {requests_per_second:.0}/s ({requests} {counted} in {seconds:.3} s)"
         )?;
         write!(
             f,

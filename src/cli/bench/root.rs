@@ -10,12 +10,18 @@ use anyhow::{Context, Result, bail, ensure};
 use jute::{Buffer, Decode, ErrorCode, OpCode, Stat};
 
 use super::fleet::Fleet;
-use super::nodes::{self, Key, Request};
+use super::nodes::{self, Child, Request};
 use super::options::Options;
 use super::session::{Job, Session};
 
+/// For each session. A directory is a large request, so fewer of those are in flight.
+const NODES_IN_FLIGHT: usize = 64;
+const DIRECTORIES_IN_FLIGHT: usize = 1;
+
 pub struct Root {
     path: String,
+    directory_size: Option<u16>,
+    nodes: u32,
     pub children: Children,
 }
 
@@ -24,8 +30,13 @@ pub struct Root {
 pub struct Children(Arc<AtomicU64>);
 
 impl Children {
-    pub fn next_key(&self) -> Key {
+    pub fn next_child(&self) -> Child {
         self.0.fetch_add(1, Relaxed)
+    }
+
+    /// Numbers for children that will be gone again when the phase ends, and so do not count.
+    pub fn passing(&self) -> Self {
+        Self(Arc::new(self.0.load(Relaxed).into()))
     }
 }
 
@@ -33,7 +44,10 @@ impl Root {
     /// Creates the root, or takes over one that an earlier run left. Any other node is refused.
     pub async fn claim(session: &mut Session, options: &Options) -> Result<Self> {
         let path = options.root.as_str();
-        let label = format!("ironkeeper bench: values of {} bytes", options.value_size);
+        let mut label = format!("ironkeeper bench: values of {} bytes", options.value_size);
+        if let Some(size) = options.directory_size {
+            label += &format!(" in directories of {size}");
+        }
         let creation = nodes::create(path, label.as_bytes());
         match session.call(OpCode::CREATE, creation).await? {
             Ok(_) | Err(ErrorCode::NODE_EXISTS) => {}
@@ -42,20 +56,28 @@ impl Root {
             Err(error) => bail!("creating it failed with error code {}", error.0),
         }
         let reply = session.require(OpCode::GET_DATA, nodes::read(path)).await?;
-        let (data, stat) = <(Buffer, Stat)>::decode(&reply)?;
+        let (data, stat) = <(Buffer, Stat)>::decode(reply)?;
         ensure!(
             data == Some(label.as_bytes()),
-            "it exists, and no run with this --value-size made it; choose another --root"
+            "it exists, and no run with this --value-size and --directory-size made it; choose another --root"
         );
         let count = u64::try_from(stat.num_children).context("it has a negative child count")?;
         Ok(Self {
             path: path.to_owned(),
+            directory_size: options.directory_size,
+            nodes: options.nodes,
             children: Children(Arc::new(count.into())),
         })
     }
 
+    /// Brings the tree to the size that the options ask for, in whole directories.
+    pub async fn restore(&self, fleet: &mut Fleet) -> Result<()> {
+        let children = self.nodes.div_ceil(self.directory_size.unwrap_or(1).into());
+        self.resize(fleet, children.into()).await
+    }
+
     /// Creates or deletes children until there are `target`.
-    pub async fn resize(&self, fleet: &mut Fleet, target: u64) -> Result<()> {
+    async fn resize(&self, fleet: &mut Fleet, target: u64) -> Result<()> {
         let count = self.children.0.load(Relaxed);
         if count == target {
             return Ok(());
@@ -65,10 +87,15 @@ impl Root {
         } else {
             "Deleting"
         };
-        let phase = format!("{verb} {} nodes", count.abs_diff(target));
+        let (things, in_flight) = match self.directory_size {
+            None => ("nodes", NODES_IN_FLIGHT),
+            Some(_) => ("directories", DIRECTORIES_IN_FLIGHT),
+        };
+        let phase = format!("{verb} {} {things}", count.abs_diff(target));
         let job = || Resize {
             children: self.children.clone(),
             target,
+            in_flight,
         };
         fleet.run(&phase, job).await?;
         Ok(())
@@ -86,9 +113,14 @@ impl Root {
 struct Resize {
     children: Children,
     target: u64,
+    in_flight: usize,
 }
 
 impl Job for Resize {
+    fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
     fn next_request(&mut self, _: Instant) -> Option<Request> {
         let step = |count| match count {
             _ if count < self.target => Some(count + 1),

@@ -1,0 +1,1 @@
+"""Runs Ironkeeper beside Java ZooKeeper: `speed` and `scale` measure, and `chart` draws."""

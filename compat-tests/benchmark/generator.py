@@ -1,0 +1,90 @@
+"""Runs `ironkeeper bench`, and notes what it costs the servers."""
+
+import json
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from benchmark.processes import cpu_seconds
+from harness.programs import ironkeeper_binary
+
+PIPELINED = {"connections": 32, "in_flight": 64}
+LONE = {"connections": 1, "in_flight": 1}
+
+
+@dataclass(frozen=True)
+class Run:
+    report: dict[str, Any]
+    server_cpu_us: float | None = None
+
+    @property
+    def rate(self) -> float:
+        return float(self.report["requests_per_second"])
+
+    def latency_us(self, percentile: str) -> float:
+        return float(self.report["latency_us"][percentile])
+
+
+class Generator:
+    """A run in the background, which ends with its `with` block. Its nodes stay for the next.
+
+    An option such as `in_flight=1` becomes the flag `--in-flight=1`.
+    """
+
+    def __init__(self, addresses: Sequence[str], **options: object) -> None:
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+        self._command = [str(ironkeeper_binary()), "bench", ",".join(addresses), *flags]
+        self._process = subprocess.Popen(
+            [*self._command, "--keep", "--json"],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        self._lines: list[str] = []
+
+    def wait_for(self, phase: str) -> None:
+        """Returns once the generator announces a phase whose name starts so."""
+        assert self._process.stderr
+        for line in self._process.stderr:
+            self._lines.append(line)
+            if line.startswith(phase):
+                return
+        raise self._failure()
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    def report(self) -> dict[str, Any]:
+        assert self._process.stderr and self._process.stdout
+        self._lines += self._process.stderr
+        if self._process.wait() != 0:
+            raise self._failure()
+        return dict(json.load(self._process.stdout))
+
+    def require_running(self) -> None:
+        if not self.running:
+            self.report()
+            raise self._failure()
+
+    def _failure(self) -> RuntimeError:
+        return RuntimeError(f"`{' '.join(self._command)}` ended so:\n{''.join(self._lines[-10:])}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+        self._process.communicate()
+
+
+def run(addresses: Sequence[str], pids: Sequence[int], **options: object) -> Run:
+    """CPU time counts through the warm-up and the measuring, but not the set-up or clean-up."""
+    with Generator(addresses, **options) as generator:
+        generator.wait_for("Warming up")
+        before = cpu_seconds(pids)
+        generator.wait_for("Measured")
+        spent = cpu_seconds(pids) - before
+        report = generator.report()
+    return Run(report, spent * 1e6 / report["requests_with_warm_up"])

@@ -1,0 +1,68 @@
+"""The workloads of the speed benchmark, and how far ahead of Java each should be."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from benchmark.generator import LONE, PIPELINED, Run
+from benchmark.results import PER_SECOND
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    wanted_ratio: float
+    workload: str
+    options: Mapping[str, object]
+    # Without one, the figure is the rate.
+    percentile: str | None = None
+    in_milliseconds: bool = False
+    servers: tuple[int, ...] = (1, 3)
+    # Whether reads from a server that does no work show the row's limit.
+    has_limit: bool = False
+
+    @property
+    def unit(self) -> str:
+        if self.percentile is None:
+            return PER_SECOND
+        return " ms" if self.in_milliseconds else " µs"
+
+    def figure(self, run: Run) -> float:
+        if self.percentile is None:
+            return run.rate
+        return run.latency_us(self.percentile) / (1e3 if self.in_milliseconds else 1)
+
+
+BLOCKING = {"connections": 256, "in_flight": 1}
+LARGE = {**PIPELINED, "value_size": 1024, "root": "/large"}
+
+MIXED = Row("mixed", "90% reads, pipelined", 8, "mixed", PIPELINED, has_limit=True)
+LONE_WRITE = Row(
+    "lone-write", "A lone client's write, median", 1.5, "write", LONE, "p50", has_limit=True
+)
+OPEN_LOOP = Row("open-loop", "p99.9 in an open loop", 5, "mixed", PIPELINED, "p999", servers=(1,))
+LOCK = Row("lock", "Lock hand-offs among 100 clients", 2, "lock", {"connections": 100})
+WATCH = Row("watch", "One change reaching all watchers", 2, "watch", {}, "p50", True)
+FAILOVER = Row(
+    "failover", "From killing the leader to the next write", 5, "failover", {}, "max", True, (3,)
+)
+
+# In the order in which they run. The open loop takes its rate from the mixed row, large values
+# stay in the tree, and a failover leaves a JVM cold.
+ROWS = [
+    Row("read", "getData, pipelined", 12, "read", PIPELINED, has_limit=True),
+    Row("write", "setData, pipelined", 5, "write", PIPELINED),
+    MIXED,
+    Row("blocking", "256 blocking clients, 90% reads", 3, "mixed", BLOCKING, has_limit=True),
+    Row("lone-read", "A lone client's read, median", 2, "read", LONE, "p50", has_limit=True),
+    LONE_WRITE,
+    OPEN_LOOP,
+    Row("create", "Creates under one parent", 3, "create", PIPELINED),
+    Row("create-delete", "Create and delete", 3, "create-delete", PIPELINED),
+    Row("multi", "Multis of 10 setData", 3, "multi", PIPELINED),
+    LOCK,
+    WATCH,
+    Row("large-read", "getData of 1 KB", 3, "read", LARGE),
+    Row("large-write", "setData of 1 KB", 3, "write", LARGE),
+    FAILOVER,
+]
