@@ -33,8 +33,8 @@ pub async fn run(fleet: &mut Fleet, options: &Options) -> Result<Meter> {
         "Writing until the leader changes, for at most {:?}",
         options.duration
     );
-    let writers = fleet.run(&phase, writer).await?;
-    meter.merge(writers.into_iter().map(|writer| writer.meter))
+    fleet.run(&phase, writer).await?;
+    Ok(meter)
 }
 
 async fn write(session: &mut Session) -> Result<()> {
@@ -92,7 +92,7 @@ impl Script for Writer {
             self.write_anywhere(session).await?;
             let now = Instant::now();
             if session.last_seen().epoch() != epoch {
-                self.meter.record_by_start(acknowledged, now);
+                self.meter.record_by_start(acknowledged..now, 1);
                 break;
             }
             acknowledged = now;

@@ -1,6 +1,7 @@
 //! The pipelined workloads. In a closed loop each reply makes room for the next request. In an
 //! open loop requests fall due at a steady rate, so a stall counts against all that it holds up.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -40,8 +41,8 @@ pub async fn run(fleet: &mut Fleet, root: &Root, mix: Mix, options: &Options) ->
         schedule: schedules.as_mut().and_then(Iterator::next),
         meter: meter.clone(),
     };
-    let loads = fleet.run(&Meter::phase(options), job).await?;
-    meter.merge(loads.into_iter().map(|load| load.meter))
+    fleet.run(&Meter::phase(options), job).await?;
+    Ok(meter)
 }
 
 /// One session's turns in an open loop.
@@ -91,14 +92,14 @@ impl Job for Load {
     }
 
     fn next_request(&mut self, now: Instant) -> Option<Request> {
-        if self.schedule.map_or(now, |schedule| schedule.next) >= self.meter.window.end {
-            return self.owed_request();
-        }
-        if let Some(schedule) = &mut self.schedule {
-            if schedule.next > now {
-                return None;
+        match &mut self.schedule {
+            None if self.meter.is_over(now) => return self.owed_request(),
+            None => {}
+            Some(Schedule { next, .. }) if *next >= self.meter.window.end => {
+                return self.owed_request();
             }
-            schedule.next += schedule.period;
+            Some(Schedule { next, .. }) if *next > now => return None,
+            Some(Schedule { next, period }) => *next += *period,
         }
         Some(self.choose())
     }
@@ -112,10 +113,10 @@ impl Job for Load {
         self.to_delete.take().map(Request::Delete)
     }
 
-    fn on_reply(&mut self, sent: Instant, now: Instant) {
+    fn on_replies(&mut self, span: Range<Instant>, count: u64) {
         match self.schedule {
-            None => self.meter.record_by_end(sent, now),
-            Some(_) => self.meter.record_by_start(sent, now),
+            None => self.meter.record_by_end(span, count),
+            Some(_) => self.meter.record_by_start(span, count),
         }
     }
 }

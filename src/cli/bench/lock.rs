@@ -98,7 +98,7 @@ impl Turns {
                 before < place,
                 "place {before} got the lock before place {place}"
             );
-            self.meter.record_by_end(released, now);
+            self.meter.record_by_end(released..now, 1);
         }
         Ok(())
     }
@@ -138,8 +138,7 @@ impl Contender {
 
 impl Script for Contender {
     async fn play(&mut self, session: &mut Session, progress: &Progress) -> Result<()> {
-        let end = self.turns.lock().meter.window.end;
-        while Instant::now() < end && !progress.is_interrupted() {
+        while !self.turns.lock().meter.is_over(Instant::now()) && !progress.is_interrupted() {
             let place = self.acquire(session).await?;
             self.turns.lock().take(place, Instant::now())?;
             let path = self.queue.path(place);

@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::meter::Meter;
+use super::meter::{Meter, Tally};
 use super::options::{Kind, Options, Workload};
 
 #[derive(Serialize)]
@@ -40,7 +40,11 @@ struct Percentiles {
 
 impl Report {
     pub fn new(options: &Options, meter: &Meter) -> Result<Self> {
-        let latencies_ns = meter.latencies_ns();
+        let Tally {
+            latencies_ns,
+            total,
+            finished,
+        } = meter.tally();
         let (counted, in_flight) = match options.kind() {
             Kind::Requests(_) => ("requests", options.in_flight),
             Kind::Hold => ("watches", options.in_flight),
@@ -52,7 +56,7 @@ impl Report {
             !latencies_ns.is_empty(),
             "no reply came during the measuring; try a longer --duration"
         );
-        let seconds = meter.elapsed().as_secs_f64();
+        let seconds = (finished - meter.window.start).as_secs_f64();
         let micros = |quantile| latencies_ns.value_at_quantile(quantile) as f64 / 1e3;
         Ok(Self {
             workload: options.workload,
@@ -64,7 +68,7 @@ impl Report {
             value_size: options.value_size,
             seconds,
             requests: latencies_ns.len(),
-            requests_with_warm_up: meter.total(),
+            requests_with_warm_up: total,
             counted,
             requests_per_second: latencies_ns.len() as f64 / seconds,
             latency_us: Percentiles {

@@ -1,6 +1,8 @@
 //! One client session: it keeps a pipeline of requests full and has every reply checked.
 
 use std::collections::VecDeque;
+use std::mem;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -36,7 +38,8 @@ pub trait Job: Send + 'static {
         None
     }
 
-    fn on_reply(&mut self, _sent: Instant, _now: Instant) {}
+    /// For requests that were sent together and answered together.
+    fn on_replies(&mut self, _span: Range<Instant>, _count: u64) {}
 }
 
 /// A request whose reply has yet to be checked.
@@ -181,10 +184,17 @@ impl Session {
         pending: &mut VecDeque<Pending>,
         now: Instant,
     ) -> Result<()> {
+        let (mut sent, mut count) = (now, 0);
         while let Some(reply) = self.connection.next_frame()? {
             let oldest = pending.pop_front().context("a reply came for no request")?;
             oldest.check(&mut self.checker, &mut self.nodes, reply)?;
-            job.on_reply(oldest.sent, now);
+            if count > 0 && oldest.sent != sent {
+                job.on_replies(sent..now, mem::take(&mut count));
+            }
+            (sent, count) = (oldest.sent, count + 1);
+        }
+        if count > 0 {
+            job.on_replies(sent..now, count);
         }
         Ok(())
     }

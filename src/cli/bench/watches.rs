@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use jute::EventType;
-use parking_lot::Mutex;
 use tokio::time;
 
 use super::fleet::{Fleet, Script, phase};
@@ -26,11 +25,9 @@ const NOTICE_INTERRUPT_WITHIN: Duration = Duration::from_millis(50);
 /// Changes a node that all sessions watch, again and again. Setting the watches is not timed.
 pub async fn notify(fleet: &mut Fleet, options: &Options) -> Result<Meter> {
     let path: Arc<str> = Nodes::from(options).path(WATCHED).into();
-    let mut meter = Meter::start(options);
+    let meter = Meter::start(options);
     phase(&Meter::phase(options), async |progress| {
-        while !progress.is_interrupted()
-            && (Instant::now() < meter.window.end || meter.latencies_ns().is_empty())
-        {
+        while !meter.is_over(Instant::now()) && !progress.is_interrupted() {
             fleet.play(progress, || SetWatch).await?;
             let not_listening = Arc::new(AtomicU16::new(options.connections));
             let listener = || Listener {
@@ -46,7 +43,7 @@ pub async fn notify(fleet: &mut Fleet, options: &Options) -> Result<Meter> {
                 .filter_map(|listener| listener.notified)
                 .max();
             let (changed, last) = changed.zip(last).context("nobody changed the node")?;
-            meter.record_by_start(changed, last);
+            meter.record_by_start(changed..last, 1);
             progress.add_replies(1);
         }
         Ok(meter)
@@ -90,8 +87,7 @@ impl Script for Listener {
 
 /// Spreads watches evenly over the nodes, which is what is timed, and keeps their sessions alive.
 pub async fn hold(fleet: &mut Fleet, options: &Options) -> Result<Meter> {
-    // Shared, since a histogram for each of many thousand sessions would be large.
-    let meter = Arc::new(Mutex::new(Meter::new(Duration::ZERO, Duration::ZERO)));
+    let meter = Meter::new(Duration::ZERO, Duration::ZERO);
     let each = u64::from(options.watches);
     let mut total = 0;
     let job = || {
@@ -100,7 +96,7 @@ pub async fn hold(fleet: &mut Fleet, options: &Options) -> Result<Meter> {
             numbers: total - each..total,
             keys: options.keys().into(),
             in_flight: options.in_flight.into(),
-            meter: Arc::clone(&meter),
+            meter: meter.clone(),
         }
     };
     fleet.run("Setting watches", job).await?;
@@ -116,7 +112,7 @@ pub async fn hold(fleet: &mut Fleet, options: &Options) -> Result<Meter> {
             }
             time::sleep(NOTICE_INTERRUPT_WITHIN).await;
         }
-        Ok(meter.lock().clone())
+        Ok(meter)
     })
     .await
 }
@@ -125,7 +121,7 @@ struct SetWatches {
     numbers: Range<u64>,
     keys: u64,
     in_flight: usize,
-    meter: Arc<Mutex<Meter>>,
+    meter: Meter,
 }
 
 impl Job for SetWatches {
@@ -137,7 +133,7 @@ impl Job for SetWatches {
         Some(Request::Watch(self.numbers.next()? % self.keys))
     }
 
-    fn on_reply(&mut self, sent: Instant, now: Instant) {
-        self.meter.lock().record_by_start(sent, now);
+    fn on_replies(&mut self, span: Range<Instant>, count: u64) {
+        self.meter.record_by_start(span, count);
     }
 }
