@@ -6,11 +6,10 @@ SERVER ?= 127.0.0.1:2181
 ARGS ?=
 # Chooses the run of a seeded suite.
 SEED ?= 0
-# The simulator's first seed, and how many it runs.
-SEED ?= 0
+# How many seeds `make simulate` runs.
 SEEDS ?= 10000
-# Chooses the faults of `make disk-faults`.
-SEED ?= 1
+# How long `make fuzz` gives each target.
+FUZZ_SECONDS ?= 600
 
 VENV := target/venv
 CLIENTS := compat-tests/clients
@@ -20,17 +19,18 @@ JARS := target/jars/.installed
 OLDER_JARS := target/older-jars/.installed
 OLDEST_JARS := $(foreach version,3.4.14 3.5.3-beta 3.5.10 3.6.4 3.7.2,target/jars-$(version)/.installed)
 
-.PHONY: build run cluster test lint unit-tests compat-tests ensemble-tests zkcli bench
-.PHONY: faults network-faults network-fault-tests soak
-.PHONY: simulate replay planted
-.PHONY: migration-tests migration
-.PHONY: disk-faults disk-slice
-.PHONY: rocksdb test-tools test-packages
+# The tests mostly wait for servers, so several run at once.
+PYTEST := $(VENV)/bin/pytest --numprocesses 3
 BENCHMARK := PYTHONPATH=compat-tests $(VENV)/bin/python -m benchmark
+# It is root only inside its own namespaces, where it needs the tools in sbin.
+NETWORK_FAULTS = cd compat-tests && PATH="$$PATH:/usr/sbin" unshare --user --map-root-user --net \
+	../$(VENV)/bin/python -u -m faults --seed $(SEED)
 
-.PHONY: build run cluster test lint unit-tests compat-tests ensemble-tests zkcli bench
-.PHONY: bench-scale bench-chart rocksdb test-tools test-packages
 .DELETE_ON_ERROR:
+
+# Running
+
+.PHONY: build run cluster zkcli
 
 build: rocksdb
 	cargo build --locked --release
@@ -41,8 +41,15 @@ run: build
 cluster: build
 	exec scripts/cluster.sh
 
-test: lint unit-tests compat-tests ensemble-tests migration-tests network-fault-tests
-test: lint unit-tests compat-tests ensemble-tests disk-slice
+zkcli: $(JARS)
+	java -cp 'target/jars/*' -Dorg.slf4j.simpleLogger.defaultLogLevel=error \
+		org.apache.zookeeper.ZooKeeperMain -server $(SERVER)
+
+# Everyday tests
+
+.PHONY: test lint unit-tests compat-tests network-fault-tests
+
+test: lint unit-tests compat-tests network-fault-tests
 
 # Java and C are linted as they are compiled.
 lint: rocksdb test-tools
@@ -50,39 +57,26 @@ lint: rocksdb test-tools
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	$(VENV)/bin/ruff format --check compat-tests
 	$(VENV)/bin/ruff check compat-tests
-	cd compat-tests && ../$(VENV)/bin/mypy harness conftest.py benchmark.py
-	cd compat-tests && ../$(VENV)/bin/mypy --follow-imports=silent faults --exclude /test_
 	cd compat-tests && ../$(VENV)/bin/mypy harness conftest.py benchmark
+	cd compat-tests && ../$(VENV)/bin/mypy --follow-imports=silent faults --exclude /test_
 	cd $(CLIENTS)/go && ! gofmt -d . | grep . && go vet .
 	cd $(HISTORY) && ! gofmt -d . | grep . && go vet .
-	shellcheck .ci/run scripts/*.sh
+	shellcheck .ci/run scripts/*.sh fuzz/run.sh
 
 unit-tests: rocksdb
-	cargo test --locked --workspace
+	cargo test --locked --workspace --exclude ironkeeper-fuzz
 
 compat-tests: build test-tools
-	$(VENV)/bin/pytest compat-tests --ignore compat-tests/ensemble --ignore compat-tests/migration $(ARGS)
-	$(VENV)/bin/pytest compat-tests --ignore compat-tests/ensemble --ignore compat-tests/disk $(ARGS)
-
-# These mostly wait for servers, so several run at once.
-ensemble-tests: build test-tools
-	$(VENV)/bin/pytest compat-tests/ensemble --numprocesses 3 $(ARGS)
-
-faults: network-faults
-
-# It is root only inside its own namespaces, where it needs the tools in sbin.
-NETWORK_FAULTS = cd compat-tests && PATH="$$PATH:/usr/sbin" unshare --user --map-root-user --net \
-	../$(VENV)/bin/python -u -m faults --seed $(SEED)
-
-network-faults: build test-tools
-	$(NETWORK_FAULTS) $(ARGS)
+	DISK_SLICE=1 $(PYTEST) compat-tests -m 'slice or not long' $(ARGS)
 
 network-fault-tests: build test-tools
 	cd $(HISTORY) && go test .
 	$(NETWORK_FAULTS) --only three --seconds 20
 
-soak: build $(PYTHON)
-	cd compat-tests && ../$(VENV)/bin/python -u -m faults.soak --seed $(SEED) $(ARGS)
+# Long suites
+
+.PHONY: simulate replay planted migration faults network-faults disk-faults input-faults fuzz soak
+
 simulate: rocksdb
 	SEED=$(SEED) SEEDS=$(SEEDS) cargo test --locked --profile simulation --bin ironkeeper \
 		simulator::many_seeds_pass -- --ignored --nocapture
@@ -93,20 +87,29 @@ replay: rocksdb
 planted: rocksdb
 	scripts/planted.sh
 
-migration-tests: build test-tools
-	$(VENV)/bin/pytest compat-tests/migration -m 'not long' --numprocesses 3 $(ARGS)
-
 migration: build test-tools $(OLDEST_JARS)
 	$(VENV)/bin/pytest compat-tests/migration -m long -rP $(ARGS)
-disk-faults: build test-tools target/intercept.so
-	DISK_SEED=$(SEED) $(VENV)/bin/pytest compat-tests/disk --numprocesses 3 $(ARGS)
 
-disk-slice: build test-tools target/intercept.so
-	DISK_SLICE=1 $(VENV)/bin/pytest compat-tests/disk --numprocesses 3 -m slice $(ARGS)
+faults: network-faults disk-faults input-faults
 
-zkcli: $(JARS)
-	java -cp 'target/jars/*' -Dorg.slf4j.simpleLogger.defaultLogLevel=error \
-		org.apache.zookeeper.ZooKeeperMain -server $(SERVER)
+network-faults: build test-tools
+	$(NETWORK_FAULTS) $(ARGS)
+
+disk-faults: build test-tools
+	DISK_SEED=$(SEED) $(PYTEST) compat-tests/disk $(ARGS)
+
+input-faults: build test-tools
+	$(PYTEST) compat-tests/input $(ARGS)
+
+fuzz: target/cargo-fuzz
+	fuzz/run.sh $(FUZZ_SECONDS) $(ARGS)
+
+soak: build $(PYTHON)
+	cd compat-tests && ../$(VENV)/bin/python -u -m faults.soak --seed $(SEED) $(ARGS)
+
+# Benchmarks
+
+.PHONY: bench bench-scale bench-chart
 
 bench: build $(PYTHON) $(JARS) target/idle-server
 	$(BENCHMARK).speed $(ARGS)
@@ -117,14 +120,16 @@ bench-scale: build $(PYTHON) $(JARS)
 bench-chart: $(PYTHON)
 	$(BENCHMARK).chart docs/performance.svg $(or $(ARGS),target/bench.json)
 
+# What the targets above need
+
+.PHONY: rocksdb test-tools test-packages
+
 rocksdb:
 	@scripts/require.sh build
 	@scripts/rocksdb.sh
 
-test-tools: test-packages $(PYTHON) $(JARS) $(OLDER_JARS) target/prometheus
-test-tools: $(addprefix target/clients/,java go c) target/history
 test-tools: test-packages $(PYTHON) $(JARS) $(OLDER_JARS) target/prometheus target/idle-server
-test-tools: $(addprefix target/clients/,java go c)
+test-tools: $(addprefix target/clients/,java go c) target/history target/intercept.so
 
 test-packages:
 	@scripts/require.sh java python tests
@@ -170,3 +175,7 @@ target/clients/c: $(wildcard $(CLIENTS)/c/*) | test-packages
 
 target/intercept.so: compat-tests/disk/intercept.c | test-packages
 	gcc -Wall -Wextra -Werror -O1 -shared -fPIC -o $@ $<
+
+target/cargo-fuzz:
+	@scripts/require.sh build
+	cargo install --locked --debug --root $@ cargo-fuzz@0.13.1

@@ -9,6 +9,7 @@ import pytest
 from harness import Ironkeeper, JavaZooKeeper, Server, Servers
 
 KINDS: dict[str, type[Server]] = {"ironkeeper": Ironkeeper, "java": JavaZooKeeper}
+LONG_SUITES = {"disk", "input"}
 LOG_LINES_SHOWN = 60
 
 _open_groups: list[Servers] = []
@@ -21,6 +22,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default="ironkeeper",
         help="the server under test; `java` checks the tests themselves",
     )
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if item.path.parent.name in LONG_SUITES:
+        item.add_marker("long")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

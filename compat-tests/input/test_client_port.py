@@ -47,7 +47,7 @@ def with_body(sent, body):
     return sent._replace(bytes_cut=len(encode_body(sent)), padding=body)
 
 
-@pytest.mark.quick
+@pytest.mark.slice
 def test_a_wrong_frame_length_closes_the_connection_at_once(site):
     for length in [*WRONG_LENGTHS, -1, 0, 7]:
         claim = INT.encode(length) + bytes(7)
@@ -58,7 +58,7 @@ def test_a_wrong_frame_length_closes_the_connection_at_once(site):
         assert len(drain(session)) == 20, "only the first ping is answered"
 
 
-@pytest.mark.quick
+@pytest.mark.slice
 def test_a_malformed_handshake_opens_no_session(site):
     hello, sessions = Hello(read_only=None).encode(), site.metric("global_sessions")
     cut = [hello[:end] for end in range(len(hello))]
@@ -70,7 +70,7 @@ def test_a_malformed_handshake_opens_no_session(site):
     assert site.metric("global_sessions") == sessions
 
 
-@pytest.mark.quick
+@pytest.mark.slice
 @BOTH
 def test_every_truncated_body_is_refused_in_its_turn(site):
     client = site.client()
@@ -84,7 +84,7 @@ def test_every_truncated_body_is_refused_in_its_turn(site):
     assert client.latest("/t") == before
 
 
-@pytest.mark.quick
+@pytest.mark.slice
 @BOTH
 def test_a_wrong_number_anywhere_in_a_body_gets_an_answer(site):
     """Among them is every length, count, mode and opcode of a multi."""
@@ -123,7 +123,7 @@ def test_random_bodies_cost_at_most_their_connection(site):
     assert answered > 1500
 
 
-@pytest.mark.quick
+@pytest.mark.slice
 @BOTH
 def test_an_unknown_opcode_is_refused_and_spares_the_session(site):
     client = site.client()

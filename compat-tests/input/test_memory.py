@@ -28,7 +28,7 @@ def reads_large_node(client, times):
     return all(reply.fields[0] == LARGE for reply in replies)
 
 
-@pytest.mark.quick
+@pytest.mark.slice
 @pytest.mark.site(settings=BUDGET_64, cap_mib=300)
 def test_clients_that_never_read_are_bounded_together(site):
     reader = site.client()
@@ -86,7 +86,7 @@ def test_unfinished_requests_are_bounded_together(site):
     site.await_connections(72)
 
 
-@pytest.mark.quick
+@pytest.mark.slice
 @pytest.mark.site(settings={"ironkeeper.clientBufferMb": 1})
 @pytest.mark.parametrize("per_reply", [1, 8])
 def test_a_slow_reader_outlives_its_timeout_and_a_spent_budget(site, per_reply):
@@ -103,7 +103,7 @@ def test_a_slow_reader_outlives_its_timeout_and_a_spent_budget(site, per_reply):
     assert "closing" not in site.server.log()
 
 
-@pytest.mark.quick
+@pytest.mark.slice
 @pytest.mark.site(settings={"ironkeeper.watchLimitMb": 1})
 def test_watches_past_the_limit_are_refused(site):
     client, other = site.client(), site.client()
@@ -126,7 +126,7 @@ def test_watches_past_the_limit_are_refused(site):
     wait_until(lambda: site.metric("watch_count") <= 1, "only the witness watches")
 
 
-@pytest.mark.quick
+@pytest.mark.slice
 def test_a_huge_stats_node_is_not_copied_for_each_operation_of_a_multi(site):
     client = site.client()
     padding = "".join(f",{'k' * 1000}{number}=1" for number in range(900))

@@ -79,7 +79,7 @@ def say_and_leave(connection, payload):
     connection.close()
 
 
-@pytest.mark.quick
+@pytest.mark.slice
 def test_any_packet_at_any_stage_costs_at_most_the_link(site):
     rng = random.Random(1)
     stages = [

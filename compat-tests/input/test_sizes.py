@@ -83,7 +83,7 @@ def test_200_000_children_are_listed_and_counted_in_a_loop(site):
             loop.result()
 
 
-@pytest.mark.quick
+@pytest.mark.slice
 @BOTH
 @pytest.mark.parametrize(
     "limit",
@@ -114,7 +114,7 @@ def test_requests_around_the_frame_limit(site, limit):
     assert "jute.maxbuffer" in site.server.log()
 
 
-@pytest.mark.quick
+@pytest.mark.slice
 @BOTH
 def test_a_request_that_outgrows_a_transaction_is_refused(site):
     client = site.client()

@@ -1,4 +1,4 @@
 """Moving data between Java ZooKeeper and Ironkeeper, backups, and the tools that read data.
 
-`make migration-tests` runs the quick tests, and `make migration` those marked `long`.
+`make test` runs the quick tests, and `make migration` those marked `long`.
 """

@@ -56,7 +56,6 @@ fn runtime(threads: u16) -> Result<Runtime> {
 
 async fn bench(options: &Options) -> Result<()> {
     options.check()?;
-    super::serve::allow_all_open_files();
     let mut fleet = Fleet::open(options, options.connections).await?;
     let root = Root::claim(fleet.any_session(), options)
         .await
