@@ -178,4 +178,4 @@ target/intercept.so: compat-tests/disk/intercept.c | test-packages
 
 target/cargo-fuzz:
 	@scripts/require.sh build
-	cargo install --locked --debug --root $@ cargo-fuzz@0.13.1
+	cargo install --locked --debug --root $@ cargo-fuzz@0.13.2

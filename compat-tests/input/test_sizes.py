@@ -76,7 +76,9 @@ def test_200_000_children_are_listed_and_counted_in_a_loop(site):
     listing = request(Op.GET_CHILDREN, "/wide", False)
     counting = request(Op.GET_ALL_CHILDREN_NUMBER, "/wide")
     with ThreadPoolExecutor(3) as pool:
-        loops = [pool.submit(ask_in_a_loop, site.client(), it) for it in (listing, listing, counting)]
+        loops = [
+            pool.submit(ask_in_a_loop, site.client(), it) for it in (listing, listing, counting)
+        ]
         for _ in range(100):
             writer.run(request(Op.MULTI, create("/wide/new", bytes(100_000)), delete("/wide/new")))
         for loop in loops:

@@ -3,6 +3,8 @@
 //!
 //! To add a target, give it a module in `targets`, a file in `fuzz_targets` and a `[[bin]]`.
 
+// The server's own tests would run a second time.
+#![cfg(not(test))]
 #![allow(dead_code, unused_imports, reason = "the server's drivers are missing")]
 
 #[path = "../../src/config/mod.rs"]

@@ -52,7 +52,8 @@ impl Incoming {
             }
             let whole = size_of::<u32>() + u32::decode(&self.bytes).expect("a length") as usize;
             self.share.set(whole);
-            self.bytes.reserve(whole - self.bytes.len() + MAX_READ_BYTES);
+            self.bytes
+                .reserve(whole - self.bytes.len() + MAX_READ_BYTES);
             self.is_oversized = true;
         }
         if self.bytes.capacity() - self.bytes.len() < self.read_bytes / 2 {

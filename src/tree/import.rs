@@ -188,7 +188,8 @@ impl Import {
             let mut has_orphans = false;
             if !self.writer.sessions().contains_key(&session) {
                 self.writer.amend(|edit| {
-                    let owned = edit.ephemerals(session);
+                    edit.header.session = session;
+                    let owned = edit.ephemerals();
                     owned.map(|owned| has_orphans = !owned.is_empty())
                 })?;
             }

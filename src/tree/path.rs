@@ -37,7 +37,7 @@ pub fn split(path: &str) -> Option<(&str, &str)> {
 }
 
 /// The path itself, then each ancestor up to the root.
-fn lineage(path: &str) -> impl Iterator<Item = &str> {
+pub fn lineage(path: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(path), |path| split(path).map(|(parent, _)| parent))
 }
 

@@ -56,6 +56,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         Packet::LearnerInfo(LearnerInfo {
             id: ServerId(1),
             observer: false,
+            is_ironkeeper: true,
             accepted_epoch: Epoch(1),
             membership_version: Zxid::ZERO,
         }),
