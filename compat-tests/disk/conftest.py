@@ -16,7 +16,7 @@ IS_SLICE = os.environ.get("DISK_SLICE") == "1"
 
 @pytest.fixture
 def random(request):
-    target = "disk-slice" if IS_SLICE else f"disk-faults SEED={SEED}"
+    target = "compat-tests" if IS_SLICE else f"disk-faults SEED={SEED}"
     print(f"to repeat: make {target} ARGS='-k {request.node.name}'")
     return Random(f"{SEED} {request.node.name}")
 

@@ -115,8 +115,14 @@ def serves(server, ledger):
 
 
 def assert_refused(server, ledger, bit):
-    assert not serves(server, ledger), f"{bit} has gone unnoticed"
-    assert str(bit.file) in last_words(server)
+    """A CURRENT that names a later MANIFEST looks like a power cut, and is put right."""
+    earlier = len(server.log())
+    if serves(server, ledger):
+        repair = f"{bit.file}: it names a later MANIFEST"
+        assert repair in server.log()[earlier:], f"{bit} has gone unnoticed"
+        server.stop()
+    else:
+        assert str(bit.file) in last_words(server)
 
 
 @pytest.mark.parametrize("target", ["segment", "manifest", "MANIFEST", "CURRENT", "sst"])
@@ -149,6 +155,15 @@ def test_damage_at_the_end_of_rocksdbs_manifest_is_no_torn_tail(servers, random,
         count("flipped bits: standalone, MANIFEST")
         bit.flip()
         assert serves(server, ledger)
+
+
+@pytest.mark.slice
+def test_a_current_that_names_a_manifest_which_never_landed(servers):
+    server = servers.start(Ironkeeper, BUSY_DISK)
+    ledger = fill(server)
+    server.stop()
+    tree_files(server, "CURRENT")[0].write_text("MANIFEST-900000\n")
+    assert serves(server, ledger)
 
 
 def test_any_other_bit_of_the_tree_is_found_or_is_not_used(servers, random, rounds, count):

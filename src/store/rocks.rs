@@ -30,12 +30,15 @@ impl RocksTree {
 
     pub fn open(lease: Lease, memory_bytes: usize) -> Result<Self, StoreError> {
         require(&lease)?;
+        rocks_manifest::undo_unfinished_change(&lease.path)?;
+        rocks_manifest::check(&lease.path)?;
         Self::with(&options(memory_bytes), lease)
     }
 
     /// Writes nothing and takes no lock, so a server may have the tree open.
     pub fn open_read_only(lease: Lease, memory_bytes: usize) -> Result<Self, StoreError> {
         require(&lease)?;
+        rocks_manifest::check(&lease.path)?;
         let mut options = options(memory_bytes);
         // A file that is open outlasts the server's compactions.
         options.set_max_open_files(-1);
@@ -72,7 +75,7 @@ impl RocksTree {
 fn require(lease: &Lease) -> Result<(), StoreError> {
     let cause = "the log belongs to this tree, which is missing; is dataDir right?";
     match lease.path.is_dir() {
-        true => rocks_manifest::check(&lease.path),
+        true => Ok(()),
         false => Err(StoreError::new(&lease.path, cause)),
     }
 }

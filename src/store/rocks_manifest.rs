@@ -6,12 +6,38 @@
 use std::fs;
 use std::path::Path;
 
-use super::files::{Context, StoreError};
+use tracing::warn;
+
+use super::files::{self, Context, StoreError};
 
 /// Each change writes and syncs a new MANIFEST, and only then does CURRENT name it.
 pub const REPLACE_WHOLE: &str = "max_manifest_file_size=1;max_manifest_space_amp_pct=0";
 
 const BLOCK_BYTES: usize = 32 << 10;
+
+/// RocksDB does not sync the directory between making a MANIFEST and naming it in CURRENT, so a
+/// power cut may keep only the second step. The change was then not complete, and the one before
+/// holds.
+pub fn undo_unfinished_change(tree: &Path) -> Result<(), StoreError> {
+    let number_of = |name: &str| name.strip_prefix("MANIFEST-")?.parse::<u64>().ok();
+    let current = tree.join("CURRENT");
+    let line = fs::read_to_string(&current).at(&current)?;
+    let mut newest = None;
+    for entry in fs::read_dir(tree).at(tree)? {
+        let name = entry.at(tree)?.file_name().to_string_lossy().into_owned();
+        newest = newest.max(number_of(&name).zip(Some(name)));
+    }
+    if let Some((number, name)) = newest
+        && line.strip_suffix('\n').and_then(number_of) > Some(number)
+    {
+        warn!(
+            "{}: it names a later MANIFEST than there is, so {name} is used",
+            current.display()
+        );
+        files::replace(&current, format!("{name}\n").as_bytes())?;
+    }
+    Ok(())
+}
 
 /// Checks what RocksDB lets pass. It verifies the checksums itself.
 pub fn check(tree: &Path) -> Result<(), StoreError> {

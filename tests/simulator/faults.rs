@@ -18,6 +18,8 @@ pub enum Fault {
     Next,
     /// Something happens to this server or to the leader, at a delicate moment.
     Ambush(ServerId),
+    /// For this long.
+    PowerCut(ServerId, Duration),
     Start(ServerId),
     Resume(ServerId),
     Join(Vec<(Host, Host)>),
@@ -34,6 +36,7 @@ impl World {
                 self.strike(victim);
             }
             Fault::Ambush(victim) => self.strike(victim),
+            Fault::PowerCut(id, outage) => self.crash_for(id, outage, true),
             Fault::Start(id) => self.start(&[id.0]),
             Fault::Resume(id) => self.resume(id.0),
             Fault::Join(pairs) => {
@@ -49,7 +52,7 @@ impl World {
         let dice = &mut self.env.dice;
         let longest = dice.pick(&[100, 1000, 4000]);
         let outage = dice.millis(0..=longest);
-        match dice.below(if self.env.recipe.is_gentle { 6 } else { 16 }) {
+        match dice.below(if self.env.recipe.is_gentle { 6 } else { 18 }) {
             0..3 => self.crash_for(id, outage, false),
             3 => self.break_socket(id, true),
             4 => {
@@ -73,6 +76,7 @@ impl World {
                 self.stall_log(id.0);
                 self.mend(outage, Fault::Resume(id));
             }
+            12..14 => self.silence_and_cut(leader.unwrap_or(id), outage),
             _ => self.partition(id, outage),
         }
     }
@@ -121,6 +125,18 @@ impl World {
             1 => env.deafen(one),
             _ => [one, other].into_iter().for_each(|it| env.deafen(it)),
         }
+    }
+
+    /// Leaves a leader with proposals that nobody else has, so that it must drop them later.
+    fn silence_and_cut(&mut self, id: ServerId, outage: Duration) {
+        let (others, unheard_for) = (self.env.recipe.ids(), 2 * self.env.recipe.tick);
+        let pairs = Vec::from_iter(others.map(|other| (Host::Server(id), Host::Server(other))));
+        self.env.network.cuts.extend(&pairs);
+        self.mend(
+            unheard_for,
+            Fault::PowerCut(id, outage + 8 * self.env.recipe.tick),
+        );
+        self.mend(2 * unheard_for, Fault::Join(pairs));
     }
 
     /// Cuts a server, and perhaps some companions, from some or all of the others.

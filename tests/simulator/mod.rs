@@ -24,7 +24,7 @@ use tracing::Level;
 use tracing::subscriber::DefaultGuard;
 
 use agenda::Event;
-use coverage::ALL_SIGHTS;
+use coverage::{ALL_SIGHTS, Sight};
 use dice::Dice;
 use faults::Fault;
 use recipe::Recipe;
@@ -50,6 +50,8 @@ fn run(seed: u64) -> World {
 }
 
 fn run_batch(seeds: Range<u64>) {
+    // A scenario has this too, and it takes hundreds of seeds to come by chance.
+    let too_rare = (seeds.end - seeds.start < 1000).then_some(Sight::RedialForSnap);
     let (mut failed, mut sights) = (Vec::new(), BTreeMap::new());
     for seed in seeds {
         let Ok(seen) = catch_unwind(|| run(seed).env.sights) else {
@@ -66,7 +68,8 @@ fn run_batch(seeds: Range<u64>) {
     }
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     println!("In how many runs each thing happened: {sights:#?}");
-    let missed = Vec::from_iter(ALL_SIGHTS.iter().filter(|it| !sights.contains_key(it)));
+    let expected = ALL_SIGHTS.iter().filter(|it| Some(**it) != too_rare);
+    let missed = Vec::from_iter(expected.filter(|it| !sights.contains_key(it)));
     assert!(missed.is_empty(), "no run came across {missed:?}");
 }
 

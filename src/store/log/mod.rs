@@ -318,6 +318,7 @@ impl Log {
             .segments
             .retain(|earlier| earlier.after < segment.after);
         self.manifest.segments.push(segment);
+        self.last_group = 0..0;
         self.save()?;
         Ok(writer)
     }
