@@ -6,8 +6,8 @@ cd "$(dirname "$0")/.."
 # The copy has its own build directory, so that no planted binary is taken for the real one.
 copy=target/planted
 mkdir -p $copy
-rm -rf $copy/{jute,src,tests}
-cp -R Cargo.{toml,lock} build.rs conf docs grafana jute src tests $copy
+rm -rf $copy/{fuzz,jute,src,tests}
+cp -R Cargo.{toml,lock} build.rs conf docs fuzz grafana jute src tests $copy
 
 plant() {
     local name=$1 file=$2 right=$3 wrong=$4 complaint=$5 log=$copy/$1.log text

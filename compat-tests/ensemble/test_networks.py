@@ -115,7 +115,7 @@ def test_a_frozen_follower_delays_no_write_and_then_catches_up(plan, kind):
 
 
 @pytest.mark.parametrize("backlog", [100, 0], ids=["accepts", "never_accepts"])
-def test_a_silent_peer_delays_nobody(plan, kind, backlog):
+def test_zookeeper_3756_a_silent_peer_delays_nobody(plan, kind, backlog):
     ensemble = plan([kind] * 3, ENDLESS_TIMEOUTS)
     with ExitStack() as sockets:
         for endpoint in ensemble.seats[1].endpoints:
@@ -161,3 +161,14 @@ def send_and_await_the_close(connection, payload):
             pass
     except OSError as error:
         assert not isinstance(error, TimeoutError), f"{payload!r:.100} left the connection open"
+
+
+def test_zookeeper_2164_a_member_that_announces_a_wildcard_rejoins(plan, kind):
+    ensemble = plan([kind] * 3)
+    for sid, server in ensemble.members.items():
+        own = f"server.{sid}"
+        server.settings[own] = server.settings[own].replace(ensemble.seats[sid].host, "0.0.0.0", 1)
+    ensemble.form()
+    ensemble.kill(1)
+    assert ensemble.start(1) == 3
+    write_through_each(ensemble)

@@ -4,18 +4,28 @@ import json
 import socket
 from contextlib import closing
 from http.client import HTTPConnection, IncompleteRead
+from itertools import count
 
 import pytest
 
 from differential.values import SUPER_CREDENTIAL, digest_of
 from ensemble.agreement import agreed_tree, assert_replicates
 from ensemble.churn import Churn
-from ensemble.client import Client, create
+from ensemble.client import Client, create, set_data
 from harness import Ironkeeper, JavaZooKeeper, free_port, wait_until
 from harness.ports import LOOPBACK
 from harness.waiting import PATIENCE_SECONDS
 from migration.conftest import ensemble_of, standalone
-from migration.tools import assert_same, everything, inspect, own_tree, run, run_on
+from migration.tools import (
+    assert_same,
+    copy_data,
+    everything,
+    inspect,
+    kill_at,
+    own_tree,
+    run,
+    run_on,
+)
 from wire.codes import ANY_VERSION, Op, Perm
 from wire.handshake import Hello
 
@@ -191,6 +201,8 @@ def test_directories_of_either_kind_are_imported(servers, killed_java, tmp_path)
     source, expected = killed_java, inspect(killed_java, "tree", "--data")
     for _ in range(2):
         ours, before = standalone(servers, Ironkeeper), everything(source)
+        advice = run_on(ours, "import", source.data_dir, code=3).stderr
+        assert "dataLogDir" in advice
         run_on(ours, "import", source.data_dir, "--log-dir", source.data_log_dir)
         assert everything(source) == before
         assert inspect(ours, "tree", "--data") == expected
@@ -203,7 +215,7 @@ def test_directories_of_either_kind_are_imported(servers, killed_java, tmp_path)
 
 
 def test_an_ensemble_is_restored_as_a_whole(servers, tmp_path):
-    ensemble = ensemble_of(servers, [Ironkeeper] * 3)
+    ensemble = ensemble_of(servers, [Ironkeeper] * 3, properties={"readonlymode.enabled": "true"})
     follower, file = with_admin(ensemble[1]), tmp_path / "backup"
     ensemble.form()
     Churn(ensemble[3]).run(20)
@@ -211,7 +223,7 @@ def test_an_ensemble_is_restored_as_a_whole(servers, tmp_path):
     back_up(follower, file)
     assert_replicates(ensemble)
     ensemble.kill(2, 3)
-    wait_until(ensemble.nobody_serves, "the quorum is gone")
+    wait_until(lambda: follower.mode() == "read-only", "the quorum is gone")
     assert status(follower, ANYONE) == 503
     ensemble.kill(1)
 
@@ -229,3 +241,54 @@ def test_an_ensemble_is_restored_as_a_whole(servers, tmp_path):
     assert (ensemble[1].catch_ups()[-1], ensemble[3].catch_ups()[-1]) == ("DIFF", "SNAP")
     assert_same(agreed_tree(ensemble), expected)
     assert inspect(ensemble[3])["current_epoch"] == int(epoch) + 1
+
+
+def backups_of(servers, tmp_path, *values):
+    ours = with_admin(standalone(servers, Ironkeeper)).start()
+    for number, value in enumerate(values):
+        with Client(ours) as client:
+            client.run((set_data if number else create)("/value", value.encode()))
+        back_up(ours, tmp_path / value)
+        ours.restart()
+    ours.kill()
+    return ours
+
+
+def test_members_that_import_different_backups_end_with_one_tree(servers, tmp_path):
+    """All began at the epoch's start, and so passed for having the same history."""
+    backups_of(servers, tmp_path, "a", "b", "c")
+    ensemble = ensemble_of(servers, [Ironkeeper] * 3)
+    for sid, name in enumerate("abc", 1):
+        run_on(ensemble[sid], "import", tmp_path / name, "--epoch", 1000)
+    ensemble.start(1, 2)
+    ensemble.start(3)
+    assert ensemble[3].catch_ups()[-1] == "SNAP"
+    assert agreed_tree(ensemble)["/value"].data in (b"a", b"b")
+
+
+def test_a_member_that_is_restored_late_takes_the_others_writes(servers, tmp_path):
+    backups_of(servers, tmp_path, "a")
+    ensemble = ensemble_of(servers, [Ironkeeper] * 3)
+    for sid, epoch in ((1, 1000), (2, 1000), (3, 1002)):
+        run_on(ensemble[sid], "import", tmp_path / "a", "--epoch", epoch)
+    with Client(ensemble[ensemble.start(1, 2)]) as client:
+        client.run(create("/acknowledged"))
+    for _ in range(2):
+        ensemble.kill(1, 2)
+        ensemble.start(1, 2)
+    ensemble.start(3)
+    assert "/acknowledged" in agreed_tree(ensemble)
+
+
+def test_an_import_survives_a_kill_at_any_step(servers, tmp_path):
+    original, ours = backups_of(servers, tmp_path, "old", "new"), standalone(servers, Ironkeeper)
+    for number in count(1):
+        copy_data(original, ours)
+        arguments = ("import", tmp_path / "old", "--replace")
+        code = run_on(ours, *arguments, wrapper=kill_at("fsync", number), code=None).returncode
+        value = own_tree(ours.start())["/value"].data
+        ours.kill()
+        assert value in ((b"old",) if code == 0 else (b"old", b"new")), f"at sync {number}"
+        if code == 0:
+            break
+    assert number > 10

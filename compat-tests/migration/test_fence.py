@@ -112,3 +112,14 @@ def test_java_cannot_join_from_our_files_until_they_are_exported(servers):
     ensemble.start(1)
     assert ours.catch_ups() == ensemble[1].catch_ups() == ["DIFF"]
     assert_replicates(ensemble)
+
+
+def test_epoch_files_do_not_pass_for_an_export_that_is_gone(servers):
+    ours = write(standalone(servers, Ironkeeper).start(), "/kept")
+    run_on(ours, "export")
+    for directory in directories(ours):
+        for file in directory.glob("version-2/*.*"):
+            file.unlink()
+    before = everything(ours)
+    assert "exported to here and is gone" in run_on(ours, "serve", code=3).stderr
+    assert everything(ours) == before

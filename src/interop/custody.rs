@@ -30,7 +30,11 @@ pub fn standing(config: &StorageConfig, custody: Option<Custody>) -> anyhow::Res
         config.data_dir.join(store::TREES).display(),
         config.data_log_dir.join(store::LOG).display()
     );
-    match (custody, found.first()) {
+    // Epochs alone are no history to put in the place of one that was here.
+    let was_here =
+        custody == Some(Custody::Javas) || (custody.is_none() && java.any_fence().is_some());
+    let is_gone = was_here && found.snapshots.is_empty() && found.logs.is_empty();
+    match (custody, found.first().filter(|_| !is_gone)) {
         (None | Some(Custody::Javas), Some(_)) => Ok(Standing::Javas(found)),
         (None, None) => match java.any_fence() {
             None => Ok(Standing::Empty),

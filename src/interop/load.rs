@@ -79,6 +79,10 @@ pub fn load_directories(
     let (label, snapshot) = newest_snapshot(found, config)?.unzip();
     let mut replay = Replay::new(import, label.unwrap_or(Zxid::ZERO), snapshot, tail)?;
     replay.read_logs(&found.logs, config)?;
+    if let Some(newest) = found.snapshots.last().filter(|it| it.zxid > replay.last) {
+        warn!(file = ?newest.path, last_zxid = %replay.last, "the skipped snapshot is later than \
+            the logs' end: unless it was a leader's, a log is missing");
+    }
     let is_blank = label.is_none() && replay.last == Zxid::ZERO;
     if is_blank {
         // With the epoch of a history that it has lost, a member could win an election.
@@ -191,7 +195,7 @@ impl Replay {
             [earlier @ .., newest] if newest.bytes == 0 => earlier,
             all => all,
         };
-        if logs.is_empty() && self.label > Zxid::ZERO {
+        if logs.is_empty() && self.snapshot.is_some() {
             warn!("no log goes with the snapshot; if Java wrote one, dataLogDir is not right");
         }
         let mut progress = Progress::new("replaying the log");

@@ -2,13 +2,14 @@
 
 use std::time::SystemTime;
 
-use anyhow::{bail, ensure};
-use jute::{Epoch, Zxid};
+use anyhow::{Context, bail, ensure};
+use jute::{Encode, Epoch, Zxid};
 
 use super::custody;
 use super::directory::{Epochs, JavaDirectories};
 use super::source::Source;
 use crate::config::Config;
+use crate::store::{LOG, Reading, TREES};
 
 /// Leaves room for the elections to come.
 const MAX_EPOCH: Epoch = Epoch(1 << 30);
@@ -22,6 +23,17 @@ pub struct Restore {
 /// Gives the zxid that the server starts from.
 pub fn restore(config: &Config, source: &Source, options: &Restore) -> anyhow::Result<Zxid> {
     let java = JavaDirectories::of(&config.storage);
+    if let Source::Java(source) = source {
+        ensure!(
+            !source.list()?.logs.is_empty(),
+            "{}: it holds no log. Name the source's dataLogDir with --log-dir, or name a snapshot \
+             file to import that alone",
+            source.logs.display()
+        );
+    }
+    Reading::open(&config.storage).with_context(|| {
+        format!("the server's own data cannot be read; move {TREES} and {LOG} away first")
+    })?;
     let mut base = Zxid::ZERO;
     custody::with_directories(config, |directories| {
         let (log, found) = (&directories.log, java.list()?);
@@ -47,13 +59,21 @@ pub fn restore(config: &Config, source: &Source, options: &Restore) -> anyhow::R
 
         let mut loaded = source.load(directories.plant()?, config)?;
         let epoch = choose_epoch(config, options, known.max(loaded.epochs.accepted))?;
-        base = epoch.start();
+        base = first_zxid(epoch, loaded.base, loaded.import.digest());
         (loaded.base, loaded.is_blank) = (base, false);
         loaded.epochs = Epochs::default().with(base);
         custody::take_over(directories, &java, loaded)?;
         custody::settle(&mut directories.log, &java)
     })?;
     Ok(base)
+}
+
+/// Members take a shared zxid for a shared history. So this one depends on the backup, and is far
+/// from the start of the epoch, which a leader may have used too.
+fn first_zxid(epoch: Epoch, backup: Zxid, digest: u64) -> Zxid {
+    const LEAST_COUNTER: u32 = 1 << 30;
+    let fingerprint = crc32fast::hash(&(backup, digest).to_bytes());
+    Zxid(epoch.start().0 + i64::from(LEAST_COUNTER + fingerprint % LEAST_COUNTER))
 }
 
 fn choose_epoch(config: &Config, options: &Restore, known: Epoch) -> anyhow::Result<Epoch> {

@@ -53,10 +53,13 @@ impl Monitor {
         self.log_syncs.lock().record(took);
     }
 
-    /// `None` while no client is served.
+    /// `None` without a quorum.
     pub fn tree(&self) -> Option<Arc<Tree>> {
         let observed = self.observed.lock().clone()?;
-        observed.mode.map(|_| observed.service.tree.clone())
+        observed
+            .mode
+            .filter(|mode| *mode != Mode::ReadOnly)
+            .map(|_| observed.service.tree.clone())
     }
 
     pub fn status(&self) -> Status {

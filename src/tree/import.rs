@@ -177,6 +177,10 @@ impl Import {
         self.disagrees_since.take()
     }
 
+    pub fn digest(&self) -> u64 {
+        self.writer.summary.digest
+    }
+
     pub fn lacks_an_acl(&self) -> bool {
         self.writer.tree.acls.is_used(&self.unresolved)
     }

@@ -111,7 +111,7 @@ impl Election {
     fn begin(&mut self, cx: &mut Context) {
         // One that is only about to become a voter may have the latest history. But a Java voter
         // may not know of it, so the others have the first try.
-        let stands = cx.memberships.active.is_voter(cx.id) || self.is_retry;
+        let stands = cx.memberships.active.may_lead(cx.id) || self.is_retry;
         self.own = match stands && cx.memberships.may_lead(cx.id) {
             true => Vote {
                 epoch: cx.history.current_epoch.0.into(),

@@ -282,8 +282,7 @@ impl Leader {
     fn successor(&self, cx: &Context) -> ServerId {
         let next = cx.memberships.latest();
         let candidates = self.learners.followers().filter(|it| is_synced(it));
-        let candidates =
-            candidates.filter(|it| next.is_voter(it.info.id) && next.weight(it.info.id) > 0);
+        let candidates = candidates.filter(|it| next.may_lead(it.info.id));
         match candidates.max_by_key(|it| (it.acked, it.info.id)) {
             Some(furthest) if !cx.memberships.keeps_leader(cx.id) => furthest.info.id,
             _ => cx.id,

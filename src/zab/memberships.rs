@@ -34,7 +34,7 @@ impl Memberships {
 
     /// Whether a vote for this server counts.
     pub fn may_lead(&self, id: ServerId) -> bool {
-        self.both().any(|it| it.is_voter(id) && it.weight(id) > 0)
+        self.both().any(|it| it.may_lead(id))
     }
 
     /// Everyone in either, once.
@@ -56,7 +56,7 @@ impl Memberships {
     /// The active membership, after the pending one if a voter needs that to know the candidate.
     pub fn text_for_vote(&self, candidate: ServerId) -> Bytes {
         let mut text = String::new();
-        if self.is_voter(candidate) && !self.active.is_voter(candidate) {
+        if self.may_lead(candidate) && !self.active.may_lead(candidate) {
             for line in self.latest().to_string().lines() {
                 text += &format!("{PENDING_PREFIX}{line}\n");
             }

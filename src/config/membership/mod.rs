@@ -38,6 +38,10 @@ impl Membership {
         self.members.get(&id).is_some_and(|member| !member.observer)
     }
 
+    pub fn may_lead(&self, id: ServerId) -> bool {
+        self.is_voter(id) && self.weight(id) > 0
+    }
+
     pub fn is_observer(&self, id: ServerId) -> bool {
         self.members.get(&id).is_some_and(|member| member.observer)
     }

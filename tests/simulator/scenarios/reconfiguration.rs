@@ -105,6 +105,32 @@ fn a_joining_voter_with_the_latest_history_wins_even_the_votes_of_those_who_neve
     });
 }
 
+/// Votes for it once lacked the pending membership, so those who had not heard of it never agreed.
+#[test]
+fn a_voter_that_is_about_to_gain_weight_blocks_no_election() {
+    let recipe = Recipe {
+        hierarchy: "group.1=1:2:3\nweight.1=0",
+        ..changeable(3, 0)
+    };
+    tell(recipe, |world| {
+        world.form_all();
+        world.stall_log(2);
+        world.stall_log(3);
+        world.send(
+            3,
+            Request::new_members(&[1, 2, 3].map(|id| add(id).unwrap())),
+        );
+        world.run_for(MOMENT);
+        world.crash(&[2]);
+        world.crash_keeping(3, 1);
+        assert!(world.disk(1).last() > world.disk(3).last());
+        assert!(world.disk(2).memberships.pending.is_none());
+
+        let leader = world.form(&[1, 2, 3]);
+        world.write(leader, "/x");
+    });
+}
+
 /// It once waited for a quorum of its pending membership, which needed itself.
 #[test]
 fn a_server_rejoins_after_its_reconfiguration_is_abandoned() {

@@ -56,6 +56,15 @@ impl Request {
         }))
     }
 
+    pub fn new_members(lines: &[String]) -> Self {
+        Self::write(Write::Reconfig(ReconfigRequest {
+            joining: None,
+            leaving: None,
+            new_members: Some(lines.join(",").into()),
+            config_version: -1,
+        }))
+    }
+
     pub fn random(env: &mut Env) -> Self {
         let (path, watch) = (env.dice.pick(PATHS), env.dice.one_in(2));
         match env.dice.below(100) {
@@ -127,12 +136,7 @@ fn random_reconfig(env: &mut Env) -> Request {
                 let line = server_line(other, dice.one_in(4), 2888);
                 lines.extend((!dice.one_in(4)).then_some(line));
             }
-            Request::write(Write::Reconfig(ReconfigRequest {
-                joining: None,
-                leaving: None,
-                new_members: Some(lines.join(",").into()),
-                config_version: -1,
-            }))
+            Request::new_members(&lines)
         }
     }
 }
