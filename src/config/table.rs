@@ -1,5 +1,7 @@
 //! Every setting that we know, and what we do with it. `docs/configuration.md` is made from this.
 
+use std::sync::LazyLock;
+
 pub const PROMETHEUS_PROVIDER: &str =
     "org.apache.zookeeper.metrics.prometheus.PrometheusMetricsProvider";
 pub const SILENT_METRICS_PROVIDERS: [&str; 2] = [
@@ -290,13 +292,17 @@ pub fn is_for_ensembles(name: &str) -> bool {
 
 /// An exact key beats a pattern, and a longer pattern a shorter one.
 fn row(name: &str) -> Option<&'static Row> {
+    static KEYS: LazyLock<Vec<(&str, &Row)>> = LazyLock::new(|| {
+        let rows = TABLE.iter();
+        rows.flat_map(|row| row.keys().map(move |key| (key, row)))
+            .collect()
+    });
     let closeness = |key: &str| match key.strip_suffix('*') {
         Some(prefix) => name.starts_with(prefix).then_some(prefix.len()),
         None => (name == key).then_some(usize::MAX),
     };
-    TABLE
-        .iter()
-        .filter_map(|row| Some((row.keys().filter_map(closeness).max()?, row)))
+    KEYS.iter()
+        .filter_map(|(key, row)| Some((closeness(key)?, *row)))
         .max_by_key(|(closeness, _)| *closeness)
         .map(|(_, row)| row)
 }
