@@ -34,6 +34,7 @@ def rebuild_member(ensemble, sid):
     server = ensemble[sid]
     for directory in directories(server):
         directory.rename(directory.with_suffix(".damaged"))
+        shutil.rmtree(directory.with_name("version-2"))
     server.settings["db.autocreate"] = "false"
     ensemble.start(sid)
     assert server.catch_ups()[-1] == "SNAP"

@@ -99,9 +99,9 @@ def test_a_full_segment(servers, random, rounds, count):
         ledger.check(server.start())
 
 
-def cut_while_starting(server, random, index):
+def cut_while_starting(server, random, index, aim=anywhere):
     """Says how many calls came before the cut, and whether that fell before the server served."""
-    cut = PowerCut(server, anywhere, index)
+    cut = PowerCut(server, aim, index)
     server.launch()
     wait_until(lambda: cut.call or server.mode() or not server.running, "the start is over")
     has_served = "serving clients" in server.recent_log()

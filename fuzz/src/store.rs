@@ -1,7 +1,7 @@
 //! The store without its trees. The log opens only from in here, so its target is here too.
 
 #[path = "../../src/store/files.rs"]
-mod files;
+pub mod files;
 #[path = "../../src/store/log/mod.rs"]
 mod log;
 #[path = "targets/log.rs"]

@@ -1,17 +1,21 @@
 //! A session's bytes on their way from and to its socket, within the budgets of all connections.
 
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
 use std::time::{Duration, Instant};
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 use jute::{Decode, FrameDecoder};
+use tokio::io::AsyncRead;
+use tokio_util::io::poll_read_buf;
 
 use crate::session::{FREE_BYTES, Share};
 
 /// Each read asks for twice what the last one got, within these bounds.
 pub const MIN_READ_BYTES: usize = 1 << 10;
 const MAX_READ_BYTES: usize = 64 << 10;
-/// An output buffer that has grown past this is not kept.
-const MAX_IDLE_BYTES: usize = 128 << 10;
+
 /// A client that we wait for has stalled if it does not move this much in this time.
 const PACE_BYTES: usize = 32 << 10;
 const PACE_TIME: Duration = Duration::from_secs(2);
@@ -56,14 +60,25 @@ impl Incoming {
                 .reserve(whole - self.bytes.len() + MAX_READ_BYTES);
             self.is_oversized = true;
         }
-        if self.bytes.capacity() - self.bytes.len() < self.read_bytes / 2 {
-            self.bytes.reserve(self.read_bytes);
-        }
         true
     }
 
-    pub fn on_read(&mut self, count: usize) {
+    /// It holds no buffer while it waits between frames.
+    pub async fn read(&mut self, reader: &mut (impl AsyncRead + Unpin)) -> io::Result<usize> {
+        let count = poll_fn(|cx| {
+            if self.bytes.capacity() - self.bytes.len() < self.read_bytes / 2 {
+                self.bytes.reserve(self.read_bytes);
+            }
+            let mut room = (&mut self.bytes).limit(FREE_BYTES);
+            let poll = poll_read_buf(Pin::new(&mut *reader), cx, &mut room);
+            if self.bytes.is_empty() {
+                self.bytes = BytesMut::new();
+            }
+            poll
+        })
+        .await?;
         self.read_bytes = (2 * count).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
+        Ok(count)
     }
 }
 
@@ -90,8 +105,7 @@ impl Outgoing {
         self.written += count;
         if self.written == self.bytes.len() {
             self.written = 0;
-            self.bytes.clear();
-            self.bytes.shrink_to(MAX_IDLE_BYTES);
+            self.bytes = Vec::new();
             self.share.set(0);
         }
     }

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::{BufMut, BytesMut};
-use crossbeam_channel::Sender;
+use bytes::BytesMut;
+
 use jute::{ConnectRequest, ConnectResponse, Decode, FrameDecoder, SessionId, Trailing, put_frame};
 use subtle::ConstantTimeEq;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -19,9 +19,9 @@ use super::buffers::{Incoming, MIN_READ_BYTES, Outgoing, Pace};
 use super::monitor::Monitor;
 use super::replica::{Applicant, Input};
 use super::status::Status;
-use super::writer::Event;
+use super::writer::{Event, Events};
 use crate::config::ClientConfig;
-use crate::session::{Client, FREE_BYTES, Progress, Turn, password};
+use crate::session::{Client, Progress, Turn, password};
 
 /// A handshake has 45 bytes.
 const MAX_HANDSHAKE_BYTES: usize = 4 << 10;
@@ -36,7 +36,7 @@ pub type WordHandler = Box<dyn Fn([u8; 4], &dyn Fn() -> Status) -> Option<String
 
 pub struct Context {
     pub limits: ClientConfig,
-    pub events: Sender<Event>,
+    pub events: Events,
     pub monitor: Arc<Monitor>,
     pub words: WordHandler,
 }
@@ -201,7 +201,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             }
 
             let unsent = output.unsent();
-            let mut room = (&mut input.bytes).limit(FREE_BYTES);
+
             let poll = if awaits_budget {
                 BUDGET_POLL
             } else {
@@ -220,12 +220,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                     output.on_written(count);
                 }
                 () = client.wake.notified() => {}
-                count = reader.read_buf(&mut room), if is_reading => match count? {
+                count = input.read(&mut reader), if is_reading => match count? {
                     0 => client.close(),
-                    count => {
-                        pace.moved += count;
-                        input.on_read(count);
-                    }
+                    count => pace.moved += count,
                 },
                 () = async { sleep(poll).await }, if awaits_budget || awaits_client => {}
             }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Receiver;
 use jute::{RawTxn, Zxid};
 use tracing::warn;
 
 use super::monitor::Monitor;
 use super::replica::Input;
-use super::writer::Event;
+use super::writer::{Event, Events};
 use crate::config::MembershipFiles;
 use crate::store::{self, Log, StoreError, Trees};
 use crate::tree::Generation;
@@ -32,7 +32,7 @@ pub struct LogThread {
 
 impl LogThread {
     /// Runs until every sender of jobs is gone. Appends that have queued share one sync.
-    pub fn run(mut self, jobs: &Receiver<LogJob>, events: &Sender<Event>) -> anyhow::Result<()> {
+    pub fn run(mut self, jobs: &Receiver<LogJob>, events: &Events) -> anyhow::Result<()> {
         while let Ok(first) = jobs.recv() {
             let (mut operations, mut is_last) = (Vec::new(), false);
             for job in std::iter::once(first).chain(jobs.try_iter().take(jobs.len())) {
@@ -111,10 +111,7 @@ impl LogThread {
     }
 }
 
-pub fn run_write_behind(
-    generations: &Receiver<Generation>,
-    events: &Sender<Event>,
-) -> anyhow::Result<()> {
+pub fn run_write_behind(generations: &Receiver<Generation>, events: &Events) -> anyhow::Result<()> {
     for generation in generations {
         let tree = generation.tree_number();
         let stored = generation.write()?;

@@ -14,9 +14,9 @@ mod writer;
 
 use std::sync::Arc;
 
-use crossbeam_channel::{Sender, unbounded};
-use tokio::runtime::Handle;
-use tokio::sync::{oneshot, watch};
+use crossbeam_channel::unbounded;
+use tokio::runtime::{self, Handle};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 pub use clock::Now;
@@ -32,7 +32,7 @@ use connection::Context;
 use disk::LogThread;
 use peers::{Network, Peers};
 use replica::{Recovered, Replica};
-use writer::{Event, Outlets};
+use writer::{Event, Events, Outlets};
 
 /// The share of the cache's budget that a tree gets while it is received, beside the old one.
 const IMPORT_SHARE: usize = 4;
@@ -105,7 +105,10 @@ impl Server {
         } = store;
         // A snapshot may replace it, and then it is deleted as soon as nobody holds it.
         drop(tree);
-        let (events, event_queue) = unbounded();
+        let (events, event_queue) = mpsc::unbounded_channel();
+        let writer_runtime = runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let (log_jobs, log_queue) = unbounded();
         let (generations, generation_queue) = unbounded();
         let (ready, is_ready) = oneshot::channel();
@@ -121,7 +124,7 @@ impl Server {
                 import_bytes: spare_bytes / IMPORT_SHARE,
                 events: events.clone(),
                 directory: directory.clone(),
-                runtime: Handle::current(),
+                runtime: writer_runtime.handle().clone(),
             };
             Peers::start(network, &mut listeners)
         });
@@ -162,12 +165,15 @@ impl Server {
         };
         threads.spawn(move |events| log.run(&log_queue, events));
         threads.spawn(move |events| disk::run_write_behind(&generation_queue, events));
-        threads.spawn(move |_| writer::run(replica, &event_queue, outlets, &monitor));
+        threads.spawn(move |_| {
+            writer_runtime.block_on(writer::run(replica, event_queue, outlets, &monitor))
+        });
 
         let first = tokio::select! {
             () = stop => None,
             ended = threads.running.join_next() => ended,
-            ended = listeners.join_next() => ended,
+            // The peers' listeners are cancelled when the writer ends, which then says why.
+            Some(Ok(ended)) = listeners.join_next() => Some(Ok(ended)),
         };
         listeners.abort_all();
         let result = first
@@ -181,11 +187,11 @@ impl Server {
 
 struct Threads {
     running: JoinSet<anyhow::Result<()>>,
-    events: Sender<Event>,
+    events: Events,
 }
 
 impl Threads {
-    fn spawn(&mut self, work: impl FnOnce(&Sender<Event>) -> anyhow::Result<()> + Send + 'static) {
+    fn spawn(&mut self, work: impl FnOnce(&Events) -> anyhow::Result<()> + Send + 'static) {
         let events = self.events.clone();
         self.running.spawn_blocking(move || work(&events));
     }

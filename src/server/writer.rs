@@ -1,10 +1,15 @@
-//! The thread that runs the replica.
+//! The thread that runs the replica. It serves the peers' sockets too, which halves the number of
+//! threads that a write has to wake.
 
+use std::collections::VecDeque;
+use std::pin::pin;
 use std::time::Instant;
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Sender;
 use tokio::runtime::Handle;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::yield_now;
+use tokio::time::sleep_until;
 
 use super::clock::Now;
 use super::disk::LogJob;
@@ -15,7 +20,14 @@ use crate::store::LogReader;
 use crate::tree::Generation;
 use crate::zab::{self, Action, Link};
 
-/// The channel needs no bound of its own: each sender limits what it has outstanding.
+/// How many bytes of requests one turn takes on. What it stages is then still in the processor's
+/// cache when it is applied, and the log syncs one part while the next is prepared.
+const TURN_BYTES: usize = 32 << 10;
+const REQUEST_OVERHEAD: usize = 32;
+
+/// It needs no bound of its own: each sender limits what it has outstanding.
+pub type Events = mpsc::UnboundedSender<Event>;
+
 pub enum Event {
     Input(Input),
     Paced(Input, Credit),
@@ -30,27 +42,44 @@ pub struct Outlets {
     pub log_reader: LogReader,
     pub generations: Sender<Generation>,
     pub peers: Option<Peers>,
-    pub events: Sender<Event>,
+    pub events: Events,
     pub runtime: Handle,
     /// Told when the replica first serves.
     pub ready: Option<oneshot::Sender<()>>,
 }
 
-pub fn run(
+pub async fn run(
     mut replica: Replica,
-    events: &Receiver<Event>,
+    mut events: mpsc::UnboundedReceiver<Event>,
     mut outlets: Outlets,
     monitor: &Monitor,
 ) -> anyhow::Result<()> {
-    let mut credits = Vec::new();
+    let (mut credits, mut batch, mut submitted) = (Vec::new(), Vec::new(), VecDeque::new());
+    let mut alarm = pin!(sleep_until(Instant::now().into()));
     loop {
-        let first = events.recv_deadline(replica.deadline(Instant::now())).ok();
+        // The links send what the last turn gave them.
+        if outlets.peers.is_some() {
+            yield_now().await;
+        }
+        let now = Instant::now();
+        let deadline = replica.deadline(now);
+        if (deadline > now && submitted.is_empty()) || !events.is_empty() {
+            // An alarm that rings early only brings an idle turn.
+            if alarm.is_elapsed() || alarm.deadline() > deadline.into() {
+                alarm.as_mut().reset(deadline.into());
+            }
+            tokio::select! {
+                biased;
+                _ = events.recv_many(&mut batch, usize::MAX) => {}
+                () = &mut alarm => {}
+            }
+        }
         let now = Now::read();
-        for event in first
-            .into_iter()
-            .chain(events.try_iter().take(events.len()))
-        {
+        for event in batch.drain(..) {
             match event {
+                Event::Input(Input::Submissions(client, writes)) => {
+                    submitted.push_back((client, writes))
+                }
                 Event::Input(input) => replica.handle(input, now)?,
                 Event::Paced(input, credit) => {
                     replica.handle(input, now)?;
@@ -70,6 +99,14 @@ pub fn run(
                     return result;
                 }
             }
+        }
+        let mut bytes = 0;
+        while let Some((client, writes)) = submitted.pop_front_if(|_| bytes < TURN_BYTES) {
+            bytes += writes
+                .iter()
+                .map(|it| REQUEST_OVERHEAD + it.body.len())
+                .sum::<usize>();
+            replica.handle(Input::Submissions(client, writes), now)?;
         }
         replica.advance(now, |output| outlets.perform(output))?;
         if !replica.is_congested() {

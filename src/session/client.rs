@@ -34,6 +34,7 @@ use crate::tree::{
 /// With this many requests waiting their turn, no more are taken from the socket.
 const MAX_WAITING: usize = 256;
 const MAX_WAITING_BYTES: usize = 64 << 10;
+const SHORT_REQUEST_BYTES: usize = 32;
 /// How many of one connection's reads the writer may have to answer. Their replies cannot wait for
 /// room, so the number starts low and grows only while they turn out short.
 const MIN_INTERLEAVED: usize = 1;
@@ -206,6 +207,7 @@ impl Client {
             }
         }
         state.settle_requests();
+        state.drop_empty_queues();
         state.is_listening = progress == Progress::Listening;
         progress
     }
@@ -317,6 +319,11 @@ impl Client {
 
     fn take_in(&self, state: &mut State, input: &mut BytesMut, now: Instant) {
         let mut frames = FrameDecoder::new(self.service.limits.max_frame_bytes);
+        if state.waiting.is_empty() {
+            state
+                .waiting
+                .reserve(MAX_WAITING.min(input.len() / SHORT_REQUEST_BYTES));
+        }
         while state.phase == Phase::Open && state.waiting.len() < MAX_WAITING {
             let request = match frames.decode(input) {
                 Ok(None) => break,
@@ -366,6 +373,7 @@ impl Client {
                 credentials: state.credentials.clone(),
             });
             state.interleaved += reads;
+            state.in_flight.reserve(state.waiting.len());
             for request in state.waiting.drain(..=reads) {
                 (requests, bytes) = (requests + 1, bytes + request.body.len());
                 state.in_flight.push_back(request);
@@ -492,6 +500,15 @@ impl Client {
 impl State {
     fn settle_requests(&mut self) {
         self.request_share.set(self.request_bytes);
+    }
+
+    /// Most connections are idle most of the time.
+    fn drop_empty_queues(&mut self) {
+        for queue in [&mut self.waiting, &mut self.in_flight] {
+            if queue.is_empty() {
+                *queue = VecDeque::new();
+            }
+        }
     }
 
     fn has_room(&self) -> bool {

@@ -16,6 +16,8 @@ const FULL_BYTES: usize = 256 << 10;
 pub struct Outbox {
     bytes: Vec<u8>,
     frames: u64,
+    /// An empty outbox has no buffer. The next one is as long as the last.
+    last_len: usize,
     share: Share,
     /// Whether the next reply waits for the budget.
     is_wanting: bool,
@@ -33,6 +35,7 @@ impl Outbox {
         Self {
             bytes: Vec::new(),
             frames: 0,
+            last_len: 0,
             share,
             is_wanting: false,
         }
@@ -86,7 +89,10 @@ impl Outbox {
     /// Trades the frames for an empty buffer, and says how many there were.
     pub fn take(&mut self, empty: &mut Vec<u8>) -> u64 {
         self.is_wanting &= self.bytes.is_empty();
-        std::mem::swap(&mut self.bytes, empty);
+        *empty = std::mem::take(&mut self.bytes);
+        if !empty.is_empty() {
+            self.last_len = empty.len().min(FULL_BYTES);
+        }
         self.settle();
         std::mem::take(&mut self.frames)
     }
@@ -121,6 +127,9 @@ impl Outbox {
 
     #[inline]
     fn push(&mut self, message: impl Encode) {
+        if self.bytes.capacity() == 0 {
+            self.bytes.reserve(self.last_len);
+        }
         put_frame(&mut self.bytes, message);
         self.frames += 1;
     }

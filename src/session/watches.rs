@@ -1,17 +1,19 @@
-//! Who watches which path, and how.
+//! Who watches which path, and how. Each path and client is kept once, and a watch is two numbers.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use ahash::{HashMap, HashSet};
+use ahash::{HashMap, HashSet, RandomState};
+use hashbrown::HashTable;
 use jute::{ErrorCode, EventType};
 use parking_lot::{Mutex, MutexGuard};
+use slab::Slab;
 
 use super::{Client, ClientId};
-use crate::tree::path::{self, Path};
+use crate::tree::path;
 
-/// What the tables spend on a watched path, apart from its text.
+/// What a watch is charged, apart from its path's text.
 const OVERHEAD_BYTES: usize = 256;
 
 bitflags::bitflags! {
@@ -63,26 +65,47 @@ impl Kinds {
     }
 }
 
+type PathKey = u32;
+type WatcherKey = u32;
+
 pub struct Watches {
-    by_path: HashMap<Path, BTreeMap<ClientId, Kinds>>,
-    by_client: HashMap<ClientId, Watcher>,
+    paths: Slab<Watched>,
+    path_index: HashTable<PathKey>,
+    hasher: RandomState,
+    watchers: Slab<Watcher>,
+    watcher_index: HashMap<ClientId, WatcherKey>,
     count: u64,
     /// How many clients have a recursive watch on each path that has any.
-    recursive: BTreeMap<Path, usize>,
+    recursive: BTreeMap<Box<str>, usize>,
     max_bytes_per_client: usize,
+}
+
+struct Watched {
+    path: Box<str>,
+    /// Ascending, and never empty.
+    by: Vec<(WatcherKey, Kinds)>,
 }
 
 struct Watcher {
     client: Arc<Client>,
-    paths: HashSet<Path>,
+    paths: HashSet<PathKey>,
     bytes: usize,
+}
+
+impl Watched {
+    fn position(&self, watcher: WatcherKey) -> Result<usize, usize> {
+        self.by.binary_search_by_key(&watcher, |(key, _)| *key)
+    }
 }
 
 impl Watches {
     pub fn new(max_bytes_per_client: usize) -> Self {
         Self {
-            by_path: HashMap::default(),
-            by_client: HashMap::default(),
+            paths: Slab::new(),
+            path_index: HashTable::new(),
+            hasher: RandomState::new(),
+            watchers: Slab::new(),
+            watcher_index: HashMap::default(),
             count: 0,
             recursive: BTreeMap::new(),
             max_bytes_per_client,
@@ -94,85 +117,76 @@ impl Watches {
     }
 
     pub fn add(&mut self, client: &Arc<Client>, path: &str, kinds: Kinds) -> Result<(), ErrorCode> {
-        let shared: Path = self
-            .by_path
-            .get_key_value(path)
-            .map_or_else(|| path.into(), |(path, _)| path.clone());
-        let watcher = self.by_client.entry(client.id).or_insert_with(|| Watcher {
-            client: client.clone(),
-            paths: HashSet::default(),
-            bytes: 0,
+        let watcher = *self.watcher_index.entry(client.id).or_insert_with(|| {
+            self.watchers.insert(Watcher {
+                client: client.clone(),
+                paths: HashSet::default(),
+                bytes: 0,
+            }) as WatcherKey
         });
-        if watcher.paths.insert(shared.clone()) {
-            if watcher.bytes + weight(path) > self.max_bytes_per_client {
-                watcher.paths.remove(path);
-                return Err(ErrorCode::QUOTA_EXCEEDED);
-            }
-            watcher.bytes += weight(path);
+        let known = self.find(path);
+        let own = &self.watchers[watcher as usize];
+        if own.bytes + weight(path) > self.max_bytes_per_client
+            && known.is_none_or(|key| !own.paths.contains(&key))
+        {
+            return Err(ErrorCode::QUOTA_EXCEEDED);
         }
-        let held = self
-            .by_path
-            .entry(shared)
-            .or_default()
-            .entry(client.id)
-            .or_default();
-        let before = std::mem::replace(held, *held | kinds);
-        self.recount(path, before, before | kinds);
+        let key = known.unwrap_or_else(|| self.insert(path));
+        let watched = &mut self.paths[key as usize];
+        let position = watched.position(watcher).unwrap_or_else(|position| {
+            // Doubling would waste a third of what a watch takes.
+            if watched.by.len() == watched.by.capacity() {
+                watched.by.reserve_exact(1 + watched.by.len() / 4);
+            }
+            watched.by.insert(position, (watcher, Kinds::empty()));
+            let own = &mut self.watchers[watcher as usize];
+            own.paths.insert(key);
+            own.bytes += weight(path);
+            position
+        });
+        let held = watched.by[position].1;
+        self.set(key, position, held | kinds);
         Ok(())
     }
 
     pub fn has(&self, client: ClientId, path: &str, kinds: Kinds) -> bool {
-        let held = self
-            .by_path
-            .get(path)
-            .and_then(|watchers| watchers.get(&client));
-        held.is_some_and(|held| held.intersects(kinds))
+        let held = self.locate(client, self.find(path));
+        held.is_some_and(|(.., held)| held.intersects(kinds))
     }
 
     pub fn remove(&mut self, client: ClientId, path: &str, kinds: Kinds) {
-        let Some(watchers) = self.by_path.get_mut(path) else {
-            return;
-        };
-        let Some(held) = watchers.get_mut(&client) else {
-            return;
-        };
-        let before = std::mem::replace(held, *held - kinds);
-        if held.is_empty() {
-            watchers.remove(&client);
-            if watchers.is_empty() {
-                self.by_path.remove(path);
-            }
-            if let Some(watcher) = self.by_client.get_mut(&client) {
-                watcher.paths.remove(path);
-                watcher.bytes -= weight(path);
-            }
+        if let Some((key, position, held)) = self.locate(client, self.find(path)) {
+            self.set(key, position, held - kinds);
         }
-        self.recount(path, before, before - kinds);
     }
 
     /// Lets others have the lock now and then, since every write needs it.
     pub fn remove_client(watches: &Mutex<Self>, client: ClientId) {
         const PATHS_PER_LOCK: usize = 1024;
         let mut watches = watches.lock();
-        let Some(watcher) = watches.by_client.get_mut(&client) else {
+        let Some(&watcher) = watches.watcher_index.get(&client) else {
             return;
         };
-        for (number, path) in (1_usize..).zip(std::mem::take(&mut watcher.paths)) {
-            watches.remove(client, &path, Kinds::all());
+        let keys = std::mem::take(&mut watches.watchers[watcher as usize].paths);
+        for (number, key) in (1_usize..).zip(keys) {
+            if let Some((key, position, _)) = watches.locate(client, Some(key)) {
+                watches.set(key, position, Kinds::empty());
+            }
             if number.is_multiple_of(PATHS_PER_LOCK) {
                 MutexGuard::bump(&mut watches);
             }
         }
-        watches.by_client.remove(&client);
+        watches.watcher_index.remove(&client);
+        watches.watchers.remove(watcher as usize);
     }
 
     /// Visits each client that an event concerns, once, and uses up its one-shot watches.
     pub fn fire(&mut self, event: EventType, path: &str, mut notify: impl FnMut(&Arc<Client>)) {
-        if self.by_path.is_empty() {
+        if self.paths.is_empty() {
             return;
         }
-        let hearing = Kinds::hearing(event);
-        let mut concerned: Vec<_> = self.watchers(path, hearing).collect();
+        let (hearing, own) = (Kinds::hearing(event), self.find(path));
+        let mut concerned: Vec<_> = self.hearers(own, hearing).collect();
         if !self.recursive.is_empty() && hearing.contains(Kinds::RECURSIVE) {
             let last_up_to = |path: &str| {
                 let range = (Bound::Unbounded, Bound::Included(path));
@@ -181,34 +195,73 @@ impl Watches {
             };
             concerned.extend(
                 path::lineage_among(path, last_up_to)
-                    .flat_map(|ancestor| self.watchers(ancestor, Kinds::RECURSIVE)),
+                    .flat_map(|ancestor| self.hearers(self.find(ancestor), Kinds::RECURSIVE)),
             );
             concerned.sort_unstable();
             concerned.dedup();
         }
-        for client in concerned {
-            self.remove(client, path, hearing & Kinds::ONE_SHOT);
-            notify(&self.by_client[&client].client);
+        for watcher in &concerned {
+            notify(&self.watchers[*watcher as usize].client);
+        }
+        if let Some(key) = own.filter(|_| !concerned.is_empty()) {
+            // From the end, so that a removal moves only those that stay.
+            for position in (0..self.paths[key as usize].by.len()).rev() {
+                let held = self.paths[key as usize].by[position].1;
+                self.set(key, position, held - (hearing & Kinds::ONE_SHOT));
+            }
         }
     }
 
-    fn watchers(&self, path: &str, kinds: Kinds) -> impl Iterator<Item = ClientId> + use<'_> {
-        let watchers = self.by_path.get(path).into_iter().flatten();
-        watchers
-            .filter(move |(_, held)| held.intersects(kinds))
-            .map(|(client, _)| *client)
+    fn find(&self, path: &str) -> Option<PathKey> {
+        let is_it = |key: &PathKey| *self.paths[*key as usize].path == *path;
+        let found = self.path_index.find(self.hasher.hash_one(path), is_it);
+        found.copied()
     }
 
-    fn recount(&mut self, path: &str, before: Kinds, after: Kinds) {
+    fn insert(&mut self, path: &str) -> PathKey {
+        let (path, by) = (Box::from(path), Vec::new());
+        let key = self.paths.insert(Watched { path, by }) as PathKey;
+        let hash_of = |key: &PathKey| self.hasher.hash_one(&*self.paths[*key as usize].path);
+        self.path_index.insert_unique(hash_of(&key), key, hash_of);
+        key
+    }
+
+    fn locate(&self, client: ClientId, key: Option<PathKey>) -> Option<(PathKey, usize, Kinds)> {
+        let watched = self.paths.get(key? as usize)?;
+        let position = watched.position(*self.watcher_index.get(&client)?).ok()?;
+        Some((key?, position, watched.by[position].1))
+    }
+
+    fn hearers(&self, key: Option<PathKey>, kinds: Kinds) -> impl Iterator<Item = WatcherKey> {
+        let all = key.into_iter().flat_map(|key| &self.paths[key as usize].by);
+        all.filter(move |(_, held)| held.intersects(kinds))
+            .map(|(watcher, _)| *watcher)
+    }
+
+    /// Changes one client's watches on one path. What is left empty goes.
+    fn set(&mut self, key: PathKey, position: usize, after: Kinds) {
+        let Watched { path, by } = &mut self.paths[key as usize];
+        let before = std::mem::replace(&mut by[position].1, after);
         self.count = self.count + after.count() - before.count();
         if (after - before).contains(Kinds::RECURSIVE) {
-            *self.recursive.entry(path.into()).or_default() += 1;
+            *self.recursive.entry(path.clone()).or_default() += 1;
         } else if (before - after).contains(Kinds::RECURSIVE) {
             let clients = self.recursive.get_mut(path).expect("it was counted");
             *clients -= 1;
             if *clients == 0 {
                 self.recursive.remove(path);
             }
+        }
+        if after.is_empty() {
+            let own = &mut self.watchers[by.remove(position).0 as usize];
+            own.paths.remove(&key);
+            own.bytes -= weight(path);
+        }
+        if by.is_empty() {
+            let hash = self.hasher.hash_one(&**path);
+            let entry = self.path_index.find_entry(hash, |it| *it == key);
+            entry.expect("a watched path is indexed").remove();
+            self.paths.remove(key as usize);
         }
     }
 }

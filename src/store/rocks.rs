@@ -13,9 +13,12 @@ use crate::tree::{Batch, Records, Storage, StorageError, Visitor};
 /// With less, every read would load its index and filter again.
 const MIN_BLOCK_CACHE_BYTES: usize = 2 << 20;
 const MAX_OPEN_FILES: i32 = 512;
+/// A type and two lengths, in a batch.
+const RECORD_OVERHEAD: usize = 8;
 
 pub(super) struct RocksTree {
     db: DB,
+    reading: ReadOptions,
     /// Declared last, so that it outlasts the database.
     lease: Lease,
 }
@@ -43,12 +46,20 @@ impl RocksTree {
         // A file that is open outlasts the server's compactions.
         options.set_max_open_files(-1);
         let db = DB::open_for_read_only(&options, &lease.path, false).at(&lease.path)?;
-        Ok(Self { db, lease })
+        Ok(Self {
+            db,
+            reading: ReadOptions::default(),
+            lease,
+        })
     }
 
     fn with(options: &Options, lease: Lease) -> Result<Self, StoreError> {
         let db = DB::open(options, &lease.path).at(&lease.path)?;
-        Ok(Self { db, lease })
+        Ok(Self {
+            db,
+            reading: ReadOptions::default(),
+            lease,
+        })
     }
 
     fn failure(&self, error: rocksdb::Error) -> StorageError {
@@ -83,21 +94,23 @@ fn require(lease: &Lease) -> Result<(), StoreError> {
 /// Half of the memory is for blocks. The rest is for the memtable, which holds one batch.
 fn options(memory_bytes: usize) -> Options {
     let mut table = BlockBasedOptions::default();
-    table.set_block_cache(&Cache::new_lru_cache(
-        (memory_bytes / 2).max(MIN_BLOCK_CACHE_BYTES),
-    ));
+    let block_bytes = (memory_bytes / 2).max(MIN_BLOCK_CACHE_BYTES);
+    // This kind takes no lock. With 0 it learns the size of its entries.
+    table.set_block_cache(&Cache::new_hyper_clock_cache(block_bytes, 0));
     table.set_bloom_filter(10.0, false);
     // Partitioned indexes and filters are paged through the cache, whatever the tree's size.
     table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
     table.set_partition_filters(true);
     table.set_cache_index_and_filter_blocks(true);
     table.set_pin_top_level_index_and_filter(true);
+    table.set_pin_l0_filter_and_index_blocks_in_cache(true);
 
     let mut options = Options::default()
         .get_options_from_string(rocks_manifest::REPLACE_WHOLE)
         .expect("RocksDB knows these options");
     options.set_block_based_table_factory(&table);
-    options.set_compression_type(DBCompressionType::Lz4);
+    // A new file is soon merged into others.
+    options.set_compression_per_level(&[DBCompressionType::None, DBCompressionType::Lz4]);
     options.set_max_open_files(MAX_OPEN_FILES);
     // Spreads a file's writing out, so that the log's syncs do not queue behind all of it.
     options.set_bytes_per_sync(1 << 20);
@@ -116,7 +129,8 @@ fn within(prefix: &[u8]) -> ReadOptions {
 
 impl Records for RocksTree {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
-        self.db.get(key).map_err(|error| self.failure(error))
+        let found = self.db.get_opt(key, &self.reading);
+        found.map_err(|error| self.failure(error))
     }
 
     fn scan_from(
@@ -142,7 +156,10 @@ impl Storage for RocksTree {
     }
 
     fn write(&self, batch: Batch) -> Result<(), StorageError> {
-        let mut records = WriteBatch::default();
+        let size_of_record = |(key, value): &(Vec<u8>, Option<Vec<u8>>)| {
+            RECORD_OVERHEAD + key.len() + value.as_ref().map_or(0, Vec::len)
+        };
+        let mut records = WriteBatch::with_capacity_bytes(batch.iter().map(size_of_record).sum());
         for (key, value) in batch {
             match value {
                 Some(value) => records.put(key, value),

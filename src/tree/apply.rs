@@ -44,10 +44,11 @@ impl Writer {
         let outcome = match &txn.body {
             TxnBody::Multi(parts) => Outcome::Multi(match failed_multi(parts) {
                 Some(effects) => effects,
-                None => parts
-                    .iter()
-                    .map(|part| edit.apply(&part.0))
-                    .collect::<Result<_, _>>()?,
+                None => {
+                    edit.expect(parts.len());
+                    let effects = parts.iter().map(|part| edit.apply(&part.0));
+                    effects.collect::<Result<_, _>>()?
+                }
             }),
             body => Outcome::Single(edit.apply(body)?),
         };

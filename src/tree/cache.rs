@@ -1,19 +1,17 @@
 //! Nodes, known absences and child lists, within a budget of bytes.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use indexmap::IndexMap;
 
 use super::Node;
+use super::children::{Children, Names};
 use super::path::Path;
-
-pub type Names = BTreeSet<Box<str>>;
 
 /// A slot in the table and its index, and the headers and padding of two allocations.
 const ENTRY_OVERHEAD: usize = size_of::<(u64, Path, Entry)>() + 64;
-const NAME_OVERHEAD: usize = 40;
+
 /// How many unwritten entries one insertion passes over in its search for room.
 const PATIENCE: usize = 32;
 
@@ -32,22 +30,41 @@ pub struct Entry {
     pub node: Option<Node>,
     children: Option<Box<Children>>,
     changed_in: u64,
+    /// Its number among the nodes that changed in that generation.
+    revision: u32,
     used: AtomicBool,
 }
 
-struct Children {
-    names: Names,
-    bytes: usize,
+/// Where an entry was last seen. It saves a search if the entry has not moved since.
+#[derive(Clone, Copy)]
+pub struct Place(usize);
+
+impl Place {
+    pub const UNKNOWN: Self = Self(usize::MAX);
 }
 
 impl Entry {
+    fn new(node: Option<Node>) -> Self {
+        Self {
+            node,
+            children: None,
+            changed_in: 0,
+            revision: 0,
+            used: false.into(),
+        }
+    }
+
     /// The complete list, if it is cached.
     pub fn children(&self) -> Option<&Names> {
-        self.children.as_ref().map(|children| &children.names)
+        self.children.as_ref()?.names()
+    }
+
+    pub fn lacks_child(&self, name: &str) -> bool {
+        self.children.as_ref().is_some_and(|it| it.lacks(name))
     }
 
     fn take_children_bytes(&mut self) -> usize {
-        self.children.take().map_or(0, |children| children.bytes)
+        self.children.take().map_or(0, |children| children.bytes())
     }
 }
 
@@ -71,50 +88,54 @@ impl Cache {
     }
 
     #[inline]
-    pub fn get(&self, path: &str) -> Option<(&Path, &Entry)> {
-        let (path, entry) = self.entries.get_key_value(path)?;
+    pub fn get(&self, path: &str) -> Option<&Entry> {
+        self.find(path).map(|(.., entry)| entry)
+    }
+
+    #[inline]
+    pub fn find(&self, path: &str) -> Option<(Place, &Path, &Entry)> {
+        let (index, path, entry) = self.entries.get_full(path)?;
         // Writing only when it differs keeps the line shared between cores.
         if !entry.used.load(Relaxed) {
             entry.used.store(true, Relaxed);
         }
-        Some((path, entry))
+        Some((Place(index), path, entry))
     }
 
     /// Takes a change, and keeps it until its generation is retired.
-    /// Says whether this generation was not keeping the entry already.
-    pub fn put_changed(&mut self, path: &Path, node: Option<Node>, generation: u64) -> bool {
-        let mut is_newly_kept = true;
-        self.bytes += weight(path, node.as_ref());
-        if let Some(entry) = self.entries.get_mut(path) {
-            self.bytes -= weight(path, entry.node.as_ref());
-            if node.is_none() {
-                self.bytes -= entry.take_children_bytes();
-            }
-            is_newly_kept = entry.changed_in != generation;
-            (entry.node, entry.changed_in) = (node, generation);
-        } else {
-            let entry = Entry {
-                node,
-                children: None,
-                changed_in: generation,
-                used: false.into(),
-            };
-            self.entries.insert(path.clone(), entry);
+    /// Gives the node's number in the generation, which is `next` unless it has one.
+    pub fn put_changed(
+        &mut self,
+        path: &Path,
+        place: Place,
+        node: Option<Node>,
+        (generation, next): (u64, usize),
+    ) -> usize {
+        let entry = match self.entries.get_index(place.0) {
+            Some((there, _)) if Arc::ptr_eq(there, path) => &mut self.entries[place.0],
+            _ => self.entries.entry(path.clone()).or_insert_with(|| {
+                self.bytes += weight(path, None);
+                Entry::new(None)
+            }),
+        };
+        self.bytes = self.bytes + weight(path, node.as_ref()) - weight(path, entry.node.as_ref());
+        if node.is_none() {
+            self.bytes -= entry.take_children_bytes();
         }
+        entry.node = node;
+        if entry.changed_in != generation {
+            (entry.changed_in, entry.revision) = (generation, next as u32);
+        }
+        let revision = entry.revision as usize;
         self.evict(PATIENCE);
-        is_newly_kept
+        revision
     }
 
     /// Takes what a reader loaded, unless the cache has the node, which may be newer.
     pub fn offer_node(&mut self, path: Path, node: Option<Node>) {
         if let indexmap::map::Entry::Vacant(slot) = self.entries.entry(path) {
             self.bytes += weight(slot.key(), node.as_ref());
-            slot.insert(Entry {
-                node,
-                children: None,
-                changed_in: 0,
-                used: false.into(),
-            });
+            slot.insert(Entry::new(node));
         }
     }
 
@@ -131,7 +152,8 @@ impl Cache {
 
     /// Takes a complete and current list.
     pub fn offer_children(&mut self, path: &str, names: Names) {
-        let bytes = names.iter().map(|name| NAME_OVERHEAD + name.len()).sum();
+        let children = Children::listed(names);
+        let bytes = children.bytes();
         // A list that pushed everything else out would not last, either.
         if let Some(entry) = self
             .entries
@@ -139,27 +161,24 @@ impl Cache {
             .filter(|_| bytes <= self.budget / 2)
         {
             self.bytes = self.bytes + bytes - entry.take_children_bytes();
-            entry.children = Some(Box::new(Children { names, bytes }));
+            entry.children = Some(Box::new(children));
         }
     }
 
-    /// Keeps the parent's list current, if it is cached.
+    /// Keeps what is known of a parent's children current. It must not count this one yet.
     pub fn set_child(&mut self, parent: &str, name: &str, exists: bool) {
-        let Some(children) = self
-            .entries
-            .get_mut(parent)
-            .and_then(|entry| entry.children.as_mut())
-        else {
+        let Some(entry) = self.entries.get_mut(parent) else {
             return;
         };
-        let bytes = NAME_OVERHEAD + name.len();
-        if exists && children.names.insert(name.into()) {
-            children.bytes += bytes;
-            self.bytes += bytes;
-        } else if !exists && children.names.remove(name) {
-            children.bytes -= bytes;
-            self.bytes -= bytes;
+        let is_first = exists && entry.node.as_ref().is_some_and(|node| node.children == 0);
+        self.bytes -= entry.children.as_ref().map_or(0, |it| it.bytes());
+        if is_first {
+            entry
+                .children
+                .get_or_insert_with(|| Box::new(Children::Hashed(Default::default())));
         }
+        entry.children.take_if(|it| !it.set(name, exists));
+        self.bytes += entry.children.as_ref().map_or(0, |it| it.bytes());
     }
 
     pub fn retire(&mut self, generation: u64) {

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ahash::HashMap;
 use jute::{Encode, ErrorCode, EventType, SessionId, TxnHeader};
 
-use super::cache::Names;
+use super::children::Names;
 use super::node::{NodeRecord, load_long_data};
+use super::overlay::Slot;
 use super::path::{self, Path};
 use super::published::{Lookup, Summary};
 use super::{Acl, Effect, Node, Outcome, Records, StorageError, Writer, keys};
@@ -23,6 +23,8 @@ pub struct Staged {
 }
 
 pub(super) struct Change {
+    /// It holds this in the overlay.
+    pub slot: Slot,
     pub path: Path,
     pub before: Option<Node>,
     pub after: Option<Node>,
@@ -70,39 +72,6 @@ impl Staged {
 
     pub fn closes_session(&self) -> bool {
         self.session == Some(SessionChange::Closed)
-    }
-}
-
-/// The latest state of each path that an edit is using or a staged transaction changes.
-#[derive(Default)]
-pub(super) struct Overlay {
-    entries: HashMap<Path, Held>,
-    /// What the current edit has looked up.
-    borrowed: Vec<Path>,
-}
-
-struct Held {
-    node: Option<Node>,
-    holders: u32,
-}
-
-impl Overlay {
-    pub fn get(&self, path: &str) -> Option<(&Path, Option<&Node>)> {
-        self.entries
-            .get_key_value(path)
-            .map(|(path, held)| (path, held.node.as_ref()))
-    }
-
-    fn held(&mut self, path: &str) -> &mut Held {
-        self.entries.get_mut(path).expect("the path is held")
-    }
-
-    pub fn release(&mut self, path: &str) {
-        let held = self.held(path);
-        held.holders -= 1;
-        if held.holders == 0 {
-            self.entries.remove(path);
-        }
     }
 }
 
@@ -156,18 +125,24 @@ impl<'a> Edit<'a> {
     }
 
     pub fn node(&mut self, path: &str) -> Result<Option<&Node>, StorageError> {
-        let Writer { overlay, tree, .. } = &mut *self.writer;
-        if !overlay.entries.contains_key(path) {
-            let (path, node) = tree.published_node(path)?;
-            overlay.borrowed.push(path.clone());
-            return Ok(overlay
-                .entries
-                .entry(path)
-                .or_insert(Held { node, holders: 1 })
-                .node
-                .as_ref());
-        }
-        Ok(overlay.entries[path].node.as_ref())
+        let slot = self.slot(path)?;
+        Ok(self.writer.overlay.at(slot).node.as_ref())
+    }
+
+    pub fn slot(&mut self, path: &str) -> Result<Slot, StorageError> {
+        let writer = &mut *self.writer;
+        writer.overlay.probe(path).or_else(|hash| {
+            let slot = writer
+                .overlay
+                .insert(hash, writer.tree.published_node(path)?);
+            writer.borrowed.push(slot);
+            Ok(slot)
+        })
+    }
+
+    /// Makes room for the changes of this many operations.
+    pub fn expect(&mut self, operations: usize) {
+        self.changes.reserve_exact(2 * operations);
     }
 
     pub fn data(&self, path: &str, node: &Node) -> Result<Option<Arc<[u8]>>, StorageError> {
@@ -182,15 +157,10 @@ impl<'a> Edit<'a> {
     /// Replaces a node that this edit has looked up, and returns its path.
     pub fn put(&mut self, path: &str, after: Option<Node>, event: Option<EventType>) -> Path {
         let writer = &mut *self.writer;
-        let path = writer
-            .overlay
-            .get(path)
-            .expect("the path was looked up")
-            .0
-            .clone();
-        let held = writer.overlay.held(&path);
-        held.holders += 1;
-        let before = std::mem::replace(&mut held.node, after.clone());
+        let slot = writer.overlay.find(path).expect("the path was looked up");
+        let path = writer.overlay.at(slot).path.clone();
+        writer.overlay.hold(slot);
+        let before = writer.overlay.replace(slot, after.clone());
         exchange(&mut writer.summary, &path, before.as_ref(), after.as_ref());
         let data_of = |node: &Option<Node>| {
             node.as_ref()
@@ -198,7 +168,11 @@ impl<'a> Edit<'a> {
         };
         let data_changed =
             data_of(&before) != data_of(&after) || event == Some(EventType::DATA_CHANGED);
+        if self.changes.capacity() == 0 {
+            self.expect(1);
+        }
         self.changes.push(Change {
+            slot,
             path: path.clone(),
             before,
             after,
@@ -212,6 +186,7 @@ impl<'a> Edit<'a> {
     pub fn undo(&mut self) {
         let writer = &mut *self.writer;
         for Change {
+            slot,
             path,
             before,
             after,
@@ -222,8 +197,8 @@ impl<'a> Edit<'a> {
             if let (None, Some(created)) = (&before, &after) {
                 self.undone_bytes += created.acl.entries.to_bytes().len();
             }
-            writer.overlay.held(&path).node = before;
-            writer.overlay.release(&path);
+            writer.overlay.replace(slot, before);
+            writer.overlay.release(slot);
         }
         for root in self.new_quota_roots.drain(..) {
             writer.quota_roots.remove(&root);
@@ -267,8 +242,7 @@ impl<'a> Edit<'a> {
         let staged = self
             .writer
             .overlay
-            .entries
-            .keys()
+            .paths()
             .filter(|path| path::is_below(path, root));
         let mut changed: BTreeSet<String> = staged.map(|path| path.to_string()).collect();
         for prefix in &prefixes {
@@ -283,7 +257,7 @@ impl<'a> Edit<'a> {
                 let path = keys::path_of_node(key)?;
                 if !changed.contains(&path) {
                     let length = match tree.read().lookup(&path) {
-                        Lookup::Present(_, node) => node.content.len(),
+                        Lookup::Present(node) => node.content.len(),
                         _ => NodeRecord::read(key, value)?.length as usize,
                     };
                     visit(&path, length);
@@ -302,9 +276,8 @@ impl<'a> Edit<'a> {
 
 impl Drop for Edit<'_> {
     fn drop(&mut self) {
-        let overlay = &mut self.writer.overlay;
-        while let Some(path) = overlay.borrowed.pop() {
-            overlay.release(&path);
+        while let Some(slot) = self.writer.borrowed.pop() {
+            self.writer.overlay.release(slot);
         }
     }
 }

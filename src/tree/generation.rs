@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use ahash::HashMap;
 use jute::{AclEntry, Encode, Identity, Permissions, StoredStat, Zxid};
 
 use super::acl::AclTable;
@@ -13,13 +12,19 @@ use super::published::Summary;
 use super::unwritten::KeyChanges;
 use super::{Batch, Node, Storage, StorageError, Tree, cache, keys};
 
-/// Changes in the order of their publication. Coalescing waits for the thread that stores them.
+/// How much more log than memory a generation may stand for. Writes that come back to the same
+/// nodes are then stored less often, and are quick to replay.
+const LOG_BYTES_PER_BYTE: usize = 2;
+/// For the record of a session.
+const RECORD_BYTES: usize = 96;
+
+/// The latest state of each node that has changed. The cache knows its number in here.
 #[derive(Default)]
 pub(super) struct Journal {
     nodes: Vec<Revision>,
     pub records: Batch,
-    /// The memory that it holds, and at least the length of the log that it stands for.
-    pub bytes: usize,
+    node_bytes: usize,
+    pub log_bytes: usize,
 }
 
 struct Revision {
@@ -29,23 +34,42 @@ struct Revision {
 }
 
 impl Journal {
-    pub fn add(&mut self, change: Change, is_newly_kept: bool) {
+    /// An empty one that need not grow to become like this one.
+    pub fn successor(&self) -> Self {
+        Self {
+            nodes: Vec::with_capacity(self.nodes.len() * 9 / 8),
+            ..Self::default()
+        }
+    }
+
+    pub fn next_number(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        let held = self.node_bytes + self.records.len() * RECORD_BYTES;
+        held.max(self.log_bytes / LOG_BYTES_PER_BYTE)
+    }
+
+    pub fn add(&mut self, number: usize, change: Change) {
         let is_long =
             |node: &Option<Node>| node.as_ref().is_some_and(|node| node.content.is_long());
         let long_data_changed =
             change.data_changed && (is_long(&change.before) || is_long(&change.after));
-        self.bytes += cache::weight(
-            &change.path,
-            change
-                .after
-                .as_ref()
-                .filter(|_| change.data_changed || is_newly_kept),
-        );
-        self.nodes.push(Revision {
-            path: change.path,
-            node: change.after,
-            long_data_changed,
-        });
+        let (path, node) = (change.path, change.after);
+        self.node_bytes += cache::weight(&path, node.as_ref());
+        match self.nodes.get_mut(number) {
+            Some(revision) => {
+                self.node_bytes -= cache::weight(&path, revision.node.as_ref());
+                revision.node = node;
+                revision.long_data_changed |= long_data_changed;
+            }
+            None => self.nodes.push(Revision {
+                path,
+                node,
+                long_data_changed,
+            }),
+        }
     }
 }
 
@@ -64,19 +88,13 @@ impl Generation {
 
     /// Stores the changes, so it blocks. The log up to the returned zxid is then no longer needed.
     pub fn write(self) -> Result<Zxid, StorageError> {
-        let mut latest = HashMap::<Path, (Option<Node>, bool)>::default();
+        let mut batch = Batch::with_capacity(self.journal.nodes.len() + 1);
         for Revision {
             path,
             node,
             long_data_changed,
         } in self.journal.nodes
         {
-            let slot = latest.entry(path).or_default();
-            *slot = (node, slot.1 || long_data_changed);
-        }
-
-        let mut batch = Batch::with_capacity(latest.len());
-        for (path, (node, long_data_changed)) in latest {
             let key = keys::node(&path);
             if node.is_none() && !self.keys.contains_key(&key) {
                 continue;

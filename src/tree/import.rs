@@ -231,19 +231,15 @@ fn add_node(edit: &mut Edit, node: &SnapshotNode, acl: Arc<Acl>) -> Result<(), T
     if !path::is_valid(path) {
         return refuse("has an invalid path");
     }
-    let children = match edit.node(path)? {
+    let (children, parent) = match edit.node(path)? {
         Some(planted) if path::is_reserved(path) && node.stat.ephemeral_owner == 0 => {
-            planted.children
+            (planted.children, None)
         }
         Some(_) => return refuse("comes twice"),
-        None => {
-            let Some((parent_path, mut parent)) = edit.parent_of(path)? else {
-                return refuse("comes before its parent");
-            };
-            parent.children += 1;
-            edit.put(parent_path, Some(parent), None);
-            0
-        }
+        None => match edit.parent_of(path)? {
+            None => return refuse("comes before its parent"),
+            parent => (0, parent),
+        },
     };
     let node = Node {
         stat: node.stat,
@@ -252,6 +248,10 @@ fn add_node(edit: &mut Edit, node: &SnapshotNode, acl: Arc<Acl>) -> Result<(), T
         content: Content::new(path, node.data),
     };
     edit.put(path, Some(node), None);
+    if let Some((parent_path, mut parent)) = parent {
+        parent.children += 1;
+        edit.put(parent_path, Some(parent), None);
+    }
     edit.writer
         .quota_roots
         .extend(quota::limited_by(path).map(Box::from));

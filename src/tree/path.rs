@@ -10,14 +10,19 @@ pub const QUOTAS: &str = "/zookeeper/quota";
 pub const CONFIG: &str = "/zookeeper/config";
 
 pub fn is_valid(path: &str) -> bool {
-    let is_name = |name| !matches!(name, "" | "." | "..");
     // Java tests UTF-16 units, so it refuses the surrogates of everything above U+FFFF too.
     let is_forbidden = |character| matches!(character, '\0'..='\u{1f}' | '\u{7f}'..='\u{9f}' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
-    match path.strip_prefix('/') {
-        Some("") => true,
-        Some(names) => names.split('/').all(is_name) && !names.contains(is_forbidden),
-        None => false,
-    }
+    let Some(names) = path.strip_prefix('/') else {
+        return false;
+    };
+    // Without an early end, this takes many bytes at a time.
+    let is_printable = names
+        .bytes()
+        .fold(true, |all, byte| all & (b' '..=b'~').contains(&byte));
+    let mut each = names.as_bytes().split(|byte| *byte == b'/');
+    names.is_empty()
+        || (each.all(|name| !matches!(name, b"" | b"." | b".."))
+            && (is_printable || !names.contains(is_forbidden)))
 }
 
 /// The nodes that every tree has, and that nobody may delete.
@@ -32,8 +37,8 @@ pub fn resolve(path: &str) -> &str {
 
 /// The parent and the name. The root, and anything without a slash, has neither.
 pub fn split(path: &str) -> Option<(&str, &str)> {
-    let (parent, name) = path.rsplit_once('/').filter(|_| path != ROOT)?;
-    Some((resolve(parent), name))
+    let slash = path.bytes().rposition(|byte| byte == b'/')?;
+    (path != ROOT).then(|| (resolve(&path[..slash]), &path[slash + 1..]))
 }
 
 /// The path itself, then each ancestor up to the root.

@@ -123,6 +123,7 @@ impl<'a> Preparation<'_, 'a> {
             .collect::<Option<Vec<_>>>();
         let operations = operations.ok_or(ErrorCode::MARSHALLING_ERROR)?;
         let count = operations.len();
+        self.edit.expect(count);
         let (mut parts, mut effects) = (Vec::with_capacity(count), Vec::with_capacity(count));
         for operation in operations {
             match self.check(operation) {
@@ -307,12 +308,13 @@ impl<'a> Preparation<'_, 'a> {
     }
 
     fn permitted(&mut self, path: &str, wanted: Permissions) -> Result<&Node, Failure> {
-        self.edit.node(path)?;
+        let slot = self.edit.slot(path)?;
         let writer = &*self.edit.writer;
         let node = writer
             .overlay
-            .get(path)
-            .and_then(|(_, node)| node)
+            .at(slot)
+            .node
+            .as_ref()
             .ok_or(ErrorCode::NO_NODE)?;
         self.requester
             .credentials

@@ -7,7 +7,8 @@ use jute::{Decode, Zxid, records};
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::acl::AclTable;
-use super::cache::{Cache, Names};
+use super::cache::{Cache, Place};
+use super::children::Names;
 use super::edit::Change;
 use super::node::Lifetime;
 use super::path::{self, Path};
@@ -133,13 +134,22 @@ impl Tree {
 
     /// A node from memory or else from storage, with a shared copy of its path.
     /// For the writer only: anyone else could be overtaken by a change between the two.
-    pub(super) fn published_node(&self, path: &str) -> Result<(Path, Option<Node>), StorageError> {
-        match self.read().lookup(path) {
-            Lookup::Present(path, node) => return Ok((path.clone(), Some(node.clone()))),
-            Lookup::Absent => return Ok((path.into(), None)),
-            Lookup::Unknown => {}
+    pub(super) fn published_node(
+        &self,
+        path: &str,
+    ) -> Result<(Path, Option<Node>, Place), StorageError> {
+        let published = self.read();
+        if let Some((place, path, entry)) = published.cache.find(path) {
+            return Ok((path.clone(), entry.node.clone(), place));
         }
-        Ok((path.into(), self.load_node(path)?))
+        let is_absent = published.rules_out(path);
+        drop(published);
+        let node = if is_absent {
+            None
+        } else {
+            self.load_node(path)?
+        };
+        Ok((path.into(), node, Place::UNKNOWN))
     }
 
     /// What follows the prefix in each stored key that has it.
@@ -154,7 +164,7 @@ impl Tree {
 }
 
 pub(super) enum Lookup<'a> {
-    Present(&'a Path, &'a Node),
+    Present(&'a Node),
     Absent,
     Unknown,
 }
@@ -168,22 +178,21 @@ impl Published {
     #[inline]
     pub(super) fn lookup(&self, path: &str) -> Lookup<'_> {
         match self.cache.get(path) {
-            Some((path, entry)) => entry
-                .node
-                .as_ref()
-                .map_or(Lookup::Absent, |node| Lookup::Present(path, node)),
-            None if !path::is_valid(path) || self.parent_rules_out(path) => Lookup::Absent,
+            Some(entry) => entry.node.as_ref().map_or(Lookup::Absent, Lookup::Present),
+            None if self.rules_out(path) => Lookup::Absent,
             None => Lookup::Unknown,
         }
     }
 
-    fn parent_rules_out(&self, path: &str) -> bool {
-        path::split(path).is_some_and(|(parent, name)| {
-            self.cache.get(parent).is_some_and(|(_, parent)| {
-                parent.node.as_ref().is_none_or(|node| node.children == 0)
-                    || parent.children().is_some_and(|names| !names.contains(name))
+    /// Whether a path that is not cached is known not to exist.
+    fn rules_out(&self, path: &str) -> bool {
+        !path::is_valid(path)
+            || path::split(path).is_some_and(|(parent, name)| {
+                self.cache.get(parent).is_some_and(|parent| {
+                    parent.node.as_ref().is_none_or(|node| node.children == 0)
+                        || parent.lacks_child(name)
+                })
             })
-        })
     }
 
     /// Brings the result of [`Tree::load_names`] up to date.
@@ -198,8 +207,8 @@ impl Published {
         }
     }
 
-    /// Says whether the node is one more that the cache cannot evict.
-    pub(super) fn take(&mut self, change: &Change) -> bool {
+    /// Gives the node's number among those that this generation changes. A new one gets `next`.
+    pub(super) fn take(&mut self, change: &Change, place: Place, next: usize) -> usize {
         let path = &change.path;
         if let (Some(node), None) | (None, Some(node)) = (&change.before, &change.after) {
             let exists = change.after.is_some();
@@ -211,8 +220,9 @@ impl Published {
                 self.cache.set_child(parent, name, exists);
             }
         }
+        let revision = (self.unwritten.generation, next);
         self.cache
-            .put_changed(path, change.after.clone(), self.unwritten.generation)
+            .put_changed(path, place, change.after.clone(), revision)
     }
 }
 

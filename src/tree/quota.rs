@@ -190,7 +190,7 @@ impl Edit<'_> {
     }
 
     fn published_figures(&self, path: &str) -> Result<Option<Figures>, StorageError> {
-        let (_, node) = self.writer.tree.published_node(path)?;
+        let (_, node, _) = self.writer.tree.published_node(path)?;
         node.map(|node| Ok(Figures::parse(self.data(path, &node)?.as_deref())))
             .transpose()
     }

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use bytes::BytesMut;
 use jute::{TxnBody, TxnHeader};
 
-use super::cache::Names;
+use super::children::Names;
 use super::edit::Edit;
 use super::node::Lifetime;
 use super::{Outcome, Staged, StorageError, Writer, keys};

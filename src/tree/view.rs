@@ -10,7 +10,7 @@ use std::sync::Arc;
 use ahash::{HashMap, HashSet};
 use jute::{Buffer, SessionId};
 
-use super::cache::Names;
+use super::children::Names;
 use super::published::Lookup;
 use super::tally::Tally;
 use super::{Node, Published, StorageError, Tree, keys, path};
@@ -78,7 +78,7 @@ impl<'a> View<'a> {
     pub fn node(&self, path: &str) -> Result<Option<&'a Node>, Unloaded> {
         let path = path::resolve(path);
         match self.published.lookup(path) {
-            Lookup::Present(_, node) => Ok(Some(node)),
+            Lookup::Present(node) => Ok(Some(node)),
             Lookup::Absent => Ok(None),
             Lookup::Unknown => self
                 .loaded(|loads| loads.nodes.get(path), || Missing::Node(path.into()))
@@ -105,7 +105,7 @@ impl<'a> View<'a> {
             .published
             .cache
             .get(path)
-            .and_then(|(_, entry)| entry.children())
+            .and_then(|entry| entry.children())
         {
             return Ok(Cow::Borrowed(names));
         }

@@ -8,8 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use ahash::HashSet;
 use jute::{Decode, Encode, SessionId, TxnHeader, Zxid};
 
-use super::edit::{Edit, Overlay, SessionChange};
+use super::edit::{Edit, SessionChange};
 use super::generation::Journal;
+use super::overlay::{Overlay, Slot};
 use super::path::Path;
 use super::published::Summary;
 use super::{
@@ -20,15 +21,17 @@ use crate::config::Rules;
 
 /// A generation is sealed at this share of the memory budget, within these bounds. The upper one
 /// limits how much log a start replays.
-const GENERATION_SHARE: usize = 8;
-const MIN_GENERATION_BYTES: usize = 16 << 10;
-const MAX_GENERATION_BYTES: usize = 32 << 20;
+const GENERATION_SHARE: usize = 5;
+const MIN_GENERATION_BYTES: usize = 8 << 10;
+const MAX_GENERATION_BYTES: usize = 40 << 20;
 
 pub struct Writer {
     pub(super) tree: Arc<Tree>,
     pub(super) rules: Arc<Rules>,
     /// The staged transactions' changes, above the published tree.
     pub(super) overlay: Overlay,
+    /// What the current edit has brought into it.
+    pub(super) borrowed: Vec<Slot>,
     /// As of the last staged transaction.
     pub(super) summary: Summary,
     /// Every path with a quota, published or staged, and perhaps some that have lost theirs.
@@ -60,11 +63,16 @@ impl Writer {
     ) -> Result<Self, StorageError> {
         let generation_bytes =
             (memory_bytes / GENERATION_SHARE).clamp(MIN_GENERATION_BYTES, MAX_GENERATION_BYTES);
-        let tree = Tree::open(storage, memory_bytes.saturating_sub(2 * generation_bytes))?;
+        // Generations share their data with the cache, but one is copied as it is stored.
+        let tree = Tree::open(
+            storage,
+            memory_bytes.saturating_sub(generation_bytes * 5 / 4),
+        )?;
         let summary = tree.read().summary;
         Ok(Self {
             rules,
             overlay: Overlay::default(),
+            borrowed: Vec::new(),
             summary,
             quota_roots: tree.load_names(keys::QUOTAS)?,
             last_quota_warning_ms: 0,
@@ -127,27 +135,28 @@ impl Writer {
     fn show(&mut self, published: &mut Published, staged: Staged) -> Outcome {
         let zxid = staged.summary.zxid;
         for change in staged.changes {
-            let is_newly_kept = published.take(&change);
+            let place = self.overlay.at(change.slot).place;
+            let number = published.take(&change, place, self.journal.next_number());
             let [before, after] =
                 [&change.before, &change.after].map(|node| node.as_ref().map(|node| node.acl()));
             self.tree.acls.recount(before, after);
-            self.overlay.release(&change.path);
+            self.overlay.release(change.slot);
             if let Some(key) = change.new_ephemeral()
                 && self.new_ephemerals.get(&key) == Some(&zxid)
             {
                 self.new_ephemerals.remove(&key);
             }
             if let (None, Some(root)) = (after, quota::limited_by(&change.path))
-                && self.overlay.get(&change.path).is_none()
+                && self.overlay.find(&change.path).is_none()
             {
                 self.quota_roots.remove(root);
             }
-            self.journal.add(change, is_newly_kept);
+            self.journal.add(number, change);
         }
         if let Some(change) = staged.session {
             self.publish_session(staged.header.session, change);
         }
-        self.journal.bytes += staged.log_bytes;
+        self.journal.log_bytes += staged.log_bytes;
         published.summary = staged.summary;
         staged.outcome
     }
@@ -178,7 +187,7 @@ impl Writer {
 
     /// Whether storage is so far behind that nothing more should be published.
     pub fn is_backed_up(&self) -> bool {
-        self.sealed.is_some() && self.journal.bytes >= self.generation_bytes
+        self.sealed.is_some() && self.journal.bytes() >= self.generation_bytes
     }
 
     /// The next generation, once enough has gathered and the one before is done with.
@@ -187,7 +196,7 @@ impl Writer {
         self.retire_if_unread();
         let is_due = self.sealed.is_none()
             && (self.tree.is_store_wanted.swap(false, Relaxed)
-                || self.journal.bytes >= self.generation_bytes);
+                || self.journal.bytes() >= self.generation_bytes);
         is_due.then(|| self.seal_generation())
     }
 
@@ -202,7 +211,8 @@ impl Writer {
 
     pub(super) fn seal_generation(&mut self) -> Generation {
         self.sealed = Some(Sealed::Writing);
-        let mut journal = std::mem::take(&mut self.journal);
+        let successor = self.journal.successor();
+        let mut journal = std::mem::replace(&mut self.journal, successor);
         journal.records.extend(self.tree.acls.take_changes());
         let mut published = self.tree.write();
         let (number, summary) = (published.unwritten.generation, published.summary);

@@ -11,6 +11,8 @@ use super::memberships;
 
 /// How long a quorum waits for a better vote from a server that may be alive.
 const WAIT_FOR_BETTER: Duration = Duration::from_millis(200);
+/// A process that is dying may still accept a connection, so a silent voter is dialled again.
+const SECOND_LOOK: Duration = Duration::from_millis(20);
 /// Connections are only mended when there is something to send, so resending must not get rare.
 const MAX_RESEND_INTERVAL: Duration = Duration::from_secs(1);
 /// After a role that came to nothing, so that a lasting fault does not spin.
@@ -104,8 +106,14 @@ impl Election {
             return false;
         }
         let is_accounted_for = |id| self.backs(cx, id, cx.vote) || cx.absent.contains(&id);
-        cx.memberships.voters().all(is_accounted_for)
-            || cx.now >= *self.decide_at.get_or_insert(cx.now + WAIT_FOR_BETTER)
+        if cx.memberships.voters().all(is_accounted_for) {
+            return true;
+        }
+        let decide_at = self.decide_at.get_or_insert_with(|| {
+            self.resend_at = self.resend_at.min(cx.now + SECOND_LOOK);
+            cx.now + WAIT_FOR_BETTER
+        });
+        cx.now >= *decide_at
     }
 
     fn begin(&mut self, cx: &mut Context) {

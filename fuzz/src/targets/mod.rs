@@ -3,6 +3,7 @@
 pub mod client;
 pub mod config;
 pub mod election;
+pub mod java;
 pub mod quorum;
 pub mod snapshot;
 

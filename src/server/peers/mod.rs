@@ -8,7 +8,6 @@ mod transfer;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crossbeam_channel::Sender;
 use jute::{ServerId, Zxid};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -19,7 +18,7 @@ pub use link::{Credit, LinkHandle};
 
 use super::listener::{self, Address};
 use super::replica::Input;
-use super::writer::Event;
+use super::writer::{Event, Events};
 use crate::config::{EnsembleConfig, Member, PeerAddress, Rules};
 use crate::store::Trees;
 use crate::tree::Storage;
@@ -34,7 +33,7 @@ pub struct Network {
     pub trees: Arc<Trees>,
     /// For the cache of a tree that is being received.
     pub import_bytes: usize,
-    pub events: Sender<Event>,
+    pub events: Events,
     pub directory: watch::Sender<Memberships>,
     pub runtime: Handle,
 }
@@ -97,6 +96,7 @@ impl Peers {
     /// The tasks end only if a port cannot be had.
     pub fn start(network: Network, tasks: &mut JoinSet<anyhow::Result<()>>) -> Self {
         let network = Arc::new(network);
+        let _within = network.runtime.enter();
         let ballots = Arc::new(Ballots::new(network.clone()));
         let (id, keep_alive) = (network.ensemble.id, network.ensemble.tcp_keep_alive);
         let port = |purpose, is_vital| listener::Port {
@@ -135,7 +135,7 @@ impl Peers {
             ));
         }
         Self {
-            network,
+            network: network.clone(),
             ballots,
             links: BTreeMap::new(),
         }

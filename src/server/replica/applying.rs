@@ -15,7 +15,7 @@ use crate::tree::StorageError;
 use crate::zab::{Answer, Origin};
 
 /// How much is worked out at a time, so that a long replay does not hold up the peers.
-const BATCH_TXNS: usize = 1024;
+const BATCH_TXNS: usize = 256;
 
 impl Replica {
     pub(super) fn can_apply(&self) -> bool {

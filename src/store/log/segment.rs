@@ -13,8 +13,9 @@ use super::manifest::Segment;
 use crate::store::files::{self, Context, StoreError};
 
 /// A sync that only overwrites is about twice as fast as one that also grows the file, so zeros
-/// are written this far ahead.
-const PREALLOCATION_BYTES: usize = 1 << 20;
+/// are written this far ahead. One write waits for them, so they are few.
+const PREALLOCATION_BYTES: usize = 128 << 10;
+const MAX_IDLE_BYTES: usize = 2 << 20;
 /// A group this long gains less from the zeros than they cost.
 const LONG_GROUP_BYTES: usize = 32 << 10;
 
@@ -84,7 +85,7 @@ impl SegmentWriter {
     pub fn write_group(&mut self, txns: &[RawTxn], committed: Zxid) -> Result<(), StoreError> {
         let buffer = &mut self.buffer;
         buffer.clear();
-        buffer.shrink_to(2 * PREALLOCATION_BYTES);
+        buffer.shrink_to(MAX_IDLE_BYTES);
         buffer.resize(HEADER_BYTES, 0);
         committed.encode(buffer);
         txns.iter().for_each(|txn| txn.bytes.encode(buffer));

@@ -37,13 +37,16 @@ fn the_tree_matches_the_model() {
     for seed in 0..SEEDS {
         println!("seed {seed}");
         // No cache at all, room for a few nodes, and room for all.
-        let mut run = Run::new(seed, [0, 35 << 10, 128 << 10][seed as usize % 3]);
+        let mut run = Run::new(seed, [0, 13 << 10, 128 << 10][seed as usize % 3]);
         (0..STEPS).for_each(|_| run.step());
         run.crash();
         generations += run.generations;
         misses += run.misses;
     }
-    assert!(generations > 10 * SEEDS && misses > 100 * SEEDS);
+    assert!(
+        generations > 10 * SEEDS && misses > 100 * SEEDS,
+        "only {generations} generations and {misses} misses"
+    );
 }
 
 struct Run {
@@ -152,6 +155,9 @@ impl Run {
     fn write_behind(&mut self) {
         match std::mem::take(&mut self.write_behind) {
             WriteBehind::Idle => {
+                if self.rng.random_ratio(1, 20) {
+                    self.writer.tree().store_soon();
+                }
                 if let Some(generation) = self.writer.poll_generation() {
                     self.write_behind = WriteBehind::Sealed(generation);
                 }

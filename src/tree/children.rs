@@ -1,0 +1,88 @@
+//! What the cache knows of all of a node's children.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use ahash::RandomState;
+use hashbrown::HashTable;
+
+pub type Names = BTreeSet<Box<str>>;
+
+const NAME_OVERHEAD: usize = 40;
+/// Growing a larger table would hold the tree's lock for too long.
+const MAX_HASHES: usize = 1 << 20;
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+
+pub enum Children {
+    Listed {
+        names: Names,
+        bytes: usize,
+    },
+    /// Kept from a node's first child on, so that creating the next need not ask storage.
+    Hashed(HashTable<u32>),
+}
+
+impl Children {
+    pub fn listed(names: Names) -> Self {
+        let bytes = names.iter().map(|name| NAME_OVERHEAD + name.len()).sum();
+        Self::Listed { names, bytes }
+    }
+
+    pub fn names(&self) -> Option<&Names> {
+        match self {
+            Self::Listed { names, .. } => Some(names),
+            Self::Hashed(_) => None,
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Listed { bytes, .. } => *bytes,
+                Self::Hashed(hashes) => hashes.allocation_size(),
+            }
+    }
+
+    pub fn lacks(&self, name: &str) -> bool {
+        match self {
+            Self::Listed { names, .. } => !names.contains(name),
+            Self::Hashed(hashes) => {
+                let hash = hash_of(name);
+                hashes.find(spread(&hash), |it| *it == hash).is_none()
+            }
+        }
+    }
+
+    /// Takes a child that has come or gone. Says whether this is still worth keeping.
+    pub fn set(&mut self, name: &str, exists: bool) -> bool {
+        match self {
+            Self::Listed { names, bytes } => {
+                if exists && names.insert(name.into()) {
+                    *bytes += NAME_OVERHEAD + name.len();
+                } else if !exists && names.remove(name) {
+                    *bytes -= NAME_OVERHEAD + name.len();
+                }
+                true
+            }
+            Self::Hashed(hashes) => {
+                let hash = hash_of(name);
+                // Names with one hash each have an entry, so that one may go and the other stay.
+                if exists {
+                    hashes.insert_unique(spread(&hash), hash, spread);
+                } else if let Ok(entry) = hashes.find_entry(spread(&hash), |it| *it == hash) {
+                    entry.remove();
+                }
+                (1..MAX_HASHES).contains(&hashes.len())
+            }
+        }
+    }
+}
+
+fn hash_of(name: &str) -> u32 {
+    HASHER.hash_one(name) as u32
+}
+
+/// The table looks at both ends of a hash.
+fn spread(hash: &u32) -> u64 {
+    u64::from(*hash) << 32 | u64::from(*hash)
+}

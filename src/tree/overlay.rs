@@ -1,0 +1,96 @@
+//! The latest state of each path that an edit is using or a staged transaction changes.
+
+use std::cell::Cell;
+
+use ahash::RandomState;
+use hashbrown::HashTable;
+use slab::Slab;
+
+use super::Node;
+use super::cache::Place;
+use super::path::Path;
+
+/// Names a path for as long as it is held, which saves hashing it again.
+pub type Slot = usize;
+
+#[derive(Default)]
+pub struct Overlay {
+    entries: Slab<Held>,
+    index: HashTable<Slot>,
+    hasher: RandomState,
+    /// An operation comes back to its node and to the parent several times.
+    recent: Cell<[Slot; 2]>,
+}
+
+pub struct Held {
+    pub path: Path,
+    pub node: Option<Node>,
+    pub place: Place,
+    hash: u64,
+    holders: u32,
+}
+
+impl Overlay {
+    pub fn find(&self, path: &str) -> Option<Slot> {
+        self.probe(path).ok()
+    }
+
+    /// Fails with what [`Self::insert`] needs.
+    #[inline]
+    pub fn probe(&self, path: &str) -> Result<Slot, u64> {
+        let is_it = |slot: &Slot| self.entries.get(*slot).is_some_and(|it| *it.path == *path);
+        if let Some(slot) = self.recent.get().into_iter().find(is_it) {
+            return Ok(slot);
+        }
+        let hash = self.hasher.hash_one(path);
+        let slot = *self.index.find(hash, is_it).ok_or(hash)?;
+        self.remember(slot);
+        Ok(slot)
+    }
+
+    /// The caller is its first holder.
+    pub fn insert(&mut self, hash: u64, (path, node, place): (Path, Option<Node>, Place)) -> Slot {
+        let slot = self.entries.insert(Held {
+            path,
+            node,
+            place,
+            hash,
+            holders: 1,
+        });
+        self.index
+            .insert_unique(hash, slot, |slot| self.entries[*slot].hash);
+        self.remember(slot);
+        slot
+    }
+
+    fn remember(&self, slot: Slot) {
+        self.recent.set([slot, self.recent.get()[0]]);
+    }
+
+    pub fn at(&self, slot: Slot) -> &Held {
+        &self.entries[slot]
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.index.iter().map(|slot| &self.entries[*slot].path)
+    }
+
+    /// Gives the node that it replaces.
+    pub fn replace(&mut self, slot: Slot, node: Option<Node>) -> Option<Node> {
+        std::mem::replace(&mut self.entries[slot].node, node)
+    }
+
+    pub fn hold(&mut self, slot: Slot) {
+        self.entries[slot].holders += 1;
+    }
+
+    pub fn release(&mut self, slot: Slot) {
+        let held = &mut self.entries[slot];
+        held.holders -= 1;
+        if held.holders == 0 {
+            let entry = self.index.find_entry(held.hash, |it| *it == slot);
+            entry.expect("a held path is indexed").remove();
+            self.entries.remove(slot);
+        }
+    }
+}
