@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 /// So much of a buffer is not counted. Ordinary traffic thus never waits, and shares no counter.
 pub const FREE_BYTES: usize = 64 << 10;
 /// How far events and the replies to writes, which cannot wait, may take a budget past its limit.
-const OVERDRAFT_BYTES: usize = 128 << 20;
+const OVERDRAFT_BYTES: usize = 64 << 20;
 
 pub struct Budget {
     limit: usize,

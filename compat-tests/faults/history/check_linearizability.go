@@ -90,9 +90,10 @@ func (h *History) step(pair Pair, e *Entry) (bool, Pair) {
 			side := sideOf(node)
 			pair.values[side] = e.ID
 			pair.versions[side]++
-			// This only shortens the search: a version that is known to be another write's.
+			// This only shortens the search: a version that is known to be another write's, or
+			// that is past the one in the final audit.
 			known, found := h.stateFrom(node, pair.versions[side])
-			if e.Lost && found && (known.Version == pair.versions[side]) != (known.Value == e.ID) {
+			if e.Lost && (!found || (known.Version == pair.versions[side]) != (known.Value == e.ID)) {
 				return false, pair
 			}
 		}

@@ -20,6 +20,8 @@ use crate::tree::Storage;
 use crate::zab::{Input, Link, Side};
 
 const READ_BYTES: usize = 256 << 10;
+/// It has about 50.
+const MAX_FIRST_PACKET_BYTES: usize = 4 << 10;
 /// How many reads may wait for the writer thread.
 const CREDITS: usize = 8;
 /// A server that is this far behind is dropped, and catches up from the log instead.
@@ -171,6 +173,7 @@ async fn receive(
     let mut input = BytesMut::new();
     if link.side != Side::Dialled {
         // Until this packet the protocol does not know of the link, and cannot time it out.
+        let mut decoder = PacketDecoder::new(MAX_FIRST_PACKET_BYTES);
         let first = async {
             loop {
                 if let Some(packet) = decoder.decode(&mut input)? {

@@ -98,6 +98,9 @@ impl Office {
                 .map(String::as_bytes)
                 .map_err(|code| *code),
         };
+        // Growing to fit a long one would double it.
+        self.txn_block
+            .reserve(request.body.len() + TXN_BLOCK_BYTES / 32);
         let staged = writer.prepare(header, &requester, write, &mut self.txn_block)?;
         if staged.closes_session() {
             self.sessions.begin_closing(session);

@@ -86,6 +86,8 @@ impl SegmentWriter {
         let buffer = &mut self.buffer;
         buffer.clear();
         buffer.shrink_to(MAX_IDLE_BYTES);
+        let lengths = txns.iter().map(|txn| size_of::<u32>() + txn.bytes.len());
+        buffer.reserve(HEADER_BYTES + size_of::<Zxid>() + lengths.sum::<usize>());
         buffer.resize(HEADER_BYTES, 0);
         committed.encode(buffer);
         txns.iter().for_each(|txn| txn.bytes.encode(buffer));
