@@ -9,13 +9,14 @@ from differential.values import CONFIG, SUPER_CREDENTIAL, digest_of
 from ensemble.agreement import write_through_each
 from ensemble.client import Client
 from faults.network import Host
-from harness import Ensemble, Ironkeeper, Server, Servers, wait_until
+from harness import Ensemble, Ironkeeper, JavaZooKeeper, Server, Servers, wait_until
 from wire.codes import ANY_VERSION, Err, Op
 from wire.connection import ClosedError
 from wire.messages import Request, request
 
 T = TypeVar("T")
 
+JAVA_REJOIN_SECONDS = 30
 RECOVERY_SECONDS = 120
 TICK_MS = 50
 SYNC_LIMIT = 12
@@ -73,6 +74,17 @@ class Cluster(Ensemble):
         return despite_elections(
             lambda: (self.leader(), write_through_each(self))[0], "every member takes a write"
         )
+
+    def release_java(self) -> None:
+        """A Java member that has logged an abandoned reconfig may wait for its quorum for ever."""
+        for server in self.members.values():
+            if isinstance(server, JavaZooKeeper):
+                try:
+                    wait_until(server.mode, "Java serves", JAVA_REJOIN_SECONDS)
+                except TimeoutError:
+                    print(f"  restarted {server.address}, a Java member that did not rejoin")
+                    server.kill()
+                    server.launch()
 
     def reconfig(self, observer: int | None, version: int = ANY_VERSION) -> Request:
         """The request that gives a vote to all but one member, or to all."""

@@ -217,6 +217,7 @@ class Nemesis:
     def _recover(self, reconfigured: bool) -> int:
         began = time.monotonic()
         if reconfigured:
+            self._cluster.release_java()
             self._cluster.reconfigure(observer=None)
         leader = self._cluster.recover()
         self.slowest_recovery = max(self.slowest_recovery, time.monotonic() - began)
