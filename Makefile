@@ -20,7 +20,7 @@ OLDER_JARS := target/older-jars/.installed
 OLDEST_JARS := $(foreach version,3.4.14 3.5.3-beta 3.5.10 3.6.4 3.7.2,target/jars-$(version)/.installed)
 
 # The tests mostly wait for servers, so several run at once.
-PYTEST := $(VENV)/bin/pytest --numprocesses 3
+PYTEST := $(VENV)/bin/pytest --numprocesses 3 --dist loadgroup
 BENCHMARK := PYTHONPATH=compat-tests $(VENV)/bin/python -m benchmark
 # It is root only inside its own namespaces, where it needs the tools in sbin.
 NETWORK_FAULTS = cd compat-tests && PATH="$$PATH:/usr/sbin" unshare --user --map-root-user --net \
@@ -30,7 +30,7 @@ NETWORK_FAULTS = cd compat-tests && PATH="$$PATH:/usr/sbin" unshare --user --map
 
 # Running
 
-.PHONY: build run cluster zkcli
+.PHONY: build run cluster zkcli dist
 
 build: rocksdb
 	cargo build --locked --release
@@ -44,6 +44,10 @@ cluster: build
 zkcli: $(JARS)
 	java -cp 'target/jars/*' -Dorg.slf4j.simpleLogger.defaultLogLevel=error \
 		org.apache.zookeeper.ZooKeeperMain -server $(SERVER)
+
+dist: build
+	@scripts/require.sh dist
+	scripts/dist.sh target/release/ironkeeper target/dist
 
 # Everyday tests
 
@@ -61,7 +65,7 @@ lint: rocksdb test-tools
 	cd compat-tests && ../$(VENV)/bin/mypy --follow-imports=silent faults --exclude /test_
 	cd $(CLIENTS)/go && ! gofmt -d . | grep . && go vet .
 	cd $(HISTORY) && ! gofmt -d . | grep . && go vet .
-	shellcheck .ci/run scripts/*.sh fuzz/run.sh
+	shellcheck .ci/run $(wildcard */*.sh)
 
 unit-tests: rocksdb
 	cargo test --locked --workspace --exclude ironkeeper-fuzz
@@ -76,6 +80,7 @@ network-fault-tests: build test-tools
 # Long suites
 
 .PHONY: simulate replay planted migration faults network-faults disk-faults input-faults fuzz soak
+.PHONY: package-tests
 
 simulate: rocksdb
 	SEED=$(SEED) SEEDS=$(SEEDS) cargo test --locked --profile simulation --bin ironkeeper \
@@ -106,6 +111,10 @@ fuzz: target/cargo-fuzz
 
 soak: build $(PYTHON)
 	cd compat-tests && ../$(VENV)/bin/python -u -m faults.soak --seed $(SEED) $(ARGS)
+
+package-tests: build test-tools
+	@scripts/require.sh dist
+	$(VENV)/bin/pytest compat-tests/operations/test_packages.py $(ARGS)
 
 # Benchmarks
 

@@ -3,6 +3,8 @@
 global:
   scrape_interval: 5s
 
+rule_files: [alerts.yml]
+
 scrape_configs:
   - job_name: ironkeeper
     static_configs:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Puts a Prometheus binary at the given path: the one on PATH, or else Debian's.
+# Puts Prometheus at the given path, and promtool beside it: those on PATH, or else Debian's.
 # The package is only unpacked, because installing it would start a service.
 set -euo pipefail
 
@@ -7,7 +7,7 @@ destination=$1
 mkdir -p "$(dirname "$destination")"
 
 if installed=$(command -v prometheus); then
-    ln -sf "$installed" "$destination"
+    ln -sf "$installed" "$(command -v promtool)" "$(dirname "$destination")"
     exit
 fi
 
@@ -23,4 +23,4 @@ apt=(apt-get -qq -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch")
     "${apt[@]}" download prometheus
     dpkg-deb --extract prometheus_*.deb unpacked
 )
-mv "$scratch/unpacked/usr/bin/prometheus" "$destination"
+mv "$scratch"/unpacked/usr/bin/{promtool,prometheus} "$(dirname "$destination")"

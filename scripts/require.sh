@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing of the named groups of prerequisites: build, java, python, tests.
+# Installs what is missing of the named groups of prerequisites: build, dist, java, python, tests.
 set -euo pipefail
 
 missing=()
@@ -28,6 +28,10 @@ for group in "$@"; do
         need g++ command -v c++
         need libclang-dev has_libclang
         ;;
+    dist)
+        need patchelf command -v patchelf
+        need dpkg command -v dpkg-deb
+        ;;
     java)
         need default-jdk-headless command -v javac
         need maven command -v mvn
@@ -38,6 +42,7 @@ for group in "$@"; do
     tests)
         cargo fmt --version &>/dev/null || rustup component add rustfmt
         cargo clippy --version &>/dev/null || rustup component add clippy
+        need chromium command -v chromium
         need golang-go command -v go
         need iproute2 command -v ip
         need nftables command -v nft /usr/sbin/nft

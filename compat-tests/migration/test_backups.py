@@ -141,7 +141,7 @@ def test_the_admin_server_follows_its_settings(servers):
     assert b'href="/zk/snapshot"' in ask(ours, "/zk")[1]
     assert json.loads(ask(ours, '/zk/a"b')[1])["error"] == 'Unknown command: a"b'
     assert [ask(ours, path)[0].status for path in ("/", "/zkruok")] == [404, 404]
-    assert b"ironkeeper import" in ask(ours, "/zk/restore", ANYONE, "POST")[1]
+    assert ask(ours, "/zk/restore")[0].status == 405
 
     response, body = ask(ours, "/zk/snap?streaming=false", ANYONE)
     assert json.loads(body) == {"command": "snapshot", "error": None}

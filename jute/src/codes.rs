@@ -62,6 +62,7 @@ numbers! {
         NO_WATCHER = -121,
         RECONFIG_DISABLED = -123,
         QUOTA_EXCEEDED = -125,
+        THROTTLED_OP = -127,
     }
 
     pub struct EventType(i32) {

@@ -1,108 +1,174 @@
 //! The one list behind `mntr` and `/metrics`. Names and types are ZooKeeper's, where it has them.
 
 use std::fs;
-use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 
-use crate::server::status::{EnsembleStatus, Mode, Status, Timings};
+use super::VERSION;
+use crate::server::status::{DiskStatus, EnsembleStatus, LearnerStatus, Mode, Sizes, Status};
+use crate::session::{Count, Distribution, Span};
 
-pub struct Measurement {
-    pub name: &'static str,
-    pub help: &'static str,
-    pub value: Value,
-}
+/// With its name and its meaning.
+pub type Measurement = (&'static str, &'static str, Value);
 
 pub enum Value {
     Gauge(u64),
     /// A gauge with a fraction. Readers of `mntr` need the others to be integers.
-    Mean(f64),
+    Fraction(f64),
     Counter(u64),
-    Summary(Timings),
+    /// Of microseconds, and shown in milliseconds.
+    Summary(Box<Distribution>),
 }
 
-pub fn measure(status: &Status) -> Vec<Measurement> {
-    use Value::{Counter, Gauge, Mean, Summary};
-    let latency = &status.latency;
-    #[rustfmt::skip]
-    let server = [
-        ("uptime", "Milliseconds since the start.", Gauge(whole_ms(status.uptime))),
-        ("avg_latency", "Mean milliseconds for a request.", Mean(mean_ms(latency))),
-        ("min_latency", "Milliseconds for the fastest request.", Gauge(whole_ms(latency.min))),
-        ("max_latency", "Milliseconds for the slowest request.", Gauge(whole_ms(latency.max))),
-        ("packets_received", "Packets from clients.", Gauge(status.packets_received)),
-        ("packets_sent", "Packets to clients.", Gauge(status.packets_sent)),
+pub enum Reading {
+    Text(&'static str),
+    Whole(u64),
+    Fraction(f64),
+}
+
+use Value::{Counter, Fraction, Gauge, Summary};
+
+#[rustfmt::skip]
+pub fn measure(status: &Status, disk: &DiskStatus) -> Vec<Measurement> {
+    let (readings, replica) = (&status.readings, &status.replica);
+    let (flow, latency) = (&readings.flow, readings.overall_latency());
+    let summary = |kind| Summary(readings.latency(&[kind]).into());
+    let mut all = vec![
+        ("uptime", "Milliseconds since the start.", Gauge(status.uptime.as_millis() as u64)),
+        ("avg_latency", "Mean milliseconds for a request.", Fraction(latency.mean() / 1e3)),
+        ("min_latency", "Milliseconds for the fastest request.", Gauge(latency.min / 1000)),
+        ("max_latency", "Milliseconds for the slowest request.", Gauge(latency.max / 1000)),
+        ("readlatency", "Milliseconds for a read.", summary("read")),
+        ("updatelatency", "Milliseconds for a write.", summary("write")),
+        ("packets_received", "Packets from clients.", Gauge(flow.received)),
+        ("packets_sent", "Packets to clients.", Gauge(flow.sent.count)),
+        ("bytes_received_count", "Bytes of requests.", Counter(flow.received_bytes)),
+        ("response_bytes", "Bytes of replies and events.", Counter(flow.sent.sum)),
         ("num_alive_connections", "Open client connections.", Gauge(status.connections)),
         ("outstanding_requests", "Requests not yet answered.", Gauge(status.outstanding_requests)),
-        ("global_sessions", "Live sessions.", Gauge(status.sessions)),
+        ("connection_drop_probability", "The throttle's chance of a random refusal.",
+            Fraction(replica.handshake_drop_chance)),
+        ("global_sessions", "Live sessions.", Gauge(replica.sessions)),
+        ("local_sessions", "Sessions that only this server knows.", Gauge(replica.local_sessions)),
         ("znode_count", "Nodes in the tree.", Gauge(status.znodes)),
         ("ephemerals_count", "Ephemeral nodes.", Gauge(status.ephemerals)),
         ("watch_count", "Watches that are set.", Gauge(status.watches)),
         ("approximate_data_size", "Bytes of all paths and data.", Gauge(status.data_bytes)),
-        ("auth_failed_count", "Failed authentications.", Gauge(status.auth_failures)),
-        ("digest_mismatches_count", "Wrong tree digests.", Counter(status.digest_mismatches)),
-        ("fsynctime", "Milliseconds for a sync of the log.", Summary(status.log_syncs)),
+        ("ironkeeper_has_quorum", "1 while this server takes writes.",
+            Gauge(status.has_quorum().into())),
+        ("ironkeeper_is_leader", "1 while it leads an ensemble.",
+            Gauge((status.mode() == Some(Mode::Leader)).into())),
         ("ironkeeper_cache_bytes", "Bytes in the node cache.", Gauge(status.cache_bytes)),
         ("ironkeeper_cache_misses_total", "Look-ups that missed it.", Counter(status.cache_misses)),
+        ("ironkeeper_tree_disk_bytes", "Bytes of the tree's files.", Gauge(disk.tree_bytes)),
+        ("ironkeeper_log_disk_bytes", "Bytes of the log's files.", Gauge(disk.log_bytes)),
     ];
-    // What the system cannot tell is left out.
-    #[rustfmt::skip]
-    let process = [
-        open_files().map(|count| ("open_file_descriptor_count", "Open files.", Gauge(count))),
-        file_limit().map(|count| ("max_file_descriptor_count", "Files allowed.", Gauge(count))),
+    all.extend(status.reply_sizes().into_iter().flat_map(|Sizes { last, min, max }| [
+        ("last_client_response_size", "Bytes in the last reply.", Gauge(last)),
+        ("min_client_response_size", "Bytes in the smallest reply.", Gauge(min)),
+        ("max_client_response_size", "Bytes in the largest reply.", Gauge(max)),
+    ]));
+    all.extend(Count::ALL.iter().map(|&(count, name, help)| match count {
+        Count::AuthFailures => (name, help, Gauge(readings.count(count))),
+        _ => (name, help, Counter(readings.count(count))),
+    }));
+    let spans = Span::ALL.iter().zip(readings.spans);
+    all.extend(spans.map(|(&(_, name, help), times)| (name, help, Summary(times.into()))));
+    all.extend(disk.engine.iter().map(|&(name, help, value)| (name, help, Gauge(value))));
+    all.extend(status.ensemble().map(|it| counters_of(it)).into_iter().flatten());
+    // What the system cannot tell is left out, and so is a gauge that means nothing in this role.
+    let optional = [
+        ("open_file_descriptor_count", "Open files.", open_files()),
+        ("max_file_descriptor_count", "Files allowed.", getrlimit(Resource::Nofile).current),
+        ("ironkeeper_disk_free_bytes", "Bytes free on the fuller disk.", disk.free_bytes),
+        ("ironkeeper_resident_bytes", "The process's resident memory.", resident_bytes()),
     ];
-    let ensemble = status.ensemble.iter();
-    server
+    let roles = status.ensemble().map(|it| gauges_of(status, it)).into_iter().flatten();
+    let present = |(name, help, value): (_, _, Option<u64>)| Some((name, help, Gauge(value?)));
+    all.extend(optional.into_iter().chain(roles).filter_map(present));
+    all
+}
+
+#[rustfmt::skip]
+fn counters_of(ensemble: &EnsembleStatus) -> [Measurement; 3] {
+    [
+        ("looking_count", "Elections begun.", Counter(ensemble.elections)),
+        ("diff_count", "Learners caught up from the log.", Counter(ensemble.diffs_sent)),
+        ("snap_count", "Learners sent a snapshot.", Counter(ensemble.snapshots_sent)),
+    ]
+}
+
+#[rustfmt::skip]
+fn gauges_of(
+    status: &Status,
+    ensemble: &EnsembleStatus,
+) -> [(&'static str, &'static str, Option<u64>); 11] {
+    let leads = status.mode() == Some(Mode::Leader);
+    let membership = status.membership.as_ref().filter(|_| status.has_quorum());
+    let votes = |it: &LearnerStatus| membership.is_some_and(|all| all.is_voter(it.id));
+    let synced = |is_wanted: &dyn Fn(&LearnerStatus) -> bool| {
+        ensemble.learners.iter().filter(|it| it.is_synced && is_wanted(it)).count() as u64
+    };
+    let (observers, sizes) = (synced(&|it| it.is_observer), ensemble.proposal_sizes);
+    [
+        ("quorum_size", "Voters in the membership.",
+            membership.map(|it| it.voters().count() as u64)),
+        ("leader_uptime", "Milliseconds in office.",
+            ensemble.leading_for.map(|time| time.as_millis() as u64)),
+        ("learners", "Connected followers and observers.",
+            leads.then_some(ensemble.learners.len() as u64)),
+        ("synced_followers", "Followers that caught up.",
+            leads.then(|| synced(&|it| !it.is_observer))),
+        ("synced_non_voting_followers", "Those of them without a vote.",
+            leads.then(|| synced(&|it| !it.is_observer && !votes(it)))),
+        ("synced_observers", "Observers that caught up.",
+            (leads || observers > 0).then_some(observers)),
+        ("pending_syncs", "Syncs that wait for the quorum.", leads.then_some(ensemble.pending_syncs)),
+        ("observer_master_id", "The server that this observer learns from.",
+            ensemble.master.filter(|_| status.mode() == Some(Mode::Observer)).map(|id| id.0 as u64)),
+        ("last_proposal_size", "Bytes in the last proposal.", sizes.map(|it| it.last)),
+        ("min_proposal_size", "Bytes in the smallest proposal.", sizes.map(|it| it.min)),
+        ("max_proposal_size", "Bytes in the largest proposal.", sizes.map(|it| it.max)),
+    ]
+}
+
+/// With the keys of `mntr` and of the `monitor` command.
+pub fn mntr_readings(status: &Status, disk: &DiskStatus) -> Vec<(String, Reading)> {
+    let state = status.mode().map_or("", Mode::name);
+    let phase = status
+        .ensemble()
+        .filter(|_| status.has_quorum())
+        .map(|it| ("peer_state", it.phase));
+    let texts = [("version", VERSION), ("server_state", state)]
         .into_iter()
-        .chain(ensemble.flat_map(|ensemble| measure_ensemble(ensemble, status.mode)))
-        .chain(process.into_iter().flatten())
-        .map(|(name, help, value)| Measurement { name, help, value })
-        .collect()
-}
-
-/// As in Java, a gauge exists only in the roles in which it means something.
-fn measure_ensemble(
-    status: &EnsembleStatus,
-    mode: Option<Mode>,
-) -> impl Iterator<Item = (&'static str, &'static str, Value)> {
-    use Value::{Counter, Gauge};
-    let leads = mode == Some(Mode::Leader);
-    let has_leader = leads || matches!(mode, Some(Mode::Follower | Mode::Observer));
-    let has_observers = leads || status.synced_observers > 0;
-    #[rustfmt::skip]
-    let all = [
-        (true, "looking_count", "Elections begun.", Counter(status.elections)),
-        (true, "diff_count", "Learners caught up from the log.", Counter(status.diffs_sent)),
-        (true, "snap_count", "Learners sent a snapshot.", Counter(status.snapshots_sent)),
-        (has_leader, "quorum_size", "Voters in the membership.", Gauge(status.voters)),
-        (leads, "learners", "Connected followers and observers.", Gauge(status.learners)),
-        (leads, "synced_followers", "Followers that caught up.", Gauge(status.synced_followers)),
-        (leads, "synced_non_voting_followers", "Those of them without a vote.",
-            Gauge(status.synced_non_voting_followers)),
-        (has_observers, "synced_observers", "Observers that caught up.",
-            Gauge(status.synced_observers)),
-    ];
-    #[rustfmt::skip]
-    let sizes = status.proposal_sizes.map(|sizes| [
-        (leads, "last_proposal_size", "Bytes in the last proposal.", Gauge(sizes.last)),
-        (leads, "min_proposal_size", "Bytes in the smallest proposal.", Gauge(sizes.min)),
-        (leads, "max_proposal_size", "Bytes in the largest proposal.", Gauge(sizes.max)),
-    ]);
-    all.into_iter()
-        .chain(sizes.into_iter().flatten())
-        .filter_map(|(shown, name, help, value)| shown.then_some((name, help, value)))
-}
-
-pub fn whole_ms(duration: Duration) -> u64 {
-    duration.as_millis() as u64
-}
-
-pub fn fractional_ms(duration: Duration) -> f64 {
-    duration.as_nanos() as f64 / 1e6
-}
-
-pub fn mean_ms(timings: &Timings) -> f64 {
-    fractional_ms(timings.total) / timings.count.max(1) as f64
+        .chain(phase);
+    let mut all = Vec::from_iter(texts.map(|(key, text)| (key.to_owned(), Reading::Text(text))));
+    for (name, _, value) in measure(status, disk) {
+        match value {
+            Gauge(number) | Counter(number) => all.push((name.into(), Reading::Whole(number))),
+            Fraction(number) => all.push((name.into(), Reading::Fraction(number))),
+            Summary(times) => {
+                let (totals, ms) = (times.totals, |micros| Reading::Whole(micros / 1000));
+                let parts = [
+                    ("avg", Reading::Fraction(totals.mean() / 1e3)),
+                    ("min", ms(totals.min)),
+                    ("max", ms(totals.max)),
+                    ("cnt", Reading::Whole(totals.count)),
+                    ("sum", ms(totals.sum)),
+                ];
+                let ranks = [("p50", 0.5), ("p95", 0.95), ("p99", 0.99), ("p999", 0.999)];
+                let ranks = ranks.into_iter().filter(|_| name.ends_with("latency"));
+                let ranks = ranks.map(|(part, share)| (part, ms(times.quantile(share))));
+                all.extend(
+                    parts
+                        .into_iter()
+                        .chain(ranks)
+                        .map(|(part, it)| (format!("{part}_{name}"), it)),
+                );
+            }
+        }
+    }
+    all
 }
 
 fn open_files() -> Option<u64> {
@@ -111,6 +177,7 @@ fn open_files() -> Option<u64> {
     listed.checked_sub(1)
 }
 
-fn file_limit() -> Option<u64> {
-    getrlimit(Resource::Nofile).current
+fn resident_bytes() -> Option<u64> {
+    let pages = fs::read_to_string("/proc/self/statm").ok()?;
+    Some(pages.split(' ').nth(1)?.parse::<u64>().ok()? * rustix::param::page_size() as u64)
 }

@@ -6,46 +6,124 @@
 use std::fmt::Display;
 
 use indexmap::IndexMap;
-use metrics::Key;
+use metrics::{Key, Label};
 use metrics_exporter_prometheus::LabelSet;
 use metrics_exporter_prometheus::formatting::{
     write_help_line, write_metric_line, write_type_line,
 };
 
-use super::measurements::{Measurement, Value, fractional_ms, measure};
-use crate::server::status::Status;
+use super::measurements::{Value, measure};
+use crate::server::status::{DiskStatus, Status};
+use crate::session::{Distribution, Operation, Span};
 
-pub fn render(status: &Status) -> String {
-    let mut page = String::new();
-    for Measurement { name, help, value } in measure(status) {
-        write_help_line(&mut page, name, None, None, help);
-        write_type_line(&mut page, name, None, None, type_name(&value));
+/// In microseconds. Each is the end of one of a distribution's buckets.
+const BOUNDS: [u64; 12] = [
+    30, 100, 300, 1000, 3000, 10_000, 30_000, 100_000, 300_000, 1_000_000, 3_000_000, 10_000_000,
+];
+
+type Labels<'a> = &'a [(&'static str, String)];
+
+#[derive(Default)]
+struct Page {
+    text: String,
+    name: &'static str,
+}
+
+pub fn render(status: &Status, disk: &DiskStatus) -> String {
+    let mut page = Page::default();
+    for (name, help, value) in measure(status, disk) {
         match value {
-            Value::Gauge(count) | Value::Counter(count) => sample(&mut page, name, None, count),
-            Value::Mean(mean) => sample(&mut page, name, None, mean),
-            Value::Summary(timings) => {
-                sample(&mut page, name, Some("sum"), fractional_ms(timings.total));
-                sample(&mut page, name, Some("count"), timings.count);
-            }
+            Value::Gauge(number) => page.begin(name, "gauge", help).sample(None, &[], number),
+            Value::Fraction(number) => page.begin(name, "gauge", help).sample(None, &[], number),
+            Value::Counter(number) => page.begin(name, "counter", help).sample(None, &[], number),
+            Value::Summary(times) => page.begin(name, "summary", help).summary(&times),
         }
     }
-    page
-}
-
-fn type_name(value: &Value) -> &'static str {
-    match value {
-        Value::Gauge(_) | Value::Mean(_) => "gauge",
-        Value::Counter(_) => "counter",
-        Value::Summary(_) => "summary",
+    let readings = &status.readings;
+    page.begin(
+        "ironkeeper_request_seconds",
+        "histogram",
+        "Time for a request.",
+    );
+    for ((_, name, _), times) in Operation::ALL.iter().zip(&readings.flow.latencies) {
+        page.histogram(&[("operation", name.to_string())], times);
     }
+    page.begin(
+        "ironkeeper_log_sync_seconds",
+        "histogram",
+        "Time for a sync of the log.",
+    );
+    page.histogram(&[], &readings.spans[Span::LogSync as usize]);
+    page.begin(
+        "ironkeeper_follower_lag",
+        "gauge",
+        "Proposals that a follower has yet to log.",
+    );
+    // Anyone may follow under any id, so only members get a series.
+    let is_member = |id| {
+        status
+            .membership
+            .as_ref()
+            .is_some_and(|it| it.members.contains_key(&id))
+    };
+    for learner in status.ensemble().iter().flat_map(|it| &it.learners) {
+        if let Some(lag) = learner.lag.filter(|_| is_member(learner.id)) {
+            page.sample(None, &[("follower", learner.id.to_string())], lag);
+        }
+    }
+    page.text
 }
 
-fn sample(
-    page: &mut String,
-    name: &'static str,
-    suffix: Option<&'static str>,
-    value: impl Display,
-) {
-    let labels = LabelSet::from_key_and_global(&Key::from_static_name(name), &IndexMap::new());
-    write_metric_line::<&str, _>(page, name, suffix, &labels, None, value, None);
+impl Page {
+    fn begin(&mut self, name: &'static str, kind: &str, help: &str) -> &mut Self {
+        write_help_line(&mut self.text, name, None, None, help);
+        write_type_line(&mut self.text, name, None, None, kind);
+        self.name = name;
+        self
+    }
+
+    fn summary(&mut self, times: &Distribution) {
+        for share in [0.5, 0.9, 0.99]
+            .into_iter()
+            .filter(|_| times.totals.count > 0)
+        {
+            self.sample(
+                None,
+                &[("quantile", share.to_string())],
+                times.quantile(share) as f64 / 1e3,
+            );
+        }
+        self.sample(Some("sum"), &[], times.totals.sum as f64 / 1e3);
+        self.sample(Some("count"), &[], times.totals.count);
+    }
+
+    fn histogram(&mut self, labels: Labels, times: &Distribution) {
+        let bounded =
+            BOUNDS.map(|bound| ((bound as f64 / 1e6).to_string(), times.count_up_to(bound)));
+        for (bound, count) in bounded
+            .into_iter()
+            .chain([("+Inf".into(), times.totals.count)])
+        {
+            self.sample(Some("bucket"), &[labels, &[("le", bound)]].concat(), count);
+        }
+        self.sample(Some("sum"), labels, times.totals.sum as f64 / 1e6);
+        self.sample(Some("count"), labels, times.totals.count);
+    }
+
+    fn sample(&mut self, suffix: Option<&'static str>, labels: Labels, value: impl Display) {
+        let labels = labels
+            .iter()
+            .map(|(key, value)| Label::new(*key, value.clone()));
+        let key = Key::from_parts(self.name, Vec::from_iter(labels));
+        let labels = LabelSet::from_key_and_global(&key, &IndexMap::new());
+        write_metric_line::<&str, _>(
+            &mut self.text,
+            self.name,
+            suffix,
+            &labels,
+            None,
+            value,
+            None,
+        );
+    }
 }

@@ -5,6 +5,7 @@ mod check;
 mod exchange;
 mod inspect;
 mod serve;
+mod status;
 
 use std::io::{self, IsTerminal};
 use std::path::Path;
@@ -23,21 +24,45 @@ const UNEXPECTED_ERROR: u8 = 1;
 const BAD_CONFIGURATION: u8 = 2;
 const BAD_DATA_DIRECTORY: u8 = 3;
 const NO_ADMIN_SERVER: u8 = 4;
+const NO_ELECTION_PORT: u8 = 14;
 
 /// With the exit code.
 type Failure = (u8, anyhow::Error);
 
 #[derive(Parser)]
-#[command(version, about)]
+#[command(version, long_version = crate::admin::VERSION, about)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+
+    /// The form of the log on standard error
+    #[arg(
+        long,
+        global = true,
+        env = "IRONKEEPER_LOG_FORMAT",
+        default_value = "text"
+    )]
+    log_format: LogFormat,
+
+    /// RUST_LOG overrides it
+    #[arg(long, global = true, env = "ZOO_LOG_LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Run a server in the foreground. It converts Java ZooKeeper's data if it finds that
     Serve(serve::Options),
+    /// Ask a server how it is. The exit code is 0 if it serves
+    Status(status::Options),
+    #[command(hide = true)]
+    Setting(status::SettingOptions),
     /// Say whether a configuration is valid and its data is whole, changing nothing
     Check(check::Options),
     /// Show the tree, the sessions or the log in our files or Java's, changing nothing
@@ -51,11 +76,17 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
-    let command = Arguments::parse().command;
-    start_logging();
+    let Arguments {
+        command,
+        log_format,
+        log_level,
+    } = Arguments::parse();
+    start_logging(log_format, log_level);
     allow_all_open_files();
     let outcome = match command {
         Command::Serve(options) => serve::run(&options),
+        Command::Status(options) => status::run(&options),
+        Command::Setting(options) => status::print_setting(&options),
         Command::Check(options) => return check::run(&options),
         Command::Inspect(options) => inspect::run(&options),
         Command::Export(options) => exchange::export(&options),
@@ -98,19 +129,22 @@ fn bad_data(cause: anyhow::Error) -> Failure {
     (BAD_DATA_DIRECTORY, cause)
 }
 
-fn start_logging() {
-    tracing_subscriber::fmt()
+fn start_logging(format: LogFormat, level: LevelFilter) {
+    let logging = tracing_subscriber::fmt()
         .with_env_filter(
             EnvFilter::builder()
-                .with_default_directive(LevelFilter::INFO.into())
+                .with_default_directive(level.into())
                 .from_env_lossy(),
         )
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         .with_target(false)
         // It would report a full disk under stderr on stderr, and panic.
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    match format {
+        LogFormat::Text => logging.init(),
+        LogFormat::Json => logging.json().flatten_event(true).init(),
+    }
 }
 
 /// The JVM does this too, so deployments count on it.

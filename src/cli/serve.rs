@@ -2,18 +2,22 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Context;
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::block_in_place;
 use tracing::{info, warn};
 
-use super::{Defines, Failure, NO_ADMIN_SERVER, UNEXPECTED_ERROR, bad_data};
-use crate::admin::{self, AdminServerError};
+use super::{Defines, Failure, NO_ADMIN_SERVER, NO_ELECTION_PORT, UNEXPECTED_ERROR, bad_data};
+use crate::admin::{self, Admin, AdminServerError, Restoration};
 use crate::config::Config;
-use crate::server::Server;
+use crate::interop::{self, Restore, Source};
+use crate::server::{ELECTIONS, Monitor, PortError, Server};
 use crate::store::StoreError;
 use crate::tree::StorageError;
 
+const CLOSE_POLL: Duration = Duration::from_millis(10);
 /// Bounds how many cache misses read the disk at once.
 const MAX_BLOCKING_THREADS: usize = 64;
 
@@ -30,40 +34,77 @@ pub fn run(options: &Options) -> Result<(), Failure> {
     let loaded = options.defines.load(options.zoo_cfg.as_deref())?;
     info!(version = admin::VERSION, "starting Ironkeeper");
     loaded.notices.iter().for_each(|notice| warn!("{notice}"));
-    let server = Server::open(&loaded.config).map_err(bad_data)?;
-    run_until_signalled(server, loaded.config).map_err(|cause| match cause {
+    let monitor = Monitor::new();
+    let server = Server::open(&loaded.config, monitor.clone()).map_err(bad_data)?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .max_blocking_threads(MAX_BLOCKING_THREADS)
+        .build();
+    let runtime = runtime.map_err(|cause| (UNEXPECTED_ERROR, cause.into()))?;
+    let served = runtime.block_on(run_until_signalled(server, monitor, &loaded.config));
+    served.map_err(|cause| match cause {
         _ if cause.is::<StorageError>() || cause.is::<StoreError>() => bad_data(cause),
         _ if cause.is::<AdminServerError>() => (NO_ADMIN_SERVER, cause),
+        _ if cause
+            .downcast_ref()
+            .is_some_and(|it: &PortError| it.purpose == ELECTIONS) =>
+        {
+            (NO_ELECTION_PORT, cause)
+        }
         _ => (UNEXPECTED_ERROR, cause),
     })
 }
 
-fn run_until_signalled(server: Server, config: Config) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .enable_all()
-        .max_blocking_threads(MAX_BLOCKING_THREADS)
-        .build()?;
-    runtime.block_on(async {
-        let (mut terminate, mut interrupt) = (
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        );
+async fn run_until_signalled(
+    mut server: Server,
+    monitor: Arc<Monitor>,
+    config: &Config,
+) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let (admin, mut restorations) = Admin::new(config.clone(), monitor.clone());
+    if let Some(address) = config.admin.metrics {
+        admin::start_metrics(address, admin.clone())?;
+    }
+    admin::start_commands(admin.clone())?;
+    tokio::spawn(tell_systemd(monitor.clone()));
+    loop {
+        let (trees, mut restoration) = (server.trees(), None);
         let stop = async {
             tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            asked = restorations.recv() => restoration = asked,
             }
             info!("stopping");
         };
-        if let Some(address) = config.admin.metrics {
-            let monitor = server.monitor();
-            admin::start_metrics(address, Arc::new(move || monitor.status()))
-                .context("cannot serve metrics")?;
+        server.run(admin::word_handler(admin.clone()), stop).await?;
+        let Some(Restoration { snapshot, outcome }) = restoration else {
+            return Ok(());
+        };
+        while !trees.are_closed() {
+            tokio::time::sleep(CLOSE_POLL).await;
         }
-        admin::start_commands(&config, server.monitor())?;
-        let words = Box::new(move |word, status: &dyn Fn() -> _| {
-            admin::answer_word(&config.admin, word, status)
-        });
-        server.run(words, stop).await
-    })
+        let (source, options) = (
+            Source::Snapshot(snapshot),
+            Restore {
+                replace: true,
+                epoch: None,
+            },
+        );
+        let restored = block_in_place(|| interop::restore(config, &source, &options));
+        server = block_in_place(|| Server::open(config, monitor.clone()))?;
+        // Its caller may be gone.
+        let _ = outcome.send(restored);
+    }
+}
+
+/// A member is ready without a quorum, or the first to start would wait for ever.
+async fn tell_systemd(monitor: Arc<Monitor>) {
+    let mut is_listening = monitor.is_listening.subscribe();
+    if is_listening.wait_for(|it| *it).await.is_ok()
+        && let Err(cause) = sd_notify::notify(&[NotifyState::Ready])
+    {
+        warn!("cannot tell systemd that the server is ready: {cause}");
+    }
 }

@@ -9,13 +9,14 @@ use super::ensemble::{self, Surroundings};
 use super::settings::Settings;
 use super::sources::{Entry, Origin};
 use super::table::{DIGEST_PROVIDER, PROMETHEUS_PROVIDER, SILENT_METRICS_PROVIDERS};
+use super::throttles;
 use super::{
     AdminConfig, ClientAddress, ClientConfig, CommandsConfig, Config, ConfigError, Loaded,
     ReaperConfig, Rules, Secret, StorageConfig,
 };
 
 pub const POSITIVE: RangeInclusive<i64> = 1..=i32::MAX as i64;
-const ZERO_OR_MORE: RangeInclusive<i64> = 0..=i32::MAX as i64;
+pub const ZERO_OR_MORE: RangeInclusive<i64> = 0..=i32::MAX as i64;
 /// -1 stands for "none" or "the default".
 const OPTIONAL: RangeInclusive<i32> = -1..=i32::MAX;
 const MEBIBYTE: u64 = 1 << 20;
@@ -23,9 +24,12 @@ const MEBIBYTE: u64 = 1 << 20;
 pub fn assemble(mut settings: Settings, surroundings: Surroundings) -> Result<Loaded, ConfigError> {
     let tick_ms = settings.get("tickTime")?.decimal(1..=i32::MAX)?;
     let tick = Duration::from_millis(tick_ms as u64);
-    let storage = storage(&mut settings)?;
+    let mut storage = storage(&mut settings)?;
     let rules = rules(&mut settings)?;
     let (ensemble, client_address) = ensemble::assemble(&mut settings, surroundings, tick, &rules)?;
+    if let Some(ensemble) = &ensemble {
+        storage.force_sync &= ensemble::syncs_its_log(&mut settings, ensemble, &rules)?;
+    }
     let read_only_mode = ensemble.as_ref().is_some_and(|it| it.read_only_mode);
     let config = Config {
         tick,
@@ -44,12 +48,17 @@ fn storage(settings: &mut Settings) -> Result<StorageConfig, ConfigError> {
     let data_dir = settings.get("dataDir")?;
     let data_log_dir = settings.find("dataLogDir");
     let cache_bytes = bytes(settings, "ironkeeper.cacheSizeMb")?;
+    let flush_delay = millis(settings, "flushDelay", ZERO_OR_MORE)?;
+    let flush_poll = optional(settings, "maxWriteQueuePollTime", 0)?.map(Duration::from_millis);
     Ok(StorageConfig {
         data_dir: directory(&data_dir)?,
         data_log_dir: directory(&data_log_dir.unwrap_or(data_dir))?,
         create_directories: settings.flag("datadir.autocreate")?,
         force_sync: !settings.is("forceSync", "no", "yes")?,
         slow_sync_warning: millis(settings, "fsync.warningthresholdms", 0..=i64::MAX)?,
+        flush_delay,
+        flush_poll: flush_poll.unwrap_or(flush_delay / 3),
+        max_batch_txns: optional(settings, "maxBatchSize", 1)?.map_or(usize::MAX, |it| it as usize),
         cache_bytes: usize::try_from(cache_bytes).unwrap_or(usize::MAX),
         log_retention_bytes: bytes(settings, "ironkeeper.logRetentionMb")?,
         trust_empty_snapshot: settings.flag("snapshot.trust.empty")?,
@@ -84,6 +93,8 @@ fn clients(
         max_outstanding_requests: outstanding as usize,
         buffer_bytes: buffer_bytes as usize,
         max_watch_bytes: watch_bytes as usize,
+        handshakes: throttles::handshakes(settings)?,
+        requests: throttles::requests(settings)?,
     })
 }
 
@@ -167,6 +178,8 @@ fn admin(settings: &mut Settings, read_only_mode: bool) -> Result<AdminConfig, C
             .collect(),
         metrics: metrics_address(settings)?,
         commands: commands(settings)?,
+        tree_browser: settings.get("ironkeeper.treeBrowser")?.boolean()?,
+        written: settings.written.clone(),
     })
 }
 
@@ -184,6 +197,7 @@ fn commands(settings: &mut Settings) -> Result<Option<CommandsConfig>, ConfigErr
         path: path.value.trim_end_matches('/').to_owned(),
         idle_timeout: millis(settings, "admin.idleTimeout", POSITIVE)?,
         snapshots: settings.flag("admin.snapshot.enabled")?,
+        restores: settings.flag("admin.restore.enabled")?,
         snapshot_interval: millis(settings, "admin.rateLimiterIntervalInMS", ZERO_OR_MORE)?,
         trust_forwarded_for: settings.flag("IPAuthenticationProvider.usexforwardedfor")?,
     }))
@@ -230,4 +244,10 @@ pub fn millis(
 ) -> Result<Duration, ConfigError> {
     let count = settings.get(name)?.number(range)?;
     Ok(Duration::from_millis(count as u64))
+}
+
+/// A number below `least` stands for none.
+pub fn optional(settings: &Settings, name: &str, least: i64) -> Result<Option<u64>, ConfigError> {
+    let number = settings.get(name)?.number(-1..=i32::MAX.into())?;
+    Ok((number >= least).then_some(number as u64))
 }

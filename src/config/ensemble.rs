@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jute::ServerId;
 
-use super::assemble::{POSITIVE, millis};
+use super::assemble::{POSITIVE, ZERO_OR_MORE, millis, optional};
 use super::settings::Settings;
 use super::sources::{self, Entry, Origin};
 use super::{
@@ -62,7 +62,28 @@ pub fn assemble(
     };
     let observer_master = settings.get("observerMasterPort")?;
     let observer_master = observer_master.decimal(-1..=u16::MAX.into())?;
+    let checks_reachability = settings
+        .get("multiAddress.reachabilityCheckEnabled")?
+        .boolean()?;
+    let reachability = millis(
+        settings,
+        "multiAddress.reachabilityCheckTimeoutMs",
+        POSITIVE,
+    )?;
+    let or_sync_limit = |ms: Option<u64>| ms.map_or(sync_limit, Duration::from_millis);
+    let connect_ticks = optional(settings, "connectToLearnerMasterLimit", 1)?;
+    let count = |name| Ok(settings.get(name)?.number(POSITIVE)? as usize);
     let ensemble = EnsembleConfig {
+        reachability_timeout: checks_reachability.then_some(reachability),
+        connect_limit: connect_ticks.map_or(init_limit, |count| tick * count as u32),
+        redial_pause: millis(settings, "leaderConnectDelayDuringRetryMs", POSITIVE)?,
+        election_timeout: or_sync_limit(optional(settings, "quorumCnxnTimeoutMs", 1)?),
+        election_bind_attempts: optional(settings, "electionPortBindRetry", 1)?,
+        epoch_patience: or_sync_limit(optional(settings, "leader.maxTimeToWaitForEpoch", 1)?),
+        observer_election_delay: millis(settings, "observer.election.DelayMs", ZERO_OR_MORE)?,
+        observer_reconnect_delay: millis(settings, "observer.reconnectDelayMs", ZERO_OR_MORE)?,
+        max_snapshot_transfers: count("leader.maxConcurrentSnapSyncs")?,
+        max_diff_transfers: count("leader.maxConcurrentDiffSyncs")?,
         id,
         membership,
         pending,
@@ -98,6 +119,25 @@ pub fn assemble(
         },
     };
     Ok((Some(ensemble), client))
+}
+
+/// An observer acknowledges nothing, so it need not, unless it may become a voter.
+pub fn syncs_its_log(
+    settings: &mut Settings,
+    ensemble: &EnsembleConfig,
+    rules: &Rules,
+) -> Result<bool, ConfigError> {
+    let entry = match settings.find("observer.syncEnabled") {
+        Some(entry) => entry,
+        None => settings.get("syncEnabled")?,
+    };
+    if entry.boolean()? || !ensemble.membership.is_observer(ensemble.id) {
+        return Ok(true);
+    }
+    if rules.reconfig {
+        settings.note_no_effect(&entry, "a reconfiguration may make this observer a voter");
+    }
+    Ok(rules.reconfig)
 }
 
 fn stand_alone(

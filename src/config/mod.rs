@@ -13,6 +13,7 @@ mod sources;
 mod table;
 #[cfg(test)]
 mod tests;
+mod throttles;
 mod value;
 
 use std::net::SocketAddr;
@@ -26,7 +27,9 @@ pub use error::ConfigError;
 pub use files::{FileChange, MembershipFiles};
 pub use membership::{ClientAddress, Member, Membership, PeerAddress};
 use settings::Settings;
+pub use settings::Written;
 use sources::{Entry, Origin};
+pub use throttles::{HandshakeLimits, RequestLimits};
 
 #[derive(Debug)]
 pub struct Loaded {
@@ -167,6 +170,20 @@ pub struct EnsembleConfig {
     pub init_limit: Duration,
     pub sync_limit: Duration,
     pub dial_timeout: Duration,
+    /// Bounds a dial too, where a server has several addresses.
+    pub reachability_timeout: Option<Duration>,
+    /// For how long a leader is dialled at most, and the pause between two dials.
+    pub connect_limit: Duration,
+    pub redial_pause: Duration,
+    /// For an election connection's hello, and for what is sent on it.
+    pub election_timeout: Duration,
+    pub election_bind_attempts: Option<u64>,
+    /// How long a new leader waits for a quorum to connect.
+    pub epoch_patience: Duration,
+    pub observer_election_delay: Duration,
+    pub observer_reconnect_delay: Duration,
+    pub max_snapshot_transfers: usize,
+    pub max_diff_transfers: usize,
     pub min_notification_interval: Duration,
     pub max_notification_interval: Duration,
     /// Whether a single voter would restart as a standalone server.
@@ -195,6 +212,10 @@ pub struct StorageConfig {
     pub create_directories: bool,
     pub force_sync: bool,
     pub slow_sync_warning: Duration,
+    /// How long a sync may wait for more transactions, in all and for each next one.
+    pub flush_delay: Duration,
+    pub flush_poll: Duration,
+    pub max_batch_txns: usize,
     /// Covers the node cache, and RocksDB's blocks, indexes and memtables.
     pub cache_bytes: usize,
     /// How much log is kept behind the tree on disk.
@@ -222,6 +243,8 @@ pub struct ClientConfig {
     pub buffer_bytes: usize,
     /// For the watches of one connection.
     pub max_watch_bytes: usize,
+    pub handshakes: Option<HandshakeLimits>,
+    pub requests: RequestLimits,
 }
 
 /// The settings that decide what a request may do.
@@ -257,6 +280,8 @@ pub struct AdminConfig {
     pub words: Vec<String>,
     pub metrics: Option<SocketAddr>,
     pub commands: Option<CommandsConfig>,
+    pub tree_browser: bool,
+    pub written: Vec<Written>,
 }
 
 /// The AdminServer.
@@ -267,6 +292,7 @@ pub struct CommandsConfig {
     pub path: String,
     pub idle_timeout: Duration,
     pub snapshots: bool,
+    pub restores: bool,
     pub snapshot_interval: Duration,
     pub trust_forwarded_for: bool,
 }

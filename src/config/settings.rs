@@ -10,6 +10,7 @@ use super::table::{self, Place, Treatment};
 use super::value::seems_commented;
 
 const PROPERTY_PREFIX: &str = "zookeeper.";
+const SECRET_WORDS: [&str; 3] = ["password", "secret", "superdigest"];
 
 pub struct Settings {
     /// The accepted entries, by their names in the table.
@@ -17,6 +18,29 @@ pub struct Settings {
     /// Where a missing key belongs.
     pub home: Origin,
     pub notices: Vec<String>,
+    pub written: Vec<Written>,
+}
+
+/// A setting as it may be shown to anyone.
+#[derive(Debug, Clone)]
+pub struct Written {
+    pub key: String,
+    pub value: String,
+    pub is_in_file: bool,
+}
+
+impl Written {
+    /// Only a setting that we honour is known to hold no secret.
+    fn of(name: &str, entry: &Entry) -> Self {
+        let lower_case = name.to_ascii_lowercase();
+        let is_harmless = matches!(table::treatment(name), Some(Treatment::Honoured { .. }))
+            && !SECRET_WORDS.iter().any(|word| lower_case.contains(word));
+        Self {
+            key: entry.key.clone(),
+            value: if is_harmless { &entry.value } else { "***" }.to_owned(),
+            is_in_file: matches!(entry.origin, Origin::File { .. }),
+        }
+    }
 }
 
 impl Settings {
@@ -28,11 +52,13 @@ impl Settings {
     /// Goes on past refusals. A later entry replaces an earlier one for the same setting.
     pub fn sort_all(entries: Vec<Entry>, file: Option<&Path>) -> (Self, Vec<ConfigError>) {
         let mut notices = IndexMap::new();
-        let mut latest = IndexMap::new();
+        let (mut latest, mut written) = (IndexMap::new(), Vec::new());
         for entry in entries {
             let place = place_of(&entry);
             let name = entry.key.strip_prefix(PROPERTY_PREFIX);
             let name = name.unwrap_or(&entry.key).to_owned();
+            // A JVM option may have a secret in its key.
+            written.extend((!name.starts_with('-')).then(|| Written::of(&name, &entry)));
             match table::treatment(&name) {
                 // Without a file, -D is the only way to set anything.
                 Some(Treatment::Honoured { places, .. })
@@ -58,6 +84,7 @@ impl Settings {
             accepted: IndexMap::new(),
             home: file.map_or(Origin::CommandLine, |path| Origin::file(path, None)),
             notices: notices.into_values().collect(),
+            written,
         };
         let refusals = latest
             .into_values()

@@ -11,7 +11,7 @@ use super::ConfigError;
 use super::table::PROMETHEUS_PROVIDER;
 
 /// Stands in for zoo.cfg when there is none.
-const BUILT_IN: [(&str, &str); 8] = [
+const BUILT_IN: [(&str, &str); 9] = [
     ("dataDir", "./data"),
     ("clientPortAddress", "127.0.0.1"),
     ("clientPort", "2181"),
@@ -19,6 +19,7 @@ const BUILT_IN: [(&str, &str); 8] = [
     ("metricsProvider.httpHost", "127.0.0.1"),
     ("4lw.commands.whitelist", "ruok,srvr,mntr"),
     ("admin.enableServer", "false"),
+    ("ironkeeper.treeBrowser", "true"),
     ("admin.serverAddress", "127.0.0.1"),
 ];
 

@@ -22,6 +22,15 @@ impl Entry {
         self.within(i64::from_str_radix(digits, radix).ok(), range)
     }
 
+    pub fn fraction(&self) -> Result<f64, ConfigError> {
+        let parsed = self
+            .value
+            .parse()
+            .ok()
+            .filter(|it| (0.0..=1.0).contains(it));
+        parsed.ok_or_else(|| self.expected("a number from 0 to 1"))
+    }
+
     pub fn port(&self) -> Result<u16, ConfigError> {
         self.within(self.value.parse().ok(), 0..=u16::MAX)
     }

@@ -18,5 +18,5 @@ mod tests;
 pub use custody::open;
 pub use export::{export, export_copy};
 pub use restore::{Restore, restore};
-pub use snapshot::write as write_snapshot;
+pub use snapshot::{verify as verify_snapshot, write as write_snapshot};
 pub use source::Source;

@@ -290,3 +290,10 @@ impl Write for Sealing<'_> {
         self.out.flush()
     }
 }
+
+/// Checks a file's form and checksums.
+pub fn verify(path: &Path, rules: &Rules) -> Result<(), StoreError> {
+    Snapshot::verify(path, rules)
+        .map(drop)
+        .map_err(|flaw| flaw.error)
+}

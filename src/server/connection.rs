@@ -1,7 +1,7 @@
 //! One client connection, over any stream: its handshake, then its reads and writes of bytes.
 
 use std::io;
-use std::net::IpAddr;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,12 +16,12 @@ use tokio_util::codec::Decoder;
 use tracing::warn;
 
 use super::buffers::{Incoming, MIN_READ_BYTES, Outgoing, Pace};
+use super::lines::Line;
 use super::monitor::Monitor;
 use super::replica::{Applicant, Input};
-use super::status::Status;
 use super::writer::{Event, Events};
 use crate::config::ClientConfig;
-use crate::session::{Client, Progress, Turn, password};
+use crate::session::{Client, Count, Progress, Traffic, Turn, password};
 
 /// A handshake has 45 bytes.
 const MAX_HANDSHAKE_BYTES: usize = 4 << 10;
@@ -31,8 +31,22 @@ const STALL_POLL: Duration = Duration::from_millis(250);
 /// How long a closing connection may take over its last bytes.
 const LINGER: Duration = Duration::from_secs(5);
 
-/// Answers a four-letter word, or gives `None` for bytes that are not one.
-pub type WordHandler = Box<dyn Fn([u8; 4], &dyn Fn() -> Status) -> Option<String> + Send + Sync>;
+/// Is given the first bytes of a connection.
+pub type WordHandler = Arc<dyn Fn(&[u8]) -> Word + Send + Sync>;
+type WordAnswer = Pin<Box<dyn Future<Output = String> + Send>>;
+
+pub enum Word {
+    None,
+    /// It takes an argument, which has yet to come.
+    Unfinished,
+    Answer(WordAnswer),
+}
+
+enum Opening {
+    Handshake(bytes::Bytes),
+    Word(WordAnswer),
+    Nothing,
+}
 
 pub struct Context {
     pub limits: ClientConfig,
@@ -50,6 +64,7 @@ impl Context {
 
 struct Connection<'a, S> {
     stream: S,
+    line: &'a Line,
     context: &'a Context,
     input: BytesMut,
     output: Vec<u8>,
@@ -57,16 +72,17 @@ struct Connection<'a, S> {
 
 pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     stream: S,
-    peer: IpAddr,
+    line: &Line,
     context: &Context,
 ) -> io::Result<()> {
     let mut connection = Connection {
         stream,
+        line,
         context,
         input: BytesMut::new(),
         output: Vec::new(),
     };
-    if let Some(client) = connection.open(peer).await? {
+    if let Some(client) = connection.open().await? {
         let result = connection.converse(&client).await;
         client.leave();
         result?;
@@ -76,16 +92,29 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     /// Deals with a four-letter word or a handshake, and leaves the answer in the output.
-    async fn open(&mut self, peer: IpAddr) -> io::Result<Option<Arc<Client>>> {
-        let limits = &self.context.limits;
-        let Some(frame) = timeout(limits.handshake_timeout, self.first_frame()).await?? else {
-            return Ok(None);
+    async fn open(&mut self) -> io::Result<Option<Arc<Client>>> {
+        let (limits, meter) = (&self.context.limits, &self.context.monitor.meter);
+        let opening = timeout(limits.handshake_timeout, self.read_opening()).await;
+        let opening = opening.inspect_err(|_| meter.count(Count::HandshakesOverdue))??;
+        let mut traffic = Traffic {
+            received: 1,
+            ..Traffic::default()
         };
+        let frame = match opening {
+            Opening::Handshake(frame) => frame,
+            Opening::Word(answer) => {
+                self.line.add(&traffic, Instant::now());
+                self.output = answer.await.into_bytes();
+                return Ok(None);
+            }
+            Opening::Nothing => return Ok(None),
+        };
+        meter.count(Count::Handshakes);
         let request = ConnectRequest::decode(&frame).map_err(io::Error::other)?;
         let (verdict, answer) = oneshot::channel();
         let session = request.session;
         self.context.tell_writer(Input::Handshake(Applicant {
-            peer,
+            peer: self.line.peer.ip(),
             last_zxid_seen: request.last_zxid_seen,
             session,
             knows_password: session == SessionId::NONE
@@ -122,28 +151,31 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                 read_only,
             },
         );
-        self.context.monitor.meter.count_handshake();
+        traffic.last_sent_bytes = self.output.len() as u64;
+        traffic.sent.record(traffic.last_sent_bytes, 1);
+        client
+            .iter()
+            .for_each(|client| self.line.on_session(client));
+        self.line.add(&traffic, Instant::now());
         Ok(client)
     }
 
-    async fn first_frame(&mut self) -> io::Result<Option<bytes::Bytes>> {
+    async fn read_opening(&mut self) -> io::Result<Opening> {
         let mut frames = FrameDecoder::new(MAX_HANDSHAKE_BYTES);
         loop {
-            let word = self.input.first_chunk();
-            if let Some(answer) =
-                word.and_then(|word| (self.context.words)(*word, &|| self.context.monitor.status()))
-            {
-                self.output = answer.into_bytes();
-                return Ok(None);
+            match (self.context.words)(&self.input) {
+                Word::Answer(answer) => return Ok(Opening::Word(answer)),
+                Word::Unfinished => {}
+                Word::None => match frames.decode(&mut self.input) {
+                    Ok(None) => {}
+                    Ok(Some(frame)) => return Ok(Opening::Handshake(frame)),
+                    // Most likely a word that we do not know, which gets a clean close and no text.
+                    Err(_) => return Ok(Opening::Nothing),
+                },
             }
-            match frames.decode(&mut self.input) {
-                Ok(None) => self.input.reserve(MIN_READ_BYTES),
-                Ok(frame) => return Ok(frame),
-                // Most likely a word that we do not know, which gets a clean close and no text.
-                Err(_) => return Ok(None),
-            }
+            self.input.reserve(MIN_READ_BYTES);
             if self.stream.read_buf(&mut self.input).await? == 0 {
-                return Ok(None);
+                return Ok(Opening::Nothing);
             }
         }
     }
@@ -159,13 +191,18 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         let mut is_flushed = true;
         loop {
             let (mut writes, now) = (Vec::new(), Instant::now());
-            let progress = client.advance(&mut input.bytes, &mut output.bytes, &mut writes, now);
+            let (progress, traffic) =
+                client.advance(&mut input.bytes, &mut output.bytes, &mut writes, now);
             output.share.set(output.bytes.len());
             input.tidy();
             if !writes.is_empty() {
                 self.context
                     .tell_writer(Input::Submissions(client.clone(), writes));
             }
+            if !traffic.is_empty() {
+                self.line.add(&traffic, Instant::now());
+            }
+            drop(traffic);
             let has_output = !output.bytes.is_empty();
             let (mut is_reading, mut awaits_budget) = (false, false);
             match progress {
@@ -178,7 +215,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                     load(client, self.context).await?;
                     continue;
                 }
-                Progress::Full => awaits_budget = !has_output,
+                Progress::Full | Progress::Throttled => awaits_budget = !has_output,
                 Progress::Listening => {
                     is_reading = input.make_room(frames);
                     awaits_budget = !is_reading;
@@ -202,10 +239,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
 
             let unsent = output.unsent();
 
-            let poll = if awaits_budget {
-                BUDGET_POLL
-            } else {
-                STALL_POLL
+            let poll = match progress {
+                Progress::Throttled => self.context.limits.requests.stall,
+                _ if awaits_budget => BUDGET_POLL,
+                _ => STALL_POLL,
             };
             tokio::select! {
                 biased;
@@ -253,8 +290,7 @@ async fn send(writer: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Resul
 
 async fn load(client: &Arc<Client>, context: &Context) -> io::Result<()> {
     let client = client.clone();
-    let loaded =
-        tokio::task::spawn_blocking(move || client.load(Turn::Connection, Instant::now())).await?;
+    let loaded = tokio::task::spawn_blocking(move || client.load(Turn::Connection)).await?;
     loaded.map_err(|failure| {
         let _ = context
             .events

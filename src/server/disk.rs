@@ -1,17 +1,17 @@
 //! The two threads that wait for the disk: one for the log, and one for the tree.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Context;
 use crossbeam_channel::Receiver;
 use jute::{RawTxn, Zxid};
 use tracing::warn;
 
-use super::monitor::Monitor;
 use super::replica::Input;
 use super::writer::{Event, Events};
-use crate::config::MembershipFiles;
+use crate::config::{MembershipFiles, StorageConfig};
+use crate::session::{Count, Meter, Span};
 use crate::store::{self, Log, StoreError, Trees};
 use crate::tree::Generation;
 use crate::zab::{self, LogOp, Memberships};
@@ -26,21 +26,15 @@ pub struct LogThread {
     pub log: Log,
     pub trees: Arc<Trees>,
     pub files: Option<MembershipFiles>,
-    pub monitor: Arc<Monitor>,
-    pub slow_sync: Duration,
+    pub meter: Arc<Meter>,
+    pub config: StorageConfig,
 }
 
 impl LogThread {
     /// Runs until every sender of jobs is gone. Appends that have queued share one sync.
     pub fn run(mut self, jobs: &Receiver<LogJob>, events: &Events) -> anyhow::Result<()> {
         while let Ok(first) = jobs.recv() {
-            let (mut operations, mut is_last) = (Vec::new(), false);
-            for job in std::iter::once(first).chain(jobs.try_iter().take(jobs.len())) {
-                match job {
-                    LogJob::Run(more) => operations.extend(more),
-                    LogJob::Seal => is_last = true,
-                }
-            }
+            let (operations, is_last) = self.gather(first, jobs);
             let mut operations = operations.into_iter().peekable();
             while let Some(mut operation) = operations.next() {
                 let mut count = 1;
@@ -49,6 +43,7 @@ impl LogThread {
                         txns: more,
                         committed: later,
                     }) = operations.peek_mut()
+                    && txns.len() + more.len() <= self.config.max_batch_txns
                 {
                     txns.append(more);
                     (*committed, count) = (*later, count + 1);
@@ -69,10 +64,41 @@ impl LogThread {
         Ok(())
     }
 
+    /// Takes what has queued, and with `flushDelay` waits for more. Says whether a stop is among it.
+    fn gather(&self, first: LogJob, jobs: &Receiver<LogJob>) -> (Vec<LogOp>, bool) {
+        let (began, config) = (Instant::now(), &self.config);
+        let (mut operations, mut txn_count, mut next) = (Vec::new(), 0, Some(first));
+        while let Some(job) = next {
+            let LogJob::Run(more) = job else {
+                return (operations, true);
+            };
+            for operation in &more {
+                if let LogOp::Append { txns, .. } = operation {
+                    txn_count += txns.len();
+                }
+            }
+            operations.extend(more);
+            let patience = config
+                .flush_delay
+                .saturating_sub(began.elapsed())
+                .min(config.flush_poll);
+            next = match txn_count {
+                count if count >= config.max_batch_txns => None,
+                count if count == 0 || patience.is_zero() => jobs.try_recv().ok(),
+                _ => jobs.recv_timeout(patience).ok(),
+            };
+        }
+        (operations, false)
+    }
+
     fn perform(&mut self, operation: LogOp) -> anyhow::Result<()> {
         let log = &mut self.log;
         match operation {
-            LogOp::Append { txns, committed } => self.append(&txns, committed)?,
+            LogOp::Append { txns, committed } => {
+                for batch in txns.chunks(self.config.max_batch_txns) {
+                    self.append(batch, committed)?;
+                }
+            }
             LogOp::Truncate(keep) => log.truncate(keep)?,
             LogOp::AcceptEpoch(epoch) => log.accept_epoch(epoch)?,
             LogOp::EnterEpoch(epoch) => log.enter_epoch(epoch)?,
@@ -92,8 +118,9 @@ impl LogThread {
         let began = Instant::now();
         self.log.append(txns, committed)?;
         let took = began.elapsed();
-        self.monitor.time_log_sync(took);
-        if took > self.slow_sync {
+        self.meter.time(Span::LogSync, took);
+        if took > self.config.slow_sync_warning {
+            self.meter.count(Count::SlowSyncs);
             warn!(?took, "syncing the log was slow, which delays every write");
         }
         Ok(())
@@ -111,10 +138,15 @@ impl LogThread {
     }
 }
 
-pub fn run_write_behind(generations: &Receiver<Generation>, events: &Events) -> anyhow::Result<()> {
+pub fn run_write_behind(
+    generations: &Receiver<Generation>,
+    events: &Events,
+    meter: &Meter,
+) -> anyhow::Result<()> {
     for generation in generations {
-        let tree = generation.tree_number();
+        let (tree, began) = (generation.tree_number(), Instant::now());
         let stored = generation.write()?;
+        meter.time(Span::Store, began.elapsed());
         // The writer is gone only when the server is stopping.
         let _ = events.send(Event::Input(Input::GenerationWritten(tree, stored)));
     }

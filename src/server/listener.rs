@@ -1,7 +1,7 @@
 //! Listening on a port, wherever the membership puts it.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,13 +23,21 @@ const BIND_PAUSE: Duration = Duration::from_secs(1);
 /// No host means every address.
 pub type Address = (Option<String>, u16);
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Port {
     pub purpose: &'static str,
     pub backlog: Option<u32>,
     pub keep_alive: bool,
-    /// Whether the server gives up if it finds the port taken when it starts.
-    pub is_vital: bool,
+    /// How often a server that starts may find the port taken before it gives up.
+    pub attempts: Option<u64>,
+    pub is_open: Option<watch::Sender<bool>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen for {purpose} on {address}")]
+pub struct PortError {
+    pub purpose: &'static str,
+    address: String,
 }
 
 /// Listens where `listed` says, or else where it did before, which at first is `configured`.
@@ -38,14 +46,14 @@ pub async fn follow(
     configured: Vec<Address>,
     mut directory: watch::Receiver<Memberships>,
     listed: impl Fn(&Memberships) -> Option<Vec<Address>>,
-    serve: impl Fn(TcpStream, IpAddr) + Send + Sync + 'static,
+    serve: impl Fn(TcpStream, SocketAddr) + Send + Sync + 'static,
 ) -> anyhow::Result<()> {
     let serve = Arc::new(serve);
     let mut addresses = listed(&directory.borrow_and_update()).unwrap_or(configured);
     loop {
         let listeners = addresses
             .iter()
-            .map(|it| listen(port, it.clone(), serve.clone()));
+            .map(|it| listen(port.clone(), it.clone(), serve.clone()));
         let mut listeners: JoinSet<_> = listeners.collect();
         let moved = |it: &Memberships| listed(it).filter(|listed| *listed != addresses);
         addresses = loop {
@@ -58,26 +66,26 @@ pub async fn follow(
             }
         };
         listeners.shutdown().await;
-        port.is_vital = false;
+        port.attempts = None;
     }
 }
 
 async fn listen(
     port: Port,
     (host, number): Address,
-    serve: Arc<impl Fn(TcpStream, IpAddr)>,
+    serve: Arc<impl Fn(TcpStream, SocketAddr)>,
 ) -> anyhow::Result<()> {
-    let failure = format!(
-        "cannot listen for {} on {}:{number}",
-        port.purpose,
-        host.as_deref().unwrap_or("*").escape_debug()
-    );
+    let (purpose, shown) = (port.purpose, host.as_deref().unwrap_or("*").escape_debug());
+    let failure = PortError {
+        purpose,
+        address: format!("{shown}:{number}"),
+    };
     let mut failures = 0_u64;
     let listener = loop {
         match bind(host.as_deref(), number, port.backlog).await {
             Ok(listener) => break listener,
             Err(cause)
-                if port.is_vital
+                if port.attempts.is_some_and(|most| failures + 1 >= most)
                     && matches!(
                         cause.kind(),
                         io::ErrorKind::AddrInUse | io::ErrorKind::PermissionDenied
@@ -94,7 +102,9 @@ async fn listen(
             }
         }
     };
-    info!(address = %listener.local_addr()?, "serving {}", port.purpose);
+    info!(address = %listener.local_addr()?, "serving {purpose}");
+    port.is_open
+        .inspect(|it| it.send_modify(|is_open| *is_open = true));
     loop {
         let (stream, peer) = accept(&listener, port.keep_alive).await;
         serve(stream, peer);
@@ -130,14 +140,14 @@ async fn bind(host: Option<&str>, port: u16, backlog: Option<u32>) -> io::Result
 }
 
 /// The next connection, with Nagle's algorithm off.
-async fn accept(listener: &TcpListener, keep_alive: bool) -> (TcpStream, IpAddr) {
+async fn accept(listener: &TcpListener, keep_alive: bool) -> (TcpStream, SocketAddr) {
     loop {
         match listener.accept().await {
             Ok((stream, peer)) => match stream
                 .set_nodelay(true)
                 .and(SockRef::from(&stream).set_keepalive(keep_alive))
             {
-                Ok(()) => return (stream, peer.ip().to_canonical()),
+                Ok(()) => return (stream, (peer.ip().to_canonical(), peer.port()).into()),
                 Err(cause) => debug!(%peer, "a connection broke at once: {cause}"),
             },
             Err(cause) => {

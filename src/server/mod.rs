@@ -5,6 +5,7 @@ mod clients;
 mod clock;
 mod connection;
 mod disk;
+mod lines;
 mod listener;
 mod monitor;
 mod peers;
@@ -13,6 +14,7 @@ pub mod status;
 mod writer;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use crossbeam_channel::unbounded;
 use tokio::runtime::{self, Handle};
@@ -20,12 +22,15 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 pub use clock::Now;
-pub use connection::WordHandler;
+pub use connection::{Word, WordHandler};
+pub use listener::PortError;
 pub use monitor::Monitor;
+pub use peers::ELECTIONS;
 
 use crate::config::Config;
 use crate::interop;
-use crate::store::{self, Store};
+use crate::session::Span;
+use crate::store::{self, Store, Trees};
 use crate::tree;
 use crate::zab::{LogState, Settings};
 use connection::Context;
@@ -46,7 +51,8 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn open(config: &Config) -> anyhow::Result<Self> {
+    pub fn open(config: &Config, monitor: Arc<Monitor>) -> anyhow::Result<Self> {
+        let began = Instant::now();
         let mut store = interop::open(config)?;
         let log = &mut store.log;
         log.recover(tree::stored_zxid(&*store.tree)?)?;
@@ -68,10 +74,11 @@ impl Server {
             tree: store.tree.clone(),
             memory_bytes: store.spare_bytes,
         };
-        let monitor = Arc::new(Monitor::new());
+
         let (meter, now) = (monitor.meter.clone(), Now::read());
         let replica = Replica::new(config, Settings::new(config), recovered, meter, now)?;
-        monitor.observe(&replica);
+        monitor.meter.time(Span::Opening, began.elapsed());
+        monitor.observe(&replica, now.instant);
         Ok(Self {
             config: config.clone(),
             store,
@@ -80,11 +87,11 @@ impl Server {
         })
     }
 
-    pub fn monitor(&self) -> Arc<Monitor> {
-        self.monitor.clone()
+    pub fn trees(&self) -> Arc<Trees> {
+        self.store.trees.clone()
     }
 
-    /// Serves until `stop` is ready or something fails. Connections end with the runtime.
+    /// Serves until `stop` is ready or something fails. Connections and the tree close soon after.
     pub async fn run(
         self,
         words: WordHandler,
@@ -114,6 +121,7 @@ impl Server {
         let (ready, is_ready) = oneshot::channel();
         let directory = watch::Sender::new(replica.peer().memberships().clone());
         let id = replica.peer().id();
+        monitor.attach(events.clone(), directory.subscribe());
 
         let mut listeners = JoinSet::new();
         let peers = config.ensemble.clone().map(|ensemble| {
@@ -160,13 +168,14 @@ impl Server {
             log,
             trees,
             files: config.ensemble.map(|it| it.files),
-            monitor: monitor.clone(),
-            slow_sync: config.storage.slow_sync_warning,
+            meter: monitor.meter.clone(),
+            config: config.storage,
         };
         threads.spawn(move |events| log.run(&log_queue, events));
-        threads.spawn(move |events| disk::run_write_behind(&generation_queue, events));
+        let (meter, observer) = (monitor.meter.clone(), monitor.clone());
+        threads.spawn(move |events| disk::run_write_behind(&generation_queue, events, &meter));
         threads.spawn(move |_| {
-            writer_runtime.block_on(writer::run(replica, event_queue, outlets, &monitor))
+            writer_runtime.block_on(writer::run(replica, event_queue, outlets, &observer))
         });
 
         let first = tokio::select! {
@@ -180,6 +189,7 @@ impl Server {
             .transpose()?
             .unwrap_or(Ok(()))
             .and(threads.stop().await);
+        monitor.detach();
         drop((locks, directory));
         result
     }

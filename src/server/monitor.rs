@@ -1,102 +1,157 @@
-//! Gathers the server's status without disturbing its threads.
+//! Gathers what operators ask for, without holding up the server's threads.
 
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use jute::{SessionId, Zxid};
 use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
 
-use super::clients::Slots;
-use super::replica::Replica;
-use super::status::{EnsembleStatus, Mode, Status, Timings};
+use super::lines::Lines;
+use super::replica::{Replica, Roll};
+use super::status::{ConnectionStatus, DiskStatus, Mode, ReplicaStatus, Status};
+use super::writer::{Event, Events};
+use crate::config::StorageConfig;
 use crate::session::{Meter, Service};
+use crate::store;
 use crate::tree::Tree;
+use crate::zab::Memberships;
 
+/// It outlasts a restore, which replaces the server.
 pub struct Monitor {
-    began: Instant,
-    pub(super) meter: Arc<Meter>,
-    pub(super) slots: Arc<Slots>,
-    observed: Mutex<Option<Observed>>,
-    log_syncs: Mutex<Timings>,
-}
-
-#[derive(Clone)]
-struct Observed {
-    service: Arc<Service>,
-    mode: Option<Mode>,
-    sessions: u64,
-    digest_mismatches: u64,
-    ensemble: Option<EnsembleStatus>,
+    pub began: Instant,
+    pub meter: Arc<Meter>,
+    /// Turns true once the client port is open.
+    pub is_listening: watch::Sender<bool>,
+    pub(super) lines: Arc<Lines>,
+    attached: Mutex<Option<(Events, watch::Receiver<Memberships>)>>,
+    observed: Mutex<Option<(Arc<Service>, ReplicaStatus)>>,
 }
 
 impl Monitor {
-    pub(super) fn new() -> Self {
-        Self {
+    pub fn new() -> Arc<Self> {
+        let meter = Arc::<Meter>::default();
+        Arc::new(Self {
             began: Instant::now(),
-            meter: Arc::default(),
-            slots: Arc::default(),
+            lines: Lines::new(meter.clone()),
+            meter,
+            is_listening: watch::Sender::new(false),
+            attached: Mutex::default(),
             observed: Mutex::default(),
-            log_syncs: Mutex::default(),
-        }
+        })
     }
 
-    pub(super) fn observe(&self, replica: &Replica) {
-        *self.observed.lock() = Some(Observed {
-            service: replica.service().clone(),
-            mode: replica.mode(),
-            sessions: replica.session_count() as u64,
-            digest_mismatches: replica.digest_mismatches(),
-            ensemble: replica.ensemble_status(),
-        });
+    pub(super) fn attach(&self, events: Events, directory: watch::Receiver<Memberships>) {
+        *self.attached.lock() = Some((events, directory));
     }
 
-    pub(super) fn time_log_sync(&self, took: Duration) {
-        self.log_syncs.lock().record(took);
+    pub(super) fn detach(&self) {
+        (*self.attached.lock(), *self.observed.lock()) = (None, None);
+        self.is_listening.send_replace(false);
     }
 
-    /// `None` without a quorum.
+    pub(super) fn observe(&self, replica: &Replica, now: Instant) {
+        *self.observed.lock() = Some((replica.service().clone(), replica.status(now)));
+    }
+
+    pub fn mode(&self) -> Option<Mode> {
+        self.observed.lock().as_ref()?.1.mode
+    }
+
+    fn service(&self) -> Option<Arc<Service>> {
+        Some(self.observed.lock().as_ref()?.0.clone())
+    }
+
+    /// `None` while no client is served.
     pub fn tree(&self) -> Option<Arc<Tree>> {
-        let observed = self.observed.lock().clone()?;
-        observed
-            .mode
-            .filter(|mode| *mode != Mode::ReadOnly)
-            .map(|_| observed.service.tree.clone())
+        Some(self.mode().and(self.service())?.tree.clone())
     }
 
     pub fn status(&self) -> Status {
-        let Some(Observed {
-            service,
-            mode,
-            sessions,
-            digest_mismatches,
-            ensemble,
-        }) = self.observed.lock().clone()
-        else {
-            return Status::default();
-        };
-        let published = service.tree.read();
-        let (summary, cache_bytes) = (published.summary, published.cache_bytes());
-        drop(published);
-        let traffic = self.meter.traffic();
-        Status {
-            mode,
+        let mut status = Status {
             uptime: self.began.elapsed(),
-            zxid: summary.zxid,
-            znodes: summary.nodes + 1,
-            ephemerals: summary.ephemerals,
-            data_bytes: summary.bytes,
-            watches: service.watch_count(),
-            sessions,
-            connections: self.slots.taken() as u64,
+            connections: self.lines.count() as u64,
             outstanding_requests: self.meter.outstanding_requests() as u64,
-            packets_received: traffic.received,
-            packets_sent: traffic.sent,
-            auth_failures: traffic.auth_failures,
-            digest_mismatches,
-            latency: traffic.latency,
-            log_syncs: *self.log_syncs.lock(),
-            cache_bytes: cache_bytes as u64,
-            cache_misses: service.tree.misses(),
-            ensemble,
+            readings: Box::new(self.meter.read()),
+            ..Status::default()
+        };
+        let Some((service, replica)) = self.observed.lock().clone() else {
+            return status;
+        };
+        let attached = self.attached.lock().clone();
+        let directory = attached.filter(|_| replica.ensemble.is_some());
+        status.membership = directory.map(|(_, it)| it.borrow().active.clone());
+        (status.replica, status.watches) = (replica, service.watch_count());
+        let published = service.tree.read();
+        let summary = published.summary;
+        (status.zxid, status.znodes) = (summary.zxid, summary.nodes + 1);
+        (status.ephemerals, status.data_bytes) = (summary.ephemerals, summary.bytes);
+        (status.cache_bytes, status.cache_misses) =
+            (published.cache_bytes() as u64, service.tree.misses());
+        status
+    }
+
+    pub fn reset_connections(&self) {
+        self.lines.reset();
+    }
+}
+
+/// These block, or take a time that grows with the server's load.
+impl Monitor {
+    pub fn connections(&self) -> Vec<ConnectionStatus> {
+        self.lines.list()
+    }
+
+    /// The sessions that watch each path's data.
+    pub fn watches(&self) -> BTreeMap<Box<str>, Vec<SessionId>> {
+        self.service()
+            .map(|it| it.data_watches())
+            .unwrap_or_default()
+    }
+
+    pub fn sessions(&self) -> Roll {
+        self.ask(Replica::roll).unwrap_or_default()
+    }
+
+    pub fn digests(&self) -> Vec<(Zxid, u64)> {
+        self.ask(Replica::digests).unwrap_or_default()
+    }
+
+    pub fn disk(&self, config: &StorageConfig) -> DiskStatus {
+        let free = |path: &Path| {
+            rustix::fs::statvfs(path)
+                .ok()
+                .map(|it| it.f_bavail * it.f_frsize)
+        };
+        DiskStatus {
+            tree_bytes: bytes_in(&config.data_dir.join(store::TREES)),
+            log_bytes: bytes_in(&config.data_log_dir.join(store::LOG)),
+            free_bytes: free(&config.data_dir).min(free(&config.data_log_dir)),
+            engine: self
+                .service()
+                .map(|it| it.tree.storage().gauges())
+                .unwrap_or_default(),
         }
     }
+
+    fn ask<T: Send + 'static>(&self, question: fn(&Replica) -> T) -> Option<T> {
+        let (events, _) = self.attached.lock().clone()?;
+        let (sender, answer) = oneshot::channel();
+        let ask = move |replica: &Replica| drop(sender.send(question(replica)));
+        events.send(Event::Ask(Box::new(ask))).ok()?;
+        answer.blocking_recv().ok()
+    }
+}
+
+/// Files may go while they are counted.
+fn bytes_in(directory: &Path) -> u64 {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let size = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(metadata) if metadata.is_dir() => bytes_in(&entry.path()),
+        other => other.map_or(0, |metadata| metadata.len()),
+    };
+    entries.map(size).sum()
 }

@@ -1,15 +1,17 @@
-//! What a server says about itself. Four-letter words and metrics both read this.
+//! What a server says about itself. The words, the JSON, the metrics and the page all read this.
 
-use std::time::Duration;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
 
-use jute::Zxid;
+use jute::{OpCode, ServerId, SessionId, Zxid};
 
-pub use crate::session::Timings;
+use crate::config::Membership;
+use crate::session::{Readings, Totals};
+pub use crate::zab::LearnerStatus;
 
 #[derive(Debug, Clone, Default)]
 pub struct Status {
-    /// `None` while the server is not serving clients.
-    pub mode: Option<Mode>,
+    pub replica: ReplicaStatus,
     pub uptime: Duration,
     pub zxid: Zxid,
     /// Counted as Java does, with the root twice.
@@ -18,42 +20,49 @@ pub struct Status {
     /// The bytes of all paths and data.
     pub data_bytes: u64,
     pub watches: u64,
-    pub sessions: u64,
     pub connections: u64,
     pub outstanding_requests: u64,
-    pub packets_received: u64,
-    pub packets_sent: u64,
-    pub auth_failures: u64,
-    pub digest_mismatches: u64,
-    /// From reading a request to queueing its reply.
-    pub latency: Timings,
-    pub log_syncs: Timings,
+    pub readings: Box<Readings>,
     pub cache_bytes: u64,
     pub cache_misses: u64,
     /// `None` for a standalone server.
+    pub membership: Option<Membership>,
+}
+
+/// The part that the writer thread reports after each turn.
+#[derive(Debug, Clone, Default)]
+pub struct ReplicaStatus {
+    /// `None` while the server is not serving clients.
+    pub mode: Option<Mode>,
+    pub sessions: u64,
+    pub local_sessions: u64,
+    pub handshake_drop_chance: f64,
+    /// How far the tree is in RocksDB, and since when, in milliseconds since 1970.
+    pub stored: (Zxid, i64),
     pub ensemble: Option<EnsembleStatus>,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct EnsembleStatus {
+    pub id: ServerId,
+    pub leader: Option<ServerId>,
+    /// The server that an observer learns from.
+    pub master: Option<ServerId>,
     /// As Java's `zk_peer_state` has it, such as `following - broadcast`.
     pub phase: &'static str,
-    /// Those in the membership, whether or not they are alive.
-    pub voters: u64,
-    pub learners: u64,
-    pub synced_followers: u64,
-    pub synced_non_voting_followers: u64,
-    pub synced_observers: u64,
+    pub leading_for: Option<Duration>,
+    pub learners: Vec<LearnerStatus>,
+    pub pending_syncs: u64,
     pub elections: u64,
     pub diffs_sent: u64,
     pub snapshots_sent: u64,
     /// `None` until this leader proposes something.
-    pub proposal_sizes: Option<ProposalSizes>,
+    pub proposal_sizes: Option<Sizes>,
 }
 
 /// In bytes.
 #[derive(Debug, Clone, Copy)]
-pub struct ProposalSizes {
+pub struct Sizes {
     pub last: u64,
     pub min: u64,
     pub max: u64,
@@ -66,4 +75,98 @@ pub enum Mode {
     Follower,
     Observer,
     ReadOnly,
+}
+
+/// It takes a look at the disk, so it is asked for apart from the rest.
+#[derive(Debug, Clone, Default)]
+pub struct DiskStatus {
+    pub tree_bytes: u64,
+    pub log_bytes: u64,
+    /// Of the fuller of the two file systems.
+    pub free_bytes: Option<u64>,
+    /// The storage engine's gauges, each with its name and meaning.
+    pub engine: Vec<(&'static str, &'static str, u64)>,
+}
+
+#[derive(Debug, Clone)]
+pub struct ConnectionStatus {
+    pub peer: SocketAddr,
+    pub established_ms: i64,
+    pub received: u64,
+    pub sent: u64,
+    pub session: Option<SessionStatus>,
+}
+
+#[derive(Debug, Clone)]
+pub struct SessionStatus {
+    pub id: SessionId,
+    pub timeout_ms: i32,
+    pub outstanding: u64,
+    pub last_opcode: OpCode,
+    pub last_xid: i32,
+    pub last_zxid: Zxid,
+    pub last_answered: Option<Instant>,
+    /// In microseconds.
+    pub last_latency: u64,
+    pub latency: Totals,
+}
+
+impl Status {
+    pub fn mode(&self) -> Option<Mode> {
+        self.replica.mode
+    }
+
+    pub fn has_quorum(&self) -> bool {
+        self.mode().is_some_and(|mode| mode != Mode::ReadOnly)
+    }
+
+    pub fn ensemble(&self) -> Option<&EnsembleStatus> {
+        self.replica.ensemble.as_ref()
+    }
+
+    pub fn reply_sizes(&self) -> Option<Sizes> {
+        let flow = &self.readings.flow;
+        let (min, max) = (flow.sent.min, flow.sent.max);
+        flow.last_sent.map(|(_, last)| Sizes { last, min, max })
+    }
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Standalone => "standalone",
+            Self::Leader => "leader",
+            Self::Follower => "follower",
+            Self::Observer => "observer",
+            Self::ReadOnly => "read-only",
+        }
+    }
+}
+
+impl ConnectionStatus {
+    pub fn new(peer: SocketAddr, established_ms: i64) -> Self {
+        Self {
+            peer,
+            established_ms,
+            received: 0,
+            sent: 0,
+            session: None,
+        }
+    }
+}
+
+impl SessionStatus {
+    pub fn new(id: SessionId, timeout_ms: i32) -> Self {
+        Self {
+            id,
+            timeout_ms,
+            outstanding: 0,
+            last_opcode: OpCode::CREATE_SESSION,
+            last_xid: 0,
+            last_zxid: Zxid::ZERO,
+            last_answered: None,
+            last_latency: 0,
+            latency: Totals::default(),
+        }
+    }
 }

@@ -32,6 +32,7 @@ pub enum Event {
     Input(Input),
     Paced(Input, Credit),
     Accepted(Link, LinkHandle),
+    Ask(Box<dyn FnOnce(&Replica) + Send>),
     /// Ends the server, with this as its result.
     Stop(anyhow::Result<()>),
 }
@@ -92,7 +93,9 @@ pub async fn run(
                         .expect("they accepted it")
                         .on_accepted(link, handle);
                 }
+                Event::Ask(question) => question(&replica),
                 Event::Stop(result) => {
+                    replica.close(now.instant);
                     if result.is_ok() {
                         outlets.log(LogJob::Seal);
                     }
@@ -112,7 +115,7 @@ pub async fn run(
         if !replica.is_congested() {
             credits.clear();
         }
-        monitor.observe(&replica);
+        monitor.observe(&replica, now.instant);
         if let Some(ready) = outlets.ready.take_if(|_| replica.mode().is_some()) {
             let _ = ready.send(());
         }

@@ -24,9 +24,9 @@ use tracing::warn;
 use super::intake::{Request, Route, Standing};
 use super::outbox::Outbox;
 use super::read::{Answer, Reading};
-use super::traffic::Traffic;
+use super::throttle::Verdict;
 use super::watches::Watches;
-use super::{Service, Share, Submission};
+use super::{Count, Service, Share, Submission, Traffic};
 use crate::tree::{
     Acl, Credentials, Loads, Missing, Outcome, Published, StorageError, Unloaded, View,
 };
@@ -101,6 +101,8 @@ pub enum Progress {
     Blocked,
     /// Send the output, then advance again. With none, the budget is used up: try again soon.
     Full,
+    /// Its next write waits for the throttle: advance again after a while.
+    Throttled,
     /// Call [`Client::load`] where blocking is allowed, then advance again.
     Unloaded,
     Closed,
@@ -178,29 +180,31 @@ impl Client {
         output: &mut Vec<u8>,
         writes: &mut Vec<Submission>,
         now: Instant,
-    ) -> Progress {
+    ) -> (Progress, Traffic) {
         let mut state = self.state.lock();
         state.outbox.recheck_budget();
         let progress = loop {
             state.signalled = false;
             self.take_in(&mut state, input, now);
-            self.submit(&mut state, writes);
+            let is_throttled = self.submit(&mut state, writes, now);
             if state.next_due(Turn::Connection).is_none() {
-                break self.progress(&mut state);
+                break match self.progress(&mut state) {
+                    Progress::Listening | Progress::Blocked if is_throttled => Progress::Throttled,
+                    other => other,
+                };
             }
             drop(state);
             let published = self.service.tree.read();
             state = self.state.lock();
             if self
-                .answer_due(&mut state, Turn::Connection, &published, None, now)
+                .answer_due(&mut state, Turn::Connection, &published, None)
                 .is_err()
             {
                 break Progress::Unloaded;
             }
         };
         if output.is_empty() {
-            state.traffic.sent += state.outbox.take(output);
-            self.service.meter.add(std::mem::take(&mut state.traffic));
+            (state.traffic.sent, state.traffic.last_sent_bytes) = state.outbox.take(output);
             // While its pings are not read, taking its replies is a client's sign of life.
             if !output.is_empty() && !state.is_listening {
                 state.last_heard = now;
@@ -209,17 +213,17 @@ impl Client {
         state.settle_requests();
         state.drop_empty_queues();
         state.is_listening = progress == Progress::Listening;
-        progress
+        state.traffic.outstanding = (state.waiting.len() + state.in_flight.len()) as u64;
+        (progress, std::mem::take(&mut state.traffic))
     }
 
     /// Answers the reads that are due, fetching what they need from storage.
-    pub fn load(self: &Arc<Self>, turn: Turn, now: Instant) -> Result<(), StorageError> {
+    pub fn load(self: &Arc<Self>, turn: Turn) -> Result<(), StorageError> {
         let tree = &self.service.tree;
         let mut loads = Loads::new(tree);
         loop {
             let published = tree.read();
-            let answered =
-                self.answer_due(&mut self.state.lock(), turn, &published, Some(&loads), now);
+            let answered = self.answer_due(&mut self.state.lock(), turn, &published, Some(&loads));
             drop(published);
             match answered {
                 Ok(()) => break,
@@ -278,7 +282,6 @@ impl Client {
         self: &Arc<Self>,
         published: &Published,
         outcome: &Outcome,
-        now: Instant,
     ) -> (bool, Result<(), Unloaded>) {
         let mut state = self.state.lock();
         let Some(write) = state.in_flight.pop_front() else {
@@ -291,9 +294,8 @@ impl Client {
             .outcome(write.header.xid, published.summary.zxid, outcome);
         state
             .traffic
-            .latency
-            .record(now.saturating_duration_since(write.received));
-        let answered = self.answer_due(&mut state, Turn::Writer, published, None, now);
+            .on_answer(write.header, write.received, published.summary.zxid);
+        let answered = self.answer_due(&mut state, Turn::Writer, published, None);
         (self.signal(&mut state), answered.map_err(|_| Unloaded))
     }
 
@@ -327,7 +329,15 @@ impl Client {
         while state.phase == Phase::Open && state.waiting.len() < MAX_WAITING {
             let request = match frames.decode(input) {
                 Ok(None) => break,
-                Ok(Some(frame)) => Request::new(frame, &mut state.standing, now),
+                Ok(Some(frame)) => {
+                    state.traffic.received_bytes += (size_of::<u32>() + frame.len()) as u64;
+                    let frame = self.service.throttle.count(frame);
+                    if frame.is_none() {
+                        warn!(session = %self.session, "closing a connection whose request is one too many (largeRequestMaxBytes)");
+                        self.service.meter.count(Count::LargeRequests);
+                    }
+                    frame.and_then(|frame| Request::new(frame, &mut state.standing, now))
+                }
                 Err(cause) => {
                     warn!(session = %self.session, "closing a connection: {cause} (jute.maxbuffer)");
                     None
@@ -346,8 +356,12 @@ impl Client {
         }
     }
 
-    fn submit(&self, state: &mut State, writes: &mut Vec<Submission>) {
-        let (mut requests, mut bytes) = (0, 0);
+    /// Says whether the next write waits for the throttle.
+    fn submit(&self, state: &mut State, writes: &mut Vec<Submission>, now: Instant) -> bool {
+        let (mut requests, mut bytes, mut verdict) = (0, 0, Verdict::Pass);
+        let Service {
+            meter, throttle, ..
+        } = &*self.service;
         let is_barrier = |request: &Request| request.route == Route::Barrier;
         while !state.outbox.is_full() && !state.in_flight.front().is_some_and(is_barrier) {
             let room = if state.in_flight.is_empty() {
@@ -361,11 +375,22 @@ impl Client {
                 .take(room)
                 .take_while(|request| request.route == Route::Quick)
                 .count();
-            let Some(write) = state.waiting.get(reads).filter(|it| {
+            let Some(write) = state.waiting.get_mut(reads).filter(|it| {
                 it.route == Route::Write || (is_barrier(it) && state.in_flight.is_empty())
             }) else {
                 break;
             };
+            if write.header.opcode != OpCode::CLOSE_SESSION {
+                let outstanding = || meter.outstanding_requests() + requests;
+                verdict = throttle.judge(outstanding, || now - write.received, self.timeout_ms);
+            }
+            if verdict == Verdict::Refuse {
+                write.route = Route::Refused(ErrorCode::THROTTLED_OP);
+                meter.count(Count::ThrottledOps);
+            }
+            if verdict != Verdict::Pass {
+                break;
+            }
             writes.push(Submission {
                 session: self.session,
                 header: write.header,
@@ -380,8 +405,13 @@ impl Client {
             }
         }
         if requests > 0 {
-            self.service.meter.begin(requests, bytes);
+            meter.begin(requests, bytes);
         }
+        if verdict == Verdict::Stale {
+            meter.count(Count::StaleRequests);
+            self.shut(state);
+        }
+        verdict == Verdict::Wait
     }
 
     fn progress(&self, state: &mut State) -> Progress {
@@ -406,7 +436,6 @@ impl Client {
         turn: Turn,
         published: &Published,
         loads: Option<&Loads>,
-        now: Instant,
     ) -> Result<(), Vec<Missing>> {
         let mut result = Ok(());
         while state.next_due(turn).is_some() {
@@ -423,8 +452,7 @@ impl Client {
             state.request_bytes -= request.body.len();
             state
                 .traffic
-                .latency
-                .record(now.saturating_duration_since(request.received));
+                .on_answer(request.header, request.received, view.zxid());
             if turn == Turn::Writer {
                 state.interleaved -= 1;
                 state.interleaving_limit = match state.outbox.is_full() {
@@ -480,7 +508,9 @@ impl Client {
                     credential,
                 );
                 outbox.refuse(xid, Zxid::ZERO, verdict.err().unwrap_or(ErrorCode::OK));
-                state.traffic.auth_failures += u64::from(verdict.is_err());
+                self.service
+                    .meter
+                    .add(Count::AuthFailures, verdict.is_err().into());
                 return verdict.map_or(Answer::Last, |()| Answer::Given);
             }
             // A server without SASL answers with a null token.

@@ -6,8 +6,8 @@ use jute::{
     put_frame,
 };
 
-use super::Share;
 use super::budget::FREE_BYTES;
+use super::{Share, Totals};
 use crate::tree::{Effect, Outcome};
 
 /// From here on a connection's requests wait until it has taken its replies.
@@ -15,7 +15,8 @@ const FULL_BYTES: usize = 256 << 10;
 
 pub struct Outbox {
     bytes: Vec<u8>,
-    frames: u64,
+    /// Their lengths, and that of the last.
+    frames: (Totals, u64),
     /// An empty outbox has no buffer. The next one is as long as the last.
     last_len: usize,
     share: Share,
@@ -27,14 +28,14 @@ pub struct Outbox {
 #[derive(Clone, Copy)]
 pub struct Mark {
     bytes: usize,
-    frames: u64,
+    frames: (Totals, u64),
 }
 
 impl Outbox {
     pub fn new(share: Share) -> Self {
         Self {
             bytes: Vec::new(),
-            frames: 0,
+            frames: Default::default(),
             last_len: 0,
             share,
             is_wanting: false,
@@ -86,8 +87,8 @@ impl Outbox {
         self.take(&mut Vec::new());
     }
 
-    /// Trades the frames for an empty buffer, and says how many there were.
-    pub fn take(&mut self, empty: &mut Vec<u8>) -> u64 {
+    /// Trades the frames for an empty buffer, and gives their lengths and that of the last.
+    pub fn take(&mut self, empty: &mut Vec<u8>) -> (Totals, u64) {
         self.is_wanting &= self.bytes.is_empty();
         *empty = std::mem::take(&mut self.bytes);
         if !empty.is_empty() {
@@ -130,8 +131,10 @@ impl Outbox {
         if self.bytes.capacity() == 0 {
             self.bytes.reserve(self.last_len);
         }
+        let start = self.bytes.len() + size_of::<u32>();
         put_frame(&mut self.bytes, message);
-        self.frames += 1;
+        self.frames.1 = (self.bytes.len() - start) as u64;
+        self.frames.0.record(self.frames.1, 1);
     }
 }
 

@@ -1,11 +1,13 @@
 //! What all connections to one tree share, and how a transaction reaches them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
 
+use jute::SessionId;
 use parking_lot::{Mutex, RwLockWriteGuard};
 
 use super::budget::Budget;
+use super::throttle::RequestThrottle;
 use super::watches::Watches;
 use super::{Client, Meter, Turn};
 use crate::config::{ClientConfig, Rules};
@@ -21,6 +23,7 @@ pub struct Service {
     pub(super) rules: Arc<Rules>,
     pub(super) limits: ClientConfig,
     pub(super) meter: Arc<Meter>,
+    pub(super) throttle: RequestThrottle,
     pub(super) watches: Mutex<Watches>,
     pub(super) request_budget: Arc<Budget>,
     pub(super) reply_budget: Arc<Budget>,
@@ -37,6 +40,7 @@ impl Service {
             tree,
             rules,
             meter,
+            throttle: RequestThrottle::new(limits.requests.clone()),
             watches: Mutex::new(Watches::new(limits.max_watch_bytes)),
             request_budget: Budget::new(limits.buffer_bytes),
             reply_budget: Budget::new(limits.buffer_bytes),
@@ -46,6 +50,10 @@ impl Service {
 
     pub fn watch_count(&self) -> u64 {
         self.watches.lock().count()
+    }
+
+    pub fn data_watches(&self) -> BTreeMap<Box<str>, Vec<SessionId>> {
+        Watches::list_data(&self.watches)
     }
 
     /// Whether connections that already have requests outstanding must stop reading.
@@ -62,17 +70,15 @@ pub struct Publication<'a> {
     lock: Option<RwLockWriteGuard<'a, Published>>,
     count: usize,
     to_wake: Vec<Arc<Client>>,
-    now: Instant,
 }
 
 impl<'a> Publication<'a> {
-    pub fn new(service: &'a Service, now: Instant) -> Self {
+    pub fn new(service: &'a Service) -> Self {
         Self {
             service,
             lock: None,
             count: 0,
             to_wake: Vec::new(),
-            now,
         }
     }
 
@@ -96,13 +102,13 @@ impl<'a> Publication<'a> {
 
         let outcome = writer.publish(published, staged);
         if let Some(client) = requester {
-            let (should_wake, answered) = client.complete(published, &outcome, self.now);
+            let (should_wake, answered) = client.complete(published, &outcome);
             if should_wake {
                 self.to_wake.push(client.clone());
             }
             if answered.is_err() {
                 self.pause();
-                client.load(Turn::Writer, self.now)?;
+                client.load(Turn::Writer)?;
                 client.wake.notify_one();
             }
         }

@@ -32,6 +32,16 @@ impl<Owner: Copy + PartialEq> Tracker<Owner> {
         self.sessions.contains_key(&session)
     }
 
+    pub fn count(&self) -> usize {
+        self.sessions.len()
+    }
+
+    pub fn expiries(&self) -> Vec<(SessionId, Instant)> {
+        let each = self.sessions.iter();
+        each.map(|(id, it)| (*id, it.last_heard + it.timeout))
+            .collect()
+    }
+
     /// Gives every session its whole timeout again.
     pub fn restart(&mut self, now: Instant) {
         self.sessions

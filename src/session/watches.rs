@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ahash::{HashMap, HashSet, RandomState};
 use hashbrown::HashTable;
-use jute::{ErrorCode, EventType};
+use jute::{ErrorCode, EventType, SessionId};
 use parking_lot::{Mutex, MutexGuard};
 use slab::Slab;
 
@@ -15,6 +15,8 @@ use crate::tree::path;
 
 /// What a watch is charged, apart from its path's text.
 const OVERHEAD_BYTES: usize = 256;
+/// Long work lets others have the lock after this many, since every write needs it.
+const PATHS_PER_LOCK: usize = 256;
 
 bitflags::bitflags! {
     #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -160,9 +162,28 @@ impl Watches {
         }
     }
 
-    /// Lets others have the lock now and then, since every write needs it.
+    /// What Java keeps in its table for data. Watches may come and go meanwhile.
+    pub fn list_data(watches: &Mutex<Self>) -> BTreeMap<Box<str>, Vec<SessionId>> {
+        let (mut listed, kinds) = (Vec::new(), Kinds::hearing(EventType::DATA_CHANGED));
+        let mut watches = watches.lock();
+        for key in 0..watches.paths.capacity() {
+            if let Some(watched) = watches.paths.get(key) {
+                let hearers = watches.hearers(Some(key as PathKey), kinds);
+                let sessions = hearers.map(|it| watches.watchers[it as usize].client.session);
+                listed.push((watched.path.clone(), Vec::from_iter(sessions)));
+            }
+            if key.is_multiple_of(PATHS_PER_LOCK) {
+                MutexGuard::bump(&mut watches);
+            }
+        }
+        drop(watches);
+        listed
+            .into_iter()
+            .filter(|(_, sessions)| !sessions.is_empty())
+            .collect()
+    }
+
     pub fn remove_client(watches: &Mutex<Self>, client: ClientId) {
-        const PATHS_PER_LOCK: usize = 1024;
         let mut watches = watches.lock();
         let Some(&watcher) = watches.watcher_index.get(&client) else {
             return;

@@ -16,6 +16,18 @@ const MAX_OPEN_FILES: i32 = 512;
 /// A type and two lengths, in a batch.
 const RECORD_OVERHEAD: usize = 8;
 
+#[rustfmt::skip]
+const GAUGES: [(&str, &str, &str); 4] = [
+    ("rocksdb.is-write-stopped", "ironkeeper_rocksdb_write_stopped",
+        "1 while RocksDB takes no writes."),
+    ("rocksdb.actual-delayed-write-rate", "ironkeeper_rocksdb_delayed_write_rate_bytes",
+        "Bytes a second to which it slows writes, or 0."),
+    ("rocksdb.estimate-pending-compaction-bytes", "ironkeeper_rocksdb_pending_compaction_bytes",
+        "Bytes that it has yet to compact."),
+    ("rocksdb.block-cache-usage", "ironkeeper_rocksdb_block_cache_bytes",
+        "Bytes in its block cache."),
+];
+
 pub(super) struct RocksTree {
     db: DB,
     reading: ReadOptions,
@@ -153,6 +165,13 @@ impl Storage for RocksTree {
             tree: self,
             snapshot: self.db.snapshot(),
         })
+    }
+
+    fn gauges(&self) -> Vec<(&'static str, &'static str, u64)> {
+        let read = |(property, name, meaning)| {
+            Some((name, meaning, self.db.property_int_value(property).ok()??))
+        };
+        GAUGES.into_iter().filter_map(read).collect()
     }
 
     fn write(&self, batch: Batch) -> Result<(), StorageError> {

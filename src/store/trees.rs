@@ -58,6 +58,10 @@ impl Trees {
         Ok(Arc::new(tree))
     }
 
+    pub fn are_closed(&self) -> bool {
+        self.wanted.lock().open.is_empty()
+    }
+
     /// Deletes what unfinished work has left. The log names this tree, or none.
     pub(super) fn keep_only(&self, named: Option<u64>) {
         self.sweep(|wanted| wanted.named = Some(named.unwrap_or(0)));

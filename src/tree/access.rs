@@ -79,18 +79,19 @@ impl Credentials {
         let grants = |entry: &AclEntry| {
             entry.permissions.intersects(wanted) && self.matches(rules, &entry.who)
         };
-        let is_allowed = acl.is_open()
-            || rules.skip_acl
-            || acl.entries.iter().any(grants)
-            || self
-                .identities
-                .iter()
-                .any(|identity| identity.scheme() == "super");
+        let is_allowed =
+            acl.is_open() || rules.skip_acl || acl.entries.iter().any(grants) || self.is_super();
         if is_allowed {
             Ok(())
         } else {
             Err(ErrorCode::NO_AUTH)
         }
+    }
+
+    pub fn is_super(&self) -> bool {
+        self.identities
+            .iter()
+            .any(|identity| identity.scheme() == "super")
     }
 
     fn matches(&self, rules: &Rules, who: &Identity) -> bool {

@@ -54,6 +54,10 @@ impl Staged {
         })
     }
 
+    pub fn digest(&self) -> u64 {
+        self.summary.digest
+    }
+
     /// With its timeout in milliseconds.
     pub fn opens_session(&self) -> Option<i32> {
         match self.session? {

@@ -46,6 +46,11 @@ pub trait Storage: Records + Send + Sync {
     /// The records as they are now, whatever is written later.
     fn snapshot(&self) -> Box<dyn Records + '_>;
 
+    /// For operators: each with its name and meaning.
+    fn gauges(&self) -> Vec<(&'static str, &'static str, u64)> {
+        Vec::new()
+    }
+
     /// Returns once the batch is durable. A crash leaves all of it or none.
     fn write(&self, batch: Batch) -> Result<(), StorageError>;
 }

@@ -163,6 +163,26 @@ impl<'a> View<'a> {
     }
 }
 
+impl Tree {
+    /// Asks until memory has all that the question needs, so it may block.
+    pub fn look<T>(
+        &self,
+        question: impl Fn(&View) -> Result<T, Unloaded>,
+    ) -> Result<T, StorageError> {
+        let mut loads = Loads::new(self);
+        loop {
+            let published = self.read();
+            let view = View::new(&published, Some(&loads));
+            if let Ok(answer) = question(&view) {
+                return Ok(answer);
+            }
+            let missing = view.into_missing();
+            drop(published);
+            loads.fetch(self, missing)?;
+        }
+    }
+}
+
 impl Loads {
     pub fn new(tree: &Tree) -> Self {
         Self {

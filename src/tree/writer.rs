@@ -94,6 +94,11 @@ impl Writer {
         &self.sessions
     }
 
+    /// Every session with ephemerals, and perhaps some that have none left.
+    pub fn owners(&self) -> impl Iterator<Item = SessionId> {
+        self.owners.iter().copied()
+    }
+
     /// Shows the oldest staged transaction to readers.
     pub fn publish(&mut self, published: &mut Published, staged: Staged) -> Outcome {
         let (last, zxid) = (published.summary.zxid, staged.summary.zxid);

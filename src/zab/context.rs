@@ -95,6 +95,16 @@ impl Context {
         }
     }
 
+    /// Observers spread out over a delay, so that they do not all come at once. Voters take none.
+    pub fn observers_share_of(&self, delay: Duration) -> Duration {
+        const GOLDEN_RATIO: f64 = 0.618_034;
+        let turn = (self.id.0 % 1024) as f64 + self.counts.elections as f64;
+        match self.memberships.active.is_observer(self.id) {
+            true => delay.mul_f64((turn * GOLDEN_RATIO).fract().abs()),
+            false => Duration::ZERO,
+        }
+    }
+
     pub fn is_known_down(&self, id: ServerId) -> bool {
         !self.is_handed_over && self.absent.contains(&id)
     }

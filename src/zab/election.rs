@@ -39,10 +39,10 @@ pub struct Election {
 
 impl Election {
     pub fn new(cx: &mut Context, is_retry: bool) -> Self {
-        let pause = if is_retry {
-            RETRY_PAUSE
-        } else {
-            Duration::ZERO
+        let pause = match (is_retry, cx.counts.elections) {
+            (true, _) => RETRY_PAUSE,
+            (false, 0) => Duration::ZERO,
+            (false, _) => cx.observers_share_of(cx.ensemble().observer_election_delay),
         };
         cx.state = PeerState::LOOKING;
         cx.counts.elections += 1;

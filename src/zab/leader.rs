@@ -136,6 +136,10 @@ impl Leader {
         });
     }
 
+    pub fn pending_answers(&self) -> usize {
+        self.barriers.len()
+    }
+
     pub fn advance(&mut self, cx: &mut Context) -> Step {
         self.learners.keep_time(cx);
         if let Some(since) = self.handing_over {
@@ -311,7 +315,7 @@ impl Leader {
             return Ok(());
         }
         let patience = match phase {
-            Phase::Gathering => cx.ensemble().sync_limit,
+            Phase::Gathering => cx.ensemble().epoch_patience,
             Phase::Offering | Phase::Syncing => REDIAL_GRACE,
             Phase::Established | Phase::Serving => return give_up("no quorum follows any more"),
         };

@@ -17,7 +17,8 @@ use crate::config::Membership;
 
 /// A Java leader opens its port only once it has won.
 const DIAL_PATIENCE: Duration = Duration::from_secs(2);
-const REDIAL_PAUSE: Duration = Duration::from_millis(50);
+/// Java dials this often.
+const MIN_DIALS: u32 = 5;
 /// Keeps a PING within what Java will read.
 const MAX_TOUCHES_PER_PING: usize = 32 << 10;
 
@@ -40,6 +41,7 @@ enum Stage {
 pub struct Learner {
     /// Those that we are the master of.
     pub observers: Option<Downstream>,
+    pub master: ServerId,
     is_observer: bool,
     link: Link,
     stage: Stage,
@@ -68,15 +70,18 @@ pub struct Learner {
 impl Learner {
     /// `link` is the last one that this server dialled.
     pub fn new(cx: &Context, link: Link) -> Self {
+        let is_observer = cx.memberships.active.is_observer(cx.id);
+        let delay = cx.observers_share_of(cx.ensemble().observer_reconnect_delay);
         Self {
             observers: None,
-            is_observer: cx.memberships.active.is_observer(cx.id),
+            master: cx.vote.leader,
+            is_observer,
             link,
-            stage: Stage::Undialled(cx.now),
-            began: cx.now,
+            stage: Stage::Undialled(cx.now + delay),
+            began: cx.now + delay,
             wants_snapshot: false,
             epoch: Epoch::NONE,
-            heard: cx.now,
+            heard: cx.now + delay,
             next_report: None,
             settled: Zxid::NONE,
             open: VecDeque::new(),
@@ -225,10 +230,12 @@ impl Learner {
         self.link.number += 1;
         // Observers spread out by their ids, and try the next master after a failure.
         let turn = self.link.number.wrapping_add(cx.id.0.cast_unsigned()) as usize;
-        cx.out.act(match turn.checked_rem(masters.len()) {
-            Some(index) => Action::Dial(self.link, masters[index], Side::MasterPort),
-            None => Action::Dial(self.link, leader, Side::QuorumPort),
-        });
+        let side;
+        (self.master, side) = match turn.checked_rem(masters.len()) {
+            Some(index) => (masters[index], Side::MasterPort),
+            None => (leader, Side::QuorumPort),
+        };
+        cx.out.act(Action::Dial(self.link, self.master, side));
         let info = LearnerInfo {
             id: cx.id,
             observer: self.is_observer,
@@ -241,11 +248,13 @@ impl Learner {
     }
 
     fn on_closed(&mut self, cx: &Context) -> Step {
-        let may_come = cx.now - self.began < DIAL_PATIENCE && !cx.is_known_down(cx.vote.leader);
+        let (pause, limit) = (cx.ensemble().redial_pause, cx.ensemble().connect_limit);
+        let patience = DIAL_PATIENCE.max(MIN_DIALS * pause).min(limit);
+        let may_come = cx.now - self.began < patience && !cx.is_known_down(cx.vote.leader);
         if self.stage != Stage::Introduced || !may_come {
             return give_up("the connection to the leader has ended");
         }
-        self.stage = Stage::Undialled(cx.now + REDIAL_PAUSE);
+        self.stage = Stage::Undialled(cx.now + pause);
         Ok(())
     }
 

@@ -16,7 +16,7 @@ mod peer;
 mod snapshot;
 
 pub use context::{Counts, Settings};
-pub use downstream::Census;
+pub use downstream::LearnerStatus;
 pub use history::{History, LogOp, LogRead, LogState};
 pub use memberships::Memberships;
 pub use messages::{Action, Answer, Event, Input, Link, Origin, Side, Title};

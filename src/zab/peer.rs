@@ -15,8 +15,8 @@ use super::election::Election;
 use super::leader::Leader;
 use super::learner::Learner;
 use super::{
-    Action, Answer, Census, Counts, Event, History, Input, Link, LogRead, LogState, Memberships,
-    Origin, Settings, Side,
+    Action, Answer, Counts, Event, History, Input, LearnerStatus, Link, LogRead, LogState,
+    Memberships, Origin, Settings, Side,
 };
 use crate::config::Membership;
 use crate::tree::StorageError;
@@ -94,9 +94,33 @@ impl Peer {
         self.cx.counts
     }
 
-    pub fn census(&self) -> Census {
-        let census = self.downstream().map(|it| it.census(&self.cx));
-        census.unwrap_or_default()
+    pub fn learners(&self) -> Vec<LearnerStatus> {
+        let all = self.downstream().into_iter().flat_map(Downstream::all);
+        all.map(|learner| learner.status()).collect()
+    }
+
+    /// `None` during an election.
+    pub fn leader(&self) -> Option<ServerId> {
+        match self.role {
+            Role::Looking(_) => None,
+            Role::Leading(_) => Some(self.cx.id),
+            Role::Learning(_) => Some(self.cx.vote.leader),
+        }
+    }
+
+    /// The server that this one learns from.
+    pub fn master(&self) -> Option<ServerId> {
+        match &self.role {
+            Role::Learning(learner) => Some(learner.master),
+            _ => None,
+        }
+    }
+
+    pub fn pending_answers(&self) -> usize {
+        match &self.role {
+            Role::Leading(leader) => leader.pending_answers(),
+            _ => 0,
+        }
     }
 
     /// In the words of Java's `zk_peer_state`.

@@ -1,4 +1,4 @@
-// Usage: client ADDRESS SCENARIO ROOT, or client ADDRESS srvr. A failed check panics.
+// Usage: client ADDRESS SCENARIO ROOT, or client ADDRESS srvr|cons. A failed check panics.
 package main
 
 import (
@@ -17,6 +17,12 @@ func main() {
 	address, name := os.Args[1], os.Args[2]
 	if name == "srvr" {
 		printStats(address)
+		return
+	}
+	if name == "cons" {
+		lists, _ := zk.FLWCons([]string{address}, patience)
+		check(lists[0].Error)
+		check(json.NewEncoder(os.Stdout).Encode(lists[0]))
 		return
 	}
 	scenarios[name](connect(address, os.Args[3]))

@@ -36,10 +36,10 @@ pub fn run(input: &[u8]) -> Option<()> {
     );
     loop {
         let (mut output, mut writes) = (Vec::new(), Vec::new());
-        let progress = client.advance(&mut input, &mut output, &mut writes, now);
+        let (progress, _) = client.advance(&mut input, &mut output, &mut writes, now);
         check_replies(&output);
         match progress {
-            Progress::Unloaded => client.load(Turn::Connection, now).unwrap(),
+            Progress::Unloaded => client.load(Turn::Connection).unwrap(),
             Progress::Full => {}
             Progress::Blocked => assert!(!writes.is_empty(), "it would wait for ever"),
             _ if writes.is_empty() => break,
@@ -58,8 +58,7 @@ pub fn run(input: &[u8]) -> Option<()> {
             }
             let decoded = Write::decode(opcode, &write.body);
             let (staged, txn) = rig::prepare(&mut leader, &write.credentials, decoded);
-            let published =
-                Publication::new(&service, now).publish(&mut leader, staged, Some(&client));
+            let published = Publication::new(&service).publish(&mut leader, staged, Some(&client));
             published.unwrap();
             rig::store_if_due(&mut leader);
             rig::follow(&mut follower, &txn);

@@ -9,7 +9,7 @@ use tokio::task::spawn_blocking;
 
 use super::{Call, Refusal};
 use crate::config::CommandsConfig;
-use crate::tree::{Credentials, Loads, Node, StorageError, Tree, View, path};
+use crate::tree::{Credentials, path};
 
 pub fn caller(settings: &CommandsConfig, peer: SocketAddr, headers: &HeaderMap) -> IpAddr {
     let forwarded = headers.get("x-forwarded-for");
@@ -22,8 +22,9 @@ pub fn caller(settings: &CommandsConfig, peer: SocketAddr, headers: &HeaderMap) 
     address.unwrap_or(Ipv4Addr::UNSPECIFIED.into())
 }
 
-pub async fn authorize(call: &Call, headers: &HeaderMap) -> Result<(), Refusal> {
-    let rules = &call.server.config.rules;
+/// What destroys data needs more than an ACL that is open to all.
+pub async fn authorize(call: &Call, headers: &HeaderMap, destroys: bool) -> Result<(), Refusal> {
+    let rules = &call.server.admin.config.rules;
     let unknown = |message| Refusal::new(StatusCode::UNAUTHORIZED, message);
     let header = headers.get(AUTHORIZATION);
     let header = header.ok_or(unknown("Auth info is missing for the command"))?;
@@ -37,25 +38,20 @@ pub async fn authorize(call: &Call, headers: &HeaderMap) -> Result<(), Refusal> 
     authenticated.map_err(|_| unknown("Not authenticated"))?;
 
     let tree = call.tree.clone();
-    let root = spawn_blocking(move || read_root(&tree)).await;
+    let root = spawn_blocking(move || tree.look(|view| Ok(view.node(path::ROOT)?.cloned()))).await;
     let root = root.map_err(Refusal::failure)?.map_err(Refusal::failure)?;
-    let mut each = (0..Permissions::ALL.0.count_ones()).map(|bit| Permissions(1 << bit));
-    each.try_for_each(|permission| credentials.check(rules, root.acl(), permission))
-        .map_err(|_| Refusal::new(StatusCode::FORBIDDEN, "Not authorized"))
-}
-
-fn read_root(tree: &Tree) -> Result<Node, StorageError> {
-    let mut loads = Loads::new(tree);
-    loop {
-        let published = tree.read();
-        let view = View::new(&published, Some(&loads));
-        if let Ok(root) = view.node(path::ROOT) {
-            return root
-                .cloned()
-                .ok_or(StorageError::new("the root is missing"));
-        }
-        let missing = view.into_missing();
-        drop(published);
-        loads.fetch(tree, missing)?;
+    let root = root.ok_or_else(|| Refusal::failure("the root is missing"))?;
+    let may_do_all = |credentials: &Credentials| {
+        let mut each = (0..Permissions::ALL.0.count_ones()).map(|bit| Permissions(1 << bit));
+        each.all(|permission| credentials.check(rules, root.acl(), permission).is_ok())
+    };
+    let forbidden = |message| Err(Refusal::new(StatusCode::FORBIDDEN, message));
+    if !may_do_all(&credentials) {
+        return forbidden("Not authorized");
     }
+    if destroys && !credentials.is_super() && !rules.skip_acl && may_do_all(&Credentials::default())
+    {
+        return forbidden("Not authorized: while / is open to all, only the super user may");
+    }
+    Ok(())
 }

@@ -1,22 +1,37 @@
 //! What a command answers, in the JSON of Java's AdminServer.
 
 use std::fmt::Display;
+use std::io::{self, Write};
 
 use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
+use serde_json::{Map, Value};
 
 #[derive(Default)]
 pub struct Answer {
-    pub fields: Vec<(&'static str, Value)>,
+    pub fields: Map<String, Value>,
     pub headers: HeaderMap,
     /// Sent in place of the fields.
     pub stream: Option<Body>,
 }
 
 pub struct Refusal(StatusCode, String);
+
+impl From<Value> for Answer {
+    fn from(report: Value) -> Self {
+        let Value::Object(fields) = report else {
+            unreachable!("a report is an object")
+        };
+        Self {
+            fields,
+            ..Self::default()
+        }
+    }
+}
 
 impl Answer {
     pub fn respond(self, command: &str) -> Response {
@@ -45,15 +60,42 @@ impl Refusal {
     }
 
     pub fn respond(self, command: &str) -> Response {
-        (self.0, json(Vec::new(), command, Some(self.1))).into_response()
+        (self.0, json(Map::new(), command, Some(self.1))).into_response()
     }
 }
 
 /// A key to a line, with a blank before its colon: probes search for that.
-fn json(mut fields: Vec<(&str, Value)>, command: &str, error: Option<String>) -> Response {
-    fields.extend([("command", command.into()), ("error", error.into())]);
-    let line = |(key, value): &(&str, Value)| format!("  \"{key}\" : {value}");
-    let lines: Vec<_> = fields.iter().map(line).collect();
-    let text = format!("{{\n{}\n}}", lines.join(",\n"));
+fn json(mut fields: Map<String, Value>, command: &str, error: Option<String>) -> Response {
+    let error = fields.shift_remove("error").unwrap_or(error.into());
+    fields.extend([("command".into(), command.into()), ("error".into(), error)]);
+    let mut text = Vec::new();
+    let mut serializer = Serializer::with_formatter(&mut text, Spaced(PrettyFormatter::new()));
+    fields
+        .serialize(&mut serializer)
+        .expect("JSON goes into memory");
     ([(CONTENT_TYPE, "application/json")], text).into_response()
+}
+
+struct Spaced(PrettyFormatter<'static>);
+
+impl Formatter for Spaced {
+    fn begin_object<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        self.0.begin_object(out)
+    }
+
+    fn end_object<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        self.0.end_object(out)
+    }
+
+    fn begin_object_key<W: Write + ?Sized>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
+        self.0.begin_object_key(out, first)
+    }
+
+    fn begin_object_value<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        out.write_all(b" : ")
+    }
+
+    fn end_object_value<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        self.0.end_object_value(out)
+    }
 }

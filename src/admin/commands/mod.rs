@@ -1,68 +1,40 @@
-//! The AdminServer: commands over HTTP. A command is a row of [`COMMANDS`] and a function.
+//! The AdminServer: commands over HTTP.
 
 mod access;
 mod answer;
+mod reports;
+mod restore;
 mod snapshot;
+mod table;
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
-use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use axum::Router;
-use axum::extract::{ConnectInfo, Query, State};
-use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::extract::{ConnectInfo, Query, Request, State};
+use axum::http::{Method, StatusCode};
 use axum::response::{Html, IntoResponse, Response};
+use serde_json::json;
 
-use super::http;
-use crate::config::{CommandsConfig, Config};
-use crate::server::Monitor;
+pub use restore::Restoration;
+
+use super::{Admin, Effort, NOT_SERVING, http, watching};
+use crate::config::CommandsConfig;
+use crate::server::status::Mode;
 use crate::tree::Tree;
 use answer::{Answer, Refusal};
-
-type Outcome = Pin<Box<dyn Future<Output = Result<Answer, Refusal>> + Send>>;
-
-struct Command {
-    /// The first is its own, and the others are aliases.
-    names: &'static [&'static str],
-    method: Method,
-    /// Whether the caller needs every permission on `/`.
-    is_guarded: bool,
-    run: fn(Call) -> Outcome,
-}
-
-static COMMANDS: [Command; 3] = [
-    Command {
-        names: &["restore", "rest"],
-        method: Method::POST,
-        is_guarded: true,
-        run: |_| {
-            let advice = "Stop the server and restore it with `ironkeeper import`";
-            Box::pin(async move { Err(Refusal::new(StatusCode::NOT_IMPLEMENTED, advice)) })
-        },
-    },
-    Command {
-        names: &["ruok"],
-        method: Method::GET,
-        is_guarded: false,
-        run: |_| Box::pin(async { Ok(Answer::default()) }),
-    },
-    Command {
-        names: &["snapshot", "snap"],
-        method: Method::GET,
-        is_guarded: true,
-        run: |call| Box::pin(snapshot::run(call)),
-    },
-];
+use table::{Action, COMMANDS};
 
 struct AdminServer {
+    admin: Arc<Admin>,
     settings: CommandsConfig,
-    config: Config,
-    monitor: Arc<Monitor>,
     snapshots: snapshot::Turns,
+    restores: snapshot::Turns,
 }
 
-/// What a command is given.
+/// What a command that needs authorisation is given.
 struct Call {
     server: Arc<AdminServer>,
     tree: Arc<Tree>,
@@ -75,8 +47,8 @@ struct Call {
 pub struct AdminServerError(SocketAddr, #[source] std::io::Error);
 
 /// Binds at once, and serves for as long as the current tokio runtime lives.
-pub fn start_commands(config: &Config, monitor: Arc<Monitor>) -> Result<(), AdminServerError> {
-    let Some(settings) = config.admin.commands.clone() else {
+pub fn start_commands(admin: Arc<Admin>) -> Result<(), AdminServerError> {
+    let Some(settings) = admin.config.admin.commands.clone() else {
         return Ok(());
     };
     let failure = |cause| AdminServerError(settings.address, cause);
@@ -86,15 +58,20 @@ pub fn start_commands(config: &Config, monitor: Arc<Monitor>) -> Result<(), Admi
         "the AdminServer is at http://{address}{}",
         settings.path.escape_debug()
     );
-    let patience = settings.idle_timeout;
+    let (patience, shared) = (settings.idle_timeout, watching::shared_routes(address));
+    let (snapshots, restores) = Default::default();
     let server = AdminServer {
+        admin: admin.clone(),
         settings,
-        config: config.clone(),
-        monitor,
-        snapshots: snapshot::Turns::default(),
+        snapshots,
+        restores,
     };
     let routes = Router::new().fallback(route).with_state(Arc::new(server));
-    tokio::spawn(http::serve(listener, routes, patience));
+    tokio::spawn(http::serve(
+        listener,
+        routes.merge(shared.with_state(admin)),
+        patience,
+    ));
     Ok(())
 }
 
@@ -102,61 +79,95 @@ async fn route(
     State(server): State<Arc<AdminServer>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     Query(parameters): Query<HashMap<String, String>>,
-    method: Method,
-    uri: Uri,
-    headers: HeaderMap,
+    request: Request,
 ) -> Response {
-    if method == Method::TRACE {
+    if request.method() == Method::TRACE {
         return StatusCode::FORBIDDEN.into_response();
     }
-    let name = match uri.path().strip_prefix(&server.settings.path) {
+    let name = match request.uri().path().strip_prefix(&server.settings.path) {
         Some("" | "/") => return index(&server.settings.path).into_response(),
         Some(rest) if rest.starts_with('/') => &rest[1..],
         _ => return StatusCode::NOT_FOUND.into_response(),
     };
-    let Some(command) = COMMANDS.iter().find(|it| it.names.contains(&name)) else {
+    let Some((names, action)) = COMMANDS.iter().find(|(names, _)| names.contains(&name)) else {
         return Refusal::new(StatusCode::OK, format!("Unknown command: {name}")).respond(name);
     };
-    let outcome = async {
-        if method != command.method {
-            let advice = format!("This command needs {}", command.method);
-            return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, advice));
-        }
-        let call = Call {
-            tree: server.monitor.tree().ok_or_else(|| command.unserved())?,
-            caller: access::caller(&server.settings, peer, &headers),
-            server,
-            parameters,
-        };
-        if command.is_guarded {
-            access::authorize(&call, &headers).await?;
-        }
-        (command.run)(call).await
-    };
-    match outcome.await {
-        Ok(answer) => answer.respond(command.names[0]),
-        Err(refusal) => refusal.respond(command.names[0]),
+    match perform(*action, server, peer, parameters, request).await {
+        Ok(answer) => answer.respond(names[0]),
+        Err(refusal) => refusal.respond(names[0]),
     }
 }
 
-impl Command {
-    /// Java says this with 200, which a backup script would take for a backup.
-    fn unserved(&self) -> Refusal {
-        let status = match self.is_guarded {
-            true => StatusCode::SERVICE_UNAVAILABLE,
-            false => StatusCode::OK,
-        };
-        Refusal::new(
-            status,
-            "This ZooKeeper instance is not currently serving requests",
-        )
+async fn perform(
+    action: Action,
+    server: Arc<AdminServer>,
+    peer: SocketAddr,
+    parameters: HashMap<String, String>,
+    request: Request,
+) -> Result<Answer, Refusal> {
+    let is_restore = matches!(action, Action::Restore);
+    let method = if is_restore {
+        Method::POST
+    } else {
+        Method::GET
+    };
+    if request.method() != method {
+        return Err(Refusal::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            format!("This command needs {method}"),
+        ));
     }
+    let admin = server.admin.clone();
+    let (effort, report, needs_service) = match action {
+        Action::Report(effort, report) => (effort, report, true),
+        Action::Fact(report) => (Effort::Glance, report, false),
+        Action::SetTraceMask => {
+            let advice = Refusal::new(
+                StatusCode::OK,
+                "setTraceMask requires long traceMask argument",
+            );
+            let mask = parameters
+                .get("traceMask")
+                .and_then(|it| it.parse().ok())
+                .ok_or(advice)?;
+            admin.trace_mask.store(mask, Relaxed);
+            return Ok(json!({"tracemask": mask}).into());
+        }
+        Action::Snapshot | Action::Restore => {
+            // Java says this with 200, which a backup script would take for a backup.
+            let tree = admin
+                .monitor
+                .tree()
+                .filter(|_| admin.monitor.mode() != Some(Mode::ReadOnly));
+            let tree = tree.ok_or(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, NOT_SERVING))?;
+            let caller = access::caller(&server.settings, peer, request.headers());
+            let call = Call {
+                server,
+                tree,
+                caller,
+                parameters,
+            };
+            access::authorize(&call, request.headers(), is_restore).await?;
+            return match is_restore {
+                // A client that hangs up must not end it halfway.
+                true => tokio::spawn(restore::run(call, request.into_body()))
+                    .await
+                    .map_err(Refusal::failure)?,
+                false => snapshot::run(call).await,
+            };
+        }
+    };
+    let job = move |admin: &Admin| match admin.monitor.status() {
+        status if status.mode().is_some() || !needs_service => Ok(report(admin, &status).into()),
+        _ => Err(Refusal::new(StatusCode::OK, NOT_SERVING)),
+    };
+    admin.work(effort, job).await
 }
 
 /// The path has matched a request's, but may still hold a quote.
 fn index(path: &str) -> Html<String> {
     let path = path.replace('&', "&amp;").replace('"', "%22");
-    let names = COMMANDS.iter().map(|command| command.names[0]);
+    let names = COMMANDS.iter().map(|(names, _)| names[0]);
     let links = names.map(|name| format!("<a href=\"{path}/{name}\">{name}</a>\n<br/>\n"));
     Html(links.collect())
 }

@@ -16,6 +16,7 @@ use tracing::{info, warn};
 
 use super::{Answer, Call, Refusal};
 use crate::interop::write_snapshot;
+use crate::session::{Count, Span};
 use crate::store::files;
 use crate::tree;
 
@@ -25,14 +26,19 @@ const CHUNK_BYTES: usize = 256 << 10;
 const STORE_POLL: Duration = Duration::from_millis(10);
 const STORE_PATIENCE: Duration = Duration::from_secs(60);
 
-/// When the last snapshot began. It is held while one is under way.
+/// When the last one began. It is held while one is under way.
 #[derive(Default)]
 pub struct Turns(Arc<Mutex<Option<Instant>>>);
 
 impl Turns {
-    fn take(&self, interval: Duration) -> Option<OwnedMutexGuard<Option<Instant>>> {
-        let turn = self.0.clone().try_lock_owned().ok();
-        let mut turn = turn.filter(|last| last.is_none_or(|last| last.elapsed() >= interval))?;
+    pub fn hold(&self) -> Option<OwnedMutexGuard<Option<Instant>>> {
+        self.0.clone().try_lock_owned().ok()
+    }
+
+    pub fn take(&self, interval: Duration) -> Option<OwnedMutexGuard<Option<Instant>>> {
+        let mut turn = self
+            .hold()
+            .filter(|last| last.is_none_or(|last| last.elapsed() >= interval))?;
         *turn = Some(Instant::now());
         Some(turn)
     }
@@ -48,6 +54,7 @@ pub async fn run(call: Call) -> Result<Answer, Refusal> {
         return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message));
     }
     let Some(turn) = call.server.snapshots.take(settings.snapshot_interval) else {
+        call.server.admin.monitor.meter.count(Count::BackupsLimited);
         let message = "A snapshot is under way or too recent: see admin.rateLimiterIntervalInMS";
         return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, message));
     };
@@ -58,8 +65,15 @@ pub async fn run(call: Call) -> Result<Answer, Refusal> {
     let (sink, source) = is_streaming.then(|| tokio::io::duplex(CHUNK_BYTES)).unzip();
     let (announcement, announced) = oneshot::channel();
     let writing = spawn_blocking(move || {
-        let caller = call.caller;
-        match write(&call, announcement, sink) {
+        let (caller, meter, began) = (
+            call.caller,
+            &call.server.admin.monitor.meter,
+            Instant::now(),
+        );
+        let written = write(&call, announcement, sink);
+        meter.add(Count::BackupErrors, written.is_err().into());
+        meter.time(Span::Backup, began.elapsed());
+        match written {
             Ok(zxid) => info!(%caller, %zxid, "took a snapshot"),
             Err(cause) => warn!(%caller, "a snapshot was not finished: {cause:#}"),
         }
@@ -108,7 +122,7 @@ fn write(
     announcement: Announcement,
     sink: Option<DuplexStream>,
 ) -> anyhow::Result<Zxid> {
-    let config = &call.server.config;
+    let config = &call.server.admin.config;
     let records = call.tree.storage().snapshot();
     let zxid = tree::stored_zxid(&*records)?;
     let write_to = |out: &mut dyn Write| write_snapshot(&*records, &config.rules, out);

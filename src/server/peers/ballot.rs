@@ -64,7 +64,11 @@ impl Ballots {
         let ensemble = &self.network.ensemble;
         socket::watch_for_breaks(ensemble, &stream)?;
         let mut input = BytesMut::new();
-        let hello = timeout(ensemble.sync_limit, read_hello(&mut stream, &mut input)).await??;
+        let hello = timeout(
+            ensemble.election_timeout,
+            read_hello(&mut stream, &mut input),
+        )
+        .await??;
         let call = match hello.id.cmp(&ensemble.id) {
             std::cmp::Ordering::Equal => return Err(io::Error::other("it claims our own id")),
             std::cmp::Ordering::Greater => Call::Adopt(stream, input),

@@ -26,6 +26,9 @@ use crate::zab::{self, Action, Link, Memberships, Side};
 use ballot::Ballots;
 use link::Command;
 
+/// The purpose of the election port.
+pub const ELECTIONS: &str = "elections";
+
 /// What every peer connection needs.
 pub struct Network {
     pub ensemble: EnsembleConfig,
@@ -99,16 +102,17 @@ impl Peers {
         let _within = network.runtime.enter();
         let ballots = Arc::new(Ballots::new(network.clone()));
         let (id, keep_alive) = (network.ensemble.id, network.ensemble.tcp_keep_alive);
-        let port = |purpose, is_vital| listener::Port {
+        let port = |purpose, is_vital: bool| listener::Port {
             purpose,
             backlog: None,
             keep_alive,
-            is_vital,
+            attempts: network.ensemble.election_bind_attempts.filter(|_| is_vital),
+            is_open: None,
         };
 
         let (owner, acceptor) = (network.clone(), ballots.clone());
         tasks.spawn(listener::follow(
-            port("elections", true),
+            port(ELECTIONS, true),
             Vec::new(),
             network.directory.subscribe(),
             move |it| Some(owner.own_addresses(it.member(id)?, |it| Some(it.election_port))),

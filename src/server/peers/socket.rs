@@ -1,7 +1,7 @@
 //! Making and accepting the connections of both peer ports.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use socket2::SockRef;
@@ -21,6 +21,13 @@ pub type Stream = TcpStream;
 
 /// Tries all of a server's addresses at once, resolving their names anew.
 pub async fn dial(ensemble: &EnsembleConfig, addresses: Vec<(String, u16)>) -> io::Result<Stream> {
+    let patience = match ensemble
+        .reachability_timeout
+        .filter(|_| addresses.len() > 1)
+    {
+        Some(limit) => limit.min(ensemble.dial_timeout),
+        None => ensemble.dial_timeout,
+    };
     let mut attempts: JoinSet<_> = addresses.into_iter().map(TcpStream::connect).collect();
     let first = async {
         let mut failure = io::Error::other("no address is known");
@@ -32,7 +39,7 @@ pub async fn dial(ensemble: &EnsembleConfig, addresses: Vec<(String, u16)>) -> i
         }
         Err(failure)
     };
-    let stream = timeout(ensemble.dial_timeout, first).await??;
+    let stream = timeout(patience, first).await??;
     stream.set_nodelay(true)?;
     SockRef::from(&stream).set_keepalive(ensemble.tcp_keep_alive)?;
     Ok(stream)
@@ -40,13 +47,13 @@ pub async fn dial(ensemble: &EnsembleConfig, addresses: Vec<(String, u16)>) -> i
 
 /// Where the protocol has no heartbeat, the kernel has to notice that what we send gets nowhere.
 pub fn watch_for_breaks(ensemble: &EnsembleConfig, stream: &Stream) -> io::Result<()> {
-    SockRef::from(stream).set_tcp_user_timeout(Some(ensemble.sync_limit))
+    SockRef::from(stream).set_tcp_user_timeout(Some(ensemble.election_timeout))
 }
 
 /// Gives each accepted connection a task, up to a limit.
 pub fn bounded<F>(
     serve: impl Fn(Stream) -> F + Send + Sync,
-) -> impl Fn(TcpStream, IpAddr) + Send + Sync
+) -> impl Fn(TcpStream, SocketAddr) + Send + Sync
 where
     F: Future<Output = io::Result<()>> + Send + 'static,
 {

@@ -8,13 +8,25 @@ use tracing::info;
 use super::awaited::Awaiter;
 use super::routing::own_request;
 use super::{Applicant, Replica};
+use crate::config::HandshakeLimits;
 use crate::server::clock::Now;
 use crate::server::status::Mode;
-use crate::session::Standing;
+use crate::session::{Count, Standing};
 use crate::tree::StorageError;
 use crate::zab::{Answer, Origin};
 
 impl Replica {
+    pub(super) fn passes_throttle(&mut self, applicant: &Applicant, now: Instant) -> bool {
+        let is_local = self.local_standing().is_some();
+        let cost = |limits: &HandshakeLimits| match (applicant.session, is_local) {
+            (SessionId::NONE, true) => limits.local_cost,
+            (SessionId::NONE, false) => limits.global_cost,
+            _ => limits.resume_cost,
+        };
+        let throttle = self.throttle.as_mut();
+        throttle.is_none_or(|it| it.admits(cost, now, rand::random()))
+    }
+
     pub(super) fn on_handshake(
         &mut self,
         applicant: Applicant,
@@ -42,6 +54,7 @@ impl Replica {
         } else if applicant.session == SessionId::NONE {
             self.open_session(applicant, now)?;
         } else {
+            self.meter.count(Count::SessionsResumed);
             self.resume_session(applicant, now.instant);
         }
         Ok(())
@@ -120,6 +133,7 @@ impl Replica {
         if self.mode.is_some() {
             for session in self.local_sessions.overdue(now.instant) {
                 info!(%session, "the local session has expired");
+                self.meter.count(Count::SessionsExpired);
                 self.local_sessions.forget(session);
                 self.desk.dismiss(session);
             }
@@ -130,6 +144,7 @@ impl Replica {
             .map(|it| it.sessions.overdue(now.instant));
         for session in overdue.unwrap_or_default() {
             info!(%session, "the session has expired");
+            self.meter.count(Count::SessionsExpired);
             self.submit(
                 Origin::Local,
                 own_request(session, &Write::CloseSession(())),

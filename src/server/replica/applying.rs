@@ -10,7 +10,7 @@ use super::awaited::Awaiter;
 use super::desk::Syncer;
 use super::routing::own_sync;
 use crate::server::Now;
-use crate::session::Publication;
+use crate::session::{Count, Publication};
 use crate::tree::StorageError;
 use crate::zab::{Answer, Origin};
 
@@ -36,7 +36,8 @@ impl Replica {
             self.stage_from_history()?;
         }
         let (service, limit) = (self.desk.service.clone(), self.peer.history().applicable());
-        let mut publication = Publication::new(&service, now.instant);
+        let mut publication = Publication::new(&service);
+        let before = self.staged.len();
         while !self.writer.is_backed_up()
             && let Some((opcode, staged)) =
                 self.staged.pop_front_if(|(_, it)| it.header.zxid <= limit)
@@ -46,6 +47,7 @@ impl Replica {
                 staged.opens_session(),
                 staged.closes_session(),
             );
+            self.records.on_applied(header.zxid, staged.digest());
             let awaiter = match staged.finds_session_moved() {
                 true => self.doubt(&header, opcode, now).map(|()| None)?,
                 false => self.desk.awaited.claim(&header, opcode),
@@ -75,6 +77,8 @@ impl Replica {
                 _ => {}
             }
         }
+        self.meter
+            .add(Count::Commits, (before - self.staged.len()) as u64);
         Ok(true)
     }
 
@@ -102,6 +106,7 @@ impl Replica {
             // Java leaders are known to send wrong digests, so this cannot be fatal.
             if !staged.agrees_with(txn.digest) {
                 self.digest_mismatches += 1;
+                self.meter.count(Count::DigestMismatches);
                 if self.digest_mismatches.is_power_of_two() {
                     error!(%zxid, count = self.digest_mismatches, "the tree does not match a transaction's digest");
                 }

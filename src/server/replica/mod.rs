@@ -7,6 +7,7 @@ mod desk;
 mod identities;
 mod office;
 mod reaper;
+mod reporting;
 mod routing;
 
 use std::collections::VecDeque;
@@ -17,16 +18,20 @@ use jute::{OpCode, Touch, Zxid};
 use tracing::info;
 
 pub use desk::Applicant;
+pub use reporting::Roll;
 
 use super::clock::Now;
-use super::status::{EnsembleStatus, Mode};
+use super::status::Mode;
 use crate::config::{Config, EnsembleConfig};
-use crate::session::{Client, Meter, Service, SessionIds, Submission, Tracker};
+use crate::session::{
+    Client, Count, HandshakeThrottle, Meter, Service, SessionIds, Submission, Tracker,
+};
 use crate::tree::{Generation, Staged, Storage, StorageError, Writer};
 use crate::zab::{self, Action, Answer, Event, Link, LogState, Origin, Peer, Settings, Title};
 use desk::Desk;
 use identities::Identities;
 use office::Office;
+use reporting::Records;
 
 /// How soon to look again whether readers have finished their loads.
 const READER_POLL: Duration = Duration::from_millis(1);
@@ -80,6 +85,8 @@ pub struct Replica {
     /// The sessions that only this server knows.
     local_sessions: Tracker<()>,
     identities: Identities,
+    throttle: Option<HandshakeThrottle>,
+    records: Records,
     digest_mismatches: u64,
     next_sweep: Instant,
     next_expiry: Instant,
@@ -116,6 +123,9 @@ impl Replica {
             desk: Desk::new(service),
             local_sessions: Tracker::default(),
             identities: Identities::default(),
+            throttle: (config.clients.handshakes.clone())
+                .map(|it| HandshakeThrottle::new(it, now.instant)),
+            records: Records::new(now.wall_ms),
             digest_mismatches: 0,
             next_sweep: now.instant,
             next_expiry: now.instant + config.tick,
@@ -139,25 +149,14 @@ impl Replica {
         self.writer.sessions().len()
     }
 
+    #[cfg(test)]
     pub fn digest_mismatches(&self) -> u64 {
         self.digest_mismatches
     }
 
-    pub fn ensemble_status(&self) -> Option<EnsembleStatus> {
-        self.ensemble()?;
-        let (census, counts) = (self.peer.census(), self.peer.counts());
-        Some(EnsembleStatus {
-            phase: self.peer.describe(),
-            voters: self.peer.memberships().active.voters().count() as u64,
-            learners: census.learners,
-            synced_followers: census.followers,
-            synced_non_voting_followers: census.non_voting_followers,
-            synced_observers: census.observers,
-            elections: counts.elections,
-            diffs_sent: counts.diffs_sent,
-            snapshots_sent: counts.snapshots_sent,
-            proposal_sizes: self.office.as_ref().and_then(Office::proposal_sizes),
-        })
+    /// Ends every connection.
+    pub fn close(&mut self, now: Instant) {
+        self.stop_serving(now);
     }
 
     /// Whether what peers send must wait for the disk. That ends without them.
@@ -181,7 +180,10 @@ impl Replica {
 
     pub fn handle(&mut self, input: Input, now: Now) -> Result<(), StorageError> {
         match input {
-            Input::Handshake(applicant) => self.on_handshake(applicant, now)?,
+            Input::Handshake(applicant) if self.passes_throttle(&applicant, now.instant) => {
+                self.on_handshake(applicant, now)?;
+            }
+            Input::Handshake(_) => self.meter.count(Count::HandshakesThrottled),
             Input::Submissions(client, submissions) if self.desk.is_current(&client) => {
                 for submission in submissions {
                     self.on_submission(&client, submission, now)?;
@@ -196,6 +198,7 @@ impl Replica {
             {
                 self.writer.on_generation_written();
                 self.peer.on_stored(zxid);
+                self.records.stored_at_ms = now.wall_ms;
             }
             // From a connection or a tree that has been replaced.
             Input::Submissions(..) | Input::GenerationWritten(..) => {}
@@ -214,6 +217,7 @@ impl Replica {
             self.write_behind(&mut emit);
         }
         self.give_answers(now.instant);
+        self.keep_records(now.instant);
         Ok(())
     }
 
@@ -251,6 +255,7 @@ impl Replica {
                 }
                 Event::Request(link, request) => self.on_forwarded(link, request, now)?,
                 Event::Revalidate(link, touch) => {
+                    self.meter.count(Count::SessionsRevalidated);
                     self.revalidate(Origin::Learner(link), touch, now.instant)
                 }
                 Event::Touched(touches) => touches

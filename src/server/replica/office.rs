@@ -10,7 +10,7 @@ use tracing::debug;
 use super::reaper::Reaper;
 use crate::config::Config;
 use crate::server::clock::Now;
-use crate::server::status::ProposalSizes;
+use crate::server::status::Sizes;
 use crate::session::{Submission, Tracker};
 use crate::tree::{Requester, Staged, StorageError, Writer};
 use crate::zab::{Origin, Peer};
@@ -23,7 +23,7 @@ pub struct Office {
     reaper: Reaper,
     has_local_sessions: bool,
     txn_block: BytesMut,
-    sizes: Option<ProposalSizes>,
+    sizes: Option<Sizes>,
 }
 
 impl Office {
@@ -46,7 +46,7 @@ impl Office {
         self.reaper.due
     }
 
-    pub fn proposal_sizes(&self) -> Option<ProposalSizes> {
+    pub fn proposal_sizes(&self) -> Option<Sizes> {
         self.sizes
     }
 
@@ -156,7 +156,7 @@ impl Office {
         let (min, max) = self
             .sizes
             .map_or((last, last), |it| (it.min.min(last), it.max.max(last)));
-        self.sizes = Some(ProposalSizes { last, min, max });
+        self.sizes = Some(Sizes { last, min, max });
         peer.propose(RawTxn { zxid, bytes });
     }
 }

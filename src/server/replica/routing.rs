@@ -9,7 +9,7 @@ use super::awaited::Awaiter;
 use super::desk::Syncer;
 use crate::server::clock::Now;
 use crate::server::status::Mode;
-use crate::session::{Client, Submission};
+use crate::session::{Client, Count, Submission};
 use crate::tree::StorageError;
 use crate::zab::{Answer, Link, Origin};
 
@@ -70,6 +70,7 @@ impl Replica {
             Some(office) => {
                 let staged =
                     office.propose(&mut self.peer, &mut self.writer, origin, &request, now)?;
+                self.meter.add(Count::Proposals, staged.is_some().into());
                 self.staged
                     .extend(staged.map(|it| (request.header.opcode, it)));
             }

@@ -5,8 +5,8 @@ use std::time::Instant;
 use jute::{Encode, Epoch, LearnerInfo, OpCode, Packet, RawTxn, ServerId, Zxid};
 use tracing::info;
 
-use super::Phase;
 use super::plan::{self, Plan};
+use super::{LearnerStatus, Phase};
 use crate::zab::context::Context;
 use crate::zab::memberships::text_of;
 use crate::zab::{Action, Event, Input, Link};
@@ -38,6 +38,14 @@ pub struct Learner {
     heard: Instant,
     /// A proposal whose ACK is being timed.
     timed: Option<(Zxid, Instant)>,
+    takes_snapshot: bool,
+}
+
+/// How many learners are catching up.
+#[derive(Default)]
+pub struct Transfers {
+    snapshots: usize,
+    diffs: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +67,29 @@ impl Learner {
             sent_commits: Zxid::NONE,
             heard: now,
             timed: None,
+            takes_snapshot: false,
+        }
+    }
+
+    pub fn status(&self) -> LearnerStatus {
+        let is_synced = self.stage >= Stage::Synced;
+        let acked = self.acked.max(self.sent_proposals.epoch().start());
+        let lag = (self.sent_proposals.0 - acked.0).max(0) as u64;
+        LearnerStatus {
+            id: self.info.id,
+            is_observer: self.info.observer,
+            is_synced,
+            sent: self.sent_commits,
+            lag: (is_synced && !self.info.observer).then_some(lag),
+        }
+    }
+
+    pub(super) fn count_in(&self, transfers: &mut Transfers) {
+        if matches!(self.stage, Stage::Transferring | Stage::Announced) {
+            *match self.takes_snapshot {
+                true => &mut transfers.snapshots,
+                false => &mut transfers.diffs,
+            } += 1;
         }
     }
 
@@ -132,7 +163,13 @@ impl Learner {
         Ok(())
     }
 
-    pub(super) fn advance(&mut self, cx: &mut Context, link: Link, term: Term) {
+    pub(super) fn advance(
+        &mut self,
+        cx: &mut Context,
+        link: Link,
+        term: Term,
+        transfers: &mut Transfers,
+    ) {
         // An observer has no say, so it is not troubled with an epoch that may come to nothing.
         let is_wanted = !self.info.observer || term.phase >= Phase::Established;
         match self.stage {
@@ -141,7 +178,8 @@ impl Learner {
                 (self.stage, self.heard) = (Stage::Offered, cx.now);
             }
             Stage::Agreed { last, .. } if term.phase >= Phase::Syncing => {
-                self.begin_transfer(cx, link, term, last);
+                self.begin_transfer(cx, link, term, last, transfers);
+                self.count_in(transfers);
             }
             Stage::Synced if term.phase == Phase::Serving => {
                 info!(server = %self.info.id, "a learner is up to date");
@@ -152,7 +190,14 @@ impl Learner {
         }
     }
 
-    fn begin_transfer(&mut self, cx: &mut Context, link: Link, term: Term, theirs: Zxid) {
+    fn begin_transfer(
+        &mut self,
+        cx: &mut Context,
+        link: Link,
+        term: Term,
+        theirs: Zxid,
+        others: &Transfers,
+    ) {
         let established = (term.phase >= Phase::Established).then_some(term.epoch);
         let mut plan = plan::choose(&cx.history, theirs, established);
         if cx.ensemble().force_snapshots && matches!(plan, Plan::Diff(_)) {
@@ -161,6 +206,15 @@ impl Learner {
         // Java cuts after the first transaction at or above a TRUNC, so it must name a real one.
         if !self.info.is_ironkeeper && matches!(plan, Plan::Trunc(keep) if keep.counter() == 0) {
             plan = Plan::Snap(term.epoch.start());
+        }
+        self.takes_snapshot = matches!(plan, Plan::Snap(_));
+        let is_crowded = match self.takes_snapshot {
+            true => others.snapshots >= cx.ensemble().max_snapshot_transfers,
+            false => others.diffs >= cx.ensemble().max_diff_transfers,
+        };
+        // As in Java, a follower never waits: the quorum may need it.
+        if is_crowded && self.info.observer {
+            return;
         }
         let (opening, after) = match plan {
             Plan::Wait => return,

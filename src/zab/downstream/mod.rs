@@ -11,8 +11,8 @@ use tracing::warn;
 
 use super::context::Context;
 use super::{Action, Input, Link};
-use feed::Term;
 pub use feed::{Learner, Stage};
+use feed::{Term, Transfers};
 
 /// How far the owner has come, which is how far its learners may go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,12 +27,15 @@ pub enum Phase {
     Serving,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Census {
-    pub learners: u64,
-    pub followers: u64,
-    pub non_voting_followers: u64,
-    pub observers: u64,
+#[derive(Debug, Clone, Copy)]
+pub struct LearnerStatus {
+    pub id: ServerId,
+    pub is_observer: bool,
+    pub is_synced: bool,
+    /// The last commit that it was sent.
+    pub sent: Zxid,
+    /// The proposals that a synced follower has yet to acknowledge.
+    pub lag: Option<u64>,
 }
 
 pub struct Downstream {
@@ -71,23 +74,6 @@ impl Downstream {
 
     pub fn follower(&self, id: ServerId) -> Option<&Learner> {
         self.followers().find(|learner| learner.info.id == id)
-    }
-
-    pub fn census(&self, cx: &Context) -> Census {
-        let mut census = Census::default();
-        for Learner { info, stage, .. } in self.all() {
-            census.learners += 1;
-            let synced = u64::from(*stage >= Stage::Synced);
-            if info.observer {
-                census.observers += synced;
-            } else {
-                census.followers += synced;
-                if !cx.memberships.active.is_voter(info.id) {
-                    census.non_voting_followers += synced;
-                }
-            }
-        }
-        census
     }
 
     /// The log after this zxid is still to be sent to someone.
@@ -133,8 +119,11 @@ impl Downstream {
     /// Takes each learner as far as it can go, and sends it what is new.
     pub fn advance(&mut self, cx: &mut Context) {
         let term = self.term(cx);
+        let mut transfers = Transfers::default();
+        self.all()
+            .for_each(|learner| learner.count_in(&mut transfers));
         for (&link, learner) in &mut self.learners {
-            learner.advance(cx, link, term);
+            learner.advance(cx, link, term, &mut transfers);
             if learner.stage >= Stage::Announced {
                 learner.broadcast(cx, link, self.successor);
             }

@@ -75,7 +75,7 @@ impl Process {
             return;
         };
         let (client, mut output, mut writes) = (client.clone(), Vec::new(), Vec::new());
-        let progress = client.advance(input, &mut output, &mut writes, env.agenda.instant());
+        let (progress, _) = client.advance(input, &mut output, &mut writes, env.agenda.instant());
         if !output.is_empty() {
             env.send(socket, &output);
         }
@@ -84,7 +84,9 @@ impl Process {
         }
         match progress {
             Progress::Listening | Progress::Blocked => {}
-            Progress::Full => self.plan(env, SCHEDULING, Chore::Converse(socket)),
+            Progress::Full | Progress::Throttled => {
+                self.plan(env, SCHEDULING, Chore::Converse(socket))
+            }
             Progress::Unloaded => self.plan(env, env.recipe.sync_time, Chore::Load(socket)),
             Progress::Closed => self.show_out(env, socket),
         }
@@ -92,7 +94,7 @@ impl Process {
 
     pub(super) fn load(&mut self, env: &mut Env, socket: Socket) {
         if let Some(client) = self.guests.get(&socket).and_then(|it| it.client.as_ref()) {
-            client.load(Turn::Connection, env.agenda.instant()).unwrap();
+            client.load(Turn::Connection).unwrap();
             self.converse(env, socket);
         }
     }

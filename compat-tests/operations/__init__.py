@@ -1,0 +1,1 @@
+"""What operators use: words, commands, metrics, the page, scripts and packages."""

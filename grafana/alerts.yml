@@ -1,0 +1,53 @@
+groups:
+  - name: ironkeeper
+    rules:
+      - alert: IronkeeperDown
+        expr: up{job="ironkeeper"} == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} does not answer."}
+      - alert: IronkeeperQuorumLost
+        expr: max by (job) (ironkeeper_has_quorum) == 0
+        for: 15s
+        labels: {severity: critical}
+        annotations: {summary: "No server of {{ $labels.job }} takes writes."}
+      - alert: IronkeeperMemberCutOff
+        expr: ironkeeper_has_quorum == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has no quorum."}
+      - alert: IronkeeperFrequentElections
+        expr: increase(looking_count[10m]) > 5
+        for: 0s
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} keeps losing its leader."}
+      - alert: IronkeeperFollowerBehind
+        expr: ironkeeper_follower_lag > 10000
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "Server {{ $labels.follower }} is far behind its leader."}
+      - alert: IronkeeperSlowDisk
+        expr: rate(fsynctime_sum[5m]) / rate(fsynctime_count[5m]) > 100
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "A sync takes over 100 ms on {{ $labels.instance }}."}
+      - alert: IronkeeperWritesWaitForStorage
+        expr: rate(ironkeeper_store_stall_time_sum[5m]) > 100
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Writes wait for RocksDB on {{ $labels.instance }}."}
+      - alert: IronkeeperDiskNearlyFull
+        expr: ironkeeper_disk_free_bytes < 1e9 + ironkeeper_tree_disk_bytes
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} has no room for a second copy of its tree."}
+      - alert: IronkeeperOutOfFiles
+        expr: open_file_descriptor_count / max_file_descriptor_count > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} nears its limit on open files."}
+      - alert: IronkeeperDigestMismatch
+        expr: increase(digest_mismatches_count[10m]) > 0
+        for: 0s
+        labels: {severity: critical}
+        annotations: {summary: "The tree of {{ $labels.instance }} differs from its leader's."}

@@ -1,0 +1,278 @@
+//! The commands that only tell, with the keys of Java's AdminServer.
+
+use std::collections::BTreeMap;
+
+use jute::{SessionId, TxnDigest};
+use serde_json::{Map, Value, json};
+
+use crate::admin::measurements::{Reading, mntr_readings};
+use crate::admin::{Admin, VERSION, facts};
+use crate::config::{Member, PeerAddress};
+use crate::server::status::{ConnectionStatus, Mode, Sizes, Status};
+use crate::session::Count;
+
+/// An object. Its `error`, if it has one, is the command's.
+pub type Report = fn(&Admin, &Status) -> Value;
+
+pub fn monitor(admin: &Admin, status: &Status) -> Value {
+    let readings = mntr_readings(status, &admin.monitor.disk(&admin.config.storage));
+    Value::from_iter(readings.into_iter().map(|(key, reading)| match reading {
+        Reading::Text(text) => (key, json!(text)),
+        Reading::Whole(number) => (key, json!(number)),
+        Reading::Fraction(number) => (key, json!(number)),
+    }))
+}
+
+pub fn server_stats(admin: &Admin, status: &Status) -> Value {
+    let (readings, disk) = (&status.readings, admin.monitor.disk(&admin.config.storage));
+    let (latency, replies) = (
+        readings.overall_latency(),
+        buffer_sizes(status.reply_sizes()),
+    );
+    let mut report = json!({
+        "version": VERSION,
+        "read_only": status.mode() == Some(Mode::ReadOnly),
+        "server_stats": {
+            "packets_sent": readings.flow.sent.count,
+            "packets_received": readings.flow.received,
+            "fsync_threshold_exceed_count": readings.count(Count::SlowSyncs),
+            "client_response_stats": replies,
+            "server_state": status.mode().map(Mode::name),
+            "outstanding_requests": status.outstanding_requests,
+            "min_latency": latency.min / 1000,
+            "avg_latency": latency.mean() / 1e3,
+            "max_latency": latency.max / 1000,
+            "data_dir_size": disk.tree_bytes,
+            "log_dir_size": disk.log_bytes,
+            "last_processed_zxid": status.zxid.0,
+            "num_alive_client_connections": status.connections,
+            "uptime": status.uptime.as_millis() as u64,
+            "auth_failed_count": readings.count(Count::AuthFailures),
+            "non_mtlsremote_conn_count": 0,
+            "non_mtlslocal_conn_count": 0,
+            "provider_null": false,
+        },
+        "client_response": replies,
+        "node_count": status.znodes,
+    });
+    if status.mode() == Some(Mode::Leader) {
+        report["proposal_stats"] = buffer_sizes(status.ensemble().and_then(|it| it.proposal_sizes));
+    }
+    report
+}
+
+fn buffer_sizes(sizes: Option<Sizes>) -> Value {
+    let [last, min, max] = sizes.map_or([-1; 3], |it| {
+        [it.last, it.min, it.max].map(u64::cast_signed)
+    });
+    json!({"last_buffer_size": last, "min_buffer_size": min, "max_buffer_size": max})
+}
+
+pub fn stats(admin: &Admin, status: &Status) -> Value {
+    merged(server_stats(admin, status), connections(admin, false))
+}
+
+pub fn connections(admin: &Admin, in_detail: bool) -> Value {
+    let describe = |line: &ConnectionStatus| {
+        let brief = json!({
+            "remote_socket_address": line.peer.to_string(),
+            "interest_ops": u8::from(line.session.is_some()),
+            "outstanding_requests": line.session.as_ref().map_or(0, |it| it.outstanding),
+            "packets_received": line.received,
+            "packets_sent": line.sent,
+        });
+        let detail = line.session.as_ref().filter(|_| in_detail).map(|session| {
+            json!({
+                "session_id": session.id.0,
+                "last_operation": facts::last_operation(session),
+                "established": line.established_ms,
+                "session_timeout": session.timeout_ms,
+                "last_cxid": session.last_xid,
+                "last_zxid": session.last_zxid.0,
+                "last_response_time": admin.clock_ms(session.last_answered),
+                "last_latency": session.last_latency / 1000,
+                "min_latency": session.latency.min / 1000,
+                "avg_latency": session.latency.mean() as u64 / 1000,
+                "max_latency": session.latency.max / 1000,
+            })
+        });
+        merged(brief, detail.unwrap_or_default())
+    };
+    let all = Value::from_iter(admin.monitor.connections().iter().map(describe));
+    json!({"connections": all, "secure_connections": []})
+}
+
+fn merged(one: Value, other: Value) -> Value {
+    let objects = [one, other]
+        .into_iter()
+        .filter_map(|it| serde_json::from_value::<Map<_, _>>(it).ok());
+    Value::from_iter(objects.flatten())
+}
+
+pub fn configuration(admin: &Admin, status: &Status) -> Value {
+    let (clients, [tree, log]) = (&admin.config.clients, admin.directories());
+    json!({
+        "client_port": admin.client_port(status),
+        "data_dir": tree,
+        "data_log_dir": log,
+        "tick_time": admin.config.tick.as_millis() as u64,
+        "max_client_cnxns": clients.max_connections_per_address.unwrap_or(0),
+        "min_session_timeout": clients.min_session_timeout_ms,
+        "max_session_timeout": clients.max_session_timeout_ms,
+        "server_id": facts::server_id(status),
+        "client_port_listen_backlog": clients.listen_backlog.map_or(-1, i64::from),
+    })
+}
+
+pub fn leader(_: &Admin, status: &Status) -> Value {
+    let Some(leader) = status.ensemble().and_then(|it| it.leader) else {
+        return json!({"error": "server is not initialized"});
+    };
+    let host = || {
+        Some(
+            &status
+                .membership
+                .as_ref()?
+                .members
+                .get(&leader)?
+                .peers
+                .first()?
+                .host,
+        )
+    };
+    json!({"is_leader": status.mode() == Some(Mode::Leader), "leader_id": leader.0, "leader_ip": host()})
+}
+
+pub fn voting_view(_: &Admin, status: &Status) -> Value {
+    let members = status.membership.iter().flat_map(|it| &it.members);
+    let voters = members.filter(|(_, it)| !it.observer).map(|(id, member)| {
+        let view = json!({
+            "server_addresses": addresses(member, |it| it.quorum_port),
+            "election_addresses": addresses(member, |it| it.election_port),
+            "client_address": client_address(member),
+            "learner_type": "participant",
+        });
+        (id.to_string(), view)
+    });
+    json!({"current_config": Value::from_iter(voters)})
+}
+
+pub fn zab_state(_: &Admin, status: &Status) -> Value {
+    let own = |id| status.membership.as_ref()?.members.get(&id);
+    let Some((ensemble, own)) = status.ensemble().and_then(|it| Some((it, own(it.id)?))) else {
+        return json!({"voting": false, "zabstate": ""});
+    };
+    // Java's other keys here come from pinging each address.
+    let port = |port: fn(&PeerAddress) -> u16| {
+        let (all, peers) = (addresses(own, port), own.peers.iter());
+        json!({
+            "one": all.first(),
+            "all_addresses": all,
+            "all_ports": Value::from_iter(peers.clone().map(port)),
+            "all_host_strings": Value::from_iter(peers.map(|it| &*it.host)),
+        })
+    };
+    json!({
+        "myid": ensemble.id.0,
+        "is_leader": status.mode() == Some(Mode::Leader),
+        "quorum_address": port(|it| it.quorum_port),
+        "election_address": port(|it| it.election_port),
+        "client_address": client_address(own),
+        "voting": !own.observer,
+        "last_zxid": status.zxid.to_string(),
+        "zab_epoch": status.zxid.epoch().0,
+        "zab_counter": status.zxid.counter(),
+        "zabstate": ensemble.phase.rsplit(' ').next(),
+    })
+}
+
+fn addresses(member: &Member, port: fn(&PeerAddress) -> u16) -> Vec<String> {
+    member
+        .peers
+        .iter()
+        .map(|it| facts::host_and_port(&it.host, port(it)))
+        .collect()
+}
+
+fn client_address(member: &Member) -> Option<String> {
+    let client = member.client.as_ref()?;
+    Some(facts::host_and_port(
+        client.host.as_deref().unwrap_or("0.0.0.0"),
+        client.port,
+    ))
+}
+
+pub fn observers(_: &Admin, status: &Status) -> Value {
+    let learners = status.ensemble().into_iter().flat_map(|it| &it.learners);
+    let synced = learners.filter(|it| it.is_observer && it.is_synced);
+    let all = Vec::from_iter(synced.map(|it| json!({"sid": it.id.0, "last_zxid": it.sent.0})));
+    json!({"synced_observers": all.len(), "observers": all})
+}
+
+pub fn dump(admin: &Admin, _: &Status) -> Value {
+    let roll = admin.monitor.sessions();
+    let sets = admin
+        .by_expiry(roll.expiries.unwrap_or_default())
+        .into_iter();
+    let sets = Value::from_iter(sets.map(|(ms, sessions)| (ms.to_string(), numbers(&sessions))));
+    match admin.ephemerals(&roll.owners) {
+        Ok(owned) => {
+            json!({"expiry_time_to_session_ids": sets, "session_id_to_ephemeral_paths": by_session(owned)})
+        }
+        Err(cause) => {
+            tracing::error!("the ephemerals cannot be listed: {cause}");
+            json!({"error": "The command failed; see the server's log"})
+        }
+    }
+}
+
+pub fn digests(admin: &Admin, _: &Status) -> Value {
+    let all = admin.monitor.digests().into_iter().map(|(zxid, digest)| {
+        json!({"zxid": zxid.0, "digest": digest.cast_signed(), "digest_version": TxnDigest::VERSION})
+    });
+    json!({"digests": Value::from_iter(all)})
+}
+
+pub fn watches(admin: &Admin, _: &Status) -> Value {
+    json!({"session_id_to_watched_paths": by_session(admin.watches_by_session())})
+}
+
+pub fn watches_by_path(admin: &Admin, _: &Status) -> Value {
+    let all = admin
+        .monitor
+        .watches()
+        .into_iter()
+        .map(|(path, sessions)| (path, numbers(&sessions)));
+    json!({"path_to_session_ids": Value::from_iter(all)})
+}
+
+fn numbers(sessions: &[SessionId]) -> Value {
+    sessions.iter().map(|it| it.0).collect()
+}
+
+fn by_session(all: BTreeMap<SessionId, impl serde::Serialize>) -> Value {
+    all.into_iter()
+        .map(|(session, it)| (session.0.to_string(), json!(it)))
+        .collect()
+}
+
+/// As in Java, a key of zoo.cfg is a property too.
+pub fn system_properties(admin: &Admin, _: &Status) -> Value {
+    let written = admin
+        .config
+        .admin
+        .written
+        .iter()
+        .filter(|it| !matches!(&*it.key, "command" | "error"));
+    Value::from_iter(written.map(|it| {
+        let prefix = if it.is_in_file { "zookeeper." } else { "" };
+        (format!("{prefix}{}", it.key), &*it.value)
+    }))
+}
+
+/// Without the comments, which may hold secrets too.
+pub fn initial_configuration(admin: &Admin, _: &Status) -> Value {
+    let written = admin.config.admin.written.iter().filter(|it| it.is_in_file);
+    let lines = written.map(|it| format!("{}={}\n", it.key, it.value));
+    json!({"initial_configuration": String::from_iter(lines)})
+}

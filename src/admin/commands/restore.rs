@@ -1,0 +1,95 @@
+//! Replaces a standalone server's data with an uploaded snapshot.
+
+use std::fs::File;
+use std::future::poll_fn;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::time::Instant;
+
+use axum::body::{Body, HttpBody};
+use axum::http::StatusCode;
+use jute::Zxid;
+use serde_json::json;
+use tokio::sync::oneshot;
+use tokio::task::block_in_place;
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use super::{Answer, Call, Refusal};
+use crate::interop::verify_snapshot;
+use crate::session::{Count, Span};
+use crate::store::files;
+
+const FILE: &str = "ironkeeper-restore.snapshot";
+
+/// Asks for the server to be stopped, restored and started again.
+pub struct Restoration {
+    pub snapshot: PathBuf,
+    /// Takes the zxid that the server starts from.
+    pub outcome: oneshot::Sender<anyhow::Result<Zxid>>,
+}
+
+pub async fn run(call: Call, body: Body) -> Result<Answer, Refusal> {
+    let Call {
+        server,
+        tree,
+        caller,
+        ..
+    } = call;
+    // The tree is replaced only once nobody holds it.
+    drop(tree);
+    let (admin, settings) = (&server.admin, &server.settings);
+    let (config, meter, began) = (&admin.config, &admin.monitor.meter, Instant::now());
+    if !settings.restores {
+        let message = "Restores are off: see admin.restore.enabled";
+        return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message));
+    }
+    if config.ensemble.is_some() {
+        let advice = "An ensemble is restored as a whole: stop it, and use `ironkeeper import`";
+        return Err(Refusal::new(StatusCode::NOT_IMPLEMENTED, advice));
+    }
+    let turn = server.restores.take(settings.snapshot_interval);
+    let Some(_turns) = turn.zip(server.snapshots.hold()) else {
+        meter.count(Count::RestoresLimited);
+        let message = "A restore is too recent, or a backup is under way";
+        return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, message));
+    };
+    let snapshot = config.storage.data_dir.join(FILE);
+    let restoring = async {
+        receive(body, &snapshot, settings.idle_timeout).await?;
+        block_in_place(|| verify_snapshot(&snapshot, &config.rules))?;
+        warn!(%caller, "restoring from a snapshot");
+        let ((outcome, restored), snapshot) = (oneshot::channel(), snapshot.clone());
+        admin
+            .restorations
+            .send(Restoration { snapshot, outcome })
+            .await?;
+        restored.await?
+    };
+    let restored = restoring.await;
+    files::remove(&snapshot).map_err(Refusal::failure)?;
+    let zxid = restored
+        .inspect_err(|_| meter.count(Count::RestoreErrors))
+        .map_err(Refusal::failure)?;
+    let mut is_listening = admin.monitor.is_listening.subscribe();
+    is_listening
+        .wait_for(|it| *it)
+        .await
+        .map_err(Refusal::failure)?;
+    meter.time(Span::Restore, began.elapsed());
+    info!(%zxid, "restored");
+    Ok(Answer::from(json!({"last_zxid": zxid.0})))
+}
+
+async fn receive(mut body: Body, path: &Path, patience: std::time::Duration) -> anyhow::Result<()> {
+    let mut file = File::create(path)?;
+    while let Some(frame) =
+        timeout(patience, poll_fn(|cx| Pin::new(&mut body).poll_frame(cx))).await?
+    {
+        if let Ok(bytes) = frame?.into_data() {
+            block_in_place(|| file.write_all(&bytes))?;
+        }
+    }
+    Ok(())
+}

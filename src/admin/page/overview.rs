@@ -1,0 +1,88 @@
+//! What the page shows of the server. It has no session ids, which would let a reader take over.
+
+use std::cmp::Reverse;
+
+use jute::ServerId;
+use serde_json::{Value, json};
+
+use crate::admin::{Admin, VERSION, facts};
+use crate::config::Member;
+use crate::server::Now;
+use crate::server::status::{ConnectionStatus, EnsembleStatus, Mode};
+use crate::session::Operation;
+
+const BUSIEST: usize = 10;
+
+pub fn of(admin: &Admin) -> Value {
+    let (status, disk) = (
+        admin.monitor.status(),
+        admin.monitor.disk(&admin.config.storage),
+    );
+    let members = status.membership.iter().flat_map(|it| &it.members);
+    let members = members.filter_map(|(id, it)| Some(member(*id, it, status.ensemble()?)));
+    let operations = Operation::ALL.iter().zip(&status.readings.flow.latencies);
+    let operations = operations.map(|((_, name, kind), times)| {
+        let (count, sum) = (times.totals.count, times.totals.sum);
+        let (median, p99) = (times.quantile(0.5), times.quantile(0.99));
+        json!({"name": name, "kind": kind, "count": count, "sum": sum, "median": median, "p99": p99})
+    });
+    json!({
+        "version": VERSION,
+        "id": status.ensemble().map(|it| it.id.to_string()),
+        "mode": status.mode().map(Mode::name),
+        "uptime": status.uptime.as_millis() as u64,
+        "zxid": status.zxid.to_string(),
+        "nodes": status.znodes.saturating_sub(1),
+        "sessions": status.replica.sessions + status.replica.local_sessions,
+        "connections": status.connections,
+        "watches": status.watches,
+        "cacheBytes": status.cache_bytes,
+        "diskBytes": disk.tree_bytes + disk.log_bytes,
+        "members": Vec::from_iter(members),
+        "operations": Vec::from_iter(operations),
+        "busiest": busiest(admin.monitor.connections()),
+        "hasTree": admin.config.admin.tree_browser,
+    })
+}
+
+/// Only a leader knows how the others are.
+fn member(id: ServerId, member: &Member, ensemble: &EnsembleStatus) -> Value {
+    let learner = ensemble.learners.iter().find(|it| it.id == id);
+    let role = match (ensemble.leader == Some(id), member.observer) {
+        (true, _) => "leader",
+        (false, true) => "observer",
+        (false, false) if ensemble.leader.is_some() => "follower",
+        (false, false) => "voter",
+    };
+    let state = match learner {
+        _ if id == ensemble.id => "this server",
+        Some(learner) if learner.is_synced => "in sync",
+        Some(_) => "catching up",
+        None if ensemble.leading_for.is_some() => "not connected here",
+        None => "",
+    };
+    let address = member
+        .peers
+        .first()
+        .map(|it| facts::host_and_port(&it.host, it.quorum_port));
+    let lag = learner.and_then(|it| it.lag);
+    json!({"id": id.to_string(), "address": address, "role": role, "state": state, "lag": lag})
+}
+
+fn busiest(mut lines: Vec<ConnectionStatus>) -> Vec<Value> {
+    let now_ms = Now::read().wall_ms;
+    let rate =
+        |it: &ConnectionStatus| it.received * 1000 / (now_ms - it.established_ms).max(1000) as u64;
+    lines.sort_unstable_by_key(|it| Reverse((rate(it), it.received)));
+    let described = lines.iter().filter_map(|line| {
+        let session = line.session.as_ref()?;
+        Some(json!({
+            "address": line.peer.to_string(),
+            "rate": rate(line),
+            "requests": line.received,
+            "latency": session.latency.mean(),
+            "last": facts::last_operation(session),
+        }))
+    });
+    described.take(BUSIEST).collect()
+}

@@ -1,0 +1,65 @@
+//! The listener for `/metrics`, and the read-only routes that the AdminServer has too.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Redirect};
+use axum::routing::get;
+
+use super::{Admin, Effort, http, page, prometheus};
+use crate::server::status::Mode;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// Binds at once, and serves for as long as the current tokio runtime lives.
+pub fn start_metrics(address: SocketAddr, admin: Arc<Admin>) -> anyhow::Result<()> {
+    let listener =
+        http::bind(address).with_context(|| format!("cannot listen for metrics on {address}"))?;
+    let address = listener.local_addr()?;
+    tracing::info!("the status page is at http://{address}/status, and metrics are at /metrics");
+    let routes = shared_routes(address)
+        .route("/", get(Redirect::temporary("status")))
+        .route("/metrics", get(metrics));
+    tokio::spawn(http::serve(listener, routes.with_state(admin), PATIENCE));
+    Ok(())
+}
+
+pub(super) fn shared_routes(listener: SocketAddr) -> Router<Arc<Admin>> {
+    page::routes(listener)
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(readiness))
+}
+
+async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {
+    let mode = admin
+        .monitor
+        .mode()
+        .filter(|_| *admin.monitor.is_listening.borrow());
+    let status = match mode {
+        None | Some(Mode::ReadOnly) => StatusCode::SERVICE_UNAVAILABLE,
+        Some(_) => StatusCode::OK,
+    };
+    (
+        status,
+        format!("{}\n", mode.map_or("not serving", Mode::name)),
+    )
+}
+
+async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+    let render = |Admin {
+                      monitor, config, ..
+                  }: &Admin| {
+        prometheus::render(&monitor.status(), &monitor.disk(&config.storage))
+    };
+    (
+        [(CONTENT_TYPE, TEXT_FORMAT)],
+        admin.work(Effort::Glance, render).await,
+    )
+}

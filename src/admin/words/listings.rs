@@ -1,0 +1,121 @@
+//! The words that list connections, sessions and watches.
+
+use std::fmt::Display;
+
+use jiff::Timestamp;
+use jute::SessionId;
+
+use crate::admin::{Admin, facts};
+use crate::server::status::{ConnectionStatus, SessionStatus};
+
+pub fn connections(admin: &Admin, in_detail: bool) -> String {
+    let line = |line: &ConnectionStatus| {
+        let ConnectionStatus {
+            peer,
+            received,
+            sent,
+            ..
+        } = line;
+        let session = line.session.as_ref();
+        let (is_reading, queued) = session.map_or((0, 0), |it| (1, it.outstanding));
+        let detail = session
+            .filter(|_| in_detail)
+            .map(|it| detail(admin, line, it));
+        let detail = detail.unwrap_or_default();
+        format!(" /{peer}[{is_reading}](queued={queued},recved={received},sent={sent}{detail})\n")
+    };
+    admin.monitor.connections().iter().map(line).collect()
+}
+
+fn detail(admin: &Admin, line: &ConnectionStatus, session: &SessionStatus) -> String {
+    format!(
+        ",sid={},lop={},est={},to={},lcxid={:#x},lzxid={},lresp={},llat={},minlat={},\
+         avglat={:.0},maxlat={}",
+        session.id,
+        facts::last_operation(session),
+        line.established_ms,
+        session.timeout_ms,
+        session.last_xid,
+        session.last_zxid,
+        admin.clock_ms(session.last_answered),
+        session.last_latency / 1000,
+        session.latency.min / 1000,
+        (session.latency.mean() / 1e3).floor(),
+        session.latency.max / 1000,
+    )
+}
+
+pub fn dump(admin: &Admin) -> String {
+    let roll = admin.monitor.sessions();
+    let sessions = match roll.expiries.clone() {
+        Some(expiries) => {
+            let (count, sets) = (expiries.len(), admin.by_expiry(expiries));
+            format!("Session Sets ({})/({count}):\n", sets.len()) + &expiry_sets(sets)
+        }
+        None => {
+            let lines = roll
+                .timeouts_ms
+                .iter()
+                .map(|(id, ms)| format!("{id}\t{ms}ms\n"));
+            format!("Global Sessions({}):\n", lines.len()) + &String::from_iter(lines)
+        }
+    };
+    let ephemerals = match admin.ephemerals(&roll.owners) {
+        Ok(owned) => {
+            let groups = owned
+                .iter()
+                .map(|(owner, paths)| group(format_args!("{owner}:"), paths));
+            format!("Sessions with Ephemerals ({}):\n", owned.len()) + &String::from_iter(groups)
+        }
+        Err(cause) => {
+            tracing::error!("the ephemerals cannot be listed: {cause}");
+            "They cannot be read; see the server's log\n".into()
+        }
+    };
+    // A connection has no expiry apart from its session's, so all make one set.
+    let lines = admin.monitor.connections().into_iter().map(|it| {
+        let session = it.session.map_or(SessionId::NONE, |it| it.id);
+        format!("\tip: /{} sessionId: {session}\n", it.peer)
+    });
+    format!(
+        "SessionTracker dump:\n{sessions}ephemeral nodes dump:\n{ephemerals}Connections dump:\n\
+         Connections Sets (1)/({}):\n{}",
+        lines.len(),
+        String::from_iter(lines)
+    )
+}
+
+fn expiry_sets(sets: impl IntoIterator<Item = (i64, Vec<SessionId>)>) -> String {
+    let set = |(ms, sessions): (i64, Vec<SessionId>)| {
+        let time = Timestamp::from_millisecond(ms).unwrap_or_default();
+        let time = time.strftime("%a %b %d %H:%M:%S UTC %Y");
+        group(
+            format_args!("{} expire at {time}:", sessions.len()),
+            &sessions,
+        )
+    };
+    sets.into_iter().map(set).collect()
+}
+
+pub fn digests(admin: &Admin) -> String {
+    let all = admin.monitor.digests().into_iter();
+    all.map(|(zxid, digest)| format!("{:x}: {}\n", zxid.0, digest.cast_signed()))
+        .collect()
+}
+
+pub fn watches_by_session(admin: &Admin) -> String {
+    let all = admin.watches_by_session().into_iter();
+    String::from_iter(all.map(|(session, paths)| group(session, paths))) + "\n"
+}
+
+pub fn watches_by_path(admin: &Admin) -> String {
+    let all = admin.monitor.watches().into_iter();
+    String::from_iter(all.map(|(path, sessions)| group(path, sessions))) + "\n"
+}
+
+/// A watch may be on any text at all, which must not pass for more lines.
+fn group(head: impl Display, members: impl IntoIterator<Item = impl Display>) -> String {
+    let plain = |text: &dyn Display| text.to_string().replace(char::is_control, "\u{fffd}");
+    let members = members.into_iter().map(|it| format!("\t{}\n", plain(&it)));
+    plain(&head) + "\n" + &String::from_iter(members)
+}

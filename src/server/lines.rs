@@ -1,0 +1,142 @@
+//! The open client connections: their limits, and what each has done.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Instant;
+
+use ahash::HashMap;
+use jute::OpCode;
+use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
+use slab::Slab;
+
+use super::Now;
+use super::status::{ConnectionStatus, SessionStatus};
+use crate::config::ClientConfig;
+use crate::session::{Client, Count, Meter, Traffic, micros};
+
+/// Clients may not take these descriptors, up to half of all: the server must stop if it cannot
+/// open a file. RocksDB keeps up to 512 open.
+const RESERVED_FILES: u64 = 4096;
+
+pub struct Lines {
+    meter: Arc<Meter>,
+    open: Mutex<Open>,
+}
+
+#[derive(Default)]
+struct Open {
+    all: Slab<Arc<Mutex<ConnectionStatus>>>,
+    by_address: HashMap<IpAddr, usize>,
+}
+
+/// One connection's place among them.
+pub struct Line {
+    pub peer: SocketAddr,
+    lines: Arc<Lines>,
+    key: usize,
+    status: Arc<Mutex<ConnectionStatus>>,
+}
+
+impl Lines {
+    pub fn new(meter: Arc<Meter>) -> Arc<Self> {
+        let open = Mutex::default();
+        Arc::new(Self { meter, open })
+    }
+
+    pub fn count(&self) -> usize {
+        self.open.lock().all.len()
+    }
+
+    pub fn list(&self) -> Vec<ConnectionStatus> {
+        self.each().map(|status| status.lock().clone()).collect()
+    }
+
+    pub fn reset(&self) {
+        for status in self.each() {
+            let status = &mut *status.lock();
+            let session = status.session.take();
+            *status = ConnectionStatus::new(status.peer, Now::read().wall_ms);
+            status.session = session.map(|it| SessionStatus::new(it.id, it.timeout_ms));
+        }
+    }
+
+    fn each(&self) -> impl Iterator<Item = Arc<Mutex<ConnectionStatus>>> {
+        Vec::from_iter(self.open.lock().all.iter().map(|(_, it)| it.clone())).into_iter()
+    }
+
+    /// Fails with the name of the limit.
+    pub fn take(
+        self: &Arc<Self>,
+        peer: SocketAddr,
+        limits: &ClientConfig,
+    ) -> Result<Line, &'static str> {
+        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let Open { all, by_address } = &mut *self.open.lock();
+        if limits
+            .max_connections
+            .is_some_and(|limit| all.len() >= limit)
+        {
+            return Err("maxCnxns");
+        }
+        if all.len() as u64 >= files - RESERVED_FILES.min(files / 2) {
+            return Err("the limit on open files (ulimit -n)");
+        }
+        let from_peer = by_address.entry(peer.ip()).or_default();
+        if limits
+            .max_connections_per_address
+            .is_some_and(|limit| *from_peer >= limit)
+        {
+            return Err("maxClientCnxns");
+        }
+        *from_peer += 1;
+        let status = Arc::new(Mutex::new(ConnectionStatus::new(peer, Now::read().wall_ms)));
+        Ok(Line {
+            peer,
+            lines: self.clone(),
+            key: all.insert(status.clone()),
+            status,
+        })
+    }
+}
+
+impl Line {
+    pub fn on_session(&self, client: &Client) {
+        self.status.lock().session = Some(SessionStatus::new(client.session, client.timeout_ms));
+    }
+
+    pub fn add(&self, traffic: &Traffic, now: Instant) {
+        self.lines.meter.add_traffic(self.key, traffic, now);
+        let status = &mut *self.status.lock();
+        status.received += traffic.received;
+        status.sent += traffic.sent.count;
+        let Some(session) = &mut status.session else {
+            return;
+        };
+        session.outstanding = traffic.outstanding;
+        for run in &traffic.answers {
+            session.last_latency = micros(now - run.received);
+            session.latency.record(session.last_latency, run.count);
+        }
+        if let Some((request, zxid)) = traffic.last_answer {
+            (session.last_opcode, session.last_zxid) = (request.opcode, zxid);
+            session.last_answered = Some(now);
+            if request.opcode != OpCode::PING && request.xid >= 0 {
+                session.last_xid = request.xid;
+            }
+        }
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        self.lines.meter.count(Count::ConnectionsEnded);
+        let Open { all, by_address } = &mut *self.lines.open.lock();
+        all.remove(self.key);
+        let from_peer = by_address.get_mut(&self.peer.ip()).expect("it was counted");
+        *from_peer -= 1;
+        if *from_peer == 0 {
+            by_address.remove(&self.peer.ip());
+        }
+    }
+}

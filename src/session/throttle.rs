@@ -1,0 +1,188 @@
+//! ZooKeeper's optional throttles: on handshakes, on writes, and on large requests.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::config::{HandshakeLimits, RequestLimits};
+
+/// A bucket of tokens, and optionally random refusals that grow while it is empty
+/// (Java's `BlueThrottle`).
+pub struct HandshakeThrottle {
+    limits: HandshakeLimits,
+    tokens: f64,
+    filled: Instant,
+    drop_chance: f64,
+    adjusted: Instant,
+}
+
+impl HandshakeThrottle {
+    pub fn new(limits: HandshakeLimits, now: Instant) -> Self {
+        Self {
+            tokens: limits.tokens,
+            limits,
+            filled: now,
+            drop_chance: 0.0,
+            adjusted: now,
+        }
+    }
+
+    pub fn drop_chance(&self) -> f64 {
+        self.drop_chance
+    }
+
+    /// `dice` is between 0 and 1.
+    pub fn admits(
+        &mut self,
+        cost: impl FnOnce(&HandshakeLimits) -> f64,
+        now: Instant,
+        dice: f64,
+    ) -> bool {
+        let limits = &self.limits;
+        let earned = (now - std::mem::replace(&mut self.filled, now)).as_secs_f64()
+            * limits.tokens_per_second;
+        self.tokens = limits.tokens.min(self.tokens + earned);
+        if limits
+            .freeze
+            .is_some_and(|freeze| now - self.adjusted > freeze)
+        {
+            self.adjusted = now;
+            if self.tokens < 1.0 {
+                self.drop_chance = (self.drop_chance + limits.drop_increase).min(1.0);
+            } else if limits.tokens - self.tokens <= limits.tokens * limits.decrease_ratio {
+                self.drop_chance = (self.drop_chance - limits.drop_decrease).max(0.0);
+            }
+        }
+        let cost = cost(limits);
+        let is_admitted = dice >= self.drop_chance && self.tokens >= cost;
+        if is_admitted {
+            self.tokens -= cost;
+        }
+        is_admitted
+    }
+}
+
+pub struct RequestThrottle {
+    limits: RequestLimits,
+    large_bytes: Arc<Semaphore>,
+}
+
+/// What becomes of a write.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Pass,
+    Wait,
+    Refuse,
+    /// Its connection closes.
+    Stale,
+}
+
+struct Counted(
+    Bytes,
+    #[expect(dead_code, reason = "it is only held")] OwnedSemaphorePermit,
+);
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl RequestThrottle {
+    pub fn new(limits: RequestLimits) -> Self {
+        let large_bytes = Arc::new(Semaphore::new(limits.max_large_bytes));
+        Self {
+            limits,
+            large_bytes,
+        }
+    }
+
+    /// A large frame counts until it is dropped. `None` if there are too many.
+    #[inline]
+    pub fn count(&self, frame: Bytes) -> Option<Bytes> {
+        if self
+            .limits
+            .large_threshold
+            .is_none_or(|bytes| frame.len() <= bytes)
+        {
+            return Some(frame);
+        }
+        let permit = self
+            .large_bytes
+            .clone()
+            .try_acquire_many_owned(frame.len() as u32);
+        Some(Bytes::from_owner(Counted(frame, permit.ok()?)))
+    }
+
+    #[inline]
+    pub fn judge(
+        &self,
+        outstanding: impl FnOnce() -> usize,
+        waited: impl FnOnce() -> Duration,
+        timeout_ms: i32,
+    ) -> Verdict {
+        let limits = &self.limits;
+        let Some(most) = limits.max_requests else {
+            return Verdict::Pass;
+        };
+        let waited = waited();
+        if limits.drops_late && waited.as_millis() > timeout_ms as u128 {
+            Verdict::Stale
+        } else if limits.max_wait.is_some_and(|limit| waited > limit) {
+            Verdict::Refuse
+        } else if outstanding() >= most {
+            Verdict::Wait
+        } else {
+            Verdict::Pass
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    #[test]
+    fn an_empty_bucket_refuses_and_raises_the_chance_of_a_drop() {
+        let settings = "connection_throttle_tokens=2\nconnection_throttle_fill_time=1000\n\
+            connection_throttle_freeze_time=5\nconnection_throttle_drop_increase=0.5";
+        let (limits, start) = (
+            Config::for_tests(settings).clients.handshakes,
+            Instant::now(),
+        );
+        let mut throttle = HandshakeThrottle::new(limits.unwrap(), start);
+        let mut ask = |ms, dice| throttle.admits(|_| 1.0, start + Duration::from_millis(ms), dice);
+        assert_eq!(
+            [ask(0, 0.0), ask(0, 0.0), ask(10, 0.9)],
+            [true, true, false]
+        );
+        assert_eq!(
+            [ask(1100, 0.4), ask(1100, 0.6), ask(1100, 0.6)],
+            [false, true, false]
+        );
+    }
+
+    #[test]
+    fn a_write_waits_then_is_refused_then_is_stale() {
+        let settings = "request_throttle_max_requests=2\nthrottled_op_wait_time=50\n\
+            request_stale_latency_check=true\nlargeRequestThreshold=4\nlargeRequestMaxBytes=9";
+        let throttle = RequestThrottle::new(Config::for_tests(settings).clients.requests);
+        let judge = |(count, ms)| throttle.judge(|| count, || Duration::from_millis(ms), 100);
+        let verdicts = [
+            Verdict::Pass,
+            Verdict::Wait,
+            Verdict::Refuse,
+            Verdict::Stale,
+        ];
+        assert_eq!([(1, 0), (2, 50), (2, 51), (2, 101)].map(judge), verdicts);
+
+        let count = |length| throttle.count(vec![0; length].into());
+        let held = count(5);
+        assert!(count(5).is_none() && count(4).is_some());
+        drop(held);
+        assert!(count(9).is_some());
+    }
+}
