@@ -75,7 +75,7 @@ pub fn measure(status: &Status, disk: &DiskStatus) -> Vec<Measurement> {
     let spans = Span::ALL.iter().zip(readings.spans);
     all.extend(spans.map(|(&(_, name, help), times)| (name, help, Summary(times.into()))));
     all.extend(disk.engine.iter().map(|&(name, help, value)| (name, help, Gauge(value))));
-    all.extend(status.ensemble().map(|it| counters_of(it)).into_iter().flatten());
+    all.extend(status.ensemble().map(counters_of).into_iter().flatten());
     // What the system cannot tell is left out, and so is a gauge that means nothing in this role.
     let optional = [
         ("open_file_descriptor_count", "Open files.", open_files()),

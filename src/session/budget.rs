@@ -76,13 +76,13 @@ impl Share {
         self.is_charged() && self.budget.is_used_up()
     }
 
-    /// Whether even the overdraft is gone, and this holds more than an equal part of the limit.
+    /// Whether even the overdraft is gone, and this holds at least an equal part of it all.
     #[inline]
     pub fn is_excessive(&self) -> bool {
-        let budget = &*self.budget;
+        let (budget, most) = (&*self.budget, self.budget.limit + OVERDRAFT_BYTES);
         self.is_charged()
-            && budget.charged.load(Relaxed) >= budget.limit + OVERDRAFT_BYTES
-            && self.charged > budget.limit / budget.holders.load(Relaxed)
+            && budget.charged.load(Relaxed) >= most
+            && self.charged >= most / budget.holders.load(Relaxed)
     }
 }
 
@@ -101,7 +101,7 @@ mod tests {
         let budget = Budget::new(4 << 20);
         let [mut idle, mut modest, mut greedy] = [(); 3].map(|()| budget.share());
         idle.set(FREE_BYTES);
-        modest.set(1 << 20);
+        modest.set(3 << 20);
         assert!(idle.may_hold(usize::MAX) && !modest.is_in_the_way());
 
         greedy.set(4 << 20);

@@ -45,8 +45,7 @@ impl RocksTree {
 
     pub fn open(lease: Lease, memory_bytes: usize) -> Result<Self, StoreError> {
         require(&lease)?;
-        rocks_manifest::undo_unfinished_change(&lease.path)?;
-        rocks_manifest::check(&lease.path)?;
+        rocks_manifest::settle(&lease.path)?;
         Self::with(&options(memory_bytes), lease)
     }
 

@@ -3,6 +3,7 @@
 //! RocksDB refuses some tails that a power cut leaves, and takes some damage for a torn tail: it
 //! then opens an older tree and deletes the newer files. So ours has no tail, and is checked first.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
@@ -15,20 +16,23 @@ pub const REPLACE_WHOLE: &str = "max_manifest_file_size=1;max_manifest_space_amp
 
 const BLOCK_BYTES: usize = 32 << 10;
 
+/// Leaves one whole MANIFEST, durably named, whatever change a crash interrupted.
+///
 /// RocksDB does not sync the directory between making a MANIFEST and naming it in CURRENT, so a
 /// power cut may keep only the second step. The change was then not complete, and the one before
-/// holds.
-pub fn undo_unfinished_change(tree: &Path) -> Result<(), StoreError> {
+/// holds. That is the newest only because no half-written one outlives a start.
+pub fn settle(tree: &Path) -> Result<(), StoreError> {
     let number_of = |name: &str| name.strip_prefix("MANIFEST-")?.parse::<u64>().ok();
     let current = tree.join("CURRENT");
     let line = fs::read_to_string(&current).at(&current)?;
-    let mut newest = None;
+    let named = line.strip_suffix('\n').and_then(number_of);
+    let mut manifests = BTreeMap::new();
     for entry in fs::read_dir(tree).at(tree)? {
         let name = entry.at(tree)?.file_name().to_string_lossy().into_owned();
-        newest = newest.max(number_of(&name).zip(Some(name)));
+        manifests.extend(number_of(&name).zip(Some(name)));
     }
-    if let Some((number, name)) = newest
-        && line.strip_suffix('\n').and_then(number_of) > Some(number)
+    if let Some((&newest, name)) = manifests.last_key_value()
+        && named > Some(newest)
     {
         warn!(
             "{}: it names a later MANIFEST than there is, so {name} is used",
@@ -36,7 +40,12 @@ pub fn undo_unfinished_change(tree: &Path) -> Result<(), StoreError> {
         );
         files::replace(&current, format!("{name}\n").as_bytes())?;
     }
-    Ok(())
+    check(tree)?;
+    files::sync_directory(tree)?;
+    let mut unfinished = manifests
+        .iter()
+        .filter(|(number, _)| Some(**number) > named);
+    unfinished.try_for_each(|(_, name)| files::remove(&tree.join(name)))
 }
 
 /// Checks what RocksDB lets pass. It verifies the checksums itself.
@@ -73,6 +82,21 @@ mod tests {
     use rocksdb::{DB, Options};
 
     use super::*;
+
+    /// A half-written MANIFEST that was left lying was once taken for the one before.
+    #[test]
+    fn two_interrupted_changes_leave_the_last_whole_manifest() {
+        let directory = tempfile::TempDir::new().unwrap();
+        let (tree, current) = (directory.path(), directory.path().join("CURRENT"));
+        drop(DB::open_default(tree).unwrap());
+        let whole = fs::read_to_string(&current).unwrap();
+
+        fs::write(tree.join("MANIFEST-000100"), "").unwrap();
+        settle(tree).unwrap();
+        fs::write(&current, "MANIFEST-000104\n").unwrap();
+        settle(tree).unwrap();
+        assert_eq!(fs::read_to_string(&current).unwrap(), whole);
+    }
 
     /// Long keys make records that span blocks, and each length ends them at another place.
     #[test]
