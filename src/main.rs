@@ -1,6 +1,7 @@
 //! Ironkeeper: a drop-in replacement for Apache ZooKeeper. See `docs/architecture.md`.
 
 mod admin;
+mod auth;
 mod cli;
 mod config;
 mod interop;

@@ -61,6 +61,7 @@ numbers! {
         EPHEMERAL_ON_LOCAL_SESSION = -120,
         NO_WATCHER = -121,
         RECONFIG_DISABLED = -123,
+        AUTH_REQUIRED = -124,
         QUOTA_EXCEEDED = -125,
         THROTTLED_OP = -127,
     }
@@ -97,6 +98,13 @@ numbers! {
 impl Permissions {
     pub fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0
+    }
+
+    /// As zkCli writes them.
+    pub fn letters(self) -> String {
+        let bits = [('c', 2), ('d', 3), ('r', 0), ('w', 1), ('a', 4)].into_iter();
+        let held = bits.filter(|(_, bit)| self.0 >> bit & 1 == 1);
+        held.map(|(letter, _)| letter).collect()
     }
 }
 

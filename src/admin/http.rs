@@ -14,6 +14,8 @@ use socket2::SockRef;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
+use crate::auth::tls::{self, Chain, Tls};
+
 /// More connections wait, so that they cannot use up the descriptors that clients need.
 pub(super) const MAX_CONNECTIONS: usize = 64;
 
@@ -24,7 +26,12 @@ pub(super) fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
 }
 
 /// A client that does not send its request, or stops reading, is dropped after `patience`.
-pub(super) async fn serve(mut listener: TcpListener, routes: Router, patience: Duration) {
+pub(super) async fn serve(
+    mut listener: TcpListener,
+    tls: Option<Arc<Tls>>,
+    routes: Router,
+    patience: Duration,
+) {
     let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(permit) = permits.clone().acquire_owned().await {
         // Axum's accept backs off and retries after an error.
@@ -35,15 +42,25 @@ pub(super) async fn serve(mut listener: TcpListener, routes: Router, patience: D
         {
             continue;
         }
-        let routes = routes.clone().layer(Extension(ConnectInfo(peer)));
-        let exchange = http1::Builder::new()
-            .keep_alive(false)
-            .half_close(true)
-            .timer(TokioTimer::new())
-            .header_read_timeout(patience)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
+        let (tls, routes) = (
+            tls.clone(),
+            routes.clone().layer(Extension(ConnectInfo(peer))),
+        );
         tokio::spawn(async move {
-            let outcome = exchange.await;
+            let stream = match tls::accept(tls.as_deref(), stream).await {
+                Ok(stream) => stream,
+                Err(cause) => {
+                    return tracing::warn!(%peer, "refusing an HTTP connection: {cause:#}");
+                }
+            };
+            let routes = routes.layer(Extension(Chain::of(&stream)));
+            let outcome = http1::Builder::new()
+                .keep_alive(false)
+                .half_close(true)
+                .timer(TokioTimer::new())
+                .header_read_timeout(patience)
+                .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes))
+                .await;
             tracing::trace!(%peer, ?outcome, "an HTTP connection ended");
             drop(permit);
         });

@@ -21,6 +21,7 @@ pub use commands::{AdminServerError, Restoration, start_commands};
 pub use watching::start_metrics;
 pub use words::word_handler;
 
+use crate::auth::Security;
 use crate::config::Config;
 use crate::server::Monitor;
 
@@ -38,6 +39,7 @@ const TRACE_MASK: i64 = 306;
 
 pub struct Admin {
     config: Config,
+    security: Arc<Security>,
     monitor: Arc<Monitor>,
     trace_mask: AtomicI64,
     restorations: mpsc::Sender<Restoration>,
@@ -54,13 +56,18 @@ enum Effort {
 
 impl Admin {
     /// Whoever runs the server carries out the restores.
-    pub fn new(config: Config, monitor: Arc<Monitor>) -> (Arc<Self>, mpsc::Receiver<Restoration>) {
+    pub fn new(
+        config: Config,
+        security: Arc<Security>,
+        monitor: Arc<Monitor>,
+    ) -> (Arc<Self>, mpsc::Receiver<Restoration>) {
         let (restorations, asked) = mpsc::channel(1);
         let turns = [2, 1].map(|count| Arc::new(Semaphore::new(count)));
         let trace_mask = TRACE_MASK.into();
         (
             Arc::new(Self {
                 config,
+                security,
                 monitor,
                 trace_mask,
                 restorations,

@@ -27,7 +27,12 @@ pub fn start_metrics(address: SocketAddr, admin: Arc<Admin>) -> anyhow::Result<(
     let routes = shared_routes(address)
         .route("/", get(Redirect::temporary("status")))
         .route("/metrics", get(metrics));
-    tokio::spawn(http::serve(listener, routes.with_state(admin), PATIENCE));
+    tokio::spawn(http::serve(
+        listener,
+        None,
+        routes.with_state(admin),
+        PATIENCE,
+    ));
     Ok(())
 }
 

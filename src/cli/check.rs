@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::{BAD_CONFIGURATION, BAD_DATA_DIRECTORY, Defines, UNEXPECTED_ERROR, jvm_flags};
+use crate::auth::{self, Security};
 use crate::config::{self, Config};
 use crate::interop::Source;
 use crate::tree;
@@ -33,14 +34,29 @@ pub fn run(options: &Options) -> ExitCode {
 /// Gives the exit code that a start would.
 fn check(options: &Options, out: &mut dyn Write) -> io::Result<u8> {
     let review = config::review(&options.zoo_cfg, &options.defines.defines, &jvm_flags());
-    let is_valid = review.faults.is_empty();
+    let mut faults = Vec::from_iter(review.faults.iter().map(ToString::to_string));
+    let mut notices = review.notices;
+    match review
+        .config
+        .as_ref()
+        .map(|it| Security::load(&it.security))
+    {
+        Some(Ok(security)) => notices.extend(security.notices),
+        Some(Err(cause)) => faults.push(format!("{cause:#}")),
+        None => {}
+    }
+    let is_valid = faults.is_empty();
     let verdict = if is_valid { "valid" } else { "NOT valid" };
     writeln!(out, "The configuration is {verdict}.")?;
-    for fault in &review.faults {
-        writeln!(out, "  error: {fault}")?;
-    }
-    for notice in &review.notices {
-        writeln!(out, "  notice: {notice}")?;
+    let exposure = review.config.iter().flat_map(auth::exposure).collect();
+    for (kind, lines) in [
+        ("error", faults),
+        ("notice", notices),
+        ("exposure", exposure),
+    ] {
+        lines
+            .iter()
+            .try_for_each(|line| writeln!(out, "  {kind}: {line}"))?;
     }
     let data = review.config.as_ref().map(describe_data);
     match &data {

@@ -134,7 +134,9 @@ fn start_logging(format: LogFormat, level: LevelFilter) {
         .with_env_filter(
             EnvFilter::builder()
                 .with_default_directive(level.into())
-                .from_env_lossy(),
+                .from_env_lossy()
+                // No level turns the audit log off.
+                .add_directive("audit=info".parse().expect("it is valid")),
         )
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())

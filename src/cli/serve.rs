@@ -9,8 +9,12 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::block_in_place;
 use tracing::{info, warn};
 
-use super::{Defines, Failure, NO_ADMIN_SERVER, NO_ELECTION_PORT, UNEXPECTED_ERROR, bad_data};
+use super::{
+    BAD_CONFIGURATION, Defines, Failure, NO_ADMIN_SERVER, NO_ELECTION_PORT, UNEXPECTED_ERROR,
+    bad_data,
+};
 use crate::admin::{self, Admin, AdminServerError, Restoration};
+use crate::auth::{self, Audit, Security};
 use crate::config::Config;
 use crate::interop::{self, Restore, Source};
 use crate::server::{ELECTIONS, Monitor, PortError, Server};
@@ -32,8 +36,16 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<(), Failure> {
     let loaded = options.defines.load(options.zoo_cfg.as_deref())?;
+    let bad_setting = |cause| (BAD_CONFIGURATION, cause);
+    let security = Arc::new(Security::load(&loaded.config.security).map_err(bad_setting)?);
     info!(version = admin::VERSION, "starting Ironkeeper");
-    loaded.notices.iter().for_each(|notice| warn!("{notice}"));
+    let notices = loaded.notices.iter().chain(&security.notices);
+    notices.for_each(|notice| warn!("{notice}"));
+    auth::exposure(&loaded.config)
+        .iter()
+        .for_each(|line| warn!("{line}"));
+    let audit = loaded.config.security.audit.as_ref().map(Audit::start);
+    let audit = audit.transpose().map_err(bad_setting)?.map(Arc::new);
     let monitor = Monitor::new();
     let server = Server::open(&loaded.config, monitor.clone()).map_err(bad_data)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -41,7 +53,13 @@ pub fn run(options: &Options) -> Result<(), Failure> {
         .max_blocking_threads(MAX_BLOCKING_THREADS)
         .build();
     let runtime = runtime.map_err(|cause| (UNEXPECTED_ERROR, cause.into()))?;
-    let served = runtime.block_on(run_until_signalled(server, monitor, &loaded.config));
+    let served = runtime.block_on(run_until_signalled(
+        server,
+        monitor,
+        security,
+        audit,
+        &loaded.config,
+    ));
     served.map_err(|cause| match cause {
         _ if cause.is::<StorageError>() || cause.is::<StoreError>() => bad_data(cause),
         _ if cause.is::<AdminServerError>() => (NO_ADMIN_SERVER, cause),
@@ -58,11 +76,14 @@ pub fn run(options: &Options) -> Result<(), Failure> {
 async fn run_until_signalled(
     mut server: Server,
     monitor: Arc<Monitor>,
+    security: Arc<Security>,
+    audit: Option<Arc<Audit>>,
     config: &Config,
 ) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let (admin, mut restorations) = Admin::new(config.clone(), monitor.clone());
+    let (admin, mut restorations) = Admin::new(config.clone(), security.clone(), monitor.clone());
+    security.watch_stores();
     if let Some(address) = config.admin.metrics {
         admin::start_metrics(address, admin.clone())?;
     }
@@ -78,7 +99,10 @@ async fn run_until_signalled(
             }
             info!("stopping");
         };
-        server.run(admin::word_handler(admin.clone()), stop).await?;
+        let words = admin::word_handler(admin.clone());
+        server
+            .run(security.clone(), audit.clone(), words, stop)
+            .await?;
         let Some(Restoration { snapshot, outcome }) = restoration else {
             return Ok(());
         };

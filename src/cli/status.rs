@@ -57,7 +57,13 @@ pub fn run(options: &Options) -> Result<(), Failure> {
                 .load(Some(Path::new(&options.server)))?
                 .config
                 .clients;
-            (clients.host.unwrap_or("localhost".into()), clients.port)
+            let cause =
+                "there is no clientPort to ask; use /readyz on the AdminServer or the metrics port";
+            let address = clients.address.ok_or((UNEXPECTED_ERROR, anyhow!(cause)))?;
+            (
+                address.specific_host().unwrap_or("localhost").into(),
+                address.port,
+            )
         }
     };
     let report = || {

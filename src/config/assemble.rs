@@ -8,12 +8,12 @@ use std::time::Duration;
 use super::ensemble::{self, Surroundings};
 use super::settings::Settings;
 use super::sources::{Entry, Origin};
-use super::table::{DIGEST_PROVIDER, PROMETHEUS_PROVIDER, SILENT_METRICS_PROVIDERS};
-use super::throttles;
+use super::table::{PROMETHEUS_PROVIDER, SILENT_METRICS_PROVIDERS};
 use super::{
     AdminConfig, ClientAddress, ClientConfig, CommandsConfig, Config, ConfigError, Loaded,
-    ReaperConfig, Rules, Secret, StorageConfig,
+    ReaperConfig, Rules, StorageConfig,
 };
+use super::{client_address, schemes, security, throttles};
 
 pub const POSITIVE: RangeInclusive<i64> = 1..=i32::MAX as i64;
 pub const ZERO_OR_MORE: RangeInclusive<i64> = 0..=i32::MAX as i64;
@@ -31,10 +31,13 @@ pub fn assemble(mut settings: Settings, surroundings: Surroundings) -> Result<Lo
         storage.force_sync &= ensemble::syncs_its_log(&mut settings, ensemble, &rules)?;
     }
     let read_only_mode = ensemble.as_ref().is_some_and(|it| it.read_only_mode);
+    let clients = clients(&mut settings, client_address, tick_ms)?;
+    let peer_patience = ensemble.as_ref().map(|it| it.init_limit);
     let config = Config {
         tick,
         storage,
-        clients: clients(&mut settings, &client_address, tick_ms)?,
+        security: security::assemble(&mut settings, &clients, peer_patience)?,
+        clients,
         rules,
         reaper: reaper(&settings)?,
         admin: admin(&mut settings, read_only_mode)?,
@@ -68,7 +71,7 @@ fn storage(settings: &mut Settings) -> Result<StorageConfig, ConfigError> {
 
 fn clients(
     settings: &mut Settings,
-    address: &ClientAddress,
+    address: Option<ClientAddress>,
     tick_ms: i32,
 ) -> Result<ClientConfig, ConfigError> {
     let session_timeouts = session_timeouts(settings, tick_ms)?;
@@ -79,9 +82,15 @@ fn clients(
     let mebibytes = |name| settings.get(name)?.number(POSITIVE);
     let buffer_bytes = mebibytes("ironkeeper.clientBufferMb")? as u64 * MEBIBYTE;
     let watch_bytes = mebibytes("ironkeeper.watchLimitMb")? as u64 * MEBIBYTE;
+    let secure_address = client_address::written(settings, "secureClientPort")?;
+    if address.is_none() && secure_address.is_none() {
+        return Err(settings.missing("clientPort"));
+    }
+    let handshakes = optional(settings, "netty.server.outstandingHandshake.limit", 1)?;
     Ok(ClientConfig {
-        host: address.specific_host().map(str::to_owned),
-        port: address.port,
+        address,
+        secure_address,
+        max_tls_handshakes: handshakes.unwrap_or(i32::MAX as u64) as usize,
         listen_backlog: (backlog > 0).then_some(backlog as u32),
         tcp_keep_alive: settings.flag("clientTcpKeepAlive")?,
         min_session_timeout_ms: *session_timeouts.start(),
@@ -120,16 +129,9 @@ fn session_timeouts(settings: &Settings, tick_ms: i32) -> Result<RangeInclusive<
 }
 
 fn rules(settings: &mut Settings) -> Result<Rules, ConfigError> {
-    let digest_listed = settings
-        .family("authProvider.")
-        .any(|(_, provider)| provider.value == DIGEST_PROVIDER);
     Ok(Rules {
         skip_acl: settings.is("skipACL", "yes", "no")?,
-        digest_scheme: settings.flag("DigestAuthenticationProvider.enabled")? || digest_listed,
-        super_digest: settings
-            .find("DigestAuthenticationProvider.superDigest")
-            .filter(|digest| !digest.value.is_empty())
-            .map(|digest| Secret(digest.value)),
+        schemes: schemes::assemble(settings)?,
         ttl_nodes: settings.flag("extendedTypesEnabled")?,
         old_ttl_nodes: settings.flag("emulate353TTLNodes")?,
         enforce_quota: settings.flag("enforceQuota")?,
@@ -165,17 +167,11 @@ fn reaper(settings: &Settings) -> Result<ReaperConfig, ConfigError> {
 }
 
 fn admin(settings: &mut Settings, read_only_mode: bool) -> Result<AdminConfig, ConfigError> {
-    let whitelist = settings.get("4lw.commands.whitelist")?.value;
+    let mut words = Vec::from_iter(settings.get("4lw.commands.whitelist")?.list());
     // Read-only clients look for a better server with `isro`.
-    let words = whitelist
-        .split(',')
-        .map(str::trim)
-        .chain(read_only_mode.then_some("isro"));
+    words.extend(read_only_mode.then(|| "isro".into()));
     Ok(AdminConfig {
-        words: words
-            .filter(|word| !word.is_empty())
-            .map(str::to_owned)
-            .collect(),
+        words,
         metrics: metrics_address(settings)?,
         commands: commands(settings)?,
         tree_browser: settings.get("ironkeeper.treeBrowser")?.boolean()?,

@@ -6,27 +6,33 @@ use super::settings::Settings;
 use super::sources::Entry;
 use super::{ClientAddress, ConfigError, Member};
 
-pub fn choose(settings: &Settings, own: Option<&Member>) -> Result<ClientAddress, ConfigError> {
+pub fn choose(
+    settings: &Settings,
+    own: Option<&Member>,
+) -> Result<Option<ClientAddress>, ConfigError> {
     let listed = own.and_then(|member| member.client.clone());
-    let host = settings.find("clientPortAddress");
-    let Some(port) = settings.find("clientPort") else {
-        return match host {
-            Some(host) => Err(host.error("it needs clientPort")),
-            None => listed.ok_or_else(|| settings.missing("clientPort")),
-        };
+    match (listed, written(settings, "clientPort")?) {
+        (Some(listed), Some(written)) if !agree(&written, &listed) => {
+            Err(settings.get("clientPort")?.error(
+                "the client address in this server's line differs from clientPort and \
+             clientPortAddress",
+            ))
+        }
+        (listed, written) => Ok(listed.or(written)),
+    }
+}
+
+/// The setting of that name, with the one for its address.
+pub fn written(settings: &Settings, name: &str) -> Result<Option<ClientAddress>, ConfigError> {
+    let host = settings.find(&format!("{name}Address"));
+    let Some(port) = settings.find(name) else {
+        return host.map_or(Ok(None), |host| Err(host.error(format!("it needs {name}"))));
     };
     let host = host.as_ref().map(Entry::non_empty).transpose()?;
-    let written = ClientAddress {
+    Ok(Some(ClientAddress {
         host: host.map(|host| host.trim_matches(['[', ']']).to_owned()),
         port: port.port()?,
-    };
-    match listed {
-        Some(listed) if !agree(&written, &listed) => Err(port.error(
-            "the client address in this server's line differs from clientPort and \
-             clientPortAddress",
-        )),
-        listed => Ok(listed.unwrap_or(written)),
-    }
+    }))
 }
 
 fn agree(written: &ClientAddress, listed: &ClientAddress) -> bool {

@@ -30,7 +30,7 @@ pub fn assemble(
     surroundings: Surroundings,
     tick: Duration,
     rules: &Rules,
-) -> Result<(Option<EnsembleConfig>, ClientAddress), ConfigError> {
+) -> Result<(Option<EnsembleConfig>, Option<ClientAddress>), ConfigError> {
     let standalone = settings.get("standaloneEnabled")?;
     let standalone_enabled = standalone.boolean()?;
     let membership = match files::read_active(settings)? {
@@ -143,7 +143,7 @@ pub fn syncs_its_log(
 fn stand_alone(
     settings: &mut Settings,
     listed: Option<Membership>,
-) -> Result<ClientAddress, ConfigError> {
+) -> Result<Option<ClientAddress>, ConfigError> {
     let members = listed.map(|listed| listed.members).unwrap_or_default();
     if members.len() > 1 {
         let cause = "an observer needs two voters, or standaloneEnabled=false";

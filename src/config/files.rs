@@ -21,7 +21,7 @@ pub struct MembershipFiles {
     pub(super) zoo_cfg: Option<PathBuf>,
     pub(super) id: ServerId,
     /// The client address at the start.
-    pub(super) client: ClientAddress,
+    pub(super) client: Option<ClientAddress>,
 }
 
 /// There is no `Debug`, since zoo.cfg and its backup may hold secrets.
@@ -91,9 +91,12 @@ impl MembershipFiles {
             write(&entry.key, &entry.value)?;
         }
         // The server line no longer supplies the client address, and a restart needs one.
-        if !client_listed && !old.iter().any(|entry| entry.key == "clientPort") {
-            write("clientPort", &self.client.port.to_string())?;
-            if let Some(host) = self.client.specific_host() {
+        if let Some(client) = &self.client
+            && !client_listed
+            && !old.iter().any(|entry| entry.key == "clientPort")
+        {
+            write("clientPort", &client.port.to_string())?;
+            if let Some(host) = client.specific_host() {
                 write("clientPortAddress", host)?;
             }
         }

@@ -8,12 +8,15 @@ mod files;
 #[cfg(test)]
 mod manual;
 mod membership;
+mod schemes;
+mod security;
 mod settings;
 mod sources;
 mod table;
 #[cfg(test)]
 mod tests;
 mod throttles;
+mod tls;
 mod value;
 
 use std::net::SocketAddr;
@@ -26,10 +29,13 @@ use ensemble::Surroundings;
 pub use error::ConfigError;
 pub use files::{FileChange, MembershipFiles};
 pub use membership::{ClientAddress, Member, Membership, PeerAddress};
+pub use schemes::Schemes;
+pub use security::{AuditConfig, PeerSaslConfig, SaslConfig, SecretStep, SecurityConfig};
 use settings::Settings;
 pub use settings::Written;
 use sources::{Entry, Origin};
 pub use throttles::{HandshakeLimits, RequestLimits};
+pub use tls::{ClientAuth, StoreConfig, TlsConfig};
 
 #[derive(Debug)]
 pub struct Loaded {
@@ -114,9 +120,8 @@ fn load_without_file(defines: Vec<Entry>) -> Result<Loaded, ConfigError> {
     }
     let metrics = config.admin.metrics.map(|address| address.to_string());
     let notice = format!(
-        "no zoo.cfg was given: clients on {}:{}, data in {:?}, metrics on {}, words {}",
-        config.clients.host.as_deref().unwrap_or("*").escape_debug(),
-        config.clients.port,
+        "no zoo.cfg was given: clients on {}, data in {:?}, metrics on {}, words {}",
+        config.clients.first_address(),
         config.storage.data_dir,
         metrics.as_deref().unwrap_or("no port"),
         config.admin.words.join(",").escape_debug(),
@@ -133,6 +138,7 @@ pub struct Config {
     pub rules: Rules,
     pub reaper: ReaperConfig,
     pub admin: AdminConfig,
+    pub security: SecurityConfig,
     /// `None` for a standalone server.
     pub ensemble: Option<EnsembleConfig>,
 }
@@ -227,9 +233,10 @@ pub struct StorageConfig {
 
 #[derive(Debug, Clone)]
 pub struct ClientConfig {
-    /// A host name is resolved when the port is bound. `None` means every address.
-    pub host: Option<String>,
-    pub port: u16,
+    /// There is at least one of these two. A host name is resolved when the port is bound.
+    pub address: Option<ClientAddress>,
+    pub secure_address: Option<ClientAddress>,
+    pub max_tls_handshakes: usize,
     pub listen_backlog: Option<u32>,
     pub tcp_keep_alive: bool,
     pub min_session_timeout_ms: i32,
@@ -247,12 +254,19 @@ pub struct ClientConfig {
     pub requests: RequestLimits,
 }
 
+impl ClientConfig {
+    /// The plain one, if there is one.
+    pub fn first_address(&self) -> &ClientAddress {
+        let first = self.address.as_ref().or(self.secure_address.as_ref());
+        first.expect("there is a client port")
+    }
+}
+
 /// The settings that decide what a request may do.
 #[derive(Debug, Clone)]
 pub struct Rules {
     pub skip_acl: bool,
-    pub digest_scheme: bool,
-    pub super_digest: Option<Secret>,
+    pub schemes: Schemes,
     pub ttl_nodes: bool,
     /// Whether a snapshot may mark TTL nodes as ZooKeeper 3.5.3 did.
     pub old_ttl_nodes: bool,

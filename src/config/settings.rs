@@ -1,6 +1,6 @@
 //! Sorts what was written by the table: into values, notices or a refusal.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 
@@ -51,7 +51,7 @@ impl Settings {
 
     /// Goes on past refusals. A later entry replaces an earlier one for the same setting.
     pub fn sort_all(entries: Vec<Entry>, file: Option<&Path>) -> (Self, Vec<ConfigError>) {
-        let mut notices = IndexMap::new();
+        let (mut notices, mut refusals) = (IndexMap::new(), Vec::new());
         let (mut latest, mut written) = (IndexMap::new(), Vec::new());
         for entry in entries {
             let place = place_of(&entry);
@@ -61,10 +61,16 @@ impl Settings {
             written.extend((!name.starts_with('-')).then(|| Written::of(&name, &entry)));
             match table::treatment(&name) {
                 // Without a file, -D is the only way to set anything.
-                Some(Treatment::Honoured { places, .. })
-                    if file.is_some() && !places.contains(&place) =>
-                {
+                Some(Treatment::Honoured {
+                    places, default, ..
+                }) if file.is_some() && !places.contains(&place) => {
                     let ways = table::spellings(places, &name).join(" or ");
+                    if table::is_for_security(&name) && !is_off(&entry.value, default.as_slice()) {
+                        let cause =
+                            format!("refused, because ZooKeeper would not read it: write {ways}");
+                        refusals.push(entry.error(cause));
+                        continue;
+                    }
                     let remark = format!("has no effect, as in ZooKeeper: write {ways}");
                     notices.insert(entry.key.clone(), entry.notice(remark));
                 }
@@ -86,10 +92,8 @@ impl Settings {
             notices: notices.into_values().collect(),
             written,
         };
-        let refusals = latest
-            .into_values()
-            .filter_map(|(name, entry)| settings.admit(name, entry).err())
-            .collect();
+        let admit = |(name, entry)| settings.admit(name, entry).err();
+        refusals.extend(latest.into_values().filter_map(admit));
         (settings, refusals)
     }
 
@@ -127,6 +131,20 @@ impl Settings {
 
     pub fn get(&self, name: &str) -> Result<Entry, ConfigError> {
         self.find(name).ok_or_else(|| self.missing(name))
+    }
+
+    /// An empty value counts as none.
+    pub fn given(&self, name: &str) -> Option<Entry> {
+        self.find(name).filter(|entry| !entry.value.is_empty())
+    }
+
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        self.given(name).map(|entry| entry.value.into())
+    }
+
+    /// A boolean whose misspelling must not pass for `false`.
+    pub fn switch(&self, name: &str) -> Result<bool, ConfigError> {
+        self.get(name)?.boolean()
     }
 
     pub fn missing(&self, name: &str) -> ConfigError {

@@ -8,14 +8,13 @@ pub const SILENT_METRICS_PROVIDERS: [&str; 2] = [
     "org.apache.zookeeper.metrics.impl.DefaultMetricsProvider",
     "org.apache.zookeeper.metrics.impl.NullMetricsProvider",
 ];
-pub const DIGEST_PROVIDER: &str = "org.apache.zookeeper.server.auth.DigestAuthenticationProvider";
-const IP_PROVIDER: &str = "org.apache.zookeeper.server.auth.IPAuthenticationProvider";
 
 pub struct Row {
     /// Separated by blanks. A final `*` stands for any ending.
     keys: &'static str,
     pub treatment: Treatment,
     only_ensembles: bool,
+    is_security: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -50,11 +49,6 @@ const EITHER: &[Place] = &[Place::File, Place::Property];
 const BARE: &[Place] = &[Place::BareProperty];
 const ANY: &[Place] = &[Place::File, Place::Property, Place::BareProperty];
 
-const NO_TLS: &str = "TLS is not supported yet";
-const NO_SASL: &str = "SASL is not supported yet";
-const NO_ENFORCEMENT: &str = "authentication cannot be demanded yet";
-const NO_AUDIT: &str = "there is no audit log yet";
-
 #[rustfmt::skip]
 pub const TABLE: &[Row] = &[
     honoured("dataDir", FILE, None, "Holds the tree. Required."),
@@ -75,7 +69,7 @@ pub const TABLE: &[Row] = &[
         "Converts Java's files though the tree does not match their digest."),
 
     honoured("clientPort", FILE, None,
-        "Required, unless the server line has one. 0 takes any free port."),
+        "Required, unless the server line has one or `secureClientPort` is set. 0 takes any."),
     honoured("clientPortAddress", FILE, None, "The address to listen on, if not all."),
     honoured("clientPortListenBacklog", FILE, Some("-1"), "The length of the accept queue."),
     honoured("clientTcpKeepAlive", EITHER, Some("false"), "TCP keep-alive towards clients."),
@@ -184,6 +178,83 @@ pub const TABLE: &[Row] = &[
     honoured("DigestAuthenticationProvider.enabled", EITHER, Some("true"), "The `digest` scheme."),
     honoured("DigestAuthenticationProvider.superDigest", EITHER, None,
         "The digest id that passes every ACL check."),
+    security("DigestAuthenticationProvider.digestAlg", EITHER, Some("SHA1"),
+        "The hash in digest ids: SHA-1, SHA-2, SHA-3 or MD5. A change orphans stored ACLs."),
+    security("authProvider.*", EITHER, None,
+        "One of ZooKeeper's own providers, by its full name. `sasl` and `ensemble` need theirs."),
+    security("ensembleAuthName", EITHER, None, "The names that a client may ask this ensemble by."),
+    security("enforce.auth.enabled", EITHER, Some("false"), "Clients must authenticate."),
+    security("enforce.auth.schemes", EITHER, None, "By any one of these."),
+    security("sessionRequireClientSASLAuth", EITHER, Some("false"), "They must use SASL."),
+    security("ironkeeper.sessionSecretFile", ANY, None, "Its content keys session passwords."),
+    security("ironkeeper.sessionSecretStep", ANY, Some("require"), "`accept`, `issue` or `require`."),
+    security("audit.enable", EITHER, Some("false"), "Logs a line for each write."),
+    security("ironkeeper.auditLogFile", ANY, None, "Takes those lines, if the log should not."),
+
+    security("secureClientPort", FILE, None, "A client port with TLS."),
+    security("secureClientPortAddress", FILE, None, "Its address, if not all."),
+    security("client.portUnification", EITHER, Some("false"), "`clientPort` takes TLS too."),
+    honoured("netty.server.outstandingHandshake.limit", EITHER, Some("1000"),
+        "Clients in a TLS handshake. One more is closed."),
+    security("sslQuorum", FILE, Some("false"), "Peers are dialled with TLS, and must dial so."),
+    security("portUnification", FILE, Some("false"), "The peer ports take TLS and plain text."),
+    security("sslQuorumReloadCertFiles", FILE, Some("false"), "Reloads the peers' stores."),
+    security("admin.forceHttps", EITHER, Some("false"),
+        "The AdminServer speaks HTTPS, with the peers' stores."),
+    security("admin.portUnification", EITHER, Some("false"), "It speaks HTTPS and HTTP."),
+    security("admin.needClientAuth", EITHER, Some("false"), "Its HTTPS needs a certificate."),
+    security("ssl.keyStore.location ssl.quorum.keyStore.location", EITHER, None,
+        "The server's key and certificates, for clients and for peers."),
+    security("ssl.trustStore.location ssl.quorum.trustStore.location", EITHER, None,
+        "The certificates that it trusts."),
+    security("ssl.keyStore.type ssl.trustStore.type ssl.quorum.keyStore.type \
+              ssl.quorum.trustStore.type", EITHER, None,
+        "`JKS`, `PKCS12` or `PEM`, if the suffix does not say."),
+    security("ssl.keyStore.password ssl.trustStore.password ssl.quorum.keyStore.password \
+              ssl.quorum.trustStore.password", EITHER, None, "The store's password."),
+    security("ssl.keyStore.passwordPath ssl.trustStore.passwordPath \
+              ssl.quorum.keyStore.passwordPath ssl.quorum.trustStore.passwordPath", EITHER, None,
+        "A file that holds it, and wins."),
+    security("ssl.clientAuth ssl.quorum.clientAuth", EITHER, Some("need"),
+        "`need`, `want` or `none`: whether those who dial show a certificate."),
+    security("ssl.protocol ssl.quorum.protocol", EITHER, Some("TLSv1.3"), "The newest version."),
+    security("ssl.enabledProtocols ssl.quorum.enabledProtocols", EITHER, None,
+        "`TLSv1.2`, `TLSv1.3` or both. It wins."),
+    security("ssl.ciphersuites ssl.quorum.ciphersuites", EITHER, None, "By Java's names."),
+    security("fips-mode", EITHER, Some("true"), "As in ZooKeeper, `true` turns name checks off."),
+    security("ssl.hostnameVerification ssl.quorum.hostnameVerification", EITHER, Some("true"),
+        "A certificate must name its host."),
+    security("ssl.clientHostnameVerification", EITHER, Some("false"), "A client's must too."),
+    security("ssl.quorum.clientHostnameVerification", EITHER, Some("true"),
+        "That of a peer that dials must too."),
+    security("ssl.allowReverseDnsLookup", EITHER, Some("false"), "A client's name may come from DNS."),
+    security("ssl.quorum.allowReverseDnsLookup", EITHER, Some("true"), "A peer's may."),
+    security("X509AuthenticationProvider.superUser", EITHER, None,
+        "The subject that passes every ACL check."),
+
+    security("java.security.auth.login.config", BARE, None, "The JAAS file."),
+    security("java.security.krb5.conf", BARE, None, "Kerberos's configuration, if not the system's."),
+    security("sasl.serverconfig", EITHER, Some("Server"), "The JAAS section for clients."),
+    security("allowSaslFailedClients", EITHER, Some("false"), "A failed exchange closes nothing."),
+    security("superUser superUser.*", EITHER, None, "SASL ids that pass every ACL check."),
+    security("SASLAuthenticationProvider.superPassword", EITHER, None,
+        "Replaces the JAAS password of `super`."),
+    security("letAnySaslUserDoX", EITHER, None, "In an ACL, this id is every SASL user."),
+    security("security.auth_to_local", EITHER, Some("DEFAULT"), "Rules that shorten principals."),
+    security("kerberos.removeHostFromPrincipal", EITHER, Some("false"), "Ids have no host."),
+    security("kerberos.removeRealmFromPrincipal", EITHER, Some("false"), "Ids have no realm."),
+    security("kerberos.canonicalizeHostNames", EITHER, Some("false"),
+        "Peers' principals have the names that DNS gives their addresses."),
+    security("quorum.auth.enableSasl", FILE, Some("false"), "Peers may authenticate."),
+    security("quorum.auth.learnerRequireSasl", FILE, Some("false"), "This server does so."),
+    security("quorum.auth.serverRequireSasl", FILE, Some("false"), "Peers must."),
+    security("quorum.auth.server.saslLoginContext", FILE, Some("QuorumServer"),
+        "The JAAS section for accepting peers."),
+    security("quorum.auth.learner.saslLoginContext", FILE, Some("QuorumLearner"),
+        "That for dialling them."),
+    security("quorum.auth.kerberos.servicePrincipal", FILE, Some("zkquorum/localhost"),
+        "A peer's principal. `_HOST` stands for its name."),
+
     honoured("extendedTypesEnabled", EITHER, Some("false"), "Allows TTL nodes."),
     honoured("emulate353TTLNodes", EITHER, Some("false"),
         "With `extendedTypesEnabled`, rewrites the TTL nodes of 3.5.3 as a snapshot is read."),
@@ -224,8 +295,10 @@ pub const TABLE: &[Row] = &[
          serializeLastProcessedZxid.enabled"),
     no_effect("the waiting requests of a closed connection are always dropped",
         "request_stale_connection_check"),
-    no_effect("it only tunes TLS or SASL, which are off",
-        "fips-mode ssl.sslProvider ssl.quorum.sslProvider netty.server.*"),
+    no_effect("TLS is always OpenSSL's, and its first byte gives it away",
+        "ssl.sslProvider ssl.quorum.sslProvider ssl.handshakeDetectionTimeoutMillis \
+         ssl.quorum.handshakeDetectionTimeoutMillis netty.server.*"),
+    no_effect("the stores for clients are always reloaded", "client.certReload"),
     no_effect("there is no JVM",
         "-* jvm.pause.* jmx.log4j.* metricsProvider.exportJvmInfo"),
     no_effect("there is no JMX or Java agent, so monitoring must scrape /metrics instead",
@@ -242,36 +315,24 @@ pub const TABLE: &[Row] = &[
          maxInProcessingDeadWatchers bitHashCacheSize messageTracker.* pathStats.* \
          enableEagerACLCheck"),
     no_effect("no ZooKeeper server reads it",
-        "jaasLoginRenew client.secure clientCnxnSocket maxTimeToWaitForEpoch"),
+        "jaasLoginRenew client.secure sasl.client sasl.client.* sasl.clientconfig \
+         clientCnxnSocket maxTimeToWaitForEpoch"),
     no_effect("clients are NOT made to authenticate, in ZooKeeper either; enforce.auth.* does that",
         "requireClientAuthScheme"),
 
     refused("a quorum is never decided by an oracle", &[], "oraclePath"),
-    refused(NO_TLS, &[],
-        "secureClientPort secureClientPortAddress ssl.* X509AuthenticationProvider.superUser \
-         metricsProvider.ssl.* metricsProvider.httpsPort"),
-    refused(NO_TLS, &["false"],
-        "sslQuorum portUnification sslQuorumReloadCertFiles client.portUnification \
-         client.certReload ssl.crl ssl.ocsp ssl.quorum.crl ssl.quorum.ocsp admin.forceHttps \
-         admin.portUnification admin.needClientAuth"),
-    refused(NO_TLS, &["true"], "ssl.hostnameVerification ssl.quorum.hostnameVerification"),
-    refused(NO_SASL, &[],
-        "java.security.auth.login.config superUser superUser.* letAnySaslUserDoX \
-         SASLAuthenticationProvider.superPassword security.auth_to_local"),
-    refused(NO_SASL, &["false"], "allowSaslFailedClients kerberos.* quorum.auth.*"),
-    refused(NO_SASL, &["Server"], "sasl.serverconfig"),
-    refused(NO_SASL, &["QuorumLearner"], "quorum.auth.learner.saslLoginContext"),
-    refused(NO_SASL, &["QuorumServer"], "quorum.auth.server.saslLoginContext"),
-    refused(NO_SASL, &["zkquorum/localhost"], "quorum.auth.kerberos.servicePrincipal"),
-    refused(NO_ENFORCEMENT, &["false"], "enforce.auth.enabled sessionRequireClientSASLAuth"),
-    refused(NO_ENFORCEMENT, &[], "enforce.auth.schemes ensembleAuthName"),
-    refused("only the digest and ip providers are built in", &[DIGEST_PROVIDER, IP_PROVIDER],
-        "authProvider.*"),
-    refused("only SHA-1 digests are supported yet", &["SHA1", "SHA-1", "SHA"],
-        "DigestAuthenticationProvider.digestAlg"),
-    refused("the digest scheme has no such setting", &[], "DigestAuthenticationProvider.*"),
-    refused(NO_AUDIT, &["false"], "audit.enable"),
-    refused(NO_AUDIT, &["org.apache.zookeeper.audit.Slf4jAuditLogger"], "audit.impl.class"),
+    refused("revocation is not checked", &["false"],
+        "ssl.crl ssl.ocsp ssl.quorum.crl ssl.quorum.ocsp ssl.tcnative.ocsp.stapling.enabled"),
+    refused("no Java class can run", &["x509"], "ssl.authProvider"),
+    refused("no Java class can run", &[],
+        "ssl.context.supplier.class ssl.quorum.context.supplier.class"),
+    refused("no Java class can run", &["org.apache.zookeeper.audit.Slf4jAuditLogger"],
+        "audit.impl.class"),
+    refused("`/metrics` has no HTTPS", &[], "metricsProvider.ssl.* metricsProvider.httpsPort"),
+    refused("only `java.security.krb5.conf` can name the realm and its KDC", &[],
+        "java.security.krb5.realm java.security.krb5.kdc"),
+    refused("it looks like a security setting, and is not a known one", &[],
+        "ssl.* kerberos.* quorum.auth.* enforce.auth.* DigestAuthenticationProvider.*"),
 ];
 
 const fn honoured(
@@ -301,6 +362,19 @@ const fn for_ensembles(
     }
 }
 
+/// Honoured, or refused if it is written where ZooKeeper would pass over it.
+const fn security(
+    keys: &'static str,
+    places: &'static [Place],
+    default: Option<&'static str>,
+    meaning: &'static str,
+) -> Row {
+    Row {
+        is_security: true,
+        ..honoured(keys, places, default, meaning)
+    }
+}
+
 const fn no_effect(reason: &'static str, keys: &'static str) -> Row {
     let treatment = Treatment::NoEffect { reason };
     Row::new(keys, treatment)
@@ -317,6 +391,7 @@ impl Row {
             keys,
             treatment,
             only_ensembles: false,
+            is_security: false,
         }
     }
 
@@ -331,6 +406,10 @@ pub fn treatment(name: &str) -> Option<Treatment> {
 
 pub fn is_for_ensembles(name: &str) -> bool {
     row(name).is_some_and(|row| row.only_ensembles)
+}
+
+pub fn is_for_security(name: &str) -> bool {
+    row(name).is_some_and(|row| row.is_security)
 }
 
 /// An exact key beats a pattern, and a longer pattern a shorter one.

@@ -41,6 +41,26 @@ impl Entry {
         parsed.map_err(|_| self.expected("true or false"))
     }
 
+    /// In any case.
+    pub fn one_of<T: Copy, const N: usize>(
+        &self,
+        choices: [(&str, T); N],
+    ) -> Result<T, ConfigError> {
+        let chosen = choices
+            .iter()
+            .find(|(word, _)| word.eq_ignore_ascii_case(&self.value));
+        let words = || format!("one of {}", choices.map(|(word, _)| word).join(", "));
+        chosen
+            .map(|(_, it)| *it)
+            .ok_or_else(|| self.expected(&words()))
+    }
+
+    /// A comma list.
+    pub fn list(&self) -> impl Iterator<Item = String> {
+        let items = self.value.split(',').map(str::trim);
+        items.filter(|it| !it.is_empty()).map(str::to_owned)
+    }
+
     pub fn non_empty(&self) -> Result<&str, ConfigError> {
         if self.value.is_empty() {
             return Err(self.error("the value is empty"));

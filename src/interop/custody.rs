@@ -118,7 +118,8 @@ fn convert(
 
 /// Java locks nothing, but a server that runs with this zoo.cfg has the client port.
 pub fn require_java_stopped(config: &Config) -> anyhow::Result<()> {
-    let (host, port) = (config.clients.host.as_deref(), config.clients.port);
+    let address = config.clients.first_address();
+    let (host, port) = (address.specific_host(), address.port);
     let bound = TcpListener::bind((host.unwrap_or("0.0.0.0"), port));
     ensure!(
         !bound.is_err_and(|cause| cause.kind() == ErrorKind::AddrInUse),

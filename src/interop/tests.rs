@@ -25,7 +25,7 @@ impl Home {
         let directory = TempDir::new().unwrap();
         config.storage.data_dir = directory.path().into();
         config.storage.data_log_dir = directory.path().into();
-        config.clients.host = Some("127.0.0.1".into());
+        config.clients.address.as_mut().unwrap().host = Some("127.0.0.1".into());
         let home = Self(directory, config);
         fs::create_dir(home.path("")).unwrap();
         home.write("snapshot.0", snapshot(&[], &[]));

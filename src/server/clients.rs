@@ -1,65 +1,110 @@
-//! The client port: accepting connections within their limits.
+//! The client ports: accepting connections within their limits.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use jute::ServerId;
-
 use socket2::SockRef;
 use tokio::net::TcpStream;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tracing::{debug, warn};
 
 use super::connection::{self, Context};
-use super::listener::{self, Port};
-
+use super::listener::{self, Address, Port};
+use crate::auth::tls::{Chain, Stream};
+use crate::config::ClientAddress;
 use crate::zab::Memberships;
 
 /// The kernel takes no more than this beyond what is on its way. Otherwise it would hold megabytes
 /// for each client, and hide for seconds that a slow one is reading.
 const MAX_UNSENT_BYTES: u32 = 128 << 10;
 
-/// Ends only if the port cannot be had. A reconfiguration may move it.
+struct Door {
+    context: Context,
+    handshakes: Semaphore,
+}
+
+/// Ends only if a port cannot be had. A reconfiguration may move the plain one.
 pub async fn serve(
     context: Context,
     id: ServerId,
     directory: watch::Receiver<Memberships>,
 ) -> anyhow::Result<()> {
-    let limits = &context.limits;
-    let port = Port {
-        purpose: "clients",
-        backlog: limits.listen_backlog,
-        keep_alive: limits.tcp_keep_alive,
-        attempts: Some(1),
-        is_open: Some(context.monitor.is_listening.clone()),
+    let handshakes = Semaphore::new(context.limits.max_tls_handshakes);
+    let door = Arc::new(Door {
+        context,
+        handshakes,
+    });
+    let follow = |purpose, configured: &Option<ClientAddress>, is_secure: bool| {
+        let (door, limits) = (door.clone(), &door.context.limits);
+        let port = Port {
+            purpose,
+            backlog: limits.listen_backlog,
+            keep_alive: limits.tcp_keep_alive,
+            attempts: Some(1),
+            is_open: Some(door.context.monitor.is_listening.clone()),
+        };
+        let listed = move |memberships: &Memberships| {
+            let own = memberships.active.members.get(&id).filter(|_| !is_secure)?;
+            Some(vec![bindable(own.client.as_ref()?)])
+        };
+        let configured = configured.iter().map(bindable).collect();
+        listener::follow(
+            port,
+            configured,
+            directory.clone(),
+            listed,
+            move |stream, peer| admit(&door, stream, peer, is_secure),
+        )
     };
-    let configured = vec![(limits.host.clone(), limits.port)];
-    let listed = move |memberships: &Memberships| {
-        let address = memberships.active.members.get(&id)?.client.as_ref()?;
-        Some(vec![(
-            address.specific_host().map(str::to_owned),
-            address.port,
-        )])
-    };
-    let context = Arc::new(context);
-    listener::follow(port, configured, directory, listed, move |stream, peer| {
-        admit(&context, stream, peer)
-    })
-    .await
+    let limits = &door.context.limits;
+    tokio::select! {
+        biased;
+        ended = follow("clients with TLS", &limits.secure_address, true) => ended,
+        ended = follow("clients", &limits.address, false) => ended,
+    }
 }
 
-fn admit(context: &Arc<Context>, stream: TcpStream, peer: SocketAddr) {
-    let line = match context.monitor.lines.take(peer, &context.limits) {
+fn bindable(address: &ClientAddress) -> Address {
+    (address.specific_host().map(str::to_owned), address.port)
+}
+
+fn admit(door: &Arc<Door>, stream: TcpStream, peer: SocketAddr, is_secure: bool) {
+    let line = match door
+        .context
+        .monitor
+        .lines
+        .take(peer, is_secure, &door.context.limits)
+    {
         Ok(line) => line,
         Err(setting) => return warn!(%peer, "refusing a connection, because of {setting}"),
     };
     if let Err(cause) = SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT_BYTES) {
         return debug!(%peer, "a connection broke at once: {cause}");
     }
-    let context = context.clone();
+    let door = door.clone();
     tokio::spawn(async move {
-        if let Err(cause) = connection::serve(stream, &line, &context).await {
+        // The box keeps the handshake's state out of every connection's task.
+        let stream = match Box::pin(door.shake_hands(stream, is_secure)).await {
+            Ok(stream) => stream,
+            Err(cause) => return warn!(%peer, "refusing a connection: {cause:#}"),
+        };
+        let subject = Chain::of(&stream).subject();
+        if let Err(cause) = connection::serve(stream, subject, &line, &door.context).await {
             debug!(%peer, "a connection ended: {cause}");
         }
     });
+}
+
+impl Door {
+    async fn shake_hands(&self, stream: TcpStream, is_secure: bool) -> anyhow::Result<Stream> {
+        let tls = self.context.security.client_tls.as_ref();
+        let Some(tls) = tls.filter(|it| is_secure || it.config.is_unified) else {
+            return Ok(Stream::Left(stream));
+        };
+        let Ok(_turn) = self.handshakes.try_acquire() else {
+            anyhow::bail!("too many are in a handshake (netty.server.outstandingHandshake.limit)");
+        };
+        tls.accept(stream, !is_secure).await
+    }
 }

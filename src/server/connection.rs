@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use bytes::BytesMut;
 
 use jute::{ConnectRequest, ConnectResponse, Decode, FrameDecoder, SessionId, Trailing, put_frame};
-use subtle::ConstantTimeEq;
+
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
@@ -19,9 +19,11 @@ use super::buffers::{Incoming, MIN_READ_BYTES, Outgoing, Pace};
 use super::lines::Line;
 use super::monitor::Monitor;
 use super::replica::{Applicant, Input};
+use super::sasl;
 use super::writer::{Event, Events};
+use crate::auth::Security;
 use crate::config::ClientConfig;
-use crate::session::{Client, Count, Progress, Traffic, Turn, password};
+use crate::session::{Client, Count, Progress, Traffic, Turn};
 
 /// A handshake has 45 bytes.
 const MAX_HANDSHAKE_BYTES: usize = 4 << 10;
@@ -53,6 +55,7 @@ pub struct Context {
     pub events: Events,
     pub monitor: Arc<Monitor>,
     pub words: WordHandler,
+    pub security: Arc<Security>,
 }
 
 impl Context {
@@ -70,8 +73,10 @@ struct Connection<'a, S> {
     output: Vec<u8>,
 }
 
+/// `subject` is that of the certificate that the client has shown.
 pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     stream: S,
+    subject: Option<String>,
     line: &Line,
     context: &Context,
 ) -> io::Result<()> {
@@ -83,6 +88,7 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
         output: Vec::new(),
     };
     if let Some(client) = connection.open().await? {
+        subject.into_iter().for_each(|it| client.certify(it));
         let result = connection.converse(&client).await;
         client.leave();
         result?;
@@ -112,15 +118,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         meter.count(Count::Handshakes);
         let request = ConnectRequest::decode(&frame).map_err(io::Error::other)?;
         let (verdict, answer) = oneshot::channel();
-        let session = request.session;
+        let (session, shown) = (request.session, request.password.unwrap_or_default());
+        let passwords = &self.context.security.passwords;
         self.context.tell_writer(Input::Handshake(Applicant {
             peer: self.line.peer.ip(),
             last_zxid_seen: request.last_zxid_seen,
             session,
-            knows_password: session == SessionId::NONE
-                || password(session)
-                    .ct_eq(request.password.unwrap_or_default())
-                    .into(),
+            knows_password: session == SessionId::NONE || passwords.accepts(session, shown),
             timeout_ms: request
                 .timeout_ms
                 .clamp(limits.min_session_timeout_ms, limits.max_session_timeout_ms),
@@ -132,7 +136,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         };
 
         let (session, timeout_ms, password) = match &client {
-            Some(client) => (client.session, client.timeout_ms, password(client.session)),
+            Some(client) => (
+                client.session,
+                client.timeout_ms,
+                passwords.issue(client.session, shown),
+            ),
             None => Default::default(),
         };
         let read_only = Trailing(
@@ -188,7 +196,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         let mut output = Outgoing::new(std::mem::take(&mut self.output), output_share);
         let (mut pace, mut closed_at) = (Pace::default(), None);
         let frames = FrameDecoder::new(self.context.limits.max_frame_bytes);
-        let mut is_flushed = true;
+        let (mut is_flushed, mut exchange) = (true, None);
         loop {
             let (mut writes, now) = (Vec::new(), Instant::now());
             let (progress, traffic) =
@@ -213,6 +221,15 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                 // Replies that are ready go out first.
                 Progress::Unloaded if !has_output => {
                     load(client, self.context).await?;
+                    continue;
+                }
+                Progress::Sasl => {
+                    let (own, token) = (
+                        self.context.security.sasl.clients.as_ref(),
+                        client.sasl_token(),
+                    );
+                    let reply = Box::pin(sasl::answer(own, &mut exchange, client.session, token));
+                    client.answer_sasl(reply.await);
                     continue;
                 }
                 Progress::Full | Progress::Throttled => awaits_budget = !has_output,

@@ -56,7 +56,7 @@ impl Lines {
         for status in self.each() {
             let status = &mut *status.lock();
             let session = status.session.take();
-            *status = ConnectionStatus::new(status.peer, Now::read().wall_ms);
+            *status = ConnectionStatus::new(status.peer, status.is_secure, Now::read().wall_ms);
             status.session = session.map(|it| SessionStatus::new(it.id, it.timeout_ms));
         }
     }
@@ -69,6 +69,7 @@ impl Lines {
     pub fn take(
         self: &Arc<Self>,
         peer: SocketAddr,
+        is_secure: bool,
         limits: &ClientConfig,
     ) -> Result<Line, &'static str> {
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
@@ -90,7 +91,11 @@ impl Lines {
             return Err("maxClientCnxns");
         }
         *from_peer += 1;
-        let status = Arc::new(Mutex::new(ConnectionStatus::new(peer, Now::read().wall_ms)));
+        let status = Arc::new(Mutex::new(ConnectionStatus::new(
+            peer,
+            is_secure,
+            Now::read().wall_ms,
+        )));
         Ok(Line {
             peer,
             lines: self.clone(),

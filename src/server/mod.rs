@@ -10,6 +10,7 @@ mod listener;
 mod monitor;
 mod peers;
 pub mod replica;
+mod sasl;
 pub mod status;
 mod writer;
 
@@ -27,6 +28,7 @@ pub use listener::PortError;
 pub use monitor::Monitor;
 pub use peers::ELECTIONS;
 
+use crate::auth::{Audit, Security};
 use crate::config::Config;
 use crate::interop;
 use crate::session::Span;
@@ -94,15 +96,18 @@ impl Server {
     /// Serves until `stop` is ready or something fails. Connections and the tree close soon after.
     pub async fn run(
         self,
+        security: Arc<Security>,
+        audit: Option<Arc<Audit>>,
         words: WordHandler,
         stop: impl Future<Output = ()>,
     ) -> anyhow::Result<()> {
         let Self {
             config,
             store,
-            replica,
+            mut replica,
             monitor,
         } = self;
+        replica.audit = audit;
         let Store {
             log,
             tree,
@@ -133,6 +138,8 @@ impl Server {
                 events: events.clone(),
                 directory: directory.clone(),
                 runtime: writer_runtime.handle().clone(),
+                workers: Handle::current(),
+                security: security.clone(),
             };
             Peers::start(network, &mut listeners)
         });
@@ -141,6 +148,7 @@ impl Server {
             events: events.clone(),
             monitor: monitor.clone(),
             words,
+            security,
         };
         let (is_standalone, addresses) = (peers.is_none(), directory.subscribe());
         listeners.spawn(async move {

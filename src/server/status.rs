@@ -91,6 +91,8 @@ pub struct DiskStatus {
 #[derive(Debug, Clone)]
 pub struct ConnectionStatus {
     pub peer: SocketAddr,
+    /// Whether it came to `secureClientPort`.
+    pub is_secure: bool,
     pub established_ms: i64,
     pub received: u64,
     pub sent: u64,
@@ -144,9 +146,10 @@ impl Mode {
 }
 
 impl ConnectionStatus {
-    pub fn new(peer: SocketAddr, established_ms: i64) -> Self {
+    pub fn new(peer: SocketAddr, is_secure: bool, established_ms: i64) -> Self {
         Self {
             peer,
+            is_secure,
             established_ms,
             received: 0,
             sent: 0,

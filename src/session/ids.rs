@@ -1,4 +1,4 @@
-//! Session ids and passwords, made as Java makes them so that any server can resume any session.
+//! Session ids, made as Java makes them.
 
 use jute::SessionId;
 
@@ -27,28 +27,9 @@ impl SessionIds {
     }
 }
 
-/// The first 16 bytes of `java.util.Random`, seeded from the id. It is no secret.
-pub fn password(session: SessionId) -> [u8; 16] {
-    const ZOOKEEPER_SECRET: u64 = 0xb341_5c00;
-    const MULTIPLIER: u64 = 0x5_deec_e66d;
-    let mut state = session.0.cast_unsigned() ^ ZOOKEEPER_SECRET ^ MULTIPLIER;
-    let mut password = [0; 16];
-    for word in password.as_chunks_mut().0 {
-        state = state.wrapping_mul(MULTIPLIER).wrapping_add(11);
-        *word = ((state >> 16) as u32).to_le_bytes();
-    }
-    password
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_password_is_javas() {
-        let expected = 0x1191ff4dca3b6718d7bce41523dae3f1_u128.to_be_bytes();
-        assert_eq!(password(SessionId(0x0100001469450000)), expected);
-    }
 
     #[test]
     fn reserved_and_live_ids_are_passed_over() {

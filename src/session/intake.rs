@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::{Buf, Bytes};
-use jute::{Decode, ErrorCode, OpCode, Read, RequestHeader, SessionId, Write};
+use jute::{Buffer, Decode, ErrorCode, OpCode, Read, RequestHeader, SessionId, Write};
 
 use crate::tree::Credentials;
 
@@ -39,6 +39,8 @@ pub enum Route {
     Quick,
     /// Answered here, before anything behind it goes ahead.
     Local,
+    /// The same, but by the connection, outside every lock.
+    Sasl,
     Refused(ErrorCode),
 }
 
@@ -64,6 +66,7 @@ impl Request {
             }
             (OpCode::SYNC, _) if Read::decode(OpCode::SYNC, body).is_ok() => Route::Barrier,
             (opcode, _) if is_client_write(opcode) => route_write(opcode, body, standing),
+            (OpCode::SASL, _) if Buffer::decode(body).is_ok() => Route::Sasl,
             _ => Route::Local,
         };
         frame.advance(frame.len() - body.len());

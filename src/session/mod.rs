@@ -15,9 +15,9 @@ mod traffic;
 mod watches;
 
 pub use budget::{FREE_BYTES, Share};
-pub use client::{Client, ClientId, Progress, Turn};
+pub use client::{Client, ClientId, Progress, SaslReply, Turn};
 pub use distribution::{Distribution, Totals, micros};
-pub use ids::{SessionIds, password};
+pub use ids::SessionIds;
 pub use intake::{Standing, Submission};
 pub use meter::{Count, Meter, Operation, Readings, Span};
 pub use service::{Publication, Service};

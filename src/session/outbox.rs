@@ -127,7 +127,7 @@ impl Outbox {
     }
 
     #[inline]
-    fn push(&mut self, message: impl Encode) {
+    pub fn push(&mut self, message: impl Encode) {
         if self.bytes.capacity() == 0 {
             self.bytes.reserve(self.last_len);
         }

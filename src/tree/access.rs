@@ -5,11 +5,12 @@ use std::net::IpAddr;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use indexmap::IndexSet;
 use jute::{AclEntry, ErrorCode, Identity, Permissions};
-use sha1::{Digest, Sha1};
+use openssl::hash::{MessageDigest, hash};
 use subtle::ConstantTimeEq;
 
+use super::ids::{self, Principal};
 use super::{Acl, ip};
-use crate::config::Rules;
+use crate::config::{Rules, Secret};
 
 /// The identities of a connection travel with each of its writes, so their size is limited.
 const MAX_IDENTITY_BYTES: usize = 64 << 10;
@@ -33,21 +34,58 @@ impl Credentials {
         scheme: &str,
         credential: Option<&[u8]>,
     ) -> Result<(), ErrorCode> {
+        let schemes = &rules.schemes;
         match (scheme, credential) {
+            _ if !schemes.provides(scheme) => Err(ErrorCode::AUTH_FAILED),
             ("ip", _) => Ok(()),
-            ("digest", Some(credential)) if rules.digest_scheme => {
-                let id = digest_id(&String::from_utf8_lossy(credential));
-                let super_digest = rules
-                    .super_digest
-                    .as_ref()
-                    .map(|secret| secret.0.as_bytes());
-                if super_digest.is_some_and(|secret| secret.ct_eq(id.as_bytes()).into()) {
-                    self.add(Identity::new("super", ""))?;
-                }
-                self.add(Identity::new("digest", id))
+            ("x509", _) if self.has("x509") => Ok(()),
+            ("ensemble", name) => {
+                let (name, ours) = (name.unwrap_or_default(), &schemes.ensemble_names);
+                let is_ours = name.is_empty()
+                    || ours.is_empty()
+                    || ours.iter().any(|it| it.as_bytes() == name);
+                is_ours.then_some(()).ok_or(ErrorCode::BAD_ARGUMENTS)
+            }
+            ("digest", Some(credential)) => {
+                let id = digest_id(rules, &String::from_utf8_lossy(credential))?;
+                let is_it = |secret: &Secret| secret.0.as_bytes().ct_eq(id.as_bytes()).into();
+                let is_super = schemes.super_digest.as_ref().is_some_and(is_it);
+                self.add_user("digest", id, is_super)
             }
             _ => Err(ErrorCode::AUTH_FAILED),
         }
+    }
+
+    pub fn certify(&mut self, rules: &Rules, subject: String) -> Result<(), ErrorCode> {
+        let is_super = rules.schemes.super_subject.as_ref() == Some(&subject);
+        self.add_user("x509", subject, is_super)
+    }
+
+    pub fn add_sasl_user(&mut self, rules: &Rules, id: String) -> Result<(), ErrorCode> {
+        let is_super = rules.schemes.super_users.contains(&id);
+        self.add_user("sasl", id, is_super)
+    }
+
+    /// Whether it has an id of a scheme that is demanded, if any is.
+    pub fn is_admitted(&self, rules: &Rules) -> bool {
+        let demanded = &rules.schemes.demanded;
+        demanded.is_empty() || demanded.iter().any(|scheme| self.has(scheme))
+    }
+
+    fn has(&self, scheme: &str) -> bool {
+        self.identities.iter().any(|it| it.scheme() == scheme)
+    }
+
+    fn add_user(
+        &mut self,
+        scheme: &'static str,
+        id: String,
+        is_super: bool,
+    ) -> Result<(), ErrorCode> {
+        if is_super {
+            self.add(Identity::new("super", ""))?;
+        }
+        self.add(Identity::new(scheme, id))
     }
 
     fn add(&mut self, identity: Identity<'static>) -> Result<(), ErrorCode> {
@@ -89,9 +127,7 @@ impl Credentials {
     }
 
     pub fn is_super(&self) -> bool {
-        self.identities
-            .iter()
-            .any(|identity| identity.scheme() == "super")
+        self.has("super")
     }
 
     fn matches(&self, rules: &Rules, who: &Identity) -> bool {
@@ -101,7 +137,12 @@ impl Credentials {
             .filter(|identity| identity.scheme() == who.scheme());
         match who.scheme() {
             "world" => who.id() == "anyone",
-            "digest" => rules.digest_scheme && held.any(|identity| identity.id() == who.id()),
+            scheme if !rules.schemes.provides(scheme) => false,
+            "digest" | "x509" => held.any(|identity| identity.id() == who.id()),
+            "sasl" => {
+                let is_anyone = rules.schemes.any_sasl_user.as_deref() == Some(who.id());
+                held.any(|identity| is_anyone || [who.id(), "super"].contains(&identity.id()))
+            }
             "ip" => ip::parse_network(who.id()).is_some_and(|network| {
                 held.filter_map(|identity| ip::parse_address(identity.id()))
                     .any(|address| network.contains(&address))
@@ -146,11 +187,9 @@ impl Credentials {
                 continue;
             }
             let before = settled.len();
-            for who in self
-                .identities
-                .iter()
-                .filter(|identity| identity.scheme() == "digest")
-            {
+            let is_user =
+                |it: &&Identity| it.scheme() != "ip" && rules.schemes.provides(it.scheme());
+            for who in self.identities.iter().filter(is_user) {
                 *expansion_budget = expansion_budget
                     .checked_sub(who.id().len())
                     .ok_or(ErrorCode::MARSHALLING_ERROR)?;
@@ -171,7 +210,10 @@ fn check_id(rules: &Rules, who: &Identity) -> Result<(), ErrorCode> {
     let id = || who.id.as_deref().ok_or(ErrorCode::MARSHALLING_ERROR);
     let is_valid = match who.scheme() {
         "world" => id()? == "anyone",
-        "digest" => rules.digest_scheme && id()?.trim_end_matches(':').matches(':').count() == 1,
+        scheme if !rules.schemes.provides(scheme) => false,
+        "sasl" => Principal::parse(id()?).is_some(),
+        "x509" => ids::is_distinguished_name(id()?),
+        "digest" => id()?.trim_end_matches(':').matches(':').count() == 1,
         "ip" => ip::parse_network(id()?).is_some(),
         _ => false,
     };
@@ -182,12 +224,11 @@ fn check_id(rules: &Rules, who: &Identity) -> Result<(), ErrorCode> {
     }
 }
 
-fn digest_id(credential: &str) -> String {
-    format!(
-        "{}:{}",
-        user_of(credential),
-        BASE64_STANDARD.encode(Sha1::digest(credential))
-    )
+fn digest_id(rules: &Rules, credential: &str) -> Result<String, ErrorCode> {
+    let algorithm = MessageDigest::from_nid(rules.schemes.digest_hash);
+    let hashed = algorithm.and_then(|it| hash(it, credential.as_bytes()).ok());
+    let hashed = BASE64_STANDARD.encode(hashed.ok_or(ErrorCode::AUTH_FAILED)?);
+    Ok(format!("{}:{hashed}", user_of(credential)))
 }
 
 fn user_of(text: &str) -> &str {

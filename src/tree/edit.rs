@@ -54,6 +54,10 @@ impl Staged {
         })
     }
 
+    pub fn outcome(&self) -> &Outcome {
+        &self.outcome
+    }
+
     pub fn digest(&self) -> u64 {
         self.summary.digest
     }

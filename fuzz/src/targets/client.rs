@@ -10,7 +10,7 @@ use tokio_util::codec::Decoder;
 
 use crate::rig::{self, CONFIG};
 use crate::samples;
-use crate::session::{Client, ClientId, Progress, Publication, Service, Standing, Turn};
+use crate::session::{Client, ClientId, Progress, Publication, SaslReply, Service, Standing, Turn};
 
 pub fn run(input: &[u8]) -> Option<()> {
     let mut input = BytesMut::from(input);
@@ -40,6 +40,10 @@ pub fn run(input: &[u8]) -> Option<()> {
         check_replies(&output);
         match progress {
             Progress::Unloaded => client.load(Turn::Connection).unwrap(),
+            Progress::Sasl => client.answer_sasl(match String::from_utf8(client.sasl_token()) {
+                Ok(id) => SaslReply::Authenticated(None, id),
+                Err(_) => SaslReply::Failed,
+            }),
             Progress::Full => {}
             Progress::Blocked => assert!(!writes.is_empty(), "it would wait for ever"),
             _ if writes.is_empty() => break,

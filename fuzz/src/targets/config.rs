@@ -72,9 +72,9 @@ fn load(zoo_cfg: &[u8]) -> Option<Config> {
     let directory = tempfile::tempdir().unwrap();
     let file = directory.path().join("zoo.cfg");
     fs::write(directory.path().join("myid"), "1").unwrap();
-    fs::write(&file, zoo_cfg).unwrap();
-    let data_dir = format!("dataDir={}", directory.path().display());
-    let loaded = config::load(Some(&file), &[data_dir], &[]);
+    let data_dir = format!("\n\ndataDir={}", directory.path().display());
+    fs::write(&file, [zoo_cfg, data_dir.as_bytes()].concat()).unwrap();
+    let loaded = config::load(Some(&file), &[], &[]);
     Some(loaded.ok()?.config)
 }
 

@@ -8,6 +8,7 @@ use jute::Permissions;
 use tokio::task::spawn_blocking;
 
 use super::{Call, Refusal};
+use crate::auth::tls::Chain;
 use crate::config::CommandsConfig;
 use crate::tree::{Credentials, path};
 
@@ -23,7 +24,12 @@ pub fn caller(settings: &CommandsConfig, peer: SocketAddr, headers: &HeaderMap) 
 }
 
 /// What destroys data needs more than an ACL that is open to all.
-pub async fn authorize(call: &Call, headers: &HeaderMap, destroys: bool) -> Result<(), Refusal> {
+pub async fn authorize(
+    call: &Call,
+    headers: &HeaderMap,
+    chain: &Chain,
+    destroys: bool,
+) -> Result<(), Refusal> {
     let rules = &call.server.admin.config.rules;
     let unknown = |message| Refusal::new(StatusCode::UNAUTHORIZED, message);
     let header = headers.get(AUTHORIZATION);
@@ -34,6 +40,14 @@ pub async fn authorize(call: &Call, headers: &HeaderMap, destroys: bool) -> Resu
         "ip" => Credentials::of_peer(call.caller),
         _ => Credentials::default(),
     };
+    // `x509` ids are those of clients, so the peers' trust store cannot vouch for one.
+    let clients = call.server.admin.security.client_tls.as_ref();
+    let is_client = clients.is_some_and(|it| it.trusts(chain).unwrap_or(false));
+    if let Some(subject) = chain.subject().filter(|_| is_client && scheme == "x509") {
+        credentials
+            .certify(rules, subject)
+            .map_err(|_| unknown("Not authenticated"))?;
+    }
     let authenticated = credentials.authenticate(rules, &scheme, words.next());
     authenticated.map_err(|_| unknown("Not authenticated"))?;
 
@@ -46,6 +60,9 @@ pub async fn authorize(call: &Call, headers: &HeaderMap, destroys: bool) -> Resu
         each.all(|permission| credentials.check(rules, root.acl(), permission).is_ok())
     };
     let forbidden = |message| Err(Refusal::new(StatusCode::FORBIDDEN, message));
+    if !credentials.is_admitted(rules) && !credentials.is_super() {
+        return forbidden("Not authorized: enforce.auth.* asks for another scheme");
+    }
     if !may_do_all(&credentials) {
         return forbidden("Not authorized");
     }

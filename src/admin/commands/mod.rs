@@ -54,8 +54,10 @@ pub fn start_commands(admin: Arc<Admin>) -> Result<(), AdminServerError> {
     let failure = |cause| AdminServerError(settings.address, cause);
     let listener = http::bind(settings.address).map_err(failure)?;
     let address = listener.local_addr().map_err(failure)?;
+    let tls = admin.security.admin_tls.clone();
     tracing::info!(
-        "the AdminServer is at http://{address}{}",
+        "the AdminServer is at {}://{address}{}",
+        if tls.is_some() { "https" } else { "http" },
         settings.path.escape_debug()
     );
     let (patience, shared) = (settings.idle_timeout, watching::shared_routes(address));
@@ -69,6 +71,7 @@ pub fn start_commands(admin: Arc<Admin>) -> Result<(), AdminServerError> {
     let routes = Router::new().fallback(route).with_state(Arc::new(server));
     tokio::spawn(http::serve(
         listener,
+        tls,
         routes.merge(shared.with_state(admin)),
         patience,
     ));
@@ -147,7 +150,8 @@ async fn perform(
                 caller,
                 parameters,
             };
-            access::authorize(&call, request.headers(), is_restore).await?;
+            let chain = request.extensions().get().cloned().unwrap_or_default();
+            access::authorize(&call, request.headers(), &chain, is_restore).await?;
             return match is_restore {
                 // A client that hangs up must not end it halfway.
                 true => tokio::spawn(restore::run(call, request.into_body()))

@@ -98,8 +98,15 @@ pub fn connections(admin: &Admin, in_detail: bool) -> Value {
         });
         merged(brief, detail.unwrap_or_default())
     };
-    let all = Value::from_iter(admin.monitor.connections().iter().map(describe));
-    json!({"connections": all, "secure_connections": []})
+    let all = admin.monitor.connections();
+    let those = |is_secure| {
+        Value::from_iter(
+            all.iter()
+                .filter(|it| it.is_secure == is_secure)
+                .map(describe),
+        )
+    };
+    json!({"connections": those(false), "secure_connections": those(true)})
 }
 
 fn merged(one: Value, other: Value) -> Value {

@@ -52,6 +52,12 @@ pub async fn node(
                 .authenticate(rules, "digest", Some(password))
                 .or(Err(refusal))?;
         }
+        if !credentials.is_admitted(rules) && !credentials.is_super() {
+            return Err((
+                StatusCode::FORBIDDEN,
+                "This server makes its clients authenticate",
+            ));
+        }
         let path = parameters.get("path").map_or(path::ROOT, String::as_str);
         let tree = admin
             .monitor
@@ -108,11 +114,7 @@ fn show(
         .visible_entries(rules, node.acl())
         .into_iter()
         .map(|entry| {
-            let letters = "rwcda"
-                .chars()
-                .enumerate()
-                .filter(|(bit, _)| entry.permissions.0 >> bit & 1 == 1);
-            let letters = String::from_iter(letters.map(|(_, letter)| letter));
+            let letters = entry.permissions.letters();
             format!("{}:{}:{letters}", entry.who.scheme(), entry.who.id())
         });
     Ok(Ok(json!({

@@ -4,6 +4,7 @@ use std::path::{self, Path};
 
 use crate::admin::measurements::{Reading, mntr_readings};
 use crate::admin::{Admin, VERSION, facts};
+use crate::config::ClientAddress;
 use crate::config::PeerAddress;
 use crate::server::status::{DiskStatus, Mode, Sizes, Status};
 use crate::store;
@@ -72,10 +73,11 @@ pub fn conf(admin: &Admin, status: &Status) -> String {
     let disk = admin.monitor.disk(&config.storage);
     let [tree, log] = admin.directories().map(|it| it.escape_debug().to_string());
     let mut text = format!(
-        "clientPort={}\nsecureClientPort=-1\ndataDir={tree}\ndataDirSize={}\ndataLogDir={log}\n\
+        "clientPort={}\nsecureClientPort={}\ndataDir={tree}\ndataDirSize={}\ndataLogDir={log}\n\
          dataLogSize={}\ntickTime={}\nmaxClientCnxns={}\nminSessionTimeout={}\n\
          maxSessionTimeout={}\nclientPortListenBacklog={}\nserverId={}\n",
         admin.client_port(status),
+        port_of(clients.secure_address.as_ref()),
         disk.tree_bytes,
         disk.log_bytes,
         config.tick.as_millis(),
@@ -123,7 +125,7 @@ impl Admin {
     }
 
     /// A reconfiguration may have moved it.
-    pub(in crate::admin) fn client_port(&self, status: &Status) -> u16 {
+    pub(in crate::admin) fn client_port(&self, status: &Status) -> i32 {
         let listed = || {
             status
                 .membership
@@ -133,6 +135,10 @@ impl Admin {
                 .client
                 .as_ref()
         };
-        listed().map_or(self.config.clients.port, |it| it.port)
+        port_of(listed().or(self.config.clients.address.as_ref()))
     }
+}
+
+fn port_of(address: Option<&ClientAddress>) -> i32 {
+    address.map_or(-1, |it| it.port.into())
 }

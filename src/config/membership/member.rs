@@ -104,6 +104,13 @@ impl PeerAddress {
     }
 }
 
+impl std::fmt::Display for ClientAddress {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let host = self.specific_host().unwrap_or("*");
+        write!(f, "{}:{}", host.escape_debug(), self.port)
+    }
+}
+
 impl ClientAddress {
     fn parse(text: &str) -> Option<Self> {
         if let Ok(port) = text.parse() {

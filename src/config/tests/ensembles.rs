@@ -75,7 +75,13 @@ fn membership(lines: &str, version: &str) -> Membership {
 fn defaults_are_zookeepers() {
     let Loaded { config, notices } = Home::new(THREE).load(&[]).unwrap();
     assert_eq!(notices, [""; 0]);
-    assert_eq!((config.clients.host, config.clients.port), (None, 2182));
+    assert_eq!(
+        (
+            config.clients.first_address().specific_host(),
+            config.clients.first_address().port
+        ),
+        (None, 2182)
+    );
     let ensemble = config.ensemble.unwrap();
     assert_eq!(ensemble.id, ServerId(2));
     assert_eq!(ensemble.membership, membership(THREE, "0"));
@@ -153,8 +159,8 @@ fn a_bad_ensemble_names_its_cause() {
         ("group.1=1:2", "zoo.cfg: server.3 votes, but is in no group"),
         ("dynamicConfigFile=x", "server.1: it belongs in the file"),
         ("oraclePath=/o", "oraclePath: refused"),
-        ("sslQuorum=true", "sslQuorum: refused"),
-        ("quorum.auth.enableSasl=true", "enableSasl: refused"),
+        ("sslQuorum=true", "ssl.quorum.keyStore.location: it must be set"),
+        ("quorum.auth.enableSasl=true", "enableSasl: it needs -Djava.security.auth.login.config"),
     ] {
         assert_fails(Home::new(&format!("{THREE}{lines}")).load(&[]), part);
     }
@@ -314,9 +320,12 @@ fn a_reconfiguration_leaves_javas_files_and_survives_a_crash_at_each_step() {
     assert!(rewritten.ends_with("/zoo.cfg.dynamic.10000000a\n"));
     assert!(!rewritten.contains("peerType"));
     let after = home.load(&[]).unwrap().config;
-    assert_eq!(after.clients.port, 2190);
+    assert_eq!(after.clients.first_address().port, 2190);
     assert_eq!(after.clients.listen_backlog, Some(9));
-    assert_eq!(after.rules.super_digest, before.rules.super_digest);
+    assert_eq!(
+        after.rules.schemes.super_digest,
+        before.rules.schemes.super_digest
+    );
 }
 
 #[test]
@@ -325,13 +334,19 @@ fn a_client_address_outlives_its_server_line() {
     let next = membership("server.1=a:1:2\nserver.2=b:1:2", "1");
     home.save(&home.ensemble().files, &next, None);
     let clients = home.load(&[]).unwrap().config.clients;
-    assert_eq!((clients.host.as_deref(), clients.port), (Some("::1"), 2182));
+    assert_eq!(
+        (
+            clients.first_address().specific_host(),
+            clients.first_address().port
+        ),
+        (Some("::1"), 2182)
+    );
 }
 
 #[test]
 fn no_file_changes_without_reconfig_or_for_a_simulated_member() {
     let simulated = Config::for_member(3, &format!("{THREE}reconfigEnabled=true"));
-    assert_eq!(simulated.clients.port, 2183);
+    assert_eq!(simulated.clients.first_address().port, 2183);
     for ensemble in [Home::new(THREE).ensemble(), simulated.ensemble.unwrap()] {
         let changes = ensemble.files.changes(&membership(THREE, "1"), None);
         assert!(changes.unwrap().is_empty());

@@ -45,7 +45,13 @@ fn defaults_are_zookeepers() {
     assert_eq!(config.storage.cache_bytes, 256 << 20);
     assert!(config.storage.force_sync && !config.rules.skip_acl);
     let clients = config.clients;
-    assert_eq!((clients.host, clients.port), (None, 2181));
+    assert_eq!(
+        (
+            clients.first_address().specific_host(),
+            clients.first_address().port
+        ),
+        (None, 2181)
+    );
     assert_eq!(clients.min_session_timeout_ms, 6_000);
     assert_eq!(clients.max_session_timeout_ms, 60_000);
     assert_eq!(clients.max_connections, None);
@@ -57,7 +63,10 @@ fn defaults_are_zookeepers() {
 #[test]
 fn without_a_file_it_stays_on_loopback_and_any_define_applies() {
     let Loaded { config, notices } = load(None, &[], &[]).unwrap();
-    assert_eq!(config.clients.host.as_deref(), Some("127.0.0.1"));
+    assert_eq!(
+        config.clients.first_address().specific_host(),
+        Some("127.0.0.1")
+    );
     assert_eq!(
         notices,
         [
@@ -264,7 +273,7 @@ fn secrets_are_not_shown() {
     let loaded = load_with(lines, &[], &["-agentlib:x=hunter2 hunter2"]).unwrap();
     assert!(!format!("{loaded:?}").contains("hunter2"));
     assert_eq!(
-        loaded.config.rules.super_digest.unwrap().0,
+        loaded.config.rules.schemes.super_digest.unwrap().0,
         "super:hunter2="
     );
 }
@@ -281,7 +290,13 @@ fn one_server_line_runs_standalone_and_may_supply_the_client_address() {
             .unwrap()
             .config
             .clients;
-        assert_eq!((clients.host.as_deref(), clients.port), (host, 2182));
+        assert_eq!(
+            (
+                clients.first_address().specific_host(),
+                clients.first_address().port
+            ),
+            (host, 2182)
+        );
     }
     for (lines, part) in [
         (

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,13 +13,15 @@ use jute::{
 };
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::codec::Decoder;
 use tracing::debug;
 
 use super::Network;
-use super::socket::{self, Stream};
+use super::socket;
+use crate::auth::tls::Stream;
 use crate::server::replica::Input as ReplicaInput;
 use crate::server::writer::Event;
 use crate::zab::Input;
@@ -60,15 +62,17 @@ impl Ballots {
         self.with_contact(to, |contact| drop(contact.latest.send_replace(frame)));
     }
 
-    pub async fn accept(self: Arc<Self>, mut stream: Stream) -> io::Result<()> {
+    pub async fn accept(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
         let ensemble = &self.network.ensemble;
         socket::watch_for_breaks(ensemble, &stream)?;
+        let mut stream = socket::decrypt(&self.network, stream).await?;
         let mut input = BytesMut::new();
         let hello = timeout(
             ensemble.election_timeout,
             read_hello(&mut stream, &mut input),
         )
         .await??;
+        let (stream, input) = socket::authenticate(&self.network, peer, (stream, input)).await?;
         let call = match hello.id.cmp(&ensemble.id) {
             std::cmp::Ordering::Equal => return Err(io::Error::other("it claims our own id")),
             std::cmp::Ordering::Greater => Call::Adopt(stream, input),
@@ -148,17 +152,16 @@ impl Line {
         let listed = network.addresses(self.id, |it| Some(it.election_port));
         let addresses = if listed.is_empty() { announced } else { listed };
         let dialled = async {
-            let mut stream = socket::dial(&network.ensemble, addresses).await?;
-            socket::watch_for_breaks(&network.ensemble, &stream)?;
-            stream.write_all(&own_hello(network).to_bytes()).await?;
-            io::Result::Ok(stream)
+            let dialled = socket::dial(&network.ensemble, addresses).await?;
+            socket::watch_for_breaks(&network.ensemble, &dialled.0)?;
+            socket::open(network, dialled, &own_hello(network).to_bytes()).await
         };
         let stream = dialled
             .await
             .inspect_err(|cause| debug!(server = %self.id, "cannot dial: {cause}"));
         network.tell(Input::Reachable(self.id, stream.is_ok()));
-        let kept = stream.ok().filter(|_| network.ensemble.id > self.id)?;
-        Some(Call::Adopt(kept, BytesMut::new()))
+        let (kept, input) = stream.ok().filter(|_| network.ensemble.id > self.id)?;
+        Some(Call::Adopt(kept, input))
     }
 
     async fn converse(

@@ -1,18 +1,20 @@
 //! One connection of the quorum port, in either direction.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use bytes::BytesMut;
 use jute::{Packet, PacketDecoder, Zxid};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::codec::Decoder;
 use tracing::info;
 
-use super::socket::{self, Stream};
+use super::socket::{self, Opened};
 use super::{Network, transfer};
 use crate::server::replica::Input as ReplicaInput;
 use crate::server::writer::Event;
@@ -85,8 +87,14 @@ pub fn dial(network: &Arc<Network>, link: Link, addresses: Vec<(String, u16)>) -
     let (runtime, network) = (&network.runtime, network.clone());
     runtime.spawn(async move {
         let talk = async {
-            let stream = socket::dial(&network.ensemble, addresses).await?;
-            converse(&network, link, stream, queue).await
+            let dialled = socket::dial(&network.ensemble, addresses).await?;
+            converse(
+                &network,
+                link,
+                socket::open(&network, dialled, &[]).await?,
+                queue,
+            )
+            .await
         };
         if let Err(cause) = until_closed(&network, link, talk, closed).await {
             info!("the link to the leader has failed: {cause}");
@@ -95,8 +103,15 @@ pub fn dial(network: &Arc<Network>, link: Link, addresses: Vec<(String, u16)>) -
     handle
 }
 
-pub async fn accept(network: Arc<Network>, side: Side, stream: Stream) -> io::Result<()> {
+pub async fn accept(
+    network: Arc<Network>,
+    side: Side,
+    stream: TcpStream,
+    peer: SocketAddr,
+) -> io::Result<()> {
     static ACCEPTED: AtomicU64 = AtomicU64::new(0);
+    let stream = socket::decrypt(&network, stream).await?;
+    let opened = socket::authenticate(&network, peer, (stream, BytesMut::new())).await?;
     let link = Link {
         side,
         number: ACCEPTED.fetch_add(1, Relaxed),
@@ -106,7 +121,7 @@ pub async fn accept(network: Arc<Network>, side: Side, stream: Stream) -> io::Re
     until_closed(
         &network,
         link,
-        converse(&network, link, stream, queue),
+        converse(&network, link, opened, queue),
         closed,
     )
     .await
@@ -131,14 +146,14 @@ async fn until_closed(
 async fn converse(
     network: &Arc<Network>,
     link: Link,
-    stream: Stream,
+    (stream, input): Opened,
     queue: Queue,
 ) -> io::Result<()> {
     let (reader, writer) = tokio::io::split(stream);
     tokio::select! {
         biased;
         ended = send(network, link, writer, queue) => ended,
-        ended = receive(network, link, reader) => ended,
+        ended = receive(network, link, reader, input) => ended,
     }
 }
 
@@ -168,9 +183,9 @@ async fn receive(
     network: &Arc<Network>,
     link: Link,
     mut reader: impl AsyncRead + Unpin,
+    mut input: BytesMut,
 ) -> io::Result<()> {
     let mut decoder = PacketDecoder::new(network.rules.max_txn_bytes);
-    let mut input = BytesMut::new();
     if link.side != Side::Dialled {
         // Until this packet the protocol does not know of the link, and cannot time it out.
         let mut decoder = PacketDecoder::new(MAX_FIRST_PACKET_BYTES);

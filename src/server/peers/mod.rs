@@ -2,6 +2,7 @@
 
 mod ballot;
 mod link;
+mod sasl;
 mod socket;
 mod transfer;
 
@@ -19,6 +20,7 @@ pub use link::{Credit, LinkHandle};
 use super::listener::{self, Address};
 use super::replica::Input;
 use super::writer::{Event, Events};
+use crate::auth::Security;
 use crate::config::{EnsembleConfig, Member, PeerAddress, Rules};
 use crate::store::Trees;
 use crate::tree::Storage;
@@ -38,7 +40,11 @@ pub struct Network {
     pub import_bytes: usize,
     pub events: Events,
     pub directory: watch::Sender<Memberships>,
+    /// The writer thread's, on which the connections live.
     pub runtime: Handle,
+    /// Where handshakes are worked out, so that strangers take no time from writes.
+    pub workers: Handle,
+    pub security: Arc<Security>,
 }
 
 impl Network {
@@ -60,6 +66,15 @@ impl Network {
         let peers = directory.member(id).into_iter().flat_map(|it| &it.peers);
         peers
             .filter_map(|it| Some((it.host.clone(), port(it)?)))
+            .collect()
+    }
+
+    fn hosts(&self) -> Vec<String> {
+        let directory = self.directory.borrow();
+        let members = directory.members().filter_map(|id| directory.member(id));
+        members
+            .flat_map(|it| &it.peers)
+            .map(|it| it.host.clone())
             .collect()
     }
 
@@ -116,7 +131,7 @@ impl Peers {
             Vec::new(),
             network.directory.subscribe(),
             move |it| Some(owner.own_addresses(it.member(id)?, |it| Some(it.election_port))),
-            socket::bounded(move |stream| acceptor.clone().accept(stream)),
+            socket::bounded(move |stream, peer| acceptor.clone().accept(stream, peer)),
         ));
         for (side, purpose) in [
             (Side::QuorumPort, "learners"),
@@ -135,7 +150,9 @@ impl Peers {
                         }),
                     )
                 },
-                socket::bounded(move |stream| link::accept(acceptor.clone(), side, stream)),
+                socket::bounded(move |stream, peer| {
+                    link::accept(acceptor.clone(), side, stream, peer)
+                }),
             ));
         }
         Self {

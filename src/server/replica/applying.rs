@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use jute::{Decode, OpCode, Txn, TxnHeader};
+use jute::{Decode, EventType, OpCode, Txn, TxnHeader};
 use tracing::error;
 
 use super::Replica;
@@ -52,8 +52,19 @@ impl Replica {
                 true => self.doubt(&header, opcode, now).map(|()| None)?,
                 false => self.desk.awaited.claim(&header, opcode),
             };
+            if let Some(audit) = self.audit.as_ref().filter(|_| closes) {
+                let deleted = staged.events().filter(|it| it.0 == EventType::DELETED);
+                publication.pause();
+                audit
+                    .on_ephemerals_deleted(header.session, deleted.map(|it| it.1.into()).collect());
+            }
             match awaiter {
-                Some(Awaiter::Client(client)) => {
+                Some(Awaiter::Client(client, audited)) => {
+                    if let Some(mut audited) = audited {
+                        // It may have to wait for the disk.
+                        publication.pause();
+                        audited.end(Some(staged.outcome().clone()));
+                    }
                     publication.publish(&mut self.writer, staged, Some(&client))?;
                 }
                 Some(Awaiter::NewSession(applicant)) if opens.is_some() => {

@@ -10,10 +10,11 @@ use std::sync::Arc;
 use jute::{OpCode, RequestHeader, SessionId, TxnHeader};
 
 use super::Applicant;
+use crate::auth::AuditedWrite;
 use crate::session::Client;
 
 pub enum Awaiter {
-    Client(Arc<Client>),
+    Client(Arc<Client>, Option<Box<AuditedWrite>>),
     NewSession(Applicant),
 }
 
@@ -63,7 +64,7 @@ impl Awaited {
     /// No other transaction has come, so the session has moved. As in Java, that gets no reply.
     pub fn settle(&mut self, doubt: Doubt) {
         while self.gone < doubt.0 {
-            if let Some(Awaiter::Client(client)) = self.pop() {
+            if let Some(Awaiter::Client(client, _)) = self.pop() {
                 client.close();
             }
         }

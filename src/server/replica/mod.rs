@@ -22,6 +22,7 @@ pub use reporting::Roll;
 
 use super::clock::Now;
 use super::status::Mode;
+use crate::auth::Audit;
 use crate::config::{Config, EnsembleConfig};
 use crate::session::{
     Client, Count, HandshakeThrottle, Meter, Service, SessionIds, Submission, Tracker,
@@ -91,6 +92,7 @@ pub struct Replica {
     next_sweep: Instant,
     next_expiry: Instant,
     congested_since: Option<Instant>,
+    pub audit: Option<Arc<Audit>>,
 }
 
 impl Replica {
@@ -130,6 +132,7 @@ impl Replica {
             next_sweep: now.instant,
             next_expiry: now.instant + config.tick,
             congested_since: None,
+            audit: None,
         })
     }
 

@@ -34,10 +34,14 @@ impl Replica {
         }
         match opcode {
             OpCode::SYNC => self.desk.await_sync(Syncer::Client(client.clone())),
-            _ => self
-                .desk
-                .awaited
-                .expect(session, request.header, Awaiter::Client(client.clone())),
+            _ => {
+                let audited = self.audit.as_ref().map(|audit| {
+                    let (credentials, body) = (request.credentials.clone(), request.body.clone());
+                    Box::new(audit.begin(session, credentials, opcode, body))
+                });
+                let awaiter = Awaiter::Client(client.clone(), audited);
+                self.desk.awaited.expect(session, request.header, awaiter);
+            }
         }
         self.submit(Origin::Local, request, now)
     }

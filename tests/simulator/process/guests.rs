@@ -88,6 +88,7 @@ impl Process {
                 self.plan(env, SCHEDULING, Chore::Converse(socket))
             }
             Progress::Unloaded => self.plan(env, env.recipe.sync_time, Chore::Load(socket)),
+            Progress::Sasl => unreachable!("no user sends that"),
             Progress::Closed => self.show_out(env, socket),
         }
     }

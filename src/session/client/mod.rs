@@ -6,20 +6,21 @@
 //!
 //! The tree's lock is taken before a client's.
 
+mod authenticating;
+
 use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::BytesMut;
-use jute::{
-    AuthRequest, Buffer, Decode, ErrorCode, EventType, FrameDecoder, OpCode, Permissions, Read,
-    SessionId, Zxid,
-};
+use jute::{ErrorCode, EventType, FrameDecoder, OpCode, Permissions, Read, SessionId, Zxid};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::codec::Decoder;
 use tracing::warn;
+
+pub use authenticating::SaslReply;
 
 use super::intake::{Request, Route, Standing};
 use super::outbox::Outbox;
@@ -64,6 +65,8 @@ struct State {
     request_share: Share,
     outbox: Outbox,
     credentials: Arc<Credentials>,
+    /// Whether it has an id of the kind that is demanded, if any is.
+    is_admitted: bool,
     phase: Phase,
     standing: Standing,
     /// Whether the socket is being read, and so whether pings can be heard.
@@ -105,6 +108,8 @@ pub enum Progress {
     Throttled,
     /// Call [`Client::load`] where blocking is allowed, then advance again.
     Unloaded,
+    /// Give [`Client::answer_sasl`] the reply to [`Client::sasl_token`], then advance again.
+    Sasl,
     Closed,
 }
 
@@ -118,6 +123,7 @@ impl Client {
         peer: IpAddr,
         now: Instant,
     ) -> Arc<Self> {
+        let credentials = Arc::new(Credentials::of_peer(peer));
         let state = State {
             in_flight: VecDeque::new(),
             interleaved: 0,
@@ -126,7 +132,8 @@ impl Client {
             request_bytes: 0,
             request_share: service.request_budget.share(),
             outbox: Outbox::new(service.reply_budget.share()),
-            credentials: Arc::new(Credentials::of_peer(peer)),
+            is_admitted: credentials.is_admitted(&service.rules),
+            credentials,
             phase: Phase::Open,
             standing,
             is_listening: true,
@@ -363,7 +370,10 @@ impl Client {
             meter, throttle, ..
         } = &*self.service;
         let is_barrier = |request: &Request| request.route == Route::Barrier;
-        while !state.outbox.is_full() && !state.in_flight.front().is_some_and(is_barrier) {
+        while state.is_admitted
+            && !state.outbox.is_full()
+            && !state.in_flight.front().is_some_and(is_barrier)
+        {
             let room = if state.in_flight.is_empty() {
                 0
             } else {
@@ -423,6 +433,14 @@ impl Client {
                 Progress::Closed
             }
             _ if state.outbox.is_full() => Progress::Full,
+            _ if state.in_flight.is_empty()
+                && state
+                    .waiting
+                    .front()
+                    .is_some_and(|it| it.route == Route::Sasl) =>
+            {
+                Progress::Sasl
+            }
             Phase::Open if is_idle || (state.has_room() && !self.service.is_saturated()) => {
                 Progress::Listening
             }
@@ -479,6 +497,11 @@ impl Client {
     ) -> Answer {
         let (xid, outbox) = (request.header.xid, &mut state.outbox);
         match request.header.opcode {
+            OpCode::AUTH => return self.answer_auth(state, request),
+            _ if !state.is_admitted => {
+                outbox.refuse(xid, Zxid::ZERO, ErrorCode::AUTH_REQUIRED);
+                return Answer::Last;
+            }
             _ if let Route::Refused(error) = request.route => {
                 outbox.refuse(xid, view.zxid(), error)
             }
@@ -494,29 +517,6 @@ impl Client {
                 .answer(opcode, &request.body);
             }
             OpCode::CLOSE_SESSION => outbox.reply(xid, view.zxid(), ()),
-            OpCode::AUTH => {
-                let Ok(AuthRequest {
-                    scheme, credential, ..
-                }) = AuthRequest::decode(&request.body)
-                else {
-                    return Answer::Last;
-                };
-                let credentials = Arc::make_mut(&mut state.credentials);
-                let verdict = credentials.authenticate(
-                    &self.service.rules,
-                    &scheme.unwrap_or_default(),
-                    credential,
-                );
-                outbox.refuse(xid, Zxid::ZERO, verdict.err().unwrap_or(ErrorCode::OK));
-                self.service
-                    .meter
-                    .add(Count::AuthFailures, verdict.is_err().into());
-                return verdict.map_or(Answer::Last, |()| Answer::Given);
-            }
-            // A server without SASL answers with a null token.
-            OpCode::SASL if Buffer::decode(&request.body).is_ok() => {
-                outbox.reply(xid, Zxid::ZERO, Buffer::None)
-            }
             OpCode::SASL => return Answer::Last,
             _ => {
                 outbox.refuse(xid, Zxid::NONE, ErrorCode::UNIMPLEMENTED);
@@ -568,6 +568,9 @@ impl State {
                 .filter(|_| self.in_flight.is_empty() && !self.outbox.is_full()),
             Turn::Writer => self.in_flight.front(),
         };
-        next.filter(|request| !matches!(request.route, Route::Write | Route::Barrier))
+        next.filter(|request| match request.route {
+            Route::Write | Route::Barrier => !self.is_admitted,
+            route => route != Route::Sasl,
+        })
     }
 }

@@ -1,0 +1,104 @@
+//! What someone without credentials can reach.
+
+use crate::config::{ClientAuth, Config, SecretStep, TlsConfig};
+
+/// A sentence each, for the start and for `ironkeeper check`.
+pub fn exposure(config: &Config) -> Vec<String> {
+    let parts = [clients(config), peers(config), http(config)].concat();
+    let sentence = |part| format!("without credentials, {part}");
+    match parts.is_empty() {
+        true => vec![sentence("nothing can be reached".into())],
+        false => parts.into_iter().map(sentence).collect(),
+    }
+}
+
+fn clients(config: &Config) -> Vec<String> {
+    let (clients, security) = (&config.clients, &config.security);
+    let needs_certificate = |tls: &TlsConfig| tls.client_auth == ClientAuth::Need;
+    let secure = clients.secure_address.as_ref();
+    let secure = secure.filter(|_| !security.client_tls.as_ref().is_some_and(needs_certificate));
+    let ports = Vec::from_iter(
+        clients
+            .address
+            .iter()
+            .chain(secure)
+            .map(ToString::to_string),
+    )
+    .join(" or ");
+    if ports.is_empty() {
+        return Vec::new();
+    }
+    let access = match admits_strangers(config) {
+        true if config.rules.skip_acl => "read and change every node (skipACL)",
+        true => "use the nodes whose ACL names world or the caller's address",
+        false => "open a session, though not use the tree",
+    };
+    let mut words = config.admin.words.clone();
+    if !words.iter().any(|it| it == "srvr" || it == "*") {
+        words.push("srvr".into());
+    }
+    let words = words.join(", ");
+    let mut parts = vec![format!(
+        "{ports} lets anyone {access}, and answers the words {}",
+        words.escape_debug()
+    )];
+    if !matches!(security.session_secret, Some((_, SecretStep::Require))) {
+        parts.push(format!(
+            "{ports} lets anyone take over a session whose id they guess (ironkeeper.sessionSecretFile)"
+        ));
+    }
+    parts
+}
+
+fn peers(config: &Config) -> Vec<String> {
+    let security = &config.security;
+    let sasl = security.sasl.as_ref().and_then(|it| it.peers.as_ref());
+    let is_closed = is_mutual(security.peer_tls.as_ref()) || sasl.is_some_and(|it| it.demands);
+    let part = "the peer ports let anyone read and change every node, and vote \
+                (sslQuorum, quorum.auth.serverRequireSasl)";
+    Vec::from_iter((config.ensemble.is_some() && !is_closed).then(|| part.into()))
+}
+
+fn http(config: &Config) -> Vec<String> {
+    let (admin, is_open) = (&config.admin, admits_strangers(config));
+    let page = match admin.tree_browser && is_open {
+        true => "the status page and its tree browser",
+        false => "the status page",
+    };
+    let mut parts = Vec::new();
+    parts.extend((admin.metrics).map(|address| format!("{address} shows the metrics and {page}")));
+    let commands = admin.commands.as_ref();
+    if let Some(commands) = commands.filter(|_| !is_mutual(config.security.admin_tls.as_ref())) {
+        let address = commands.address;
+        parts.push(format!(
+            "{address} shows {page}, the settings, the sessions, and the paths of watches and \
+             ephemerals (admin.enableServer)"
+        ));
+        if commands.snapshots && is_open {
+            parts.push(format!(
+                "{address} hands out the WHOLE tree {} (admin.snapshot.enabled)",
+                if config.rules.skip_acl {
+                    "under skipACL"
+                } else {
+                    "while / is open to all"
+                }
+            ));
+        }
+        if commands.restores && is_open && config.rules.skip_acl && config.ensemble.is_none() {
+            parts.push(format!(
+                "{address} lets anyone REPLACE the tree (admin.restore.enabled)"
+            ));
+        }
+    }
+    parts
+}
+
+/// Anyone can have a `digest` or an `ip` id.
+fn admits_strangers(config: &Config) -> bool {
+    let schemes = &config.rules.schemes;
+    schemes.demanded.is_empty() || schemes.demands("digest") || schemes.demands("ip")
+}
+
+fn is_mutual(tls: Option<&TlsConfig>) -> bool {
+    tls.is_some_and(|it| it.client_auth == ClientAuth::Need && !it.is_unified)
+}

@@ -1,0 +1,107 @@
+//! What a section of the JAAS file gives this server to prove itself with, or to check others by.
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+
+use super::digest::Accounts;
+use crate::auth::jaas::Module;
+
+const KERBEROS_MODULE: &str = "com.sun.security.auth.module.Krb5LoginModule";
+const DIGEST_MODULE: &str = "org.apache.zookeeper.server.auth.DigestLoginModule";
+const SYSTEM_KEYTAB: &str = "/etc/krb5.keytab";
+
+pub enum Login {
+    Accounts(Arc<Accounts>),
+    Password { user: String, password: String },
+    Kerberos(Kerberos),
+}
+
+pub struct Kerberos {
+    /// None is any that the keytab or the ticket cache has.
+    pub principal: Option<String>,
+    pub keytab: Option<String>,
+    pub ticket_cache: Option<String>,
+}
+
+impl Login {
+    pub fn for_clients(modules: &[Module], super_password: Option<&str>) -> anyhow::Result<Self> {
+        Self::read(modules, || {
+            let mut accounts = accounts(modules)?;
+            if let (Some(password), Some(listed)) = (super_password, accounts.get_mut("super")) {
+                password.clone_into(listed);
+            }
+            Ok(Self::Accounts(accounts.into()))
+        })
+    }
+
+    pub fn for_peers(modules: &[Module]) -> anyhow::Result<Self> {
+        Self::read(modules, || {
+            let is_plain = modules.iter().all(|it| it.class == DIGEST_MODULE);
+            ensure!(
+                is_plain,
+                "its module must be {DIGEST_MODULE} or {KERBEROS_MODULE}"
+            );
+            Ok(Self::Accounts(accounts(modules)?.into()))
+        })
+    }
+
+    pub fn for_dialling(modules: &[Module]) -> anyhow::Result<Self> {
+        Self::read(modules, || {
+            let option = |name| {
+                let value = modules.iter().find_map(|it| it.option(name));
+                value
+                    .map(str::to_owned)
+                    .with_context(|| format!("it has no {name}"))
+            };
+            Ok(Self::Password {
+                user: option("username")?,
+                password: option("password")?,
+            })
+        })
+    }
+
+    pub fn kerberos(&self) -> Option<&Kerberos> {
+        match self {
+            Self::Kerberos(login) => Some(login),
+            _ => None,
+        }
+    }
+
+    fn read(
+        modules: &[Module],
+        otherwise: impl FnOnce() -> anyhow::Result<Self>,
+    ) -> anyhow::Result<Self> {
+        let mut options = modules.iter().flat_map(|it| &it.options);
+        if let Some((name, _)) = options.find(|(_, value)| value.contains("${")) {
+            bail!("{name:?} has a ${{property}} in it, which is not expanded; write the value out");
+        }
+        let Some(module) = modules.iter().find(|it| it.class == KERBEROS_MODULE) else {
+            return otherwise();
+        };
+        let (uses_keytab, uses_cache) = (module.is_on("useKeyTab"), module.is_on("useTicketCache"));
+        ensure!(uses_keytab || uses_cache, "it needs useKeyTab=true");
+        let keytab = module.option("keyTab").unwrap_or(SYSTEM_KEYTAB);
+        Ok(Self::Kerberos(Kerberos {
+            principal: module
+                .option("principal")
+                .filter(|it| *it != "*")
+                .map(str::to_owned),
+            keytab: uses_keytab.then(|| keytab.strip_prefix("file:").unwrap_or(keytab).to_owned()),
+            ticket_cache: module.option("ticketCache").map(str::to_owned),
+        }))
+    }
+}
+
+fn accounts(modules: &[Module]) -> anyhow::Result<Accounts> {
+    let options = modules.iter().flat_map(|it| &it.options);
+    let account = |(name, password): (&String, &String)| {
+        Some((name.strip_prefix("user_")?.to_owned(), password.clone()))
+    };
+    let accounts = Accounts::from_iter(options.filter_map(account));
+    ensure!(
+        !accounts.is_empty(),
+        "it has no user_NAME option, and no {KERBEROS_MODULE}"
+    );
+    Ok(accounts)
+}

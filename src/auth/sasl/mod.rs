@@ -1,0 +1,208 @@
+//! SASL for clients and for peers. The JAAS file decides between DIGEST-MD5 and Kerberos.
+
+mod digest;
+mod environment;
+mod exchange;
+#[cfg_attr(not(feature = "kerberos"), path = "no_kerberos.rs")]
+mod kerberos;
+mod login;
+mod names;
+
+use std::fs;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
+
+pub use exchange::{Proof, Step};
+
+use super::{dns, jaas};
+use crate::config::{PeerSaslConfig, SaslConfig};
+use crate::tree::Principal;
+use digest::Service;
+use exchange::Mechanism;
+use login::Login;
+use names::Names;
+
+const CLIENT_SERVICE: Service = Service {
+    protocol: "zookeeper",
+    realm: "zk-sasl-md5",
+};
+const PEER_SERVICE: Service = Service {
+    protocol: "zookeeper-quorum",
+    realm: "zk-quorum-sasl-md5",
+};
+
+#[derive(Default)]
+pub struct Sasl {
+    pub clients: Option<ClientSasl>,
+    pub peers: Option<PeerSasl>,
+}
+
+pub struct ClientSasl {
+    login: Login,
+    names: Names,
+}
+
+pub struct PeerSasl {
+    pub config: PeerSaslConfig,
+    accepting: Login,
+    dialling: Login,
+}
+
+/// One run of a mechanism.
+pub struct Exchange(Arc<Mutex<Box<dyn Mechanism>>>);
+
+impl Exchange {
+    /// Kerberos reads files and may ask its KDC, so this works on the blocking pool.
+    pub async fn step(&self, token: Vec<u8>) -> anyhow::Result<Step> {
+        let mechanism = self.0.clone();
+        spawn_blocking(move || mechanism.lock().step(&token)).await?
+    }
+
+    fn new(login: &Login, service: Service, target: Option<String>) -> Self {
+        let mechanism: Box<dyn Mechanism> = match (login, target) {
+            (Login::Accounts(accounts), _) => {
+                Box::new(digest::Acceptor::new(service, accounts.clone()))
+            }
+            (Login::Password { user, password }, _) => Box::new(digest::Initiator::new(
+                service,
+                user.clone(),
+                password.clone(),
+            )),
+            (Login::Kerberos(own), None) => kerberos::acceptor(own.principal.clone()),
+            (Login::Kerberos(own), Some(target)) => {
+                kerberos::initiator(own.principal.clone(), target)
+            }
+        };
+        Self(Arc::new(Mutex::new(mechanism)))
+    }
+}
+
+impl Sasl {
+    pub fn load(config: &SaslConfig, notices: &mut Vec<String>) -> anyhow::Result<Self> {
+        let mut names = Names::parse(&config.name_rules).context("security.auth_to_local")?;
+        (names.remove_host, names.remove_realm) = (config.remove_host, config.remove_realm);
+        let file = format!("java.security.auth.login.config: {:?}", config.jaas_file);
+        let mut sasl = Self::read(config, names).context(file.clone())?;
+        sasl.start_kerberos(config).context(file.clone())?;
+        if sasl.clients.is_none() {
+            notices.push(format!(
+                "{file} has no section Server, so clients get NO SASL"
+            ));
+        }
+        Ok(sasl)
+    }
+
+    fn read(config: &SaslConfig, names: Names) -> anyhow::Result<Self> {
+        let sections = jaas::parse(&fs::read(&config.jaas_file)?)?;
+        let login = |name: &str, read: &dyn Fn(&[jaas::Module]) -> anyhow::Result<Login>| {
+            let modules = sections.get(name).context("it is missing");
+            (modules.and_then(|it| read(it))).with_context(|| format!("section {name:?}"))
+        };
+        let mut sasl = Self::default();
+        if config.client_section_is_required || sections.contains_key(&config.client_section) {
+            let password = config.super_password.as_ref().map(|it| it.0.as_str());
+            let login = login(&config.client_section, &|it| {
+                Login::for_clients(it, password)
+            })?;
+            sasl.clients = Some(ClientSasl { login, names });
+        }
+        if let Some(peers) = &config.peers {
+            sasl.peers = Some(PeerSasl {
+                config: peers.clone(),
+                accepting: login(&peers.server_section, &Login::for_peers)?,
+                dialling: login(&peers.learner_section, &Login::for_dialling)?,
+            });
+        }
+        Ok(sasl)
+    }
+
+    /// Only the keytabs are checked, so that a server can start while its KDC is away.
+    fn start_kerberos(&mut self, config: &SaslConfig) -> anyhow::Result<()> {
+        let accepting = [
+            self.clients.as_ref().map(|it| &it.login),
+            self.peers.as_ref().map(|it| &it.accepting),
+        ];
+        let accepting = Vec::from_iter(accepting.into_iter().flatten().filter_map(Login::kerberos));
+        let dialling = self.peers.as_ref().and_then(|it| it.dialling.kerberos());
+        if accepting.is_empty() && dialling.is_none() {
+            return Ok(());
+        }
+        ensure!(
+            accepting.iter().all(|it| it.keytab.is_some()),
+            "a server needs useKeyTab=true"
+        );
+        let keyed = || {
+            accepting
+                .iter()
+                .copied()
+                .chain(dialling.filter(|it| it.keytab.is_some()))
+        };
+        environment::enter(&environment::Files {
+            configuration: config.kerberos_file.as_deref(),
+            accepting_keytabs: keyed().filter_map(|it| it.keytab.as_deref()).collect(),
+            dialling_keytab: dialling.and_then(|it| it.keytab.as_deref()),
+            ticket_cache: dialling.and_then(|it| it.ticket_cache.as_deref()),
+        })?;
+        keyed().try_for_each(|it| kerberos::require_key(it.principal.as_deref()))?;
+        if let Some(clients) = &mut self.clients {
+            clients.names.local_realm = kerberos::local_realm()?;
+        }
+        Ok(())
+    }
+}
+
+impl ClientSasl {
+    pub fn begin(&self) -> Exchange {
+        Exchange::new(&self.login, CLIENT_SERVICE, None)
+    }
+
+    /// It follows from the proven name alone.
+    pub fn id_of(&self, proof: Proof) -> anyhow::Result<String> {
+        match self.names.id_of(&proof.name) {
+            Err(_) if self.login.kerberos().is_none() => Ok(proof.name),
+            mapped => mapped,
+        }
+    }
+}
+
+impl PeerSasl {
+    pub fn accept(&self) -> Exchange {
+        Exchange::new(&self.accepting, PEER_SERVICE, None)
+    }
+
+    pub async fn dial(&self, host: String) -> anyhow::Result<Exchange> {
+        let host = self.as_in_principals(vec![host]).await?.concat();
+        let target = self.config.service_principal.replace("_HOST", &host);
+        Ok(Exchange::new(&self.dialling, PEER_SERVICE, Some(target)))
+    }
+
+    /// A KDC vouches for many, so a principal must also name one of the servers' `hosts`.
+    pub async fn admit(&self, proof: Proof, hosts: Vec<String>) -> anyhow::Result<()> {
+        let name = proof.name;
+        ensure!(
+            proof.acts_for.is_none_or(|it| it == name),
+            "{name:?} asks to act for another"
+        );
+        if self.accepting.kerberos().is_some() {
+            let hosts = self.as_in_principals(hosts).await?;
+            let host = Principal::parse(&name).and_then(|it| it.host);
+            ensure!(
+                host.is_some_and(|host| hosts.iter().any(|it| it.eq_ignore_ascii_case(host))),
+                "{name:?} names no host of the server list"
+            );
+        }
+        Ok(())
+    }
+
+    async fn as_in_principals(&self, hosts: Vec<String>) -> anyhow::Result<Vec<String>> {
+        let is_canonical = self.config.canonical_hosts;
+        let spell = move |host: String| match is_canonical {
+            true => dns::canonical_name(&host).to_lowercase(),
+            false => host.to_lowercase(),
+        };
+        Ok(spawn_blocking(move || hosts.into_iter().map(spell).collect()).await?)
+    }
+}

@@ -1,0 +1,153 @@
+//! The settings of TLS, SASL, session passwords and the audit log. `auth` reads their files.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::settings::Settings;
+use super::sources::Origin;
+use super::tls::{self, TlsConfig};
+use super::{ClientConfig, ConfigError, Secret};
+
+#[derive(Debug, Clone)]
+pub struct SecurityConfig {
+    pub client_tls: Option<TlsConfig>,
+    pub peer_tls: Option<TlsConfig>,
+    pub admin_tls: Option<TlsConfig>,
+    pub sasl: Option<SaslConfig>,
+    pub session_secret: Option<(PathBuf, SecretStep)>,
+    pub audit: Option<AuditConfig>,
+}
+
+#[derive(Debug, Clone)]
+pub struct SaslConfig {
+    pub jaas_file: PathBuf,
+    pub kerberos_file: Option<PathBuf>,
+    pub client_section: String,
+    /// Without the section that is the default, clients just get no SASL.
+    pub client_section_is_required: bool,
+    pub super_password: Option<Secret>,
+    pub name_rules: String,
+    pub remove_host: bool,
+    pub remove_realm: bool,
+    pub peers: Option<PeerSaslConfig>,
+}
+
+#[derive(Debug, Clone)]
+pub struct PeerSaslConfig {
+    pub server_section: String,
+    pub learner_section: String,
+    /// Whether this server authenticates when it dials, and whether those who dial it must.
+    pub offers: bool,
+    pub demands: bool,
+    pub service_principal: String,
+    pub canonical_hosts: bool,
+}
+
+/// The three rolling restarts that bring keyed session passwords in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SecretStep {
+    Accept,
+    Issue,
+    Require,
+}
+
+#[derive(Debug, Clone)]
+pub struct AuditConfig {
+    /// Without one, its lines go to the server's log.
+    pub file: Option<PathBuf>,
+}
+
+const JAAS_FILE: &str = "java.security.auth.login.config";
+
+pub fn assemble(
+    settings: &mut Settings,
+    clients: &ClientConfig,
+    peer_patience: Option<Duration>,
+) -> Result<SecurityConfig, ConfigError> {
+    Ok(SecurityConfig {
+        client_tls: tls::for_clients(settings, clients)?,
+        peer_tls: match peer_patience {
+            Some(patience) => tls::for_peers(settings, patience)?,
+            None => None,
+        },
+        admin_tls: tls::for_admin(settings)?,
+        sasl: sasl(settings, peer_patience.is_some())?,
+        session_secret: session_secret(settings)?,
+        audit: audit(settings)?,
+    })
+}
+
+fn sasl(settings: &Settings, has_peers: bool) -> Result<Option<SaslConfig>, ConfigError> {
+    let peers = peer_sasl(settings)?.filter(|_| has_peers);
+    let section = settings.get("sasl.serverconfig")?;
+    let Some(file) = settings.given(JAAS_FILE) else {
+        let cause = format!("it needs -D{JAAS_FILE}");
+        return match peers {
+            Some(_) => Err(settings.get("quorum.auth.enableSasl")?.error(cause)),
+            None if section.value != "Server" => Err(section.error(cause)),
+            None => Ok(None),
+        };
+    };
+    // Java also takes a URL, and a leading `=` that means "this file alone".
+    let path = file.value.trim_start_matches('=');
+    let super_password = settings.given("SASLAuthenticationProvider.superPassword");
+    Ok(Some(SaslConfig {
+        jaas_file: path.strip_prefix("file:").unwrap_or(path).into(),
+        kerberos_file: settings.path("java.security.krb5.conf"),
+        client_section_is_required: section.origin != Origin::Default,
+        client_section: section.value,
+        super_password: super_password.map(|it| Secret(it.value)),
+        name_rules: settings.get("security.auth_to_local")?.value,
+        remove_host: settings.switch("kerberos.removeHostFromPrincipal")?,
+        remove_realm: settings.switch("kerberos.removeRealmFromPrincipal")?,
+        peers,
+    }))
+}
+
+fn peer_sasl(settings: &Settings) -> Result<Option<PeerSaslConfig>, ConfigError> {
+    let get = |name| settings.get(&format!("quorum.auth.{name}"));
+    let mut missing = None;
+    for name in ["enableSasl", "learnerRequireSasl", "serverRequireSasl"] {
+        let step = get(name)?;
+        match (step.boolean()?, missing) {
+            (true, Some(earlier)) => {
+                return Err(step.error(format!("it needs quorum.auth.{earlier}=true")));
+            }
+            (true, None) => {}
+            (false, _) => missing = Some(name),
+        }
+    }
+    let config = PeerSaslConfig {
+        server_section: get("server.saslLoginContext")?.value,
+        learner_section: get("learner.saslLoginContext")?.value,
+        offers: get("learnerRequireSasl")?.boolean()?,
+        demands: get("serverRequireSasl")?.boolean()?,
+        service_principal: get("kerberos.servicePrincipal")?.value,
+        canonical_hosts: settings.switch("kerberos.canonicalizeHostNames")?,
+    };
+    Ok(get("enableSasl")?.boolean()?.then_some(config))
+}
+
+fn session_secret(settings: &Settings) -> Result<Option<(PathBuf, SecretStep)>, ConfigError> {
+    let entry = settings.get("ironkeeper.sessionSecretStep")?;
+    let step = entry.one_of([
+        ("accept", SecretStep::Accept),
+        ("issue", SecretStep::Issue),
+        ("require", SecretStep::Require),
+    ])?;
+    match settings.path("ironkeeper.sessionSecretFile") {
+        None if entry.origin != Origin::Default => {
+            Err(entry.error("it needs ironkeeper.sessionSecretFile"))
+        }
+        file => Ok(file.map(|file| (file, step))),
+    }
+}
+
+fn audit(settings: &Settings) -> Result<Option<AuditConfig>, ConfigError> {
+    const FILE: &str = "ironkeeper.auditLogFile";
+    let file = settings.path(FILE);
+    match settings.switch("audit.enable")? {
+        false if file.is_some() => Err(settings.get(FILE)?.error("it needs audit.enable=true")),
+        is_on => Ok(is_on.then_some(AuditConfig { file })),
+    }
+}

@@ -1,0 +1,209 @@
+//! The `ssl.*` settings, for clients, peers and the AdminServer.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::assemble::{POSITIVE, millis};
+use super::settings::Settings;
+use super::sources::Entry;
+use super::{ClientConfig, ConfigError, Secret};
+
+const CLIENTS: &str = "ssl.";
+const PEERS: &str = "ssl.quorum.";
+
+#[derive(Debug, Clone)]
+pub struct TlsConfig {
+    /// How the names of its settings begin.
+    pub prefix: &'static str,
+    pub keys: StoreConfig,
+    /// Only where no certificate is asked for may there be none.
+    pub trust: Option<StoreConfig>,
+    pub client_auth: ClientAuth,
+    pub tls_1_2: bool,
+    pub tls_1_3: bool,
+    /// By their IANA names. None means the defaults.
+    pub cipher_suites: Vec<String>,
+    pub checks_server_names: bool,
+    pub checks_client_names: bool,
+    pub reverse_lookup: bool,
+    pub reloads: bool,
+    /// Whether a port takes plain text too.
+    pub is_unified: bool,
+    /// Whether peers are dialled with TLS.
+    pub dials: bool,
+    /// The time for a handshake.
+    pub patience: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub struct StoreConfig {
+    /// Such as `ssl.keyStore`.
+    pub name: String,
+    pub path: PathBuf,
+    pub is_pem: bool,
+    pub password: Secret,
+    /// It wins over `password`.
+    pub password_file: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ClientAuth {
+    Need,
+    Want,
+    None,
+}
+
+pub fn for_clients(
+    settings: &mut Settings,
+    clients: &ClientConfig,
+) -> Result<Option<TlsConfig>, ConfigError> {
+    let is_unified = settings.switch("client.portUnification")?;
+    if !is_unified && clients.secure_address.is_none() {
+        note_unused(settings, CLIENTS, "secureClientPort is not set");
+        return Ok(None);
+    }
+    Ok(Some(TlsConfig {
+        is_unified,
+        reloads: true,
+        ..read(settings, CLIENTS, None, clients.handshake_timeout)?
+    }))
+}
+
+pub fn for_peers(
+    settings: &mut Settings,
+    patience: Duration,
+) -> Result<Option<TlsConfig>, ConfigError> {
+    let dials = settings.switch("sslQuorum")?;
+    let is_unified = settings.switch("portUnification")?;
+    if !dials && !is_unified {
+        if !admin_has_https(settings)? {
+            note_unused(settings, PEERS, "sslQuorum is off");
+        }
+        return Ok(None);
+    }
+    let config = read(settings, PEERS, None, patience)?;
+    Ok(Some(TlsConfig {
+        is_unified,
+        dials,
+        ..config
+    }))
+}
+
+pub fn for_admin(settings: &mut Settings) -> Result<Option<TlsConfig>, ConfigError> {
+    let need = settings.get("admin.needClientAuth")?;
+    let client_auth = match (admin_has_https(settings)?, need.boolean()?) {
+        (true, true) => ClientAuth::Need,
+        (true, false) => ClientAuth::None,
+        (false, true) => return Err(need.error("it needs admin.forceHttps=true")),
+        (false, false) => return Ok(None),
+    };
+    let patience = millis(settings, "admin.idleTimeout", POSITIVE)?;
+    Ok(Some(TlsConfig {
+        is_unified: !settings.switch("admin.forceHttps")?,
+        ..read(settings, PEERS, Some(client_auth), patience)?
+    }))
+}
+
+fn admin_has_https(settings: &Settings) -> Result<bool, ConfigError> {
+    Ok(settings.switch("admin.forceHttps")? || settings.switch("admin.portUnification")?)
+}
+
+fn note_unused(settings: &mut Settings, prefix: &'static str, reason: &str) {
+    let store = format!("{prefix}keyStore.location");
+    if let Some(entry) = settings.given(&store) {
+        settings.note_no_effect(&entry, reason);
+    }
+}
+
+/// The AdminServer brings its own `client_auth`, and checks no names.
+fn read(
+    settings: &mut Settings,
+    prefix: &'static str,
+    admin_auth: Option<ClientAuth>,
+    patience: Duration,
+) -> Result<TlsConfig, ConfigError> {
+    let name = |rest: &str| format!("{prefix}{rest}");
+    let listed_auth = settings.get(&name("clientAuth"))?.one_of([
+        ("need", ClientAuth::Need),
+        ("want", ClientAuth::Want),
+        ("none", ClientAuth::None),
+    ])?;
+    let client_auth = admin_auth.unwrap_or(listed_auth);
+    let is_for_peers = prefix == PEERS && admin_auth.is_none();
+    let needs_trust = is_for_peers || client_auth != ClientAuth::None;
+
+    let verifies = admin_auth.is_none() && settings.switch(&name("hostnameVerification"))?;
+    let mut checks_server_names = verifies && is_for_peers;
+    let mut checks_client_names =
+        verifies && settings.switch(&name("clientHostnameVerification"))?;
+    let fips_mode = settings.get("fips-mode")?;
+    if (checks_server_names || checks_client_names) && fips_mode.boolean()? {
+        (checks_server_names, checks_client_names) = (false, false);
+        settings.notices.push(format!(
+            "host names in certificates are NOT checked, as in ZooKeeper: \
+             {prefix}hostnameVerification needs fips-mode=false"
+        ));
+    }
+
+    let (tls_1_2, tls_1_3) = versions(settings, prefix)?;
+    let suites = settings.given(&name("ciphersuites"));
+    Ok(TlsConfig {
+        prefix,
+        keys: store(settings, name("keyStore"))?,
+        trust: (needs_trust.then(|| store(settings, name("trustStore")))).transpose()?,
+        client_auth,
+        tls_1_2,
+        tls_1_3,
+        cipher_suites: suites.iter().flat_map(Entry::list).collect(),
+        checks_server_names,
+        checks_client_names,
+        reverse_lookup: settings.switch(&name("allowReverseDnsLookup"))?,
+        reloads: settings.switch("sslQuorumReloadCertFiles")?,
+        is_unified: false,
+        dials: false,
+        patience,
+    })
+}
+
+/// Whether TLS 1.2 is offered, and whether 1.3 is.
+fn versions(settings: &mut Settings, prefix: &str) -> Result<(bool, bool), ConfigError> {
+    let Some(entry) = settings.given(&format!("{prefix}enabledProtocols")) else {
+        let protocol = settings.get(&format!("{prefix}protocol"))?;
+        let newest = protocol.one_of([("TLSv1.3", true), ("TLS", true), ("TLSv1.2", false)])?;
+        return Ok((true, newest));
+    };
+    let listed = Vec::from_iter(entry.list());
+    let [old, new] = ["TLSv1.2", "TLSv1.3"].map(|name| listed.iter().any(|it| it == name));
+    if !old && !new {
+        return Err(entry.expected("TLSv1.2, TLSv1.3 or both"));
+    }
+    if listed.len() > usize::from(old) + usize::from(new) {
+        let remark = "lists more than TLSv1.2 and TLSv1.3, which are all that is offered";
+        settings.notices.push(entry.notice(remark));
+    }
+    Ok((old, new))
+}
+
+fn store(settings: &Settings, name: String) -> Result<StoreConfig, ConfigError> {
+    let part = |part| format!("{name}.{part}");
+    let location = settings.get(&part("location"))?;
+    let path = PathBuf::from(location.non_empty()?);
+    let kind = settings.given(&part("type")).unwrap_or_else(|| {
+        let suffix = path.extension().unwrap_or_default().to_string_lossy();
+        let suffix = suffix.to_ascii_lowercase().replace("p12", "PKCS12");
+        let origin = location.origin.clone();
+        Entry::new(
+            origin,
+            &format!("{name}.type, or the file's suffix"),
+            &suffix,
+        )
+    });
+    let password = settings.find(&part("password"));
+    Ok(StoreConfig {
+        path,
+        is_pem: kind.one_of([("JKS", false), ("PKCS12", false), ("PEM", true)])?,
+        password: Secret(password.map(|it| it.value).unwrap_or_default()),
+        password_file: settings.path(&part("passwordPath")),
+        name,
+    })
+}

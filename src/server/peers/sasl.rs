@@ -1,0 +1,149 @@
+//! SASL between servers: after the hello on the election port, and first on the quorum port.
+
+use std::time::Duration;
+
+use anyhow::{anyhow, bail, ensure};
+use bytes::{Buf, BytesMut};
+use jute::{AUTH_MAGIC, AuthPacket, AuthStatus, Decode, Encode, Malformed};
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
+use tracing::warn;
+
+use super::Network;
+use super::link::read_more;
+use crate::auth::sasl::{PeerSasl, Step};
+use crate::auth::tls::Stream;
+
+const MAX_PACKET_BYTES: usize = 64 << 10;
+const READ_BYTES: usize = 4 << 10;
+/// A server that need not authenticate may have nothing to say yet. One that will does so at once.
+const OPTIONAL_WAIT: Duration = Duration::from_millis(500);
+
+/// What follows the exchange stays in `input`.
+pub async fn accept(
+    network: &Network,
+    stream: &mut Stream,
+    input: &mut BytesMut,
+) -> anyhow::Result<()> {
+    let Some(sasl) = &network.security.sasl.peers else {
+        return Ok(());
+    };
+    let demands = sasl.config.demands;
+    let mut wire = Wire { stream, input };
+    if wire.input.is_empty() {
+        let wait = if demands {
+            network.ensemble.init_limit
+        } else {
+            OPTIONAL_WAIT
+        };
+        // If it has hung up, the next read says so again.
+        let _ = timeout(wait, read_more(wire.stream, wire.input, READ_BYTES)).await;
+    }
+    if wire.input.first() != AUTH_MAGIC.to_be_bytes().first() {
+        ensure!(
+            !demands,
+            "it does not authenticate (quorum.auth.serverRequireSasl)"
+        );
+        return Ok(());
+    }
+    let Err(cause) = wire.answer(sasl, network.hosts()).await else {
+        return Ok(());
+    };
+    let _ = wire.send(AuthStatus::ERROR, Some(&[])).await;
+    if !demands {
+        warn!("a server has failed SASL, which it need not pass: {cause:#}");
+    }
+    if demands { Err(cause) } else { Ok(()) }
+}
+
+pub async fn offer(
+    network: &Network,
+    host: String,
+    stream: &mut Stream,
+    input: &mut BytesMut,
+) -> anyhow::Result<()> {
+    let Some(sasl) = network
+        .security
+        .sasl
+        .peers
+        .as_ref()
+        .filter(|it| it.config.offers)
+    else {
+        return Ok(());
+    };
+    let (exchange, mut wire) = (sasl.dial(host).await?, Wire { stream, input });
+    let (mut status, mut token) = (AuthStatus::IN_PROGRESS, Vec::new());
+    loop {
+        let (reply, is_done) = match exchange.step(token).await? {
+            Step::Send(reply) => (Some(reply), false),
+            Step::Done(last, _) => (last, true),
+        };
+        token = Vec::new();
+        if let Some(reply) = reply {
+            ensure!(
+                status == AuthStatus::IN_PROGRESS,
+                "it has ended SASL too soon"
+            );
+            wire.send(AuthStatus::IN_PROGRESS, Some(&reply)).await?;
+            (status, token) = wire.receive().await?;
+        }
+        match status {
+            AuthStatus::SUCCESS if is_done => return Ok(()),
+            AuthStatus::SUCCESS | AuthStatus::IN_PROGRESS if !is_done => {}
+            _ => bail!("it has refused our SASL credentials"),
+        }
+    }
+}
+
+struct Wire<'a> {
+    stream: &'a mut Stream,
+    input: &'a mut BytesMut,
+}
+
+impl Wire<'_> {
+    async fn answer(&mut self, sasl: &PeerSasl, hosts: Vec<String>) -> anyhow::Result<()> {
+        let exchange = sasl.accept();
+        loop {
+            match exchange.step(self.receive().await?.1).await? {
+                Step::Send(token) => self.send(AuthStatus::IN_PROGRESS, Some(&token)).await?,
+                Step::Done(last, proof) => {
+                    sasl.admit(proof, hosts).await?;
+                    return self.send(AuthStatus::SUCCESS, last.as_deref()).await;
+                }
+            }
+        }
+    }
+
+    async fn send(&mut self, status: AuthStatus, token: Option<&[u8]>) -> anyhow::Result<()> {
+        let packet = AuthPacket {
+            magic: AUTH_MAGIC,
+            status,
+            token,
+        };
+        self.stream.write_all(&packet.to_bytes()).await?;
+        Ok(self.stream.flush().await?)
+    }
+
+    async fn receive(&mut self) -> anyhow::Result<(AuthStatus, Vec<u8>)> {
+        loop {
+            match AuthPacket::split(self.input) {
+                Ok((
+                    AuthPacket {
+                        magic: AUTH_MAGIC,
+                        status,
+                        token,
+                    },
+                    rest,
+                )) => {
+                    let (token, rest) = (token.unwrap_or_default().to_vec(), rest.len());
+                    self.input.advance(self.input.len() - rest);
+                    return Ok((status, token));
+                }
+                Err(Malformed::Truncated) if self.input.len() <= MAX_PACKET_BYTES => {
+                    read_more(self.stream, self.input, READ_BYTES).await?;
+                }
+                _ => return Err(anyhow!("its SASL packet is malformed or too long")),
+            }
+        }
+    }
+}
