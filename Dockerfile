@@ -1,11 +1,12 @@
 FROM rust:1.95-bookworm AS build
-RUN apt-get update && apt-get install -y --no-install-recommends libclang-dev
+RUN apt-get update && apt-get install -y --no-install-recommends libclang-dev libkrb5-dev
 COPY . /source
-RUN cargo install --locked --path /source --root /built
+RUN cargo install --locked --features kerberos --path /source --root /built
 
 FROM debian:bookworm-slim
 # Probes use nc.
-RUN apt-get update && apt-get install -y --no-install-recommends netcat-openbsd \
+RUN apt-get update && apt-get install -y --no-install-recommends \
+    libgssapi-krb5-2 libssl3 netcat-openbsd \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 1000 zookeeper && useradd --uid 1000 --gid 1000 zookeeper \
     && install -d -o zookeeper -g zookeeper /conf /data /datalog /logs

@@ -33,7 +33,7 @@ NETWORK_FAULTS = cd compat-tests && PATH="$$PATH:/usr/sbin" unshare --user --map
 .PHONY: build run cluster zkcli dist
 
 build: rocksdb
-	cargo build --locked --release
+	cargo build --locked --release --features kerberos
 
 run: build
 	exec target/release/ironkeeper serve $(CONFIG)
@@ -58,7 +58,7 @@ test: lint unit-tests compat-tests network-fault-tests
 # Java and C are linted as they are compiled.
 lint: rocksdb test-tools
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	$(VENV)/bin/ruff format --check compat-tests
 	$(VENV)/bin/ruff check compat-tests
 	cd compat-tests && ../$(VENV)/bin/mypy harness conftest.py benchmark

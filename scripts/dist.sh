@@ -41,7 +41,7 @@ Package: ironkeeper
 Version: $version
 Architecture: $(dpkg --print-architecture)
 Maintainer: The Ironkeeper project
-Depends: adduser, libc6 (>= $(getconf GNU_LIBC_VERSION | cut -d' ' -f2)), libstdc++6
+Depends: adduser, libc6 (>= $(getconf GNU_LIBC_VERSION | cut -d' ' -f2)), libstdc++6, libssl3, libgssapi-krb5-2
 Section: net
 Priority: optional
 Description: drop-in replacement for Apache ZooKeeper

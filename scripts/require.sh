@@ -27,6 +27,9 @@ for group in "$@"; do
         fi
         need g++ command -v c++
         need libclang-dev has_libclang
+        need libssl-dev has_header openssl/ssl.h
+        need libkrb5-dev has_header gssapi/gssapi_krb5.h
+        need pkg-config command -v pkg-config
         ;;
     dist)
         need patchelf command -v patchelf

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from harness import Ensemble, Ironkeeper, free_port, wait_until
 from harness.ports import LOOPBACK
 from harness.programs import ROOT, tool
-from harness.writers import writers_on
+from harness.writers import under_load, writers_on
 from operations.web import METRICS, fetch, with_metrics
 
 pytestmark = pytest.mark.ours_only
@@ -78,7 +78,8 @@ def test_the_dashboard_has_data_and_a_lost_quorum_raises_its_alert(servers, tmp_
     ]
     with subprocess.Popen(command, cwd=tmp_path) as prometheus:
         try:
-            with writers_on([it.address for it in ensemble.members.values()]):
+            addresses = [it.address for it in ensemble.members.values()]
+            with writers_on(addresses) as writers, under_load(writers, steps=10):
                 for expression in dashboard_queries():
                     wait_until(lambda it=expression: query(it), f"{expression} has data")
             alert = 'ALERTS{alertname="IronkeeperQuorumLost", alertstate="firing"}'

@@ -69,8 +69,8 @@ def test_the_go_client_parses_cons(servers):
     with kazoo_session(server.address) as client:
         populate(client)
         command = [tool("clients/go"), server.address, "cons"]
-        [listed] = json.loads(subprocess.check_output(command, timeout=PATIENCE_SECONDS))["Clients"]
-        assert (listed["SessionID"], listed["Addr"][:10]) == (client.client_id[0], "127.0.0.1:")
+        listed = json.loads(subprocess.check_output(command, timeout=PATIENCE_SECONDS))
+        assert listed[str(client.client_id[0])].startswith("127.0.0.1:")
 
 
 def test_kazoo_finds_the_version(server):

@@ -16,6 +16,7 @@ mod tree;
 #[path = "../../src/zab/mod.rs"]
 mod zab;
 
+mod auth;
 mod interop;
 mod rig;
 mod samples;

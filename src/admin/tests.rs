@@ -75,6 +75,7 @@ async fn listen() -> std::net::SocketAddr {
     let address = listener.local_addr().unwrap();
     tokio::spawn(http::serve(
         listener,
+        None,
         Router::new(),
         Duration::from_secs(10),
     ));

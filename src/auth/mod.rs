@@ -50,7 +50,7 @@ impl Security {
     /// Follows changes of the stores, for as long as the current tokio runtime lives.
     pub fn watch_stores(&self) {
         let all = [&self.client_tls, &self.peer_tls, &self.admin_tls];
-        for tls in all.into_iter().flatten() {
+        for tls in all.into_iter().flatten().filter(|it| it.config.reloads) {
             tokio::spawn(tls.clone().watch_stores());
         }
     }

@@ -22,7 +22,7 @@ use crate::store::StoreError;
 use crate::tree::StorageError;
 
 const CLOSE_POLL: Duration = Duration::from_millis(10);
-/// Bounds how many cache misses read the disk at once.
+
 const MAX_BLOCKING_THREADS: usize = 64;
 
 #[derive(clap::Args)]

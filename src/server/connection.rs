@@ -17,13 +17,14 @@ use tracing::warn;
 
 use super::buffers::{Incoming, MIN_READ_BYTES, Outgoing, Pace};
 use super::lines::Line;
+use super::loaders::Loaders;
 use super::monitor::Monitor;
 use super::replica::{Applicant, Input};
 use super::sasl;
 use super::writer::{Event, Events};
 use crate::auth::Security;
 use crate::config::ClientConfig;
-use crate::session::{Client, Count, Progress, Traffic, Turn};
+use crate::session::{Client, Count, Progress, Traffic};
 
 /// A handshake has 45 bytes.
 const MAX_HANDSHAKE_BYTES: usize = 4 << 10;
@@ -56,6 +57,7 @@ pub struct Context {
     pub monitor: Arc<Monitor>,
     pub words: WordHandler,
     pub security: Arc<Security>,
+    pub loaders: Loaders,
 }
 
 impl Context {
@@ -306,8 +308,7 @@ async fn send(writer: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Resul
 }
 
 async fn load(client: &Arc<Client>, context: &Context) -> io::Result<()> {
-    let client = client.clone();
-    let loaded = tokio::task::spawn_blocking(move || client.load(Turn::Connection)).await?;
+    let loaded = Box::pin(context.loaders.load(client)).await?;
     loaded.map_err(|failure| {
         let _ = context
             .events

@@ -7,6 +7,7 @@ mod connection;
 mod disk;
 mod lines;
 mod listener;
+mod loaders;
 mod monitor;
 mod peers;
 pub mod replica;
@@ -37,6 +38,7 @@ use crate::tree;
 use crate::zab::{LogState, Settings};
 use connection::Context;
 use disk::LogThread;
+use loaders::Loaders;
 use peers::{Network, Peers};
 use replica::{Recovered, Replica};
 use writer::{Event, Events, Outlets};
@@ -149,6 +151,7 @@ impl Server {
             monitor: monitor.clone(),
             words,
             security,
+            loaders: Loaders::new()?,
         };
         let (is_standalone, addresses) = (peers.is_none(), directory.subscribe());
         listeners.spawn(async move {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use bytes::BufMut;
 use jute::{
-    Encode, ErrorCode, EventType, MultiHeader, OpCode, PING_XID, Permissions, Read, ReadRequest,
-    SetWatchesRequest, Text, WatchRequest, Zxid,
+    Decode, Encode, ErrorCode, EventType, MultiHeader, OpCode, PING_XID, Permissions, Read,
+    ReadRequest, SetWatchesRequest, Text, WatchRequest, Zxid,
 };
 use tracing::warn;
 
@@ -57,6 +57,19 @@ impl From<ErrorCode> for Failure {
 impl From<Unloaded> for Failure {
     fn from(_: Unloaded) -> Self {
         Self::Unloaded
+    }
+}
+
+/// Has the view note what a quick read will need, apart from long data.
+pub fn look_ahead(view: &View, opcode: OpCode, body: &[u8]) {
+    const SHORT_DATA_BYTES: i32 = 4 << 10;
+    if [OpCode::GET_DATA, OpCode::EXISTS].contains(&opcode)
+        && let Ok(ReadRequest { path, .. }) = ReadRequest::decode(body)
+        && let Ok(Some(node)) = view.node(&path)
+        && opcode == OpCode::GET_DATA
+        && node.stat().data_length <= SHORT_DATA_BYTES
+    {
+        let _ = view.data(&path, node);
     }
 }
 

@@ -14,7 +14,7 @@ use crate::config::{ClientConfig, Rules};
 use crate::tree::{Published, Staged, StorageError, Tree, Writer};
 
 /// Like `globalOutstandingLimit`, for the size of the requests.
-const MAX_OUTSTANDING_BYTES: usize = 32 << 20;
+const MAX_OUTSTANDING_BYTES: usize = 8 << 20;
 /// How many transactions are published before waiting readers get a turn.
 const TXNS_PER_LOCK: usize = 256;
 

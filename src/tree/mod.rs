@@ -12,7 +12,7 @@ mod children;
 mod dump;
 mod edit;
 mod generation;
-mod ids;
+pub mod ids;
 mod import;
 mod ip;
 mod keys;
@@ -42,7 +42,7 @@ pub use children::Names;
 pub use dump::{TransferError, dump, stored_zxid};
 pub use edit::Staged;
 pub use generation::{Generation, plant};
-pub use ids::Principal;
+
 pub use import::Import;
 pub use layered::Layered;
 pub use node::{Lifetime, Node};

@@ -22,7 +22,12 @@ func main() {
 	if name == "cons" {
 		lists, _ := zk.FLWCons([]string{address}, patience)
 		check(lists[0].Error)
-		check(json.NewEncoder(os.Stdout).Encode(lists[0]))
+		// The library takes milliseconds for seconds, so its dates are of no use.
+		addresses := map[int64]string{}
+		for _, client := range lists[0].Clients {
+			addresses[client.SessionID] = client.Addr
+		}
+		check(json.NewEncoder(os.Stdout).Encode(addresses))
 		return
 	}
 	scenarios[name](connect(address, os.Args[3]))

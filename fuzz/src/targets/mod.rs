@@ -5,6 +5,7 @@ pub mod config;
 pub mod election;
 pub mod java;
 pub mod quorum;
+pub mod security;
 pub mod snapshot;
 
 pub use crate::store::target as log;

@@ -171,7 +171,7 @@ impl Terms<'_> {
     /// The initiator's proof, and the acceptor's.
     fn proofs(&self) -> anyhow::Result<[String; 2]> {
         let md5 = |bytes: &[u8]| hash(MessageDigest::md5(), bytes);
-        let hex = |bytes: &[u8]| md5(bytes).map(|it| hex::encode(it));
+        let hex = |bytes: &[u8]| md5(bytes).map(hex::encode);
         // Section 2.1.2.1 wants Latin-1 wherever that can spell the text.
         let account = self.account.map(|it| match is_str_latin1(it) {
             true => encode_latin1_lossy(it).into_owned(),

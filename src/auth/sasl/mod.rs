@@ -19,7 +19,7 @@ pub use exchange::{Proof, Step};
 
 use super::{dns, jaas};
 use crate::config::{PeerSaslConfig, SaslConfig};
-use crate::tree::Principal;
+use crate::tree::ids::Principal;
 use digest::Service;
 use exchange::Mechanism;
 use login::Login;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use anyhow::{Context, ensure};
 use regex_lite::{Captures, Regex};
 
-use crate::tree::Principal;
+use crate::tree::ids::Principal;
 
 static RULE: LazyLock<Regex> = LazyLock::new(|| {
     let rule = r"^(?:DEFAULT|RULE:\[(?<parts>\d+):(?<format>[^\]]*)\](?:\((?<filter>[^)]*)\))?(?:s/(?<from>[^/]*)/(?<to>[^/]*)/(?<all>g)?)?)\s*";

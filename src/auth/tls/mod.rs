@@ -54,7 +54,7 @@ impl Tls {
     /// Compares contents, and so follows links that are swapped. Open connections stay.
     pub async fn watch_stores(self: Arc<Self>) {
         let mut seen = Some(self.first_stores.clone());
-        while self.config.reloads {
+        loop {
             sleep(RELOAD_POLL).await;
             let tls = self.clone();
             let Ok(now) = spawn_blocking(move || tls.reload(seen)).await else {

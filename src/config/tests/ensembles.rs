@@ -159,8 +159,14 @@ fn a_bad_ensemble_names_its_cause() {
         ("group.1=1:2", "zoo.cfg: server.3 votes, but is in no group"),
         ("dynamicConfigFile=x", "server.1: it belongs in the file"),
         ("oraclePath=/o", "oraclePath: refused"),
-        ("sslQuorum=true", "ssl.quorum.keyStore.location: it must be set"),
-        ("quorum.auth.enableSasl=true", "enableSasl: it needs -Djava.security.auth.login.config"),
+        (
+            "sslQuorum=true",
+            "ssl.quorum.keyStore.location: it must be set",
+        ),
+        (
+            "quorum.auth.enableSasl=true",
+            "enableSasl: it needs -Djava.security.auth.login.config",
+        ),
     ] {
         assert_fails(Home::new(&format!("{THREE}{lines}")).load(&[]), part);
     }

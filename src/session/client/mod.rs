@@ -24,12 +24,12 @@ pub use authenticating::SaslReply;
 
 use super::intake::{Request, Route, Standing};
 use super::outbox::Outbox;
-use super::read::{Answer, Reading};
+use super::read::{self, Answer, Reading};
 use super::throttle::Verdict;
 use super::watches::Watches;
 use super::{Count, Service, Share, Submission, Traffic};
 use crate::tree::{
-    Acl, Credentials, Loads, Missing, Outcome, Published, StorageError, Unloaded, View,
+    Acl, Credentials, Loads, Missing, Outcome, Published, StorageError, Tree, Unloaded, View,
 };
 
 /// With this many requests waiting their turn, no more are taken from the socket.
@@ -40,6 +40,8 @@ const SHORT_REQUEST_BYTES: usize = 32;
 /// room, so the number starts low and grows only while they turn out short.
 const MIN_INTERLEAVED: usize = 1;
 const MAX_INTERLEAVED: usize = 64;
+/// So many requests share one trip to storage.
+const LOOK_AHEAD: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClientId(pub u64);
@@ -224,21 +226,32 @@ impl Client {
         (progress, std::mem::take(&mut state.traffic))
     }
 
+    pub fn tree(&self) -> &Arc<Tree> {
+        &self.service.tree
+    }
+
     /// Answers the reads that are due, fetching what they need from storage.
     pub fn load(self: &Arc<Self>, turn: Turn) -> Result<(), StorageError> {
-        let tree = &self.service.tree;
-        let mut loads = Loads::new(tree);
-        loop {
-            let published = tree.read();
-            let answered = self.answer_due(&mut self.state.lock(), turn, &published, Some(&loads));
-            drop(published);
-            match answered {
-                Ok(()) => break,
-                Err(missing) => loads.fetch(tree, missing)?,
-            }
+        let mut loads = Loads::new(self.tree());
+        while let Err(missing) = self.answer_from(turn, &loads) {
+            loads.fetch(self.tree(), missing)?;
         }
-        loads.share(tree);
+        loads.share(self.tree());
         Ok(())
+    }
+
+    /// Answers the reads that are due, or says what the next few of them lack.
+    pub fn answer_from(self: &Arc<Self>, turn: Turn, loads: &Loads) -> Result<(), Vec<Missing>> {
+        let published = self.tree().read();
+        let state = &mut *self.state.lock();
+        let answered = self.answer_due(state, turn, &published, Some(loads));
+        answered.map_err(|mut missing| {
+            let view = View::new(&published, Some(loads));
+            let following = state.queue(turn).iter().take(LOOK_AHEAD).skip(1);
+            following.for_each(|it| read::look_ahead(&view, it.header.opcode, &it.body));
+            missing.extend(view.into_missing());
+            missing
+        })
     }
 
     /// Lets the connection answer the barrier that it has passed on.

@@ -1,0 +1,57 @@
+//! The threads that read storage for connections whose reads miss the cache.
+
+use std::io;
+use std::sync::Arc;
+
+use rustix::process::setpriority_process;
+use rustix::thread::gettid;
+use tokio::runtime::{self, Runtime};
+
+use crate::session::{Client, Turn};
+use crate::tree::{Loads, StorageError};
+
+/// Bounds how many misses read the disk at once.
+const MAX_THREADS: usize = 16;
+/// They give way to cached reads and to writes, and so must hold no lock that those need.
+const NICENESS: i32 = 10;
+
+pub struct Loaders(Option<Runtime>);
+
+impl Loaders {
+    pub fn new() -> io::Result<Self> {
+        let runtime = runtime::Builder::new_current_thread()
+            .max_blocking_threads(MAX_THREADS)
+            .thread_name("loader")
+            .on_thread_start(|| {
+                // It fails only where the whole process is nicer already.
+                let _ = setpriority_process(Some(gettid()), NICENESS);
+            })
+            .build()?;
+        Ok(Self(Some(runtime)))
+    }
+
+    /// Answers the reads that are due, like [`Client::load`].
+    pub async fn load(&self, client: &Arc<Client>) -> io::Result<Result<(), StorageError>> {
+        let (runtime, tree) = (self.0.as_ref().expect("it is not dropped"), client.tree());
+        let mut loads = Loads::new(tree);
+        while let Err(missing) = client.answer_from(Turn::Connection, &loads) {
+            let tree = tree.clone();
+            let fetch = move || loads.fetch(&tree, missing).map(|()| loads);
+            loads = match runtime.spawn_blocking(fetch).await? {
+                Ok(loads) => loads,
+                Err(failure) => return Ok(Err(failure)),
+            };
+        }
+        loads.share(tree);
+        Ok(Ok(()))
+    }
+}
+
+impl Drop for Loaders {
+    /// A task may not wait for threads.
+    fn drop(&mut self) {
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
