@@ -74,6 +74,7 @@ def test_the_dashboard_has_data_and_a_lost_quorum_raises_its_alert(servers, tmp_
     command = [
         tool("prometheus"),
         "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
         f"--web.listen-address={LOOPBACK}:{port}",
     ]
     with subprocess.Popen(command, cwd=tmp_path) as prometheus:
