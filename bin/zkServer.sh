@@ -25,7 +25,11 @@ echo "Using config: $config" >&2
 
 # The server reads the file, so that both agree on what it says.
 setting() { "$binary" setting "$config" "$1"; }
-pid_file() { echo "${ZOOPIDFILE:-$(setting dataDir)/zookeeper_server.pid}"; }
+pid_file() {
+    local directory
+    [ -n "${ZOOPIDFILE:-}" ] || directory=$(setting dataDir) || return
+    echo "${ZOOPIDFILE:-$directory/zookeeper_server.pid}"
+}
 is_alive() { kill -0 "$1" 2>/dev/null; }
 
 require_directories() {
@@ -59,7 +63,7 @@ start() {
 
 stop() {
     local file pid
-    file=$(pid_file)
+    file=$(pid_file) || return
     echo -n "Stopping zookeeper ... "
     if [ ! -f "$file" ]; then
         echo "no zookeeper to stop (could not find file $file)"
@@ -76,7 +80,7 @@ stop() {
 }
 
 status() {
-    "$binary" status "$config" 2>/dev/null | grep '^Client port found\|^Mode'
+    "$binary" status "$config" | grep '^Client port found\|^Mode'
     [ "${PIPESTATUS[0]}" = 0 ] && return
     echo "Error contacting service. It is probably not running."
     return 1

@@ -46,6 +46,7 @@ spec:
       containers:
         - name: ironkeeper
           image: ironkeeper
+          imagePullPolicy: IfNotPresent
           command:
             - bash
             - -c
@@ -66,7 +67,7 @@ spec:
             requests: {cpu: 500m, memory: 512Mi}
           # The first start may convert Java's data, and the port opens only after that.
           startupProbe: {httpGet: {path: /healthz, port: 7000}, periodSeconds: 2, failureThreshold: 1800}
-          livenessProbe: {httpGet: {path: /healthz, port: 7000}}
+          livenessProbe: {httpGet: {path: /healthz, port: 7000}, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /readyz, port: 7000}, periodSeconds: 2}
           volumeMounts: [{name: data, mountPath: /data}]
   volumeClaimTemplates:

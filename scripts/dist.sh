@@ -24,7 +24,9 @@ install_binary() {
 
 tree=$scratch/$name
 install_binary "$tree"
-cp -R LICENSE README.md bin conf docs grafana "$tree"
+cp -R LICENSE README.md bin docs grafana "$tree"
+# The builder's own settings and stores may be in conf too.
+cp --parents conf/{zoo_sample.cfg,compose.yaml,kubernetes.yaml,docker-entrypoint.sh,*.service} "$tree"
 tar --create --gzip --owner 0 --group 0 --file "$out/$name.tar.gz" --directory "$scratch" "$name"
 
 root=$scratch/debian
@@ -49,6 +51,11 @@ CONTROL
 install /dev/stdin "$root/DEBIAN/postinst" <<'SCRIPT'
 #!/bin/sh -e
 adduser --quiet --system --group --no-create-home --home /var/lib/ironkeeper ironkeeper
+chown ironkeeper: /etc/ironkeeper
 [ ! -d /run/systemd/system ] || systemctl daemon-reload
+SCRIPT
+install /dev/stdin "$root/DEBIAN/prerm" <<'SCRIPT'
+#!/bin/sh -e
+[ "$1" != remove ] || [ ! -d /run/systemd/system ] || systemctl stop ironkeeper
 SCRIPT
 dpkg-deb -Zgzip --root-owner-group --build "$root" "$out"

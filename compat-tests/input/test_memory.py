@@ -1,7 +1,7 @@
 """Valid requests that would make the server hold far more than its caps allow."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -101,6 +101,29 @@ def test_a_slow_reader_outlives_its_timeout_and_a_spent_budget(site, per_reply):
         time.sleep(0.03)
     assert site.client().latest("/alive")
     assert "closing" not in site.server.log()
+
+
+def test_a_few_slow_readers_of_huge_replies_hold_up_no_other(site):
+    reader = site.client()
+    reader.run(create("/large", LARGE))
+    hogs = [site.session_socket() for _ in range(2)]
+    for hog in hogs:
+        hog.sendall(frames(request(Op.MULTI_READ, *[READ_LARGE] * 10)))
+        assert hog.recv(1)
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(reads_large_node, reader, 5)
+        for _ in range(100):
+            assert reading.done() or all(hog.recv(MIB // 16) for hog in hogs)
+            wait([reading], 0.03)
+        assert reading.done() and reading.result()
+    assert "closing" not in site.server.log()
+
+
+def test_a_short_request_does_not_keep_the_long_one_before_it(site):
+    site.client().run(create("/large", LARGE))
+    long = request(Op.EXISTS, "/" + "x" * 1_000_000, False)
+    for _ in range(3):
+        offer_to_all([site.session_socket() for _ in range(200)], frames(long, *[READ_LARGE] * 20))
 
 
 @pytest.mark.slice

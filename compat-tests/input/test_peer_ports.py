@@ -4,6 +4,7 @@
 """
 
 import random
+import resource
 import socket
 from contextlib import suppress
 from itertools import count
@@ -175,3 +176,20 @@ def test_a_flood_of_unfinished_messages_is_bounded(site, port):
         claim = record(INT, LONG, INT).encode((FOLLOWER_INFO, 0, 2_000_000))
     offer_to_all(flood[:500], claim + bytes(499_999))
     site.client().run(create("/meanwhile"))
+
+
+@pytest.mark.slice
+@pytest.mark.site(settings={"syncLimit": 600})
+@pytest.mark.parametrize("port", ["quorum", "election"])
+def test_a_silent_flood_takes_few_descriptors_and_keeps_no_member_out(site, port):
+    leader, endpoint = site.ensemble[3], site.ensemble.seats[3].endpoints[port == "election"]
+    resource.prlimit(leader.pid, resource.RLIMIT_NOFILE, (1024, 1024))
+    flood = [site.dial(endpoint) for _ in range(1100)]
+    assert drain(flood[-40]) == b""
+    site.client(server=leader).run(*[set_data("/", bytes(1_000_000))] * 20)
+    if port == "quorum":
+        join(site)
+    else:
+        flood[-1].sendall(hello(STRANGER, free_port()) + notification(0, STRANGER, 0, 1, 1, b""))
+        assert flood[-1].recv(1)
+    assert int(leader.mntr()["zk_open_file_descriptor_count"]) < 150

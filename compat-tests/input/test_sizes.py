@@ -1,4 +1,4 @@
-"""Trees and requests of sizes that are known to hurt. The 32-bit limits are in the tree's tests."""
+"""Trees and requests of sizes that are known to hurt. `test_counters.py` has the 32-bit limits."""
 
 from concurrent.futures import ThreadPoolExecutor
 

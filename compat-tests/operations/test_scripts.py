@@ -52,7 +52,10 @@ def test_the_verbs_of_zk_server(servers):
         assert zk_server(server, "status") == (0, f"{found}Mode: standalone\n")
         assert zk_server(server, "restart")[0] == 0 and pid_file.read_text() != pid
     finally:
+        whole = server.config_file.read_bytes()
+        server.config_file.write_bytes(whole + b"tickTime=broken\n")
         assert zk_server(server, "stop") == (0, "Stopping zookeeper ... STOPPED\n")
+        server.config_file.write_bytes(whole)
     assert zk_server(server, "status") == (
         1,
         f"{found}Error contacting service. It is probably not running.\n",

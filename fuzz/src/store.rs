@@ -4,6 +4,8 @@
 pub mod files;
 #[path = "../../src/store/log/mod.rs"]
 mod log;
+#[path = "../../src/store/rocks_manifest.rs"]
+mod rocks_manifest;
 #[path = "targets/log.rs"]
 pub mod target;
 

@@ -4,19 +4,23 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::ConnectInfo;
+use axum::extract::{ConnectInfo, Request};
+use axum::middleware::map_request;
 use axum::serve::Listener;
 use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
 use socket2::SockRef;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio_util::either::Either;
 
 use crate::auth::tls::{self, Chain, Tls};
+use crate::server::Lobby;
 
-/// More connections wait, so that they cannot use up the descriptors that clients need.
+/// Of those that are served, and of those that wait. More could use up the descriptors that clients need.
 pub(super) const MAX_CONNECTIONS: usize = 64;
 
 pub(super) fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
@@ -32,8 +36,8 @@ pub(super) async fn serve(
     routes: Router,
     patience: Duration,
 ) {
-    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(permit) = permits.clone().acquire_owned().await {
+    let (lobby, permits) = (Lobby::default(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    loop {
         // Axum's accept backs off and retries after an error.
         let (stream, peer) = Listener::accept(&mut listener).await;
         if SockRef::from(&stream)
@@ -42,27 +46,42 @@ pub(super) async fn serve(
         {
             continue;
         }
-        let (tls, routes) = (
-            tls.clone(),
-            routes.clone().layer(Extension(ConnectInfo(peer))),
-        );
-        tokio::spawn(async move {
-            let stream = match tls::accept(tls.as_deref(), stream).await {
-                Ok(stream) => stream,
-                Err(cause) => {
-                    return tracing::warn!(%peer, "refusing an HTTP connection: {cause:#}");
-                }
-            };
-            let routes = routes.layer(Extension(Chain::of(&stream)));
-            let outcome = http1::Builder::new()
-                .keep_alive(false)
-                .half_close(true)
-                .timer(TokioTimer::new())
-                .header_read_timeout(patience)
-                .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes))
-                .await;
-            tracing::trace!(%peer, ?outcome, "an HTTP connection ended");
-            drop(permit);
-        });
+        let (seat, eviction) = lobby.enter(peer.ip(), MAX_CONNECTIONS);
+        // A request trades the seat for a permit, which lasts as long as the connection.
+        let (place, permits) = (Arc::new(Mutex::new(Either::Left(seat))), permits.clone());
+        let admit = move |request: Request| {
+            let (place, permits) = (place.clone(), permits.clone());
+            async move {
+                let permit = permits.acquire_owned().await;
+                *place.lock() = Either::Right(permit);
+                request
+            }
+        };
+        let routes = routes
+            .clone()
+            .layer((map_request(admit), Extension(ConnectInfo(peer))));
+        tokio::spawn(eviction.or(exchange(stream, tls.clone(), routes, patience, peer)));
     }
+}
+
+async fn exchange(
+    stream: TcpStream,
+    tls: Option<Arc<Tls>>,
+    routes: Router,
+    patience: Duration,
+    peer: SocketAddr,
+) {
+    let stream = match tls::accept(tls.as_deref(), stream).await {
+        Ok(stream) => stream,
+        Err(cause) => return tracing::warn!(%peer, "refusing an HTTP connection: {cause:#}"),
+    };
+    let routes = routes.layer(Extension(Chain::of(&stream)));
+    let outcome = http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .timer(TokioTimer::new())
+        .header_read_timeout(patience)
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes))
+        .await;
+    tracing::trace!(%peer, ?outcome, "an HTTP connection ended");
 }

@@ -69,7 +69,7 @@ pub fn measure(status: &Status, disk: &DiskStatus) -> Vec<Measurement> {
         ("max_client_response_size", "Bytes in the largest reply.", Gauge(max)),
     ]));
     all.extend(Count::ALL.iter().map(|&(count, name, help)| match count {
-        Count::AuthFailures => (name, help, Gauge(readings.count(count))),
+        Count::AuthFailures | Count::PlainRemote | Count::PlainLocal => (name, help, Gauge(readings.count(count))),
         _ => (name, help, Counter(readings.count(count))),
     }));
     let spans = Span::ALL.iter().zip(readings.spans);

@@ -70,30 +70,30 @@ fn mntr_and_metrics_give_times_in_their_own_units() {
     }
 }
 
+const PATIENCE: Duration = Duration::from_secs(10);
+
 async fn listen() -> std::net::SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    tokio::spawn(http::serve(
-        listener,
-        None,
-        Router::new(),
-        Duration::from_secs(10),
-    ));
+    tokio::spawn(http::serve(listener, None, Router::new(), PATIENCE));
     address
+}
+
+async fn get(address: std::net::SocketAddr) -> String {
+    let (mut stream, mut response) = (TcpStream::connect(address).await.unwrap(), String::new());
+    stream
+        .write_all(b"GET / HTTP/1.1\r\nHost: test\r\n\r\n")
+        .await
+        .unwrap();
+    stream.read_to_string(&mut response).await.unwrap();
+    response
 }
 
 #[tokio::test]
 async fn a_finished_connection_frees_its_place() {
     let address = listen().await;
     for _ in 0..=http::MAX_CONNECTIONS {
-        let (mut stream, mut response) =
-            (TcpStream::connect(address).await.unwrap(), String::new());
-        stream
-            .write_all(b"GET / HTTP/1.1\r\nHost: test\r\n\r\n")
-            .await
-            .unwrap();
-        stream.read_to_string(&mut response).await.unwrap();
-        assert!(response.starts_with("HTTP/1.1 404"));
+        assert!(get(address).await.starts_with("HTTP/1.1 404"));
     }
 }
 
@@ -101,4 +101,16 @@ async fn a_finished_connection_frees_its_place() {
 async fn a_silent_connection_is_closed() {
     let mut stream = TcpStream::connect(listen().await).await.unwrap();
     assert_eq!(stream.read(&mut [0]).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn silent_connections_keep_no_probe_out() {
+    let (address, mut silent) = (listen().await, Vec::new());
+    for _ in 0..2 * http::MAX_CONNECTIONS {
+        silent.push(TcpStream::connect(address).await.unwrap());
+    }
+    let began = std::time::Instant::now();
+    assert!(get(address).await.starts_with("HTTP/1.1 404"));
+    assert_eq!(silent[0].read(&mut [0]).await.unwrap(), 0);
+    assert!(began.elapsed() < PATIENCE);
 }

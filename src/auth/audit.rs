@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use bytes::Bytes;
 use crossbeam_channel::{Sender, bounded};
 use jute::{AclEntry, OpCode, SessionId, Write};
@@ -18,6 +18,8 @@ use crate::tree::{Credentials, Effect, Outcome};
 
 /// Beyond this, writes wait for their lines. None is dropped.
 const MAX_QUEUED: usize = 256;
+/// Each operation of a multi repeats them, and a client can make up names.
+const MAX_NAMES_BYTES: usize = 512;
 const NODE_TYPES: [&str; 7] = [
     "persistent",
     "ephemeral",
@@ -51,6 +53,18 @@ enum Record {
     Write(Request, Option<Outcome>),
     Ephemerals(SessionId, Vec<String>),
     Stop,
+}
+
+/// Changes nothing.
+pub fn check(config: &AuditConfig) -> anyhow::Result<()> {
+    if let Some(path) = &config.file {
+        let has_directory = path.with_file_name(".").is_dir();
+        ensure!(
+            has_directory,
+            "ironkeeper.auditLogFile: {path:?} is in no directory"
+        );
+    }
+    Ok(())
 }
 
 impl Audit {
@@ -154,7 +168,10 @@ impl Book {
         };
         let mut users = request.credentials.users();
         users.retain(|(scheme, _)| *scheme != "super");
-        let names = Vec::from_iter(users.iter().map(|(_, name)| *name)).join(",");
+        let mut names = Vec::from_iter(users.iter().map(|(_, name)| *name)).join(",");
+        if names.len() > MAX_NAMES_BYTES {
+            names.replace_range(names.floor_char_boundary(MAX_NAMES_BYTES).., "...");
+        }
         let session = request.session.to_string();
         let who = [
             ("session", Some(&*session)),

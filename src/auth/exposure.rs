@@ -74,19 +74,19 @@ fn http(config: &Config) -> Vec<String> {
             "{address} shows {page}, the settings, the sessions, and the paths of watches and \
              ephemerals (admin.enableServer)"
         ));
+        let when = match config.rules.skip_acl {
+            true => "under skipACL",
+            false => "while / is open to all",
+        };
         if commands.snapshots && is_open {
             parts.push(format!(
-                "{address} hands out the WHOLE tree {} (admin.snapshot.enabled)",
-                if config.rules.skip_acl {
-                    "under skipACL"
-                } else {
-                    "while / is open to all"
-                }
+                "{address} hands out the WHOLE tree {when} (admin.snapshot.enabled)"
             ));
         }
-        if commands.restores && is_open && config.rules.skip_acl && config.ensemble.is_none() {
+        // A stranger who may set the ACL of an open root can make it their own.
+        if commands.restores && is_open && config.ensemble.is_none() {
             parts.push(format!(
-                "{address} lets anyone REPLACE the tree (admin.restore.enabled)"
+                "{address} lets a client REPLACE the tree {when} (admin.restore.enabled)"
             ));
         }
     }

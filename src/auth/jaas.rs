@@ -1,6 +1,6 @@
 //! JAAS login files: `Name { module.Class required key=value key="value"; };`.
 
-use anyhow::{anyhow, ensure};
+use anyhow::{Context, anyhow, ensure};
 use indexmap::IndexMap;
 use nom::branch::alt;
 use nom::bytes::complete::{tag, take_till, take_until, take_while1};
@@ -21,6 +21,24 @@ pub struct Module {
 pub type Sections = IndexMap<String, Vec<Module>>;
 
 impl Module {
+    /// Replaces each `${name}` in its values.
+    pub fn expanded(&self, property: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
+        let (class, mut options) = (self.class.clone(), IndexMap::new());
+        for (key, value) in &self.options {
+            let (mut rest, mut whole) = (value.as_str(), String::new());
+            while let Some((before, after)) = rest.split_once("${")
+                && let Some((name, after)) = after.split_once('}')
+            {
+                let found = property(name);
+                whole += before;
+                whole += &found
+                    .with_context(|| format!("{key:?} names a ${{property}} that no -D sets"))?;
+                rest = after;
+            }
+            options.insert(key.clone(), whole + rest);
+        }
+        Ok(Self { class, options })
+    }
     pub fn option(&self, name: &str) -> Option<&str> {
         self.options.get(name).map(String::as_str)
     }

@@ -32,6 +32,7 @@ pub struct Security {
 impl Security {
     /// Where Kerberos is used, this starts the program again, so call it early.
     pub fn load(config: &SecurityConfig) -> anyhow::Result<Self> {
+        config.audit.iter().try_for_each(audit::check)?;
         let mut notices = Vec::new();
         let tls = |config: &Option<TlsConfig>| config.clone().map(Tls::load).transpose();
         Ok(Self {

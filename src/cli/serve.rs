@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, process};
 
 use sd_notify::NotifyState;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::block_in_place;
 use tracing::{info, warn};
 
@@ -46,14 +47,28 @@ pub fn run(options: &Options) -> Result<(), Failure> {
         .for_each(|line| warn!("{line}"));
     let audit = loaded.config.security.audit.as_ref().map(Audit::start);
     let audit = audit.transpose().map_err(bad_setting)?.map(Arc::new);
-    let monitor = Monitor::new();
-    let server = Server::open(&loaded.config, monitor.clone()).map_err(bad_data)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .max_blocking_threads(MAX_BLOCKING_THREADS)
         .build();
-    let runtime = runtime.map_err(|cause| (UNEXPECTED_ERROR, cause.into()))?;
+    let unexpected = |cause: io::Error| (UNEXPECTED_ERROR, cause.into());
+    let runtime = runtime.map_err(unexpected)?;
+    let listen = || {
+        runtime
+            .block_on(async { Signals::new() })
+            .map_err(unexpected)
+    };
+    // A conversion can take long, and process 1 ignores the signals that it does not handle.
+    let (mut early, signals) = (listen()?, listen()?);
+    let impatient = runtime.spawn(async move {
+        early.next().await;
+        process::exit(0)
+    });
+    let monitor = Monitor::new();
+    let server = Server::open(&loaded.config, monitor.clone()).map_err(bad_data)?;
+    impatient.abort();
     let served = runtime.block_on(run_until_signalled(
+        signals,
         server,
         monitor,
         security,
@@ -73,15 +88,32 @@ pub fn run(options: &Options) -> Result<(), Failure> {
     })
 }
 
+struct Signals(Signal, Signal);
+
+impl Signals {
+    fn new() -> io::Result<Self> {
+        Ok(Self(
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        ))
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.0.recv() => {}
+            _ = self.1.recv() => {}
+        }
+    }
+}
+
 async fn run_until_signalled(
+    mut signals: Signals,
     mut server: Server,
     monitor: Arc<Monitor>,
     security: Arc<Security>,
     audit: Option<Arc<Audit>>,
     config: &Config,
 ) -> anyhow::Result<()> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
     let (admin, mut restorations) = Admin::new(config.clone(), security.clone(), monitor.clone());
     security.watch_stores();
     if let Some(address) = config.admin.metrics {
@@ -93,8 +125,7 @@ async fn run_until_signalled(
         let (trees, mut restoration) = (server.trees(), None);
         let stop = async {
             tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+            () = signals.next() => {}
             asked = restorations.recv() => restoration = asked,
             }
             info!("stopping");

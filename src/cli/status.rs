@@ -1,13 +1,18 @@
 //! `ironkeeper status`, and the other thing that `zkServer.sh` asks.
 
-use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::runtime;
+use tokio::time::timeout;
 
-use super::{Defines, Failure, UNEXPECTED_ERROR};
+use super::{BAD_CONFIGURATION, Defines, Failure, UNEXPECTED_ERROR};
+use crate::auth::tls::{Stream, Tls};
+use crate::config;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: u64 = 64 << 10;
@@ -30,50 +35,51 @@ pub struct SettingOptions {
     key: String,
 }
 
+/// It looks at nothing else, so that a server can be stopped whatever has become of its zoo.cfg.
 pub fn print_setting(options: &SettingOptions) -> Result<(), Failure> {
-    let defines = Defines {
-        defines: Vec::new(),
-    };
-    let storage = defines.load(Some(&options.zoo_cfg))?.config.storage;
-    let directory = if options.key == "dataDir" {
-        storage.data_dir
-    } else {
-        storage.data_log_dir
-    };
-    writeln!(io::stdout(), "{}", directory.display())
-        .map_err(|cause| (UNEXPECTED_ERROR, cause.into()))
+    let directory = config::directory_in(&options.zoo_cfg, &options.key);
+    let directory = directory.map_err(|cause| (BAD_CONFIGURATION, cause.into()))?;
+    writeln!(io::stdout(), "{directory}").map_err(|cause| (UNEXPECTED_ERROR, cause.into()))
 }
 
 pub fn run(options: &Options) -> Result<(), Failure> {
-    let (host, port) = match options
-        .server
-        .rsplit_once(':')
-        .map(|(host, port)| (host, port.parse()))
-    {
-        Some((host, Ok(port))) => (host.trim_matches(['[', ']']).to_owned(), port),
+    let given = options.server.rsplit_once(':');
+    let (host, port, tls) = match given.map(|(host, port)| (host, port.parse())) {
+        Some((host, Ok(port))) => (host.trim_matches(['[', ']']).to_owned(), port, None),
         _ => {
-            let clients = options
+            let config = options
                 .defines
                 .load(Some(Path::new(&options.server)))?
-                .config
-                .clients;
-            let cause =
-                "there is no clientPort to ask; use /readyz on the AdminServer or the metrics port";
-            let address = clients.address.ok_or((UNEXPECTED_ERROR, anyhow!(cause)))?;
+                .config;
+            let address = config.clients.first_address();
+            let tls = config
+                .security
+                .client_tls
+                .filter(|_| config.clients.address.is_none());
+            let tls = tls
+                .map(Tls::load)
+                .transpose()
+                .map_err(|cause| (BAD_CONFIGURATION, cause))?;
             (
                 address.specific_host().unwrap_or("localhost").into(),
                 address.port,
+                tls,
             )
         }
     };
     let report = || {
-        let out = &mut io::stdout();
+        let (out, has_tls) = (&mut io::stdout(), tls.is_some());
         // `zkServer.sh status` passes this line on.
         writeln!(
             out,
-            "Client port found: {port}. Client address: {host}. Client SSL: false."
+            "Client port found: {port}. Client address: {host}. Client SSL: {has_tls}."
         )?;
-        let answer = ask(&host, port).with_context(|| format!("cannot ask {host}:{port}"))?;
+        let runtime = runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let answer =
+            runtime.block_on(async { timeout(PATIENCE, ask(&host, port, tls.as_deref())).await? });
+        let answer = answer.with_context(|| format!("cannot ask {host}:{port}"))?;
         answer
             .lines()
             .try_for_each(|line| writeln!(out, "{}", line.escape_debug()))?;
@@ -85,13 +91,17 @@ pub fn run(options: &Options) -> Result<(), Failure> {
     report().map_err(|cause| (UNEXPECTED_ERROR, cause))
 }
 
-fn ask(host: &str, port: u16) -> io::Result<String> {
-    let dials = (host, port).to_socket_addrs()?;
-    let first = Err(io::ErrorKind::NotFound.into());
-    let mut stream = dials.fold(first, |earlier, it| {
-        earlier.or_else(|_| TcpStream::connect_timeout(&it, PATIENCE))
-    })?;
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.write_all(b"srvr")?;
-    io::read_to_string(stream.take(MAX_ANSWER_BYTES))
+async fn ask(host: &str, port: u16, tls: Option<&Tls>) -> anyhow::Result<String> {
+    let stream = TcpStream::connect((host, port)).await?;
+    let mut stream = match tls {
+        Some(tls) => tls.connect_to_self(stream).await?,
+        None => Stream::Left(stream),
+    };
+    stream.write_all(b"srvr").await?;
+    let mut answer = String::new();
+    stream
+        .take(MAX_ANSWER_BYTES)
+        .read_to_string(&mut answer)
+        .await?;
+    Ok(answer)
 }

@@ -43,6 +43,10 @@ pub fn assemble(mut settings: Settings, surroundings: Surroundings) -> Result<Lo
         admin: admin(&mut settings, read_only_mode)?,
         ensemble,
     };
+    if config.rules.schemes.demands("sasl") && config.security.sasl.is_none() {
+        let notice = "SASL is demanded, and NO client can pass it: there is no JAAS file";
+        settings.notices.push(notice.into());
+    }
     let notices = settings.notices;
     Ok(Loaded { config, notices })
 }

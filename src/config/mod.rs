@@ -58,6 +58,13 @@ pub fn load(
     }
 }
 
+/// `dataDir` or `dataLogDir`, as the file has it.
+pub fn directory_in(file: &Path, key: &str) -> Result<String, ConfigError> {
+    let (settings, _) = Settings::sort_all(sources::read_file(file)?, Some(file));
+    let entry = settings.get(key).or_else(|_| settings.get("dataDir"))?;
+    entry.non_empty().map(str::to_owned)
+}
+
 /// All that can be said of a configuration, where [`load`] stops at the first fault.
 pub struct Review {
     pub faults: Vec<ConfigError>,

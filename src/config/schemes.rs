@@ -61,6 +61,7 @@ impl Schemes {
 
 pub fn assemble(settings: &mut Settings) -> Result<Schemes, ConfigError> {
     let provided = provided(settings)?;
+    let demanded = demanded(settings, &provided)?;
     let ensemble = settings.given("ensembleAuthName");
     if let Some(entry) = ensemble
         .as_ref()
@@ -74,7 +75,7 @@ pub fn assemble(settings: &mut Settings) -> Result<Schemes, ConfigError> {
         .map(|(_, it)| it.value.clone());
     let hash = settings.get("DigestAuthenticationProvider.digestAlg")?;
     Ok(Schemes {
-        demanded: demanded(settings, &provided)?,
+        demanded,
         provided,
         digest_hash: hash.one_of(HASHES)?,
         super_digest: value("DigestAuthenticationProvider.superDigest").map(Secret),
@@ -106,7 +107,7 @@ fn provided(settings: &mut Settings) -> Result<Vec<&'static str>, ConfigError> {
     Ok(provided)
 }
 
-fn demanded(settings: &Settings, provided: &[&str]) -> Result<Vec<String>, ConfigError> {
+fn demanded(settings: &mut Settings, provided: &[&str]) -> Result<Vec<String>, ConfigError> {
     let (sasl, enabled) = (
         settings.get("sessionRequireClientSASLAuth")?,
         settings.get("enforce.auth.enabled")?,
@@ -114,7 +115,10 @@ fn demanded(settings: &Settings, provided: &[&str]) -> Result<Vec<String>, Confi
     let listed = settings.given("enforce.auth.schemes");
     let (entry, schemes) = match listed {
         _ if sasl.boolean()? => (sasl, vec!["sasl".to_owned()]),
-        _ if !enabled.boolean()? => return Ok(Vec::new()),
+        idle if !enabled.boolean()? => {
+            idle.inspect(|it| settings.note_no_effect(it, "enforce.auth.enabled is NOT on"));
+            return Ok(Vec::new());
+        }
         Some(listed) if listed.list().next().is_some() => (listed.clone(), listed.list().collect()),
         _ => return Err(enabled.error("it needs enforce.auth.schemes")),
     };

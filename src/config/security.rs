@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use indexmap::IndexMap;
+
 use super::settings::Settings;
 use super::sources::Origin;
 use super::tls::{self, TlsConfig};
@@ -21,6 +23,8 @@ pub struct SecurityConfig {
 #[derive(Debug, Clone)]
 pub struct SaslConfig {
     pub jaas_file: PathBuf,
+    /// What `${name}` stands for in it.
+    pub properties: IndexMap<String, Secret>,
     pub kerberos_file: Option<PathBuf>,
     pub client_section: String,
     /// Without the section that is the default, clients just get no SASL.
@@ -93,6 +97,7 @@ fn sasl(settings: &Settings, has_peers: bool) -> Result<Option<SaslConfig>, Conf
     let super_password = settings.given("SASLAuthenticationProvider.superPassword");
     Ok(Some(SaslConfig {
         jaas_file: path.strip_prefix("file:").unwrap_or(path).into(),
+        properties: settings.properties.clone(),
         kerberos_file: settings.path("java.security.krb5.conf"),
         client_section_is_required: section.origin != Origin::Default,
         client_section: section.value,

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 
-use super::ConfigError;
 use super::sources::{Entry, Origin};
 use super::table::{self, Place, Treatment};
 use super::value::seems_commented;
+use super::{ConfigError, Secret};
 
 const PROPERTY_PREFIX: &str = "zookeeper.";
 const SECRET_WORDS: [&str; 3] = ["password", "secret", "superdigest"];
@@ -19,6 +19,8 @@ pub struct Settings {
     pub home: Origin,
     pub notices: Vec<String>,
     pub written: Vec<Written>,
+    /// Every `-D` option, whether it is a setting or not.
+    pub properties: IndexMap<String, Secret>,
 }
 
 /// A setting as it may be shown to anyone.
@@ -53,6 +55,13 @@ impl Settings {
     pub fn sort_all(entries: Vec<Entry>, file: Option<&Path>) -> (Self, Vec<ConfigError>) {
         let (mut notices, mut refusals) = (IndexMap::new(), Vec::new());
         let (mut latest, mut written) = (IndexMap::new(), Vec::new());
+        let defines = entries
+            .iter()
+            .filter(|it| !matches!(it.origin, Origin::File { .. }));
+        let defines = defines.filter(|it| !it.key.starts_with('-'));
+        let properties = defines
+            .map(|it| (it.key.clone(), Secret(it.value.clone())))
+            .collect();
         for entry in entries {
             let place = place_of(&entry);
             let name = entry.key.strip_prefix(PROPERTY_PREFIX);
@@ -87,6 +96,7 @@ impl Settings {
         }
 
         let mut settings = Self {
+            properties,
             accepted: IndexMap::new(),
             home: file.map_or(Origin::CommandLine, |path| Origin::file(path, None)),
             notices: notices.into_values().collect(),

@@ -137,7 +137,7 @@ fn read(
     let mut checks_client_names =
         verifies && settings.switch(&name("clientHostnameVerification"))?;
     let fips_mode = settings.get("fips-mode")?;
-    if (checks_server_names || checks_client_names) && fips_mode.boolean()? {
+    if checks_server_names && fips_mode.boolean()? {
         (checks_server_names, checks_client_names) = (false, false);
         settings.notices.push(format!(
             "host names in certificates are NOT checked, as in ZooKeeper: \

@@ -24,7 +24,8 @@ pub struct Incoming {
     pub bytes: BytesMut,
     pub share: Share,
     read_bytes: usize,
-    is_oversized: bool,
+    /// The length of the long frame that has the buffer to itself.
+    long_frame: Option<usize>,
 }
 
 impl Incoming {
@@ -33,7 +34,7 @@ impl Incoming {
             bytes,
             share,
             read_bytes: MIN_READ_BYTES,
-            is_oversized: false,
+            long_frame: None,
         }
     }
 
@@ -41,7 +42,7 @@ impl Incoming {
     pub fn tidy(&mut self) {
         if self.bytes.len() <= FREE_BYTES {
             self.share.set(0);
-            if std::mem::take(&mut self.is_oversized) {
+            if self.long_frame.take().is_some() {
                 self.bytes = BytesMut::from(&*self.bytes);
             }
         }
@@ -50,15 +51,13 @@ impl Incoming {
     /// Says whether to read on. A long frame is charged whole, so that it waits only once.
     pub fn make_room(&mut self, frames: FrameDecoder) -> bool {
         if self.bytes.len() > FREE_BYTES && !self.share.is_charged() {
-            let is_one_frame = matches!(frames.peek(&self.bytes), Ok(None));
-            if !is_one_frame || !self.share.may_hold(self.bytes.len()) {
+            let whole = size_of::<u32>() + u32::decode(&self.bytes).expect("a length") as usize;
+            if !matches!(frames.peek(&self.bytes), Ok(None)) || !self.share.may_hold(whole) {
                 return false;
             }
-            let whole = size_of::<u32>() + u32::decode(&self.bytes).expect("a length") as usize;
             self.share.set(whole);
-            self.bytes
-                .reserve(whole - self.bytes.len() + MAX_READ_BYTES);
-            self.is_oversized = true;
+            self.bytes.reserve(whole - self.bytes.len());
+            self.long_frame = Some(whole);
         }
         true
     }
@@ -66,10 +65,15 @@ impl Incoming {
     /// It holds no buffer while it waits between frames.
     pub async fn read(&mut self, reader: &mut (impl AsyncRead + Unpin)) -> io::Result<usize> {
         let count = poll_fn(|cx| {
-            if self.bytes.capacity() - self.bytes.len() < self.read_bytes / 2 {
+            // A short request behind a long frame would keep all of its buffer alive.
+            let lacking = self
+                .long_frame
+                .map(|it| it.saturating_sub(self.bytes.len()));
+            let lacking = lacking.filter(|it| *it > 0);
+            if lacking.is_none() && self.bytes.capacity() - self.bytes.len() < self.read_bytes / 2 {
                 self.bytes.reserve(self.read_bytes);
             }
-            let mut room = (&mut self.bytes).limit(FREE_BYTES);
+            let mut room = (&mut self.bytes).limit(lacking.unwrap_or(FREE_BYTES));
             let poll = poll_read_buf(Pin::new(&mut *reader), cx, &mut room);
             if self.bytes.is_empty() {
                 self.bytes = BytesMut::new();

@@ -13,6 +13,7 @@ use super::connection::{self, Context};
 use super::listener::{self, Address, Port};
 use crate::auth::tls::{Chain, Stream};
 use crate::config::ClientAddress;
+use crate::session::Count;
 use crate::zab::Memberships;
 
 /// The kernel takes no more than this beyond what is on its way. Otherwise it would hold megabytes
@@ -85,7 +86,7 @@ fn admit(door: &Arc<Door>, stream: TcpStream, peer: SocketAddr, is_secure: bool)
     let door = door.clone();
     tokio::spawn(async move {
         // The box keeps the handshake's state out of every connection's task.
-        let stream = match Box::pin(door.shake_hands(stream, is_secure)).await {
+        let stream = match Box::pin(door.shake_hands(stream, peer, is_secure)).await {
             Ok(stream) => stream,
             Err(cause) => return warn!(%peer, "refusing a connection: {cause:#}"),
         };
@@ -97,14 +98,30 @@ fn admit(door: &Arc<Door>, stream: TcpStream, peer: SocketAddr, is_secure: bool)
 }
 
 impl Door {
-    async fn shake_hands(&self, stream: TcpStream, is_secure: bool) -> anyhow::Result<Stream> {
+    async fn shake_hands(
+        &self,
+        stream: TcpStream,
+        peer: SocketAddr,
+        is_secure: bool,
+    ) -> anyhow::Result<Stream> {
         let tls = self.context.security.client_tls.as_ref();
         let Some(tls) = tls.filter(|it| is_secure || it.config.is_unified) else {
             return Ok(Stream::Left(stream));
         };
+        let meter = &self.context.monitor.meter;
         let Ok(_turn) = self.handshakes.try_acquire() else {
+            meter.count(Count::TlsRefused);
             anyhow::bail!("too many are in a handshake (netty.server.outstandingHandshake.limit)");
         };
-        tls.accept(stream, !is_secure).await
+        let accepted = tls.accept(stream, !is_secure).await;
+        match &accepted {
+            Err(_) => meter.count(Count::TlsFailures),
+            Ok(Stream::Left(_)) if !is_secure && peer.ip().is_loopback() => {
+                meter.count(Count::PlainLocal)
+            }
+            Ok(Stream::Left(_)) if !is_secure => meter.count(Count::PlainRemote),
+            Ok(_) => {}
+        }
+        accepted
     }
 }

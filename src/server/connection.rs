@@ -196,7 +196,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         let [input_share, output_share] = client.shares();
         let mut input = Incoming::new(std::mem::take(&mut self.input), input_share);
         let mut output = Outgoing::new(std::mem::take(&mut self.output), output_share);
-        let (mut pace, mut closed_at) = (Pace::default(), None);
+        let (mut sending, mut taking, mut closed_at) = (Pace::default(), Pace::default(), None);
         let frames = FrameDecoder::new(self.context.limits.max_frame_bytes);
         let (mut is_flushed, mut exchange) = (true, None);
         loop {
@@ -242,8 +242,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                 _ => {}
             }
 
-            let awaits_client = has_output || (is_reading && input.share.is_charged());
-            if pace.has_stalled(awaits_client, now)
+            let awaits_input = is_reading && input.share.is_charged();
+            let awaits_client = has_output || awaits_input;
+            if (sending.has_stalled(awaits_input, now) | taking.has_stalled(has_output, now))
                 && (input.share.is_in_the_way()
                     || output.share.is_in_the_way()
                     || client.is_in_the_way())
@@ -272,13 +273,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                         client.hear(Instant::now());
                     }
                     is_flushed = count == 0;
-                    pace.moved += count;
+                    taking.moved += count;
                     output.on_written(count);
                 }
                 () = client.wake.notified() => {}
                 count = input.read(&mut reader), if is_reading => match count? {
                     0 => client.close(),
-                    count => pace.moved += count,
+                    count => sending.moved += count,
                 },
                 () = async { sleep(poll).await }, if awaits_budget || awaits_client => {}
             }

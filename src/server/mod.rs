@@ -8,6 +8,7 @@ mod disk;
 mod lines;
 mod listener;
 mod loaders;
+mod lobby;
 mod monitor;
 mod peers;
 pub mod replica;
@@ -26,6 +27,7 @@ use tokio::task::JoinSet;
 pub use clock::Now;
 pub use connection::{Word, WordHandler};
 pub use listener::PortError;
+pub use lobby::Lobby;
 pub use monitor::Monitor;
 pub use peers::ELECTIONS;
 

@@ -8,6 +8,9 @@ pub const FREE_BYTES: usize = 64 << 10;
 /// How far events and the replies to writes, which cannot wait, may take a budget past its limit.
 const OVERDRAFT_BYTES: usize = 64 << 20;
 
+/// Twice what a node can hold by default.
+const MAX_MODEST_BYTES: usize = 2 << 20;
+
 pub struct Budget {
     limit: usize,
     charged: AtomicUsize,
@@ -66,9 +69,16 @@ impl Share {
     }
 
     /// While any of the budget is left the answer is yes, so that no message is too long for it.
+    /// After that, a few large holders still cannot keep a connection from its equal part.
     #[inline]
     pub fn may_hold(&self, bytes: usize) -> bool {
-        bytes <= FREE_BYTES || !self.budget.is_used_up()
+        let budget = &*self.budget;
+        let is_modest = || {
+            bytes <= budget.limit / (budget.holders.load(Relaxed) + 1)
+                && budget.charged.load(Relaxed) < 2 * budget.limit + OVERDRAFT_BYTES
+                && bytes <= MAX_MODEST_BYTES
+        };
+        bytes <= FREE_BYTES || !budget.is_used_up() || is_modest()
     }
 
     /// Whether others may be waiting for what this holds.
@@ -105,7 +115,7 @@ mod tests {
         assert!(idle.may_hold(usize::MAX) && !modest.is_in_the_way());
 
         greedy.set(4 << 20);
-        assert!(idle.may_hold(FREE_BYTES) && !idle.may_hold(FREE_BYTES + 1));
+        assert!(idle.may_hold(1 << 20) && !idle.may_hold(2 << 20));
         assert!(!idle.is_in_the_way() && modest.is_in_the_way() && !greedy.is_excessive());
 
         greedy.set(OVERDRAFT_BYTES + (4 << 20));

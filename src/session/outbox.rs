@@ -20,8 +20,8 @@ pub struct Outbox {
     /// An empty outbox has no buffer. The next one is as long as the last.
     last_len: usize,
     share: Share,
-    /// Whether the next reply waits for the budget.
-    is_wanting: bool,
+    /// What the next reply needs of the budget, while it waits for that.
+    wanted: Option<usize>,
 }
 
 /// Where an outbox ended at some time.
@@ -38,29 +38,30 @@ impl Outbox {
             frames: Default::default(),
             last_len: 0,
             share,
-            is_wanting: false,
+            wanted: None,
         }
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes.len() >= FULL_BYTES || self.is_wanting
+        self.bytes.len() >= FULL_BYTES || self.wanted.is_some()
     }
 
-    /// Whether the budget allows what is queued, and this much more.
+    /// Fails with the total, unless the budget allows what is queued and this much more.
     #[inline]
-    pub fn has_room_for(&self, bytes: usize) -> bool {
-        self.share.may_hold(self.bytes.len() + bytes)
+    pub fn room_for(&self, bytes: usize) -> Result<(), usize> {
+        let total = self.bytes.len() + bytes;
+        self.share.may_hold(total).then_some(()).ok_or(total)
     }
 
-    /// Stays full until it is emptied or the budget has room.
-    pub fn await_budget(&mut self) {
-        self.is_wanting = true;
+    /// Stays full until it is emptied or the budget has room for that total.
+    pub fn await_budget(&mut self, total: usize) {
+        self.wanted = Some(total);
         self.bytes.shrink_to(FREE_BYTES);
     }
 
     #[inline]
     pub fn recheck_budget(&mut self) {
-        self.is_wanting = self.is_wanting && !self.share.may_hold(usize::MAX);
+        self.wanted.take_if(|total| self.share.may_hold(*total));
     }
 
     /// Charges the budget for what is queued.
@@ -89,7 +90,7 @@ impl Outbox {
 
     /// Trades the frames for an empty buffer, and gives their lengths and that of the last.
     pub fn take(&mut self, empty: &mut Vec<u8>) -> (Totals, u64) {
-        self.is_wanting &= self.bytes.is_empty();
+        self.wanted.take_if(|_| !self.bytes.is_empty());
         *empty = std::mem::take(&mut self.bytes);
         if !empty.is_empty() {
             self.last_len = empty.len().min(FULL_BYTES);

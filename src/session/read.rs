@@ -45,7 +45,8 @@ pub enum Answer {
 enum Failure {
     Refused(ErrorCode),
     Unloaded,
-    NoRoom,
+    /// With the bytes that the outbox would have to hold.
+    NoRoom(usize),
 }
 
 impl From<ErrorCode> for Failure {
@@ -95,8 +96,8 @@ impl<'a> Reading<'a> {
                 Answer::Given
             }
             Failure::Unloaded => Answer::Unloaded,
-            Failure::NoRoom => {
-                self.outbox.await_budget();
+            Failure::NoRoom(total) => {
+                self.outbox.await_budget(total);
                 Answer::Postponed
             }
         }
@@ -224,7 +225,7 @@ impl<'a> Reading<'a> {
                     }
                 },
                 Err(Failure::Refused(error)) => MultiHeader::failure(error).encode(&mut results),
-                Err(Failure::Unloaded | Failure::NoRoom) => {}
+                Err(Failure::Unloaded | Failure::NoRoom(_)) => {}
             }
             if results.len() + unloaded_bytes > MAX_MULTI_READ_BYTES {
                 return Err(ErrorCode::MARSHALLING_ERROR.into());
@@ -324,9 +325,9 @@ impl<'a> Reading<'a> {
 
     #[inline]
     fn room_for(&self, bytes: usize) -> Result<(), Failure> {
-        match !self.may_wait || self.outbox.has_room_for(bytes) {
-            true => Ok(()),
-            false => Err(Failure::NoRoom),
+        match self.may_wait {
+            true => self.outbox.room_for(bytes).map_err(Failure::NoRoom),
+            false => Ok(()),
         }
     }
 

@@ -114,7 +114,9 @@ async fn perform(
     } else {
         Method::GET
     };
-    if request.method() != method {
+    let is_probe =
+        request.method() == Method::HEAD && matches!(action, Action::Report(..) | Action::Fact(_));
+    if request.method() != method && !is_probe {
         return Err(Refusal::new(
             StatusCode::METHOD_NOT_ALLOWED,
             format!("This command needs {method}"),

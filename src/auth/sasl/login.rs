@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 
 use super::digest::Accounts;
 use crate::auth::jaas::Module;
@@ -27,7 +27,7 @@ pub struct Kerberos {
 impl Login {
     pub fn for_clients(modules: &[Module], super_password: Option<&str>) -> anyhow::Result<Self> {
         Self::read(modules, || {
-            let mut accounts = accounts(modules)?;
+            let mut accounts = accounts(modules);
             if let (Some(password), Some(listed)) = (super_password, accounts.get_mut("super")) {
                 password.clone_into(listed);
             }
@@ -42,7 +42,7 @@ impl Login {
                 is_plain,
                 "its module must be {DIGEST_MODULE} or {KERBEROS_MODULE}"
             );
-            Ok(Self::Accounts(accounts(modules)?.into()))
+            Ok(Self::Accounts(accounts(modules).into()))
         })
     }
 
@@ -72,10 +72,6 @@ impl Login {
         modules: &[Module],
         otherwise: impl FnOnce() -> anyhow::Result<Self>,
     ) -> anyhow::Result<Self> {
-        let mut options = modules.iter().flat_map(|it| &it.options);
-        if let Some((name, _)) = options.find(|(_, value)| value.contains("${")) {
-            bail!("{name:?} has a ${{property}} in it, which is not expanded; write the value out");
-        }
         let Some(module) = modules.iter().find(|it| it.class == KERBEROS_MODULE) else {
             return otherwise();
         };
@@ -93,15 +89,10 @@ impl Login {
     }
 }
 
-fn accounts(modules: &[Module]) -> anyhow::Result<Accounts> {
+fn accounts(modules: &[Module]) -> Accounts {
     let options = modules.iter().flat_map(|it| &it.options);
     let account = |(name, password): (&String, &String)| {
         Some((name.strip_prefix("user_")?.to_owned(), password.clone()))
     };
-    let accounts = Accounts::from_iter(options.filter_map(account));
-    ensure!(
-        !accounts.is_empty(),
-        "it has no user_NAME option, and no {KERBEROS_MODULE}"
-    );
-    Ok(accounts)
+    options.filter_map(account).collect()
 }

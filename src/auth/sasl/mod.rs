@@ -8,8 +8,8 @@ mod kerberos;
 mod login;
 mod names;
 
-use std::fs;
 use std::sync::Arc;
+use std::{env, fs};
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
@@ -87,19 +87,27 @@ impl Sasl {
         let file = format!("java.security.auth.login.config: {:?}", config.jaas_file);
         let mut sasl = Self::read(config, names).context(file.clone())?;
         sasl.start_kerberos(config).context(file.clone())?;
-        if sasl.clients.is_none() {
-            notices.push(format!(
-                "{file} has no section Server, so clients get NO SASL"
-            ));
-        }
+        let lack = match sasl.clients.as_ref().map(|it| &it.login) {
+            None => Some("has no section Server, so clients get NO SASL"),
+            Some(Login::Accounts(all)) if all.is_empty() => {
+                Some("has no user_NAME, so NO client can pass SASL")
+            }
+            Some(Login::Accounts(all)) if all.contains_key("super") => None,
+            _ => (config.super_password.as_ref())
+                .map(|_| "has no user_super, so superPassword has no effect"),
+        };
+        notices.extend(lack.map(|it| format!("{file} {it}")));
         Ok(sasl)
     }
 
     fn read(config: &SaslConfig, names: Names) -> anyhow::Result<Self> {
         let sections = jaas::parse(&fs::read(&config.jaas_file)?)?;
         let login = |name: &str, read: &dyn Fn(&[jaas::Module]) -> anyhow::Result<Login>| {
+            let expand = |it: &jaas::Module| it.expanded(|name| property(config, name));
             let modules = sections.get(name).context("it is missing");
-            (modules.and_then(|it| read(it))).with_context(|| format!("section {name:?}"))
+            let modules =
+                modules.and_then(|all| all.iter().map(expand).collect::<Result<Vec<_>, _>>());
+            (modules.and_then(|it| read(&it))).with_context(|| format!("section {name:?}"))
         };
         let mut sasl = Self::default();
         if config.client_section_is_required || sections.contains_key(&config.client_section) {
@@ -151,6 +159,17 @@ impl Sasl {
             clients.names.local_realm = kerberos::local_realm()?;
         }
         Ok(())
+    }
+}
+
+fn property(config: &SaslConfig, name: &str) -> Option<String> {
+    match name {
+        _ if let Some(value) = config.properties.get(name) => Some(value.0.clone()),
+        "/" | "file.separator" => Some("/".into()),
+        "user.home" => env::var("HOME").ok(),
+        "user.name" => env::var("USER").ok(),
+        "user.dir" => Some(".".into()),
+        _ => None,
     }
 }
 

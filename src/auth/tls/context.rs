@@ -15,7 +15,7 @@ use crate::config::{StoreConfig, TlsConfig};
 const SECURITY_LEVEL: u32 = 1;
 const DEFAULT_CIPHERS: &str = "ECDHE+AESGCM:ECDHE+CHACHA20:ECDHE+AES:!AESCCM:!aNULL:!PSK";
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 pub struct Stores {
     keys: Store,
     trust: Option<Store>,

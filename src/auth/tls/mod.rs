@@ -14,7 +14,7 @@ use anyhow::{Context, anyhow};
 use openssl::ssl::{Ssl, SslContext, SslVerifyMode};
 use openssl::stack::Stack;
 use openssl::x509::{X509, X509StoreContext, X509VerifyResult};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
@@ -33,7 +33,7 @@ pub type Stream = Either<TcpStream, SslStream<TcpStream>>;
 
 pub struct Tls {
     pub config: TlsConfig,
-    first_stores: Stores,
+    stores: Mutex<Stores>,
     context: RwLock<SslContext>,
 }
 
@@ -43,40 +43,40 @@ pub struct Chain(Vec<X509>);
 
 impl Tls {
     pub fn load(config: TlsConfig) -> anyhow::Result<Arc<Self>> {
-        let first_stores = Stores::read(&config)?;
+        let stores = Stores::read(&config)?;
         Ok(Arc::new(Self {
-            context: first_stores.context(&config)?.into(),
-            first_stores,
+            context: stores.context(&config)?.into(),
+            stores: stores.into(),
             config,
         }))
     }
 
     /// Compares contents, and so follows links that are swapped. Open connections stay.
     pub async fn watch_stores(self: Arc<Self>) {
-        let mut seen = Some(self.first_stores.clone());
+        let mut complaint = None;
         loop {
             sleep(RELOAD_POLL).await;
             let tls = self.clone();
-            let Ok(now) = spawn_blocking(move || tls.reload(seen)).await else {
+            let Ok(reloaded) = spawn_blocking(move || tls.reload()).await else {
                 return;
             };
-            seen = now;
+            // It is tried again and again, since a certificate may only be early.
+            let cause = reloaded.err().map(|cause| format!("{cause:#}"));
+            if let Some(cause) = cause.as_ref().filter(|_| cause != complaint) {
+                warn!("keeping the last good stores: {cause}");
+            }
+            complaint = cause;
         }
     }
 
-    fn reload(&self, seen: Option<Stores>) -> Option<Stores> {
-        let read = Stores::read(&self.config);
-        let now = read.as_ref().ok().cloned();
-        if now != seen {
-            match read.and_then(|it| it.context(&self.config)) {
-                Ok(context) => {
-                    *self.context.write() = context;
-                    info!("reloaded the stores of {}*", self.config.prefix);
-                }
-                Err(cause) => warn!("keeping the last good stores: {cause:#}"),
-            }
+    fn reload(&self) -> anyhow::Result<()> {
+        let (stores, mut loaded) = (Stores::read(&self.config)?, self.stores.lock());
+        if stores != *loaded {
+            let context = stores.context(&self.config)?;
+            (*self.context.write(), *loaded) = (context, stores);
+            info!("reloaded the stores of {}*", self.config.prefix);
         }
-        now
+        Ok(())
     }
 
     pub async fn accept(&self, stream: TcpStream, takes_plain: bool) -> anyhow::Result<Stream> {
@@ -114,6 +114,13 @@ impl Tls {
             .await
         })
         .await
+    }
+
+    /// For asking this server's own port how it is, which needs no proof of who answers.
+    pub async fn connect_to_self(&self, stream: TcpStream) -> anyhow::Result<Stream> {
+        let mut stream = self.wrap(stream, SslVerifyMode::NONE)?;
+        Pin::new(&mut stream).connect().await?;
+        Ok(Stream::Right(stream))
     }
 
     /// For a chain that was shown on another port, whose trust store may differ.

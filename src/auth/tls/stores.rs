@@ -9,15 +9,15 @@ use openssl::pkey::{PKey, Private};
 use openssl::provider::Provider;
 use openssl::x509::{X509, X509VerifyResult};
 
-use super::jks;
+use super::{jks, subject};
 use crate::config::StoreConfig;
 
-/// Older tools encrypt PKCS12 with RC2, which OpenSSL keeps in a module of its own.
+/// Older tools encrypt with RC2 or DES, which OpenSSL keeps in a module of its own.
 static OLD_CIPHERS: LazyLock<Option<Provider>> =
     LazyLock::new(|| Provider::try_load(None, "legacy", true).ok());
 
 /// A store as it was read at one time.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 pub struct Store {
     pub bytes: Vec<u8>,
     pub password: String,
@@ -56,8 +56,12 @@ impl Store {
                 text.contains("PRIVATE KEY-----"),
                 "{NO_KEY}; put the key and its certificates in one file"
             );
-            let key =
-                PKey::private_key_from_pem_passphrase(text.as_bytes(), self.password.as_bytes());
+            let read =
+                || PKey::private_key_from_pem_passphrase(text.as_bytes(), self.password.as_bytes());
+            let key = read().or_else(|_| {
+                LazyLock::force(&OLD_CIPHERS);
+                read()
+            });
             let key = key.map_err(|_| anyhow!("the password is wrong, or its key is damaged"))?;
             return Ok(Keys {
                 key,
@@ -104,13 +108,15 @@ impl Store {
                 .collect::<Result<_, _>>()?
         } else {
             let (store, chain) = self.pkcs12()?;
-            let mut others = Vec::from_iter(store.ca.into_iter().flatten());
-            for link in chain.iter().skip(1) {
-                others
-                    .iter()
-                    .position(|it| it == link)
-                    .map(|index| others.remove(index));
-            }
+            // keytool names a trusted entry by its alias, and a mere link by its subject.
+            let is_entry = |it: &X509| {
+                let subject = it.subject_name().to_der().ok();
+                let subject = subject.and_then(|name| subject::spell(&name).ok());
+                it.alias()
+                    .is_some_and(|alias| Some(alias) != subject.as_deref().map(str::as_bytes))
+            };
+            let others = store.ca.into_iter().flatten();
+            let others = others.filter(|it| !chain.contains(it) || is_entry(it));
             store.cert.into_iter().chain(others).collect()
         };
         ensure!(!all.is_empty(), "it holds no certificate");

@@ -30,6 +30,8 @@ use crate::zab::Input;
 const MAX_STRANGERS: usize = 64;
 /// For each server. A hello that finds no room is sent again.
 const MAX_WAITING_CALLS: usize = 8;
+/// A server that need not authenticate may have no vote to send yet.
+const SASL_WAIT: Duration = Duration::from_millis(500);
 const YOUNG: Duration = Duration::from_millis(200);
 
 pub struct Ballots {
@@ -72,7 +74,8 @@ impl Ballots {
             read_hello(&mut stream, &mut input),
         )
         .await??;
-        let (stream, input) = socket::authenticate(&self.network, peer, (stream, input)).await?;
+        let (stream, input) =
+            socket::authenticate(&self.network, SASL_WAIT, peer, (stream, input)).await?;
         let call = match hello.id.cmp(&ensemble.id) {
             std::cmp::Ordering::Equal => return Err(io::Error::other("it claims our own id")),
             std::cmp::Ordering::Greater => Call::Adopt(stream, input),

@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::codec::Decoder;
-use tracing::info;
+use tracing::{debug, info};
 
 use super::socket::{self, Opened};
 use super::{Network, transfer};
@@ -103,28 +103,43 @@ pub fn dial(network: &Arc<Network>, link: Link, addresses: Vec<(String, u16)>) -
     handle
 }
 
+/// Returns once the other end has sent its first packet. Until then the protocol does not know of
+/// the link, and cannot time it out.
 pub async fn accept(
     network: Arc<Network>,
     side: Side,
+    places: Arc<Semaphore>,
     stream: TcpStream,
     peer: SocketAddr,
 ) -> io::Result<()> {
     static ACCEPTED: AtomicU64 = AtomicU64::new(0);
-    let stream = socket::decrypt(&network, stream).await?;
-    let opened = socket::authenticate(&network, peer, (stream, BytesMut::new())).await?;
-    let link = Link {
-        side,
-        number: ACCEPTED.fetch_add(1, Relaxed),
-    };
-    let (handle, queue, closed) = LinkHandle::new();
+    let (ensemble, stream) = (&network.ensemble, socket::decrypt(&network, stream).await?);
+    let opened = (stream, BytesMut::new());
+    let mut opened = socket::authenticate(&network, ensemble.init_limit, peer, opened).await?;
+    let first = timeout(ensemble.sync_limit, first_packet(&mut opened)).await??;
+    let place = places.try_acquire_owned().map_err(io::Error::other)?;
+    let number = ACCEPTED.fetch_add(1, Relaxed);
+    let (link, (handle, queue, closed)) = (Link { side, number }, LinkHandle::new());
     network.send(Event::Accepted(link, handle));
-    until_closed(
-        &network,
-        link,
-        converse(&network, link, opened, queue),
-        closed,
-    )
-    .await
+    network.tell(Input::Packets(link, vec![first]));
+    tokio::spawn(async move {
+        let talk = converse(&network, link, opened, queue);
+        if let Err(cause) = until_closed(&network, link, talk, closed).await {
+            debug!(%peer, "a learner's link has ended: {cause}");
+        }
+        drop(place);
+    });
+    Ok(())
+}
+
+async fn first_packet((stream, input): &mut Opened) -> io::Result<Packet> {
+    let mut decoder = PacketDecoder::new(MAX_FIRST_PACKET_BYTES);
+    loop {
+        if let Some(packet) = decoder.decode(input)? {
+            return Ok(packet);
+        }
+        read_more(stream, input, 64).await?;
+    }
 }
 
 async fn until_closed(
@@ -186,20 +201,6 @@ async fn receive(
     mut input: BytesMut,
 ) -> io::Result<()> {
     let mut decoder = PacketDecoder::new(network.rules.max_txn_bytes);
-    if link.side != Side::Dialled {
-        // Until this packet the protocol does not know of the link, and cannot time it out.
-        let mut decoder = PacketDecoder::new(MAX_FIRST_PACKET_BYTES);
-        let first = async {
-            loop {
-                if let Some(packet) = decoder.decode(&mut input)? {
-                    return io::Result::Ok(packet);
-                }
-                read_more(&mut reader, &mut input, 64).await?;
-            }
-        };
-        let first = timeout(network.ensemble.sync_limit, first).await??;
-        network.tell(Input::Packets(link, vec![first]));
-    }
     let credits = Arc::new(Semaphore::new(CREDITS));
     loop {
         let (mut packets, mut snapshot) = (Vec::new(), None);

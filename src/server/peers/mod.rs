@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use jute::{ServerId, Zxid};
 use tokio::runtime::Handle;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tracing::warn;
 
@@ -138,6 +138,7 @@ impl Peers {
             (Side::MasterPort, "observers"),
         ] {
             let (owner, acceptor) = (network.clone(), network.clone());
+            let places = Arc::new(Semaphore::new(socket::room()));
             let is_needed = move |it: &Memberships| side == Side::QuorumPort || it.is_voter(id);
             tasks.spawn(listener::follow(
                 port(purpose, side == Side::QuorumPort),
@@ -151,7 +152,7 @@ impl Peers {
                     )
                 },
                 socket::bounded(move |stream, peer| {
-                    link::accept(acceptor.clone(), side, stream, peer)
+                    link::accept(acceptor.clone(), side, places.clone(), stream, peer)
                 }),
             ));
         }

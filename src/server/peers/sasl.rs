@@ -16,12 +16,12 @@ use crate::auth::tls::Stream;
 
 const MAX_PACKET_BYTES: usize = 64 << 10;
 const READ_BYTES: usize = 4 << 10;
-/// A server that need not authenticate may have nothing to say yet. One that will does so at once.
-const OPTIONAL_WAIT: Duration = Duration::from_millis(500);
 
-/// What follows the exchange stays in `input`.
+/// What follows the exchange stays in `input`. Where SASL is optional, a server that is silent for
+/// `silence` is taken to do without.
 pub async fn accept(
     network: &Network,
+    silence: Duration,
     stream: &mut Stream,
     input: &mut BytesMut,
 ) -> anyhow::Result<()> {
@@ -34,7 +34,7 @@ pub async fn accept(
         let wait = if demands {
             network.ensemble.init_limit
         } else {
-            OPTIONAL_WAIT
+            silence
         };
         // If it has hung up, the next read says so again.
         let _ = timeout(wait, read_more(wire.stream, wire.input, READ_BYTES)).await;

@@ -2,24 +2,29 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use bytes::BytesMut;
+use rustix::process::{Resource, getrlimit};
 use socket2::SockRef;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
+
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
 use super::{Network, sasl};
 use crate::auth::tls::{self, Stream};
 use crate::config::EnsembleConfig;
+use crate::server::Lobby;
 
-/// For each port.
-const MAX_ACCEPTED: usize = 1024;
+/// For each port: of connections that have not introduced themselves, and of those that have.
+const MAX_ACCEPTED: u64 = 256;
+/// Nor may either sort take more than this share of the open files that are allowed.
+const FILES_SHARE: u64 = 32;
 
 /// Past TLS and SASL, with what has been read beyond them.
 pub type Opened = (Stream, BytesMut);
@@ -49,22 +54,22 @@ pub async fn decrypt(network: &Network, stream: TcpStream) -> io::Result<Stream>
     let (peer, Some(tls)) = (stream.peer_addr()?, network.security.peer_tls.clone()) else {
         return Ok(Stream::Left(stream));
     };
-    let shaking = network
-        .workers
-        .spawn(async move { tls::accept(Some(&tls), stream).await });
+    let shaking = async move { tls::accept(Some(&tls), stream).await };
+    let shaking = AbortOnDropHandle::new(network.workers.spawn(shaking));
     in_time(network, peer, async { shaking.await? }).await
 }
 
 /// The last step. Nothing that the other end says counts before it.
 pub async fn authenticate(
     network: &Network,
+    silence: Duration,
     peer: SocketAddr,
     (mut stream, mut input): Opened,
 ) -> io::Result<Opened> {
     in_time(
         network,
         peer,
-        sasl::accept(network, &mut stream, &mut input),
+        sasl::accept(network, silence, &mut stream, &mut input),
     )
     .await?;
     Ok((stream, input))
@@ -122,24 +127,29 @@ pub fn watch_for_breaks(ensemble: &EnsembleConfig, stream: &TcpStream) -> io::Re
     SockRef::from(stream).set_tcp_user_timeout(Some(ensemble.election_timeout))
 }
 
-/// Gives each accepted connection a task, up to a limit.
+pub fn room() -> usize {
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    MAX_ACCEPTED.min(files / FILES_SHARE) as usize
+}
+
+/// Gives each accepted connection a task, in which to introduce itself.
 pub fn bounded<F>(
-    serve: impl Fn(TcpStream, SocketAddr) -> F + Send + Sync,
+    introduce: impl Fn(TcpStream, SocketAddr) -> F + Send + Sync,
 ) -> impl Fn(TcpStream, SocketAddr) + Send + Sync
 where
     F: Future<Output = io::Result<()>> + Send + 'static,
 {
-    let slots = Arc::new(Semaphore::new(MAX_ACCEPTED));
+    let lobby = Lobby::default();
     move |stream, peer| {
-        let Ok(slot) = slots.clone().try_acquire_owned() else {
-            return warn!(%peer, "refusing a connection, since {MAX_ACCEPTED} are open on this peer port");
-        };
-        let serving = serve(stream, peer);
+        let ((seat, eviction), introduction) =
+            (lobby.enter(peer.ip(), room()), introduce(stream, peer));
         tokio::spawn(async move {
-            if let Err(cause) = serving.await {
-                debug!(%peer, "a connection to a peer port ended: {cause}");
+            match eviction.or(introduction).await {
+                None => warn!(%peer, "closing a silent connection to a peer port, to make room"),
+                Some(Err(cause)) => debug!(%peer, "a connection to a peer port ended: {cause}"),
+                Some(Ok(())) => {}
             }
-            drop(slot);
+            drop(seat);
         });
     }
 }
