@@ -27,7 +27,14 @@ fn load_with(lines: &str, defines: &[&str], flags: &[&str]) -> Result<Loaded, Co
 }
 
 fn outcome(result: Result<Loaded, ConfigError>) -> String {
-    format!("{:?}", result.unwrap().config)
+    let mut config = result.unwrap().config;
+    config.admin.written.clear();
+    config
+        .security
+        .sasl
+        .iter_mut()
+        .for_each(|it| it.properties.clear());
+    format!("{config:?}")
 }
 
 #[track_caller]
@@ -89,8 +96,42 @@ fn the_sample_loads_without_a_notice() {
 
 #[test]
 fn every_honoured_setting_changes_the_outcome() {
-    let base = format!("metricsProvider.className={}\n", table::PROMETHEUS_PROVIDER);
-    let usual = outcome(load_with(&base, &[], &[]));
+    let base = format!(
+        "zookeeper.metricsProvider.className={} zookeeper.connection_throttle_tokens=9
+        zookeeper.connection_throttle_weight_enabled=true zookeeper.secureClientPort=1
+        zookeeper.ssl.keyStore.location=k.jks zookeeper.ssl.trustStore.location=t.jks
+        zookeeper.ssl.clientHostnameVerification=true zookeeper.admin.portUnification=true
+        zookeeper.ssl.quorum.keyStore.location=k.jks zookeeper.ssl.quorum.trustStore.location=t.jks
+        java.security.auth.login.config=j ironkeeper.sessionSecretFile=s zookeeper.audit.enable=true
+        zookeeper.authProvider.0=org.apache.zookeeper.server.auth.SASLAuthenticationProvider
+        zookeeper.authProvider.2=org.apache.zookeeper.server.auth.EnsembleAuthenticationProvider
+        zookeeper.request_stale_latency_check=true
+        zookeeper.enforce.auth.enabled=true zookeeper.enforce.auth.schemes=x509",
+        table::PROMETHEUS_PROVIDER
+    );
+    let base = Vec::from_iter(base.split_whitespace());
+    // A setting goes into zoo.cfg if it may, unless it is the one that is tried.
+    let load = |key: &str, tried: Option<(Place, &str)>| {
+        let (mut lines, mut defines) = (String::new(), Vec::new());
+        for pair in base.iter().filter(|it| !it.contains(&format!("{key}="))) {
+            match pair.strip_prefix("zookeeper.") {
+                Some(line) => lines += &format!("{line}\n"),
+                None => defines.push(pair.to_string()),
+            }
+        }
+        match tried {
+            Some((Place::File, value)) => lines += &format!("{key}={value}"),
+            Some((Place::Property, value)) => defines.push(format!("zookeeper.{key}={value}")),
+            Some((_, value)) => defines.push(format!("{key}={value}")),
+            None => {}
+        }
+        outcome(load_with(
+            &lines,
+            &Vec::from_iter(defines.iter().map(String::as_str)),
+            &[],
+        ))
+    };
+    let usual = load("none", None);
     for row in TABLE {
         let Treatment::Honoured {
             places, default, ..
@@ -102,26 +143,36 @@ fn every_honoured_setting_changes_the_outcome() {
         let value = match (key.as_str(), default) {
             ("server.1", _) => "h:1:2;127.0.0.1:2181",
             ("metricsProvider.className", _) => table::SILENT_METRICS_PROVIDERS[0],
-            ("clientPortAddress" | "metricsProvider.httpHost", _) => "127.0.0.1",
-            ("admin.serverAddress", _) => "127.0.0.1",
             ("admin.commandURL", _) => "/other",
+            ("authProvider.1", _) => "org.apache.zookeeper.server.auth.IPAuthenticationProvider",
+            ("DigestAuthenticationProvider.digestAlg", _) => "sha-256",
+            ("enforce.auth.schemes", _) => "sasl, x509",
+            ("ironkeeper.sessionSecretStep", _) => "issue",
+            ("ssl.keyStore.type", _) => "pem",
+            ("ssl.clientAuth", _) => "Want",
+            ("ssl.protocol" | "ssl.enabledProtocols", _) => "TLSv1.2",
             // These need other lines or files, and are tested with an ensemble.
-            ("standaloneEnabled" | "dynamicConfigFile", _) => continue,
-            _ if table::is_for_ensembles(&key) => continue,
+            ("standaloneEnabled" | "dynamicConfigFile" | "sslQuorum" | "portUnification", _) => {
+                continue;
+            }
+            ("fips-mode" | "kerberos.canonicalizeHostNames", _) => continue,
+            ("ssl.quorum.clientHostnameVerification", _) => continue,
+            _ if table::is_for_ensembles(&key) || key.starts_with("quorum.auth.") => continue,
+            _ if key.ends_with("Address") || key.ends_with("Host") => "127.0.0.1",
+            _ if key.ends_with("crease") || key.ends_with("ratio") => "0.5",
+            _ if key.ends_with("location") => "other.p12",
+            _ if base.contains(&&*format!("zookeeper.{key}=true")) => "false",
             (_, Some("true")) => "false",
             (_, Some("false")) => "true",
             (_, Some("yes")) => "no",
             (_, Some("no")) => "yes",
             _ => "12345",
         };
-        let pair = format!("{key}={value}");
         for place in places {
-            let loaded = match place {
-                Place::File => load_with(&format!("{base}{pair}"), &[], &[]),
-                Place::Property => load_with(&base, &[&format!("zookeeper.{pair}")], &[]),
-                _ => load_with(&base, &[&pair], &[]),
-            };
-            assert_ne!(outcome(loaded), usual, "{key} as {place:?}");
+            assert!(
+                load(&key, Some((*place, value))) != usual,
+                "{key} as {place:?}"
+            );
         }
     }
 }
