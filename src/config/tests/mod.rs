@@ -155,6 +155,9 @@ fn every_honoured_setting_changes_the_outcome() {
             ("standaloneEnabled" | "dynamicConfigFile" | "sslQuorum" | "portUnification", _) => {
                 continue;
             }
+            // No outcome shows a secret.
+            ("ssl.keyStore.password", _) => continue,
+            // These are for peers alone.
             ("fips-mode" | "kerberos.canonicalizeHostNames", _) => continue,
             ("ssl.quorum.clientHostnameVerification", _) => continue,
             _ if table::is_for_ensembles(&key) || key.starts_with("quorum.auth.") => continue,
