@@ -144,6 +144,13 @@ impl Records for RocksTree {
         found.map_err(|error| self.failure(error))
     }
 
+    fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>, StorageError> {
+        let found = self.db.multi_get_opt(keys, &self.reading).into_iter();
+        found
+            .collect::<Result<_, _>>()
+            .map_err(|error| self.failure(error))
+    }
+
     fn scan_from(
         &self,
         prefix: &[u8],

@@ -220,9 +220,17 @@ impl Node {
         path: &str,
     ) -> Result<Option<Self>, StorageError> {
         let key = keys::node(path);
-        let Some(value) = records.get(&key)? else {
-            return Ok(None);
-        };
+        let value = records.get(&key)?;
+        value
+            .map(|it| Self::from_record(&key, &it, acls))
+            .transpose()
+    }
+
+    pub(super) fn from_record(
+        key: &[u8],
+        value: &[u8],
+        acls: &AclTable,
+    ) -> Result<Self, StorageError> {
         let NodeRecord {
             stat,
             children,
@@ -230,7 +238,7 @@ impl Node {
             length,
             crc,
             short_data,
-        } = NodeRecord::read(&key, &value)?;
+        } = NodeRecord::read(key, value)?;
         let acl = acls
             .get(acl)
             .ok_or_else(|| StorageError::bad_record(&keys::numbered(keys::ACLS, acl)))?;
@@ -239,11 +247,11 @@ impl Node {
             length,
             crc,
         };
-        Ok(Some(Self {
+        Ok(Self {
             stat,
             children,
             acl,
             content,
-        }))
+        })
     }
 }

@@ -132,6 +132,18 @@ impl Tree {
         Node::load(self.missed(), &self.acls, path)
     }
 
+    pub(super) fn load_nodes(&self, paths: &[Path]) -> Result<Vec<Option<Node>>, StorageError> {
+        self.misses.fetch_add(paths.len() as u64, Relaxed);
+        let keys = Vec::from_iter(paths.iter().map(|path| keys::node(path)));
+        let found = keys.iter().zip(self.storage.get_many(&keys)?);
+        let read = |(key, value): (&keys::Key, Option<Vec<u8>>)| {
+            value
+                .map(|it| Node::from_record(key, &it, &self.acls))
+                .transpose()
+        };
+        found.map(read).collect()
+    }
+
     /// A node from memory or else from storage, with a shared copy of its path.
     /// For the writer only: anyone else could be overtaken by a change between the two.
     pub(super) fn published_node(

@@ -30,6 +30,11 @@ pub type Batch = Vec<(Vec<u8>, Option<Vec<u8>>)>;
 pub trait Records {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError>;
 
+    /// The values in the order of the keys. A store may find them sooner than one by one.
+    fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>, StorageError> {
+        keys.iter().map(|key| self.get(key)).collect()
+    }
+
     /// Visits the keys with this prefix in order, starting at `from`. No batch is seen in part.
     fn scan_from(
         &self,

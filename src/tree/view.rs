@@ -197,12 +197,10 @@ impl Loads {
 
     /// Reads storage, so it may block.
     pub fn fetch(&mut self, tree: &Tree, missing: Vec<Missing>) -> Result<(), StorageError> {
+        let mut paths = Vec::new();
         for item in HashSet::from_iter(missing) {
             match item {
-                Missing::Node(path) => {
-                    let node = tree.load_node(&path)?;
-                    self.nodes.insert(path, node);
-                }
+                Missing::Node(path) => paths.push(path),
                 Missing::Data(path) => {
                     let key = keys::data(&path);
                     // A write can take the record away, but then memory has the answer.
@@ -232,6 +230,8 @@ impl Loads {
                 }
             }
         }
+        let nodes = tree.load_nodes(&paths)?;
+        self.nodes.extend(paths.into_iter().zip(nodes));
         Ok(())
     }
 
