@@ -5,7 +5,8 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from harness import Ensemble, kazoo_session
+from harness import Ensemble
+from harness.access import Access
 from harness.relay import Relay
 
 SETTINGS = {
@@ -28,20 +29,25 @@ def server(request, module_servers, kind):
 
 
 @pytest.fixture
-def root(server):
+def access(server):
+    return Access(server.endpoint)
+
+
+@pytest.fixture
+def root(access):
     """The path of an empty node that no other test uses."""
-    with kazoo_session(server.address) as client:
+    with access.kazoo() as client:
         return client.create(f"/{uuid.uuid4().hex}")
 
 
 @pytest.fixture
-def relay(server):
-    with closing(Relay(server.endpoint)) as relay:
+def relay(access):
+    with closing(Relay(access.endpoint)) as relay:
         yield relay
 
 
 @pytest.fixture(params=["dropped_connection", "server_restart"])
-def outage(request, server, relay):
+def outage(request, server, access, relay):
     """Cuts off the relay's clients for the length of a block, and gives the block a session."""
 
     @contextmanager
@@ -49,7 +55,7 @@ def outage(request, server, relay):
         with relay.outage():
             if request.param == "server_restart":
                 server.restart()
-            with kazoo_session(server.address) as client:
+            with access.kazoo() as client:
                 yield client
 
     return outage

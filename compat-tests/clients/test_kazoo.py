@@ -7,19 +7,19 @@ from kazoo import exceptions as errors
 from kazoo.protocol.states import EventType, KazooState
 from kazoo.security import OPEN_ACL_UNSAFE, make_acl, make_digest_acl
 
-from harness import kazoo_session, wait_until
+from harness import wait_until
 from harness.waiting import PATIENCE_SECONDS
 
 
 @pytest.fixture
-def client(server, root):
-    with kazoo_session(server.address + root) as client:
+def client(access, root):
+    with access.kazoo(root) as client:
         yield client
 
 
 @pytest.fixture
-def other(server, root):
-    with kazoo_session(server.address + root) as client:
+def other(access, root):
+    with access.kazoo(root) as client:
         yield client
 
 
@@ -112,13 +112,16 @@ def test_watches(client, other):
     assert next_event(events) == (EventType.DELETED, "/a/b")
 
 
-def test_acls(client, other):
+def test_acls(access, client, other):
+    ada = make_digest_acl("ada", "secret", all=True)
+    shared = [make_acl(*access.identity, all=True)] if access.identity else []
     client.add_auth("digest", "ada:secret")
     client.create("/a", b"data", acl=[make_acl("auth", "", all=True)])
-    assert client.get_acls("/a")[0] == [make_digest_acl("ada", "secret", all=True)]
+    assert sorted(client.get_acls("/a")[0]) == sorted([ada, *shared])
+    client.set_acls("/a", [ada])
     with pytest.raises(errors.NoAuthError):
         other.get("/a")
-    assert client.set_acls("/a", OPEN_ACL_UNSAFE, version=0).aversion == 1
+    assert client.set_acls("/a", OPEN_ACL_UNSAFE, version=1).aversion == 2
     assert other.get("/a")[0] == b"data"
 
 
@@ -131,8 +134,8 @@ def test_ephemerals(client, other):
     assert client.exists("/a") is None
 
 
-def test_session_and_ephemerals_survive(relay, outage, root):
-    with kazoo_session(relay.address + root) as client:
+def test_session_and_ephemerals_survive(access, relay, outage, root):
+    with access.through(relay.port).kazoo(root) as client:
         session = client.client_id
         client.create("/mine", ephemeral=True)
         client.create("/missed", b"old")
@@ -151,8 +154,8 @@ def test_session_and_ephemerals_survive(relay, outage, root):
         assert take(values) == b"new"
 
 
-def test_a_silent_session_expires(client, relay, root):
-    with kazoo_session(relay.address + root, timeout_seconds=2) as silent:
+def test_a_silent_session_expires(access, client, relay, root):
+    with access.through(relay.port).kazoo(root, timeout_seconds=2) as silent:
         silent.create("/mine", ephemeral=True)
         states = Queue()
         silent.add_listener(states.put)

@@ -31,7 +31,10 @@ class Seat:
 
 
 class Ensemble:
-    """Members count from 1, voters first. `ensemble[n]` is a member's server."""
+    """Members count from 1, voters first. `ensemble[n]` is a member's server.
+
+    `hosts` gives the host of each member's peer ports, with `{}` for its id.
+    """
 
     def __init__(
         self,
@@ -41,6 +44,7 @@ class Ensemble:
         properties: Settings | None = None,
         *,
         observers: Sequence[type[Server]] = (),
+        hosts: str = "127.0.0.{}",
     ) -> None:
         self._servers = servers
         # The server lines give the client addresses, so that a reconfig can change them.
@@ -51,6 +55,7 @@ class Ensemble:
             **(settings or {}),
         }
         self._properties = properties
+        self._hosts = hosts
         self.members: dict[int, Server] = {}
         self.seats: dict[int, Seat] = {}
         for kind in voters:
@@ -67,7 +72,7 @@ class Ensemble:
         """Makes a server that knows of all the others, though they do not know of it."""
         sid = len(self.members) + 1
         self.members[sid] = self._servers.create(kind, self._settings, self._properties, myid=sid)
-        self.seats[sid] = Seat(f"127.0.0.{sid}", role)
+        self.seats[sid] = Seat(self._hosts.format(sid), role)
         self[sid].settings.update(self._membership())
         return sid
 

@@ -27,6 +27,11 @@ def free_ports(count: int) -> range:
     raise RuntimeError(f"found no free port in {_CANDIDATES}")
 
 
+def listens(endpoint: tuple[str, int]) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(endpoint) == 0
+
+
 def _claim(port: int) -> bool:
     claim = socket.socket(type=socket.SOCK_DGRAM)
     try:

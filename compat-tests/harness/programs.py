@@ -1,6 +1,7 @@
 """Where the programs under test are, and how to call them."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -30,10 +31,11 @@ def tool(name: str) -> str:
     return str(built(TARGET / name, "test-tools"))
 
 
-def java_client(main_class: str) -> list[str]:
+def java_client(main_class: str, properties: Mapping[str, object] | None = None) -> list[str]:
     """The command that runs zkCli or our own Java client."""
     # Without JLine zkCli reads plain lines, and prints neither prompts nor echoes.
     jars = [str(jar) for jar in Path(tool("jars")).glob("*.jar") if "jline" not in jar.name]
     classpath = os.pathsep.join([tool("clients/java"), *jars])
     quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"
-    return ["java", *QUICK_JVM, quiet, "-cp", classpath, main_class]
+    flags = [f"-D{name}={value}" for name, value in (properties or {}).items()]
+    return ["java", *QUICK_JVM, quiet, *flags, "-cp", classpath, main_class]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from kazoo.client import KazooClient
 from kazoo.retry import KazooRetry
@@ -10,10 +11,12 @@ from harness.waiting import PATIENCE_SECONDS
 
 
 @contextmanager
-def kazoo_session(address: str, timeout_seconds: float = 30) -> Iterator[KazooClient]:
-    """A connected client that reconnects promptly."""
+def kazoo_session(
+    address: str, timeout_seconds: float = 30, **options: Any
+) -> Iterator[KazooClient]:
+    """A connected client that reconnects promptly. The options are those of `KazooClient`."""
     retry = KazooRetry(max_tries=-1, delay=0.05, backoff=1)
-    client = KazooClient(address, timeout=timeout_seconds, connection_retry=retry)
+    client = KazooClient(address, timeout=timeout_seconds, connection_retry=retry, **options)
     client.start(PATIENCE_SECONDS)
     try:
         yield client

@@ -1,7 +1,10 @@
 """One socket to a server."""
 
 import socket
+import ssl
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 from wire.codes import Err
@@ -17,13 +20,27 @@ class ClosedError(Exception):
     """The server closed the connection."""
 
 
+@contextmanager
+def _noticing_a_close() -> Iterator[None]:
+    try:
+        yield
+    except ssl.SSLCertVerificationError:
+        # That is the client's verdict, not the server's.
+        raise
+    except (ConnectionError, ssl.SSLError) as error:
+        raise ClosedError from error
+
+
 class Connection:
     """Sends requests without waiting, and reads what comes back in its order."""
 
-    def __init__(self, address: Address) -> None:
-        self._socket = socket.create_connection(address, PATIENCE_S)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._incoming = self._socket.makefile("rb")
+    def __init__(self, address: Address, tls: ssl.SSLContext | None = None) -> None:
+        self.socket = socket.create_connection(address, PATIENCE_S)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            with _noticing_a_close():
+                self.socket = tls.wrap_socket(self.socket)
+        self._incoming = self.socket.makefile("rb")
         self._awaited_ops: deque[int] = deque()
         self.last_xid = 0
         self.events: list[Event] = []
@@ -36,22 +53,21 @@ class Connection:
 
     def close(self) -> None:
         self._incoming.close()
-        self._socket.close()
+        self.socket.close()
 
     def send_frames(self, *payloads: bytes) -> None:
-        try:
-            self._socket.sendall(b"".join(map(BUFFER.encode, payloads)))
-        except ConnectionError as error:
-            raise ClosedError from error
+        self.write(b"".join(map(BUFFER.encode, payloads)))
+
+    def write(self, content: bytes) -> None:
+        with _noticing_a_close():
+            self.socket.sendall(content)
 
     def receive_frame(self) -> bytes:
-        return self._read(INT.decode(Reader(self._read(4))))
+        return self.read(INT.decode(Reader(self.read(4))))
 
-    def _read(self, length: int) -> bytes:
-        try:
+    def read(self, length: int) -> bytes:
+        with _noticing_a_close():
             content = self._incoming.read(length)
-        except ConnectionError as error:
-            raise ClosedError from error
         if len(content) < length:
             raise ClosedError
         return content
@@ -93,7 +109,7 @@ class Connection:
     def ends(self) -> bool:
         """Wait for the server's next move, and tell whether it is to close."""
         try:
-            self._read(1)
+            self.read(1)
         except ClosedError:
             return True
         return False

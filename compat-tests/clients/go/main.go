@@ -1,9 +1,13 @@
 // Usage: client ADDRESS SCENARIO ROOT, or client ADDRESS srvr|cons. A failed check panics.
+// With TLS_AUTHORITY, the name of a PEM file, the scenarios run over TLS.
 package main
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"fmt"
+	"net"
 	"os"
 	"reflect"
 	"time"
@@ -41,9 +45,22 @@ type client struct {
 }
 
 func connect(address, root string) client {
-	conn, _, err := zk.Connect([]string{address}, patience, zk.WithLogInfo(false))
+	conn, _, err := zk.Connect([]string{address}, patience, zk.WithLogInfo(false), zk.WithDialer(dial))
 	check(err)
 	return client{conn, address, root}
+}
+
+func dial(network, address string, timeout time.Duration) (net.Conn, error) {
+	dialer := &net.Dialer{Timeout: timeout}
+	file := os.Getenv("TLS_AUTHORITY")
+	if file == "" {
+		return dialer.Dial(network, address)
+	}
+	authority, err := os.ReadFile(file)
+	check(err)
+	config := &tls.Config{RootCAs: x509.NewCertPool()}
+	expect(true, config.RootCAs.AppendCertsFromPEM(authority))
+	return tls.DialWithDialer(dialer, network, address, config)
 }
 
 func (c client) another() client {

@@ -18,6 +18,13 @@ final class Events implements Watcher {
         Expect.equal(state, next(states).getState());
     }
 
+    void expectConnected() throws InterruptedException {
+        expect(Event.KeeperState.SyncConnected);
+        if (System.getProperty("java.security.auth.login.config") != null) {
+            expect(Event.KeeperState.SaslAuthenticated);
+        }
+    }
+
     void expect(Event.EventType type, String path) throws InterruptedException {
         WatchedEvent event = next(changes);
         Expect.equal(type + " " + path, event.getType() + " " + event.getPath());

@@ -7,9 +7,10 @@ import static org.apache.zookeeper.Watcher.Event.EventType.NodeDeleted;
 import static org.apache.zookeeper.ZooDefs.Ids.CREATOR_ALL_ACL;
 import static org.apache.zookeeper.ZooDefs.Ids.OPEN_ACL_UNSAFE;
 
+import java.util.Collections;
 import java.util.List;
 import java.util.Set;
-import java.util.stream.Collectors;
+import java.util.stream.Stream;
 import org.apache.zookeeper.AddWatchMode;
 import org.apache.zookeeper.CreateMode;
 import org.apache.zookeeper.KeeperException;
@@ -25,12 +26,14 @@ import org.apache.zookeeper.data.Id;
 import org.apache.zookeeper.data.Stat;
 import org.apache.zookeeper.server.auth.DigestAuthenticationProvider;
 
-/** Usage: Scenarios ADDRESS SCENARIO ROOT. Each public method is a scenario. */
+/** Usage: Scenarios ADDRESS (SCENARIO ROOT)... Each public method is a scenario. */
 public final class Scenarios {
     private static final int SESSION_TIMEOUT_MS = 30_000;
     private static final int ANY_VERSION = -1;
     private static final byte[] DATA = "data".getBytes(UTF_8);
     private static final byte[] NEW_DATA = "new".getBytes(UTF_8);
+    /** The SCHEME:ID that TLS or SASL gives to every connection, if any. */
+    private static final String IDENTITY = System.getProperty("identity");
 
     private final String address;
     private final String root;
@@ -44,7 +47,15 @@ public final class Scenarios {
     }
 
     public static void main(String[] arguments) throws Exception {
-        Scenarios.class.getMethod(arguments[1]).invoke(new Scenarios(arguments[0], arguments[2]));
+        // Netty's threads would keep the program alive.
+        Thread.currentThread().setUncaughtExceptionHandler((thread, error) -> {
+            error.printStackTrace();
+            System.exit(1);
+        });
+        for (int i = 1; i < arguments.length; i += 2) {
+            Scenarios.class.getMethod(arguments[i]).invoke(new Scenarios(arguments[0], arguments[i + 1]));
+        }
+        System.exit(0);
     }
 
     public void create() throws Exception {
@@ -120,9 +131,15 @@ public final class Scenarios {
         zk.addAuthInfo("digest", "ada:secret".getBytes(UTF_8));
         String path = zk.create(root + "/a", DATA, CREATOR_ALL_ACL, CreateMode.PERSISTENT);
         Id ada = new Id("digest", DigestAuthenticationProvider.generateDigest("ada:secret"));
-        Expect.equal(List.of(new ACL(Perms.ALL, ada)), zk.getACL(path, null));
+        List<String> granted = zk.getACL(path, null).stream()
+                .filter(entry -> entry.getPerms() == Perms.ALL)
+                .map(entry -> entry.getId().getScheme() + ":" + entry.getId().getId())
+                .sorted()
+                .toList();
+        Expect.equal(withIdentity("digest:" + ada.getId()), granted);
+        zk.setACL(path, Collections.singletonList(new ACL(Perms.ALL, ada)), 0);
         Expect.refused(Code.NOAUTH, () -> text(stranger, path));
-        Expect.equal(1, zk.setACL(path, OPEN_ACL_UNSAFE, 0).getAversion());
+        Expect.equal(2, zk.setACL(path, OPEN_ACL_UNSAFE, 1).getAversion());
         Expect.equal("data", text(stranger, path));
     }
 
@@ -147,7 +164,7 @@ public final class Scenarios {
         System.out.println("ready");
 
         events.expect(KeeperState.Disconnected);
-        events.expect(KeeperState.SyncConnected);
+        events.expectConnected();
         events.expect(NodeDataChanged, missed);
         Expect.equal(session, zk.getSessionId());
         Expect.equal(session, touch(mine).getEphemeralOwner());
@@ -240,15 +257,20 @@ public final class Scenarios {
 
     public void whoAmI() throws Exception {
         zk.addAuthInfo("digest", "ada:secret".getBytes(UTF_8));
-        Set<String> identities = zk.whoAmI().stream()
+        List<String> identities = zk.whoAmI().stream()
                 .map(identity -> identity.getAuthScheme() + ":" + identity.getUser())
-                .collect(Collectors.toSet());
-        Expect.equal(Set.of("ip:127.0.0.1", "digest:ada"), identities);
+                .sorted()
+                .toList();
+        Expect.equal(withIdentity("digest:ada", "ip:127.0.0.1"), identities);
+    }
+
+    private static List<String> withIdentity(String... others) {
+        return Stream.concat(Stream.of(others), Stream.ofNullable(IDENTITY)).sorted().toList();
     }
 
     private ZooKeeper connect(Events watcher) throws Exception {
         ZooKeeper client = new ZooKeeper(address, SESSION_TIMEOUT_MS, watcher);
-        watcher.expect(KeeperState.SyncConnected);
+        watcher.expectConnected();
         return client;
     }
 

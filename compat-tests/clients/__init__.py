@@ -1,0 +1,1 @@
+"""Real client libraries, each through its scenarios."""
