@@ -55,8 +55,8 @@ def test_only_a_trusted_certificate_is_heard(plan, pki):
 
 
 @long
-def test_a_member_does_not_dial_into_an_untrusted_one(plan, pki, tmp_path):
-    """The foreigner takes anyone, so it is the other that must refuse, in both directions."""
+def test_a_member_does_not_dial_into_an_untrusted_one(plan, pki):
+    """The higher id dials. The foreigner trusts it, so the refusal is the caller's."""
     ensemble = plan()
     ensemble[1].settings |= stores("ssl.quorum", pki, pki.foreigner)
     assert stay_apart(ensemble, 1, 3)

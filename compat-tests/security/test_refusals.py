@@ -77,7 +77,6 @@ def refusal(server, *culprits):
         ("trustStore.type", "BCFKS"),
         ("keyStore.type", "PKCS11"),
         ("keyStore.location", None),
-        ("keyStore.passwordPath", "absent"),
         ("clientAuth", "maybe"),
         ("enabledProtocols", "SSLv3"),
         ("protocol", "TLSv9"),
@@ -89,6 +88,11 @@ def refusal(server, *culprits):
 def test_a_setting_of_tls(server, prefix, key, value):
     server.settings[f"{prefix}.{key}"] = value
     refusal(server, f"{prefix}.{key}")
+
+
+def test_a_missing_password_file(server, prefix, tmp_path):
+    file = server.settings[f"{prefix}.keyStore.passwordPath"] = tmp_path / "absent"
+    refusal(server, file)
 
 
 @pytest.mark.parametrize("which", ["keyStore", "trustStore"])
@@ -225,7 +229,7 @@ def test_a_missing_jaas_file(server):
 def test_a_keytab_without_the_servers_key(server, kdc, keytab):
     login = keytab_login(kdc, CLIENT_SERVICE) | {"keyTab": kdc.keytab(keytab)}
     with_jaas(in_realm(server, kdc), jaas_section("Server", KERBEROS_MODULE, login))
-    refusal(server, kdc.keytab(keytab))
+    refusal(server, kdc.keytab(keytab), CLIENT_SERVICE)
 
 
 def test_a_missing_kerberos_configuration(server, kdc, tmp_path):

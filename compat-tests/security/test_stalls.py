@@ -198,7 +198,7 @@ def test_stalled_peers_are_limited_in_number_and_keep_no_member_out(
 
 
 @pytest.mark.parametrize("guard", ["sasl"])
-def test_a_huge_token_is_not_waited_for(plan, dial):
+def test_a_huge_token_is_not_read_to_its_end(plan, dial):
     ensemble = plan(NEVER).form()
-    claim = auth_packet(b"")[:-4] + INT.encode(2**31 - 1)
+    claim = auth_packet(b"")[:-4] + INT.encode(2**31 - 1) + bytes(200_000)
     await_closing([dial(endpoint_of(ensemble, port), opening(port) + claim) for port in PORTS])

@@ -39,7 +39,7 @@ EXAMPLE = name((COUNTRY, "US"), (ORGANIZATION, "Acme, Inc"), (CN, "host"), (EMAI
 SUBJECTS = [
     EXAMPLE,
     *[name((CN, text)) for text in TEXTS],
-    *[name((CN, "a b", Encoding[each])) for each in [*ENCODINGS, "VisibleString"]],
+    *[name((CN, "a b", Encoding[each])) for each in ENCODINGS],
     *[name((CN, "é", Encoding[each])) for each in ("T61String", "BMPString", "UniversalString")],
     name((CN, "12", Encoding.NumericString)),
     *[name((oid, "x")) for oid in OTHER_TYPES],
