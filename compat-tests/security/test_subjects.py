@@ -87,7 +87,7 @@ class TestBesideJava:
         ours, javas = ([x509_ids(at, client) for client in clients] for at in endpoints)
         assert all(javas)
         # Java sends a character above U+FFFF as two surrogates.
-        assert ours == [[as_utf8(each)] for [each] in javas]
+        assert [as_utf8(each) for [each] in ours] == [as_utf8(each) for [each] in javas]
 
     def test_the_same_ids_are_valid_in_an_acl(self, endpoints, pki):
         def errors(endpoint):

@@ -16,6 +16,7 @@ from operations.web import command, with_admin
 from security.pki import EXPIRED, NOT_YET_VALID, THIS_HOST, rsa_key
 from security.session import Session, digest_md5, x509_ids
 from security.setups import (
+    AUTH_PACKAGE,
     NETTY,
     secure_endpoint,
     start,
@@ -251,8 +252,15 @@ def test_sasl_works_inside_tls(servers, kind, pki):
         assert (session.ids("x509"), session.ids("sasl")) == (ADA, ["bob"])
 
 
-def test_a_unified_port_takes_both(servers, kind, pki):
-    server = servers.start(kind, NETTY | stores("ssl", pki) | {"client.portUnification": "true"})
+@pytest.mark.parametrize(
+    "provider",
+    # A standalone Java server without a secure port does not find the provider by itself.
+    [f"{AUTH_PACKAGE}.X509AuthenticationProvider", pytest.param(None, marks=pytest.mark.ours_only)],
+    ids=["named_provider", "implied_provider"],
+)
+def test_a_unified_port_takes_both(servers, kind, pki, provider):
+    settings = {"client.portUnification": "true", "authProvider.x509": provider}
+    server = servers.start(kind, NETTY | stores("ssl", pki) | settings)
     clients = [None, pki.tls(pki.ada), pki.tls(), pki.tls(pki.foreigner)]
     assert [x509_ids(server.endpoint, each) for each in clients] == [[], ADA, None, None]
     assert server.four_letter_word("ruok") == "imok"
