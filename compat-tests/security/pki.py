@@ -70,7 +70,7 @@ class Pki:
         hosts: Sequence[str] = (),
         *,
         is_authority: bool = False,
-        days: tuple[int, int] = VALID,
+        days: tuple[float, float] = VALID,
         key: Key | None = None,
         usage: x509.ObjectIdentifier | None = None,
     ) -> Identity:

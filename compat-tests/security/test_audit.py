@@ -86,6 +86,17 @@ def test_the_user_is_every_id_and_no_hash(servers, kind, pki):
     assert sorted(entry["user"].split(",")) == ["127.0.0.1", "CN=cy", "ada", "bob"]
 
 
+@pytest.mark.ours_only
+def test_a_line_holds_no_password_hash_and_only_so_many_names(servers, kind):
+    server = servers.start(kind, AUDIT)
+    with Client(server) as client:
+        client.do(Op.AUTH, 0, "digest", f"{'é' * 5000}:secret".encode())
+        client.do(Op.SET_ACL, "/", [(Perm.ALL, "digest", "ada:thehash")], ANY_VERSION)
+    [entry] = entries_through(server.log, "/")
+    assert "éé" in entry["user"] and len(entry["user"].rstrip(".…").encode()) <= 512
+    assert "digest:ada" in entry["acl"] and "thehash" not in entry["acl"]
+
+
 def test_the_server_logs_its_own_acts(servers, kind):
     server = servers.start(kind, AUDIT)
     with Client(server) as client:

@@ -182,6 +182,14 @@ def test_accounts_count_under_any_module_class(servers, kind):
 
 
 @pytest.mark.ours_only
+def test_a_section_without_accounts_lets_nobody_in_and_gives_a_warning(servers, kind):
+    server = servers.create(kind)
+    with_jaas(server, jaas_section("Server", DIGEST_MODULE, {"username": "ada", "password": "pw"}))
+    assert not logs_in(server.start(), "ada", "pw")
+    assert re.search("WARN.*no user_", server.log())
+
+
+@pytest.mark.ours_only
 def test_a_file_without_the_section_leaves_sasl_off_with_a_warning(servers, kind):
     server = servers.create(kind)
     with_jaas(server, jaas_section("Client", DIGEST_MODULE, {"username": "ada"}))

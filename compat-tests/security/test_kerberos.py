@@ -4,7 +4,17 @@ import pytest
 
 from security.kdc import CLIENT_SERVICE, REALM
 from security.session import Session, digest_md5, kerberos
-from security.setups import JAAS, KRB5_CONF, with_kerberos
+from security.setups import (
+    JAAS,
+    KERBEROS_MODULE,
+    KRB5_CONF,
+    SASL_SCHEME,
+    in_realm,
+    jaas_section,
+    keytab_login,
+    with_jaas,
+    with_kerberos,
+)
 from wire.codes import Err, Op
 
 KAFKA = "kafka/broker.test"
@@ -93,6 +103,13 @@ def test_a_ticket_for_another_key_of_the_same_keytab_fails(servers, kind, kdc):
     jaas.write_text(jaas.read_text().replace(own, str(kdc.everyones_keytab)))
     assert id_of(server.start().endpoint, kerberos("ada", "localhost", "zkquorum")) is None
     assert id_of(server.endpoint, kerberos("ada")) == f"ada@{REALM}"
+
+
+def test_the_servers_principal_may_leave_out_the_realm(servers, kind, kdc):
+    server = in_realm(servers.create(kind, SASL_SCHEME), kdc)
+    login = keytab_login(kdc, CLIENT_SERVICE) | {"principal": CLIENT_SERVICE}
+    with_jaas(server, jaas_section("Server", KERBEROS_MODULE, login))
+    assert id_of(server.start().endpoint, kerberos("ada")) == f"ada@{REALM}"
 
 
 def test_a_token_counts_once_and_gives_no_id_by_itself(endpoint):

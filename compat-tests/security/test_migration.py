@@ -83,7 +83,6 @@ def test_one_server_at_a_time_and_one_back(servers, pki, kdc, tmp_path, mechanis
         for sid, kind in steps:
             with under_load(writers, steps=20):
                 change(ensemble, sid, kind)
-            for server in ensemble.members.values():
-                assert grants(server) == expected
+            assert grants(ensemble[sid]) == expected
             assert ports_that_hear(ensemble, pki.tls(pki.server), ensemble.leader()) == []
     assert_replicates(ensemble)

@@ -67,9 +67,9 @@ def test_a_member_does_not_dial_into_an_untrusted_one(plan, pki):
     [
         (CHECK_NAMES, ["address", "name", "common name"]),
         (CHECK_NAMES | NO_REVERSE_LOOKUP, ["address"]),
-        (CHECK_NAMES | ONLY_SERVERS_NAMES, None),
-        (CHECK_NAMES | {"ssl.quorum.hostnameVerification": "false"}, None),
-        ({}, None),
+        pytest.param(CHECK_NAMES | ONLY_SERVERS_NAMES, None, marks=long),
+        pytest.param(CHECK_NAMES | {"ssl.quorum.hostnameVerification": "false"}, None, marks=long),
+        pytest.param({}, None, marks=long),
     ],
     ids=["checked", "cve_2026_24281", "only_servers", "unchecked", "fips_mode"],
 )

@@ -212,8 +212,9 @@ def test_quorum_sasl_without_its_section(server, section):
         f'Server {{ {DIGEST_MODULE} required user_a "s3cret"; }};',
         f'Server {{ {DIGEST_MODULE} user_a="s3cret"; }};',
         f'Server {{ {DIGEST_MODULE} required user_a="s3cret";',
+        f'Server {{ {DIGEST_MODULE} required user_a="s3cret" user_b="${{unset}}"; }};',
     ],
-    ids=["no_semicolon", "open_quote", "no_equals_sign", "no_flag", "open_section"],
+    ids=["no_semicolon", "open_quote", "no_equals_sign", "no_flag", "open_section", "unset_flag"],
 )
 def test_a_malformed_jaas_file(server, text):
     refusal(server, with_jaas(server, text))

@@ -2,6 +2,7 @@
 
 import os
 import ssl
+from datetime import timedelta
 
 import pytest
 
@@ -107,6 +108,16 @@ def test_the_last_good_store_outlasts_a_bad_one(tls_server, pki, file, renewed, 
     assert presented(endpoint, client) == pki.server.der and x509_ids(endpoint, client)
     replace(file, renewed.store.read_bytes())
     await_certificate(endpoint, pki, renewed)
+
+
+@long
+@pytest.mark.ours_only
+def test_a_certificate_that_comes_early_is_used_once_it_is_valid(tls_server, pki, file):
+    """Its issuer's clock is ahead. A client would refuse it until then, and fail this test."""
+    endpoint = secure_endpoint(tls_server(reloading(keyStore=file)))
+    early = pki.issue("CN=early", THIS_HOST, days=(timedelta(seconds=4) / timedelta(days=1), 1))
+    replace(file, early.store.read_bytes())
+    await_certificate(endpoint, pki, early)
 
 
 @long

@@ -56,6 +56,7 @@ def test_another_secret_gives_other_passwords(servers, secret):
     assert not resumes(server, welcome, welcome.password)
 
 
+@pytest.mark.long
 def test_sessions_live_through_the_three_steps(servers, secret):
     ensemble = ensemble_of(servers, [Ironkeeper] * 3).form()
     with kazoo_session(",".join(server.address for server in ensemble.members.values())) as client:

@@ -12,7 +12,6 @@ from harness.ports import LOOPBACK
 from harness.waiting import PATIENCE_SECONDS
 from input.conftest import room_for_floods  # noqa: F401
 from input.site import drain, offer
-from input.test_peer_ports import MAX_PEER_CONNECTIONS
 from operations.web import ADMIN, with_admin
 from security.peer import PORTS, auth_packet, endpoint_of, opening
 from security.session import Session, x509_ids
@@ -29,6 +28,7 @@ pytestmark = pytest.mark.ours_only
 long = pytest.mark.long
 # The bounds below are 1 to 3 seconds. Without them the default is 10.
 SOON_SECONDS = 7
+MAX_SILENT_PEERS = 256
 BRIEF = {"initLimit": 15, "syncLimit": 15}
 NEVER = {"nio.sessionlessCnxnTimeout": 600_000, "initLimit": 3000, "syncLimit": 3000}
 
@@ -185,15 +185,13 @@ def test_stalled_peers_are_limited_in_number_and_keep_no_member_out(
         said = client_hello[:50] if guard == "tls" else opening(port) + auth_packet(b"")
         return [dial(endpoint_of(ensemble, port), said) for _ in range(count)]
 
-    stalled = {port: stall(port, 20) for port in PORTS}
+    floods = [stall(port, MAX_SILENT_PEERS + 100) for port in PORTS]
+    wait_until(
+        lambda: all(sum(map(is_open, links)) <= MAX_SILENT_PEERS for links in floods),
+        "the surplus is closed",
+        SOON_SECONDS,
+    )
     ensemble.start(1)
-    for port, links in stalled.items():
-        links += stall(port, MAX_PEER_CONNECTIONS)
-        wait_until(
-            lambda links=links: sum(map(is_open, links)) <= MAX_PEER_CONNECTIONS,
-            "the surplus is closed",
-            SOON_SECONDS,
-        )
     assert_replicates(ensemble)
 
 

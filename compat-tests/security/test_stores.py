@@ -112,6 +112,21 @@ def test_one_store_with_a_generated_key_and_a_trusted_authority(
     assert x509_ids(endpoint, client) == ["CN=ada,O=Acme"]
 
 
+@long
+@pytest.mark.parametrize(("name", "store_type"), [("both.jks", "JKS"), ("both.p12", "PKCS12")])
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_the_issuer_of_a_stores_key_is_trusted_only_if_it_is_an_entry_too(
+    tls_server, pki, tmp_path, name, store_type, is_listed
+):
+    rooted = pki.issue("CN=server", THIS_HOST)
+    rooted = pki.keep(rooted.key, rooted.certificate, pki.authority.certificate)
+    file = keytool_key_store(tmp_path / name, rooted, store_type)
+    keytool_trust_store(file, pki.authority if is_listed else pki.foreign_authority, store_type)
+    server = tls_server(store("ssl.keyStore", file) | store("ssl.trustStore", file))
+    taken = [x509_ids(secure_endpoint(server), pki.tls(it)) for it in (pki.ada, pki.foreigner)]
+    assert list(map(bool, taken)) == [is_listed, not is_listed]
+
+
 @pytest.mark.ours_only
 @pytest.mark.parametrize("options", [[], ["-legacy"]])
 def test_a_trust_store_from_openssl(tls_server, pki, tmp_path, options):

@@ -12,6 +12,7 @@ from ensemble.client import LONG_SESSION, create, set_data
 from harness import wait_until
 from harness.ports import listens
 from harness.waiting import PATIENCE_SECONDS
+from migration.tools import run
 from operations.web import command, with_admin
 from security.pki import EXPIRED, NOT_YET_VALID, THIS_HOST, rsa_key
 from security.session import Session, digest_md5, x509_ids
@@ -213,8 +214,10 @@ def test_the_systems_authorities_are_not_trusted_beside_the_store(servers, kind,
     assert x509_ids(secure_endpoint(server), pki.tls(pki.foreigner)) is None
 
 
-def test_clients_names_are_checked_on_request(tls_server, pki):
-    settings = {"ssl.clientHostnameVerification": "true", "fips-mode": "false"}
+# In FIPS mode Java then refuses every client.
+@pytest.mark.parametrize("fips_mode", [pytest.param("true", marks=pytest.mark.ours_only), "false"])
+def test_clients_names_are_checked_on_request(tls_server, pki, fips_mode):
+    settings = {"ssl.clientHostnameVerification": "true", "fips-mode": fips_mode}
     endpoint = secure_endpoint(tls_server(settings))
     hosts = {"127.0.0.1": ["CN=x"], "127.0.0.9": None, "elsewhere.test": None}
     assert {it: x509_ids(endpoint, pki.tls(pki.issue("CN=x", [it]))) for it in hosts} == hosts
@@ -273,8 +276,10 @@ def test_the_plain_port_takes_no_tls_unless_unified(tls_server, pki):
 @pytest.mark.ours_only
 def test_the_secure_port_may_be_the_only_one_and_needs_no_factory(servers, kind, pki):
     absent = dict.fromkeys(["clientPort", "clientPortAddress", "serverCnxnFactory"])
-    endpoint = secure_endpoint(with_tls(servers.create(kind), pki, absent).launch())
+    server = with_tls(servers.create(kind), pki, absent).launch()
+    endpoint = secure_endpoint(server)
     wait_until(lambda: listens(endpoint) and x509_ids(endpoint, pki.tls(pki.ada)), "it serves")
+    assert "Mode: standalone" in run("status", server.config_file).stdout
 
 
 def test_operators_see_the_secure_port_and_its_connections(servers, kind, pki):
