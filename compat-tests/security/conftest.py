@@ -2,10 +2,10 @@
 
 import pytest
 
-from harness import JavaZooKeeper
+from harness import Ironkeeper, JavaZooKeeper
 from security.kdc import Kdc
 from security.pki import Pki
-from security.setups import start, with_tls
+from security.setups import ensemble_of, start, with_quorum_digest_md5, with_quorum_tls, with_tls
 
 
 @pytest.fixture(scope="session")
@@ -46,3 +46,24 @@ def kinds(request, kind):
         "ours_leads_java": [JavaZooKeeper, kind, kind],
         "java_leads_ours": [kind, kind, JavaZooKeeper],
     }[request.param]
+
+
+@pytest.fixture(params=["tls", "sasl"])
+def guard(request):
+    return request.param
+
+
+@pytest.fixture
+def guarded(servers, pki, guard):
+    """Makes an ensemble, not yet started, whose peer ports demand what `guard` names."""
+
+    def guarded(settings=None):
+        ensemble = ensemble_of(servers, [Ironkeeper] * 3, settings)
+        for server in ensemble.members.values():
+            if guard == "tls":
+                with_quorum_tls(server, pki)
+            else:
+                with_quorum_digest_md5(server)
+        return ensemble
+
+    return guarded

@@ -41,20 +41,6 @@ ADA = digest_of(b"ada:secret")
 PERSISTENT, RECURSIVE = 0, 1
 
 
-@pytest.fixture(params=["tls", "sasl"])
-def guarded(request, servers, pki):
-    """An ensemble that is not yet started, and the arguments with which `is_heard` gets in."""
-    ensemble = ensemble_of(servers, [Ironkeeper] * 3)
-    for server in ensemble.members.values():
-        server.settings["observerMasterPort"] = free_port()
-        if request.param == "tls":
-            with_quorum_tls(server, pki)
-        else:
-            with_quorum_digest_md5(server)
-    credentials = {"tls": pki.tls(pki.server), "sasl": peer_digest_md5()}
-    return ensemble, {request.param: credentials[request.param]}
-
-
 def as_ada(server):
     client = Client(server)
     client.do(Op.AUTH, 0, "digest", b"ada:secret")
@@ -67,20 +53,23 @@ def test_cve_2017_5637_the_listings_of_watches_are_off(servers):
         assert "not in the whitelist" in server.four_letter_word(word)
 
 
-def test_cve_2018_8012_no_peer_port_hears_a_stranger(guarded):
-    ensemble, credentials = guarded
+def test_cve_2018_8012_no_peer_port_hears_a_stranger(guarded, guard, pki):
+    ensemble = guarded()
+    for server in ensemble.members.values():
+        server.settings["observerMasterPort"] = free_port()
     ensemble.form()
     for sid in ensemble.members:
         assert ports_that_hear(ensemble, sid=sid) == []
     assert not is_heard(endpoint_of(ensemble, "quorum"), "quorum", sid=1)
     for_observers = (LOOPBACK, ensemble[1].settings["observerMasterPort"])
     assert not is_heard(for_observers, "quorum")
-    assert is_heard(for_observers, "quorum", **credentials)
+    credentials = {"tls": pki.tls(pki.server), "sasl": peer_digest_md5()}
+    assert is_heard(for_observers, "quorum", **{guard: credentials[guard]})
     assert_replicates(ensemble)
 
 
 def test_cve_2018_8012_a_members_id_earns_neither_a_vote_nor_a_call_back(guarded):
-    ensemble, _ = guarded
+    ensemble = guarded()
     endpoint = endpoint_of(ensemble, "election", 2)
     ensemble.launch(2)
     wait_until(lambda: listens(endpoint), "the election port is open")

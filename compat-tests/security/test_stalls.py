@@ -16,11 +16,8 @@ from operations.web import ADMIN, with_admin
 from security.peer import PORTS, auth_packet, endpoint_of, opening
 from security.session import Session, x509_ids
 from security.setups import (
-    ensemble_of,
     secure_endpoint,
     stores,
-    with_quorum_digest_md5,
-    with_quorum_tls,
 )
 from wire.jute import INT
 
@@ -126,28 +123,9 @@ def test_an_https_handshake_has_a_deadline(servers, pki, dial, client_hello, set
     await_closing(*stall_tls(dial, (LOOPBACK, server.settings[ADMIN]), client_hello))
 
 
-@pytest.fixture(params=["tls", "sasl"])
-def guard(request):
-    return request.param
-
-
-@pytest.fixture
-def plan(servers, pki, guard):
-    def plan(settings):
-        ensemble = ensemble_of(servers, [Ironkeeper] * 3, settings)
-        for server in ensemble.members.values():
-            if guard == "tls":
-                with_quorum_tls(server, pki)
-            else:
-                with_quorum_digest_md5(server)
-        return ensemble
-
-    return plan
-
-
 @long
-def test_a_peers_handshake_has_a_deadline(plan, guard, dial, client_hello):
-    ensemble = plan(BRIEF).form()
+def test_a_peers_handshake_has_a_deadline(guarded, guard, dial, client_hello):
+    ensemble = guarded(BRIEF).form()
     silent, trickling = [], []
     for port in PORTS:
         endpoint = endpoint_of(ensemble, port)
@@ -164,8 +142,8 @@ def test_a_peers_handshake_has_a_deadline(plan, guard, dial, client_hello):
 
 
 @long
-def test_a_member_gives_up_on_a_listener_that_says_nothing(plan):
-    ensemble = plan(BRIEF)
+def test_a_member_gives_up_on_a_listener_that_says_nothing(guarded):
+    ensemble = guarded(BRIEF)
     with socket.create_server(endpoint_of(ensemble, "election", 1)) as listener:
         listener.settimeout(PATIENCE_SECONDS)
         assert ensemble.start(2, 3) == 3
@@ -176,9 +154,9 @@ def test_a_member_gives_up_on_a_listener_that_says_nothing(plan):
 
 @long
 def test_stalled_peers_are_limited_in_number_and_keep_no_member_out(
-    plan, guard, dial, client_hello
+    guarded, guard, dial, client_hello
 ):
-    ensemble = plan(NEVER)
+    ensemble = guarded(NEVER)
     assert ensemble.start(2, 3) == 3
 
     def stall(port, count):
@@ -196,7 +174,7 @@ def test_stalled_peers_are_limited_in_number_and_keep_no_member_out(
 
 
 @pytest.mark.parametrize("guard", ["sasl"])
-def test_a_huge_token_is_not_read_to_its_end(plan, dial):
-    ensemble = plan(NEVER).form()
+def test_a_huge_token_is_not_read_to_its_end(guarded, dial):
+    ensemble = guarded(NEVER).form()
     claim = auth_packet(b"")[:-4] + INT.encode(2**31 - 1) + bytes(200_000)
     await_closing([dial(endpoint_of(ensemble, port), opening(port) + claim) for port in PORTS])
