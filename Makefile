@@ -79,7 +79,7 @@ network-fault-tests: build test-tools
 
 # Long suites
 
-.PHONY: simulate replay planted migration faults network-faults disk-faults input-faults fuzz soak
+.PHONY: simulate replay planted migration security faults network-faults disk-faults input-faults fuzz soak
 .PHONY: package-tests
 
 simulate: rocksdb
@@ -94,6 +94,9 @@ planted: rocksdb
 
 migration: build test-tools $(OLDEST_JARS)
 	$(VENV)/bin/pytest compat-tests/migration -m long -rP $(ARGS)
+
+security: build test-tools
+	$(PYTEST) compat-tests/security $(ARGS)
 
 faults: network-faults disk-faults input-faults
 

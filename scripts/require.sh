@@ -11,6 +11,10 @@ has_header() { gcc -E -include "$1" - </dev/null; }
 
 has_library() { [ -e "$(gcc -print-file-name="$1")" ]; }
 
+has_python_header() {
+    [ -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ]
+}
+
 # bindgen needs the library and Clang's own headers.
 has_libclang() {
     [ -n "${LIBCLANG_PATH:-}" ] || [ "$(uname)" = Darwin ] ||
@@ -41,12 +45,19 @@ for group in "$@"; do
         ;;
     python)
         need python3-venv python3 -c 'import ensurepip'
+        # pip compiles the module for Kerberos.
+        need libkrb5-dev command -v krb5-config
+        need python3-dev has_python_header
         ;;
     tests)
         cargo fmt --version &>/dev/null || rustup component add rustfmt
         cargo clippy --version &>/dev/null || rustup component add clippy
         need chromium command -v chromium
         need golang-go command -v go
+        need krb5-admin-server command -v kadmin.local /usr/sbin/kadmin.local
+        need krb5-kdc command -v krb5kdc /usr/sbin/krb5kdc
+        need krb5-user command -v kinit
+        need openssl command -v openssl
         need iproute2 command -v ip
         need nftables command -v nft /usr/sbin/nft
         need libzookeeper-mt-dev has_header zookeeper/zookeeper.h
