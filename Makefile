@@ -53,7 +53,10 @@ dist: build
 
 .PHONY: test lint unit-tests compat-tests network-fault-tests
 
-test: lint unit-tests compat-tests network-fault-tests
+# Packages come first, since only one installer can run. Then downloads overlap with compiling.
+test: rocksdb test-packages
+	$(MAKE) --jobs 2 build test-tools
+	$(MAKE) lint unit-tests compat-tests network-fault-tests
 
 # Java and C are linted as they are compiled.
 lint: rocksdb test-tools
@@ -79,7 +82,7 @@ network-fault-tests: build test-tools
 
 # Long suites
 
-.PHONY: simulate replay planted migration security faults network-faults disk-faults input-faults fuzz soak
+.PHONY: simulate replay planted ensembles migration security faults network-faults disk-faults input-faults fuzz soak
 .PHONY: package-tests
 
 simulate: rocksdb
@@ -91,6 +94,9 @@ replay: rocksdb
 
 planted: rocksdb
 	scripts/planted.sh
+
+ensembles: build test-tools
+	$(PYTEST) compat-tests/ensemble $(ARGS)
 
 migration: build test-tools $(OLDEST_JARS)
 	$(VENV)/bin/pytest compat-tests/migration -m long -rP $(ARGS)

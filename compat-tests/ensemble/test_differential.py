@@ -10,8 +10,8 @@ from harness import JavaZooKeeper
 @pytest.mark.parametrize(
     ("entry", "java_leads", "first_seed"),
     [
-        pytest.param("follower", False, 3000, id="follower"),
-        pytest.param("observer", False, 4000, id="observer"),
+        pytest.param("follower", False, 3000, id="follower", marks=pytest.mark.long),
+        pytest.param("observer", False, 4000, id="observer", marks=pytest.mark.long),
         pytest.param("follower", True, 5000, id="follower_of_java"),
     ],
 )

@@ -11,7 +11,6 @@ from differential.program import PROPERTIES
 from ensemble.agreement import read_tree
 from ensemble.client import Client, create, delete, set_data
 from harness import Ironkeeper, Server, Servers, wait_until
-
 from wire.codes import OPEN_ACL, Mode, Op, Perm
 from wire.messages import request
 

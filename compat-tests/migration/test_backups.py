@@ -280,6 +280,7 @@ def test_a_member_that_is_restored_late_takes_the_others_writes(servers, tmp_pat
     assert "/acknowledged" in agreed_tree(ensemble)
 
 
+@pytest.mark.long
 def test_an_import_survives_a_kill_at_any_step(servers, tmp_path):
     original, ours = backups_of(servers, tmp_path, "old", "new"), standalone(servers, Ironkeeper)
     for number in count(1):

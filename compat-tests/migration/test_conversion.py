@@ -129,6 +129,7 @@ def is_fenced(server):
 
 
 @pytest.mark.parametrize("call", ["fsync", "rename"])
+@pytest.mark.long
 def test_a_conversion_survives_a_kill_at_any_step(servers, killed_java, call):
     ours = as_sole_member(standalone(servers, Ironkeeper))
     copy_data(killed_java, ours)
@@ -151,6 +152,7 @@ def test_a_conversion_survives_a_kill_at_any_step(servers, killed_java, call):
     assert number > 20
 
 
+@pytest.mark.long
 def test_an_export_survives_a_kill_at_any_step(servers, killed_java):
     original = copy_data(killed_java, standalone(servers, Ironkeeper)).start()
     with Client(original) as client:

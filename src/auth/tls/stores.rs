@@ -93,17 +93,17 @@ impl Store {
         Err(anyhow!(NO_KEY))
     }
 
-    /// As in Java, a key's own certificate is trusted, but not the rest of its chain.
+    /// As in Java, the certificates that only come with a key are not trusted.
     pub fn trusted(&self) -> anyhow::Result<Vec<X509>> {
         let all = if self.is_pem {
             X509::stack_from_pem(self.pem().as_bytes()).context("a certificate is damaged")?
         } else if self.bytes.starts_with(jks::MAGIC) {
             let entries = jks::read(&self.bytes, &self.password)?;
-            let first = entries.iter().filter_map(|entry| match entry {
-                jks::Entry::Key { chain, .. } => chain.first(),
+            let trusted = entries.iter().filter_map(|entry| match entry {
+                jks::Entry::Key { .. } => None,
                 jks::Entry::Trusted(certificate) => Some(certificate),
             });
-            first
+            trusted
                 .map(|it| X509::from_der(it))
                 .collect::<Result<_, _>>()?
         } else {
@@ -116,10 +116,14 @@ impl Store {
                     .is_some_and(|alias| Some(alias) != subject.as_deref().map(str::as_bytes))
             };
             let others = store.ca.into_iter().flatten();
-            let others = others.filter(|it| !chain.contains(it) || is_entry(it));
-            store.cert.into_iter().chain(others).collect()
+            others
+                .filter(|it| !chain.contains(it) || is_entry(it))
+                .collect()
         };
-        ensure!(!all.is_empty(), "it holds no certificate");
+        ensure!(
+            !all.is_empty(),
+            "it holds no certificate of the kind that is needed"
+        );
         Ok(all)
     }
 
