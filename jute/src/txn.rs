@@ -94,6 +94,17 @@ by_opcode! {
     }
 }
 
+impl TxnBody<'_> {
+    /// The operations of a multi, or else the body itself.
+    pub fn parts(&self) -> impl Iterator<Item = &Self> {
+        let (parts, single) = match self {
+            Self::Multi(parts) => (parts.as_slice(), None),
+            single => (&[][..], Some(single)),
+        };
+        parts.iter().map(|part| &part.0).chain(single)
+    }
+}
+
 /// One operation of a multi: its type, then its body wrapped in a buffer.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TxnPart<'a>(pub TxnBody<'a>);

@@ -1,11 +1,12 @@
 //! The two threads that wait for the disk: one for the log, and one for the tree.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, Sender, unbounded};
 use jute::{RawTxn, Zxid};
+use parking_lot::Mutex;
 use tracing::warn;
 
 use super::replica::Input;
@@ -22,53 +23,111 @@ pub enum LogJob {
     Seal,
 }
 
-pub struct LogThread {
+/// A lone write is synced by the writer itself while syncs are quicker than this. Waking the log's
+/// thread, and being woken by it, would take as long as the sync.
+const QUICK_SYNC: Duration = Duration::from_micros(500);
+
+pub struct LogKeeper {
     pub log: Log,
     pub trees: Arc<Trees>,
     pub files: Option<MembershipFiles>,
     pub meter: Arc<Meter>,
     pub config: StorageConfig,
+    /// How many jobs have come through the queue.
+    pub jobs_taken: u64,
+    pub last_sync: Duration,
 }
 
-impl LogThread {
-    /// Runs until every sender of jobs is gone. Appends that have queued share one sync.
-    pub fn run(mut self, jobs: &Receiver<LogJob>, events: &Events) -> anyhow::Result<()> {
-        while let Ok(first) = jobs.recv() {
-            let (operations, is_last) = self.gather(first, jobs);
-            let mut operations = operations.into_iter().peekable();
-            while let Some(mut operation) = operations.next() {
-                let mut count = 1;
-                while let LogOp::Append { txns, committed } = &mut operation
-                    && let Some(LogOp::Append {
-                        txns: more,
-                        committed: later,
-                    }) = operations.peek_mut()
-                    && txns.len() + more.len() <= self.config.max_batch_txns
-                {
-                    txns.append(more);
-                    (*committed, count) = (*later, count + 1);
-                    operations.next();
+/// The writer's way to the log.
+pub struct LogQueue {
+    keeper: Arc<Mutex<LogKeeper>>,
+    jobs: Sender<LogJob>,
+    jobs_sent: u64,
+}
+
+impl LogQueue {
+    /// Also gives the work of the log's thread, which ends once the queue is dropped.
+    pub fn new(keeper: LogKeeper) -> (Self, impl FnOnce(&Events) -> anyhow::Result<()>) {
+        let (keeper, (jobs, queue)) = (Arc::new(Mutex::new(keeper)), unbounded());
+        let shared = keeper.clone();
+        let work = move |events: &Events| {
+            for first in &queue {
+                let keeper = &mut *shared.lock();
+                let (operations, is_last) = keeper.gather(first, &queue);
+                // After a failure the writer must not carry on by itself.
+                keeper
+                    .run(operations, events)
+                    .inspect_err(|_| keeper.last_sync = Duration::MAX)?;
+                if is_last {
+                    keeper.log.seal()?;
                 }
-                self.perform(operation)?;
-                let logged = zab::Input::Logged {
-                    operations: count,
-                    base: self.log.base(),
-                };
-                // The writer is gone only when the server is stopping.
-                let _ = events.send(Event::Input(Input::Peer(logged)));
             }
-            if is_last {
-                self.log.seal()?;
+            Ok(())
+        };
+        (
+            Self {
+                keeper,
+                jobs,
+                jobs_sent: 0,
+            },
+            work,
+        )
+    }
+
+    pub fn send(&mut self, job: LogJob) {
+        self.jobs_sent += 1;
+        // A thread that is gone has failed, and the server is stopping.
+        let _ = self.jobs.send(job);
+    }
+
+    /// Does the work on this thread if nothing is ahead of it and the disk is quick.
+    pub fn run_or_send(&mut self, operations: Vec<LogOp>, events: &Events) -> anyhow::Result<()> {
+        if let Some(mut keeper) = self.keeper.try_lock()
+            && keeper.jobs_taken == self.jobs_sent
+            && keeper.last_sync < QUICK_SYNC
+            && keeper.config.flush_delay.is_zero()
+        {
+            return keeper.run(operations, events);
+        }
+        self.send(LogJob::Run(operations));
+        Ok(())
+    }
+}
+
+impl LogKeeper {
+    /// Appends that follow one another share one sync.
+    fn run(&mut self, operations: Vec<LogOp>, events: &Events) -> anyhow::Result<()> {
+        let mut operations = operations.into_iter().peekable();
+        while let Some(mut operation) = operations.next() {
+            let mut count = 1;
+            while let LogOp::Append { txns, committed } = &mut operation
+                && let Some(LogOp::Append {
+                    txns: more,
+                    committed: later,
+                }) = operations.peek_mut()
+                && txns.len() + more.len() <= self.config.max_batch_txns
+            {
+                txns.append(more);
+                (*committed, count) = (*later, count + 1);
+                operations.next();
             }
+            self.perform(operation)?;
+            let logged = zab::Input::Logged {
+                operations: count,
+                base: self.log.base(),
+            };
+            // The writer is gone only when the server is stopping.
+            let _ = events.send(Event::Input(Input::Peer(logged)));
         }
         Ok(())
     }
 
     /// Takes what has queued, and with `flushDelay` waits for more. Says whether a stop is among it.
-    fn gather(&self, first: LogJob, jobs: &Receiver<LogJob>) -> (Vec<LogOp>, bool) {
+    fn gather(&mut self, first: LogJob, jobs: &Receiver<LogJob>) -> (Vec<LogOp>, bool) {
         let (began, config) = (Instant::now(), &self.config);
         let (mut operations, mut txn_count, mut next) = (Vec::new(), 0, Some(first));
         while let Some(job) = next {
+            self.jobs_taken += 1;
             let LogJob::Run(more) = job else {
                 return (operations, true);
             };
@@ -118,6 +177,7 @@ impl LogThread {
         let began = Instant::now();
         self.log.append(txns, committed)?;
         let took = began.elapsed();
+        self.last_sync = took;
         self.meter.time(Span::LogSync, took);
         if took > self.config.slow_sync_warning {
             self.meter.count(Count::SlowSyncs);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustix::process::setpriority_process;
 use rustix::thread::gettid;
 use tokio::runtime::{self, Runtime};
+use tokio::sync::Semaphore;
 
 use crate::session::{Client, Turn};
 use crate::tree::{Loads, StorageError};
@@ -15,7 +16,13 @@ const MAX_THREADS: usize = 16;
 /// They give way to cached reads and to writes, and so must hold no lock that those need.
 const NICENESS: i32 = 10;
 
-pub struct Loaders(Option<Runtime>);
+/// Some threads are kept from batches, so that a lone miss does not queue behind those.
+const MAX_BATCHES: usize = 12;
+
+pub struct Loaders {
+    runtime: Option<Runtime>,
+    batches: Semaphore,
+}
 
 impl Loaders {
     pub fn new() -> io::Result<Self> {
@@ -27,14 +34,21 @@ impl Loaders {
                 let _ = setpriority_process(Some(gettid()), NICENESS);
             })
             .build()?;
-        Ok(Self(Some(runtime)))
+        Ok(Self {
+            runtime: Some(runtime),
+            batches: Semaphore::new(MAX_BATCHES),
+        })
     }
 
     /// Answers the reads that are due, like [`Client::load`].
     pub async fn load(&self, client: &Arc<Client>) -> io::Result<Result<(), StorageError>> {
-        let (runtime, tree) = (self.0.as_ref().expect("it is not dropped"), client.tree());
+        let (runtime, tree) = (
+            self.runtime.as_ref().expect("it is not dropped"),
+            client.tree(),
+        );
         let mut loads = Loads::new(tree);
         while let Err(missing) = client.answer_from(Turn::Connection, &loads) {
+            let _turn = self.batches.acquire_many((missing.len() > 1).into()).await;
             let tree = tree.clone();
             let fetch = move || loads.fetch(&tree, missing).map(|()| loads);
             loads = match runtime.spawn_blocking(fetch).await? {
@@ -50,7 +64,7 @@ impl Loaders {
 impl Drop for Loaders {
     /// A task may not wait for threads.
     fn drop(&mut self) {
-        if let Some(runtime) = self.0.take() {
+        if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();
         }
     }

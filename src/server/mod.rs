@@ -17,7 +17,7 @@ pub mod status;
 mod writer;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::unbounded;
 use tokio::runtime::{self, Handle};
@@ -39,7 +39,7 @@ use crate::store::{self, Store, Trees};
 use crate::tree;
 use crate::zab::{LogState, Settings};
 use connection::Context;
-use disk::LogThread;
+use disk::{LogKeeper, LogQueue};
 use loaders::Loaders;
 use peers::{Network, Peers};
 use replica::{Recovered, Replica};
@@ -125,7 +125,7 @@ impl Server {
         let writer_runtime = runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
-        let (log_jobs, log_queue) = unbounded();
+
         let (generations, generation_queue) = unbounded();
         let (ready, is_ready) = oneshot::channel();
         let directory = watch::Sender::new(replica.peer().memberships().clone());
@@ -168,23 +168,27 @@ impl Server {
             running: JoinSet::new(),
             events: events.clone(),
         };
+        let log_reader = log.reader();
+        let (log, log_work) = LogQueue::new(LogKeeper {
+            log,
+            trees,
+            files: config.ensemble.map(|it| it.files),
+            meter: monitor.meter.clone(),
+            config: config.storage,
+            jobs_taken: 0,
+            last_sync: Duration::MAX,
+        });
         let outlets = Outlets {
-            log: log_jobs,
-            log_reader: log.reader(),
+            log,
+            lone_append: None,
+            log_reader,
             generations,
             peers,
             events,
             runtime: Handle::current(),
             ready: Some(ready),
         };
-        let log = LogThread {
-            log,
-            trees,
-            files: config.ensemble.map(|it| it.files),
-            meter: monitor.meter.clone(),
-            config: config.storage,
-        };
-        threads.spawn(move |events| log.run(&log_queue, events));
+        threads.spawn(log_work);
         let (meter, observer) = (monitor.meter.clone(), monitor.clone());
         threads.spawn(move |events| disk::run_write_behind(&generation_queue, events, &meter));
         threads.spawn(move |_| {

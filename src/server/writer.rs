@@ -12,13 +12,13 @@ use tokio::task::yield_now;
 use tokio::time::sleep_until;
 
 use super::clock::Now;
-use super::disk::LogJob;
+use super::disk::{LogJob, LogQueue};
 use super::monitor::Monitor;
 use super::peers::{Credit, LinkHandle, Peers};
 use super::replica::{Input, Output, Replica};
 use crate::store::LogReader;
 use crate::tree::Generation;
-use crate::zab::{self, Action, Link};
+use crate::zab::{self, Action, Link, LogOp};
 
 /// How many bytes of requests one turn takes on. What it stages is then still in the processor's
 /// cache when it is applied, and the log syncs one part while the next is prepared.
@@ -39,7 +39,9 @@ pub enum Event {
 
 /// Where the replica's work goes.
 pub struct Outlets {
-    pub log: Sender<LogJob>,
+    pub log: LogQueue,
+    /// A lone append, which waits until the links have sent its proposal.
+    pub lone_append: Option<Vec<LogOp>>,
     pub log_reader: LogReader,
     pub generations: Sender<Generation>,
     pub peers: Option<Peers>,
@@ -61,6 +63,12 @@ pub async fn run(
         // The links send what the last turn gave them.
         if outlets.peers.is_some() {
             yield_now().await;
+        }
+        if let Some(append) = outlets.lone_append.take() {
+            match submitted.is_empty() && events.is_empty() {
+                true => outlets.log.run_or_send(append, &outlets.events)?,
+                false => outlets.log.send(LogJob::Run(append)),
+            }
         }
         let now = Instant::now();
         let deadline = replica.deadline(now);
@@ -97,7 +105,7 @@ pub async fn run(
                 Event::Stop(result) => {
                     replica.close(now.instant);
                     if result.is_ok() {
-                        outlets.log(LogJob::Seal);
+                        outlets.log.send(LogJob::Seal);
                     }
                     return result;
                 }
@@ -130,7 +138,7 @@ impl Outlets {
             Output::SendSnapshot(link, tree, label) => {
                 self.peers().send_snapshot(link, tree, label)
             }
-            Output::Peer(Action::Log(operations)) => self.log(LogJob::Run(operations)),
+            Output::Peer(Action::Log(operations)) => self.log(operations),
             Output::Peer(Action::ReadLog(read)) => {
                 let (reader, events) = (self.log_reader.clone(), self.events.clone());
                 self.runtime.spawn_blocking(move || {
@@ -142,8 +150,14 @@ impl Outlets {
         }
     }
 
-    fn log(&self, job: LogJob) {
-        let _ = self.log.send(job);
+    fn log(&mut self, operations: Vec<LogOp>) {
+        if let Some(earlier) = self.lone_append.take() {
+            self.log.send(LogJob::Run(earlier));
+        }
+        match &operations[..] {
+            [LogOp::Append { txns, .. }] if txns.len() == 1 => self.lone_append = Some(operations),
+            _ => self.log.send(LogJob::Run(operations)),
+        }
     }
 
     fn peers(&mut self) -> &mut Peers {

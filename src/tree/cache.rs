@@ -15,6 +15,9 @@ const ENTRY_OVERHEAD: usize = size_of::<(u64, Path, Entry)>() + 64;
 /// How many unwritten entries one insertion passes over in its search for room.
 const PATIENCE: usize = 32;
 
+/// For so much of the budget, one path that was turned away is remembered.
+const BYTES_PER_MEMORY: usize = 2 << 10;
+
 /// Evicts by the clock algorithm, so a hit only sets a flag and readers can share the cache.
 pub struct Cache {
     entries: IndexMap<Path, Entry, ahash::RandomState>,
@@ -23,6 +26,8 @@ pub struct Cache {
     budget: usize,
     /// Entries changed in a later generation must stay: storage may not have them.
     retired: u64,
+    /// The hashes of some paths that were lately offered in vain.
+    turned_away: Vec<u32>,
 }
 
 pub struct Entry {
@@ -54,6 +59,10 @@ impl Entry {
         }
     }
 
+    pub fn revision(&self) -> usize {
+        self.revision as usize
+    }
+
     /// The complete list, if it is cached.
     pub fn children(&self) -> Option<&Names> {
         self.children.as_ref()?.names()
@@ -80,6 +89,7 @@ impl Cache {
             bytes: 0,
             budget,
             retired,
+            turned_away: Vec::new(),
         }
     }
 
@@ -131,8 +141,19 @@ impl Cache {
         revision
     }
 
-    /// Takes what a reader loaded, unless the cache has the node, which may be newer.
+    /// Takes what a reader loaded, unless the cache has the node, which may be newer. A full cache
+    /// takes only what is offered twice, so that a scan does not push out what others use.
     pub fn offer_node(&mut self, path: Path, node: Option<Node>) {
+        if self.bytes + weight(&path, node.as_ref()) > self.budget {
+            let (hash, count) = (
+                crc32fast::hash(path.as_bytes()),
+                self.budget / BYTES_PER_MEMORY + 1,
+            );
+            self.turned_away.resize(count, 0);
+            if std::mem::replace(&mut self.turned_away[hash as usize % count], hash) != hash {
+                return;
+            }
+        }
         if let indexmap::map::Entry::Vacant(slot) = self.entries.entry(path) {
             self.bytes += weight(slot.key(), node.as_ref());
             slot.insert(Entry::new(node));
@@ -203,6 +224,25 @@ impl Cache {
             } else if let Some((path, entry)) = self.entries.swap_remove_index(self.hand) {
                 self.bytes -= weight(&path, entry.node.as_ref());
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scan_displaces_nothing_and_what_is_asked_for_twice_gets_in() {
+        let mut cache = Cache::new(1 << 20, 0);
+        for number in 0..100_000 {
+            cache.offer_node(format!("/{number}").into(), None);
+            cache.make_room();
+        }
+        assert!((0..1000).all(|number| cache.get(&format!("/{number}")).is_some()));
+        for is_cached in [false, true] {
+            cache.offer_node("/wanted".into(), None);
+            assert_eq!(cache.get("/wanted").is_some(), is_cached);
         }
     }
 }

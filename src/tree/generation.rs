@@ -46,6 +46,20 @@ impl Journal {
         self.nodes.len()
     }
 
+    /// Reads both ends of a revision, if there is one of that number.
+    pub fn peek(&self, number: usize) -> Option<(usize, Option<i32>, bool)> {
+        let Revision {
+            path,
+            node,
+            long_data_changed,
+        } = self.nodes.get(number)?;
+        Some((
+            path.len(),
+            node.as_ref().map(|it| it.stat.version),
+            *long_data_changed,
+        ))
+    }
+
     pub fn bytes(&self) -> usize {
         let held = self.node_bytes + self.records.len() * RECORD_BYTES;
         held.max(self.log_bytes / LOG_BYTES_PER_BYTE)

@@ -1,6 +1,7 @@
 //! The tree's one writer: it stages transactions, publishes them, and paces write-behind.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hint::black_box;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -97,6 +98,20 @@ impl Writer {
     /// Every session with ephemerals, and perhaps some that have none left.
     pub fn owners(&self) -> impl Iterator<Item = SessionId> {
         self.owners.iter().copied()
+    }
+
+    /// Brings into the processor's cache what changes to these nodes will touch. Staging waits for
+    /// one place in memory at a time, where these loops wait for many at once.
+    pub fn warm_up(&self, paths: &[&str]) {
+        let published = self.tree.read();
+        let entries = Vec::from_iter(paths.iter().filter_map(|path| published.cache.get(path)));
+        for entry in entries {
+            let data = entry.node.as_ref().and_then(|it| it.content.bytes.as_ref());
+            black_box((
+                data.map(Arc::strong_count),
+                self.journal.peek(entry.revision()),
+            ));
+        }
     }
 
     /// Shows the oldest staged transaction to readers.

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use jute::{Decode, EventType, OpCode, Txn, TxnHeader};
+use jute::{Decode, EventType, OpCode, Txn, TxnBody, TxnHeader};
 use tracing::error;
 
 use super::Replica;
@@ -104,13 +104,24 @@ impl Replica {
     /// A leader's own proposals are staged as it prepares them. All others are staged here.
     fn stage_from_history(&mut self) -> Result<(), StorageError> {
         let history = self.peer.history();
-        for raw in history.applicable_after(history.applied()).take(BATCH_TXNS) {
+        let batch = history.applicable_after(history.applied()).take(BATCH_TXNS);
+        let batch = Vec::from_iter(batch.map(|raw| (raw, Txn::decode(&raw.bytes))));
+        let bodies = batch
+            .iter()
+            .flat_map(|(_, txn)| txn)
+            .flat_map(|txn| txn.body.parts());
+        self.writer
+            .warm_up(&Vec::from_iter(bodies.filter_map(|body| match body {
+                TxnBody::SetData(change) => Some(&*change.path),
+                _ => None,
+            })));
+        for (raw, txn) in batch {
             let (last, zxid) = (self.writer.staged_zxid(), raw.zxid);
             assert!(
                 zxid.follows(last),
                 "transaction {zxid} is applied after {last}"
             );
-            let txn = Txn::decode(&raw.bytes).map_err(|cause| {
+            let txn = txn.map_err(|cause| {
                 StorageError::new(format!("transaction {zxid} in the log: {cause}"))
             })?;
             let staged = self.writer.stage(&txn, raw.bytes.len())?;

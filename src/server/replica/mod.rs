@@ -188,6 +188,9 @@ impl Replica {
             }
             Input::Handshake(_) => self.meter.count(Count::HandshakesThrottled),
             Input::Submissions(client, submissions) if self.desk.is_current(&client) => {
+                if self.office.is_some() {
+                    self.warm_up(&submissions);
+                }
                 for submission in submissions {
                     self.on_submission(&client, submission, now)?;
                 }

@@ -14,6 +14,22 @@ use crate::tree::StorageError;
 use crate::zab::{Answer, Link, Origin};
 
 impl Replica {
+    pub(super) fn warm_up(&self, requests: &[Submission]) {
+        let is_change =
+            |it: &&Submission| [OpCode::SET_DATA, OpCode::MULTI].contains(&it.header.opcode);
+        let writes = requests.iter().filter(is_change);
+        let writes =
+            Vec::from_iter(writes.filter_map(|it| Write::decode(it.header.opcode, &it.body).ok()));
+        let paths = writes
+            .iter()
+            .flat_map(Write::operations)
+            .filter_map(|it| match it {
+                Write::SetData(request) => request.path.as_deref(),
+                _ => None,
+            });
+        self.writer.warm_up(&Vec::from_iter(paths));
+    }
+
     pub(super) fn on_submission(
         &mut self,
         client: &Arc<Client>,

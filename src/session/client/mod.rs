@@ -6,7 +6,9 @@
 //!
 //! The tree's lock is taken before a client's.
 
+mod answering;
 mod authenticating;
+mod submitting;
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
@@ -14,34 +16,25 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::BytesMut;
-use jute::{ErrorCode, EventType, FrameDecoder, OpCode, Permissions, Read, SessionId, Zxid};
+use jute::SessionId;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio_util::codec::Decoder;
-use tracing::warn;
 
 pub use authenticating::SaslReply;
 
 use super::intake::{Request, Route, Standing};
 use super::outbox::Outbox;
-use super::read::{self, Answer, Reading};
-use super::throttle::Verdict;
 use super::watches::Watches;
-use super::{Count, Service, Share, Submission, Traffic};
-use crate::tree::{
-    Acl, Credentials, Loads, Missing, Outcome, Published, StorageError, Tree, Unloaded, View,
-};
+use super::{Service, Share, Submission, Traffic};
+use crate::tree::Credentials;
 
 /// With this many requests waiting their turn, no more are taken from the socket.
 const MAX_WAITING: usize = 256;
 const MAX_WAITING_BYTES: usize = 64 << 10;
-const SHORT_REQUEST_BYTES: usize = 32;
 /// How many of one connection's reads the writer may have to answer. Their replies cannot wait for
 /// room, so the number starts low and grows only while they turn out short.
 const MIN_INTERLEAVED: usize = 1;
 const MAX_INTERLEAVED: usize = 64;
-/// So many requests share one trip to storage.
-const LOOK_AHEAD: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClientId(pub u64);
@@ -226,34 +219,6 @@ impl Client {
         (progress, std::mem::take(&mut state.traffic))
     }
 
-    pub fn tree(&self) -> &Arc<Tree> {
-        &self.service.tree
-    }
-
-    /// Answers the reads that are due, fetching what they need from storage.
-    pub fn load(self: &Arc<Self>, turn: Turn) -> Result<(), StorageError> {
-        let mut loads = Loads::new(self.tree());
-        while let Err(missing) = self.answer_from(turn, &loads) {
-            loads.fetch(self.tree(), missing)?;
-        }
-        loads.share(self.tree());
-        Ok(())
-    }
-
-    /// Answers the reads that are due, or says what the next few of them lack.
-    pub fn answer_from(self: &Arc<Self>, turn: Turn, loads: &Loads) -> Result<(), Vec<Missing>> {
-        let published = self.tree().read();
-        let state = &mut *self.state.lock();
-        let answered = self.answer_due(state, turn, &published, Some(loads));
-        answered.map_err(|mut missing| {
-            let view = View::new(&published, Some(loads));
-            let following = state.queue(turn).iter().take(LOOK_AHEAD).skip(1);
-            following.for_each(|it| read::look_ahead(&view, it.header.opcode, &it.body));
-            missing.extend(view.into_missing());
-            missing
-        })
-    }
-
     /// Lets the connection answer the barrier that it has passed on.
     pub fn release(&self) {
         let mut state = self.state.lock();
@@ -281,53 +246,6 @@ impl Client {
         Watches::remove_client(&self.service.watches, self.id);
     }
 
-    /// Queues an event, if the client may read its node. Says whether to wake the connection.
-    pub(super) fn notify(&self, zxid: Zxid, event: EventType, path: &str, acl: &Acl) -> bool {
-        let mut state = self.state.lock();
-        if state.phase == Phase::Closed
-            || state
-                .credentials
-                .check(&self.service.rules, acl, Permissions::READ)
-                .is_err()
-        {
-            return false;
-        }
-        state.outbox.event(zxid, event, path);
-        self.signal(&mut state)
-    }
-
-    /// Answers the oldest write, which is the last thing published, and the reads behind it.
-    /// Says whether to wake the connection, and whether those reads need [`Self::load`].
-    pub(super) fn complete(
-        self: &Arc<Self>,
-        published: &Published,
-        outcome: &Outcome,
-    ) -> (bool, Result<(), Unloaded>) {
-        let mut state = self.state.lock();
-        let Some(write) = state.in_flight.pop_front() else {
-            return (false, Ok(()));
-        };
-        self.service.meter.end(write.body.len());
-        state.request_bytes -= write.body.len();
-        state
-            .outbox
-            .outcome(write.header.xid, published.summary.zxid, outcome);
-        state
-            .traffic
-            .on_answer(write.header, write.received, published.summary.zxid);
-        let answered = self.answer_due(&mut state, Turn::Writer, published, None);
-        (self.signal(&mut state), answered.map_err(|_| Unloaded))
-    }
-
-    fn signal(&self, state: &mut State) -> bool {
-        if state.outbox.settle().is_excessive() {
-            warn!(session = %self.session, "closing a connection that is too far behind (ironkeeper.clientBufferMb)");
-            state.outbox.discard();
-            self.shut(state);
-        }
-        !std::mem::replace(&mut state.signalled, true)
-    }
-
     fn shut(&self, state: &mut State) {
         state.phase = Phase::Closed;
         state.waiting.clear();
@@ -337,104 +255,6 @@ impl Client {
             .for_each(|request| self.service.meter.end(request.body.len()));
         state.request_bytes = 0;
         state.settle_requests();
-    }
-
-    fn take_in(&self, state: &mut State, input: &mut BytesMut, now: Instant) {
-        let mut frames = FrameDecoder::new(self.service.limits.max_frame_bytes);
-        if state.waiting.is_empty() {
-            state
-                .waiting
-                .reserve(MAX_WAITING.min(input.len() / SHORT_REQUEST_BYTES));
-        }
-        while state.phase == Phase::Open && state.waiting.len() < MAX_WAITING {
-            let request = match frames.decode(input) {
-                Ok(None) => break,
-                Ok(Some(frame)) => {
-                    state.traffic.received_bytes += (size_of::<u32>() + frame.len()) as u64;
-                    let frame = self.service.throttle.count(frame);
-                    if frame.is_none() {
-                        warn!(session = %self.session, "closing a connection whose request is one too many (largeRequestMaxBytes)");
-                        self.service.meter.count(Count::LargeRequests);
-                    }
-                    frame.and_then(|frame| Request::new(frame, &mut state.standing, now))
-                }
-                Err(cause) => {
-                    warn!(session = %self.session, "closing a connection: {cause} (jute.maxbuffer)");
-                    None
-                }
-            };
-            if request
-                .as_ref()
-                .is_none_or(|request| request.header.opcode == OpCode::CLOSE_SESSION)
-            {
-                state.phase = Phase::Draining;
-            }
-            state.request_bytes += request.as_ref().map_or(0, |request| request.body.len());
-            state.waiting.extend(request);
-            state.last_heard = now;
-            state.traffic.received += 1;
-        }
-    }
-
-    /// Says whether the next write waits for the throttle.
-    fn submit(&self, state: &mut State, writes: &mut Vec<Submission>, now: Instant) -> bool {
-        let (mut requests, mut bytes, mut verdict) = (0, 0, Verdict::Pass);
-        let Service {
-            meter, throttle, ..
-        } = &*self.service;
-        let is_barrier = |request: &Request| request.route == Route::Barrier;
-        while state.is_admitted
-            && !state.outbox.is_full()
-            && !state.in_flight.front().is_some_and(is_barrier)
-        {
-            let room = if state.in_flight.is_empty() {
-                0
-            } else {
-                state.interleaving_limit.saturating_sub(state.interleaved)
-            };
-            let reads = state
-                .waiting
-                .iter()
-                .take(room)
-                .take_while(|request| request.route == Route::Quick)
-                .count();
-            let Some(write) = state.waiting.get_mut(reads).filter(|it| {
-                it.route == Route::Write || (is_barrier(it) && state.in_flight.is_empty())
-            }) else {
-                break;
-            };
-            if write.header.opcode != OpCode::CLOSE_SESSION {
-                let outstanding = || meter.outstanding_requests() + requests;
-                verdict = throttle.judge(outstanding, || now - write.received, self.timeout_ms);
-            }
-            if verdict == Verdict::Refuse {
-                write.route = Route::Refused(ErrorCode::THROTTLED_OP);
-                meter.count(Count::ThrottledOps);
-            }
-            if verdict != Verdict::Pass {
-                break;
-            }
-            writes.push(Submission {
-                session: self.session,
-                header: write.header,
-                body: write.body.clone(),
-                credentials: state.credentials.clone(),
-            });
-            state.interleaved += reads;
-            state.in_flight.reserve(state.waiting.len());
-            for request in state.waiting.drain(..=reads) {
-                (requests, bytes) = (requests + 1, bytes + request.body.len());
-                state.in_flight.push_back(request);
-            }
-        }
-        if requests > 0 {
-            meter.begin(requests, bytes);
-        }
-        if verdict == Verdict::Stale {
-            meter.count(Count::StaleRequests);
-            self.shut(state);
-        }
-        verdict == Verdict::Wait
     }
 
     fn progress(&self, state: &mut State) -> Progress {
@@ -459,84 +279,6 @@ impl Client {
             }
             _ => Progress::Blocked,
         }
-    }
-
-    fn answer_due(
-        self: &Arc<Self>,
-        state: &mut State,
-        turn: Turn,
-        published: &Published,
-        loads: Option<&Loads>,
-    ) -> Result<(), Vec<Missing>> {
-        let mut result = Ok(());
-        while state.next_due(turn).is_some() {
-            let request = state.queue(turn).pop_front().expect("a request is due");
-            let view = View::new(published, loads);
-            let answer = self.answer(state, turn, &request, &view);
-            if let Answer::Unloaded | Answer::Postponed = answer {
-                state.queue(turn).push_front(request);
-                if answer == Answer::Unloaded {
-                    result = Err(view.into_missing());
-                }
-                break;
-            }
-            state.request_bytes -= request.body.len();
-            state
-                .traffic
-                .on_answer(request.header, request.received, view.zxid());
-            if turn == Turn::Writer {
-                state.interleaved -= 1;
-                state.interleaving_limit = match state.outbox.is_full() {
-                    true => MIN_INTERLEAVED,
-                    false => MAX_INTERLEAVED.min(state.interleaving_limit + 1),
-                };
-                self.service.meter.end(request.body.len());
-            }
-            if answer == Answer::Last {
-                self.shut(state);
-            }
-        }
-        state.outbox.settle();
-        result
-    }
-
-    #[inline]
-    fn answer(
-        self: &Arc<Self>,
-        state: &mut State,
-        turn: Turn,
-        request: &Request,
-        view: &View,
-    ) -> Answer {
-        let (xid, outbox) = (request.header.xid, &mut state.outbox);
-        match request.header.opcode {
-            OpCode::AUTH => return self.answer_auth(state, request),
-            _ if !state.is_admitted => {
-                outbox.refuse(xid, Zxid::ZERO, ErrorCode::AUTH_REQUIRED);
-                return Answer::Last;
-            }
-            _ if let Route::Refused(error) = request.route => {
-                outbox.refuse(xid, view.zxid(), error)
-            }
-            opcode if Read::has_opcode(opcode) => {
-                return Reading {
-                    client: self,
-                    credentials: &state.credentials,
-                    view,
-                    outbox,
-                    xid,
-                    may_wait: turn == Turn::Connection,
-                }
-                .answer(opcode, &request.body);
-            }
-            OpCode::CLOSE_SESSION => outbox.reply(xid, view.zxid(), ()),
-            OpCode::SASL => return Answer::Last,
-            _ => {
-                outbox.refuse(xid, Zxid::NONE, ErrorCode::UNIMPLEMENTED);
-                return Answer::Last;
-            }
-        }
-        Answer::Given
     }
 }
 
