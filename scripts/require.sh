@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing of the named groups of prerequisites: build, dist, java, python, tests.
+# Installs what is missing of the named groups of prerequisites: apps, build, dist, java, python, tests.
 set -euo pipefail
 
 missing=()
@@ -19,6 +19,11 @@ has_libclang() {
 
 for group in "$@"; do
     case $group in
+    apps)
+        # Patroni's service does not start without a configuration, and the package brings none.
+        need patroni command -v patroni
+        need python3-kazoo /usr/bin/python3 -c 'import kazoo'
+        ;;
     build)
         if ! command -v cargo >/dev/null; then
             echo "Rust is missing. To install it, run:" >&2

@@ -1,0 +1,1 @@
+"""Curator's recipes under contention."""

@@ -1,0 +1,1 @@
+"""Three Kafka brokers in ZooKeeper mode."""

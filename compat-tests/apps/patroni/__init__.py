@@ -1,0 +1,1 @@
+"""Two PostgreSQL servers under Patroni."""

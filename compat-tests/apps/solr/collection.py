@@ -1,0 +1,71 @@
+"""A collection of two shards with a replica on each node, and what it has acknowledged."""
+
+import json
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from threading import Event
+
+from apps.solr.cloud import Node
+from harness import wait_until
+
+SHARDS = 2
+BATCH = 10
+PACE_SECONDS = 0.05
+
+
+class Collection:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.acknowledged = 0
+
+    def create(self, node: Node, configuration: str, copies: int = 2) -> None:
+        settings = {"collection.configName": configuration, "replicationFactor": copies}
+        node.admin("CREATE", name=self.name, numShards=SHARDS, **settings)
+        self.await_active(node, copies)
+
+    def await_active(self, node: Node, copies: int = 2) -> None:
+        wanted = ["active"] * SHARDS * copies
+        wait_until(
+            lambda: [replica["state"] for replica in node.replicas(self.name)] == wanted,
+            f"all the replicas of {self.name} are active",
+        )
+
+    def index(self, node: Node) -> None:
+        numbers = range(self.acknowledged, self.acknowledged + BATCH)
+        documents = [{"id": str(number), "number": number} for number in numbers]
+        node.ask(f"{self.name}/update", json.dumps(documents).encode())
+        self.acknowledged += BATCH
+
+    @contextmanager
+    def indexing(self, node: Node) -> Iterator[None]:
+        """No update may fail while the block runs."""
+        done = Event()
+
+        def index_until_done() -> None:
+            while not done.wait(PACE_SECONDS):
+                self.index(node)
+
+        self.index(node)
+        with ThreadPoolExecutor(1) as pool:
+            run = pool.submit(index_until_done)
+            try:
+                yield
+            finally:
+                done.set()
+            run.result()
+        self.index(node)
+
+    def check(self, node: Node) -> None:
+        """A query finds what it should, and the node's own replicas hold every document."""
+        node.ask(f"{self.name}/update", commit="true")
+        assert self._find(node, self.name, q="number:[3 TO 6]") == [3, 4, 5, 6]
+        cores = [
+            each["core"] for each in node.replicas(self.name) if each["node_name"] == node.name
+        ]
+        held = [each for core in cores for each in self._find(node, core, q="*:*", distrib="false")]
+        assert sorted(held) == list(range(self.acknowledged))
+
+    def _find(self, node: Node, index: str, **query: str) -> list[int]:
+        answer = node.ask(f"{index}/select", rows=self.acknowledged + 1, sort="number asc", **query)
+        return [document["number"] for document in answer["response"]["docs"]]
