@@ -31,7 +31,9 @@ final class Remote {
                 .orElseThrow();
         var types = method.getGenericParameterTypes();
         var arguments = new Object[types.length];
-        Arrays.setAll(arguments, n -> JSON.convertValue(call.get(n + 1), JSON.constructType(types[n])));
+        for (int n = 0; n < types.length; n++) {
+            arguments[n] = JSON.convertValue(call.get(n + 1), JSON.constructType(types[n]));
+        }
         try {
             return Collections.singletonMap("result", method.invoke(target, arguments));
         } catch (InvocationTargetException error) {

@@ -2,13 +2,13 @@
 
 import pytest
 
-from harness import Ensemble
+from harness import Ensemble, Server, Servers
 
 
-def pytest_itemcollected(item):
+def pytest_itemcollected(item: pytest.Item) -> None:
     item.add_marker("long")
 
 
 @pytest.fixture(scope="module")
-def ensemble(module_servers, kind):
+def ensemble(module_servers: Servers, kind: type[Server]) -> Ensemble:
     return Ensemble(module_servers, [kind] * 3).form()

@@ -37,10 +37,13 @@ class Process:
 
     def launch(self) -> None:
         with self._log_file.open("ab") as log:
-            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            self._process = subprocess.Popen(
-                self._command, **streams | {"cwd": self._log_file.parent} | self._options
-            )
+            options: dict[str, Any] = {
+                "cwd": self._log_file.parent,
+                "stdin": subprocess.DEVNULL,
+                "stdout": log,
+                "stderr": log,
+            }
+            self._process = subprocess.Popen(self._command, **options | self._options)
 
     def kill(self) -> None:
         with self._process:

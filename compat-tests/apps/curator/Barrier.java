@@ -6,7 +6,7 @@ import java.util.concurrent.atomic.AtomicBoolean;
 import org.apache.curator.framework.CuratorFramework;
 import org.apache.curator.framework.recipes.barriers.DistributedBarrier;
 
-/** Each contender holds all the sessions at a barrier. None passes early, and all pass in the end. */
+/** Each contender holds all the sessions at a barrier. All pass, and none too early. */
 final class Barrier implements Recipe {
     private final List<CuratorFramework> clients = new ArrayList<>();
 

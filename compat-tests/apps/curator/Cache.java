@@ -23,7 +23,8 @@ final class Cache implements Recipe {
         String prefix = TREE + "/" + caches.size() + "-";
         var cache = CuratorCache.build(client, TREE);
         caches.add(cache);
-        cache.listenable().addListener(CuratorCacheListener.builder().forChanges(this::changed).build());
+        var listener = CuratorCacheListener.builder().forChanges(this::changed).build();
+        cache.listenable().addListener(listener);
         cache.start();
         // Nodes are soon left alone, so that no later write repairs an event that was missed.
         return number -> {

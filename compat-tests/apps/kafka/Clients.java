@@ -126,7 +126,8 @@ public final class Clients {
 
     /** Sends one message, with a producer that remembers no earlier refusal. */
     public String send(String topic, int partition, String message) throws Exception {
-        Map<String, Object> settings = Map.of("bootstrap.servers", brokers, "enable.idempotence", false);
+        Map<String, Object> settings =
+                Map.of("bootstrap.servers", brokers, "enable.idempotence", false);
         var text = new StringSerializer();
         try (var producer = new KafkaProducer<>(settings, text, text)) {
             return outcome(producer.send(new ProducerRecord<>(topic, partition, null, message)));

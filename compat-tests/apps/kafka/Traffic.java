@@ -16,7 +16,8 @@ import org.apache.kafka.common.serialization.IntegerSerializer;
 /** A producer of numbered messages, and a consumer group that reads them meanwhile. */
 final class Traffic {
     /** The numbers of the messages, by partition and in order. */
-    public record Ledger(Map<Integer, List<Integer>> acknowledged, Map<Integer, List<Integer>> consumed) {}
+    public record Ledger(
+            Map<Integer, List<Integer>> acknowledged, Map<Integer, List<Integer>> consumed) {}
 
     private static final Duration PACE = Duration.ofMillis(20);
 
@@ -59,8 +60,8 @@ final class Traffic {
     /** Reads to the end of the topic, so that a message too many would show as well. */
     private Void consume(String brokers, String topic) {
         var numbers = new IntegerDeserializer();
-        Map<String, Object> settings =
-                Map.of("bootstrap.servers", brokers, "group.id", topic, "auto.offset.reset", "earliest");
+        Map<String, Object> settings = Map.of(
+                "bootstrap.servers", brokers, "group.id", topic, "auto.offset.reset", "earliest");
         try (var consumer = new KafkaConsumer<>(settings, numbers, numbers)) {
             consumer.subscribe(Set.of(topic));
             while (!producing.isDone() || !isAtEnd(consumer)) {
@@ -74,8 +75,8 @@ final class Traffic {
 
     private static boolean isAtEnd(KafkaConsumer<?, ?> consumer) {
         var ends = consumer.endOffsets(consumer.assignment());
-        return !ends.isEmpty()
-                && ends.keySet().stream().allMatch(each -> consumer.position(each) >= ends.get(each));
+        return !ends.isEmpty() && ends.keySet().stream()
+                .allMatch(each -> consumer.position(each) >= ends.get(each));
     }
 
     int acknowledged() {

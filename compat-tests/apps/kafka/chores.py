@@ -6,7 +6,7 @@ A broker that loses the reply to a write repeats it, and may then report its own
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from apps.kafka.cluster import EVERYWHERE, Kafka
+from apps.kafka.cluster import EVERYWHERE, Kafka, Replicas
 from harness import wait_until
 
 Trouble = Callable[[str], AbstractContextManager[object]]
@@ -51,7 +51,7 @@ def change_acls(kafka: Kafka, trouble: Trouble) -> None:
         kafka.await_sends(topic, "hello", "ok")
 
 
-def reassign(kafka: Kafka, trouble: Trouble, topic: str, replicas: dict[int, list[int]]) -> None:
+def reassign(kafka: Kafka, trouble: Trouble, topic: str, replicas: Replicas) -> None:
     with trouble(f"/brokers/topics/{topic}"):
         assert kafka.call("reassign", topic, replicas) == "ok"
         kafka.await_in_sync(topic, replicas)
@@ -77,7 +77,7 @@ def elect_a_controller(kafka: Kafka, trouble: Trouble) -> None:
     kafka.new_topic()
 
 
-def pairs(shift: int) -> dict[int, list[int]]:
+def pairs(shift: int) -> Replicas:
     """Two replicas of each partition. The next shift takes every leader's partition away."""
     return {each: EVERYWHERE[(each + shift) % 3][:2] for each in EVERYWHERE}
 

@@ -20,7 +20,7 @@ from harness.waiting import PATIENCE_SECONDS
 from operations.web import fetch
 
 SCOPE = "shop"
-# The shortest that Patroni allows. It becomes the timeout of its ZooKeeper session.
+# The timeout of Patroni's ZooKeeper session. Its newer versions allow no less.
 TTL_SECONDS = 20
 PASSWORD = secrets.token_hex()
 
@@ -101,10 +101,10 @@ class Member(Process):
         """As if the machine had failed: PostgreSQL goes too, without a checkpoint."""
         super().kill()
         if (self._data / "postmaster.pid").exists():
-            stop = [self._programs / "pg_ctl", "stop", "--mode=immediate", "-D", self._data]
+            stop = [f"{self._programs}/pg_ctl", "stop", "--mode=immediate", "-D", str(self._data)]
             subprocess.run(stop, cwd=self._data, env=self._environment, **_account())
 
-    def is_(self, role: str) -> bool:
+    def acts_as(self, role: str) -> bool:
         """Asks the health check that a load balancer would: `primary`, `synchronous` and so on."""
         with suppress(ConnectionError):
             return bool(fetch(self._rest_port, f"/{role}")[0] == 200)

@@ -1,6 +1,7 @@
 """Replication is synchronous, so every row that was acknowledged must survive."""
 
 from contextlib import ExitStack
+from itertools import permutations
 
 import pytest
 
@@ -26,17 +27,12 @@ def members(ensemble, tmp_path_factory):
 
 
 def roles(members):
-    return wait_until(
-        lambda: next(
-            (
-                (primary, standby)
-                for primary, standby in (members, reversed(members))
-                if primary.is_("primary") and standby.is_("synchronous")
-            ),
-            None,
-        ),
-        "there are a primary and a synchronous standby",
-    )
+    def primary_and_standby():
+        for first, second in permutations(members):
+            if first.acts_as("primary") and second.acts_as("synchronous"):
+                return first, second
+
+    return wait_until(primary_and_standby, "there are a primary and a synchronous standby")
 
 
 def order(primary):
@@ -60,7 +56,7 @@ def test_no_failover_when_only_our_leader_dies(ensemble, members):
     ensemble.kill(leader)
 
     def undisturbed():
-        return order(primary) and primary.is_("primary") and not standby.is_("primary")
+        return order(primary) and primary.acts_as("primary") and not standby.acts_as("primary")
 
     # By then a session that had not been carried over would have expired.
     assert holds_for(TTL_SECONDS + 5, undisturbed)
@@ -74,7 +70,7 @@ def test_switchover(ensemble, members):
     rows = order(old)
     with leader_dies(ensemble, LOCK):
         old.patronictl("switchover", "--force", "--candidate", new.name, SCOPE)
-        wait_until(lambda: new.is_("primary"), "the standby is promoted")
+        wait_until(lambda: new.acts_as("primary"), "the standby is promoted")
     assert roles(members) == (new, old)
     assert order(new)[:-1] == rows
     assert_replicates(new, old)
@@ -84,9 +80,9 @@ def test_failover(ensemble, members):
     old, new = roles(members)
     rows = order(old)
     old.kill()
-    assert holds_for(TTL_SECONDS / 2, lambda: not new.is_("primary")), "the lock ended too soon"
+    assert holds_for(TTL_SECONDS / 2, lambda: not new.acts_as("primary")), "the lock ended too soon"
     with leader_dies(ensemble, LOCK):
-        wait_until(lambda: new.is_("primary"), "the standby is promoted")
+        wait_until(lambda: new.acts_as("primary"), "the standby is promoted")
     assert order(new)[:-1] == rows
     old.launch()
     assert roles(members) == (new, old)

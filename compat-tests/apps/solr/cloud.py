@@ -35,7 +35,7 @@ class Node(Process):
         }
         super().__init__(java("solr", "Node", properties), home / "solr.log")
 
-    def fetch(self, path: str, body: bytes | None = None, **parameters: object) -> bytes:
+    def fetch(self, path: str, body: bytes | None = None, **parameters: Any) -> bytes:
         kind = "octet-stream" if path == "admin/configs" else "json"
         headers = {"Content-Type": f"application/{kind}"}
         status, answer = fetch(self.port, f"/solr/{path}?{urlencode(parameters)}", headers, body)
@@ -43,10 +43,10 @@ class Node(Process):
             raise SolrError(f"{path} {parameters} gave {status}: {answer[:2000].decode()}")
         return bytes(answer)
 
-    def ask(self, path: str, body: bytes | None = None, **parameters: object) -> Any:
+    def ask(self, path: str, body: bytes | None = None, **parameters: Any) -> Any:
         return json.loads(self.fetch(path, body, **parameters))
 
-    def admin(self, action: str, **parameters: object) -> Any:
+    def admin(self, action: str, **parameters: Any) -> Any:
         return self.ask("admin/collections", action=action, **parameters)
 
     def live_nodes(self) -> set[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import Event
+from typing import Any
 
 from apps.solr.cloud import Node
 from harness import wait_until
@@ -66,6 +67,6 @@ class Collection:
         held = [each for core in cores for each in self._find(node, core, q="*:*", distrib="false")]
         assert sorted(held) == list(range(self.acknowledged))
 
-    def _find(self, node: Node, index: str, **query: str) -> list[int]:
+    def _find(self, node: Node, index: str, **query: Any) -> list[int]:
         answer = node.ask(f"{index}/select", rows=self.acknowledged + 1, sort="number asc", **query)
         return [document["number"] for document in answer["response"]["docs"]]
