@@ -4,6 +4,8 @@ import pytest
 
 from harness import Ensemble, Server, Servers
 
+pytest.register_assert_rewrite("apps.kafka", "apps.solr")
+
 
 def pytest_itemcollected(item: pytest.Item) -> None:
     item.add_marker("long")

@@ -54,8 +54,8 @@ final class Cache implements Recipe {
             tree.add(new ChildData(path, stat, judge.getData().storingStatIn(stat).forPath(path)));
         }
         for (var cache : caches) {
-            Check.eventually("a cache equals the tree", () -> tree.equals(
-                    cache.stream().filter(node -> !node.getPath().equals(TREE)).collect(toSet())));
+            Check.becomes(tree, () ->
+                    cache.stream().filter(node -> !node.getPath().equals(TREE)).collect(toSet()));
         }
         Check.that(regressions.isEmpty(), regressions + " were newer than what they replaced");
     }

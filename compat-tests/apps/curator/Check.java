@@ -15,6 +15,14 @@ final class Check {
         }
     }
 
+    static <T> void becomes(T expected, Callable<T> actual) throws Exception {
+        try {
+            eventually("the two become equal", () -> expected.equals(actual.call()));
+        } catch (AssertionError timeout) {
+            throw new AssertionError("expected " + expected + ", got " + actual.call(), timeout);
+        }
+    }
+
     static void eventually(String what, Callable<Boolean> condition) throws Exception {
         var deadline = Instant.now().plus(PATIENCE);
         while (!condition.call()) {

@@ -58,14 +58,12 @@ final class Discovery implements Recipe {
     @Override
     public void judge(CuratorFramework judge, int disconnections) throws Exception {
         var discovery = discovery(judge);
-        Check.eventually("a query finds the residents", () ->
-                residents.equals(ids(discovery.queryForInstances(SERVICE))));
+        Check.becomes(residents, () -> ids(discovery.queryForInstances(SERVICE)));
         // An instance also ends with its session.
         clients.get(0).close();
         residents.remove("resident-0");
         for (var cache : caches.subList(1, caches.size())) {
-            Check.eventually("a cache holds the residents", () ->
-                    residents.equals(ids(cache.getInstances())));
+            Check.becomes(residents, () -> ids(cache.getInstances()));
         }
     }
 }
