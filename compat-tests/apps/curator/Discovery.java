@@ -19,11 +19,8 @@ final class Discovery implements Recipe {
     private final List<ServiceCache<Void>> caches = new ArrayList<>();
     private final Set<String> residents = new HashSet<>();
 
-    private static ServiceDiscovery<Void> discovery(CuratorFramework client) throws Exception {
-        var discovery =
-                ServiceDiscoveryBuilder.builder(Void.class).client(client).basePath("/").build();
-        discovery.start();
-        return discovery;
+    private static ServiceDiscovery<Void> discovery(CuratorFramework client) {
+        return ServiceDiscoveryBuilder.builder(Void.class).client(client).basePath("/").build();
     }
 
     private static ServiceInstance<Void> instance(String id) throws Exception {
@@ -40,16 +37,20 @@ final class Discovery implements Recipe {
         clients.add(client);
         residents.add(resident);
         var discovery = discovery(client);
+        discovery.start();
         discovery.registerService(instance(resident));
         var cache = discovery.serviceCacheBuilder().name(SERVICE).build();
         cache.start();
         caches.add(cache);
+        // Once started, a discovery registers its instances again at each reconnection. That
+        // revives one that is being unregistered just then, on Java ZooKeeper too.
+        var guests = discovery(client);
         return number -> {
             var guest = instance("guest-" + number + "-of-" + resident);
-            discovery.registerService(guest);
+            guests.registerService(guest);
             Check.eventually("a new instance is found", () ->
                     ids(cache.getInstances()).contains(guest.getId()));
-            discovery.unregisterService(guest);
+            guests.unregisterService(guest);
             var found = discovery.queryForInstance(SERVICE, guest.getId());
             Check.that(found == null, "an instance is gone once it is unregistered");
         };
