@@ -65,10 +65,10 @@ lint: rocksdb test-tools
 	$(VENV)/bin/ruff format --check compat-tests
 	$(VENV)/bin/ruff check compat-tests
 	cd compat-tests && ../$(VENV)/bin/mypy harness conftest.py benchmark
-	cd compat-tests && ../$(VENV)/bin/mypy --follow-imports=silent faults --exclude /test_
+	cd compat-tests && ../$(VENV)/bin/mypy --follow-imports=silent faults apps --exclude /test_
 	cd $(CLIENTS)/go && ! gofmt -d . | grep . && go vet .
 	cd $(HISTORY) && ! gofmt -d . | grep . && go vet .
-	shellcheck .ci/run $(wildcard */*.sh)
+	shellcheck .ci/run $(shell git ls-files '*.sh')
 
 unit-tests: rocksdb
 	cargo test --locked --workspace --exclude ironkeeper-fuzz
@@ -124,6 +124,8 @@ soak: build $(PYTHON)
 package-tests: build test-tools
 	@scripts/require.sh dist
 	$(VENV)/bin/pytest compat-tests/operations/test_packages.py $(ARGS)
+
+include compat-tests/apps/apps.mk
 
 # Benchmarks
 

@@ -7,7 +7,13 @@ from wire.codes import CREATES, MULTIS, Change, Err, Mode, Op
 from wire.messages import Event, Reply, Request
 
 NEVER_SUCCEED = {Op.CHECK, Op.RECONFIG}
-NEVER_GIVEN = {Err.NEW_CONFIG_NO_QUORUM, Err.NOT_READ_ONLY, Err.EPHEMERAL_ON_LOCAL_SESSION}
+# Each needs a setting that these runs leave off, and has tests of its own.
+NEVER_GIVEN = {
+    Err.NEW_CONFIG_NO_QUORUM,
+    Err.NOT_READ_ONLY,
+    Err.EPHEMERAL_ON_LOCAL_SESSION,
+    Err.AUTHENTICATION_REQUIRED,
+}
 LEAST_SUCCESS_SHARE = 0.6
 LEAST_EVENTS_PER_REQUEST = 0.05
 
