@@ -33,11 +33,7 @@ fn clients(config: &Config) -> Vec<String> {
         true => "use the nodes whose ACL names world or the caller's address",
         false => "open a session, though not use the tree",
     };
-    let mut words = config.admin.words.clone();
-    if !words.iter().any(|it| it == "srvr" || it == "*") {
-        words.push("srvr".into());
-    }
-    let words = words.join(", ");
+    let words = Vec::from_iter(config.admin.allowed_words()).join(", ");
     let mut parts = vec![format!(
         "{ports} lets anyone {access}, and answers the words {}",
         words.escape_debug()

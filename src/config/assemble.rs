@@ -6,20 +6,25 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::ensemble::{self, Surroundings};
-use super::settings::Settings;
+use super::settings::{POSITIVE, Settings, ZERO_OR_MORE, millis, optional};
 use super::sources::{Entry, Origin};
 use super::table::{PROMETHEUS_PROVIDER, SILENT_METRICS_PROVIDERS};
 use super::{
-    AdminConfig, ClientAddress, ClientConfig, CommandsConfig, Config, ConfigError, Loaded,
+    AdminConfig, ClientAddress, ClientConfig, CommandsConfig, Config, ConfigError,
     ReaperConfig, Rules, StorageConfig,
 };
 use super::{client_address, schemes, security, throttles};
 
-pub const POSITIVE: RangeInclusive<i64> = 1..=i32::MAX as i64;
-pub const ZERO_OR_MORE: RangeInclusive<i64> = 0..=i32::MAX as i64;
 /// -1 stands for "none" or "the default".
 const OPTIONAL: RangeInclusive<i32> = -1..=i32::MAX;
 const MEBIBYTE: u64 = 1 << 20;
+
+#[derive(Debug)]
+pub struct Loaded {
+    pub config: Config,
+    /// What the operator should be told, a line each.
+    pub notices: Vec<String>,
+}
 
 pub fn assemble(mut settings: Settings, surroundings: Surroundings) -> Result<Loaded, ConfigError> {
     let tick_ms = settings.get("tickTime")?.decimal(1..=i32::MAX)?;
@@ -237,17 +242,3 @@ fn bytes(settings: &Settings, name: &str) -> Result<u64, ConfigError> {
     Ok(settings.get(name)?.number(ZERO_OR_MORE)? as u64 * MEBIBYTE)
 }
 
-pub fn millis(
-    settings: &Settings,
-    name: &str,
-    range: RangeInclusive<i64>,
-) -> Result<Duration, ConfigError> {
-    let count = settings.get(name)?.number(range)?;
-    Ok(Duration::from_millis(count as u64))
-}
-
-/// A number below `least` stands for none.
-pub fn optional(settings: &Settings, name: &str, least: i64) -> Result<Option<u64>, ConfigError> {
-    let number = settings.get(name)?.number(-1..=i32::MAX.into())?;
-    Ok((number >= least).then_some(number as u64))
-}

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use jute::ServerId;
 
-use super::assemble::{POSITIVE, ZERO_OR_MORE, millis, optional};
-use super::settings::Settings;
+use super::settings::{POSITIVE, Settings, ZERO_OR_MORE, millis, optional};
 use super::sources::{self, Entry, Origin};
 use super::{
     ClientAddress, ConfigError, EnsembleConfig, Membership, MembershipFiles, Rules, client_address,

@@ -1,6 +1,8 @@
 //! Sorts what was written by the table: into values, notices or a refusal.
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use indexmap::IndexMap;
 
@@ -9,6 +11,8 @@ use super::table::{self, Place, Treatment};
 use super::value::seems_commented;
 use super::{ConfigError, Secret};
 
+pub const POSITIVE: RangeInclusive<i64> = 1..=i32::MAX as i64;
+pub const ZERO_OR_MORE: RangeInclusive<i64> = 0..=i32::MAX as i64;
 const PROPERTY_PREFIX: &str = "zookeeper.";
 const SECRET_WORDS: [&str; 3] = ["password", "secret", "superdigest"];
 
@@ -193,6 +197,21 @@ impl Settings {
         let remark = format!("is read as {taken}, as in ZooKeeper: only {other} changes it");
         self.notices.push(entry.notice(remark));
     }
+}
+
+pub fn millis(
+    settings: &Settings,
+    name: &str,
+    range: RangeInclusive<i64>,
+) -> Result<Duration, ConfigError> {
+    let count = settings.get(name)?.number(range)?;
+    Ok(Duration::from_millis(count as u64))
+}
+
+/// A number below `least` stands for none.
+pub fn optional(settings: &Settings, name: &str, least: i64) -> Result<Option<u64>, ConfigError> {
+    let number = settings.get(name)?.number(-1..=i32::MAX.into())?;
+    Ok((number >= least).then_some(number as u64))
 }
 
 fn place_of(entry: &Entry) -> Place {

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use super::ConfigError;
-use super::assemble::{POSITIVE, ZERO_OR_MORE, millis, optional};
-use super::settings::Settings;
+use super::settings::{POSITIVE, Settings, ZERO_OR_MORE, millis, optional};
 
 #[derive(Debug, Clone)]
 pub struct HandshakeLimits {

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::assemble::{POSITIVE, millis};
-use super::settings::Settings;
+use super::settings::{POSITIVE, Settings, millis};
 use super::sources::Entry;
 use super::{ClientConfig, ConfigError, Secret};
 

@@ -94,10 +94,9 @@ async fn answer(admin: Arc<Admin>, reply: Reply) -> String {
     }
 }
 
-/// `zkServer.sh status` depends on `srvr`, so no whitelist excludes it.
 fn is_allowed(admin: &Admin, word: &str) -> bool {
-    let mut listed = admin.config.admin.words.iter();
-    word == "srvr" || listed.any(|listed| listed == word || listed == "*")
+    let mut allowed = admin.config.admin.allowed_words();
+    allowed.any(|it| it == word || it == "*")
 }
 
 fn isro(mode: Option<Mode>) -> &'static str {

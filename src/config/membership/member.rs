@@ -147,11 +147,12 @@ fn split_host(text: &str) -> Option<(String, &str)> {
 }
 
 /// Java abbreviates no IPv6 address.
+pub fn spell_ipv6(address: Ipv6Addr) -> String {
+    address.segments().map(|part| format!("{part:x}")).join(":")
+}
+
 fn java_host(host: &str) -> String {
-    match host.parse::<Ipv6Addr>() {
-        Ok(ip) => ip.segments().map(|part| format!("{part:x}")).join(":"),
-        Err(_) => host.to_owned(),
-    }
+    host.parse().map_or_else(|_| host.to_owned(), spell_ipv6)
 }
 
 fn write_host(f: &mut fmt::Formatter<'_>, host: &str) -> fmt::Result {

@@ -2,10 +2,12 @@ mod ensembles;
 
 use std::collections::HashSet;
 use std::fs;
+use std::path::Path;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
+use super::assemble::Loaded;
 use super::table::{self, Place, TABLE, Treatment};
 use super::*;
 

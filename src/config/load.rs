@@ -1,0 +1,126 @@
+//! Gathers the settings from their sources, and has them sorted and assembled.
+
+use std::path::Path;
+
+use super::assemble::{Loaded, assemble};
+use super::ensemble::Surroundings;
+use super::settings::Settings;
+use super::sources::{self, Entry, Origin};
+use super::{Config, ConfigError};
+
+/// `defines` are the command line's `key=value` pairs, and `jvm_flags` the values of
+/// `SERVER_JVMFLAGS` and then `JVMFLAGS`.
+pub fn load(
+    file: Option<&Path>,
+    defines: &[String],
+    jvm_flags: &[String],
+) -> Result<Loaded, ConfigError> {
+    let entries = read_entries(file, defines, jvm_flags)?;
+    match file {
+        Some(_) => load_entries(entries, file),
+        None => load_without_file(entries),
+    }
+}
+
+/// `dataDir` or `dataLogDir`, as the file has it.
+pub fn directory_in(file: &Path, key: &str) -> Result<String, ConfigError> {
+    let (settings, _) = Settings::sort_all(sources::read_file(file)?, Some(file));
+    let entry = settings.get(key).or_else(|_| settings.get("dataDir"))?;
+    entry.non_empty().map(str::to_owned)
+}
+
+/// All that can be said of a configuration, where [`load`] stops at the first fault.
+pub struct Review {
+    pub faults: Vec<ConfigError>,
+    pub notices: Vec<String>,
+    /// As it would be without the refused settings.
+    pub config: Option<Config>,
+}
+
+pub fn review(file: &Path, defines: &[String], jvm_flags: &[String]) -> Review {
+    let zoo_cfg = Some(file);
+    let (mut faults, mut notices) = Default::default();
+    let loaded = read_entries(zoo_cfg, defines, jvm_flags).and_then(|entries| {
+        let settings;
+        (settings, faults) = Settings::sort_all(entries, zoo_cfg);
+        notices = settings.notices.clone();
+        assemble(settings, Surroundings { zoo_cfg, id: None })
+    });
+    let (config, notices) = match loaded {
+        Ok(loaded) => (Some(loaded.config), loaded.notices),
+        Err(fault) => {
+            faults.push(fault);
+            (None, notices)
+        }
+    };
+    Review {
+        faults,
+        notices,
+        config,
+    }
+}
+
+/// As in Java, the last entry for a key wins, and the file comes last.
+fn read_entries(
+    file: Option<&Path>,
+    defines: &[String],
+    jvm_flags: &[String],
+) -> Result<Vec<Entry>, ConfigError> {
+    let mut entries = sources::jvm_flags(jvm_flags)?;
+    entries.extend(sources::command_line(defines));
+    entries.extend(
+        file.map(sources::read_file)
+            .transpose()?
+            .unwrap_or_default(),
+    );
+    Ok(entries)
+}
+
+fn load_entries(entries: Vec<Entry>, zoo_cfg: Option<&Path>) -> Result<Loaded, ConfigError> {
+    let surroundings = Surroundings { zoo_cfg, id: None };
+    assemble(Settings::sort(entries, zoo_cfg)?, surroundings)
+}
+
+fn load_without_file(defines: Vec<Entry>) -> Result<Loaded, ConfigError> {
+    let entries = sources::built_in().chain(defines).collect();
+    let mut loaded = load_entries(entries, None)?;
+    let config = &loaded.config;
+    if config.ensemble.is_some() && config.rules.reconfig {
+        let cause = "reconfigEnabled: it needs a zoo.cfg, to keep the membership in";
+        return Err(ConfigError::new(&Origin::CommandLine, cause));
+    }
+    let metrics = config.admin.metrics.map(|address| address.to_string());
+    let notice = format!(
+        "no zoo.cfg was given: clients on {}, data in {:?}, metrics on {}, words {}",
+        config.clients.first_address(),
+        config.storage.data_dir,
+        metrics.as_deref().unwrap_or("no port"),
+        config.admin.words.join(",").escape_debug(),
+    );
+    loaded.notices.insert(0, notice);
+    Ok(loaded)
+}
+
+#[cfg(test)]
+impl Config {
+    /// Unless the text says otherwise, data is in `data` and the system picks the client port.
+    pub fn for_tests(zoo_cfg_text: &str) -> Self {
+        Self::in_memory(None, zoo_cfg_text)
+    }
+
+    /// A member of an ensemble, with no files. `-D` settings may be written like the others.
+    pub fn for_member(id: i64, zoo_cfg_text: &str) -> Self {
+        let text = format!("initLimit=10\nsyncLimit=5\n{zoo_cfg_text}");
+        Self::in_memory(Some(jute::ServerId(id)), &text)
+    }
+
+    fn in_memory(id: Option<jute::ServerId>, zoo_cfg_text: &str) -> Self {
+        let text = format!("dataDir=data\nclientPort=0\n{zoo_cfg_text}");
+        sources::parse_file(Path::new("zoo.cfg"), &text)
+            .and_then(|entries| Settings::sort(entries, None))
+            .and_then(|settings| assemble(settings, Surroundings { zoo_cfg: None, id }))
+            .unwrap_or_else(|error| panic!("{error}"))
+            .config
+    }
+}
+
