@@ -3,6 +3,8 @@
 import json
 import sys
 import tarfile
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,7 +12,8 @@ from typing import Any
 from differential.program import PROPERTIES
 from ensemble.agreement import read_tree
 from ensemble.client import Client, create, delete, set_data
-from harness import Ironkeeper, Server, Servers, wait_until
+from harness import Ensemble, Ironkeeper, Server, Servers, free_port, wait_until
+from security.peer import endpoint_of, is_heard
 from wire.codes import OPEN_ACL, Mode, Op, Perm
 from wire.messages import request
 
@@ -18,6 +21,10 @@ SETTINGS = {"maxSessionTimeout": 120_000, "ironkeeper.cacheSizeMb": 1}
 FLAGS = PROPERTIES | {"zookeeper.forceSync": "yes"}
 PARTS = ("stored", "logged")
 LONGEST_TTL_MS = 2**40 - 1
+LONG = bytes(range(256)) * 4
+EXPECTED = "expected.json"
+# Two of three run. The member leads, and its files are the ones that are kept.
+VOTER, MEMBER = 2, 3
 
 
 def describe(server: Server) -> Any:
@@ -34,7 +41,7 @@ def add_part(client: Client, name: str) -> None:
         create(f"{quota}/zookeeper_limits", b"count=100,bytes=-1"),
         create(f"{quota}/zookeeper_stats", b"count=0,bytes=0"),
         create(f"/{name}/null", None),
-        create(f"/{name}/long", bytes(range(256)) * 4),
+        create(f"/{name}/long", LONG),
         create(f"/{name}/private", acl=[(Perm.READ, "ip", "192.0.2.0/24")]),
         create(f"/{name}/ephemeral", mode=Mode.EPHEMERAL),
         create(f"/{name}/number-", mode=Mode.PERSISTENT_SEQUENTIAL),
@@ -46,23 +53,87 @@ def add_part(client: Client, name: str) -> None:
     )
 
 
-def store(servers: Servers, archive: Path) -> None:
-    server = servers.start(Ironkeeper, SETTINGS, FLAGS)
-
-    def is_stored() -> bool:
+def write_until(client: Client, condition: Callable[[], bool], what: str) -> None:
+    def holds_after_a_write() -> bool:
         client.run(set_data("/", bytes(100_000)), set_data("/", b""))
-        return len(list(server.data_dir.rglob("*.sst"))) > 1
+        return condition()
 
+    wait_until(holds_after_a_write, what)
+
+
+def tables(server: Server) -> list[Path]:
+    return list(server.data_dir.rglob("*.sst"))
+
+
+def has_lz4_table(server: Server) -> bool:
+    """Whether a table names LZ4 in its properties, and holds the long data only in short."""
+    with suppress(FileNotFoundError):
+        contents = (table.read_bytes() for table in tables(server))
+        return any(b"LZ4" in it and LONG[64:192] in it and LONG not in it for it in contents)
+    return False
+
+
+def store_standalone(servers: Servers, archive: Path) -> None:
+    server = servers.start(Ironkeeper, SETTINGS, FLAGS)
     with Client(server).as_super() as client:
         add_part(client, PARTS[0])
-        wait_until(is_stored, "RocksDB has the first part")
+        write_until(client, lambda: len(tables(server)) > 1, "RocksDB has the first part")
         add_part(client, PARTS[1])
-        session = [client.session_id, client.welcome.password.hex()]
-    expected = server.directory / "expected.json"
-    expected.write_text(json.dumps({"session": session, "tree": describe(server)}))
+    note_expected(server, client)
     server.kill()
-    with tarfile.open(archive, "w:xz") as tar:
-        for path in (server.data_dir, server.data_log_dir, expected):
+    pack(server, archive)
+
+
+def store_member(servers: Servers, archive: Path) -> None:
+    """Adds sealed segments, a compacted table, and an epoch that was accepted but never began."""
+    ensemble = Ensemble(servers, [Ironkeeper] * 3, SETTINGS, FLAGS)
+    server = ensemble[MEMBER]
+
+    def next_epoch(client: Client) -> Client:
+        # A kill leaves the commit point short of the segment's end.
+        ensemble.kill(VOTER, MEMBER)
+        assert ensemble.start(VOTER, MEMBER) == MEMBER
+        return client.move_to(server).as_super()
+
+    assert ensemble.start(VOTER, MEMBER) == MEMBER
+    with Client(server).as_super() as client:
+        add_part(client, PARTS[0])
+    with next_epoch(client) as client:
+        write_until(client, lambda: has_lz4_table(server), "RocksDB compacts the first part")
+    with next_epoch(client) as client:
+        add_part(client, PARTS[1])
+    note_expected(server, client)
+    ensemble.kill(VOTER, MEMBER)
+    accept_an_epoch_in_vain(ensemble)
+    pack(server, archive)
+
+
+def accept_an_epoch_in_vain(ensemble: Ensemble) -> None:
+    """The voter dials a wrong port, and in its name we ask for the epoch and never confirm it."""
+    endpoint = endpoint_of(ensemble, "quorum", MEMBER)
+    ensemble.seats[MEMBER].quorum_port = free_port()
+    key, value = ensemble.line(MEMBER).split("=")
+    ensemble[VOTER].settings[key] = value
+    ensemble.launch(VOTER, MEMBER)
+
+    def is_proposed() -> bool:
+        with suppress(ConnectionError):
+            return is_heard(endpoint, "quorum", sid=VOTER)
+        return False
+
+    wait_until(is_proposed, "the member proposes an epoch")
+    ensemble.kill(VOTER, MEMBER)
+
+
+def note_expected(server: Server, owner: Client) -> None:
+    session = [owner.session_id, owner.welcome.password.hex()]
+    expected = {"session": session, "tree": describe(server)}
+    (server.directory / EXPECTED).write_text(json.dumps(expected))
+
+
+def pack(server: Server, archive: Path) -> None:
+    with tarfile.open(archive, "x:xz") as tar:
+        for path in (server.data_dir, server.data_log_dir, server.directory / EXPECTED):
             tar.add(path, path.name, filter=without_diagnostics)
 
 
@@ -73,4 +144,5 @@ def without_diagnostics(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 if __name__ == "__main__":
     with TemporaryDirectory() as scratch, Servers(Path(scratch)) as group:
-        store(group, Path(sys.argv[1]))
+        store = {"standalone": store_standalone, "member": store_member}[sys.argv[1]]
+        store(group, Path(sys.argv[2]))

@@ -4,23 +4,59 @@ from pathlib import Path
 
 import pytest
 
+from differential.values import CONFIG
+from ensemble.agreement import agreed_tree
 from ensemble.client import Client, create, delete
-from formats.sample import FLAGS, PARTS, SETTINGS, describe, store
-from harness import Ironkeeper, wait_until
+from formats import sample
+from formats.sample import EXPECTED, FLAGS, MEMBER, PARTS, SETTINGS, VOTER, describe
+from harness import Ensemble, Ironkeeper, wait_until
+from migration.tools import inspect, run_on
 from wire.codes import Op
 from wire.handshake import Hello
 
 pytestmark = pytest.mark.ours_only
 
+HERE = Path(__file__).parent
+QUICK_REAPING = FLAGS | {"znode.container.checkIntervalMs": 50}
 
-def assert_opens(servers, archive):
-    flags = FLAGS | {"znode.container.checkIntervalMs": 50}
-    server = servers.create(Ironkeeper, SETTINGS, flags)
+
+def unpack_and_check(archive, server):
     with tarfile.open(archive) as tar:
         tar.extractall(server.directory, filter="data")
-    expected = json.loads((server.directory / "expected.json").read_text())
-    assert describe(server.start()) == expected["tree"]
+    assert "The data is whole" in run_on(server, "check").stdout
+    return json.loads((server.directory / EXPECTED).read_text())
 
+
+def assert_standalone_opens(servers, archive):
+    server = servers.create(Ironkeeper, SETTINGS, QUICK_REAPING)
+    expected = unpack_and_check(archive, server)
+    assert describe(server.start()) == expected["tree"]
+    assert_goes_on(server, expected)
+
+
+def assert_member_opens(servers, archive):
+    ensemble = Ensemble(servers, [Ironkeeper] * 3, SETTINGS, QUICK_REAPING)
+    server = ensemble[MEMBER]
+    expected = unpack_and_check(archive, server)
+    assert sample.has_lz4_table(server)
+    assert epochs(server) == (4, 3)
+
+    assert ensemble.start(VOTER, MEMBER) == MEMBER
+    assert epochs(server) == (5, 5)
+    # The empty voter is sent the whole log, so every sealed segment is read.
+    assert ensemble[VOTER].catch_ups() == ["DIFF"]
+    # The configuration names this run's ports.
+    assert describe(server) | {CONFIG: None} == expected["tree"] | {CONFIG: None}
+    assert_goes_on(server, expected)
+    agreed_tree(ensemble)
+
+
+def epochs(server):
+    [summary] = inspect(server)
+    return summary["accepted_epoch"], summary["current_epoch"]
+
+
+def assert_goes_on(server, expected):
     session, password = expected["session"]
     with Client(server, Hello(120_000, session, bytes.fromhex(password))) as owner:
         assert owner.session_id == session
@@ -38,9 +74,19 @@ def assert_opens(servers, archive):
 
 @pytest.mark.parametrize("version", [1])
 def test_a_released_format_opens(servers, version):
-    assert_opens(servers, Path(__file__).with_name(f"{version}.tar.xz"))
+    assert_standalone_opens(servers, HERE / f"{version}.tar.xz")
+
+
+@pytest.mark.parametrize("version", [1])
+def test_a_released_format_opens_in_an_ensemble(servers, version):
+    assert_member_opens(servers, HERE / f"{version}-member.tar.xz")
 
 
 def test_todays_format_opens(servers, tmp_path):
-    store(servers, tmp_path / "today.tar.xz")
-    assert_opens(servers, tmp_path / "today.tar.xz")
+    sample.store_standalone(servers, tmp_path / "today.tar.xz")
+    assert_standalone_opens(servers, tmp_path / "today.tar.xz")
+
+
+def test_todays_format_opens_in_an_ensemble(servers, tmp_path):
+    sample.store_member(servers, tmp_path / "today.tar.xz")
+    assert_member_opens(servers, tmp_path / "today.tar.xz")
