@@ -5,6 +5,7 @@ mod auth;
 mod cli;
 mod config;
 mod interop;
+mod meter;
 mod server;
 mod session;
 #[cfg(test)]

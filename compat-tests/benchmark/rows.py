@@ -47,8 +47,8 @@ FAILOVER = Row(
     "failover", "From killing the leader to the next write", 5, "failover", {}, "max", True, (3,)
 )
 
-# In the order in which they run. The open loop takes its rate from the mixed row, large values
-# stay in the tree, and a failover leaves a JVM cold.
+# In the order in which they run. The open loop takes its rate from the mixed row, and large
+# values stay in the tree.
 ROWS = [
     Row("read", "getData, pipelined", 12, "read", PIPELINED, has_limit=True),
     Row("write", "setData, pipelined", 5, "write", PIPELINED),

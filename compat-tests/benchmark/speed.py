@@ -3,6 +3,7 @@
 import argparse
 import statistics
 from collections.abc import Iterator
+from itertools import groupby
 
 from benchmark import limits
 from benchmark.clusters import Cluster, heap
@@ -20,6 +21,9 @@ USUAL_HEAP = ("-Xmx1000m",)
 SETTLING = 0.15
 # p99.9 is about rare stalls, which a short run would miss.
 OPEN_LOOP_LENGTH = 2.5
+# Java counts as warm once a round is no more than this much better than its best so far.
+WARM_GAIN = 1.1
+MAX_WARM_ROUNDS = 8
 
 
 class Comparison:
@@ -41,16 +45,27 @@ class Comparison:
                 cluster.run(**mixed, **PIPELINED, warm_up=0, duration=duration)
                 cluster.wait_until_idle()
 
+    def warm_up_row(self, cluster: Cluster, row: Row) -> None:
+        """Has Java compile the row's own code."""
+        best = 0.0
+        for _ in range(1 if row is FAILOVER else MAX_WARM_ROUNDS):
+            figure = row.figure(self.run(cluster, row, seed=0))
+            cluster.wait_until_idle()
+            speed = 1 / figure if row.percentile else figure
+            if speed <= best * WARM_GAIN:
+                return
+            best = speed
+
     def measure(self, row: Row) -> Result:
         result = Result(row.name, self.title(row), row.unit, self.size, row.wanted_ratio)
-        for number in range(self.options.rounds + 1):
+        for cluster in self.clusters:
+            if cluster.is_java:
+                self.warm_up_row(cluster, row)
+        for number in range(1, self.options.rounds + 1):
             for cluster in self.clusters[:: 1 if number % 2 else -1]:
-                # Round 0 is not counted: it has Java compile the row's own code.
-                if number or cluster.is_java:
-                    run = self.run(cluster, row, seed=number)
-                    cluster.wait_until_idle()
-                if number:
-                    result.add(cluster.name, row.figure(run), run.server_cpu_us)
+                run = self.run(cluster, row, seed=number)
+                cluster.wait_until_idle()
+                result.add(cluster.name, row.figure(run), run.server_cpu_us)
         if row is MIXED and (java_rate := result.median("java")):
             self.open_loop_rate = self.options.rate or round(java_rate / 2)
         return result
@@ -98,10 +113,16 @@ def measure_limit(row: Row, options: argparse.Namespace) -> float:
 
 def compare_speed(size: int, options: argparse.Namespace) -> Iterator[Result]:
     rows = [row for row in ROWS if row.name in options.rows and size in row.servers]
-    if not rows:
-        return
     if OPEN_LOOP in rows and MIXED not in rows and not options.rate:
         rows.insert(0, MIXED)
+    # What the other rows leave in the tree would slow Java's failover down.
+    for _, group in groupby(rows, lambda row: row is FAILOVER):
+        yield from compare_on_new_servers(size, list(group), options)
+
+
+def compare_on_new_servers(
+    size: int, rows: list[Row], options: argparse.Namespace
+) -> Iterator[Result]:
     log(topology(size))
     with scratch_servers(options) as servers:
         jvm_options = heap(options.java_heap)
@@ -137,7 +158,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--servers", type=some_of(["1", "3"]), default="1,3", help="the topologies")
     add("--seconds", type=seconds, default=1.5, help="length of each measurement")
-    add("--java-warm-up", type=seconds, default=15, help="seconds, and twice that on three servers")
+    add("--java-warm-up", type=seconds, default=20, help="seconds, and twice that on three servers")
     add("--nodes", type=count, default=100_000, help="nodes in the tree")
     add("--history", type=count, default=1_000_000, help="earlier holders of the lock")
     add("--watchers", type=count, default=5000, help="sessions that one change must reach")

@@ -1,5 +1,6 @@
 // Preloaded into a server. Each call that would change or sync something under DISK_ROOT is sent to
-// the test instead, which makes it, fails it or never answers. Reads go straight to the files.
+// the test instead, which makes it, fails it or never answers. Reads go straight to the files,
+// but wait while the file DISK_HOLD exists.
 //
 // A request is one connection: the kind, two paths and a number, each ended by a zero byte, then
 // the data. The answer is an int64_t: the result, or a negated errno.
@@ -131,6 +132,13 @@ int open(const char *name, int flags, ...) {
     return fd;
 }
 
+ssize_t pread(int fd, void *data, size_t length, off_t offset) {
+    while (access(getenv("DISK_HOLD"), F_OK) == 0 && fd_is_on_disk(fd)) {
+        usleep(10000);
+    }
+    return syscall(SYS_pread64, fd, data, length, offset);
+}
+
 ssize_t pwrite(int fd, const void *data, size_t length, off_t offset) {
     return fd_is_on_disk(fd) ? ask_about(fd, "write", offset, data, length)
                              : syscall(SYS_pwrite64, fd, data, length, offset);
@@ -200,6 +208,7 @@ int unlink(const char *name) { return unlinkat(AT_FDCWD, name, 0); }
 int rmdir(const char *name) { return unlinkat(AT_FDCWD, name, AT_REMOVEDIR); }
 
 int open64(const char *, int, ...) __attribute__((alias("open")));
+ssize_t pread64(int, void *, size_t, off_t) __attribute__((alias("pread")));
 ssize_t pwrite64(int, const void *, size_t, off_t) __attribute__((alias("pwrite")));
 int ftruncate64(int, off_t) __THROW __attribute__((alias("ftruncate")));
 // Both make a file's contents and length durable, and neither its name.

@@ -31,6 +31,8 @@ class Machine(Ironkeeper):
         self.data_log_dir = self.data_log_dir.rename(self.disk / "data-log")
         self.settings |= {"dataDir": self.data_dir, "dataLogDir": self.data_log_dir}
         self.fault: Fault = Volume.perform
+        # Reads hang while this file exists.
+        self.hold = directory / "hold-reads"
         self._volume = None
         self._keeper = None
         self._log_at_launch = 0
@@ -42,7 +44,11 @@ class Machine(Ironkeeper):
         self._keeper = _Keeper(self._answer)
         self._log_at_launch = len(self.log())
         library = built(TARGET / "intercept.so", "target/intercept.so")
-        variables = [f"DISK_ROOT={self.disk}", f"DISK_SOCKET={self._keeper.name}"]
+        variables = [
+            f"DISK_ROOT={self.disk}",
+            f"DISK_SOCKET={self._keeper.name}",
+            f"DISK_HOLD={self.hold}",
+        ]
         return ["env", f"LD_PRELOAD={library}", *variables, *command]
 
     def recent_log(self):

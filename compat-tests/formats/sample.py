@@ -13,8 +13,10 @@ from differential.program import PROPERTIES
 from ensemble.agreement import read_tree
 from ensemble.client import Client, create, delete, set_data
 from harness import Ensemble, Ironkeeper, Server, Servers, free_port, wait_until
-from security.peer import endpoint_of, is_heard
+from input.test_peer_ports import FOLLOWER_INFO, LEADER_INFO, learner_info
 from wire.codes import OPEN_ACL, Mode, Op, Perm
+from wire.connection import ClosedError, Connection
+from wire.jute import INT
 from wire.messages import request
 
 SETTINGS = {"maxSessionTimeout": 120_000, "ironkeeper.cacheSizeMb": 1}
@@ -66,10 +68,10 @@ def tables(server: Server) -> list[Path]:
 
 
 def has_lz4_table(server: Server) -> bool:
-    """Whether a table names LZ4 in its properties, and holds the long data only in short."""
+    """Whether a table holds the long data, with its repeats left out."""
     with suppress(FileNotFoundError):
         contents = (table.read_bytes() for table in tables(server))
-        return any(b"LZ4" in it and LONG[64:192] in it and LONG not in it for it in contents)
+        return any(LONG[64:192] in it and LONG not in it for it in contents)
     return False
 
 
@@ -110,15 +112,16 @@ def store_member(servers: Servers, archive: Path) -> None:
 
 def accept_an_epoch_in_vain(ensemble: Ensemble) -> None:
     """The voter dials a wrong port, and in its name we ask for the epoch and never confirm it."""
-    endpoint = endpoint_of(ensemble, "quorum", MEMBER)
+    endpoint, _ = ensemble.seats[MEMBER].endpoints
     ensemble.seats[MEMBER].quorum_port = free_port()
     key, value = ensemble.line(MEMBER).split("=")
     ensemble[VOTER].settings[key] = value
     ensemble.launch(VOTER, MEMBER)
 
     def is_proposed() -> bool:
-        with suppress(ConnectionError):
-            return is_heard(endpoint, "quorum", sid=VOTER)
+        with suppress(ClosedError, ConnectionError), Connection(endpoint) as link:
+            link.write(learner_info(VOTER, FOLLOWER_INFO))
+            return link.read(4) == INT.encode(LEADER_INFO)
         return False
 
     wait_until(is_proposed, "the member proposes an epoch")

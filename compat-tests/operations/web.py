@@ -27,7 +27,9 @@ def with_metrics(server):
     return server
 
 
-def fetch(port, path, headers=None, body=None):
+def fetch(
+    port: int, path: str, headers: dict[str, str] | None = None, body: bytes | None = None
+) -> tuple[int, bytes]:
     with closing(HTTPConnection(LOOPBACK, port, PATIENCE_SECONDS)) as connection:
         connection.request("GET" if body is None else "POST", path, body, headers or {})
         response = connection.getresponse()

@@ -9,6 +9,8 @@
 
 #[path = "../../src/config/mod.rs"]
 mod config;
+#[path = "../../src/meter/mod.rs"]
+mod meter;
 #[path = "../../src/session/mod.rs"]
 mod session;
 #[path = "../../src/tree/mod.rs"]

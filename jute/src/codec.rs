@@ -83,7 +83,8 @@ pub(crate) fn take_next<T>(
     Ok(value.map(|value| (value, size)))
 }
 
-pub(crate) fn invalid<T>(input: &[u8]) -> Parsed<'_, T> {
+/// What [`Decode::parse`] gives for bytes that are no value of the type.
+pub fn invalid<T>(input: &[u8]) -> Parsed<'_, T> {
     Err(nom::Err::Error(Error::new(input, ErrorKind::Verify)))
 }
 

@@ -21,7 +21,7 @@ mod request;
 mod snapshot;
 mod txn;
 
-pub use codec::{Buffer, Decode, Encode, Malformed, Parsed, Text, Trailing};
+pub use codec::{Buffer, Decode, Encode, Malformed, Parsed, Text, Trailing, invalid};
 pub use codes::{CreateMode, ErrorCode, EventType, OpCode, Permissions};
 pub use election::*;
 pub use frame::{FrameDecoder, FrameError, put_frame};

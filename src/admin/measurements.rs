@@ -5,8 +5,8 @@ use std::fs;
 use rustix::process::{Resource, getrlimit};
 
 use super::VERSION;
+use crate::meter::{Count, Distribution, Span};
 use crate::server::status::{DiskStatus, EnsembleStatus, LearnerStatus, Mode, Sizes, Status};
-use crate::session::{Count, Distribution, Span};
 
 /// With its name and its meaning.
 pub type Measurement = (&'static str, &'static str, Value);

@@ -13,8 +13,8 @@ use metrics_exporter_prometheus::formatting::{
 };
 
 use super::measurements::{Value, measure};
+use crate::meter::{Distribution, Operation, Span};
 use crate::server::status::{DiskStatus, Status};
-use crate::session::{Distribution, Operation, Span};
 
 /// In microseconds. Each is the end of one of a distribution's buckets.
 const BOUNDS: [u64; 12] = [

@@ -9,8 +9,8 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::words::reports;
 use super::*;
+use crate::meter::{Operation, Span};
 use crate::server::status::{DiskStatus, Mode, Status};
-use crate::session::{Operation, Span};
 
 fn busy() -> Status {
     let mut status = Status {

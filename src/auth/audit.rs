@@ -194,7 +194,7 @@ impl Book {
                     acl = Some(it.acl.iter().flatten().map(spell).collect::<String>());
                     ("setAcl", it.path.as_deref())
                 }
-                Write::Reconfig(_) => ("reconfig", Some("/zookeeper/config")),
+                Write::Reconfig(_) => ("reconfig", Some(crate::tree::path::CONFIG)),
                 _ => continue,
             };
             if let Some(Effect::Created(made) | Effect::CreatedWithStat(made, _)) =

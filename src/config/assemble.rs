@@ -10,8 +10,8 @@ use super::settings::{POSITIVE, Settings, ZERO_OR_MORE, millis, optional};
 use super::sources::{Entry, Origin};
 use super::table::{PROMETHEUS_PROVIDER, SILENT_METRICS_PROVIDERS};
 use super::{
-    AdminConfig, ClientAddress, ClientConfig, CommandsConfig, Config, ConfigError,
-    ReaperConfig, Rules, StorageConfig,
+    AdminConfig, ClientAddress, ClientConfig, CommandsConfig, Config, ConfigError, ReaperConfig,
+    Rules, StorageConfig,
 };
 use super::{client_address, schemes, security, throttles};
 
@@ -241,4 +241,3 @@ fn directory(entry: &Entry) -> Result<PathBuf, ConfigError> {
 fn bytes(settings: &Settings, name: &str) -> Result<u64, ConfigError> {
     Ok(settings.get(name)?.number(ZERO_OR_MORE)? as u64 * MEBIBYTE)
 }
-

@@ -123,4 +123,3 @@ impl Config {
             .config
     }
 }
-

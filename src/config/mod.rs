@@ -26,6 +26,7 @@ use std::time::Duration;
 
 use jute::ServerId;
 
+pub use assemble::Loaded;
 pub use error::ConfigError;
 pub use files::{FileChange, MembershipFiles};
 pub use load::{directory_in, load, review};

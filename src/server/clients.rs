@@ -13,7 +13,7 @@ use super::connection::{self, Context};
 use super::listener::{self, Address, Port};
 use crate::auth::tls::{Chain, Stream};
 use crate::config::ClientAddress;
-use crate::session::Count;
+use crate::meter::Count;
 use crate::zab::Memberships;
 
 /// The kernel takes no more than this beyond what is on its way. Otherwise it would hold megabytes

@@ -24,7 +24,8 @@ use super::sasl;
 use super::writer::{Event, Events};
 use crate::auth::Security;
 use crate::config::ClientConfig;
-use crate::session::{Client, Count, Progress, Traffic};
+use crate::meter::{Count, Traffic};
+use crate::session::{Client, Progress};
 
 /// A handshake has 45 bytes.
 const MAX_HANDSHAKE_BYTES: usize = 4 << 10;
@@ -201,6 +202,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         let (mut is_flushed, mut exchange) = (true, None);
         loop {
             let (mut writes, now) = (Vec::new(), Instant::now());
+            if self.context.monitor.is_stalled(now) {
+                warn!(session = %client.session, "closing a connection: this server has been busy for syncLimit, most likely with its disk");
+                return Err(io::ErrorKind::TimedOut.into());
+            }
             let (progress, traffic) =
                 client.advance(&mut input.bytes, &mut output.bytes, &mut writes, now);
             output.share.set(output.bytes.len());

@@ -12,7 +12,7 @@ use tracing::warn;
 use super::replica::Input;
 use super::writer::{Event, Events};
 use crate::config::{MembershipFiles, StorageConfig};
-use crate::session::{Count, Meter, Span};
+use crate::meter::{Count, Meter, Span};
 use crate::store::{self, Log, StoreError, Trees};
 use crate::tree::Generation;
 use crate::zab::{self, LogOp, Memberships};
@@ -23,8 +23,8 @@ pub enum LogJob {
     Seal,
 }
 
-/// A lone write is synced by the writer itself while syncs are quicker than this. Waking the log's
-/// thread, and being woken by it, would take as long as the sync.
+/// A standalone server's writer syncs a lone write itself while syncs are quicker than this. Waking
+/// the log's thread, and being woken by it, would take as long as the sync.
 const QUICK_SYNC: Duration = Duration::from_micros(500);
 
 pub struct LogKeeper {

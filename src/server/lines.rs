@@ -13,7 +13,8 @@ use slab::Slab;
 use super::Now;
 use super::status::{ConnectionStatus, SessionStatus};
 use crate::config::ClientConfig;
-use crate::session::{Client, Count, Meter, Traffic, micros};
+use crate::meter::{Count, Meter, Traffic, micros};
+use crate::session::Client;
 
 /// Clients may not take these descriptors, up to half of all: the server must stop if it cannot
 /// open a file. RocksDB keeps up to 512 open.

@@ -9,14 +9,14 @@ use tokio::runtime::{self, Runtime};
 use tokio::sync::Semaphore;
 
 use crate::session::{Client, Turn};
-use crate::tree::{Loads, StorageError};
+use crate::tree::{Loads, Missing, StorageError};
 
 /// Bounds how many misses read the disk at once.
 const MAX_THREADS: usize = 16;
 /// They give way to cached reads and to writes, and so must hold no lock that those need.
 const NICENESS: i32 = 10;
 
-/// Some threads are kept from batches, so that a lone miss does not queue behind those.
+/// Some threads are kept from batches and scans, so that a lone miss does not queue behind those.
 const MAX_BATCHES: usize = 12;
 
 pub struct Loaders {
@@ -48,7 +48,8 @@ impl Loaders {
         );
         let mut loads = Loads::new(tree);
         while let Err(missing) = client.answer_from(Turn::Connection, &loads) {
-            let _turn = self.batches.acquire_many((missing.len() > 1).into()).await;
+            let is_brief = matches!(missing[..], [Missing::Node(_) | Missing::Data(_)]);
+            let _turn = self.batches.acquire_many((!is_brief).into()).await;
             let tree = tree.clone();
             let fetch = move || loads.fetch(&tree, missing).map(|()| loads);
             loads = match runtime.spawn_blocking(fetch).await? {

@@ -34,7 +34,7 @@ pub use peers::ELECTIONS;
 use crate::auth::{Audit, Security};
 use crate::config::Config;
 use crate::interop;
-use crate::session::Span;
+use crate::meter::Span;
 use crate::store::{self, Store, Trees};
 use crate::tree;
 use crate::zab::{LogState, Settings};
@@ -168,6 +168,7 @@ impl Server {
             running: JoinSet::new(),
             events: events.clone(),
         };
+        let turn_limit = config.ensemble.as_ref().map(|it| it.sync_limit);
         let log_reader = log.reader();
         let (log, log_work) = LogQueue::new(LogKeeper {
             log,
@@ -192,7 +193,8 @@ impl Server {
         let (meter, observer) = (monitor.meter.clone(), monitor.clone());
         threads.spawn(move |events| disk::run_write_behind(&generation_queue, events, &meter));
         threads.spawn(move |_| {
-            writer_runtime.block_on(writer::run(replica, event_queue, outlets, &observer))
+            let work = writer::run(replica, event_queue, outlets, &observer, turn_limit);
+            writer_runtime.block_on(work)
         });
 
         let first = tokio::select! {

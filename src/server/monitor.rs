@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use jute::{SessionId, Zxid};
@@ -15,7 +16,8 @@ use super::replica::{Replica, Roll};
 use super::status::{ConnectionStatus, DiskStatus, Mode, ReplicaStatus, Status};
 use super::writer::{Event, Events};
 use crate::config::StorageConfig;
-use crate::session::{Meter, Service};
+use crate::meter::{Meter, micros};
+use crate::session::Service;
 use crate::store;
 use crate::tree::Tree;
 use crate::zab::Memberships;
@@ -29,6 +31,8 @@ pub struct Monitor {
     pub(super) lines: Arc<Lines>,
     attached: Mutex<Option<(Events, watch::Receiver<Memberships>)>>,
     observed: Mutex<Option<(Arc<Service>, ReplicaStatus)>>,
+    /// When the writer's turn must be over, in microseconds since `began`.
+    turn_due: AtomicU64,
 }
 
 impl Monitor {
@@ -41,6 +45,7 @@ impl Monitor {
             is_listening: watch::Sender::new(false),
             attached: Mutex::default(),
             observed: Mutex::default(),
+            turn_due: u64::MAX.into(),
         })
     }
 
@@ -51,14 +56,27 @@ impl Monitor {
     pub(super) fn detach(&self) {
         (*self.attached.lock(), *self.observed.lock()) = (None, None);
         self.is_listening.send_replace(false);
+        self.expect_turn_by(None);
     }
 
     pub(super) fn observe(&self, replica: &Replica, now: Instant) {
         *self.observed.lock() = Some((replica.service().clone(), replica.status(now)));
     }
 
+    pub(super) fn expect_turn_by(&self, due: Option<Instant>) {
+        let due = due.map_or(u64::MAX, |due| micros(due - self.began));
+        self.turn_due.store(due, Relaxed);
+    }
+
+    /// A member whose writer waits for the disk hears no peer, so it may be out of the quorum.
+    pub(super) fn is_stalled(&self, now: Instant) -> bool {
+        let due = self.turn_due.load(Relaxed);
+        due != u64::MAX && micros(now - self.began) > due
+    }
+
     pub fn mode(&self) -> Option<Mode> {
-        self.observed.lock().as_ref()?.1.mode
+        let mode = self.observed.lock().as_ref()?.1.mode;
+        mode.filter(|_| !self.is_stalled(Instant::now()))
     }
 
     fn service(&self) -> Option<Arc<Service>> {
@@ -85,6 +103,10 @@ impl Monitor {
         let directory = attached.filter(|_| replica.ensemble.is_some());
         status.membership = directory.map(|(_, it)| it.borrow().active.clone());
         (status.replica, status.watches) = (replica, service.watch_count());
+        status
+            .replica
+            .mode
+            .take_if(|_| self.is_stalled(Instant::now()));
         let published = service.tree.read();
         let summary = published.summary;
         (status.zxid, status.znodes) = (summary.zxid, summary.nodes + 1);

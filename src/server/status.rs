@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use jute::{OpCode, ServerId, SessionId, Zxid};
 
 use crate::config::Membership;
-use crate::session::{Readings, Totals};
+use crate::meter::{Readings, Totals};
 pub use crate::zab::LearnerStatus;
 
 #[derive(Debug, Clone, Default)]

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::pin::pin;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 use tokio::runtime::Handle;
@@ -40,7 +40,7 @@ pub enum Event {
 /// Where the replica's work goes.
 pub struct Outlets {
     pub log: LogQueue,
-    /// A lone append, which waits until the links have sent its proposal.
+    /// A lone append, which waits for the end of the turn in case more work comes.
     pub lone_append: Option<Vec<LogOp>>,
     pub log_reader: LogReader,
     pub generations: Sender<Generation>,
@@ -51,11 +51,13 @@ pub struct Outlets {
     pub ready: Option<oneshot::Sender<()>>,
 }
 
+/// A turn that outlasts `turn_limit` makes the server count as stalled.
 pub async fn run(
     mut replica: Replica,
     mut events: mpsc::UnboundedReceiver<Event>,
     mut outlets: Outlets,
     monitor: &Monitor,
+    turn_limit: Option<Duration>,
 ) -> anyhow::Result<()> {
     let (mut credits, mut batch, mut submitted) = (Vec::new(), Vec::new(), VecDeque::new());
     let mut alarm = pin!(sleep_until(Instant::now().into()));
@@ -84,6 +86,7 @@ pub async fn run(
             }
         }
         let now = Now::read();
+        monitor.expect_turn_by(turn_limit.map(|limit| now.instant + limit));
         for event in batch.drain(..) {
             match event {
                 Event::Input(Input::Submissions(client, writes)) => {
@@ -124,6 +127,7 @@ pub async fn run(
             credits.clear();
         }
         monitor.observe(&replica, now.instant);
+        monitor.expect_turn_by(None);
         if let Some(ready) = outlets.ready.take_if(|_| replica.mode().is_some()) {
             let _ = ready.send(());
         }
@@ -155,7 +159,10 @@ impl Outlets {
             self.log.send(LogJob::Run(earlier));
         }
         match &operations[..] {
-            [LogOp::Append { txns, .. }] if txns.len() == 1 => self.lone_append = Some(operations),
+            // A member's writer never waits for a sync: it must go on hearing its peers.
+            [LogOp::Append { txns, .. }] if txns.len() == 1 && self.peers.is_none() => {
+                self.lone_append = Some(operations)
+            }
             _ => self.log.send(LogJob::Run(operations)),
         }
     }

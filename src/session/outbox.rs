@@ -6,8 +6,9 @@ use jute::{
     put_frame,
 };
 
+use super::Share;
 use super::budget::FREE_BYTES;
-use super::{Share, Totals};
+use crate::meter::Totals;
 use crate::tree::{Effect, Outcome};
 
 /// From here on a connection's requests wait until it has taken its replies.

@@ -9,8 +9,9 @@ use parking_lot::{Mutex, RwLockWriteGuard};
 use super::budget::Budget;
 use super::throttle::RequestThrottle;
 use super::watches::Watches;
-use super::{Client, Meter, Turn};
+use super::{Client, Turn};
 use crate::config::{ClientConfig, Rules};
+use crate::meter::Meter;
 use crate::tree::{Published, Staged, StorageError, Tree, Writer};
 
 /// Like `globalOutstandingLimit`, for the size of the requests.

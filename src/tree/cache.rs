@@ -17,6 +17,8 @@ const PATIENCE: usize = 32;
 
 /// For so much of the budget, one path that was turned away is remembered.
 const BYTES_PER_MEMORY: usize = 2 << 10;
+/// One in so many gets in all the same, for a set of nodes that is too large to be remembered.
+const LENIENCE: usize = 16;
 
 /// Evicts by the clock algorithm, so a hit only sets a flag and readers can share the cache.
 pub struct Cache {
@@ -28,6 +30,7 @@ pub struct Cache {
     retired: u64,
     /// The hashes of some paths that were lately offered in vain.
     turned_away: Vec<u32>,
+    first_offers: usize,
 }
 
 pub struct Entry {
@@ -90,6 +93,7 @@ impl Cache {
             budget,
             retired,
             turned_away: Vec::new(),
+            first_offers: 0,
         }
     }
 
@@ -142,7 +146,7 @@ impl Cache {
     }
 
     /// Takes what a reader loaded, unless the cache has the node, which may be newer. A full cache
-    /// takes only what is offered twice, so that a scan does not push out what others use.
+    /// prefers what is offered twice, so that a scan does not push out what others use.
     pub fn offer_node(&mut self, path: Path, node: Option<Node>) {
         if self.bytes + weight(&path, node.as_ref()) > self.budget {
             let (hash, count) = (
@@ -151,7 +155,10 @@ impl Cache {
             );
             self.turned_away.resize(count, 0);
             if std::mem::replace(&mut self.turned_away[hash as usize % count], hash) != hash {
-                return;
+                self.first_offers += 1;
+                if !self.first_offers.is_multiple_of(LENIENCE) {
+                    return;
+                }
             }
         }
         if let indexmap::map::Entry::Vacant(slot) = self.entries.entry(path) {
@@ -232,17 +239,47 @@ impl Cache {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_scan_displaces_nothing_and_what_is_asked_for_twice_gets_in() {
+    /// Gives how many of the reads hit.
+    fn read_all(cache: &mut Cache, parent: &str, count: usize) -> usize {
+        let paths = (0..count).map(|number| format!("/{parent}/{number}"));
+        let hits = paths.filter(|path| {
+            let is_hit = cache.get(path).is_some();
+            if !is_hit {
+                cache.offer_node(path.as_str().into(), None);
+                cache.make_room();
+            }
+            is_hit
+        });
+        hits.count()
+    }
+
+    fn full_cache() -> Cache {
         let mut cache = Cache::new(1 << 20, 0);
-        for number in 0..100_000 {
-            cache.offer_node(format!("/{number}").into(), None);
-            cache.make_room();
-        }
-        assert!((0..1000).all(|number| cache.get(&format!("/{number}")).is_some()));
-        for is_cached in [false, true] {
-            cache.offer_node("/wanted".into(), None);
-            assert_eq!(cache.get("/wanted").is_some(), is_cached);
-        }
+        read_all(&mut cache, "old", 10_000);
+        cache
+    }
+
+    #[test]
+    fn a_scan_displaces_nothing_that_is_in_use() {
+        let mut cache = Cache::new(1 << 20, 0);
+        read_all(&mut cache, "used", 1000);
+        assert_eq!(read_all(&mut cache, "used", 1000), 1000);
+        read_all(&mut cache, "scanned", 40_000);
+        assert_eq!(read_all(&mut cache, "used", 1000), 1000);
+    }
+
+    #[test]
+    fn what_is_asked_for_twice_gets_in() {
+        let mut cache = full_cache();
+        read_all(&mut cache, "wanted", 1);
+        read_all(&mut cache, "wanted", 1);
+        assert_eq!(read_all(&mut cache, "wanted", 1), 1);
+    }
+
+    #[test]
+    fn more_nodes_than_are_remembered_get_in_by_and_by() {
+        let mut cache = full_cache();
+        let hits = (0..60).map(|_| read_all(&mut cache, "new", 4000));
+        assert_eq!(hits.last(), Some(4000));
     }
 }

@@ -3,10 +3,9 @@
 use std::io;
 use std::ops::ControlFlow;
 
-use jute::{AclEntry, Decode, Encode, Malformed, SNAPSHOT_END, SnapshotNode, Zxid};
+use jute::{AclEntry, Decode, Encode, Malformed, SNAPSHOT_END, SnapshotNode};
 
 use super::node::NodeRecord;
-use super::published::Summary;
 use super::writer::load_sessions;
 use super::{Records, StorageError, keys, path};
 
@@ -31,10 +30,6 @@ impl From<Malformed> for TransferError {
     fn from(cause: Malformed) -> Self {
         Self::Invalid(cause.to_string())
     }
-}
-
-pub fn stored_zxid(records: &dyn Records) -> Result<Zxid, StorageError> {
-    Ok(Summary::load(records)?.1.zxid)
 }
 
 /// `records` must not change meanwhile.

@@ -30,10 +30,7 @@ pub fn parse_address(text: &str) -> Option<IpAddr> {
 pub fn spell(address: IpAddr) -> String {
     match address.to_canonical() {
         IpAddr::V4(address) => address.to_string(),
-        IpAddr::V6(address) => address
-            .segments()
-            .map(|segment| format!("{segment:x}"))
-            .join(":"),
+        IpAddr::V6(address) => crate::config::spell_ipv6(address),
     }
 }
 

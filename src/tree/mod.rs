@@ -39,7 +39,7 @@ pub use access::Credentials;
 pub use acl::Acl;
 pub use apply::{Effect, Outcome};
 pub use children::Names;
-pub use dump::{TransferError, dump, stored_zxid};
+pub use dump::{TransferError, dump};
 pub use edit::Staged;
 pub use generation::{Generation, plant};
 
@@ -49,6 +49,6 @@ pub use node::{Lifetime, Node};
 pub use prepare::Requester;
 pub use published::{Published, Summary, Tree};
 pub use storage::{Batch, Records, Storage, StorageError, Visitor};
-pub use survey::{audit, sessions, summary, walk};
+pub use survey::{audit, sessions, stored_zxid, summary, walk};
 pub use view::{Loads, Missing, Unloaded, View};
 pub use writer::Writer;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use jute::{Buffer, SessionId};
+use jute::{Buffer, SessionId, Zxid};
 
 use super::acl::AclTable;
 use super::node::{Content, NodeRecord};
@@ -13,6 +13,10 @@ use super::{Node, Records, StorageError, Summary, keys};
 
 pub fn summary(records: &dyn Records) -> Result<Summary, StorageError> {
     Ok(Summary::load(records)?.1)
+}
+
+pub fn stored_zxid(records: &dyn Records) -> Result<Zxid, StorageError> {
+    Ok(summary(records)?.zxid)
 }
 
 /// Each session's timeout in milliseconds, and its ephemerals.

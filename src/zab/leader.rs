@@ -7,7 +7,7 @@ use jute::{Epoch, ErrorCode, LearnerInfo, Notification, RawTxn, ReconfigRequest,
 use tracing::{info, warn};
 
 use super::context::{Context, Exit, Step, give_up};
-use super::downstream::{Downstream, Learner, Phase, Stage};
+use super::downstream::{Downstream, Feed, Phase, Stage};
 use super::history::Mark;
 use super::{Action, Answer, Event, Link, Origin, Title, memberships};
 use crate::config::Membership;
@@ -305,7 +305,7 @@ impl Leader {
 
     fn check_support(&mut self, cx: &Context) -> Step {
         let phase = self.learners.phase;
-        let is_support = |learner: &Learner| match (phase, learner.stage) {
+        let is_support = |learner: &Feed| match (phase, learner.stage) {
             (Phase::Offering, Stage::Agreed { .. }) => promised(learner).is_some(),
             (Phase::Established | Phase::Serving, _) => is_synced(learner),
             _ => true,
@@ -330,22 +330,22 @@ impl Leader {
         }
     }
 
-    fn has_quorum(&self, cx: &Context, condition: impl Fn(&Learner) -> bool) -> bool {
+    fn has_quorum(&self, cx: &Context, condition: impl Fn(&Feed) -> bool) -> bool {
         cx.memberships
             .is_quorum(|id| self.counts(cx, id, &condition))
     }
 
-    fn counts(&self, cx: &Context, id: ServerId, condition: impl Fn(&Learner) -> bool) -> bool {
+    fn counts(&self, cx: &Context, id: ServerId, condition: impl Fn(&Feed) -> bool) -> bool {
         id == cx.id || self.learners.follower(id).is_some_and(condition)
     }
 }
 
-fn is_synced(learner: &Learner) -> bool {
+fn is_synced(learner: &Feed) -> bool {
     learner.stage >= Stage::Synced
 }
 
 /// The history of a learner that has accepted our epoch from us, and from nobody else.
-fn promised(learner: &Learner) -> Option<(Epoch, Zxid)> {
+fn promised(learner: &Feed) -> Option<(Epoch, Zxid)> {
     match learner.stage {
         Stage::Agreed { current, last } if current != Epoch::NONE && last != Zxid::NONE => {
             Some((current, last))

@@ -41,7 +41,7 @@ class Node(Process):
         status, answer = fetch(self.port, f"/solr/{path}?{urlencode(parameters)}", headers, body)
         if status != 200:
             raise SolrError(f"{path} {parameters} gave {status}: {answer[:2000].decode()}")
-        return bytes(answer)
+        return answer
 
     def ask(self, path: str, body: bytes | None = None, **parameters: Any) -> Any:
         return json.loads(self.fetch(path, body, **parameters))

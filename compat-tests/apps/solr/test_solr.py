@@ -52,9 +52,10 @@ def test_indexing_and_queries(ensemble, cloud):
     # Indexing seldom writes to ZooKeeper, so a new alias sets off the kill.
     with collection.indexing(first), leader_dies(ensemble, "/aliases.json"):
         second.admin("CREATEALIAS", name="alias", collections="indexed")
-        assert second.ask("alias/select", q="*:*")["responseHeader"]["status"] == 0
     for node in cloud.nodes:
         collection.check(node)
+    found = second.ask("alias/select", q="*:*")["response"]["numFound"]
+    assert found == collection.acknowledged
 
 
 def test_overseer_failover(ensemble, cloud):

@@ -8,8 +8,8 @@ use serde_json::{Map, Value, json};
 use crate::admin::measurements::{Reading, mntr_readings};
 use crate::admin::{Admin, VERSION, facts};
 use crate::config::{Member, PeerAddress};
+use crate::meter::Count;
 use crate::server::status::{ConnectionStatus, Mode, Sizes, Status};
-use crate::session::Count;
 
 /// An object. Its `error`, if it has one, is the command's.
 pub type Report = fn(&Admin, &Status) -> Value;

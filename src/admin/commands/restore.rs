@@ -18,7 +18,7 @@ use tracing::{info, warn};
 
 use super::{Answer, Call, Refusal};
 use crate::interop::verify_snapshot;
-use crate::session::{Count, Span};
+use crate::meter::{Count, Span};
 use crate::store::files;
 
 const FILE: &str = "ironkeeper-restore.snapshot";

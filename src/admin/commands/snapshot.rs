@@ -16,7 +16,7 @@ use tracing::{info, warn};
 
 use super::{Answer, Call, Refusal};
 use crate::interop::write_snapshot;
-use crate::session::{Count, Span};
+use crate::meter::{Count, Span};
 use crate::store::files;
 use crate::tree;
 

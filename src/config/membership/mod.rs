@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use jute::{ServerId, Zxid};
 
 use hierarchy::Hierarchy;
-pub use member::{ClientAddress, Member, PeerAddress};
+pub use member::{ClientAddress, Member, PeerAddress, spell_ipv6};
 pub(super) use text::{Draft, is_membership_key, parse_version};
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -7,7 +7,6 @@ use std::path::Path;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::assemble::Loaded;
 use super::table::{self, Place, TABLE, Treatment};
 use super::*;
 

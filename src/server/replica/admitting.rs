@@ -9,9 +9,10 @@ use super::awaited::Awaiter;
 use super::routing::own_request;
 use super::{Applicant, Replica};
 use crate::config::HandshakeLimits;
+use crate::meter::Count;
 use crate::server::clock::Now;
 use crate::server::status::Mode;
-use crate::session::{Count, Standing};
+use crate::session::Standing;
 use crate::tree::StorageError;
 use crate::zab::{Answer, Origin};
 

@@ -9,8 +9,9 @@ use super::Replica;
 use super::awaited::Awaiter;
 use super::desk::Syncer;
 use super::routing::own_sync;
+use crate::meter::Count;
 use crate::server::Now;
-use crate::session::{Count, Publication};
+use crate::session::Publication;
 use crate::tree::StorageError;
 use crate::zab::{Answer, Origin};
 

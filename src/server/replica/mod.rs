@@ -24,9 +24,8 @@ use super::clock::Now;
 use super::status::Mode;
 use crate::auth::Audit;
 use crate::config::{Config, EnsembleConfig};
-use crate::session::{
-    Client, Count, HandshakeThrottle, Meter, Service, SessionIds, Submission, Tracker,
-};
+use crate::meter::{Count, Meter};
+use crate::session::{Client, HandshakeThrottle, Service, SessionIds, Submission, Tracker};
 use crate::tree::{Generation, Staged, Storage, StorageError, Writer};
 use crate::zab::{self, Action, Answer, Event, Link, LogState, Origin, Peer, Settings, Title};
 use desk::Desk;

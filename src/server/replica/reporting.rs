@@ -7,8 +7,9 @@ use jute::{SessionId, Zxid};
 
 use super::Replica;
 use super::office::Office;
+use crate::meter::{Meter, Span};
 use crate::server::status::{EnsembleStatus, Mode, ReplicaStatus};
-use crate::session::{Meter, Span, Tracker};
+use crate::session::Tracker;
 
 /// As in Java, so that the `hash` of any two members can be compared.
 const DIGEST_INTERVAL: i64 = 128;

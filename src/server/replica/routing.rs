@@ -7,9 +7,10 @@ use jute::{Encode, Forwarded, OpCode, RequestHeader, SessionId, Write};
 use super::Replica;
 use super::awaited::Awaiter;
 use super::desk::Syncer;
+use crate::meter::Count;
 use crate::server::clock::Now;
 use crate::server::status::Mode;
-use crate::session::{Client, Count, Submission};
+use crate::session::{Client, Submission};
 use crate::tree::StorageError;
 use crate::zab::{Answer, Link, Origin};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jute::{AuthRequest, Buffer, Decode, ErrorCode, ReplyHeader, Zxid};
 
 use super::{Client, State};
-use crate::session::Count;
+use crate::meter::Count;
 use crate::session::intake::{Request, Route};
 use crate::session::read::Answer;
 use crate::tree::Credentials;

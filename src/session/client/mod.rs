@@ -25,7 +25,8 @@ pub use authenticating::SaslReply;
 use super::intake::{Request, Route, Standing};
 use super::outbox::Outbox;
 use super::watches::Watches;
-use super::{Service, Share, Submission, Traffic};
+use super::{Service, Share, Submission};
+use crate::meter::Traffic;
 use crate::tree::Credentials;
 
 /// With this many requests waiting their turn, no more are taken from the socket.
@@ -101,7 +102,7 @@ pub enum Progress {
     Full,
     /// Its next write waits for the throttle: advance again after a while.
     Throttled,
-    /// Call [`Client::load`] where blocking is allowed, then advance again.
+    /// Load what [`Client::answer_from`] misses, then advance again.
     Unloaded,
     /// Give [`Client::answer_sasl`] the reply to [`Client::sasl_token`], then advance again.
     Sasl,

@@ -8,9 +8,10 @@ use tokio_util::codec::Decoder;
 use tracing::warn;
 
 use super::{Client, MAX_WAITING, Phase, State};
+use crate::meter::Count;
 use crate::session::intake::{Request, Route};
 use crate::session::throttle::Verdict;
-use crate::session::{Count, Service, Submission};
+use crate::session::{Service, Submission};
 
 const SHORT_REQUEST_BYTES: usize = 32;
 

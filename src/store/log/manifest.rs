@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use bytes::BufMut;
-use jute::{Decode, Encode, Epoch, Parsed, Zxid, records};
+use jute::{Decode, Encode, Epoch, Parsed, Zxid, invalid, records};
 
 use crate::store::files::{self, Context, StoreError};
 
@@ -57,7 +57,8 @@ impl<'a> Decode<'a> for Custody {
         let custody = match number {
             0 => Self::Ours,
             1 => Self::Changing,
-            _ => Self::Javas,
+            2 => Self::Javas,
+            _ => return invalid(input),
         };
         Ok((rest, custody))
     }

@@ -27,7 +27,7 @@ pub enum Stage {
     UpToDate,
 }
 
-pub struct Learner {
+pub struct Feed {
     pub info: LearnerInfo,
     pub stage: Stage,
     /// Everything up to here is durable there.
@@ -56,7 +56,7 @@ pub struct Term {
     pub end: Zxid,
 }
 
-impl Learner {
+impl Feed {
     pub(super) fn new(info: LearnerInfo, now: Instant) -> Self {
         Self {
             info,

@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::context::Context;
 use super::{Action, Input, Link};
-pub use feed::{Learner, Stage};
+pub use feed::{Feed, Stage};
 use feed::{Term, Transfers};
 
 /// How far the owner has come, which is how far its learners may go.
@@ -45,7 +45,7 @@ pub struct Downstream {
     pub successor: ServerId,
     pub pings: i64,
     pub next_ping: Instant,
-    learners: BTreeMap<Link, Learner>,
+    learners: BTreeMap<Link, Feed>,
 }
 
 impl Downstream {
@@ -64,30 +64,30 @@ impl Downstream {
         self.learners.contains_key(&link)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Learner> {
+    pub fn all(&self) -> impl Iterator<Item = &Feed> {
         self.learners.values()
     }
 
-    pub fn followers(&self) -> impl Iterator<Item = &Learner> {
+    pub fn followers(&self) -> impl Iterator<Item = &Feed> {
         self.all().filter(|learner| !learner.info.observer)
     }
 
-    pub fn follower(&self, id: ServerId) -> Option<&Learner> {
+    pub fn follower(&self, id: ServerId) -> Option<&Feed> {
         self.followers().find(|learner| learner.info.id == id)
     }
 
     /// The log after this zxid is still to be sent to someone.
     pub fn pin(&self) -> Option<Zxid> {
-        self.all().filter_map(Learner::pin).min()
+        self.all().filter_map(Feed::pin).min()
     }
 
     pub fn admit(&mut self, cx: &mut Context, link: Link, info: LearnerInfo) {
         // What it acknowledged over an earlier link must not count: it may be told to drop that.
-        let is_same = |(_, it): &(&Link, &Learner)| it.info.id == info.id && info.id.0 != i64::MAX;
+        let is_same = |(_, it): &(&Link, &Feed)| it.info.id == info.id && info.id.0 != i64::MAX;
         if let Some((&earlier, _)) = self.learners.iter().find(is_same) {
             self.expel(cx, earlier, "it has connected again");
         }
-        self.learners.insert(link, Learner::new(info, cx.now));
+        self.learners.insert(link, Feed::new(info, cx.now));
         if cx.settings.reconfig && info.membership_version > cx.memberships.latest().version {
             self.expel(cx, link, "it knows a later membership");
         }

@@ -1,12 +1,16 @@
 //! The server's running totals, under ZooKeeper's names where it has the same quantity.
 
+mod distribution;
+mod traffic;
+
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use jute::OpCode;
 use parking_lot::Mutex;
 
-use super::{Distribution, Totals, Traffic, micros};
+pub use distribution::{Distribution, Totals, micros};
+pub use traffic::Traffic;
 
 /// Connections add to different ones, so that they do not queue on a lock.
 const SHARDS: usize = 16;

@@ -33,7 +33,7 @@ impl Traffic {
     }
 
     #[inline]
-    pub(super) fn on_answer(&mut self, request: RequestHeader, received: Instant, zxid: Zxid) {
+    pub fn on_answer(&mut self, request: RequestHeader, received: Instant, zxid: Zxid) {
         let opcode = request.opcode;
         self.last_answer = Some((request, zxid));
         match self.answers.last_mut() {
