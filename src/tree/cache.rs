@@ -279,7 +279,8 @@ mod tests {
     #[test]
     fn more_nodes_than_are_remembered_get_in_by_and_by() {
         let mut cache = full_cache();
-        let hits = (0..60).map(|_| read_all(&mut cache, "new", 4000));
-        assert_eq!(hits.last(), Some(4000));
+        // Each pass lets in a sixteenth of the rest at least, which takes 129 passes at worst.
+        let mut hits = (0..130).map(|_| read_all(&mut cache, "new", 4000));
+        assert!(hits.any(|hits| hits == 4000));
     }
 }
