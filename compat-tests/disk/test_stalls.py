@@ -1,8 +1,8 @@
-"""A member whose disk hangs must not go on telling its clients that their sessions live."""
+"""A member whose disk hangs must neither keep its clients nor hold the others up."""
 
 import pytest
 
-from disk.faults import in_segment
+from disk.faults import in_segment, in_tree
 from disk.machine import BUSY_DISK
 from ensemble.client import Client, create, set_data
 from harness import wait_until
@@ -11,7 +11,10 @@ from wire.connection import ClosedError
 
 pytestmark = pytest.mark.slice
 
-QUICK_LIMIT = BUSY_DISK | {"syncLimit": 10}
+QUICK_LIMITS = BUSY_DISK | {"syncLimit": 10, "initLimit": 20}
+MEMBERS = {"follower": 1, "leader": 3}
+# More than the tree leaves unwritten.
+LONG = bytes(20_000)
 
 
 def is_cut_off(client):
@@ -22,37 +25,56 @@ def is_cut_off(client):
     return False
 
 
-def test_a_follower_whose_sync_hangs_stops_serving(trio, count):
-    ensemble = trio(QUICK_LIMIT).form()
-    follower = ensemble[1]
-    with Client(follower) as stranded, Client(ensemble[3]) as writer:
-        follower.fault = lambda volume, call: (
-            None if call.kind == "sync" and in_segment(call) else volume.perform(call)
+def assert_others_go_on(ensemble, stalled):
+    assert ensemble[stalled].mode() is None
+    others = [ensemble[number] for number in ensemble.members if number != stalled]
+    wait_until(lambda: {it.mode() for it in others} == {"leader", "follower"}, "the others serve")
+    with Client(ensemble[2]) as client:
+        client.run(create("/after"))
+
+
+@pytest.mark.parametrize("role", MEMBERS)
+@pytest.mark.parametrize("aim", [in_segment, in_tree])
+def test_a_member_whose_sync_hangs_stops_serving(trio, count, role, aim):
+    ensemble = trio(QUICK_LIMITS).form()
+    member = ensemble[MEMBERS[role]]
+    assert member.mode() == role
+    with Client(member) as stranded, Client(ensemble[2]) as writer:
+        member.fault = lambda volume, call: (
+            None if call.kind == "sync" and aim(call) else volume.perform(call)
         )
-        writer.run(create("/during"))
-        wait_until(lambda: is_cut_off(stranded), "the follower closes its connections")
-        assert follower.mode() is None
-        writer.run(create("/after"))
-    count("hanging sync: follower")
+        writer.run(create("/during", LONG))
+        wait_until(lambda: is_cut_off(stranded), "the member closes its connections")
+    assert_others_go_on(ensemble, MEMBERS[role])
+    count(f"hanging sync: {role}")
 
 
-def test_a_follower_whose_read_hangs_stops_serving_until_it_returns(trio, count):
-    ensemble = trio(QUICK_LIMIT).form()
+def store_without_caching(ensemble, number):
+    """Gives the path of a node that has one of RocksDB's blocks to itself."""
+    paths = [f"/{letter * 5000}" for letter in "abc"]
+    with Client(ensemble[number]) as client:
+        client.run(*map(create, paths), create("/filler"))
+        # The third has to wait until what came before the first is stored.
+        for _ in range(3):
+            client.run(set_data("/filler", LONG))
+    ensemble.kill(number)
+    ensemble.start(number)
+    return paths[1]
+
+
+@pytest.mark.parametrize("reader", ["writer", "write-behind"])
+def test_a_follower_whose_reads_hang_stops_serving_until_they_return(trio, count, reader):
+    ensemble = trio(QUICK_LIMITS).form()
     follower = ensemble[1]
-    # Long names spread the nodes over many of RocksDB's blocks.
-    paths = [f"/{number}-{'x' * 2000}" for number in range(100)]
-    with Client(ensemble[3]) as writer:
-        writer.run(*(create(path) for path in paths))
-        # A start empties its caches.
-        ensemble.kill(1)
-        ensemble.start(1)
-        with Client(follower) as stranded:
-            follower.hold.touch()
-            writer.run(*(set_data(path, b"new") for path in paths))
-            wait_until(lambda: is_cut_off(stranded), "the follower closes its connections")
-        assert follower.mode() is None
-        assert "busy for syncLimit" in follower.recent_log()
-        writer.run(create("/after"))
+    # RocksDB reads each table that it has written.
+    write = create("/during", LONG)
+    if reader == "writer":
+        write = set_data(store_without_caching(ensemble, 1), b"new")
+    with Client(follower) as stranded, Client(ensemble[3]) as writer:
+        follower.hold.touch()
+        writer.run(write)
+        wait_until(lambda: is_cut_off(stranded), "the follower closes its connections")
+    assert_others_go_on(ensemble, 1)
     follower.hold.unlink()
     ensemble.leader()
     with Client(follower) as client:

@@ -52,7 +52,7 @@ def assert_member_opens(servers, archive):
 
 
 def epochs(server):
-    [summary] = inspect(server)
+    summary = inspect(server)
     return summary["accepted_epoch"], summary["current_epoch"]
 
 

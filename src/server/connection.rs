@@ -203,7 +203,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         loop {
             let (mut writes, now) = (Vec::new(), Instant::now());
             if self.context.monitor.is_stalled(now) {
-                warn!(session = %client.session, "closing a connection: this server has been busy for syncLimit, most likely with its disk");
+                warn!(session = %client.session, "closing a connection: this server has been held up for too long, most likely by its disk");
                 return Err(io::ErrorKind::TimedOut.into());
             }
             let (progress, traffic) =

@@ -9,6 +9,7 @@ use jute::{RawTxn, Zxid};
 use parking_lot::Mutex;
 use tracing::warn;
 
+use super::errand::Errand;
 use super::replica::Input;
 use super::writer::{Event, Events};
 use crate::config::{MembershipFiles, StorageConfig};
@@ -47,16 +48,16 @@ pub struct LogQueue {
 
 impl LogQueue {
     /// Also gives the work of the log's thread, which ends once the queue is dropped.
-    pub fn new(keeper: LogKeeper) -> (Self, impl FnOnce(&Events) -> anyhow::Result<()>) {
+    pub fn new(keeper: LogKeeper) -> (Self, impl FnOnce(&Events, &Errand) -> anyhow::Result<()>) {
         let (keeper, (jobs, queue)) = (Arc::new(Mutex::new(keeper)), unbounded());
         let shared = keeper.clone();
-        let work = move |events: &Events| {
+        let work = move |events: &Events, errand: &Errand| {
             for first in &queue {
                 let keeper = &mut *shared.lock();
                 let (operations, is_last) = keeper.gather(first, &queue);
                 // After a failure the writer must not carry on by itself.
-                keeper
-                    .run(operations, events)
+                errand
+                    .run(|| keeper.run(operations, events))
                     .inspect_err(|_| keeper.last_sync = Duration::MAX)?;
                 if is_last {
                     keeper.log.seal()?;
@@ -202,10 +203,11 @@ pub fn run_write_behind(
     generations: &Receiver<Generation>,
     events: &Events,
     meter: &Meter,
+    errand: &Errand,
 ) -> anyhow::Result<()> {
     for generation in generations {
         let (tree, began) = (generation.tree_number(), Instant::now());
-        let stored = generation.write()?;
+        let stored = errand.run(|| generation.write())?;
         meter.time(Span::Store, began.elapsed());
         // The writer is gone only when the server is stopping.
         let _ = events.send(Event::Input(Input::GenerationWritten(tree, stored)));

@@ -5,6 +5,7 @@ mod clients;
 mod clock;
 mod connection;
 mod disk;
+mod errand;
 mod lines;
 mod listener;
 mod loaders;
@@ -40,10 +41,11 @@ use crate::tree;
 use crate::zab::{LogState, Settings};
 use connection::Context;
 use disk::{LogKeeper, LogQueue};
+use errand::Errand;
 use loaders::Loaders;
 use peers::{Network, Peers};
 use replica::{Recovered, Replica};
-use writer::{Event, Events, Outlets};
+use writer::{Event, Events, Outlets, Patience};
 
 /// The share of the cache's budget that a tree gets while it is received, beside the old one.
 const IMPORT_SHARE: usize = 4;
@@ -168,7 +170,12 @@ impl Server {
             running: JoinSet::new(),
             events: events.clone(),
         };
-        let turn_limit = config.ensemble.as_ref().map(|it| it.sync_limit);
+        let [logging, storing] = [Errand::default(), Errand::default()];
+        let patience = config.ensemble.as_ref().map(|it| Patience {
+            turn: it.sync_limit,
+            errand: it.init_limit,
+            errands: [logging.clone(), storing.clone()],
+        });
         let log_reader = log.reader();
         let (log, log_work) = LogQueue::new(LogKeeper {
             log,
@@ -189,11 +196,13 @@ impl Server {
             runtime: Handle::current(),
             ready: Some(ready),
         };
-        threads.spawn(log_work);
+        threads.spawn(move |events| log_work(events, &logging));
         let (meter, observer) = (monitor.meter.clone(), monitor.clone());
-        threads.spawn(move |events| disk::run_write_behind(&generation_queue, events, &meter));
+        threads.spawn(move |events| {
+            disk::run_write_behind(&generation_queue, events, &meter, &storing)
+        });
         threads.spawn(move |_| {
-            let work = writer::run(replica, event_queue, outlets, &observer, turn_limit);
+            let work = writer::run(replica, event_queue, outlets, &observer, patience);
             writer_runtime.block_on(work)
         });
 

@@ -10,9 +10,11 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::yield_now;
 use tokio::time::sleep_until;
+use tracing::warn;
 
 use super::clock::Now;
 use super::disk::{LogJob, LogQueue};
+use super::errand::Errand;
 use super::monitor::Monitor;
 use super::peers::{Credit, LinkHandle, Peers};
 use super::replica::{Input, Output, Replica};
@@ -51,13 +53,36 @@ pub struct Outlets {
     pub ready: Option<oneshot::Sender<()>>,
 }
 
-/// A turn that outlasts `turn_limit` makes the server count as stalled.
+/// How long a member waits for its disk before it counts as stalled.
+pub struct Patience {
+    /// For the writer itself, which hears no peer meanwhile.
+    pub turn: Duration,
+    /// For the threads of the log and the tree.
+    pub errand: Duration,
+    pub errands: [Errand; 2],
+}
+
+impl Patience {
+    /// A member that cannot write falls silent, so that its clients move and another leads.
+    fn wait_out_hung_errands(&self, monitor: &Monitor) {
+        for errand in &self.errands {
+            if let Some(began) = errand.began().filter(|it| it.elapsed() > self.errand) {
+                warn!(
+                    "the disk has been busy with one write for initLimit; serving nobody until it is done"
+                );
+                monitor.expect_turn_by(Some(began));
+                errand.join(began);
+            }
+        }
+    }
+}
+
 pub async fn run(
     mut replica: Replica,
     mut events: mpsc::UnboundedReceiver<Event>,
     mut outlets: Outlets,
     monitor: &Monitor,
-    turn_limit: Option<Duration>,
+    patience: Option<Patience>,
 ) -> anyhow::Result<()> {
     let (mut credits, mut batch, mut submitted) = (Vec::new(), Vec::new(), VecDeque::new());
     let mut alarm = pin!(sleep_until(Instant::now().into()));
@@ -85,8 +110,11 @@ pub async fn run(
                 () = &mut alarm => {}
             }
         }
+        if let Some(patience) = &patience {
+            patience.wait_out_hung_errands(monitor);
+            monitor.expect_turn_by(Some(Instant::now() + patience.turn));
+        }
         let now = Now::read();
-        monitor.expect_turn_by(turn_limit.map(|limit| now.instant + limit));
         for event in batch.drain(..) {
             match event {
                 Event::Input(Input::Submissions(client, writes)) => {
