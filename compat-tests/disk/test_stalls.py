@@ -62,13 +62,13 @@ def store_without_caching(ensemble, number):
     return paths[1]
 
 
-@pytest.mark.parametrize("reader", ["writer", "write-behind"])
-def test_a_follower_whose_reads_hang_stops_serving_until_they_return(trio, count, reader):
+@pytest.mark.parametrize("source", ["tree", "log"])
+def test_a_follower_whose_reads_hang_stops_serving_until_they_return(trio, count, source):
     ensemble = trio(QUICK_LIMITS).form()
     follower = ensemble[1]
-    # RocksDB reads each table that it has written.
+    # With no cache, a transaction is read back from the log to be applied.
     write = create("/during", LONG)
-    if reader == "writer":
+    if source == "tree":
         write = set_data(store_without_caching(ensemble, 1), b"new")
     with Client(follower) as stranded, Client(ensemble[3]) as writer:
         follower.hold.touch()

@@ -9,7 +9,7 @@ use jute::{RawTxn, Zxid};
 use parking_lot::Mutex;
 use tracing::warn;
 
-use super::errand::Errand;
+use super::errands::Errands;
 use super::replica::Input;
 use super::writer::{Event, Events};
 use crate::config::{MembershipFiles, StorageConfig};
@@ -48,15 +48,15 @@ pub struct LogQueue {
 
 impl LogQueue {
     /// Also gives the work of the log's thread, which ends once the queue is dropped.
-    pub fn new(keeper: LogKeeper) -> (Self, impl FnOnce(&Events, &Errand) -> anyhow::Result<()>) {
+    pub fn new(keeper: LogKeeper) -> (Self, impl FnOnce(&Events, &Errands) -> anyhow::Result<()>) {
         let (keeper, (jobs, queue)) = (Arc::new(Mutex::new(keeper)), unbounded());
         let shared = keeper.clone();
-        let work = move |events: &Events, errand: &Errand| {
+        let work = move |events: &Events, errands: &Errands| {
             for first in &queue {
                 let keeper = &mut *shared.lock();
                 let (operations, is_last) = keeper.gather(first, &queue);
                 // After a failure the writer must not carry on by itself.
-                errand
+                errands
                     .run(|| keeper.run(operations, events))
                     .inspect_err(|_| keeper.last_sync = Duration::MAX)?;
                 if is_last {
@@ -203,11 +203,11 @@ pub fn run_write_behind(
     generations: &Receiver<Generation>,
     events: &Events,
     meter: &Meter,
-    errand: &Errand,
+    errands: &Errands,
 ) -> anyhow::Result<()> {
     for generation in generations {
         let (tree, began) = (generation.tree_number(), Instant::now());
-        let stored = errand.run(|| generation.write())?;
+        let stored = errands.run(|| generation.write())?;
         meter.time(Span::Store, began.elapsed());
         // The writer is gone only when the server is stopping.
         let _ = events.send(Event::Input(Input::GenerationWritten(tree, stored)));

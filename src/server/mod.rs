@@ -5,7 +5,7 @@ mod clients;
 mod clock;
 mod connection;
 mod disk;
-mod errand;
+mod errands;
 mod lines;
 mod listener;
 mod loaders;
@@ -41,7 +41,7 @@ use crate::tree;
 use crate::zab::{LogState, Settings};
 use connection::Context;
 use disk::{LogKeeper, LogQueue};
-use errand::Errand;
+use errands::Errands;
 use loaders::Loaders;
 use peers::{Network, Peers};
 use replica::{Recovered, Replica};
@@ -170,11 +170,11 @@ impl Server {
             running: JoinSet::new(),
             events: events.clone(),
         };
-        let [logging, storing] = [Errand::default(), Errand::default()];
+        let errands = Errands::default();
+        let (logging, storing) = (errands.clone(), errands.clone());
         let patience = config.ensemble.as_ref().map(|it| Patience {
             turn: it.sync_limit,
             errand: it.init_limit,
-            errands: [logging.clone(), storing.clone()],
         });
         let log_reader = log.reader();
         let (log, log_work) = LogQueue::new(LogKeeper {
@@ -191,6 +191,7 @@ impl Server {
             lone_append: None,
             log_reader,
             generations,
+            errands,
             peers,
             events,
             runtime: Handle::current(),

@@ -14,7 +14,7 @@ use tracing::warn;
 
 use super::clock::Now;
 use super::disk::{LogJob, LogQueue};
-use super::errand::Errand;
+use super::errands::Errands;
 use super::monitor::Monitor;
 use super::peers::{Credit, LinkHandle, Peers};
 use super::replica::{Input, Output, Replica};
@@ -46,6 +46,7 @@ pub struct Outlets {
     pub lone_append: Option<Vec<LogOp>>,
     pub log_reader: LogReader,
     pub generations: Sender<Generation>,
+    pub errands: Errands,
     pub peers: Option<Peers>,
     pub events: Events,
     pub runtime: Handle,
@@ -57,22 +58,17 @@ pub struct Outlets {
 pub struct Patience {
     /// For the writer itself, which hears no peer meanwhile.
     pub turn: Duration,
-    /// For the threads of the log and the tree.
+    /// For a write of the log or the tree, or a read of the log, on another thread.
     pub errand: Duration,
-    pub errands: [Errand; 2],
 }
 
 impl Patience {
-    /// A member that cannot write falls silent, so that its clients move and another leads.
-    fn wait_out_hung_errands(&self, monitor: &Monitor) {
-        for errand in &self.errands {
-            if let Some(began) = errand.began().filter(|it| it.elapsed() > self.errand) {
-                warn!(
-                    "the disk has been busy with one write for initLimit; serving nobody until it is done"
-                );
-                monitor.expect_turn_by(Some(began));
-                errand.join(began);
-            }
+    /// A member without its disk falls silent, so that its clients move and another leads.
+    fn wait_out_hung(&self, errands: &Errands, monitor: &Monitor) {
+        while let Some(began) = errands.oldest().filter(|it| it.elapsed() > self.errand) {
+            warn!("the disk has not answered for initLimit; serving nobody until it does");
+            monitor.expect_turn_by(Some(began));
+            errands.join(began);
         }
     }
 }
@@ -111,7 +107,7 @@ pub async fn run(
             }
         }
         if let Some(patience) = &patience {
-            patience.wait_out_hung_errands(monitor);
+            patience.wait_out_hung(&outlets.errands, monitor);
             monitor.expect_turn_by(Some(Instant::now() + patience.turn));
         }
         let now = Now::read();
@@ -173,8 +169,9 @@ impl Outlets {
             Output::Peer(Action::Log(operations)) => self.log(operations),
             Output::Peer(Action::ReadLog(read)) => {
                 let (reader, events) = (self.log_reader.clone(), self.events.clone());
+                let errands = self.errands.clone();
                 self.runtime.spawn_blocking(move || {
-                    let txns = reader.read(read.after, read.through).map_err(Into::into);
+                    let txns = errands.run(|| Ok(reader.read(read.after, read.through)?));
                     let _ = events.send(Event::Input(Input::Peer(zab::Input::LogRead(read, txns))));
                 });
             }
