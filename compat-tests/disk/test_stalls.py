@@ -58,6 +58,8 @@ def store_without_caching(ensemble, number):
         for _ in range(3):
             client.run(set_data("/filler", LONG))
     ensemble.kill(number)
+    # Room for transactions, so that the log is not read.
+    ensemble[number].settings["ironkeeper.cacheSizeMb"] = 16
     ensemble.start(number)
     return paths[1]
 
@@ -75,6 +77,7 @@ def test_a_follower_whose_reads_hang_stops_serving_until_they_return(trio, count
         writer.run(write)
         wait_until(lambda: is_cut_off(stranded), "the follower closes its connections")
     assert_others_go_on(ensemble, 1)
+    assert ("not answered for initLimit" in follower.recent_log()) == (source == "log")
     follower.hold.unlink()
     ensemble.leader()
     with Client(follower) as client:
