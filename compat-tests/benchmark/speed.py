@@ -21,9 +21,11 @@ USUAL_HEAP = ("-Xmx1000m",)
 SETTLING = 0.15
 # p99.9 is about rare stalls, which a short run would miss.
 OPEN_LOOP_LENGTH = 2.5
-# Java counts as warm once a round is no more than this much better than its best so far.
-WARM_GAIN = 1.1
-MAX_WARM_ROUNDS = 8
+# Java counts as warm once this many rounds in a row have gained little. One is too few: its
+# compiler shares busy cores, so its speed rises in steps with flat stretches between.
+STEADY_ROUNDS = 5
+WARM_GAIN = 1.15
+MAX_WARM_ROUNDS = 15
 
 
 class Comparison:
@@ -47,14 +49,14 @@ class Comparison:
 
     def warm_up_row(self, cluster: Cluster, row: Row) -> None:
         """Has Java compile the row's own code."""
-        best = 0.0
+        best, steady = 0.0, 0
         for _ in range(1 if row is FAILOVER else MAX_WARM_ROUNDS):
             figure = row.figure(self.run(cluster, row, seed=0))
             cluster.wait_until_idle()
             speed = 1 / figure if row.percentile else figure
-            if speed <= best * WARM_GAIN:
+            best, steady = (speed, 0) if speed > best * WARM_GAIN else (best, steady + 1)
+            if steady == STEADY_ROUNDS:
                 return
-            best = speed
 
     def measure(self, row: Row) -> Result:
         result = Result(row.name, self.title(row), row.unit, self.size, row.wanted_ratio)
