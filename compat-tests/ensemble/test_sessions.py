@@ -45,8 +45,25 @@ def test_a_write_on_the_old_connection_of_a_moved_session_closes_it(plan, mix):
         with Client(ensemble[origin]) as old, old.move_to(ensemble[destination]) as new:
             with pytest.raises(ClosedError):
                 old.error_of(create("/stale"))
+            # The Java client's xids go on across connections, and Java's server counts on it.
+            new.last_xid = old.last_xid
             new.run(create(f"/from-{origin}-to-{destination}"))
     assert "/stale" not in agreed_tree(ensemble)
+
+
+@pytest.mark.ours_only
+def test_the_old_connections_error_does_not_answer_the_same_xid_on_the_new_one(plan, kind):
+    ensemble = plan([kind] * 3).form()
+    for attempt in range(20):
+        with Client(ensemble[3]) as old, old.move_to(ensemble[1]) as new:
+            # The follower wakes to find both the error and the request.
+            ensemble[1].pause()
+            with pytest.raises(ClosedError):
+                old.error_of(create("/stale"))
+            new.send(create(f"/{attempt}"))
+            ensemble[1].resume()
+            assert new.last_xid == old.last_xid
+            assert new.reply().err == Err.OK
 
 
 def test_a_member_refuses_a_client_that_has_seen_more_than_it_has(plan, kind):
