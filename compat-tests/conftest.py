@@ -30,6 +30,8 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    # The longest go first, so that no worker is left to finish them alone.
+    items.sort(key=lambda item: item.path.name != "test_differential.py")
     if KINDS[config.getoption("--server")] is not Ironkeeper:
         ours = [item for item in items if item.get_closest_marker("ours_only")]
         config.hook.pytest_deselected(items=ours)
