@@ -42,11 +42,12 @@ def change_a_configuration(kafka: Kafka, trouble: Trouble) -> None:
 
 
 def change_acls(kafka: Kafka, trouble: Trouble) -> None:
+    """The trouble waits for the notice: a broker that repeats the ACL's own write sends none."""
     topic = kafka.new_topic()
-    with trouble("/kafka-acl"):
+    with trouble("/kafka-acl-changes"):
         assert kafka.call("banWrites", topic) == "ok"
         kafka.await_sends(topic, "hello", "TopicAuthorizationException")
-    with trouble("/kafka-acl"):
+    with trouble("/kafka-acl-changes"):
         assert kafka.call("liftBan", topic) == "ok"
         kafka.await_sends(topic, "hello", "ok")
 
