@@ -9,7 +9,6 @@ need() { "${@:2}" &>/dev/null || missing+=("$1"); }
 
 has_header() { gcc -E -include "$1" - </dev/null; }
 
-has_library() { [ -e "$(gcc -print-file-name="$1")" ]; }
 
 has_python_header() {
     [ -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ]
@@ -66,7 +65,6 @@ for group in "$@"; do
         need iproute2 command -v ip
         need nftables command -v nft /usr/sbin/nft
         need libzookeeper-mt-dev has_header zookeeper/zookeeper.h
-        need libnss-wrapper has_library libnss_wrapper.so
         need shellcheck command -v shellcheck
         need strace command -v strace
         ;;

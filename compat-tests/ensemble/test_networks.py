@@ -1,6 +1,5 @@
 """A dead, silent or confused peer delays and harms nobody else."""
 
-import os
 import random
 import socket
 from contextlib import ExitStack
@@ -12,6 +11,7 @@ from ensemble.churn import Churn
 from ensemble.client import Client, create
 from harness import Ironkeeper
 from harness.ensembles import Seat
+from harness.mounts import resolving_by
 from harness.waiting import PATIENCE_SECONDS
 from wire.jute import BUFFER, INT, LONG, STRING, record
 
@@ -90,10 +90,8 @@ def test_a_member_is_found_after_its_name_has_moved(plan, kind, tmp_path):
     ensemble.seats[3].host = "third.test"
     for server in ensemble.members.values():
         server.settings["server.3"] = ensemble.line(3).partition("=")[2]
-        server.environment = {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_HOSTS": str(hosts)}
+        server.wrapper = resolving_by(hosts)
     hosts.write_text("127.0.0.3 third.test\n")
-    # The library reads the file again when its time has changed, in whole seconds.
-    os.utime(hosts, (1, 1))
     ensemble.form().kill(3)
     ensemble.leader()
 

@@ -7,25 +7,12 @@ from pathlib import Path
 import pytest
 
 from harness import Ironkeeper
+from harness.mounts import hiding
 from harness.programs import ROOT, ironkeeper_binary, java_client
 
 pytestmark = [pytest.mark.ours_only, pytest.mark.long]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
 HOUR = 3600
-
-
-def hiding(*directories):
-    mounts = "".join(f"mount -t tmpfs none '{it}' && " for it in directories if it.exists())
-    return [
-        "unshare",
-        "--user",
-        "--map-root-user",
-        "--mount",
-        "sh",
-        "-c",
-        f'{mounts}exec "$@"',
-        "-",
-    ]
 
 
 def assert_serves(servers, binary):

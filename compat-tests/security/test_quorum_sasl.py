@@ -6,6 +6,7 @@ import pytest
 
 from ensemble.agreement import assert_replicates
 from harness import holds_for
+from harness.mounts import resolving_by
 from harness.waiting import PATIENCE_SECONDS
 from input.site import drain
 from security.kdc import MEMBER_SERVICES, QUORUM_SERVICE, REALM
@@ -64,8 +65,7 @@ def test_each_member_may_have_its_own_principal(servers, kinds, kdc, tmp_path):
     ensemble = ensemble_of(servers, kinds, settings, hosts="member{}.test")
     for server, principal in zip(ensemble.members.values(), MEMBER_SERVICES, strict=True):
         with_quorum_kerberos(server, kdc, principal)
-        server.environment |= {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_HOSTS": str(hosts)}
-        server.properties["jdk.net.hosts.file"] = hosts
+        server.wrapper = resolving_by(hosts)
     assert_survives_its_leader(ensemble.form())
 
 

@@ -1,0 +1,22 @@
+"""Wrappers that give a server its own view of the file system, in a mount namespace."""
+
+import shlex
+from pathlib import Path
+
+
+def hiding(*directories: Path) -> list[str]:
+    return _mounting(*(["-t", "tmpfs", "none", str(it)] for it in directories if it.exists()))
+
+
+def resolving_by(hosts: Path) -> list[str]:
+    """Puts `hosts` in place of /etc/hosts. The server sees it change if it is rewritten in place.
+
+    nss_wrapper would need no namespace, but it crashes when two threads look up a name at once.
+    """
+    return _mounting(["--bind", str(hosts), "/etc/hosts"])
+
+
+def _mounting(*mounts: list[str]) -> list[str]:
+    commands = [shlex.join(["mount", *arguments]) for arguments in mounts]
+    script = " && ".join([*commands, 'exec "$@"'])
+    return ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
