@@ -9,7 +9,6 @@ need() { "${@:2}" &>/dev/null || missing+=("$1"); }
 
 has_header() { gcc -E -include "$1" - </dev/null; }
 
-
 has_python_header() {
     [ -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ]
 }
