@@ -87,6 +87,24 @@ def test_a_session_on_a_follower_lives_while_it_pings_and_expires_in_silence(pla
         assert late.welcome == EXPIRED
 
 
+@pytest.mark.ours_only
+@pytest.mark.parametrize("origin", [1, 3], ids=["from_a_follower", "from_the_leader"])
+def test_the_old_connection_does_not_bring_its_timeout_back(plan, kind, origin):
+    ensemble = plan([kind] * 3, {"tickTime": 200, "maxSessionTimeout": 120_000}).form()
+
+    def renegotiate(path, old_ms, new_ms):
+        with Client(ensemble[origin], Hello(timeout_ms=old_ms)) as old:
+            old.run(create(path, mode=Mode.EPHEMERAL))
+            with Client(ensemble[2], old.welcome.resume()._replace(timeout_ms=new_ms)):
+                old.ask(Op.PING)
+
+    renegotiate("/longer", 2000, 120_000)
+    renegotiate("/shorter", 120_000, 2000)
+    with Client(ensemble[2], Hello(timeout_ms=120_000)) as other:
+        assert holds_for(3, lambda: other.latest("/longer"))
+        wait_until(lambda: not other.latest("/shorter"), "the shorter timeout has passed")
+
+
 def test_a_new_leader_expires_sessions_and_reaps_nodes_that_it_inherits(plan, mix):
     properties = {"znode.container.checkIntervalMs": 100}
     ensemble = plan([mix.bystander, mix.leader, mix.learner], properties=properties).form()

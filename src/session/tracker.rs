@@ -61,14 +61,10 @@ impl<Owner: Copy + PartialEq> Tracker<Owner> {
         );
     }
 
-    /// A client may negotiate another timeout when it reconnects.
-    pub fn touch(&mut self, session: SessionId, timeout_ms: i32, heard: Instant) {
-        if let Some(tracked) = self
-            .sessions
-            .get_mut(&session)
-            .filter(|tracked| heard >= tracked.last_heard)
-        {
-            (tracked.timeout, tracked.last_heard) = (duration(timeout_ms), heard);
+    /// It sets no timeout, since the report may be of a connection that the session has left.
+    pub fn touch(&mut self, session: SessionId, heard: Instant) {
+        if let Some(tracked) = self.sessions.get_mut(&session) {
+            tracked.last_heard = tracked.last_heard.max(heard);
         }
     }
 
@@ -85,14 +81,15 @@ impl<Owner: Copy + PartialEq> Tracker<Owner> {
         }
     }
 
-    /// Moves a session to another way, and says whether it is still alive.
+    /// Moves a session to another way, with the timeout negotiated there. Says whether it is alive.
     pub fn resume(&mut self, touch: Touch, way: Owner, now: Instant) -> bool {
-        self.touch(touch.session, touch.timeout_ms, now);
-        let alive = self
-            .sessions
-            .get_mut(&touch.session)
-            .filter(|it| !it.closing);
-        alive.map(|tracked| tracked.owner = Some(way)).is_some()
+        self.touch(touch.session, now);
+        let tracked = self.sessions.get_mut(&touch.session);
+        let Some(alive) = tracked.filter(|it| !it.closing) else {
+            return false;
+        };
+        (alive.owner, alive.timeout) = (Some(way), duration(touch.timeout_ms));
+        true
     }
 
     pub fn begin_closing(&mut self, session: SessionId) {
@@ -135,8 +132,13 @@ mod tests {
         let at = |ms| start + Duration::from_millis(ms);
         let mut tracker = Tracker::default();
         tracker.open(session, 100, at(0));
-        tracker.touch(session, 200, at(50));
-        tracker.touch(session, 100, at(40));
+        let longer = Touch {
+            session,
+            timeout_ms: 200,
+        };
+        assert!(tracker.resume(longer, (), at(30)));
+        tracker.touch(session, at(50));
+        tracker.touch(session, at(40));
         assert_eq!(tracker.overdue(at(249)), []);
         assert_eq!(tracker.overdue(at(250)), [session]);
 

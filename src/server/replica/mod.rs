@@ -352,14 +352,10 @@ impl Replica {
     }
 
     fn touch(&mut self, touch: Touch, heard: Instant) {
-        let Touch {
-            session,
-            timeout_ms,
-        } = touch;
-        if self.local_sessions.knows(session) {
-            self.local_sessions.touch(session, timeout_ms, heard);
+        if self.local_sessions.knows(touch.session) {
+            self.local_sessions.touch(touch.session, heard);
         } else if let Some(office) = &mut self.office {
-            office.sessions.touch(session, timeout_ms, heard);
+            office.sessions.touch(touch.session, heard);
         } else {
             self.peer.touch(touch);
         }
