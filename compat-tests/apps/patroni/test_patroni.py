@@ -14,11 +14,14 @@ LOCK = f"/service/{SCOPE}/leader"
 
 @pytest.fixture(scope="module")
 def members(ensemble, tmp_path_factory):
-    """The leader dies when one of the two has won the right to bootstrap."""
+    """The leader dies as the one that bootstraps stores the settings, before it takes the lock.
+
+    Not at `initialize`: on any ZooKeeper, Patroni is stuck if it loses the reply to that create.
+    """
     logs = tmp_path_factory.mktemp("patroni")
     with reachable_directory() as directory, ExitStack() as running:
         members = [Member(name, ensemble, directory, logs) for name in ("ann", "bob")]
-        with leader_dies(ensemble, f"/service/{SCOPE}/initialize"):
+        with leader_dies(ensemble, f"/service/{SCOPE}/config"):
             for member in members:
                 running.enter_context(member)
             primary, _ = roles(members)
