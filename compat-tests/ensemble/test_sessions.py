@@ -11,6 +11,14 @@ from wire.handshake import EXPIRED, Hello
 from wire.messages import request
 
 SHORT_SESSION = Hello(timeout_ms=2000)
+LONG_SESSION = Hello(timeout_ms=120_000)
+ANY_TIMEOUT = {"minSessionTimeout": 2000, "maxSessionTimeout": 120_000}
+
+
+def resume(client, server, like):
+    resumed = Client(server, client.welcome.resume()._replace(timeout_ms=like.timeout_ms))
+    assert resumed.welcome.timeout_ms == like.timeout_ms
+    return resumed
 
 
 def changes(client):
@@ -89,20 +97,32 @@ def test_a_session_on_a_follower_lives_while_it_pings_and_expires_in_silence(pla
 
 @pytest.mark.ours_only
 @pytest.mark.parametrize("origin", [1, 3], ids=["from_a_follower", "from_the_leader"])
-def test_the_old_connection_does_not_bring_its_timeout_back(plan, kind, origin):
-    ensemble = plan([kind] * 3, {"tickTime": 200, "maxSessionTimeout": 120_000}).form()
+def test_the_old_connection_does_not_cut_a_longer_timeout_short(plan, kind, origin):
+    ensemble = plan([kind] * 3, ANY_TIMEOUT | {"tickTime": 200}).form()
+    with Client(ensemble[origin], SHORT_SESSION) as old:
+        old.run(create("/mine", mode=Mode.EPHEMERAL))
+        with resume(old, ensemble[2], LONG_SESSION):
+            old.ask(Op.PING)
+    with Client(ensemble[2], LONG_SESSION) as other:
+        assert holds_for(3, lambda: other.latest("/mine"))
 
-    def renegotiate(path, old_ms, new_ms):
-        with Client(ensemble[origin], Hello(timeout_ms=old_ms)) as old:
+
+@pytest.mark.ours_only
+def test_a_follower_does_not_report_the_old_timeout_after_a_shorter_one(plan, kind):
+    ensemble = plan([kind] * 3, ANY_TIMEOUT | {"tickTime": 2000}).form()
+
+    def shorten(path):
+        with Client(ensemble[1], LONG_SESSION) as old:
             old.run(create(path, mode=Mode.EPHEMERAL))
-            with Client(ensemble[2], old.welcome.resume()._replace(timeout_ms=new_ms)):
-                old.ask(Op.PING)
+            # Long enough for the follower to note it, and too short for two of the leader's pings.
+            assert holds_for(0.6, lambda: old.ask(Op.PING).err == Err.OK)
+            resume(old, ensemble[1], SHORT_SESSION).close()
 
-    renegotiate("/longer", 2000, 120_000)
-    renegotiate("/shorter", 120_000, 2000)
-    with Client(ensemble[2], Hello(timeout_ms=120_000)) as other:
-        assert holds_for(3, lambda: other.latest("/longer"))
-        wait_until(lambda: not other.latest("/shorter"), "the shorter timeout has passed")
+    paths = ["/a", "/b", "/c"]
+    for path in paths:
+        shorten(path)
+    with Client(ensemble[2], LONG_SESSION) as other:
+        wait_until(lambda: not any(map(other.latest, paths)), "the sessions have expired")
 
 
 def test_a_new_leader_expires_sessions_and_reaps_nodes_that_it_inherits(plan, mix):

@@ -19,6 +19,12 @@ struct Tracked<Owner> {
     closing: bool,
 }
 
+impl<Owner> Tracked<Owner> {
+    fn expiry(&self) -> Instant {
+        self.last_heard + self.timeout
+    }
+}
+
 impl<Owner> Default for Tracker<Owner> {
     fn default() -> Self {
         Self {
@@ -38,8 +44,7 @@ impl<Owner: Copy + PartialEq> Tracker<Owner> {
 
     pub fn expiries(&self) -> Vec<(SessionId, Instant)> {
         let each = self.sessions.iter();
-        each.map(|(id, it)| (*id, it.last_heard + it.timeout))
-            .collect()
+        each.map(|(id, it)| (*id, it.expiry())).collect()
     }
 
     /// Gives every session its whole timeout again.
@@ -61,10 +66,15 @@ impl<Owner: Copy + PartialEq> Tracker<Owner> {
         );
     }
 
-    /// It sets no timeout, since the report may be of a connection that the session has left.
-    pub fn touch(&mut self, session: SessionId, heard: Instant) {
-        if let Some(tracked) = self.sessions.get_mut(&session) {
-            tracked.last_heard = tracked.last_heard.max(heard);
+    /// Never brings the expiry nearer: the report may be of an earlier connection, whose timeout
+    /// was shorter.
+    pub fn touch(&mut self, session: SessionId, timeout_ms: i32, heard: Instant) {
+        let timeout = duration(timeout_ms);
+        if let Some(tracked) = self.sessions.get_mut(&session)
+            && heard >= tracked.last_heard
+            && heard + timeout >= tracked.expiry()
+        {
+            (tracked.timeout, tracked.last_heard) = (timeout, heard);
         }
     }
 
@@ -83,12 +93,12 @@ impl<Owner: Copy + PartialEq> Tracker<Owner> {
 
     /// Moves a session to another way, with the timeout negotiated there. Says whether it is alive.
     pub fn resume(&mut self, touch: Touch, way: Owner, now: Instant) -> bool {
-        self.touch(touch.session, now);
         let tracked = self.sessions.get_mut(&touch.session);
         let Some(alive) = tracked.filter(|it| !it.closing) else {
             return false;
         };
         (alive.owner, alive.timeout) = (Some(way), duration(touch.timeout_ms));
+        alive.last_heard = alive.last_heard.max(now);
         true
     }
 
@@ -104,9 +114,7 @@ impl<Owner: Copy + PartialEq> Tracker<Owner> {
 
     /// The sessions that have been silent for their whole timeout.
     pub fn overdue(&self, now: Instant) -> Vec<SessionId> {
-        let is_overdue = |tracked: &Tracked<Owner>| {
-            !tracked.closing && now >= tracked.last_heard + tracked.timeout
-        };
+        let is_overdue = |tracked: &Tracked<Owner>| !tracked.closing && now >= tracked.expiry();
         let mut overdue: Vec<_> = self
             .sessions
             .iter()
@@ -132,18 +140,34 @@ mod tests {
         let at = |ms| start + Duration::from_millis(ms);
         let mut tracker = Tracker::default();
         tracker.open(session, 100, at(0));
-        let longer = Touch {
-            session,
-            timeout_ms: 200,
-        };
-        assert!(tracker.resume(longer, (), at(30)));
-        tracker.touch(session, at(50));
-        tracker.touch(session, at(40));
+        tracker.touch(session, 200, at(50));
+        tracker.touch(session, 100, at(40));
         assert_eq!(tracker.overdue(at(249)), []);
         assert_eq!(tracker.overdue(at(250)), [session]);
 
         tracker.begin_closing(session);
         assert_eq!(tracker.overdue(at(250)), []);
         assert_eq!(tracker.check(session, ()), Err(ErrorCode::SESSION_EXPIRED));
+    }
+
+    #[test]
+    fn only_a_resumption_brings_the_expiry_nearer() {
+        let (start, session) = (Instant::now(), SessionId(7));
+        let at = |ms| start + Duration::from_millis(ms);
+        let mut tracker = Tracker::default();
+        tracker.open(session, 1000, at(0));
+        tracker.touch(session, 100, at(10));
+        assert_eq!(tracker.expiries(), [(session, at(1000))]);
+
+        let shorter = Touch {
+            session,
+            timeout_ms: 100,
+        };
+        assert!(tracker.resume(shorter, (), at(30)));
+        tracker.touch(session, 1000, at(20));
+        assert_eq!(tracker.expiries(), [(session, at(130))]);
+
+        tracker.touch(session, 1000, at(40));
+        assert_eq!(tracker.expiries(), [(session, at(1040))]);
     }
 }

@@ -352,10 +352,14 @@ impl Replica {
     }
 
     fn touch(&mut self, touch: Touch, heard: Instant) {
-        if self.local_sessions.knows(touch.session) {
-            self.local_sessions.touch(touch.session, heard);
+        let Touch {
+            session,
+            timeout_ms,
+        } = touch;
+        if self.local_sessions.knows(session) {
+            self.local_sessions.touch(session, timeout_ms, heard);
         } else if let Some(office) = &mut self.office {
-            office.sessions.touch(touch.session, heard);
+            office.sessions.touch(session, timeout_ms, heard);
         } else {
             self.peer.touch(touch);
         }
