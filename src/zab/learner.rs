@@ -138,6 +138,8 @@ impl Learner {
     }
 
     pub fn revalidate(&mut self, cx: &mut Context, origin: Origin, touch: Touch) {
+        // A noted touch would follow this packet, with the timeout of the connection before.
+        self.touches.remove(&touch.session);
         self.revalidations.push_back(origin);
         cx.out.send(self.link, &Packet::Revalidate(touch));
     }
