@@ -14,15 +14,9 @@ struct Tracked<Owner> {
     /// `None` until the session is first used.
     owner: Option<Owner>,
     timeout: Duration,
-    last_heard: Instant,
+    expiry: Instant,
     /// Its last transaction is proposed, and not yet applied.
     closing: bool,
-}
-
-impl<Owner> Tracked<Owner> {
-    fn expiry(&self) -> Instant {
-        self.last_heard + self.timeout
-    }
 }
 
 impl<Owner> Default for Tracker<Owner> {
@@ -44,23 +38,24 @@ impl<Owner: Copy + PartialEq> Tracker<Owner> {
 
     pub fn expiries(&self) -> Vec<(SessionId, Instant)> {
         let each = self.sessions.iter();
-        each.map(|(id, it)| (*id, it.expiry())).collect()
+        each.map(|(id, it)| (*id, it.expiry)).collect()
     }
 
     /// Gives every session its whole timeout again.
     pub fn restart(&mut self, now: Instant) {
         self.sessions
             .values_mut()
-            .for_each(|it| it.last_heard = now);
+            .for_each(|it| it.expiry = now + it.timeout);
     }
 
     pub fn open(&mut self, session: SessionId, timeout_ms: i32, now: Instant) {
+        let timeout = duration(timeout_ms);
         self.sessions.insert(
             session,
             Tracked {
                 owner: None,
-                timeout: duration(timeout_ms),
-                last_heard: now,
+                timeout,
+                expiry: now + timeout,
                 closing: false,
             },
         );
@@ -71,10 +66,9 @@ impl<Owner: Copy + PartialEq> Tracker<Owner> {
     pub fn touch(&mut self, session: SessionId, timeout_ms: i32, heard: Instant) {
         let timeout = duration(timeout_ms);
         if let Some(tracked) = self.sessions.get_mut(&session)
-            && heard >= tracked.last_heard
-            && heard + timeout >= tracked.expiry()
+            && heard + timeout > tracked.expiry
         {
-            (tracked.timeout, tracked.last_heard) = (timeout, heard);
+            (tracked.timeout, tracked.expiry) = (timeout, heard + timeout);
         }
     }
 
@@ -98,7 +92,7 @@ impl<Owner: Copy + PartialEq> Tracker<Owner> {
             return false;
         };
         (alive.owner, alive.timeout) = (Some(way), duration(touch.timeout_ms));
-        alive.last_heard = alive.last_heard.max(now);
+        alive.expiry = now + alive.timeout;
         true
     }
 
@@ -114,7 +108,7 @@ impl<Owner: Copy + PartialEq> Tracker<Owner> {
 
     /// The sessions that have been silent for their whole timeout.
     pub fn overdue(&self, now: Instant) -> Vec<SessionId> {
-        let is_overdue = |tracked: &Tracked<Owner>| !tracked.closing && now >= tracked.expiry();
+        let is_overdue = |tracked: &Tracked<Owner>| !tracked.closing && now >= tracked.expiry;
         let mut overdue: Vec<_> = self
             .sessions
             .iter()
@@ -164,9 +158,9 @@ mod tests {
             timeout_ms: 100,
         };
         assert!(tracker.resume(shorter, (), at(30)));
-        tracker.touch(session, 1000, at(20));
         assert_eq!(tracker.expiries(), [(session, at(130))]);
 
+        tracker.touch(session, 100, at(50));
         tracker.touch(session, 1000, at(40));
         assert_eq!(tracker.expiries(), [(session, at(1040))]);
     }

@@ -1,17 +1,17 @@
 //! A follower or an observer: it catches up with the leader, then logs and commits as it is told.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use jute::{
-    Epoch, Forwarded, LearnerInfo, Notification, OpCode, Packet, RawTxn, ServerId, SessionId,
-    Touch, Zxid,
+    Epoch, Forwarded, LearnerInfo, Notification, OpCode, Packet, RawTxn, ServerId, Touch, Zxid,
 };
 use tracing::{info, warn};
 
 use super::context::{Context, Exit, Step, give_up};
 use super::downstream::{Downstream, Phase};
 use super::history::Mark;
+use super::touches::Touches;
 use super::{Action, Answer, Event, Input, Link, Origin, Side, Snapshot, Title, memberships};
 use crate::config::Membership;
 
@@ -19,8 +19,6 @@ use crate::config::Membership;
 const DIAL_PATIENCE: Duration = Duration::from_secs(2);
 /// Java dials this often.
 const MIN_DIALS: u32 = 5;
-/// Keeps a PING within what Java will read.
-const MAX_TOUCHES_PER_PING: usize = 32 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Stage {
@@ -62,7 +60,7 @@ pub struct Learner {
     /// The role ends in this way once this zxid is applied, so that its client has the reply.
     leaving: Option<(Zxid, Exit)>,
 
-    touches: BTreeMap<SessionId, i32>,
+    touches: Touches,
     syncs: VecDeque<Origin>,
     revalidations: VecDeque<Origin>,
 }
@@ -89,7 +87,7 @@ impl Learner {
             is_pending_genuine: false,
             successor: cx.vote.leader,
             leaving: None,
-            touches: BTreeMap::new(),
+            touches: Touches::default(),
             syncs: VecDeque::new(),
             revalidations: VecDeque::new(),
         }
@@ -138,14 +136,16 @@ impl Learner {
     }
 
     pub fn revalidate(&mut self, cx: &mut Context, origin: Origin, touch: Touch) {
-        // A noted touch would follow this packet, with the timeout of the connection before.
-        self.touches.remove(&touch.session);
+        if origin == Origin::Local {
+            // A touch would follow this packet, with the timeout of the connection just dismissed.
+            self.touches.forget(touch.session);
+        }
         self.revalidations.push_back(origin);
         cx.out.send(self.link, &Packet::Revalidate(touch));
     }
 
     pub fn touch(&mut self, touch: Touch) {
-        self.touches.insert(touch.session, touch.timeout_ms);
+        self.touches.note(touch);
     }
 
     pub fn on_notification(
@@ -485,18 +485,8 @@ impl Learner {
     }
 
     fn answer_ping(&mut self, cx: &mut Context, number: i64) {
-        let mut touches = std::mem::take(&mut self.touches).into_iter();
-        loop {
-            let part = touches.by_ref().take(MAX_TOUCHES_PER_PING);
-            let part = part.map(|(session, timeout_ms)| Touch {
-                session,
-                timeout_ms,
-            });
-            cx.out
-                .send(self.link, &Packet::Pong(number, part.collect()));
-            if touches.len() == 0 {
-                break;
-            }
+        for part in self.touches.take_parts() {
+            cx.out.send(self.link, &Packet::Pong(number, part));
         }
     }
 

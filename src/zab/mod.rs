@@ -14,6 +14,7 @@ mod memberships;
 mod messages;
 mod peer;
 mod snapshot;
+mod touches;
 
 pub use context::{Counts, Settings};
 pub use downstream::LearnerStatus;
