@@ -8,9 +8,12 @@ from ensemble.client import Client, create, set_data
 from harness import Ensemble, Ironkeeper, JavaZooKeeper, wait_until
 from operations.web import ADMIN, command, fetch, with_admin
 from wire.codes import Mode, Op
+from wire.handshake import Hello
 
 pytestmark = [pytest.mark.ours_only, pytest.mark.xdist_group("like_java")]
 ROLES = ["standalone", "leader", "follower", "observer", "read-only", "looking"]
+LOCAL_SESSIONS = {"localSessionsEnabled": "true"}
+READ_ONLY_SESSION = Hello(timeout_ms=120_000, read_only=True)
 WORDS = [
     "ruok",
     "isro",
@@ -55,9 +58,14 @@ def in_each_role(servers, kind):
     for role, sid in (("leader", 2), ("follower", 1), ("observer", 3)):
         with populate(ensemble[sid]):
             yield role, ensemble[sid]
-    ensemble.kill(2)
+    ensemble.kill(1, 2)
+    ensemble[1].settings |= LOCAL_SESSIONS  # Java's read-only mode has no others.
+    ensemble.launch(1)
     wait_until(lambda: ensemble[1].mode() == "read-only", "it serves reads")
-    yield "read-only", ensemble[1]
+    # Without a session, the list of connections would depend on whether a word's has closed yet.
+    with Client(ensemble[1], READ_ONLY_SESSION) as reader:
+        reader.do(Op.GET_DATA, "/", True)
+        yield "read-only", ensemble[1]
     yield "looking", ensemble[3]
 
 
@@ -157,6 +165,28 @@ def test_mntr_has_only_javas_names_and_our_own(seen, role):
     assert seen[0][role]["commands"]["monitor"].keys() - {"command", "error"} == {
         key[3:] for key in ours
     }
+
+
+def dumps_with_local_sessions(servers, kind):
+    ensemble = Ensemble(servers, [kind] * 2)
+    for member in ensemble.members.values():
+        with_admin(member).settings |= LOCAL_SESSIONS
+    ensemble.start(1, 2)
+    dumps = {}
+    for member in ensemble.members.values():
+        with Client(member) as client:
+            text = member.four_letter_word("dump")
+            assert f"\t{client.session_id:#x}\n" in text
+            sets = command(member, "dump")["expiry_time_to_session_ids"].values()
+            is_listed = any(client.session_id in it for it in sets)
+            dumps[member.mode()] = text_shape(text), is_listed
+    servers.clear()
+    return dumps
+
+
+def test_dump_lists_local_sessions(servers):
+    ours, javas = (dumps_with_local_sessions(servers, it) for it in (Ironkeeper, JavaZooKeeper))
+    assert ours == javas
 
 
 def test_members_of_both_kinds_have_the_same_digests(servers):

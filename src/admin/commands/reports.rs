@@ -218,9 +218,10 @@ pub fn observers(_: &Admin, status: &Status) -> Value {
 
 pub fn dump(admin: &Admin, _: &Status) -> Value {
     let roll = admin.monitor.sessions();
-    let sets = admin
-        .by_expiry(roll.expiries.unwrap_or_default())
-        .into_iter();
+    // As in Java, only a leader lists any, and then its local sessions too.
+    let local = roll.local_expiries.unwrap_or_default();
+    let expiries = roll.expiries.map(|global| [local, global].concat());
+    let sets = admin.by_expiry(expiries.unwrap_or_default()).into_iter();
     let sets = Value::from_iter(sets.map(|(ms, sessions)| (ms.to_string(), numbers(&sessions))));
     match admin.ephemerals(&roll.owners) {
         Ok(owned) => {

@@ -47,11 +47,16 @@ fn detail(admin: &Admin, line: &ConnectionStatus, session: &SessionStatus) -> St
 
 pub fn dump(admin: &Admin) -> String {
     let roll = admin.monitor.sessions();
-    let sessions = match roll.expiries.clone() {
-        Some(expiries) => {
-            let (count, sets) = (expiries.len(), admin.by_expiry(expiries));
-            format!("Session Sets ({})/({count}):\n", sets.len()) + &expiry_sets(sets)
-        }
+    let session_sets = |title: &str, expiries: Vec<_>| {
+        let (count, sets) = (expiries.len(), admin.by_expiry(expiries));
+        format!("{title}Session Sets ({})/({count}):\n", sets.len()) + &expiry_sets(sets)
+    };
+    let (local, global_title) = match roll.local_expiries {
+        Some(expiries) => (session_sets("Local ", expiries), "Global "),
+        None => Default::default(),
+    };
+    let global = match roll.expiries {
+        Some(expiries) => session_sets(global_title, expiries),
         None => {
             let lines = roll
                 .timeouts_ms
@@ -78,8 +83,8 @@ pub fn dump(admin: &Admin) -> String {
         format!("\tip: /{} sessionId: {session}\n", it.peer)
     });
     format!(
-        "SessionTracker dump:\n{sessions}ephemeral nodes dump:\n{ephemerals}Connections dump:\n\
-         Connections Sets (1)/({}):\n{}",
+        "SessionTracker dump:\n{local}{global}ephemeral nodes dump:\n{ephemerals}\
+         Connections dump:\nConnections Sets (1)/({}):\n{}",
         lines.len(),
         String::from_iter(lines)
     )

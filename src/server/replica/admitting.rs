@@ -163,7 +163,7 @@ impl Replica {
     }
 
     /// What a new session is, if the leader is not to hear of it.
-    fn local_standing(&self) -> Option<Standing> {
+    pub(super) fn local_standing(&self) -> Option<Standing> {
         let ensemble = self.ensemble()?;
         let upgradable = ensemble.upgrade_local_sessions;
         match self.mode {

@@ -21,6 +21,8 @@ pub struct Roll {
     pub timeouts_ms: Vec<(SessionId, i32)>,
     /// Only the leader knows them.
     pub expiries: Option<Vec<(SessionId, Instant)>>,
+    /// This server's own, where local sessions are enabled or it is read-only.
+    pub local_expiries: Option<Vec<(SessionId, Instant)>>,
     /// Those that may have ephemerals.
     pub owners: Vec<SessionId>,
 }
@@ -128,6 +130,9 @@ impl Replica {
                 .as_ref()
                 .map(|it| &it.sessions)
                 .map(Tracker::expiries),
+            local_expiries: self
+                .local_standing()
+                .map(|_| self.local_sessions.expiries()),
             owners: self.writer.owners().collect(),
         }
     }
