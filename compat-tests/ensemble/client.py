@@ -10,6 +10,8 @@ from wire.handshake import Hello
 from wire.messages import Reply, Request, Stat, request
 
 LONG_SESSION = Hello(timeout_ms=120_000)
+READ_ONLY_SESSION = LONG_SESSION._replace(read_only=True)
+LOCAL_SESSIONS = {"localSessionsEnabled": "true"}
 PIPELINE_DEPTH = 100
 
 

@@ -3,18 +3,23 @@
 import pytest
 
 from ensemble.agreement import agreed_tree, assert_replicates
-from ensemble.client import LONG_SESSION, Client, create, set_data
+from ensemble.client import (
+    LOCAL_SESSIONS,
+    READ_ONLY_SESSION,
+    Client,
+    create,
+    set_data,
+)
 from harness import wait_until
 from wire.codes import Err, Mode, Op
 from wire.connection import ClosedError
 from wire.messages import request
 
-LOCAL = {"localSessionsEnabled": "true"}
-UPGRADING = LOCAL | {"localSessionsUpgradingEnabled": "true"}
+UPGRADING = LOCAL_SESSIONS | {"localSessionsUpgradingEnabled": "true"}
 
 
 def test_a_local_session_uses_no_zxid_and_gets_no_ephemerals(plan, mix):
-    ensemble = plan(mix, LOCAL).form()
+    ensemble = plan(mix, LOCAL_SESSIONS).form()
     for sid in (1, 3):
         with Client(ensemble[sid]) as client:
             [before] = client.run(create(f"/through-{sid}"))
@@ -43,7 +48,7 @@ def test_an_ephemeral_upgrades_a_session_which_can_then_move(plan, mix):
 
 
 def test_a_member_without_a_quorum_serves_reads_to_clients_that_ask_for_it(plan, kind):
-    ensemble = plan([kind] * 3, LOCAL, {"readonlymode.enabled": "true"}).form()
+    ensemble = plan([kind] * 3, LOCAL_SESSIONS, {"readonlymode.enabled": "true"}).form()
     survivor = ensemble[1]
     with Client(survivor) as client:
         client.run(create("/a", b"data"))
@@ -54,7 +59,7 @@ def test_a_member_without_a_quorum_serves_reads_to_clients_that_ask_for_it(plan,
     assert survivor.four_letter_word("isro") == "ro"
     with pytest.raises(ClosedError):
         Client(survivor)
-    with Client(survivor, LONG_SESSION._replace(read_only=True)) as reader:
+    with Client(survivor, READ_ONLY_SESSION) as reader:
         assert reader.welcome.read_only_byte == b"\1"
         assert reader.do(Op.GET_DATA, "/a", False)[0] == b"data"
         for write in [create("/b"), request(Op.MULTI, create("/b")), request(Op.SYNC, "/")]:
@@ -70,5 +75,5 @@ def test_read_only_mode_has_local_sessions_whatever_the_setting(plan, kind):
     ensemble = plan([kind] * 2, {}, {"readonlymode.enabled": "true"})
     ensemble.launch(1)
     wait_until(lambda: ensemble[1].mode() == "read-only", "it serves reads")
-    with Client(ensemble[1], LONG_SESSION._replace(read_only=True)) as reader:
+    with Client(ensemble[1], READ_ONLY_SESSION) as reader:
         assert f"\t{reader.session_id:#x}\n" in ensemble[1].four_letter_word("dump")

@@ -3,7 +3,7 @@
 import pytest
 
 from ensemble.agreement import agreed_tree
-from ensemble.client import Client, create, delete, set_data
+from ensemble.client import LONG_SESSION, Client, create, delete, set_data
 from harness import holds_for, wait_until
 from wire.codes import OPEN_ACL, Change, Err, Mode, Op
 from wire.connection import ClosedError
@@ -11,7 +11,6 @@ from wire.handshake import EXPIRED, Hello
 from wire.messages import request
 
 SHORT_SESSION = Hello(timeout_ms=2000)
-LONG_SESSION = Hello(timeout_ms=120_000)
 ANY_TIMEOUT = {"minSessionTimeout": 2000, "maxSessionTimeout": 120_000}
 
 

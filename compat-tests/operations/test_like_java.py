@@ -4,16 +4,13 @@ import re
 
 import pytest
 
-from ensemble.client import Client, create, set_data
+from ensemble.client import LOCAL_SESSIONS, READ_ONLY_SESSION, Client, create, set_data
 from harness import Ensemble, Ironkeeper, JavaZooKeeper, wait_until
 from operations.web import ADMIN, command, fetch, with_admin
 from wire.codes import Mode, Op
-from wire.handshake import Hello
 
 pytestmark = [pytest.mark.ours_only, pytest.mark.xdist_group("like_java")]
 ROLES = ["standalone", "leader", "follower", "observer", "read-only", "looking"]
-LOCAL_SESSIONS = {"localSessionsEnabled": "true"}
-READ_ONLY_SESSION = Hello(timeout_ms=120_000, read_only=True)
 WORDS = [
     "ruok",
     "isro",
