@@ -7,6 +7,7 @@ from typing import Self, TypeVar
 
 from differential.coverage import Coverage
 from differential.side import Side
+from wire.codes import Op
 from wire.connection import Address
 from wire.handshake import Hello
 from wire.messages import Reply, Request
@@ -25,10 +26,13 @@ class Pair:
     Both must hold the same tree at the start, and have no other clients.
     """
 
-    def __init__(self, reference: Address, subject: Address) -> None:
+    def __init__(
+        self, reference: Address, subject: Address, after_set_acl: Callable[[], None] | None
+    ) -> None:
         self.sides = (Side(reference), Side(subject))
         self.coverage = Coverage()
         self.last_zxid = 0
+        self._after_set_acl = after_set_acl
         self._step = 0
         self._recent: deque[tuple[int, int, object]] = deque(maxlen=REMEMBERED_STEPS)
 
@@ -67,6 +71,8 @@ class Pair:
         events, reply = self._compare(client, request, lambda side: side.receive(client, request))
         self.coverage.record(request, events, reply)
         self.last_zxid = max(self.last_zxid, reply.zxid)
+        if request.op == Op.SET_ACL and self._after_set_acl:
+            self._after_set_acl()
         return reply
 
     def _compare(self, client: int, action: object, observe: Callable[[Side], T]) -> T:

@@ -157,9 +157,10 @@ def compare(
     requests: int,
     standalone: bool = True,
     interruption: Callable[[], None] | None = None,
+    after_set_acl: Callable[[], None] | None = None,
 ) -> None:
     """Runs programs until they have made enough requests, which must leave no gap in coverage."""
-    with Pair(reference, subject) as pair:
+    with Pair(reference, subject, after_set_acl) as pair:
         assert not standalone or pair.sides[0].origin == pair.sides[1].origin
         for seed in count(int(os.environ.get("DIFFERENTIAL_SEED", first_seed))):
             try:

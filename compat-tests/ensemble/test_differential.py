@@ -4,7 +4,7 @@ import pytest
 
 from differential import deviations, program
 from ensemble.agreement import agreed_tree
-from harness import JavaZooKeeper
+from harness import JavaZooKeeper, wait_until
 
 
 @pytest.mark.parametrize(
@@ -23,12 +23,19 @@ def test_through_a_learner(servers, plan, kind, entry, java_leads, first_seed):
     observers = [kind] if entry == "observer" else []
     ensemble = plan(voters, program.CONFIG, properties, observers=observers).form()
     subject = ensemble.in_role(entry)[0]
+
+    # A follower can reply before a Java leader has applied the new ACL.
+    def await_leader():
+        applied = int(subject.srvr()["Zxid"], 16)
+        wait_until(lambda: int(ensemble[3].srvr()["Zxid"], 16) >= applied, "the leader applies it")
+
     program.compare(
         reference.endpoint,
         subject.endpoint,
         first_seed=first_seed,
         requests=15_000,
         standalone=False,
+        after_set_acl=await_leader if java_leads else None,
     )
     # For some of these programs a Java leader sends digests that its own tree does not have.
     agreed_tree(ensemble, digests=not isinstance(ensemble[3], JavaZooKeeper))
