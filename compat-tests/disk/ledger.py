@@ -38,14 +38,12 @@ class Ledger:
             operations.append(delete(f"{ROOT}/{step - CHILDREN}"))
         return request(Op.MULTI, *operations)
 
-    def write(self, server, steps):
-        self._write(server, self.sent + steps)
-
-    def write_until_cut_off(self, server):
+    def write_until_cut_off(self, server, steps=float("inf")):
         with suppress(ClosedError, ConnectionError):
-            self._write(server, float("inf"))
+            self.write(server, steps)
 
-    def _write(self, server, goal):
+    def write(self, server, steps):
+        goal = self.sent + steps
         deadline = time.monotonic() + PATIENCE_SECONDS
         with Client(server) as client:
             while self.acknowledged < goal:

@@ -183,14 +183,23 @@ def test_any_other_bit_of_the_tree_is_found_or_is_not_used(servers, random, roun
         restore(server, backup)
 
 
-def test_after_a_crash_only_the_last_group_is_a_torn_tail(servers, random, rounds, count):
+def crash_before_the_seal(server, path):
+    """Writes the node. However late the kill comes, its group is the last in the newest segment."""
+    with Client(server) as client:
+        client.run(create(path))
+        server.kill()
+    file = segments(server)[-1]
+    content = file.read_bytes()
+    [group] = [it for it in extents(file, GROUP_HEADER) if content.index(path.encode()) in it]
+    file.write_bytes(content[: group.stop].ljust(len(content), b"\0"))
+    return file
+
+
+def test_after_a_crash_only_an_unsealed_last_group_is_a_torn_tail(servers, random, rounds, count):
     server = servers.start(Ironkeeper)
     ledger = fill(server)
-    with Client(server) as client:
-        client.run(create("/last"))
-        server.kill()
+    file = crash_before_the_seal(server, "/last")
     backup = back_up(server, server.directory / "backup")
-    [file] = segments(server)
     *earlier, last = extents(file, GROUP_HEADER)
     for _ in range(rounds(12)):
         assert_refused(server, ledger, bit_in_one_of(file, random, earlier, GROUP_HEADER).flip())

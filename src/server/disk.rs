@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use crossbeam_channel::{Receiver, Sender, unbounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use jute::{RawTxn, Zxid};
 use parking_lot::Mutex;
 use tracing::warn;
@@ -52,18 +52,24 @@ impl LogQueue {
         let (keeper, (jobs, queue)) = (Arc::new(Mutex::new(keeper)), unbounded());
         let shared = keeper.clone();
         let work = move |events: &Events, errands: &Errands| {
-            for first in &queue {
+            let mut seal_due = shared.lock().log.seal_due();
+            loop {
+                let first = match seal_due {
+                    Some(due) => queue.recv_deadline(due),
+                    None => queue.recv().map_err(RecvTimeoutError::from),
+                };
                 let keeper = &mut *shared.lock();
-                let (operations, is_last) = keeper.gather(first, &queue);
+                let done = match first {
+                    Ok(first) => keeper.run_queued(first, &queue, events, errands),
+                    Err(RecvTimeoutError::Timeout) => {
+                        errands.run(|| Ok(keeper.log.seal_if_due(Instant::now())?))
+                    }
+                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                };
                 // After a failure the writer must not carry on by itself.
-                errands
-                    .run(|| keeper.run(operations, events))
-                    .inspect_err(|_| keeper.last_sync = Duration::MAX)?;
-                if is_last {
-                    keeper.log.seal()?;
-                }
+                done.inspect_err(|_| keeper.last_sync = Duration::MAX)?;
+                seal_due = keeper.log.seal_due();
             }
-            Ok(())
         };
         (
             Self {
@@ -83,19 +89,41 @@ impl LogQueue {
 
     /// Does the work on this thread if nothing is ahead of it and the disk is quick.
     pub fn run_or_send(&mut self, operations: Vec<LogOp>, events: &Events) -> anyhow::Result<()> {
-        if let Some(mut keeper) = self.keeper.try_lock()
+        let queued = if let Some(mut keeper) = self.keeper.try_lock()
             && keeper.jobs_taken == self.jobs_sent
             && keeper.last_sync < QUICK_SYNC
             && keeper.config.flush_delay.is_zero()
         {
-            return keeper.run(operations, events);
+            let was_sealed = keeper.log.seal_due().is_none();
+            keeper.run(operations, events)?;
+            // While no seal is due the log's thread has no deadline. An empty job gives it one.
+            was_sealed.then(Vec::new)
+        } else {
+            Some(operations)
+        };
+        if let Some(operations) = queued {
+            self.send(LogJob::Run(operations));
         }
-        self.send(LogJob::Run(operations));
         Ok(())
     }
 }
 
 impl LogKeeper {
+    fn run_queued(
+        &mut self,
+        first: LogJob,
+        jobs: &Receiver<LogJob>,
+        events: &Events,
+        errands: &Errands,
+    ) -> anyhow::Result<()> {
+        let (operations, is_last) = self.gather(first, jobs);
+        errands.run(|| self.run(operations, events))?;
+        if is_last {
+            self.log.seal()?;
+        }
+        Ok(())
+    }
+
     /// Appends that follow one another share one sync.
     fn run(&mut self, operations: Vec<LogOp>, events: &Events) -> anyhow::Result<()> {
         let mut operations = operations.into_iter().peekable();

@@ -12,6 +12,7 @@ mod tests;
 use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use jute::{Epoch, RawTxn, Zxid};
 use tracing::warn;
@@ -25,15 +26,20 @@ use manifest::{Manifest, Segment};
 use segment::{SegmentWriter, Tail};
 
 const SEGMENT_BYTES: u64 = 16 << 20;
+/// A seal costs a sync, so it waits this long for the next group, which seals one for free.
+const SEAL_DELAY: Duration = Duration::from_millis(500);
 
 /// After an error, drop it: what reached the disk is known only to the next [`Log::open`].
 pub struct Log {
     directory: PathBuf,
     manifest: Manifest,
-    /// Begun by the first write, so that a start which is refused changes nothing.
+    /// Begun by the first write or seal, so that a start which is refused changes nothing.
     writer: Option<SegmentWriter>,
     /// Where the newest segment's last group was found.
     last_group: Range<u64>,
+    /// Set only while the last group is whole and synced: a seal behind any other would turn a
+    /// torn tail into damage.
+    seal_due: Option<Instant>,
     last: Zxid,
     committed: Zxid,
     force_sync: bool,
@@ -72,6 +78,7 @@ impl Log {
             manifest: Manifest::load(directory)?,
             writer: None,
             last_group: 0..0,
+            seal_due: None,
             last: Zxid::ZERO,
             committed: Zxid::ZERO,
             force_sync: config.force_sync,
@@ -90,6 +97,7 @@ impl Log {
         self.committed = newest.committed;
         while let Some(group) = cursor.next_group()? {
             self.committed = group.committed;
+            self.seal_due = (newest.synced && !group.txns.is_empty()).then(Instant::now);
             self.last_group = self.last_group.end..cursor.reader.offset();
         }
         self.last = cursor.position;
@@ -189,6 +197,7 @@ impl Log {
             keep >= base.max(committed),
             "the log is cut to {keep}, below {base} or {committed}"
         );
+        self.seal_due = None;
         if let Some(writer) = self.writer.take() {
             writer.sync()?;
         }
@@ -236,6 +245,7 @@ impl Log {
     }
 
     fn append_run(&mut self, txns: &[RawTxn], committed: Zxid) -> Result<(), StoreError> {
+        self.seal_due = None;
         let writer = match self.writer.take() {
             Some(writer) => writer,
             None => self.begin_segment()?,
@@ -254,6 +264,7 @@ impl Log {
         writer.write_group(txns, self.committed)?;
         if self.force_sync {
             writer.sync()?;
+            self.seal_due = Some(Instant::now() + SEAL_DELAY);
         }
         if writer.len() >= SEGMENT_BYTES {
             self.seal()?;
@@ -264,6 +275,26 @@ impl Log {
     /// Records where the log ends, so that damage to its last group is not taken for a torn tail.
     pub fn seal(&mut self) -> Result<(), StoreError> {
         self.truncate(self.last)
+    }
+
+    /// When [`Self::seal_if_due`] will have work, unless another group comes first.
+    pub fn seal_due(&self) -> Option<Instant> {
+        self.seal_due
+    }
+
+    /// Seals the last group of an idle log with an empty one, which leaves the manifest alone.
+    pub fn seal_if_due(&mut self, now: Instant) -> Result<(), StoreError> {
+        if self.seal_due.take_if(|due| *due <= now).is_none() {
+            return Ok(());
+        }
+        match &mut self.writer {
+            Some(writer) => {
+                writer.write_group(&[], self.committed)?;
+                writer.sync()
+            }
+            // The group is an earlier process's, and its segment may end in a torn tail.
+            None => self.seal(),
+        }
     }
 
     /// Drops old segments, keeping all after `stored` and the configured amount before it.
@@ -318,7 +349,7 @@ impl Log {
             .segments
             .retain(|earlier| earlier.after < segment.after);
         self.manifest.segments.push(segment);
-        self.last_group = 0..0;
+        (self.last_group, self.seal_due) = (0..0, None);
         self.save()?;
         Ok(writer)
     }

@@ -201,6 +201,70 @@ fn damage_to_any_byte_of_a_sealed_segment_is_refused() {
     assert_eq!(disk.replay(3).unwrap(), [], "the tree does not need it");
 }
 
+/// Returns where the seal ends.
+fn idle(log: &mut Log) -> usize {
+    log.seal_if_due(Instant::now() + SEAL_DELAY).unwrap();
+    log.writer.as_ref().unwrap().len() as usize
+}
+
+#[test]
+fn an_idle_log_is_sealed_once_and_without_a_new_manifest() {
+    let (disk, mut log) = Disk::with_log("");
+    let manifest = || fs::read(Manifest::path(disk.path())).unwrap();
+    let (began, before) = (Instant::now(), manifest());
+    for zxid in 1..=3 {
+        let (_, end) = append(&mut log, &txns(zxid..=zxid));
+        log.seal_if_due(began + SEAL_DELAY / 2).unwrap();
+        assert!(log.seal_due().is_some());
+        let sealed_end = idle(&mut log);
+        assert!(sealed_end > end && idle(&mut log) == sealed_end);
+    }
+    assert_eq!(manifest(), before);
+    assert_eq!(disk.open().unwrap().seal_due(), None);
+    for stored in 0..=3 {
+        assert_eq!(disk.replay(stored).unwrap(), txns(stored + 1..=3));
+    }
+}
+
+#[test]
+fn damage_to_any_byte_of_an_idle_logs_last_group_is_refused() {
+    for is_reopened in [false, true] {
+        let (disk, mut log) = Disk::with_log("");
+        let (path, end) = append(&mut log, &txns(1..=2));
+        if is_reopened {
+            log = disk.open().unwrap();
+        }
+        idle(&mut log);
+        let whole = contents(&path, end + 64);
+        for offset in 0..end {
+            fs::write(&path, flipped(&whole, offset)).unwrap();
+            assert_names(&disk.refusal(0), &path, "damaged");
+        }
+    }
+}
+
+#[test]
+fn a_torn_seal_loses_nothing_and_is_due_again() {
+    let (disk, mut log) = Disk::with_log("");
+    let (path, start) = append(&mut log, &txns(1..=2));
+    let end = idle(&mut log);
+    let whole = contents(&path, end);
+    for offset in start..end {
+        for bytes in [&flipped(&whole, offset), &whole[..offset]] {
+            fs::write(&path, bytes).unwrap();
+            assert_eq!(disk.replay(0).unwrap(), txns(1..=2));
+            assert!(disk.open().unwrap().seal_due().is_some());
+        }
+    }
+}
+
+#[test]
+fn without_force_sync_no_seal_is_due() {
+    let (disk, mut log) = Disk::with_log("forceSync=no");
+    append(&mut log, &txns(1..=2));
+    assert_eq!(log.seal_due().or(disk.open().unwrap().seal_due()), None);
+}
+
 #[test]
 fn data_that_imitates_a_group_does_not_turn_a_torn_tail_into_damage() {
     let (disk, mut log) = Disk::with_log("");
