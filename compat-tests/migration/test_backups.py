@@ -17,6 +17,7 @@ from harness.ports import LOOPBACK
 from harness.waiting import PATIENCE_SECONDS
 from migration.conftest import ensemble_of, standalone
 from migration.tools import (
+    assert_restored,
     assert_same,
     copy_data,
     everything,
@@ -177,7 +178,7 @@ def test_a_backup_passes_through_java_and_back(servers, tmp_path):
     assert "--replace" in run_on(ours, "import", file, code=3).stderr
     assert everything(ours) == before
     run_on(ours, "import", file, "--replace")
-    assert_same(own_tree(ours.start()), expected)
+    assert_restored(own_tree(ours.start()), expected)
     # A client that has seen the lost writes is not turned away.
     with Client(ours, Hello(last_zxid=lost.zxid)) as client:
         assert client.run(create("/restored"))[0].zxid >> 32 > lost.zxid >> 32
@@ -198,17 +199,18 @@ def test_a_bad_backup_leaves_the_data_as_it_was(servers, tmp_path):
 
 
 def test_directories_of_either_kind_are_imported(servers, killed_java, tmp_path):
-    source, expected = killed_java, inspect(killed_java, "tree", "--data")
-    for _ in range(2):
+    converted = copy_data(killed_java, standalone(servers, Ironkeeper)).start()
+    expected = own_tree(converted)
+    converted.kill()
+    for source in (killed_java, converted):
         ours, before = standalone(servers, Ironkeeper), everything(source)
         advice = run_on(ours, "import", source.data_dir, code=3).stderr
         assert "dataLogDir" in advice
         run_on(ours, "import", source.data_dir, "--log-dir", source.data_log_dir)
         assert everything(source) == before
-        assert inspect(ours, "tree", "--data") == expected
-        source = ours
+        assert inspect(ours, "sessions") == []
+        assert_restored(own_tree(ours.start()), expected)
 
-    ours.start()
     run_on(ours, "export", "--to", tmp_path / "copy")
     places = {"dataDir": tmp_path / "copy", "dataLogDir": None}
     assert_same(own_tree(standalone(servers, JavaZooKeeper, places).start()), own_tree(ours))
@@ -239,7 +241,7 @@ def test_an_ensemble_is_restored_as_a_whole(servers, tmp_path):
     ensemble.start(1, 2)
     ensemble.start(3)
     assert (ensemble[1].catch_ups()[-1], ensemble[3].catch_ups()[-1]) == ("DIFF", "SNAP")
-    assert_same(agreed_tree(ensemble), expected)
+    assert_restored(agreed_tree(ensemble), expected)
     assert inspect(ensemble[3])["current_epoch"] == int(epoch) + 1
 
 

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from differential.values import CONFIG
+from differential.values import CONFIG, QUOTA_ROOT
 from ensemble.agreement import read_tree
 from harness import Server
 from harness.programs import ironkeeper_binary
@@ -73,6 +73,26 @@ def newest(server: Server, kind: str) -> Path:
 def own_tree(server: Server):
     """Without the node that each server writes by itself."""
     return {path: node for path, node in read_tree(server).items() if path != CONFIG}
+
+
+def assert_restored(actual, backup):
+    """The backup's tree without its ephemerals, which the restore has deleted at one zxid."""
+    expected = {path: node for path, node in backup.items() if not node.stat.ephemeral_owner}
+    zxid = max(node.stat.pzxid for node in actual.values())
+    for path in backup.keys() - expected.keys():
+        parent = path.rpartition("/")[0] or "/"
+        stat = expected[parent].stat
+        stat = stat._replace(
+            pzxid=zxid, cversion=stat.cversion + 1, num_children=stat.num_children - 1
+        )
+        expected[parent] = expected[parent]._replace(stat=stat)
+        if usage := expected.get(key := f"{QUOTA_ROOT}{parent}/zookeeper_stats"):
+            count, size = map(int, re.findall(rb"-?\d+", usage.data))
+            data = f"count={count - 1},bytes={size - backup[path].stat.data_length}".encode()
+            expected[key] = usage._replace(
+                data=data, stat=usage.stat._replace(data_length=len(data))
+            )
+    assert_same(actual, expected)
 
 
 def assert_same(actual, expected):

@@ -69,7 +69,7 @@ enum Command {
     Inspect(inspect::Options),
     /// Hand a stopped server's data to Java ZooKeeper
     Export(exchange::ExportOptions),
-    /// Restore a stopped server from a snapshot or a data directory
+    /// Restore a stopped server from a snapshot or a data directory. It ends every session
     Import(exchange::ImportOptions),
     /// Measure the throughput and latency of any ZooKeeper server, checking every reply
     Bench(bench::Options),

@@ -1,9 +1,11 @@
-//! Makes a backup the server's history, in an epoch above every history that it replaces.
+//! Makes a backup the server's history, with no sessions, in an epoch above every history that it
+//! replaces.
 
 use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
 use jute::{Encode, Epoch, Zxid};
+use tracing::info;
 
 use super::custody;
 use super::directory::{Epochs, JavaDirectories};
@@ -59,7 +61,13 @@ pub fn restore(config: &Config, source: &Source, options: &Restore) -> anyhow::R
 
         let mut loaded = source.load(directories.plant()?, config)?;
         let epoch = choose_epoch(config, options, known.max(loaded.epochs.accepted))?;
-        base = first_zxid(epoch, loaded.base, loaded.import.digest());
+        let sessions = loaded.import.sessions();
+        base = first_zxid(epoch, loaded.base, loaded.import.digest(), sessions.len());
+        // A client that resumed its session would count on writes and locks that are gone.
+        for &session in &sessions {
+            loaded.import.close_session(session, base)?;
+        }
+        info!(sessions = sessions.len(), "ended the backup's sessions");
         (loaded.base, loaded.is_blank) = (base, false);
         loaded.epochs = Epochs::default().with(base);
         custody::take_over(directories, &java, loaded)?;
@@ -70,9 +78,9 @@ pub fn restore(config: &Config, source: &Source, options: &Restore) -> anyhow::R
 
 /// Members take a shared zxid for a shared history. So this one depends on the backup, and is far
 /// from the start of the epoch, which a leader may have used too.
-fn first_zxid(epoch: Epoch, backup: Zxid, digest: u64) -> Zxid {
+fn first_zxid(epoch: Epoch, backup: Zxid, digest: u64, sessions: usize) -> Zxid {
     const LEAST_COUNTER: u32 = 1 << 30;
-    let fingerprint = crc32fast::hash(&(backup, digest).to_bytes());
+    let fingerprint = crc32fast::hash(&((backup, digest), sessions as u64).to_bytes());
     Zxid(epoch.start().0 + i64::from(LEAST_COUNTER + fingerprint % LEAST_COUNTER))
 }
 

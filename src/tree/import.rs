@@ -9,8 +9,8 @@ use std::sync::Arc;
 use ahash::HashMap;
 use bytes::{Buf, BytesMut};
 use jute::{
-    AclEntry, Decode, Identity, Permissions, RawTxn, SessionId, SnapshotItem, SnapshotNode,
-    SnapshotParser, Txn, TxnDigest, Zxid,
+    AclEntry, CloseSessionTxn, Decode, Identity, Permissions, RawTxn, SessionId, SnapshotItem,
+    SnapshotNode, SnapshotParser, Txn, TxnBody, TxnDigest, Zxid,
 };
 use tracing::warn;
 
@@ -203,6 +203,22 @@ impl Import {
             }
         }
         Ok(())
+    }
+
+    /// Every session that is open or still owns an ephemeral.
+    pub fn sessions(&self) -> BTreeSet<SessionId> {
+        let open = self.writer.sessions().keys().copied();
+        open.chain(self.writer.owners()).collect()
+    }
+
+    /// Does what a `closeSession` with this zxid does, but leaves the tree's zxid alone.
+    pub fn close_session(&mut self, session: SessionId, zxid: Zxid) -> Result<(), StorageError> {
+        self.writer.amend(|edit| {
+            (edit.header.session, edit.header.zxid) = (session, zxid);
+            let close = TxnBody::CloseSession(CloseSessionTxn { paths: None });
+            edit.apply(&close).map(drop)
+        })?;
+        self.writer.store_if_due()
     }
 
     /// Makes the tree durable, and gives it with its zxid.
