@@ -41,6 +41,10 @@ pub struct ImportOptions {
     /// The epoch to begin. An ensemble needs the same one on every member
     #[arg(long)]
     epoch: Option<i32>,
+
+    /// Take a snapshot that Java wrote during writes, though it mixes earlier and later states
+    #[arg(long)]
+    allow_fuzzy: bool,
 }
 
 pub fn export(options: &ExportOptions) -> Result<(), Failure> {
@@ -62,6 +66,7 @@ pub fn import(options: &ImportOptions) -> Result<(), Failure> {
     let restore = Restore {
         replace: options.replace,
         epoch: options.epoch.map(Epoch),
+        allow_fuzzy: options.allow_fuzzy,
     };
     let zxid = Source::at(&options.source, options.log_dir.as_deref(), &config)
         .and_then(|source| interop::restore(&config, &source, &restore))

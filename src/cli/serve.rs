@@ -134,7 +134,7 @@ async fn run_until_signalled(
         server
             .run(security.clone(), audit.clone(), words, stop)
             .await?;
-        let Some(Restoration { snapshot, outcome }) = restoration else {
+        let Some(Restoration { snapshot, allow_fuzzy, outcome }) = restoration else {
             return Ok(());
         };
         while !trees.are_closed() {
@@ -145,6 +145,7 @@ async fn run_until_signalled(
             Restore {
                 replace: true,
                 epoch: None,
+                allow_fuzzy,
             },
         );
         let restored = block_in_place(|| interop::restore(config, &source, &options));

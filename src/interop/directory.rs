@@ -191,19 +191,15 @@ impl JavaFiles {
         for entry in directory.read_dir().at(directory)? {
             let path = entry.at(directory)?.path();
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            // As in Java, anything may follow a second dot.
-            let mut parts = name.split('.');
-            let (kind, hex) = (parts.next().unwrap_or_default(), parts.next());
-            let zxid = hex.and_then(|hex| i64::from_str_radix(hex, 16).ok());
-            let (list, zxid) = match (kind, zxid) {
-                (SNAPSHOT, Some(zxid @ 0..)) => (&mut self.snapshots, zxid),
-                (LOG, Some(zxid @ 0..)) if name != FENCE => (&mut self.logs, zxid),
-                (ACCEPTED_EPOCH | CURRENT_EPOCH, _) => (&mut self.epochs, 0),
+            let (list, zxid) = match parse_file_name(&name) {
+                (SNAPSHOT, Some(zxid)) => (&mut self.snapshots, zxid),
+                (LOG, Some(zxid)) if name != FENCE => (&mut self.logs, zxid),
+                (ACCEPTED_EPOCH | CURRENT_EPOCH, _) => (&mut self.epochs, Zxid::ZERO),
                 _ => continue,
             };
             let metadata = path.metadata().at(&path)?;
             list.push(JavaFile {
-                zxid: Zxid(zxid),
+                zxid,
                 bytes: metadata.len(),
                 modified: metadata.modified().at(&path)?,
                 path,
@@ -215,4 +211,12 @@ impl JavaFiles {
 
 pub fn file_name(kind: &str, zxid: Zxid) -> String {
     format!("{kind}.{:x}", zxid.0)
+}
+
+/// The file's kind and zxid. As in Java, anything may follow a second dot.
+pub fn parse_file_name(name: &str) -> (&str, Option<Zxid>) {
+    let mut parts = name.split('.');
+    let (kind, hex) = (parts.next().unwrap_or_default(), parts.next());
+    let zxid = hex.and_then(|hex| i64::from_str_radix(hex, 16).ok());
+    (kind, zxid.filter(|zxid| *zxid >= 0).map(Zxid))
 }

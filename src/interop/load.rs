@@ -8,7 +8,7 @@ use anyhow::bail;
 use jute::{Epoch, RawTxn, Zxid};
 use tracing::{info, warn};
 
-use super::directory::{Epochs, JavaDirectories, JavaFile, JavaFiles};
+use super::directory::{Epochs, JavaDirectories, JavaFile, JavaFiles, SNAPSHOT, parse_file_name};
 use super::log::LogFile;
 use super::progress::Progress;
 use super::snapshot::Snapshot;
@@ -33,6 +33,8 @@ pub struct Loaded {
     pub epochs: Epochs,
     /// Whether there was neither a snapshot nor a transaction.
     pub is_blank: bool,
+    /// What shows that the tree mixes earlier and later states.
+    pub fuzziness: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,17 +55,27 @@ pub fn load_snapshot(path: &Path, mut import: Import, config: &Config) -> anyhow
     if let Some((zxid, digest)) = snapshot.digest {
         import.compare(zxid, digest);
     }
-    if import.take_disagreement().is_some() {
-        warn!(file = ?path, "the snapshot does not match its digest: Java was taking writes \
-            meanwhile, and only the logs could make the tree that of one moment");
-    }
-    import.adopt_orphans()?;
+    let has_orphans = import.adopt_orphans()?;
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    // Java names a snapshot after the zxid at which it began to write it.
+    let has_later_nodes =
+        matches!(parse_file_name(&name), (SNAPSHOT, Some(label)) if label < snapshot.latest);
+    let fuzziness = match snapshot.digest {
+        _ if import.take_disagreement().is_some() => Some("its nodes do not match its digest"),
+        // The digest does not cover ACLs, and Java writes their table before the nodes.
+        _ if import.has_unlisted_acl() => Some("a node cites an ACL that it does not list"),
+        Some(_) => None,
+        None if has_later_nodes => Some("a node is later than the zxid in its name"),
+        None if has_orphans => Some("a node belongs to a session that it does not list"),
+        None => None,
+    };
     Ok(Loaded {
         import,
         base: snapshot.latest,
         open: Vec::new(),
         epochs: Epochs::default().with(snapshot.latest),
         is_blank: false,
+        fuzziness,
     })
 }
 
@@ -109,6 +121,7 @@ pub fn load_directories(
         open,
         epochs,
         is_blank,
+        fuzziness: None,
     })
 }
 

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
 use jute::{Encode, Epoch, Zxid};
-use tracing::info;
+use tracing::{info, warn};
 
 use super::custody;
 use super::directory::{Epochs, JavaDirectories};
@@ -20,6 +20,8 @@ pub struct Restore {
     /// Whether data that the server has may be given up.
     pub replace: bool,
     pub epoch: Option<Epoch>,
+    /// Whether a snapshot that mixes earlier and later states will do.
+    pub allow_fuzzy: bool,
 }
 
 /// Gives the zxid that the server starts from.
@@ -60,6 +62,16 @@ pub fn restore(config: &Config, source: &Source, options: &Restore) -> anyhow::R
         choose_epoch(config, options, known)?;
 
         let mut loaded = source.load(directories.plant()?, config)?;
+        if let Some(evidence) = loaded.fuzziness {
+            ensure!(
+                options.allow_fuzzy,
+                "the snapshot is fuzzy: {evidence}. Java took it during writes, so it mixes \
+                 earlier and later states. Import Java's dataDir instead, with --log-dir if it \
+                 had a dataLogDir: the logs make the tree exact. To take the snapshot as it is, \
+                 give `ironkeeper import` --allow-fuzzy, or the restore command ?allowFuzzy=true"
+            );
+            warn!("importing a fuzzy snapshot, as asked: {evidence}");
+        }
         let epoch = choose_epoch(config, options, known.max(loaded.epochs.accepted))?;
         let sessions = loaded.import.sessions();
         base = first_zxid(epoch, loaded.base, loaded.import.digest(), sessions.len());

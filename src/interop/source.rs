@@ -105,6 +105,9 @@ impl Source {
         }
         let scratch = Scratch::plant(&config.storage)?;
         let loaded = self.load(scratch.tree.clone(), config)?;
+        if let Some(evidence) = loaded.fuzziness {
+            warn!("the snapshot mixes earlier and later states: {evidence}");
+        }
         Ok(Contents {
             tree: loaded.import.finish(loaded.base)?.0,
             epochs: loaded.epochs,
@@ -225,6 +228,7 @@ fn copy(contents: &Contents, import: Import) -> anyhow::Result<Loaded> {
         open: Vec::new(),
         epochs: contents.epochs,
         is_blank: false,
+        fuzziness: None,
     })
 }
 

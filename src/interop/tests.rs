@@ -203,6 +203,49 @@ fn a_node_whose_acl_java_has_lost_is_open_to_nobody() {
 }
 
 #[test]
+fn a_lone_snapshot_without_a_digest_is_refused_if_it_shows_a_mix_of_states() {
+    let at_2 = StoredStat {
+        mzxid: Zxid(2),
+        ..owned_by(0)
+    };
+    for (name, node, evidence) in [
+        ("snapshot.2", ("/n", at_2), None),
+        ("backup", ("/n", owned_by(SESSION.0)), None),
+        ("snapshot.1", ("/n", at_2), Some("the zxid in its name")),
+        ("backup", ("/n", owned_by(9)), Some("a session")),
+        ("backup", (UNLISTED_ACL, at_2), Some("an ACL")),
+    ] {
+        let (source, home) = (Home::new(""), Home::new(""));
+        source.write(name, snapshot(&[SESSION], &[node]));
+        let import = |allow_fuzzy| {
+            let options = Restore {
+                replace: true,
+                epoch: None,
+                allow_fuzzy,
+            };
+            restore(&home.1, &Source::Snapshot(source.path(name)), &options)
+        };
+        if let Some(evidence) = evidence {
+            let refusal = import(false).unwrap_err().to_string();
+            assert!(refusal.contains(evidence), "{refusal}");
+        }
+        import(evidence.is_some()).unwrap();
+    }
+}
+
+#[test]
+fn our_own_backup_of_a_lost_acl_is_not_fuzzy() {
+    let home = Home::new("");
+    home.write("snapshot.0", snapshot(&[], &[(UNLISTED_ACL, owned_by(0))]));
+    let mut backup = Vec::new();
+    write_snapshot(&*home.contents().unwrap().tree, &home.1.rules, &mut backup).unwrap();
+    home.write("backup", backup);
+    let scratch = crate::store::Scratch::plant(&home.1.storage).unwrap();
+    let loaded = Source::Snapshot(home.path("backup")).load(scratch.tree.clone(), &home.1);
+    assert_eq!(loaded.unwrap().fuzziness, None);
+}
+
+#[test]
 fn logs_without_a_snapshot_need_trust() {
     let homes = ["", "snapshot.trust.empty=true"].map(Home::new);
     for home in &homes {

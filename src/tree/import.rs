@@ -28,6 +28,8 @@ pub struct Import {
     acls: HashMap<i64, Arc<Acl>>,
     /// Stands in for an ACL that the table lacks. It grants nothing, and no client can set it.
     unresolved: Arc<Acl>,
+    /// Whether a node of the snapshot cited an id that its table lacks.
+    has_unlisted_acl: bool,
     /// The first zxid since which no digest has agreed with ours.
     disagrees_since: Option<Zxid>,
     /// The sessions that the snapshot's ephemerals cite.
@@ -53,6 +55,7 @@ impl Import {
                 permissions: Permissions(0),
                 who: Identity::new("lost", "acl"),
             }]),
+            has_unlisted_acl: false,
             disagrees_since: None,
             owners: BTreeSet::new(),
             is_rewritten: false,
@@ -90,7 +93,9 @@ impl Import {
             }
             SnapshotItem::Node(mut node) => {
                 self.settle_owner(&mut node)?;
-                let acl = self.acls.get(&node.acl).unwrap_or(&self.unresolved).clone();
+                let listed = self.acls.get(&node.acl);
+                self.has_unlisted_acl |= listed.is_none();
+                let acl = listed.unwrap_or(&self.unresolved).clone();
                 self.writer.amend(|edit| add_node(edit, &node, acl))?;
             }
             SnapshotItem::End => {
@@ -181,13 +186,18 @@ impl Import {
         self.writer.summary.digest
     }
 
+    pub fn has_unlisted_acl(&self) -> bool {
+        self.has_unlisted_acl
+    }
+
     pub fn lacks_an_acl(&self) -> bool {
         self.writer.tree.acls.is_used(&self.unresolved)
     }
 
     /// Java deletes the ephemerals of unknown sessions as it loads. We give them sessions that
-    /// expire at once, so that a transaction does it on every member.
-    pub fn adopt_orphans(&mut self) -> Result<(), StorageError> {
+    /// expire at once, so that a transaction does it on every member. Says whether there were any.
+    pub fn adopt_orphans(&mut self) -> Result<bool, StorageError> {
+        let known = self.writer.sessions().len();
         for session in std::mem::take(&mut self.owners) {
             let mut has_orphans = false;
             if !self.writer.sessions().contains_key(&session) {
@@ -202,7 +212,7 @@ impl Import {
                 self.add_session(session, 1)?;
             }
         }
-        Ok(())
+        Ok(self.writer.sessions().len() > known)
     }
 
     /// Every session that is open or still owns an ephemeral.

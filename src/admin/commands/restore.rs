@@ -26,11 +26,13 @@ const FILE: &str = "ironkeeper-restore.snapshot";
 /// Asks for the server to be stopped, restored and started again.
 pub struct Restoration {
     pub snapshot: PathBuf,
+    pub allow_fuzzy: bool,
     /// Takes the zxid that the server starts from.
     pub outcome: oneshot::Sender<anyhow::Result<Zxid>>,
 }
 
 pub async fn run(call: Call, body: Body) -> Result<Answer, Refusal> {
+    let allow_fuzzy = call.parameters.get("allowFuzzy").is_some_and(|it| it == "true");
     let Call {
         server,
         tree,
@@ -63,7 +65,7 @@ pub async fn run(call: Call, body: Body) -> Result<Answer, Refusal> {
         let ((outcome, restored), snapshot) = (oneshot::channel(), snapshot.clone());
         admin
             .restorations
-            .send(Restoration { snapshot, outcome })
+            .send(Restoration { snapshot, allow_fuzzy, outcome })
             .await?;
         restored.await?
     };
