@@ -134,7 +134,12 @@ async fn run_until_signalled(
         server
             .run(security.clone(), audit.clone(), words, stop)
             .await?;
-        let Some(Restoration { snapshot, allow_fuzzy, outcome }) = restoration else {
+        let Some(Restoration {
+            snapshot,
+            allow_fuzzy,
+            outcome,
+        }) = restoration
+        else {
             return Ok(());
         };
         while !trees.are_closed() {

@@ -32,7 +32,10 @@ pub struct Restoration {
 }
 
 pub async fn run(call: Call, body: Body) -> Result<Answer, Refusal> {
-    let allow_fuzzy = call.parameters.get("allowFuzzy").is_some_and(|it| it == "true");
+    let allow_fuzzy = call
+        .parameters
+        .get("allowFuzzy")
+        .is_some_and(|it| it == "true");
     let Call {
         server,
         tree,
@@ -65,7 +68,11 @@ pub async fn run(call: Call, body: Body) -> Result<Answer, Refusal> {
         let ((outcome, restored), snapshot) = (oneshot::channel(), snapshot.clone());
         admin
             .restorations
-            .send(Restoration { snapshot, allow_fuzzy, outcome })
+            .send(Restoration {
+                snapshot,
+                allow_fuzzy,
+                outcome,
+            })
             .await?;
         restored.await?
     };
