@@ -33,7 +33,7 @@ The rest is below.
 import re
 
 from wire.codes import Err, Op
-from wire.messages import Reply
+from wire.messages import Event, Reply
 
 # A quota's stats node always reads fresh. Java's does so with this cache turned off.
 JAVA_PROPERTIES = {"zookeeper.maxResponseCacheSize": "0"}
@@ -50,6 +50,14 @@ def as_utf8(path: str) -> str:
 
     raw = path.encode(errors="surrogateescape")
     return SURROGATE_PAIR.sub(join, raw).decode(errors="surrogateescape")
+
+
+def without_withheld(events: list[Event], unreadable: set[str]) -> list[Event]:
+    """setWatches replays no event of a node that the client may not read. Java 3.9.5 does.
+
+    `security/test_advisories.py` checks that they are withheld.
+    """
+    return [event for event in events if event.zxid != -1 or event.path not in unreadable]
 
 
 def excuse(op: int, reply: Reply) -> Reply:

@@ -2,8 +2,8 @@
 
 Others are beside their features: CVE-2023-44981 in `test_quorum_sasl.py`, CVE-2026-24281 in
 `test_quorum_tls.py`, forged audit fields in `test_audit.py`, the snapshot of an open root in
-`test_exposure.py`, CVE-2024-51504 in `migration/test_backups.py`, and long listings of watches and
-unknown providers in `operations/`.
+`test_backup_access.py`, CVE-2024-51504 in `migration/test_backups.py`, and long listings of watches
+and unknown providers in `operations/`.
 """
 
 import select
@@ -34,7 +34,7 @@ from security.setups import (
     with_tls,
 )
 from security.stores import PASSWORD, openssl_pkcs12, store
-from wire.codes import ANY_VERSION, Err, Op, Perm
+from wire.codes import ANY_VERSION, OPEN_ACL, Change, Err, Op, Perm
 
 pytestmark = pytest.mark.ours_only
 ADA = digest_of(b"ada:secret")
@@ -106,6 +106,31 @@ def test_cve_2024_23944_a_watch_on_a_parent_reveals_no_protected_child(servers):
         ada.run(delete("/a/hidden"), create("/a/open"))
         other.do(Op.SYNC, "/")
         assert [event.path for event in other.events] == ["/a/open"]
+
+
+@pytest.mark.parametrize(
+    ("op", "persistent"), [(Op.SET_WATCHES, []), (Op.SET_WATCHES2, [[], []])], ids=["1", "2"]
+)
+def test_cve_2026_59739_restored_watches_tell_nothing_of_a_protected_node(servers, op, persistent):
+    server = servers.start(Ironkeeper)
+    lists = [["/hidden", "/gone"], ["/hidden", "/open"], ["/hidden"], *persistent]
+    with as_ada(server) as ada, Client(server) as other:
+        only_ada = [(Perm.ALL, "digest", ADA)]
+        ada.run(create("/hidden", acl=only_ada), create("/open"))
+        [last] = ada.run(create("/unchanged", acl=only_ada))
+        other.do(op, 0, *lists)
+        other.do(op, last.zxid, ["/unchanged"], [], [], *persistent)
+        heard = [(Change.DELETED, "/gone"), (Change.CREATED, "/open")]
+        assert [(event.change, event.path) for event in other.events] == heard
+        ada.do(op, 0, *lists)
+        assert [event.path for event in ada.events].count("/hidden") == 3
+
+        # A withheld event has used up its watch, and a watch that missed nothing stays.
+        for path in ("/hidden", "/unchanged"):
+            ada.do(Op.SET_ACL, path, OPEN_ACL, ANY_VERSION)
+            ada.run(set_data(path, b""))
+        other.do(Op.SYNC, "/")
+        assert [event.path for event in other.events[len(heard) :]] == ["/unchanged"]
 
 
 @pytest.mark.parametrize("missing", list(Perm), ids=lambda each: each.name)

@@ -255,18 +255,20 @@ impl<'a> Reading<'a> {
                 |node: &Node| (node.stat().mzxid > since).then_some(EventType::DATA_CHANGED);
             self.fire_or_watch(
                 path,
+                node,
                 node.map_or(Some(EventType::DELETED), changed),
                 Kinds::DATA,
             )?;
         }
         for (path, node) in exist {
-            self.fire_or_watch(path, node.map(|_| EventType::CREATED), Kinds::DATA)?;
+            self.fire_or_watch(path, node, node.map(|_| EventType::CREATED), Kinds::DATA)?;
         }
         for (path, node) in child {
             let changed =
                 |node: &Node| (node.stat().pzxid > since).then_some(EventType::CHILDREN_CHANGED);
             self.fire_or_watch(
                 path,
+                node,
                 node.map_or(Some(EventType::DELETED), changed),
                 Kinds::CHILD,
             )?;
@@ -274,13 +276,19 @@ impl<'a> Reading<'a> {
         Ok(())
     }
 
+    /// Without READ a missed event is withheld and still uses up its watch, as in ZooKeeper 3.9.7.
+    /// A node that is gone has no ACL to ask.
     fn fire_or_watch(
         &mut self,
         path: &Text,
+        node: Option<&Node>,
         missed: Option<EventType>,
         kinds: Kinds,
     ) -> Result<(), Failure> {
+        let rules = &self.client.service.rules;
+        let check = |node: &Node| self.credentials.check(rules, node.acl(), Permissions::READ);
         match missed {
+            Some(_) if node.is_some_and(|it| check(it).is_err()) => {}
             Some(event) => self.outbox.event(Zxid::NONE, event, path),
             None => self.watch(path, kinds)?,
         }
