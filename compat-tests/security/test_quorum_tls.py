@@ -1,18 +1,21 @@
 """TLS between the members."""
 
+import re
 import ssl
 
 import pytest
 
 from ensemble.agreement import assert_replicates
 from ensemble.churn import Churn
-from harness.ports import LOOPBACK
-from security.peer import PORTS, ports_that_hear
+from harness import wait_until
+from harness.ports import LOOPBACK, listens
+from security.peer import PORTS, endpoint_of, ports_that_hear
 from security.pki import EXPIRED, THIS_HOST
 from security.rollout import assert_survives_its_leader, roll_out, stay_apart
 from security.setups import ensemble_of, stores, with_quorum_tls
 
 long = pytest.mark.long
+# Java 3.9.5 checks no name without this.
 CHECK_NAMES = {"fips-mode": "false"}
 NO_REVERSE_LOOKUP = {"ssl.quorum.allowReverseDnsLookup": "false"}
 ONLY_SERVERS_NAMES = {"ssl.quorum.clientHostnameVerification": "false"}
@@ -69,7 +72,7 @@ def test_a_member_does_not_dial_into_an_untrusted_one(plan, pki):
         (CHECK_NAMES | NO_REVERSE_LOOKUP, ["address"]),
         pytest.param(CHECK_NAMES | ONLY_SERVERS_NAMES, None, marks=long),
         pytest.param(CHECK_NAMES | {"ssl.quorum.hostnameVerification": "false"}, None, marks=long),
-        pytest.param({}, None, marks=long),
+        pytest.param({}, ["address", "name", "common name"], marks=pytest.mark.ours_only),
     ],
     ids=["checked", "cve_2026_24281", "only_servers", "unchecked", "fips_mode"],
 )
@@ -93,7 +96,10 @@ def test_the_names_of_those_who_dial_in(plan, pki, settings, heard):
 @pytest.mark.parametrize(
     ("host", "named", "settings", "is_taken"),
     [
-        (LOOPBACK, "other.test", {"fips-mode": None}, True),
+        pytest.param(
+            LOOPBACK, "other.test", {"fips-mode": None}, False, marks=pytest.mark.ours_only
+        ),
+        (LOOPBACK, "other.test", {"ssl.quorum.hostnameVerification": "false"}, True),
         (LOOPBACK, "other.test", {}, False),
         (LOOPBACK, "localhost", {}, True),
         (LOOPBACK, "localhost", NO_REVERSE_LOOKUP, False),
@@ -111,12 +117,24 @@ def test_the_names_of_those_who_are_dialled(plan, pki, host, named, settings, is
 
 
 @pytest.mark.ours_only
-@pytest.mark.parametrize(("settings", "warns"), [({}, True), (CHECK_NAMES, False)])
-def test_a_warning_while_names_go_unchecked(plan, settings, warns):
-    ensemble = plan(settings)
-    ensemble.start(2, 3)
-    lines = ensemble[3].log().splitlines()
-    assert any("WARN" in line and "fips-mode" in line for line in lines) == warns
+@pytest.mark.parametrize(
+    ("misnamed", "refuser", "setting"),
+    [(2, 3, "hostnameVerification"), (3, 2, "clientHostnameVerification")],
+)
+def test_a_refused_name_names_the_setting_that_checks_it(plan, pki, misnamed, refuser, setting):
+    ensemble, remedy = plan({"fips-mode": "true"}), f"ssl.quorum.{setting}"
+    ensemble[misnamed].settings |= stores("ssl.quorum", pki, pki.issue("CN=x", ["other.test"]))
+    # The higher id dials at once, and needs the other to listen by then.
+    ensemble.launch(2)
+    wait_until(lambda: listens(endpoint_of(ensemble, "election", 2)), "the election port is open")
+    ensemble.launch(3)
+    refusal = f"WARN.*certificate is not for {LOOPBACK}.*{remedy}=false"
+    wait_until(lambda: re.search(refusal, ensemble[refuser].log()), "the name is refused")
+    assert ensemble.nobody_serves()
+
+    ensemble.kill(2, 3)
+    ensemble[refuser].settings["ssl.quorum.hostnameVerification"] = "false"
+    assert ensemble.start(2, 3) == 3
 
 
 @long

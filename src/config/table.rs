@@ -221,7 +221,6 @@ pub const TABLE: &[Row] = &[
     security("ssl.enabledProtocols ssl.quorum.enabledProtocols", EITHER, None,
         "`TLSv1.2`, `TLSv1.3` or both. It wins."),
     security("ssl.ciphersuites ssl.quorum.ciphersuites", EITHER, None, "By Java's names."),
-    security("fips-mode", EITHER, Some("true"), "As in ZooKeeper, `true` checks no peer's name."),
     security("ssl.hostnameVerification ssl.quorum.hostnameVerification", EITHER, Some("true"),
         "A certificate must name its host."),
     security("ssl.clientHostnameVerification", EITHER, Some("false"), "A client's must too."),
@@ -285,7 +284,7 @@ pub const TABLE: &[Row] = &[
     honoured("admin.rateLimiterIntervalInMS", EITHER, Some("300000"),
         "The least time between two snapshots, or two restores."),
     honoured("IPAuthenticationProvider.usexforwardedfor", EITHER, Some("false"),
-        "The AdminServer believes `X-Forwarded-For`."),
+        "The AdminServer takes the last entry of `X-Forwarded-For` for the caller's address."),
 
     no_effect("ironkeeper.logRetentionMb decides how far back a learner can catch up from the log",
         "commitLogCount snapshotSizeFactor"),
@@ -298,6 +297,8 @@ pub const TABLE: &[Row] = &[
     no_effect("TLS is always OpenSSL's, and its first byte gives it away",
         "ssl.sslProvider ssl.quorum.sslProvider ssl.handshakeDetectionTimeoutMillis \
          ssl.quorum.handshakeDetectionTimeoutMillis netty.server.*"),
+    no_effect("host names are checked unless hostnameVerification is false, and DIGEST-MD5 always works",
+        "fips-mode"),
     no_effect("the stores for clients are always reloaded", "client.certReload"),
     no_effect("there is no JVM",
         "-* jvm.pause.* jmx.log4j.* metricsProvider.exportJvmInfo"),

@@ -132,17 +132,8 @@ fn read(
     let needs_trust = is_for_peers || client_auth != ClientAuth::None;
 
     let verifies = admin_auth.is_none() && settings.switch(&name("hostnameVerification"))?;
-    let mut checks_server_names = verifies && is_for_peers;
-    let mut checks_client_names =
-        verifies && settings.switch(&name("clientHostnameVerification"))?;
-    let fips_mode = settings.get("fips-mode")?;
-    if checks_server_names && fips_mode.boolean()? {
-        (checks_server_names, checks_client_names) = (false, false);
-        settings.notices.push(format!(
-            "host names in certificates are NOT checked, as in ZooKeeper: \
-             {prefix}hostnameVerification needs fips-mode=false"
-        ));
-    }
+    let checks_server_names = verifies && is_for_peers;
+    let checks_client_names = verifies && settings.switch(&name("clientHostnameVerification"))?;
 
     let (tls_1_2, tls_1_3) = versions(settings, prefix)?;
     let suites = settings.given(&name("ciphersuites"));

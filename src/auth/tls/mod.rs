@@ -167,8 +167,16 @@ impl Tls {
         if let Some(certificate) = stream.ssl().peer_certificate().filter(|_| checks_names) {
             let address = stream.get_ref().peer_addr()?.ip().to_canonical();
             let may_look_up = self.config.reverse_lookup;
+            let prefix = self.config.prefix;
+            let setting = match dialled {
+                Some(_) => "hostnameVerification",
+                None => "clientHostnameVerification",
+            };
             spawn_blocking(move || hosts::check(&certificate, address, dialled, may_look_up))
-                .await??;
+                .await?
+                .map_err(|cause| {
+                    anyhow!("{cause}; {prefix}{setting}=false turns this check off")
+                })?;
         }
         Ok(Stream::Right(stream))
     }

@@ -159,7 +159,7 @@ fn every_honoured_setting_changes_the_outcome() {
             // No outcome shows a secret.
             ("ssl.keyStore.password", _) => continue,
             // These are for peers alone.
-            ("fips-mode" | "kerberos.canonicalizeHostNames", _) => continue,
+            ("kerberos.canonicalizeHostNames", _) => continue,
             ("ssl.quorum.clientHostnameVerification", _) => continue,
             _ if table::is_for_ensembles(&key) || key.starts_with("quorum.auth.") => continue,
             _ if key.ends_with("Address") || key.ends_with("Host") => "127.0.0.1",
