@@ -131,7 +131,7 @@ def test_a_snapshot_needs_every_permission_on_the_root(servers, kind):
 
     server.settings["IPAuthenticationProvider.usexforwardedfor"] = "true"
     server.restart()
-    assert status(server, ANYONE | {"X-Forwarded-For": "127.9.9.9, 127.0.0.1"}) == 200
+    assert status(server, ANYONE | {"X-Forwarded-For": "127.9.9.9"}) == 200
     assert status(server, ANYONE) == 403
 
 

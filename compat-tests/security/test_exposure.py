@@ -46,8 +46,11 @@ def test_the_start_and_the_check_give_one_account_of_every_port(servers):
         assert str(part) in told
 
 
-def test_it_warns_while_a_made_up_credential_gets_a_snapshot(servers):
-    server = with_admin(servers.create(Ironkeeper)).start()
+def test_it_warns_while_skip_acl_gives_anyone_a_snapshot(servers):
+    server = with_admin(servers.create(Ironkeeper))
+    assert not re.search("WHOLE|REPLACE|paths", checked(server))
+    server.settings["skipACL"] = "yes"
+    server.start()
     made_up = {"Authorization": "digest any:thing"}
     assert fetch(server.settings[ADMIN], "/commands/snapshot", made_up)[0] == 200
     assert re.search(f"WARN.*{WHOLE_TREE}", server.log())

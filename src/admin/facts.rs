@@ -10,7 +10,6 @@ use jute::{OpCode, SessionId};
 use super::{Admin, VERSION};
 use crate::server::Now;
 use crate::server::status::{SessionStatus, Status};
-use crate::tree::{Names, StorageError};
 
 /// A server's id, where a standalone one has none.
 pub fn server_id(status: &Status) -> i64 {
@@ -86,30 +85,6 @@ impl Admin {
                 .push(session);
         }
         sets
-    }
-
-    pub(super) fn ephemerals(
-        &self,
-        owners: &[SessionId],
-    ) -> Result<BTreeMap<SessionId, Names>, StorageError> {
-        let mut all = BTreeMap::new();
-        if let Some(tree) = self.monitor.tree() {
-            for &owner in owners {
-                let paths = tree.look(|view| Ok(view.ephemerals(owner)?.into_owned()))?;
-                all.extend((!paths.is_empty()).then_some((owner, paths)));
-            }
-        }
-        Ok(all)
-    }
-
-    pub(super) fn watches_by_session(&self) -> BTreeMap<SessionId, Vec<Box<str>>> {
-        let mut all = BTreeMap::<_, Vec<_>>::new();
-        for (path, sessions) in self.monitor.watches() {
-            for session in sessions {
-                all.entry(session).or_default().push(path.clone());
-            }
-        }
-        all
     }
 
     /// The numbers of connections, paths and watches.

@@ -1,10 +1,11 @@
 //! The HTTP listeners: one request to a connection, and a bound on connections.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{ConnectInfo, Request};
+use axum::http::HeaderMap;
 use axum::middleware::map_request;
 use axum::serve::Listener;
 use axum::{Extension, Router};
@@ -27,6 +28,18 @@ pub(super) fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     let listener = std::net::TcpListener::bind(address)?;
     listener.set_nonblocking(true)?;
     TcpListener::from_std(listener)
+}
+
+/// A proxy appends the address that it sees to `X-Forwarded-For`. The caller wrote all before that.
+pub(super) fn caller(peer: SocketAddr, headers: &HeaderMap, trusts_forwarded_for: bool) -> IpAddr {
+    let last_line = headers.get_all("x-forwarded-for").into_iter().next_back();
+    let Some(line) = last_line.filter(|_| trusts_forwarded_for) else {
+        return peer.ip().to_canonical();
+    };
+    let last = line.as_bytes().rsplit(|byte| *byte == b',').next();
+    let address = last.and_then(|it| str::from_utf8(it).ok()?.trim().parse().ok());
+    // A header that names nobody must not pass for the proxy itself.
+    address.map_or(Ipv4Addr::UNSPECIFIED.into(), |it: IpAddr| it.to_canonical())
 }
 
 /// A client that does not send its request, or stops reading, is dropped after `patience`.

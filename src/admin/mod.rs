@@ -8,13 +8,14 @@ mod page;
 mod prometheus;
 #[cfg(test)]
 mod tests;
+mod visibility;
 mod watching;
 mod words;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::spawn_blocking;
 
 pub use commands::{AdminServerError, Restoration, start_commands};
@@ -77,13 +78,18 @@ impl Admin {
         )
     }
 
+    async fn turn(&self, effort: Effort) -> OwnedSemaphorePermit {
+        let turn = self.turns[effort as usize].clone().acquire_owned().await;
+        turn.expect("the semaphore is never closed")
+    }
+
     /// Works on the blocking pool, and on few of its threads.
     async fn work<T: Send + 'static>(
         self: Arc<Self>,
         effort: Effort,
         job: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> T {
-        let turn = self.turns[effort as usize].clone().acquire_owned().await;
+        let turn = self.turn(effort).await;
         match spawn_blocking(move || (job(&self), turn).0).await {
             Ok(result) => result,
             // The server is stopping.

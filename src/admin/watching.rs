@@ -24,9 +24,12 @@ pub fn start_metrics(address: SocketAddr, admin: Arc<Admin>) -> anyhow::Result<(
         http::bind(address).with_context(|| format!("cannot listen for metrics on {address}"))?;
     let address = listener.local_addr()?;
     tracing::info!("the status page is at http://{address}/status, and metrics are at /metrics");
-    let routes = shared_routes(address)
-        .route("/", get(Redirect::temporary("status")))
-        .route("/metrics", get(metrics));
+    let routes = shared_routes(page::Listener {
+        address,
+        trusts_forwarded_for: false,
+    })
+    .route("/", get(Redirect::temporary("status")))
+    .route("/metrics", get(metrics));
     tokio::spawn(http::serve(
         listener,
         None,
@@ -36,7 +39,7 @@ pub fn start_metrics(address: SocketAddr, admin: Arc<Admin>) -> anyhow::Result<(
     Ok(())
 }
 
-pub(super) fn shared_routes(listener: SocketAddr) -> Router<Arc<Admin>> {
+pub(super) fn shared_routes(listener: page::Listener) -> Router<Arc<Admin>> {
     page::routes(listener)
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))

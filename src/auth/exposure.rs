@@ -67,23 +67,20 @@ fn http(config: &Config) -> Vec<String> {
     if let Some(commands) = commands.filter(|_| !is_mutual(config.security.admin_tls.as_ref())) {
         let address = commands.address;
         parts.push(format!(
-            "{address} shows {page}, the settings, the sessions, and the paths of watches and \
-             ephemerals (admin.enableServer)"
+            "{address} shows {page}, the settings and the sessions (admin.enableServer)"
         ));
-        let when = match config.rules.skip_acl {
-            true => "under skipACL",
-            false => "while / is open to all",
-        };
-        if commands.snapshots && is_open {
-            parts.push(format!(
-                "{address} hands out the WHOLE tree {when} (admin.snapshot.enabled)"
-            ));
-        }
-        // A stranger who may set the ACL of an open root can make it their own.
-        if commands.restores && is_open && config.ensemble.is_none() {
-            parts.push(format!(
-                "{address} lets a client REPLACE the tree {when} (admin.restore.enabled)"
-            ));
+        // With ACLs in force, these commands give a caller no more than the client port would.
+        if config.rules.skip_acl && is_open {
+            if commands.snapshots {
+                parts.push(format!(
+                    "{address} hands out the WHOLE tree under skipACL (admin.snapshot.enabled)"
+                ));
+            }
+            if commands.restores && config.ensemble.is_none() {
+                parts.push(format!(
+                    "{address} lets anyone REPLACE the tree under skipACL (admin.restore.enabled)"
+                ));
+            }
         }
     }
     parts

@@ -1,6 +1,7 @@
 //! One client connection, over any stream: its handshake, then its reads and writes of bytes.
 
 use std::io;
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -35,8 +36,8 @@ const STALL_POLL: Duration = Duration::from_millis(250);
 /// How long a closing connection may take over its last bytes.
 const LINGER: Duration = Duration::from_secs(5);
 
-/// Is given the first bytes of a connection.
-pub type WordHandler = Arc<dyn Fn(&[u8]) -> Word + Send + Sync>;
+/// Is given the first bytes of a connection, its address and its certificate's subject.
+pub type WordHandler = Arc<dyn Fn(&[u8], IpAddr, Option<&str>) -> Word + Send + Sync>;
 type WordAnswer = Pin<Box<dyn Future<Output = String> + Send>>;
 
 pub enum Word {
@@ -90,7 +91,7 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
         input: BytesMut::new(),
         output: Vec::new(),
     };
-    if let Some(client) = connection.open().await? {
+    if let Some(client) = connection.open(subject.as_deref()).await? {
         subject.into_iter().for_each(|it| client.certify(it));
         let result = connection.converse(&client).await;
         client.leave();
@@ -101,9 +102,9 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     /// Deals with a four-letter word or a handshake, and leaves the answer in the output.
-    async fn open(&mut self) -> io::Result<Option<Arc<Client>>> {
+    async fn open(&mut self, subject: Option<&str>) -> io::Result<Option<Arc<Client>>> {
         let (limits, meter) = (&self.context.limits, &self.context.monitor.meter);
-        let opening = timeout(limits.handshake_timeout, self.read_opening()).await;
+        let opening = timeout(limits.handshake_timeout, self.read_opening(subject)).await;
         let opening = opening.inspect_err(|_| meter.count(Count::HandshakesOverdue))??;
         let mut traffic = Traffic {
             received: 1,
@@ -171,10 +172,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         Ok(client)
     }
 
-    async fn read_opening(&mut self) -> io::Result<Opening> {
+    async fn read_opening(&mut self, subject: Option<&str>) -> io::Result<Opening> {
         let mut frames = FrameDecoder::new(MAX_HANDSHAKE_BYTES);
         loop {
-            match (self.context.words)(&self.input) {
+            match (self.context.words)(&self.input, self.line.peer.ip(), subject) {
                 Word::Answer(answer) => return Ok(Opening::Word(answer)),
                 Word::Unfinished => {}
                 Word::None => match frames.decode(&mut self.input) {

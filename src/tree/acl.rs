@@ -21,6 +21,28 @@ impl Acl {
     pub(super) fn is_open(&self) -> bool {
         self.id == OPEN_ID
     }
+
+    pub fn holds_password_hash(&self) -> bool {
+        self.entries.iter().any(|it| it.who.scheme() == "digest")
+    }
+
+    pub(super) fn open() -> Self {
+        Self {
+            id: OPEN_ID,
+            entries: vec![AclEntry::OPEN],
+        }
+    }
+
+    /// Gives the number of nodes that have the ACL too.
+    pub(super) fn from_record(key: &[u8], value: &[u8]) -> Result<(Self, u64), StorageError> {
+        let (nodes, entries) =
+            <(u64, Vec<AclEntry>)>::decode(value).map_err(|_| StorageError::bad_record(key))?;
+        let acl = Self {
+            id: keys::number_after(keys::ACLS, key)?,
+            entries: entries.iter().map(AclEntry::to_static).collect(),
+        };
+        Ok((acl, nodes))
+    }
 }
 
 /// Every ACL in use. They all stay in memory.
@@ -47,11 +69,8 @@ struct Counted {
 }
 
 impl Others {
-    fn insert(&mut self, id: i64, entries: &[AclEntry], nodes: u64) {
-        let acl = Arc::new(Acl {
-            id,
-            entries: entries.iter().map(AclEntry::to_static).collect(),
-        });
+    fn insert(&mut self, acl: Acl, nodes: u64) {
+        let (id, acl) = (acl.id, Arc::new(acl));
         self.by_bytes.insert(acl.entries.to_bytes(), id);
         self.by_id.insert(id, Counted { acl, nodes });
         self.last_id = self.last_id.max(id);
@@ -60,12 +79,8 @@ impl Others {
 
 impl AclTable {
     pub fn new() -> Self {
-        let open = Arc::new(Acl {
-            id: OPEN_ID,
-            entries: vec![AclEntry::OPEN],
-        });
         Self {
-            open,
+            open: Arc::new(Acl::open()),
             others: Mutex::default(),
         }
     }
@@ -73,12 +88,8 @@ impl AclTable {
     pub fn load(records: &dyn Records) -> Result<Self, StorageError> {
         let mut table = Self::new();
         records.scan(keys::ACLS, |key, value| {
-            let (nodes, entries) =
-                <(u64, Vec<AclEntry>)>::decode(value).map_err(|_| StorageError::bad_record(key))?;
-            table
-                .others
-                .get_mut()
-                .insert(keys::number_after(keys::ACLS, key)?, &entries, nodes);
+            let (acl, nodes) = Acl::from_record(key, value)?;
+            table.others.get_mut().insert(acl, nodes);
             Ok(())
         })?;
         Ok(table)
@@ -106,7 +117,8 @@ impl AclTable {
             .copied()
             .unwrap_or_else(|| {
                 let id = others.last_id + 1;
-                others.insert(id, entries, 0);
+                let entries = entries.iter().map(AclEntry::to_static).collect();
+                others.insert(Acl { id, entries }, 0);
                 others.doubtful.insert(id);
                 id
             });

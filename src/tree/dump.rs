@@ -3,11 +3,11 @@
 use std::io;
 use std::ops::ControlFlow;
 
-use jute::{AclEntry, Decode, Encode, Malformed, SNAPSHOT_END, SnapshotNode};
+use jute::{Encode, Malformed, SNAPSHOT_END, SnapshotNode};
 
 use super::node::NodeRecord;
 use super::writer::load_sessions;
-use super::{Records, StorageError, keys, path};
+use super::{Acl, Records, StorageError, keys, path};
 
 /// Why a snapshot could not be written or read. Only `Storage` is a fault of this server.
 #[derive(Debug, thiserror::Error)]
@@ -36,10 +36,8 @@ impl From<Malformed> for TransferError {
 pub fn dump(records: &dyn Records, out: &mut dyn io::Write) -> Result<(), TransferError> {
     let mut acls = Vec::new();
     records.scan(keys::ACLS, |key, value| {
-        let (_, entries) =
-            <(u64, Vec<AclEntry>)>::decode(value).map_err(|_| StorageError::bad_record(key))?;
-        let entries: Vec<_> = entries.iter().map(AclEntry::to_static).collect();
-        acls.push((keys::number_after(keys::ACLS, key)?, entries));
+        let (acl, _) = Acl::from_record(key, value)?;
+        acls.push((acl.id, acl.entries));
         Ok(())
     })?;
     let mut bytes = (Vec::from_iter(load_sessions(records)?), acls).to_bytes();

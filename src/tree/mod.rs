@@ -49,6 +49,6 @@ pub use node::{Lifetime, Node};
 pub use prepare::Requester;
 pub use published::{Published, Summary, Tree};
 pub use storage::{Batch, Records, Storage, StorageError, Visitor};
-pub use survey::{audit, sessions, stored_zxid, summary, walk};
+pub use survey::{all_acls, audit, root_acl, sessions, stored_zxid, summary, walk};
 pub use view::{Loads, Missing, Unloaded, View};
 pub use writer::Writer;

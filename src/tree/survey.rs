@@ -1,15 +1,15 @@
-//! Reading a whole stored tree, for the tools. The records must not change meanwhile.
+//! Reading a whole stored tree, for the tools and for backups. The records must not change meanwhile.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use jute::{Buffer, SessionId, Zxid};
 
-use super::acl::AclTable;
+use super::acl::{AclTable, OPEN_ID};
 use super::node::{Content, NodeRecord};
 use super::published::index_keys;
 use super::writer::load_sessions;
-use super::{Node, Records, StorageError, Summary, keys};
+use super::{Acl, Node, Records, StorageError, Summary, keys, path};
 
 pub fn summary(records: &dyn Records) -> Result<Summary, StorageError> {
     Ok(Summary::load(records)?.1)
@@ -33,6 +33,34 @@ pub fn sessions(
     };
     let sessions = load_sessions(records)?.into_iter();
     sessions.map(with_ephemerals).collect()
+}
+
+pub fn root_acl(records: &dyn Records) -> Result<Acl, StorageError> {
+    let value_of = |key: &[u8]| {
+        records
+            .get(key)?
+            .ok_or_else(|| StorageError::bad_record(key))
+    };
+    let root = keys::node(path::ROOT);
+    let id = NodeRecord::read(&root, &value_of(&root)?)?.acl;
+    if id == OPEN_ID {
+        return Ok(Acl::open());
+    }
+    let key = keys::numbered(keys::ACLS, id);
+    Ok(Acl::from_record(&key, &value_of(&key)?)?.0)
+}
+
+/// Whether every ACL that some node has passes the test. The open ACL has no record, and passes.
+pub fn all_acls(records: &dyn Records, test: impl Fn(&Acl) -> bool) -> Result<bool, StorageError> {
+    let mut have_passed = true;
+    records.scan_from(keys::ACLS, keys::ACLS, &mut |key, value| {
+        have_passed = test(&Acl::from_record(key, value)?.0);
+        Ok(match have_passed {
+            true => ControlFlow::Continue(()),
+            false => ControlFlow::Break(()),
+        })
+    })?;
+    Ok(have_passed)
 }
 
 /// Visits every node with its path and data, parents first.

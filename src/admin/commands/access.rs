@@ -1,74 +1,127 @@
-//! Who may run a guarded command: whoever has every permission on `/`.
+//! Who calls a command, and whether they may take a snapshot or restore one.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::IpAddr;
 
+use axum::extract::Request;
+use axum::http::StatusCode;
 use axum::http::header::AUTHORIZATION;
-use axum::http::{HeaderMap, StatusCode};
 use jute::Permissions;
 use tokio::task::spawn_blocking;
 
 use super::{Call, Refusal};
+use crate::admin::Admin;
 use crate::auth::tls::Chain;
-use crate::config::CommandsConfig;
-use crate::tree::{Credentials, path};
+use crate::config::Rules;
+use crate::tree::{self, Acl, Credentials, Records, path};
 
-pub fn caller(settings: &CommandsConfig, peer: SocketAddr, headers: &HeaderMap) -> IpAddr {
-    let forwarded = headers.get("x-forwarded-for");
-    let Some(forwarded) = forwarded.filter(|_| settings.trust_forwarded_for) else {
-        return peer.ip().to_canonical();
-    };
-    let first = forwarded.to_str().ok().and_then(|it| it.split(',').next());
-    // A header that names nobody must not pass for the proxy itself.
-    let address = first.and_then(|text| text.trim().parse().ok());
-    address.unwrap_or(Ipv4Addr::UNSPECIFIED.into())
-}
-
-/// What destroys data needs more than an ACL that is open to all.
-pub async fn authorize(
-    call: &Call,
-    headers: &HeaderMap,
-    chain: &Chain,
-    destroys: bool,
-) -> Result<(), Refusal> {
-    let rules = &call.server.admin.config.rules;
+/// As in Java, only the scheme that the `Authorization` header names gives an id.
+pub fn authenticate(
+    admin: &Admin,
+    caller: IpAddr,
+    request: &Request,
+) -> Result<Credentials, Refusal> {
+    let rules = &admin.config.rules;
     let unknown = |message| Refusal::new(StatusCode::UNAUTHORIZED, message);
-    let header = headers.get(AUTHORIZATION);
+    let header = request.headers().get(AUTHORIZATION);
     let header = header.ok_or(unknown("Auth info is missing for the command"))?;
     let mut words = header.as_bytes().splitn(2, |byte| *byte == b' ');
     let scheme = String::from_utf8_lossy(words.next().unwrap_or_default());
     let mut credentials = match &*scheme {
-        "ip" => Credentials::of_peer(call.caller),
+        "ip" => Credentials::of_peer(caller),
         _ => Credentials::default(),
     };
     // `x509` ids are those of clients, so the peers' trust store cannot vouch for one.
-    let clients = call.server.admin.security.client_tls.as_ref();
-    let is_client = clients.is_some_and(|it| it.trusts(chain).unwrap_or(false));
-    if let Some(subject) = chain.subject().filter(|_| is_client && scheme == "x509") {
+    let clients = admin.security.client_tls.as_ref();
+    let is_client = |chain: &&Chain| clients.is_some_and(|it| it.trusts(chain).unwrap_or(false));
+    let chain = request.extensions().get().filter(|_| scheme == "x509");
+    if let Some(subject) = chain.filter(is_client).and_then(Chain::subject) {
         credentials
             .certify(rules, subject)
             .map_err(|_| unknown("Not authenticated"))?;
     }
     let authenticated = credentials.authenticate(rules, &scheme, words.next());
     authenticated.map_err(|_| unknown("Not authenticated"))?;
+    Ok(credentials)
+}
 
+/// The ids of a client at the caller's address. Java ignores the `Authorization` of a listing,
+/// so one that fails only adds no id.
+pub fn as_client(admin: &Admin, caller: IpAddr, request: &Request) -> Credentials {
+    let mut credentials = Credentials::of_peer(caller);
+    let proven = authenticate(admin, caller, request).unwrap_or_default();
+    credentials.identities.extend(proven.identities);
+    credentials
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Snapshot,
+    Restore,
+}
+
+/// Refuses from memory, before a command stores the tree to check the other nodes.
+pub async fn check_root(call: &Call) -> Result<(), Refusal> {
+    let (rules, credentials) = (&call.server.admin.config.rules, &call.credentials);
+    if !credentials.is_admitted(rules) && !credentials.is_super() {
+        let message = "Not authorized: enforce.auth.* asks for another scheme";
+        return Err(Refusal::new(StatusCode::FORBIDDEN, message));
+    }
     let tree = call.tree.clone();
     let root = spawn_blocking(move || tree.look(|view| Ok(view.node(path::ROOT)?.cloned()))).await;
     let root = root.map_err(Refusal::failure)?.map_err(Refusal::failure)?;
     let root = root.ok_or_else(|| Refusal::failure("the root is missing"))?;
-    let may_do_all = |credentials: &Credentials| {
-        let mut each = (0..Permissions::ALL.0.count_ones()).map(|bit| Permissions(1 << bit));
-        each.all(|permission| credentials.check(rules, root.acl(), permission).is_ok())
-    };
-    let forbidden = |message| Err(Refusal::new(StatusCode::FORBIDDEN, message));
-    if !credentials.is_admitted(rules) && !credentials.is_super() {
-        return forbidden("Not authorized: enforce.auth.* asks for another scheme");
+    check_root_acl(call, root.acl())
+}
+
+/// Reads each distinct ACL of a stored tree once, so it blocks. `records` must not change meanwhile.
+pub fn check_tree(call: &Call, records: &dyn Records) -> Result<(), Refusal> {
+    if passes_every_acl(call) {
+        return Ok(());
     }
-    if !may_do_all(&credentials) {
+    check_root_acl(call, &tree::root_acl(records).map_err(Refusal::failure)?)?;
+    let (rules, credentials) = (&call.server.admin.config.rules, &call.credentials);
+    let suffices = |acl: &Acl| match call.purpose {
+        Purpose::Snapshot => {
+            let has = |permission| credentials.check(rules, acl, permission).is_ok();
+            has(Permissions::READ) && (!acl.holds_password_hash() || has(Permissions::ADMIN))
+        }
+        Purpose::Restore => may_do_all(credentials, rules, acl),
+    };
+    if tree::all_acls(records, suffices).map_err(Refusal::failure)? {
+        return Ok(());
+    }
+    // The message names no node, because the caller may be unable to list it.
+    let message = match call.purpose {
+        Purpose::Snapshot => {
+            "Not authorized: a snapshot takes the super user, or READ on every node and ADMIN on \
+             every node with a digest ACL"
+        }
+        Purpose::Restore => {
+            "Not authorized: a restore takes the super user, or all permissions on every node"
+        }
+    };
+    Err(Refusal::new(StatusCode::FORBIDDEN, message))
+}
+
+fn check_root_acl(call: &Call, acl: &Acl) -> Result<(), Refusal> {
+    let rules = &call.server.admin.config.rules;
+    let forbidden = |message| Err(Refusal::new(StatusCode::FORBIDDEN, message));
+    if !may_do_all(&call.credentials, rules, acl) {
         return forbidden("Not authorized");
     }
-    if destroys && !credentials.is_super() && !rules.skip_acl && may_do_all(&Credentials::default())
-    {
+    // What destroys data needs more than an ACL that is open to all.
+    let is_open = may_do_all(&Credentials::default(), rules, acl);
+    if call.purpose == Purpose::Restore && is_open && !passes_every_acl(call) {
         return forbidden("Not authorized: while / is open to all, only the super user may");
     }
     Ok(())
+}
+
+pub fn passes_every_acl(call: &Call) -> bool {
+    call.credentials.is_super() || call.server.admin.config.rules.skip_acl
+}
+
+fn may_do_all(credentials: &Credentials, rules: &Rules, acl: &Acl) -> bool {
+    let mut each = (0..Permissions::ALL.0.count_ones()).map(|bit| Permissions(1 << bit));
+    each.all(|permission| credentials.check(rules, acl, permission).is_ok())
 }

@@ -2,13 +2,14 @@
 
 mod access;
 mod answer;
+mod call;
 mod reports;
 mod restore;
 mod snapshot;
 mod table;
 
 use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -20,11 +21,12 @@ use serde_json::json;
 
 pub use restore::Restoration;
 
-use super::{Admin, Effort, NOT_SERVING, http, watching};
+use super::{Admin, Effort, NOT_SERVING, http, page, watching};
 use crate::config::CommandsConfig;
 use crate::server::status::Mode;
-use crate::tree::Tree;
+use access::Purpose;
 use answer::{Answer, Refusal};
+use call::Call;
 use table::{Action, COMMANDS};
 
 struct AdminServer {
@@ -32,14 +34,6 @@ struct AdminServer {
     settings: CommandsConfig,
     snapshots: snapshot::Turns,
     restores: snapshot::Turns,
-}
-
-/// What a command that needs authorisation is given.
-struct Call {
-    server: Arc<AdminServer>,
-    tree: Arc<Tree>,
-    caller: IpAddr,
-    parameters: HashMap<String, String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -60,7 +54,11 @@ pub fn start_commands(admin: Arc<Admin>) -> Result<(), AdminServerError> {
         if tls.is_some() { "https" } else { "http" },
         settings.path.escape_debug()
     );
-    let (patience, shared) = (settings.idle_timeout, watching::shared_routes(address));
+    let patience = settings.idle_timeout;
+    let shared = watching::shared_routes(page::Listener {
+        address,
+        trusts_forwarded_for: settings.trust_forwarded_for,
+    });
     let (snapshots, restores) = Default::default();
     let server = AdminServer {
         admin: admin.clone(),
@@ -114,8 +112,11 @@ async fn perform(
     } else {
         Method::GET
     };
-    let is_probe =
-        request.method() == Method::HEAD && matches!(action, Action::Report(..) | Action::Fact(_));
+    let only_tells = matches!(
+        action,
+        Action::Report(..) | Action::Paths(_) | Action::Fact(_)
+    );
+    let is_probe = request.method() == Method::HEAD && only_tells;
     if request.method() != method && !is_probe {
         return Err(Refusal::new(
             StatusCode::METHOD_NOT_ALLOWED,
@@ -123,9 +124,18 @@ async fn perform(
         ));
     }
     let admin = server.admin.clone();
+    let caller = http::caller(peer, request.headers(), server.settings.trust_forwarded_for);
     let (effort, report, needs_service) = match action {
         Action::Report(effort, report) => (effort, report, true),
         Action::Fact(report) => (Effort::Glance, report, false),
+        Action::Paths(list) => {
+            let credentials = access::as_client(&admin, caller, &request);
+            let job = move |admin: &Admin| match admin.monitor.mode() {
+                Some(_) => Ok(list(admin, &credentials).map_err(Refusal::failure)?.into()),
+                None => Err(Refusal::new(StatusCode::OK, NOT_SERVING)),
+            };
+            return admin.work(Effort::Listing, job).await;
+        }
         Action::SetTraceMask => {
             let advice = Refusal::new(
                 StatusCode::OK,
@@ -145,21 +155,24 @@ async fn perform(
                 .tree()
                 .filter(|_| admin.monitor.mode() != Some(Mode::ReadOnly));
             let tree = tree.ok_or(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, NOT_SERVING))?;
-            let caller = access::caller(&server.settings, peer, request.headers());
             let call = Call {
                 server,
                 tree,
+                purpose: if is_restore {
+                    Purpose::Restore
+                } else {
+                    Purpose::Snapshot
+                },
                 caller,
-                parameters,
+                credentials: access::authenticate(&admin, caller, &request)?,
             };
-            let chain = request.extensions().get().cloned().unwrap_or_default();
-            access::authorize(&call, request.headers(), &chain, is_restore).await?;
+            access::check_root(&call).await?;
             return match is_restore {
                 // A client that hangs up must not end it halfway.
                 true => tokio::spawn(restore::run(call, request.into_body()))
                     .await
                     .map_err(Refusal::failure)?,
-                false => snapshot::run(call).await,
+                false => snapshot::run(call, &parameters).await,
             };
         }
     };

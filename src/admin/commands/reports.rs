@@ -1,18 +1,19 @@
 //! The commands that only tell, with the keys of Java's AdminServer.
 
-use std::collections::BTreeMap;
-
 use jute::{SessionId, TxnDigest};
 use serde_json::{Map, Value, json};
 
 use crate::admin::measurements::{Reading, mntr_readings};
+use crate::admin::visibility::PathsBySession;
 use crate::admin::{Admin, VERSION, facts};
 use crate::config::{Member, PeerAddress};
 use crate::meter::Count;
 use crate::server::status::{ConnectionStatus, Mode, Sizes, Status};
+use crate::tree::{Credentials, StorageError};
 
 /// An object. Its `error`, if it has one, is the command's.
 pub type Report = fn(&Admin, &Status) -> Value;
+pub type PathReport = fn(&Admin, &Credentials) -> Result<Value, StorageError>;
 
 pub fn monitor(admin: &Admin, status: &Status) -> Value {
     let readings = mntr_readings(status, &admin.monitor.disk(&admin.config.storage));
@@ -216,22 +217,15 @@ pub fn observers(_: &Admin, status: &Status) -> Value {
     json!({"synced_observers": all.len(), "observers": all})
 }
 
-pub fn dump(admin: &Admin, _: &Status) -> Value {
+pub fn dump(admin: &Admin, credentials: &Credentials) -> Result<Value, StorageError> {
     let roll = admin.monitor.sessions();
     // As in Java, only a leader lists any, and then its local sessions too.
     let local = roll.local_expiries.unwrap_or_default();
     let expiries = roll.expiries.map(|global| [local, global].concat());
     let sets = admin.by_expiry(expiries.unwrap_or_default()).into_iter();
     let sets = Value::from_iter(sets.map(|(ms, sessions)| (ms.to_string(), numbers(&sessions))));
-    match admin.ephemerals(&roll.owners) {
-        Ok(owned) => {
-            json!({"expiry_time_to_session_ids": sets, "session_id_to_ephemeral_paths": by_session(owned)})
-        }
-        Err(cause) => {
-            tracing::error!("the ephemerals cannot be listed: {cause}");
-            json!({"error": "The command failed; see the server's log"})
-        }
-    }
+    let owned = by_session(admin.ephemerals(credentials, &roll.owners)?);
+    Ok(json!({"expiry_time_to_session_ids": sets, "session_id_to_ephemeral_paths": owned}))
 }
 
 pub fn digests(admin: &Admin, _: &Status) -> Value {
@@ -241,24 +235,22 @@ pub fn digests(admin: &Admin, _: &Status) -> Value {
     json!({"digests": Value::from_iter(all)})
 }
 
-pub fn watches(admin: &Admin, _: &Status) -> Value {
-    json!({"session_id_to_watched_paths": by_session(admin.watches_by_session())})
+pub fn watches(admin: &Admin, credentials: &Credentials) -> Result<Value, StorageError> {
+    let all = by_session(admin.watches_by_session(credentials)?);
+    Ok(json!({"session_id_to_watched_paths": all}))
 }
 
-pub fn watches_by_path(admin: &Admin, _: &Status) -> Value {
-    let all = admin
-        .monitor
-        .watches()
-        .into_iter()
-        .map(|(path, sessions)| (path, numbers(&sessions)));
-    json!({"path_to_session_ids": Value::from_iter(all)})
+pub fn watches_by_path(admin: &Admin, credentials: &Credentials) -> Result<Value, StorageError> {
+    let all = admin.watches_by_path(credentials)?.into_iter();
+    let all = all.map(|(path, sessions)| (path, numbers(&sessions)));
+    Ok(json!({"path_to_session_ids": Value::from_iter(all)}))
 }
 
 fn numbers(sessions: &[SessionId]) -> Value {
     sessions.iter().map(|it| it.0).collect()
 }
 
-fn by_session(all: BTreeMap<SessionId, impl serde::Serialize>) -> Value {
+fn by_session(all: PathsBySession) -> Value {
     all.into_iter()
         .map(|(session, it)| (session.0.to_string(), json!(it)))
         .collect()

@@ -16,7 +16,8 @@ use tokio::task::block_in_place;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use super::{Answer, Call, Refusal};
+use super::{Answer, Call, Refusal, access};
+use crate::admin::{Admin, Effort};
 use crate::interop::verify_snapshot;
 use crate::meter::{Count, Span};
 use crate::store::files;
@@ -36,14 +37,7 @@ pub async fn run(call: Call, body: Body) -> Result<Answer, Refusal> {
         .parameters
         .get("allowFuzzy")
         .is_some_and(|it| it == "true");
-    let Call {
-        server,
-        tree,
-        caller,
-        ..
-    } = call;
-    // The tree is replaced only once nobody holds it.
-    drop(tree);
+    let (server, caller) = (call.server.clone(), call.caller);
     let (admin, settings) = (&server.admin, &server.settings);
     let (config, meter, began) = (&admin.config, &admin.monitor.meter, Instant::now());
     if !settings.restores {
@@ -54,6 +48,7 @@ pub async fn run(call: Call, body: Body) -> Result<Answer, Refusal> {
         let advice = "An ensemble is restored as a whole: stop it, and use `ironkeeper import`";
         return Err(Refusal::new(StatusCode::NOT_IMPLEMENTED, advice));
     }
+    authorize(&call).await?;
     let turn = server.restores.take(settings.snapshot_interval);
     let Some(_turns) = turn.zip(server.snapshots.hold()) else {
         meter.count(Count::RestoresLimited);
@@ -61,26 +56,27 @@ pub async fn run(call: Call, body: Body) -> Result<Answer, Refusal> {
         return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, message));
     };
     let snapshot = config.storage.data_dir.join(FILE);
+    let failure = |cause: anyhow::Error| {
+        meter.count(Count::RestoreErrors);
+        Refusal::failure(cause)
+    };
     let restoring = async {
-        receive(body, &snapshot, settings.idle_timeout).await?;
-        block_in_place(|| verify_snapshot(&snapshot, &config.rules))?;
+        let received = receive(body, &snapshot, settings.idle_timeout).await;
+        received.map_err(failure)?;
+        let verified = block_in_place(|| verify_snapshot(&snapshot, &config.rules));
+        verified.map_err(|cause| failure(cause.into()))?;
+        // An upload lasts as long as its sender likes, and ACLs may have changed meanwhile.
+        authorize(&call).await?;
+        // The tree is replaced only once nobody holds it.
+        drop(call);
         warn!(%caller, "restoring from a snapshot");
-        let ((outcome, restored), snapshot) = (oneshot::channel(), snapshot.clone());
-        admin
-            .restorations
-            .send(Restoration {
-                snapshot,
-                allow_fuzzy,
-                outcome,
-            })
-            .await?;
-        restored.await?
+        replace(admin, snapshot.clone(), allow_fuzzy)
+            .await
+            .map_err(failure)
     };
     let restored = restoring.await;
     files::remove(&snapshot).map_err(Refusal::failure)?;
-    let zxid = restored
-        .inspect_err(|_| meter.count(Count::RestoreErrors))
-        .map_err(Refusal::failure)?;
+    let zxid = restored?;
     let mut is_listening = admin.monitor.is_listening.subscribe();
     is_listening
         .wait_for(|it| *it)
@@ -89,6 +85,28 @@ pub async fn run(call: Call, body: Body) -> Result<Answer, Refusal> {
     meter.time(Span::Restore, began.elapsed());
     info!(%zxid, "restored");
     Ok(Answer::from(json!({"last_zxid": zxid.0})))
+}
+
+async fn authorize(call: &Call) -> Result<(), Refusal> {
+    // A restore may be the way out for a tree that cannot be stored or read.
+    if access::passes_every_acl(call) {
+        return Ok(());
+    }
+    call.await_storage().await?;
+    let (admin, call) = (call.server.admin.clone(), call.clone());
+    let check = move |_: &Admin| access::check_tree(&call, &*call.tree.storage().snapshot());
+    admin.work(Effort::Listing, check).await
+}
+
+async fn replace(admin: &Admin, snapshot: PathBuf, allow_fuzzy: bool) -> anyhow::Result<Zxid> {
+    let (outcome, restored) = oneshot::channel();
+    let restoration = Restoration {
+        snapshot,
+        allow_fuzzy,
+        outcome,
+    };
+    admin.restorations.send(restoration).await?;
+    restored.await?
 }
 
 async fn receive(mut body: Body, path: &Path, patience: std::time::Duration) -> anyhow::Result<()> {

@@ -1,5 +1,6 @@
 //! A live backup. It is read from one RocksDB snapshot, so it is exact and no write waits for it.
 
+use std::collections::HashMap;
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,28 +15,29 @@ use tokio::task::spawn_blocking;
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 use tracing::{info, warn};
 
-use super::{Answer, Call, Refusal};
+use super::{Answer, Call, Refusal, access};
+use crate::admin::Effort;
 use crate::interop::write_snapshot;
 use crate::meter::{Count, Span};
 use crate::store::files;
-use crate::tree;
+use crate::tree::{self, Records};
 
 /// In `dataDir`, for `streaming=false`. Each replaces the one before.
 const FILE: &str = "ironkeeper-backup.snapshot";
 const CHUNK_BYTES: usize = 256 << 10;
-const STORE_POLL: Duration = Duration::from_millis(10);
-const STORE_PATIENCE: Duration = Duration::from_secs(60);
 
 /// When the last one began. It is held while one is under way.
 #[derive(Default)]
 pub struct Turns(Arc<Mutex<Option<Instant>>>);
 
+type Turn = OwnedMutexGuard<Option<Instant>>;
+
 impl Turns {
-    pub fn hold(&self) -> Option<OwnedMutexGuard<Option<Instant>>> {
+    pub fn hold(&self) -> Option<Turn> {
         self.0.clone().try_lock_owned().ok()
     }
 
-    pub fn take(&self, interval: Duration) -> Option<OwnedMutexGuard<Option<Instant>>> {
+    pub fn take(&self, interval: Duration) -> Option<Turn> {
         let mut turn = self
             .hold()
             .filter(|last| last.is_none_or(|last| last.elapsed() >= interval))?;
@@ -44,43 +46,32 @@ impl Turns {
     }
 }
 
-/// Takes the snapshot's zxid and length.
-type Announcement = oneshot::Sender<(Zxid, u64)>;
+/// Takes the snapshot's zxid and length, or the reason why the caller gets none.
+type Announcement = oneshot::Sender<Result<(Zxid, u64), Refusal>>;
 
-pub async fn run(call: Call) -> Result<Answer, Refusal> {
-    let settings = &call.server.settings;
-    if !settings.snapshots {
+pub async fn run(call: Call, parameters: &HashMap<String, String>) -> Result<Answer, Refusal> {
+    if !call.server.settings.snapshots {
         let message = "Snapshots are off: see admin.snapshot.enabled";
         return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message));
     }
-    let Some(turn) = call.server.snapshots.take(settings.snapshot_interval) else {
-        call.server.admin.monitor.meter.count(Count::BackupsLimited);
-        let message = "A snapshot is under way or too recent: see admin.rateLimiterIntervalInMS";
-        return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, message));
-    };
-    await_storage(&call).await?;
+    call.await_storage().await?;
 
-    let streaming = call.parameters.get("streaming");
+    let streaming = parameters.get("streaming");
     let is_streaming = streaming.is_none_or(|value| value.eq_ignore_ascii_case("true"));
     let (sink, source) = is_streaming.then(|| tokio::io::duplex(CHUNK_BYTES)).unzip();
     let (announcement, announced) = oneshot::channel();
+    let checking = call.server.admin.turn(Effort::Listing).await;
     let writing = spawn_blocking(move || {
-        let (caller, meter, began) = (
-            call.caller,
-            &call.server.admin.monitor.meter,
-            Instant::now(),
-        );
-        let written = write(&call, announcement, sink);
-        meter.add(Count::BackupErrors, written.is_err().into());
-        meter.time(Span::Backup, began.elapsed());
-        match written {
-            Ok(zxid) => info!(%caller, %zxid, "took a snapshot"),
-            Err(cause) => warn!(%caller, "a snapshot was not finished: {cause:#}"),
+        let records = call.tree.storage().snapshot();
+        let admitted = admit(&call, &*records);
+        drop(checking);
+        match admitted {
+            Ok(_turn) => write_and_log(&call, &*records, announcement, sink),
+            Err(refusal) => drop(announcement.send(Err(refusal))),
         }
-        drop(turn);
     });
     let announced = announced.await;
-    let (zxid, bytes) = announced.map_err(|_| Refusal::failure("there is no snapshot"))?;
+    let (zxid, bytes) = announced.map_err(|_| Refusal::failure("there is no snapshot"))??;
 
     let mut answer = Answer::default();
     let zxid = HeaderValue::try_from(zxid.to_string()).map_err(Refusal::failure)?;
@@ -98,34 +89,46 @@ pub async fn run(call: Call) -> Result<Answer, Refusal> {
     Ok(answer)
 }
 
-/// Waits until storage has every write that this server has acknowledged so far.
-async fn await_storage(call: &Call) -> Result<(), Refusal> {
-    let (generation, began) = (call.tree.store_soon(), Instant::now());
-    loop {
-        let tree = call.tree.clone();
-        let is_stored = spawn_blocking(move || tree.has_stored(generation)).await;
-        if is_stored
-            .map_err(Refusal::failure)?
-            .map_err(Refusal::failure)?
-        {
-            return Ok(());
-        }
-        if began.elapsed() > STORE_PATIENCE {
-            return Err(Refusal::failure("the tree was not stored in time"));
-        }
-        tokio::time::sleep(STORE_POLL).await;
+/// The check comes first, so that a refused caller does not use up the rate limit.
+fn admit(call: &Call, records: &dyn Records) -> Result<Turn, Refusal> {
+    access::check_tree(call, records)?;
+    let turn = (call.server.snapshots).take(call.server.settings.snapshot_interval);
+    turn.ok_or_else(|| {
+        call.server.admin.monitor.meter.count(Count::BackupsLimited);
+        let message = "A snapshot is under way or too recent: see admin.rateLimiterIntervalInMS";
+        Refusal::new(StatusCode::TOO_MANY_REQUESTS, message)
+    })
+}
+
+fn write_and_log(
+    call: &Call,
+    records: &dyn Records,
+    announcement: Announcement,
+    sink: Option<DuplexStream>,
+) {
+    let (caller, meter, began) = (
+        call.caller,
+        &call.server.admin.monitor.meter,
+        Instant::now(),
+    );
+    let written = write(call, records, announcement, sink);
+    meter.add(Count::BackupErrors, written.is_err().into());
+    meter.time(Span::Backup, began.elapsed());
+    match written {
+        Ok(zxid) => info!(%caller, %zxid, "took a snapshot"),
+        Err(cause) => warn!(%caller, "a snapshot was not finished: {cause:#}"),
     }
 }
 
 fn write(
     call: &Call,
+    records: &dyn Records,
     announcement: Announcement,
     sink: Option<DuplexStream>,
 ) -> anyhow::Result<Zxid> {
     let config = &call.server.admin.config;
-    let records = call.tree.storage().snapshot();
-    let zxid = tree::stored_zxid(&*records)?;
-    let write_to = |out: &mut dyn Write| write_snapshot(&*records, &config.rules, out);
+    let zxid = tree::stored_zxid(records)?;
+    let write_to = |out: &mut dyn Write| write_snapshot(records, &config.rules, out);
     let measure = |out: &mut dyn Write| {
         let mut meter = Meter(out, 0, &announcement);
         write_to(&mut meter).map(|()| meter.1)
@@ -135,7 +138,7 @@ fn write(
         Some(_) => measure(&mut io::sink())?,
         None => files::replace_with(&config.storage.data_dir.join(FILE), |file| measure(file))?,
     };
-    if let (Ok(()), Some(sink)) = (announcement.send((zxid, bytes)), sink) {
+    if let (Ok(()), Some(sink)) = (announcement.send(Ok((zxid, bytes))), sink) {
         write_to(&mut BufWriter::with_capacity(
             CHUNK_BYTES,
             SyncIoBridge::new(sink),

@@ -4,13 +4,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::{Value, json};
 
-use super::reports::{self, Report};
+use super::reports::{self, PathReport, Report};
 use crate::admin::{Effort, facts};
 use crate::server::status::Mode;
 
 #[derive(Clone, Copy)]
 pub enum Action {
     Report(Effort, Report),
+    /// It shows only the paths that the caller could list.
+    Paths(PathReport),
     /// It works without a quorum too.
     Fact(Report),
     SetTraceMask,
@@ -18,7 +20,7 @@ pub enum Action {
     Restore,
 }
 
-use Action::{Fact, Report as Tell};
+use Action::{Fact, Paths, Report as Tell};
 use Effort::{Glance, Listing};
 
 #[rustfmt::skip]
@@ -33,7 +35,7 @@ pub const COMMANDS: &[(&[&str], Action)] = &[
         let disk = admin.monitor.disk(&admin.config.storage);
         json!({"datadir_size": disk.tree_bytes, "logdir_size": disk.log_bytes})
     })),
-    (&["dump"], Tell(Listing, reports::dump)),
+    (&["dump"], Paths(reports::dump)),
     (&["environment", "env", "envi"], Fact(|_, _| Value::from_iter(facts::environment()))),
     (&["get_trace_mask", "gtmk"], Fact(|admin, _| {
         json!({"tracemask": admin.trace_mask.load(Relaxed)})
@@ -68,7 +70,7 @@ pub const COMMANDS: &[(&[&str], Action)] = &[
         let [connections, paths, all] = admin.watch_summary();
         json!({"num_connections": connections, "num_paths": paths, "num_total_watches": all})
     })),
-    (&["watches", "wchc"], Tell(Listing, reports::watches)),
-    (&["watches_by_path", "wchp"], Tell(Listing, reports::watches_by_path)),
+    (&["watches", "wchc"], Paths(reports::watches)),
+    (&["watches_by_path", "wchp"], Paths(reports::watches_by_path)),
     (&["zabstate"], Fact(reports::zab_state)),
 ];

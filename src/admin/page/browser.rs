@@ -14,7 +14,7 @@ use jute::Permissions;
 use serde_json::{Value, json};
 
 use super::{JSON, respond};
-use crate::admin::{Admin, Effort, NOT_SERVING};
+use crate::admin::{Admin, Effort, NOT_SERVING, http};
 use crate::config::Rules;
 use crate::tree::{Credentials, Unloaded, View, path};
 
@@ -24,7 +24,10 @@ const MAX_DATA_BYTES: usize = 64 << 10;
 type Shown = Result<Value, (StatusCode, &'static str)>;
 
 #[derive(Clone, Copy)]
-pub struct Listener(pub SocketAddr);
+pub struct Listener {
+    pub address: SocketAddr,
+    pub trusts_forwarded_for: bool,
+}
 
 pub async fn node(
     State(admin): State<Arc<Admin>>,
@@ -37,14 +40,15 @@ pub async fn node(
         if !admin.config.admin.tree_browser {
             return Err((StatusCode::NOT_FOUND, "ironkeeper.treeBrowser is off"));
         }
-        if listener.0.ip().is_loopback() && !names_loopback(&headers) {
+        if listener.address.ip().is_loopback() && !names_loopback(&headers) {
             return Err((
                 StatusCode::FORBIDDEN,
                 "Open this page as localhost, or by its address",
             ));
         }
         let rules = &admin.config.rules;
-        let mut credentials = Credentials::of_peer(peer.ip().to_canonical());
+        let caller = http::caller(peer, &headers, listener.trusts_forwarded_for);
+        let mut credentials = Credentials::of_peer(caller);
         let header = headers.get(AUTHORIZATION).map(|it| it.as_bytes());
         if let Some(password) = header.and_then(|it| it.strip_prefix(b"digest ")) {
             let refusal = (StatusCode::UNAUTHORIZED, "Not authenticated");

@@ -3,7 +3,6 @@
 mod browser;
 mod overview;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -14,13 +13,15 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
 
+pub use browser::Listener;
+
 use super::{Admin, Effort};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     connect-src 'self'; img-src data:; frame-ancestors 'none'; form-action 'none'";
 const JSON: &str = "application/json";
 
-pub fn routes(listener: SocketAddr) -> Router<Arc<Admin>> {
+pub fn routes(listener: Listener) -> Router<Arc<Admin>> {
     let file = |kind, text: &'static str| get(move || async move { respond(kind, text) });
     Router::new()
         .route(
@@ -38,7 +39,7 @@ pub fn routes(listener: SocketAddr) -> Router<Arc<Admin>> {
         .route("/status/overview", get(overview))
         .route(
             "/status/node",
-            get(browser::node).layer(Extension(browser::Listener(listener))),
+            get(browser::node).layer(Extension(listener)),
         )
 }
 

@@ -7,6 +7,7 @@ use jute::SessionId;
 
 use crate::admin::{Admin, facts};
 use crate::server::status::{ConnectionStatus, SessionStatus};
+use crate::tree::{Credentials, StorageError};
 
 pub fn connections(admin: &Admin, in_detail: bool) -> String {
     let line = |line: &ConnectionStatus| {
@@ -45,7 +46,7 @@ fn detail(admin: &Admin, line: &ConnectionStatus, session: &SessionStatus) -> St
     )
 }
 
-pub fn dump(admin: &Admin) -> String {
+pub fn dump(admin: &Admin, credentials: &Credentials) -> Result<String, StorageError> {
     let roll = admin.monitor.sessions();
     let session_sets = |title: &str, expiries: Vec<_>| {
         let (count, sets) = (expiries.len(), admin.by_expiry(expiries));
@@ -65,29 +66,23 @@ pub fn dump(admin: &Admin) -> String {
             format!("Global Sessions({}):\n", lines.len()) + &String::from_iter(lines)
         }
     };
-    let ephemerals = match admin.ephemerals(&roll.owners) {
-        Ok(owned) => {
-            let groups = owned
-                .iter()
-                .map(|(owner, paths)| group(format_args!("{owner}:"), paths));
-            format!("Sessions with Ephemerals ({}):\n", owned.len()) + &String::from_iter(groups)
-        }
-        Err(cause) => {
-            tracing::error!("the ephemerals cannot be listed: {cause}");
-            "They cannot be read; see the server's log\n".into()
-        }
-    };
+    let owned = admin.ephemerals(credentials, &roll.owners)?;
+    let groups = owned
+        .iter()
+        .map(|(owner, paths)| group(format_args!("{owner}:"), paths));
+    let ephemerals =
+        format!("Sessions with Ephemerals ({}):\n", owned.len()) + &String::from_iter(groups);
     // A connection has no expiry apart from its session's, so all make one set.
     let lines = admin.monitor.connections().into_iter().map(|it| {
         let session = it.session.map_or(SessionId::NONE, |it| it.id);
         format!("\tip: /{} sessionId: {session}\n", it.peer)
     });
-    format!(
+    Ok(format!(
         "SessionTracker dump:\n{local}{global}ephemeral nodes dump:\n{ephemerals}\
          Connections dump:\nConnections Sets (1)/({}):\n{}",
         lines.len(),
         String::from_iter(lines)
-    )
+    ))
 }
 
 fn expiry_sets(sets: impl IntoIterator<Item = (i64, Vec<SessionId>)>) -> String {
@@ -108,14 +103,17 @@ pub fn digests(admin: &Admin) -> String {
         .collect()
 }
 
-pub fn watches_by_session(admin: &Admin) -> String {
-    let all = admin.watches_by_session().into_iter();
-    String::from_iter(all.map(|(session, paths)| group(session, paths))) + "\n"
+pub fn watches_by_session(
+    admin: &Admin,
+    credentials: &Credentials,
+) -> Result<String, StorageError> {
+    let all = admin.watches_by_session(credentials)?.into_iter();
+    Ok(String::from_iter(all.map(|(session, paths)| group(session, paths))) + "\n")
 }
 
-pub fn watches_by_path(admin: &Admin) -> String {
-    let all = admin.monitor.watches().into_iter();
-    String::from_iter(all.map(|(path, sessions)| group(path, sessions))) + "\n"
+pub fn watches_by_path(admin: &Admin, credentials: &Credentials) -> Result<String, StorageError> {
+    let all = admin.watches_by_path(credentials)?.into_iter();
+    Ok(String::from_iter(all.map(|(path, sessions)| group(path, sessions))) + "\n")
 }
 
 /// A watch may be on any text at all, which must not pass for more lines.

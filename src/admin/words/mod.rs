@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Admin, Effort, NOT_SERVING, facts};
 use crate::server::status::{Mode, Status};
 use crate::server::{Word, WordHandler};
+use crate::tree::{Credentials, StorageError};
 
 /// It is followed by a mask of eight bytes.
 const SET_MASK: &str = "stmk";
@@ -18,6 +19,8 @@ enum Reply {
     /// At once, and without a quorum too.
     Always(fn(&Admin) -> String),
     Serving(Effort, fn(&Admin, &Status) -> String),
+    /// It shows only the paths that the caller could list.
+    Paths(fn(&Admin, &Credentials) -> Result<String, StorageError>),
 }
 
 #[rustfmt::skip]
@@ -31,7 +34,7 @@ const WORDS: [(&str, Reply); 18] = {
             "Connection stats reset.\n".into()
         })),
         ("dirs", Serving(Glance, reports::dirs)),
-        ("dump", Serving(Listing, |admin, _| listings::dump(admin))),
+        ("dump", Paths(listings::dump)),
         ("envi", Always(|_| envi())),
         ("gtmk", Always(|admin| admin.trace_mask.load(Relaxed).to_string())),
         ("hash", Serving(Listing, |admin, _| listings::digests(admin))),
@@ -50,8 +53,8 @@ const WORDS: [(&str, Reply); 18] = {
             reports::srvr(status, &clients)
         })),
         (SET_MASK, Always(|admin| admin.trace_mask.load(Relaxed).to_string())),
-        ("wchc", Serving(Listing, |admin, _| listings::watches_by_session(admin))),
-        ("wchp", Serving(Listing, |admin, _| listings::watches_by_path(admin))),
+        ("wchc", Paths(listings::watches_by_session)),
+        ("wchp", Paths(listings::watches_by_path)),
         ("wchs", Serving(Listing, |admin, _| {
             let [connections, paths, all] = admin.watch_summary();
             format!("{connections} connections watching {paths} paths\nTotal watches:{all}\n")
@@ -60,7 +63,7 @@ const WORDS: [(&str, Reply); 18] = {
 };
 
 pub fn word_handler(admin: Arc<Admin>) -> WordHandler {
-    Arc::new(move |input| {
+    Arc::new(move |input, address, subject| {
         let known = WORDS
             .into_iter()
             .find(|(word, _)| input.starts_with(word.as_bytes()));
@@ -77,11 +80,16 @@ pub fn word_handler(admin: Arc<Admin>) -> WordHandler {
             };
             admin.trace_mask.store(i64::from_be_bytes(*mask), Relaxed);
         }
-        Word::Answer(Box::pin(answer(admin.clone(), reply)))
+        let mut credentials = Credentials::of_peer(address.to_canonical());
+        if let Some(subject) = subject {
+            // A subject that is too long to be an id only gives none.
+            let _ = credentials.certify(&admin.config.rules, subject.into());
+        }
+        Word::Answer(Box::pin(answer(admin.clone(), reply, credentials)))
     })
 }
 
-async fn answer(admin: Arc<Admin>, reply: Reply) -> String {
+async fn answer(admin: Arc<Admin>, reply: Reply, credentials: Credentials) -> String {
     match reply {
         Reply::Always(answer) => answer(&admin),
         Reply::Serving(effort, answer) => {
@@ -90,6 +98,16 @@ async fn answer(admin: Arc<Admin>, reply: Reply) -> String {
                 _ => format!("{NOT_SERVING}\n"),
             };
             admin.work(effort, job).await
+        }
+        Reply::Paths(list) => {
+            let job = move |admin: &Admin| match admin.monitor.mode() {
+                Some(_) => list(admin, &credentials).unwrap_or_else(|cause| {
+                    tracing::error!("a four-letter word cannot read the tree: {cause}");
+                    "The tree cannot be read; see the server's log\n".into()
+                }),
+                None => format!("{NOT_SERVING}\n"),
+            };
+            admin.work(Effort::Listing, job).await
         }
     }
 }

@@ -1,0 +1,130 @@
+//! Which paths a listing shows: those that its caller could find with `getChildren`.
+
+use std::collections::BTreeMap;
+
+use ahash::HashMap;
+use jute::{Permissions, SessionId};
+
+use super::Admin;
+use crate::config::Rules;
+use crate::tree::{Credentials, StorageError, Tree, path};
+
+/// What a caller would get by listing a node.
+#[derive(Clone, Copy)]
+enum Access {
+    Granted,
+    Denied,
+    NoNode,
+}
+
+struct Visibility<'a> {
+    tree: &'a Tree,
+    rules: &'a Rules,
+    credentials: &'a Credentials,
+    /// Siblings share their ancestors, which are looked up once.
+    known: HashMap<Box<str>, Access>,
+}
+
+impl Visibility<'_> {
+    /// A path spells out every ancestor, so each one that exists must grant READ. A watch's path
+    /// may be any text, which is why the walk begins at the root and ends at the first gap.
+    fn shows(&mut self, path: &str) -> Result<bool, StorageError> {
+        let slashes = path.match_indices('/').filter(|(at, _)| *at > 0);
+        let below_root = slashes.map(|(at, _)| &path[..at]);
+        for ancestor in std::iter::once(path::ROOT).chain(below_root) {
+            match self.access(ancestor)? {
+                Access::Granted => {}
+                Access::Denied => return Ok(false),
+                Access::NoNode => break,
+            }
+        }
+        Ok(true)
+    }
+
+    fn access(&mut self, path: &str) -> Result<Access, StorageError> {
+        if let Some(access) = self.known.get(path) {
+            return Ok(*access);
+        }
+        // The ACL is matched outside the tree's lock, since it may be long.
+        let node = self.tree.look(|view| Ok(view.node(path)?.cloned()))?;
+        let check = |acl| self.credentials.check(self.rules, acl, Permissions::READ);
+        let access = match &node {
+            Some(node) if check(node.acl()).is_ok() => Access::Granted,
+            Some(_) => Access::Denied,
+            None => Access::NoNode,
+        };
+        self.known.insert(path.into(), access);
+        Ok(access)
+    }
+}
+
+pub type PathsBySession = BTreeMap<SessionId, Vec<Box<str>>>;
+pub type SessionsByPath = BTreeMap<Box<str>, Vec<SessionId>>;
+
+impl Admin {
+    pub(super) fn ephemerals(
+        &self,
+        credentials: &Credentials,
+        owners: &[SessionId],
+    ) -> Result<PathsBySession, StorageError> {
+        self.list(credentials, |visibility| {
+            let (tree, mut shown) = (visibility.tree, PathsBySession::new());
+            for &owner in owners {
+                let paths = tree.look(|view| Ok(view.ephemerals(owner)?.into_owned()))?;
+                for path in paths.iter() {
+                    if visibility.shows(path)? {
+                        shown.entry(owner).or_default().push(path.clone());
+                    }
+                }
+            }
+            Ok(shown)
+        })
+    }
+
+    pub(super) fn watches_by_path(
+        &self,
+        credentials: &Credentials,
+    ) -> Result<SessionsByPath, StorageError> {
+        self.list(credentials, |visibility| {
+            let mut shown = SessionsByPath::new();
+            for (path, sessions) in self.monitor.watches() {
+                if visibility.shows(&path)? {
+                    shown.insert(path, sessions);
+                }
+            }
+            Ok(shown)
+        })
+    }
+
+    pub(super) fn watches_by_session(
+        &self,
+        credentials: &Credentials,
+    ) -> Result<PathsBySession, StorageError> {
+        let mut shown = PathsBySession::new();
+        for (path, sessions) in self.watches_by_path(credentials)? {
+            for session in sessions {
+                shown.entry(session).or_default().push(path.clone());
+            }
+        }
+        Ok(shown)
+    }
+
+    /// Gives an empty listing to a caller who could not use the tree at all.
+    fn list<T: Default>(
+        &self,
+        credentials: &Credentials,
+        build: impl FnOnce(&mut Visibility) -> Result<T, StorageError>,
+    ) -> Result<T, StorageError> {
+        let rules = &self.config.rules;
+        let is_admitted = credentials.is_admitted(rules) || credentials.is_super();
+        let Some(tree) = self.monitor.tree().filter(|_| is_admitted) else {
+            return Ok(T::default());
+        };
+        build(&mut Visibility {
+            tree: &tree,
+            rules,
+            credentials,
+            known: HashMap::default(),
+        })
+    }
+}
