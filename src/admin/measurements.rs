@@ -5,7 +5,7 @@ use std::fs;
 use rustix::process::{Resource, getrlimit};
 
 use super::VERSION;
-use crate::meter::{Count, Distribution, Span};
+use crate::meter::{Count, Readings, Span, Times};
 use crate::server::status::{DiskStatus, EnsembleStatus, LearnerStatus, Mode, Sizes, Status};
 
 /// With its name and its meaning.
@@ -17,7 +17,7 @@ pub enum Value {
     Fraction(f64),
     Counter(u64),
     /// Of microseconds, and shown in milliseconds.
-    Summary(Box<Distribution>),
+    Summary(Times),
 }
 
 pub enum Reading {
@@ -28,11 +28,12 @@ pub enum Reading {
 
 use Value::{Counter, Fraction, Gauge, Summary};
 
+/// What adds up comes from `readings`. The least, mean and greatest are gauges, which `srst` resets.
 #[rustfmt::skip]
-pub fn measure(status: &Status, disk: &DiskStatus) -> Vec<Measurement> {
-    let (readings, replica) = (&status.readings, &status.replica);
-    let (flow, latency) = (&readings.flow, readings.overall_latency());
-    let summary = |kind| Summary(readings.latency(&[kind]).into());
+pub fn measure(status: &Status, readings: &Readings, disk: &DiskStatus) -> Vec<Measurement> {
+    let (flow, replica) = (&readings.flow, &status.replica);
+    let latency = status.readings.overall_latency();
+    let summary = |kind| Summary(readings.latency(kind));
     let mut all = vec![
         ("uptime", "Milliseconds since the start.", Gauge(status.uptime.as_millis() as u64)),
         ("avg_latency", "Mean milliseconds for a request.", Fraction(latency.mean() / 1e3)),
@@ -72,8 +73,8 @@ pub fn measure(status: &Status, disk: &DiskStatus) -> Vec<Measurement> {
         Count::AuthFailures | Count::PlainRemote | Count::PlainLocal => (name, help, Gauge(readings.count(count))),
         _ => (name, help, Counter(readings.count(count))),
     }));
-    let spans = Span::ALL.iter().zip(readings.spans);
-    all.extend(spans.map(|(&(_, name, help), times)| (name, help, Summary(times.into()))));
+    let spans = Span::ALL.iter().zip(&readings.spans);
+    all.extend(spans.map(|(&(_, name, help), times)| (name, help, Summary(times.clone()))));
     all.extend(disk.engine.iter().map(|&(name, help, value)| (name, help, Gauge(value))));
     all.extend(status.ensemble().map(counters_of).into_iter().flatten());
     // What the system cannot tell is left out, and so is a gauge that means nothing in this role.
@@ -143,12 +144,12 @@ pub fn mntr_readings(status: &Status, disk: &DiskStatus) -> Vec<(String, Reading
         .into_iter()
         .chain(phase);
     let mut all = Vec::from_iter(texts.map(|(key, text)| (key.to_owned(), Reading::Text(text))));
-    for (name, _, value) in measure(status, disk) {
+    for (name, _, value) in measure(status, &status.readings, disk) {
         match value {
             Gauge(number) | Counter(number) => all.push((name.into(), Reading::Whole(number))),
             Fraction(number) => all.push((name.into(), Reading::Fraction(number))),
             Summary(times) => {
-                let (totals, ms) = (times.totals, |micros| Reading::Whole(micros / 1000));
+                let (totals, ms) = (times.all.totals, |micros| Reading::Whole(micros / 1000));
                 let parts = [
                     ("avg", Reading::Fraction(totals.mean() / 1e3)),
                     ("min", ms(totals.min)),
@@ -158,7 +159,8 @@ pub fn mntr_readings(status: &Status, disk: &DiskStatus) -> Vec<(String, Reading
                 ];
                 let ranks = [("p50", 0.5), ("p95", 0.95), ("p99", 0.99), ("p999", 0.999)];
                 let ranks = ranks.into_iter().filter(|_| name.ends_with("latency"));
-                let ranks = ranks.map(|(part, share)| (part, ms(times.quantile(share))));
+                let quantile = |share| ms(times.recent.quantile(share).unwrap_or(0));
+                let ranks = ranks.map(|(part, share)| (part, quantile(share)));
                 all.extend(
                     parts
                         .into_iter()

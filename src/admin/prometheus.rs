@@ -13,7 +13,7 @@ use metrics_exporter_prometheus::formatting::{
 };
 
 use super::measurements::{Value, measure};
-use crate::meter::{Distribution, Operation, Span};
+use crate::meter::{Distribution, Operation, Readings, Span, Times};
 use crate::server::status::{DiskStatus, Status};
 
 /// In microseconds. Each is the end of one of a distribution's buckets.
@@ -29,9 +29,10 @@ struct Page {
     name: &'static str,
 }
 
-pub fn render(status: &Status, disk: &DiskStatus) -> String {
+/// `readings` are those since the start: Prometheus takes a count that falls for a restart.
+pub fn render(status: &Status, readings: &Readings, disk: &DiskStatus) -> String {
     let mut page = Page::default();
-    for (name, help, value) in measure(status, disk) {
+    for (name, help, value) in measure(status, readings, disk) {
         match value {
             Value::Gauge(number) => page.begin(name, "gauge", help).sample(None, &[], number),
             Value::Fraction(number) => page.begin(name, "gauge", help).sample(None, &[], number),
@@ -39,21 +40,20 @@ pub fn render(status: &Status, disk: &DiskStatus) -> String {
             Value::Summary(times) => page.begin(name, "summary", help).summary(&times),
         }
     }
-    let readings = &status.readings;
     page.begin(
         "ironkeeper_request_seconds",
         "histogram",
         "Time for a request.",
     );
-    for ((_, name, _), times) in Operation::ALL.iter().zip(&readings.flow.latencies) {
-        page.histogram(&[("operation", name.to_string())], times);
+    for ((_, name, _), times) in Operation::ALL.iter().zip(&readings.latencies) {
+        page.histogram(&[("operation", name.to_string())], &times.all);
     }
     page.begin(
         "ironkeeper_log_sync_seconds",
         "histogram",
         "Time for a sync of the log.",
     );
-    page.histogram(&[], &readings.spans[Span::LogSync as usize]);
+    page.histogram(&[], &readings.spans[Span::LogSync as usize].all);
     page.begin(
         "ironkeeper_follower_lag",
         "gauge",
@@ -82,19 +82,18 @@ impl Page {
         self
     }
 
-    fn summary(&mut self, times: &Distribution) {
-        for share in [0.5, 0.9, 0.99]
-            .into_iter()
-            .filter(|_| times.totals.count > 0)
-        {
-            self.sample(
-                None,
-                &[("quantile", share.to_string())],
-                times.quantile(share) as f64 / 1e3,
-            );
+    fn summary(&mut self, Times { all, recent }: &Times) {
+        for share in [0.5, 0.9, 0.99] {
+            if let Some(micros) = recent.quantile(share) {
+                self.sample(
+                    None,
+                    &[("quantile", share.to_string())],
+                    micros as f64 / 1e3,
+                );
+            }
         }
-        self.sample(Some("sum"), &[], times.totals.sum as f64 / 1e3);
-        self.sample(Some("count"), &[], times.totals.count);
+        self.sample(Some("sum"), &[], all.totals.sum as f64 / 1e3);
+        self.sample(Some("count"), &[], all.totals.count);
     }
 
     fn histogram(&mut self, labels: Labels, times: &Distribution) {

@@ -9,8 +9,15 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::words::reports;
 use super::*;
-use crate::meter::{Operation, Span};
+use crate::meter::{Distribution, Operation, Span, Times};
 use crate::server::status::{DiskStatus, Mode, Status};
+
+fn times(micros: u64, count: u64) -> Times {
+    let mut all = Distribution::default();
+    all.record(micros, count);
+    let recent = all.clone();
+    Times { all, recent }
+}
 
 fn busy() -> Status {
     let mut status = Status {
@@ -23,9 +30,9 @@ fn busy() -> Status {
     let readings = &mut status.readings;
     readings.flow.received = 12;
     readings.flow.sent.record(20, 13);
-    readings.flow.latencies[Operation::GetData as usize].record(1700, 3);
-    readings.flow.latencies[Operation::Create as usize].record(4900, 1);
-    readings.spans[Span::LogSync as usize].record(1750, 2);
+    readings.latencies[Operation::GetData as usize] = times(1700, 3);
+    readings.latencies[Operation::Create as usize] = times(4900, 1);
+    readings.spans[Span::LogSync as usize] = times(1750, 2);
     status
 }
 
@@ -57,7 +64,7 @@ fn mntr_and_metrics_give_times_in_their_own_units() {
             "{mntr} lacks {line}"
         );
     }
-    let page = prometheus::render(&busy(), &DiskStatus::default());
+    let page = prometheus::render(&busy(), &busy().readings, &DiskStatus::default());
     for part in [
         "# TYPE packets_sent gauge\npackets_sent 13\n",
         "# TYPE avg_latency gauge\navg_latency 2.5\n",

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
+use std::time::Instant;
 
 use anyhow::Context;
 use axum::Router;
@@ -64,7 +65,8 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     let render = |Admin {
                       monitor, config, ..
                   }: &Admin| {
-        prometheus::render(&monitor.status(), &monitor.disk(&config.storage))
+        let readings = monitor.meter.since_start(Instant::now());
+        prometheus::render(&monitor.status(), &readings, &monitor.disk(&config.storage))
     };
     (
         [(CONTENT_TYPE, TEXT_FORMAT)],

@@ -1,16 +1,25 @@
-//! Many values, kept in a fixed space. Times are in microseconds.
+//! Many values, kept in a bounded space. Times are in microseconds.
 
 use std::time::Duration;
 
-const STEPS: [u64; 6] = [10, 15, 20, 30, 50, 70];
-const BUCKETS: usize = 8 * STEPS.len();
+/// A bucket spans at most this share of its values, so its middle is within 4% of each.
+const BUCKET_SHARE: u64 = 14;
 
-/// The greatest value of each bucket but the last: 1, 1, 2, 3, 5, 7, 10, 15 and so on.
-const BOUNDS: [u64; BUCKETS - 1] = {
-    let (mut bounds, mut index) = ([0; BUCKETS - 1], 0);
+/// The greatest value of each bucket but the last, up to some days. 30, 100, 300, 1000 and so on
+/// are among them, for Prometheus's histograms.
+static BOUNDS: [u64; 383] = {
+    let (mut bounds, mut index, mut round) = ([0; 383], 1, 30);
     while index < bounds.len() {
-        let decade = 10_u64.pow((index / STEPS.len()) as u32);
-        bounds[index] = STEPS[index % STEPS.len()] * decade / 10;
+        let width = bounds[index - 1] / BUCKET_SHARE;
+        bounds[index] = bounds[index - 1] + if width == 0 { 1 } else { width };
+        if bounds[index] >= round {
+            bounds[index] = round;
+            round = if round % 3 == 0 {
+                round / 3 * 10
+            } else {
+                round * 3
+            };
+        }
         index += 1;
     }
     bounds
@@ -25,10 +34,11 @@ pub struct Totals {
     pub max: u64,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Default)]
 pub struct Distribution {
     pub totals: Totals,
-    buckets: [u64; BUCKETS],
+    /// Up to the last one that is in use.
+    buckets: Vec<u64>,
 }
 
 pub fn micros(time: Duration) -> u64 {
@@ -65,47 +75,49 @@ impl Totals {
     }
 }
 
-impl Default for Distribution {
-    fn default() -> Self {
-        Self {
-            totals: Totals::default(),
-            buckets: [0; BUCKETS],
-        }
-    }
-}
-
 impl Distribution {
     #[inline]
     pub fn record(&mut self, value: u64, times: u64) {
         self.totals.record(value, times);
-        self.buckets[BOUNDS.partition_point(|bound| *bound < value)] += times;
+        let index = BOUNDS.partition_point(|bound| *bound < value);
+        self.make_room(index + 1);
+        self.buckets[index] += times;
     }
 
     pub fn merge(&mut self, other: &Self) {
         self.totals.merge(&other.totals);
-        for (own, more) in self.buckets.iter_mut().zip(other.buckets) {
+        self.make_room(other.buckets.len());
+        for (own, more) in self.buckets.iter_mut().zip(&other.buckets) {
             *own += more;
+        }
+    }
+
+    #[inline]
+    fn make_room(&mut self, buckets: usize) {
+        if self.buckets.len() < buckets {
+            self.buckets.resize(buckets, 0);
         }
     }
 
     /// Exact if `bound` is a bucket's.
     pub fn count_up_to(&self, bound: u64) -> u64 {
-        self.buckets[..BOUNDS.partition_point(|it| *it <= bound)]
-            .iter()
-            .sum()
+        let buckets = BOUNDS.partition_point(|it| *it <= bound);
+        self.buckets.iter().take(buckets).sum()
     }
 
-    /// The end of the bucket that it falls into, which is at most two thirds too high.
-    pub fn quantile(&self, share: f64) -> u64 {
-        let (rank, mut passed) = ((share * self.totals.count as f64).ceil() as u64, 0);
-        let mut bounded = BOUNDS.iter().zip(self.buckets);
-        let found = bounded.find(|(_, count)| {
+    /// The middle of the bucket that it falls into. `None` without values.
+    pub fn quantile(&self, share: f64) -> Option<u64> {
+        let Totals {
+            count, min, max, ..
+        } = self.totals;
+        let (rank, mut passed) = ((share * count as f64).ceil() as u64, 0);
+        let index = self.buckets.iter().position(|count| {
             passed += count;
             passed >= rank
-        });
-        found
-            .map_or(u64::MAX, |(bound, _)| *bound)
-            .min(self.totals.max)
+        })?;
+        let least = index.checked_sub(1).map_or(0, |before| BOUNDS[before] + 1);
+        let greatest = BOUNDS.get(index).copied().unwrap_or(max);
+        Some(least.midpoint(greatest).clamp(min, max))
     }
 }
 
@@ -114,17 +126,34 @@ mod tests {
     use super::*;
 
     #[test]
-    fn quantiles_and_buckets_follow_the_values() {
-        let mut all = Distribution::default();
-        assert_eq!(all.quantile(0.5), 0);
-        (1..=1000).for_each(|value| all.record(value, 1));
-        assert_eq!(
-            [0.5, 0.6, 0.99].map(|share| all.quantile(share)),
-            [500, 700, 1000]
-        );
-        assert_eq!([100, 300].map(|bound| all.count_up_to(bound)), [100, 300]);
+    fn a_quantile_is_within_four_percent_from_a_microsecond_to_a_day() {
+        const DAY: u64 = 86_400_000_000;
+        assert_eq!(Distribution::default().quantile(0.5), None);
+        assert!(BOUNDS[BOUNDS.len() - 1] > DAY);
+        for value in BOUNDS.iter().flat_map(|&bound| [bound, bound + 1]) {
+            let mut all = Distribution::default();
+            for each in [0, value.min(DAY), u64::MAX / 2] {
+                all.record(each, 1);
+            }
+            let (median, exact) = (all.quantile(0.5).unwrap(), value.min(DAY));
+            assert!(median.abs_diff(exact) * 25 <= exact, "{median} for {exact}");
+        }
+    }
 
-        all.record(1 << 40, 9000);
-        assert_eq!((all.quantile(0.5), all.totals.min), (1 << 40, 1));
+    #[test]
+    fn round_bounds_count_exactly() {
+        for bound in (1..8).flat_map(|power| [3, 10].map(|it| it * 10_u64.pow(power))) {
+            let mut all = Distribution::default();
+            all.record(bound, 2);
+            all.record(bound + 1, 5);
+            assert_eq!(all.count_up_to(bound), 2, "{bound}");
+        }
+    }
+
+    #[test]
+    fn a_value_past_every_bucket_is_kept() {
+        let mut all = Distribution::default();
+        all.record(1 << 50, 9);
+        assert_eq!(all.quantile(0.5), Some(1 << 50));
     }
 }

@@ -1,19 +1,27 @@
 //! The server's running totals, under ZooKeeper's names where it has the same quantity.
 
 mod distribution;
+#[cfg(test)]
+mod tests;
 mod traffic;
+mod window;
 
+use std::mem::take;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use jute::OpCode;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 pub use distribution::{Distribution, Totals, micros};
 pub use traffic::Traffic;
+pub use window::Times;
+use window::{Slice, Window};
 
 /// Connections add to different ones, so that they do not queue on a lock.
 const SHARDS: usize = 16;
+/// One more takes the spans, so that the writer does not queue behind a connection.
+const SPAN_SHARD: usize = SHARDS;
 
 /// Declares an enum whose variants have a name and a description.
 macro_rules! named {
@@ -112,7 +120,7 @@ impl Operation {
 }
 
 /// The traffic of many connections.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Flow {
     pub received: u64,
     pub received_bytes: u64,
@@ -120,22 +128,49 @@ pub struct Flow {
     pub sent: Totals,
     /// When the last frame was queued, and its length.
     pub last_sent: Option<(Instant, u64)>,
-    /// From reading a request to having its reply ready, by [`Operation`].
-    pub latencies: [Distribution; Operation::ALL.len()],
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Readings {
     pub flow: Flow,
     pub counts: [u64; Count::ALL.len()],
-    pub spans: [Distribution; Span::ALL.len()],
+    /// From reading a request to having its reply ready, by [`Operation`].
+    pub latencies: [Times; Operation::ALL.len()],
+    pub spans: [Times; Span::ALL.len()],
+}
+
+/// What has been measured in one slice, and is not yet in the periods.
+#[derive(Default)]
+struct Samples {
+    flow: Flow,
+    latencies: [Distribution; Operation::ALL.len()],
+    spans: [Distribution; Span::ALL.len()],
+}
+
+struct Shard {
+    slice: Slice,
+    samples: Samples,
 }
 
 #[derive(Default)]
+struct Period {
+    flow: Flow,
+    latencies: [Window; Operation::ALL.len()],
+    spans: [Window; Span::ALL.len()],
+}
+
+#[derive(Default)]
+struct Periods {
+    since_start: Period,
+    since_reset: Period,
+}
+
 pub struct Meter {
-    flows: [Mutex<Flow>; SHARDS],
+    /// Each is emptied into the periods when its slice ends, and when the meter is read.
+    shards: Vec<Mutex<Shard>>,
+    /// Locked after a shard.
+    periods: Mutex<Periods>,
     counts: [AtomicU64; Count::ALL.len()],
-    spans: Mutex<[Distribution; Span::ALL.len()]>,
     outstanding_requests: AtomicUsize,
     outstanding_bytes: AtomicUsize,
 }
@@ -145,11 +180,11 @@ impl Readings {
         self.counts[count as usize]
     }
 
-    /// Of the operations whose description is among `kinds`.
-    pub fn latency(&self, kinds: &[&str]) -> Distribution {
-        let mut all = Distribution::default();
-        for ((.., kind), latency) in Operation::ALL.iter().zip(&self.flow.latencies) {
-            if kinds.contains(kind) {
+    /// Of the operations whose description is `kind`.
+    pub fn latency(&self, kind: &str) -> Times {
+        let mut all = Times::default();
+        for ((.., description), latency) in Operation::ALL.iter().zip(&self.latencies) {
+            if *description == kind {
                 all.merge(latency);
             }
         }
@@ -157,35 +192,90 @@ impl Readings {
     }
 
     pub fn overall_latency(&self) -> Totals {
-        self.latency(&["read", "write"]).totals
+        let mut overall = Totals::default();
+        for latency in &self.latencies {
+            overall.merge(&latency.all.totals);
+        }
+        overall
+    }
+}
+
+impl Period {
+    fn add(&mut self, slice: Slice, samples: &Samples) {
+        let (flow, more) = (&mut self.flow, &samples.flow);
+        flow.received += more.received;
+        flow.received_bytes += more.received_bytes;
+        flow.sent.merge(&more.sent);
+        flow.last_sent = flow.last_sent.max(more.last_sent);
+        let windows = self.latencies.iter_mut().chain(&mut self.spans);
+        for (window, times) in windows.zip(samples.latencies.iter().chain(&samples.spans)) {
+            window.add(slice, times);
+        }
+    }
+}
+
+impl Default for Meter {
+    fn default() -> Self {
+        let slice = Slice::beginning(Instant::now());
+        let shard = |_| {
+            let samples = Samples::default();
+            Mutex::new(Shard { slice, samples })
+        };
+        Self {
+            shards: (0..=SPAN_SHARD).map(shard).collect(),
+            periods: Mutex::default(),
+            counts: Default::default(),
+            outstanding_requests: 0.into(),
+            outstanding_bytes: 0.into(),
+        }
     }
 }
 
 impl Meter {
-    pub fn read(&self) -> Readings {
-        let mut all = Flow::default();
-        for flow in self.flows.iter().map(Mutex::lock) {
-            all.received += flow.received;
-            all.received_bytes += flow.received_bytes;
-            all.sent.merge(&flow.sent);
-            all.last_sent = all.last_sent.max(flow.last_sent);
-            for (own, more) in all.latencies.iter_mut().zip(&flow.latencies) {
-                own.merge(more);
-            }
-        }
+    /// No count or sum in these ever falls.
+    pub fn since_start(&self, now: Instant) -> Readings {
+        self.read(&self.collect().since_start, now)
+    }
+
+    /// As in Java, the [`Count`]s go on through a reset.
+    pub fn since_reset(&self, now: Instant) -> Readings {
+        self.read(&self.collect().since_reset, now)
+    }
+
+    pub fn reset(&self) {
+        self.collect().since_reset = Period::default();
+    }
+
+    fn read(&self, period: &Period, now: Instant) -> Readings {
         Readings {
-            flow: all,
+            flow: period.flow,
             counts: self.counts.each_ref().map(|count| count.load(Relaxed)),
-            spans: *self.spans.lock(),
+            latencies: period.latencies.each_ref().map(|it| it.read(now)),
+            spans: period.spans.each_ref().map(|it| it.read(now)),
         }
     }
 
-    /// As in Java, the counts go on.
-    pub fn reset(&self) {
-        self.flows
-            .iter()
-            .for_each(|flow| *flow.lock() = Flow::default());
-        *self.spans.lock() = Default::default();
+    fn collect(&self) -> MutexGuard<'_, Periods> {
+        for shard in &self.shards {
+            self.empty(&mut shard.lock());
+        }
+        self.periods.lock()
+    }
+
+    fn empty(&self, shard: &mut Shard) {
+        let (samples, periods) = (take(&mut shard.samples), &mut *self.periods.lock());
+        periods.since_start.add(shard.slice, &samples);
+        periods.since_reset.add(shard.slice, &samples);
+    }
+
+    #[inline]
+    fn shard(&self, index: usize, now: Instant) -> MutexGuard<'_, Shard> {
+        let mut shard = self.shards[index].lock();
+        if shard.slice.has_ended(now) {
+            self.empty(&mut shard);
+            shard.slice = shard.slice.advanced_to(now);
+        }
+        shard
     }
 
     pub fn count(&self, count: Count) {
@@ -197,12 +287,15 @@ impl Meter {
     }
 
     pub fn time(&self, span: Span, took: Duration) {
-        self.spans.lock()[span as usize].record(micros(took), 1);
+        let samples = &mut self.shard(SPAN_SHARD, Instant::now()).samples;
+        samples.spans[span as usize].record(micros(took), 1);
     }
 
     /// `connection` is any number that tells connections apart.
     pub fn add_traffic(&self, connection: usize, traffic: &Traffic, now: Instant) {
-        let flow = &mut *self.flows[connection % SHARDS].lock();
+        let Samples {
+            flow, latencies, ..
+        } = &mut self.shard(connection % SHARDS, now).samples;
         flow.received += traffic.received;
         flow.received_bytes += traffic.received_bytes;
         flow.sent.merge(&traffic.sent);
@@ -210,7 +303,7 @@ impl Meter {
             flow.last_sent = Some((now, traffic.last_sent_bytes));
         }
         for run in &traffic.answers {
-            flow.latencies[Operation::of(run.opcode) as usize]
+            latencies[Operation::of(run.opcode) as usize]
                 .record(micros(now - run.received), run.count);
         }
     }

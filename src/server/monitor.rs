@@ -30,9 +30,34 @@ pub struct Monitor {
     pub is_listening: watch::Sender<bool>,
     pub(super) lines: Arc<Lines>,
     attached: Mutex<Option<(Events, watch::Receiver<Memberships>)>>,
-    observed: Mutex<Option<(Arc<Service>, ReplicaStatus)>>,
+    observed: Mutex<Observed>,
     /// When the writer's turn must be over, in microseconds since `began`.
     turn_due: AtomicU64,
+}
+
+#[derive(Default)]
+struct Observed {
+    latest: Option<(Arc<Service>, ReplicaStatus)>,
+    /// Of the trees that a SNAP or a restore has replaced, so that the count never falls.
+    earlier_misses: u64,
+}
+
+impl Observed {
+    fn replace(&mut self, latest: Option<(Arc<Service>, ReplicaStatus)>) {
+        let is_kept = |tree| {
+            latest
+                .as_ref()
+                .is_some_and(|(it, _)| Arc::ptr_eq(&it.tree, tree))
+        };
+        if let Some((old, _)) = self.latest.as_ref().filter(|(old, _)| !is_kept(&old.tree)) {
+            self.earlier_misses += old.tree.misses();
+        }
+        self.latest = latest;
+    }
+
+    fn cache_misses(&self) -> u64 {
+        self.earlier_misses + self.latest.as_ref().map_or(0, |(it, _)| it.tree.misses())
+    }
 }
 
 impl Monitor {
@@ -54,13 +79,15 @@ impl Monitor {
     }
 
     pub(super) fn detach(&self) {
-        (*self.attached.lock(), *self.observed.lock()) = (None, None);
+        *self.attached.lock() = None;
+        self.observed.lock().replace(None);
         self.is_listening.send_replace(false);
         self.expect_turn_by(None);
     }
 
     pub(super) fn observe(&self, replica: &Replica, now: Instant) {
-        *self.observed.lock() = Some((replica.service().clone(), replica.status(now)));
+        let latest = (replica.service().clone(), replica.status(now));
+        self.observed.lock().replace(Some(latest));
     }
 
     pub(super) fn expect_turn_by(&self, due: Option<Instant>) {
@@ -75,12 +102,12 @@ impl Monitor {
     }
 
     pub fn mode(&self) -> Option<Mode> {
-        let mode = self.observed.lock().as_ref()?.1.mode;
+        let mode = self.observed.lock().latest.as_ref()?.1.mode;
         mode.filter(|_| !self.is_stalled(Instant::now()))
     }
 
     fn service(&self) -> Option<Arc<Service>> {
-        Some(self.observed.lock().as_ref()?.0.clone())
+        Some(self.observed.lock().latest.as_ref()?.0.clone())
     }
 
     /// `None` while no client is served.
@@ -93,10 +120,11 @@ impl Monitor {
             uptime: self.began.elapsed(),
             connections: self.lines.count() as u64,
             outstanding_requests: self.meter.outstanding_requests() as u64,
-            readings: Box::new(self.meter.read()),
+            readings: Box::new(self.meter.since_reset(Instant::now())),
             ..Status::default()
         };
-        let Some((service, replica)) = self.observed.lock().clone() else {
+        status.cache_misses = self.observed.lock().cache_misses();
+        let Some((service, replica)) = self.observed.lock().latest.clone() else {
             return status;
         };
         let attached = self.attached.lock().clone();
@@ -111,8 +139,7 @@ impl Monitor {
         let summary = published.summary;
         (status.zxid, status.znodes) = (summary.zxid, summary.nodes + 1);
         (status.ephemerals, status.data_bytes) = (summary.ephemerals, summary.bytes);
-        (status.cache_bytes, status.cache_misses) =
-            (published.cache_bytes() as u64, service.tree.misses());
+        status.cache_bytes = published.cache_bytes() as u64;
         status
     }
 

@@ -22,6 +22,7 @@ pub struct Status {
     pub watches: u64,
     pub connections: u64,
     pub outstanding_requests: u64,
+    /// Since the last `srst`.
     pub readings: Box<Readings>,
     pub cache_bytes: u64,
     pub cache_misses: u64,

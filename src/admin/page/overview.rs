@@ -1,6 +1,7 @@
 //! What the page shows of the server. It has no session ids, which would let a reader take over.
 
 use std::cmp::Reverse;
+use std::time::Instant;
 
 use jute::ServerId;
 use serde_json::{Value, json};
@@ -20,10 +21,11 @@ pub fn of(admin: &Admin) -> Value {
     );
     let members = status.membership.iter().flat_map(|it| &it.members);
     let members = members.filter_map(|(id, it)| Some(member(*id, it, status.ensemble()?)));
-    let operations = Operation::ALL.iter().zip(&status.readings.flow.latencies);
+    let readings = admin.monitor.meter.since_start(Instant::now());
+    let operations = Operation::ALL.iter().zip(&readings.latencies);
     let operations = operations.map(|((_, name, kind), times)| {
-        let (count, sum) = (times.totals.count, times.totals.sum);
-        let (median, p99) = (times.quantile(0.5), times.quantile(0.99));
+        let (count, sum) = (times.all.totals.count, times.all.totals.sum);
+        let (median, p99) = (times.recent.quantile(0.5), times.recent.quantile(0.99));
         json!({"name": name, "kind": kind, "count": count, "sum": sum, "median": median, "p99": p99})
     });
     json!({

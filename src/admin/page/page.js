@@ -42,7 +42,7 @@ function show(now, before) {
   );
   byId("ensemble").hidden = !now.members.length;
   fill("members", now.members.map((it) => [it.id, it.address, it.role, it.state, it.lag ?? ""]));
-  fill("operations", operations.filter((it) => it.count).map(
+  fill("operations", operations.filter((it) => it.median !== null).map(
     (it) => [it.name, count(it.rate), it.mean, time(it.median), time(it.p99)],
   ));
   fill("busiest", now.busiest.map((it) => [it.address, it.last, count(it.rate), count(it.requests), time(it.latency)]));

@@ -1,0 +1,64 @@
+use jute::{RequestHeader, Zxid};
+
+use super::*;
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+fn answer(meter: &Meter, connection: usize, now: Instant, latency_ms: u64) {
+    let mut traffic = Traffic::default();
+    let request = RequestHeader {
+        xid: 1,
+        opcode: OpCode::GET_DATA,
+    };
+    traffic.on_answer(request, now - Duration::from_millis(latency_ms), Zxid::ZERO);
+    meter.add_traffic(connection, &traffic, now);
+}
+
+/// How many reads there were, and the milliseconds of the slowest recent one.
+fn reads(readings: &Readings) -> (u64, Option<u64>) {
+    let Times { all, recent } = readings.latency("read");
+    let slowest = recent.quantile(1.0).map(|micros| (micros + 500) / 1000);
+    (all.totals.count, slowest)
+}
+
+#[test]
+fn quantiles_forget_after_ten_minutes_and_counts_never_do() {
+    let (meter, began) = (Meter::default(), Instant::now());
+    answer(&meter, 0, began, 9);
+    answer(&meter, 1, began + 5 * MINUTE, 2);
+    let after = |time| reads(&meter.since_start(began + time));
+    assert_eq!(after(19 * MINUTE / 2), (2, Some(9)));
+    assert_eq!(after(10 * MINUTE), (2, Some(2)));
+    assert_eq!(after(15 * MINUTE), (2, None));
+}
+
+#[test]
+fn trouble_shows_after_a_long_calm_that_nobody_has_read() {
+    let (meter, began) = (Meter::default(), Instant::now());
+    for minute in 0..600 {
+        let latency_ms = if minute < 590 { 1 } else { 8 };
+        answer(
+            &meter,
+            minute as usize % 40,
+            began + minute * MINUTE,
+            latency_ms,
+        );
+    }
+    let times = meter.since_start(began + 599 * MINUTE).latency("read");
+    assert_eq!(
+        (times.all.totals.count, times.recent.totals.count),
+        (600, 10)
+    );
+    assert_eq!(times.recent.quantile(0.5), Some(8000));
+}
+
+#[test]
+fn a_reset_leaves_the_figures_since_the_start_alone() {
+    let (meter, now) = (Meter::default(), Instant::now());
+    answer(&meter, 0, now, 9);
+    meter.reset();
+    assert_eq!(reads(&meter.since_reset(now)), (0, None));
+    answer(&meter, 0, now, 2);
+    assert_eq!(reads(&meter.since_reset(now)), (1, Some(2)));
+    assert_eq!(reads(&meter.since_start(now)), (2, Some(9)));
+}
