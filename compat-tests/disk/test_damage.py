@@ -17,6 +17,8 @@ from harness import Ensemble, Ironkeeper, wait_until
 from wire.connection import ClosedError
 
 GROUP_HEADER = struct.Struct(">QII")
+# An empty group: a header and a commit point.
+SEAL_BYTES = GROUP_HEADER.size + 8
 # In RocksDB's MANIFEST: a checksum, a length and a type.
 RECORD_HEADER = struct.Struct("<IHB")
 LARGE = [5_000]
@@ -80,7 +82,11 @@ def choose_bit(target, server, ledger, random):
     match target:
         case "segment":
             file = segments(server)[0]
-            return bit_in_one_of(file, random, list(extents(file, GROUP_HEADER)), GROUP_HEADER)
+            groups = list(extents(file, GROUP_HEADER))
+            # Nothing reads a seal behind the end that the manifest gives its segment.
+            if len(groups[-1]) == SEAL_BYTES:
+                groups.pop()
+            return bit_in_one_of(file, random, groups, GROUP_HEADER)
         case "manifest":
             return bit_in(directories(server)[1] / "manifest", random)
         case "MANIFEST":

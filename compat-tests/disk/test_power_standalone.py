@@ -80,11 +80,16 @@ def test_trimming(servers, random, rounds, count):
     server = servers.start(Machine, BUSY_DISK)
     ledger = Ledger(server)
     for index in random.sample(list(range(Trimming.CALLS)) * 3, rounds(18)):
-        # Each start begins a segment, and the first flush in it frees the one before.
+        # Each start begins a segment, and the next flush frees the one before.
         ledger.write(server, 30)
         server.kill()
-        server.start()
-        cut_under_load(server, ledger, random, Trimming(), index)
+        cut = PowerCut(server, Trimming(), index)
+        server.launch()
+        # The flush may come with the replay already.
+        wait_until(lambda: server.mode() or not server.running, "the start is over")
+        ledger.write_until_cut_off(server)
+        cut.finish(random)
+        assert cut.call, f"the server went away after {cut.passed} of {index} calls"
         count("power cuts: standalone, trimming")
         ledger.check(server.start())
 

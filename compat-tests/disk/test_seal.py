@@ -9,15 +9,20 @@ from disk.faults import Failure, PowerCut, in_log, in_segment
 from disk.ledger import Ledger
 from disk.machine import Machine
 from disk.recovery import directories, last_words
-from disk.test_damage import GROUP_HEADER, bit_in, crash_before_the_seal, extents, segments
+from disk.test_damage import (
+    GROUP_HEADER,
+    SEAL_BYTES,
+    bit_in,
+    crash_before_the_seal,
+    extents,
+    segments,
+)
 from ensemble.client import Client, create
 from harness import Ensemble, Ironkeeper, wait_until
 
 pytestmark = pytest.mark.slice
 
 LAST = "/last"
-# A header and a commit point.
-SEAL_BYTES = GROUP_HEADER.size + 8
 SEAL_SECONDS = 5
 
 
@@ -88,9 +93,9 @@ class Sealing:
     has_begun = False
 
     def __call__(self, call):
-        if call.kind == "write" and in_segment(call):
+        if not self.has_begun and call.kind == "write" and in_segment(call):
             length = GROUP_HEADER.unpack_from(call.data)[1]
-            self.has_begun |= GROUP_HEADER.size + length == SEAL_BYTES
+            self.has_begun = GROUP_HEADER.size + length == SEAL_BYTES
         return self.has_begun and in_log(call)
 
 

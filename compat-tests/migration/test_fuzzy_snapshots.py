@@ -26,10 +26,10 @@ def fuzzy(request, module_servers):
     """A killed Java server, and a snapshot of it that holds part of a multi."""
     properties = {"zookeeper.snapCount": 4, "zookeeper.digest.enabled": request.param}
     java = standalone(module_servers, JavaZooKeeper, properties=properties).start()
-    raise_all = request_of_all(lambda path: set_data(path, b""))
+    raise_all = multi_on_all(lambda path: set_data(path, b""))
     seen = set()
     with Client(java) as client:
-        client.run(request_of_all(create))
+        client.run(multi_on_all(create))
         for _ in range(ROUNDS):
             client.run(*[raise_all] * 10)
             for file in sorted(set(java.data_dir.glob("version-2/snapshot.*")) - seen):
@@ -41,7 +41,7 @@ def fuzzy(request, module_servers):
     raise AssertionError("Java has taken no fuzzy snapshot")
 
 
-def request_of_all(operation):
+def multi_on_all(operation):
     return request(Op.MULTI, *map(operation, PATHS))
 
 
@@ -67,7 +67,7 @@ def test_the_restore_command_refuses_it_too(servers, fuzzy):
     with Client(ours) as client:
         client.run(create("/ours"))
     status, answer = fetch(port, "/commands/restore", SUPER, content)
-    assert status == 500 and b"allowFuzzy=true" in answer
+    assert status == 400 and b"allowFuzzy=true" in answer
     ours.wait_until_serving()
     with client.move_to(ours) as client:
         assert client.latest("/ours")

@@ -113,7 +113,7 @@ def test_quantiles_are_within_five_percent(servers):
     sums = [0]
     with Client(server) as client:
         for number in range(1, 12):
-            # One write is much slower, so that the greatest time does not give the median away.
+            # One write is slower, so that the greatest time does not give the median away.
             parts = [set_data("/", b"")] * (10_000 if number == 1 else 1)
             client.run(request(Op.MULTI, *parts))
             wait_until(lambda n=number: counters(server)["updatelatency_count",] == n, "it counts")

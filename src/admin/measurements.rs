@@ -28,7 +28,8 @@ pub enum Reading {
 
 use Value::{Counter, Fraction, Gauge, Summary};
 
-/// What adds up comes from `readings`. The least, mean and greatest are gauges, which `srst` resets.
+/// Counts, sums and quantiles come from `readings`. The gauges of the least, mean and greatest
+/// latency come from `status`, so `srst` always resets them.
 #[rustfmt::skip]
 pub fn measure(status: &Status, readings: &Readings, disk: &DiskStatus) -> Vec<Measurement> {
     let (flow, replica) = (&readings.flow, &status.replica);

@@ -17,6 +17,6 @@ mod tests;
 
 pub use custody::open;
 pub use export::{export, export_copy};
-pub use restore::{Restore, restore};
+pub use restore::{FuzzySnapshot, Restore, restore};
 pub use snapshot::{verify as verify_snapshot, write as write_snapshot};
 pub use source::Source;

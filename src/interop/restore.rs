@@ -24,6 +24,15 @@ pub struct Restore {
     pub allow_fuzzy: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the snapshot is fuzzy: {0}. Java took it during writes, so it mixes earlier and later states. \
+     Import Java's dataDir instead, with --log-dir if it had a dataLogDir: the logs make the tree \
+     exact. To take the snapshot as it is, give `ironkeeper import` --allow-fuzzy, or the restore \
+     command ?allowFuzzy=true"
+)]
+pub struct FuzzySnapshot(&'static str);
+
 /// Gives the zxid that the server starts from.
 pub fn restore(config: &Config, source: &Source, options: &Restore) -> anyhow::Result<Zxid> {
     let java = JavaDirectories::of(&config.storage);
@@ -63,13 +72,7 @@ pub fn restore(config: &Config, source: &Source, options: &Restore) -> anyhow::R
 
         let mut loaded = source.load(directories.plant()?, config)?;
         if let Some(evidence) = loaded.fuzziness {
-            ensure!(
-                options.allow_fuzzy,
-                "the snapshot is fuzzy: {evidence}. Java took it during writes, so it mixes \
-                 earlier and later states. Import Java's dataDir instead, with --log-dir if it \
-                 had a dataLogDir: the logs make the tree exact. To take the snapshot as it is, \
-                 give `ironkeeper import` --allow-fuzzy, or the restore command ?allowFuzzy=true"
-            );
+            ensure!(options.allow_fuzzy, FuzzySnapshot(evidence));
             warn!("importing a fuzzy snapshot, as asked: {evidence}");
         }
         let epoch = choose_epoch(config, options, known.max(loaded.epochs.accepted))?;

@@ -8,13 +8,13 @@ const BUCKET_SHARE: u64 = 14;
 /// The greatest value of each bucket but the last, up to some days. 30, 100, 300, 1000 and so on
 /// are among them, for Prometheus's histograms.
 static BOUNDS: [u64; 383] = {
-    let (mut bounds, mut index, mut round) = ([0; 383], 1, 30);
+    let (mut bounds, mut index, mut round) = ([0; 383], 1, 30_u64);
     while index < bounds.len() {
         let width = bounds[index - 1] / BUCKET_SHARE;
         bounds[index] = bounds[index - 1] + if width == 0 { 1 } else { width };
         if bounds[index] >= round {
             bounds[index] = round;
-            round = if round % 3 == 0 {
+            round = if round.is_multiple_of(3) {
                 round / 3 * 10
             } else {
                 round * 3

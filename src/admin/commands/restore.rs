@@ -1,5 +1,6 @@
 //! Replaces a standalone server's data with an uploaded snapshot.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::future::poll_fn;
 use std::io::Write;
@@ -18,7 +19,7 @@ use tracing::{info, warn};
 
 use super::{Answer, Call, Refusal, access};
 use crate::admin::{Admin, Effort};
-use crate::interop::verify_snapshot;
+use crate::interop::{FuzzySnapshot, verify_snapshot};
 use crate::meter::{Count, Span};
 use crate::store::files;
 
@@ -32,11 +33,12 @@ pub struct Restoration {
     pub outcome: oneshot::Sender<anyhow::Result<Zxid>>,
 }
 
-pub async fn run(call: Call, body: Body) -> Result<Answer, Refusal> {
-    let allow_fuzzy = call
-        .parameters
-        .get("allowFuzzy")
-        .is_some_and(|it| it == "true");
+pub async fn run(
+    call: Call,
+    parameters: &HashMap<String, String>,
+    body: Body,
+) -> Result<Answer, Refusal> {
+    let allow_fuzzy = parameters.get("allowFuzzy").is_some_and(|it| it == "true");
     let (server, caller) = (call.server.clone(), call.caller);
     let (admin, settings) = (&server.admin, &server.settings);
     let (config, meter, began) = (&admin.config, &admin.monitor.meter, Instant::now());
@@ -58,7 +60,10 @@ pub async fn run(call: Call, body: Body) -> Result<Answer, Refusal> {
     let snapshot = config.storage.data_dir.join(FILE);
     let failure = |cause: anyhow::Error| {
         meter.count(Count::RestoreErrors);
-        Refusal::failure(cause)
+        match cause.downcast_ref::<FuzzySnapshot>() {
+            Some(advice) => Refusal::new(StatusCode::BAD_REQUEST, advice.to_string()),
+            None => Refusal::failure(cause),
+        }
     };
     let restoring = async {
         let received = receive(body, &snapshot, settings.idle_timeout).await;
@@ -88,7 +93,6 @@ pub async fn run(call: Call, body: Body) -> Result<Answer, Refusal> {
 }
 
 async fn authorize(call: &Call) -> Result<(), Refusal> {
-    // A restore may be the way out for a tree that cannot be stored or read.
     if access::passes_every_acl(call) {
         return Ok(());
     }
