@@ -121,3 +121,11 @@ pub fn txns() -> Vec<RawTxn> {
 pub fn concat<T: Encode>(messages: impl IntoIterator<Item = T>) -> Vec<u8> {
     messages.into_iter().flat_map(|it| it.to_bytes()).collect()
 }
+
+pub fn peer_info() -> PeerInfo {
+    PeerInfo {
+        features: Features::ALL,
+        last_voters: Some(vec![ServerId(1)]),
+        ..PeerInfo::default()
+    }
+}

@@ -112,7 +112,7 @@ macro_rules! integers {
     )*};
 }
 
-integers!(i32, i64, u32, u64);
+integers!(i32, i64, u32, u64, u128);
 
 impl<'a> Decode<'a> for bool {
     #[inline]

@@ -3,7 +3,7 @@
 use bytes::{BufMut, Bytes};
 
 use crate::codec::invalid;
-use crate::{Decode, Encode, Parsed, ServerId, Text, Trailing, Zxid};
+use crate::{Decode, Encode, Parsed, PeerInfo, ServerId, Text, Trailing, Zxid};
 
 /// The longest frame that Java accepts there.
 pub const MAX_NOTIFICATION_BYTES: usize = 512 << 10;
@@ -82,6 +82,7 @@ pub struct Notification {
     pub round: i64,
     /// The text of the sender's membership. Old servers send none.
     pub membership: Bytes,
+    pub sender: PeerInfo,
 }
 
 impl<'a> Decode<'a> for Notification {
@@ -91,6 +92,9 @@ impl<'a> Decode<'a> for Notification {
         let (rest, membership) = match version {
             Some(VERSION..) => <&[u8]>::parse(rest)?,
             _ => (rest, &[][..]),
+        };
+        let Ok(sender) = PeerInfo::from_trailer(rest) else {
+            return invalid(input);
         };
         let vote = Vote {
             epoch: epoch.unwrap_or(zxid.epoch().0.into()),
@@ -102,6 +106,7 @@ impl<'a> Decode<'a> for Notification {
             vote,
             round,
             membership: Bytes::copy_from_slice(membership),
+            sender,
         };
         Ok((rest, notification))
     }
@@ -111,5 +116,6 @@ impl Encode for Notification {
     fn encode(&self, out: &mut impl BufMut) {
         ((self.state, self.vote.leader), (self.vote.zxid, self.round)).encode(out);
         ((self.vote.epoch, VERSION), &*self.membership).encode(out);
+        out.put_slice(&self.sender.to_trailer());
     }
 }

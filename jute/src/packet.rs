@@ -7,15 +7,13 @@ use tokio_util::codec::Decoder;
 
 use crate::codec::{length, take_next};
 use crate::{
-    Buffer, Decode, Encode, Epoch, Identity, Malformed, RawTxn, RequestHeader, ServerId, SessionId,
-    Trailing, Txn, Zxid,
+    Buffer, Decode, Encode, EnsembleRecord, Epoch, Identity, LearnerReport, Malformed, PeerInfo,
+    RawTxn, RequestHeader, ServerId, SessionId, Trailing, Txn, Zxid,
 };
 
 /// Follows the body of a SNAP.
 pub const SNAP_SIGNATURE: &str = "BenWasHere";
 const PROTOCOL_VERSION: i32 = 0x10000;
-/// Ends the first packet in each direction, where Java reads no further.
-const IRONKEEPER: &[u8] = b"ironkeeper";
 /// Room for a packet's header and identities, beside its data.
 const OVERHEAD_BYTES: usize = 256 << 10;
 
@@ -40,14 +38,18 @@ numbers! {
         LEADER_INFO = 17,
         ACK_EPOCH = 18,
         INFORM_AND_ACTIVATE = 19,
+        RECORD = 1001,
+        RECORD_STORED = 1002,
+        OBSERVER_REPORT = 1003,
+        REFUSAL = 1004,
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Packet {
-    LearnerInfo(LearnerInfo),
-    /// Says too whether the leader is Ironkeeper, which takes a PING at any time.
-    LeaderInfo(Epoch, bool),
+    LearnerInfo(Box<LearnerInfo>),
+    /// Its features are those of the link.
+    LeaderInfo(Epoch, Box<PeerInfo>),
     /// `current` is `NONE` if the new epoch had been accepted before.
     /// `last` is `NONE` to ask for a SNAP.
     AckEpoch {
@@ -78,17 +80,26 @@ pub enum Packet {
     Revalidated(SessionId, bool),
     /// Answers the oldest forwarded `sync`.
     Synced,
+    /// A learner shows its own before ACKEPOCH, and is sent each new one. This packet and the next
+    /// three need [`crate::Features::RECORD`].
+    Record(Box<EnsembleRecord>),
+    /// With the version.
+    RecordStored(Zxid),
+    /// From an observer master, about an observer that has come to it.
+    ObserverReport(LearnerReport),
+    /// In place of LEADERINFO: the cause and the remedy, for the learner's log.
+    Refusal(String),
     /// A later version may send these, and they are passed over.
     Unknown(i32),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LearnerInfo {
     pub id: ServerId,
     pub observer: bool,
-    pub is_ironkeeper: bool,
     pub accepted_epoch: Epoch,
     pub membership_version: Zxid,
+    pub peer: PeerInfo,
 }
 
 /// A client's request, on its way to the leader.
@@ -121,7 +132,6 @@ const NULL: Buffer = None;
 impl Encode for Packet {
     fn encode(&self, out: &mut impl BufMut) {
         let bare = |kind, zxid| (kind, (zxid, NULL));
-        let mark = |is_ironkeeper| if is_ironkeeper { IRONKEEPER } else { &[] };
         match self {
             Self::LearnerInfo(info) => {
                 let kind = match info.observer {
@@ -134,16 +144,16 @@ impl Encode for Packet {
                     kind,
                     info.accepted_epoch.start(),
                     data,
-                    mark(info.is_ironkeeper),
+                    &info.peer.to_trailer(),
                 );
             }
-            Self::LeaderInfo(epoch, is_ironkeeper) => {
+            Self::LeaderInfo(epoch, peer) => {
                 put(
                     out,
                     Kind::LEADER_INFO,
                     epoch.start(),
                     PROTOCOL_VERSION,
-                    mark(*is_ironkeeper),
+                    &peer.to_trailer(),
                 );
             }
             Self::AckEpoch { last, current } => put(out, Kind::ACK_EPOCH, *last, current, &[]),
@@ -180,6 +190,10 @@ impl Encode for Packet {
                 put(out, Kind::REVALIDATE, Zxid::NONE, (session, valid), &[]);
             }
             Self::Synced => bare(Kind::SYNC, Zxid::ZERO).encode(out),
+            Self::Record(record) => put(out, Kind::RECORD, Zxid::NONE, (), &record.to_bytes()),
+            Self::RecordStored(version) => bare(Kind::RECORD_STORED, *version).encode(out),
+            Self::ObserverReport(it) => put(out, Kind::OBSERVER_REPORT, Zxid::NONE, it, &[]),
+            Self::Refusal(text) => put(out, Kind::REFUSAL, Zxid::NONE, (), text.as_bytes()),
             Self::Unknown(kind) => bare(Kind(*kind), Zxid::ZERO).encode(out),
         }
         NULL.encode(out);
@@ -219,6 +233,10 @@ impl Packet {
             Self::Ping(_) | Self::Pong(..) => "PING",
             Self::Revalidate(_) | Self::Revalidated(..) => "REVALIDATE",
             Self::Synced => "SYNC",
+            Self::Record(_) => "RECORD",
+            Self::RecordStored(_) => "RECORDSTORED",
+            Self::ObserverReport(_) => "OBSERVERREPORT",
+            Self::Refusal(_) => "REFUSAL",
             Self::Unknown(_) => "an unknown packet",
         }
     }
@@ -235,16 +253,17 @@ impl Packet {
         Ok(match kind {
             Kind::FOLLOWER_INFO | Kind::OBSERVER_INFO => {
                 let (((id, _), Trailing(version)), rest) = <((_, i32), _)>::split(body)?;
-                Self::LearnerInfo(LearnerInfo {
+                Self::LearnerInfo(Box::new(LearnerInfo {
                     id,
                     observer: kind == Kind::OBSERVER_INFO,
-                    is_ironkeeper: rest.starts_with(IRONKEEPER),
                     accepted_epoch: zxid.epoch(),
                     membership_version: version.unwrap_or_default(),
-                })
+                    peer: PeerInfo::from_trailer(rest)?,
+                }))
             }
             Kind::LEADER_INFO => {
-                Self::LeaderInfo(zxid.epoch(), i32::split(body)?.1.starts_with(IRONKEEPER))
+                let peer = PeerInfo::from_trailer(i32::split(body)?.1)?;
+                Self::LeaderInfo(zxid.epoch(), peer.into())
             }
             Kind::ACK_EPOCH => Self::AckEpoch {
                 last: zxid,
@@ -293,6 +312,10 @@ impl Packet {
                 }
             },
             Kind::SYNC => Self::Synced,
+            Kind::RECORD => Self::Record(EnsembleRecord::decode(body)?.into()),
+            Kind::RECORD_STORED => Self::RecordStored(zxid),
+            Kind::OBSERVER_REPORT => Self::ObserverReport(LearnerReport::decode(body)?),
+            Kind::REFUSAL => Self::Refusal(String::from_utf8_lossy(body).into()),
             Kind(other) => Self::Unknown(other),
         })
     }

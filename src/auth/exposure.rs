@@ -1,6 +1,6 @@
 //! What someone without credentials can reach.
 
-use crate::config::{ClientAuth, Config, SecretStep, TlsConfig};
+use crate::config::{ClientAuth, Config, EnsembleConfig, SecretStep, TlsConfig};
 
 /// A sentence each, for the start and for `ironkeeper check`.
 pub fn exposure(config: &Config) -> Vec<String> {
@@ -38,9 +38,11 @@ fn clients(config: &Config) -> Vec<String> {
         "{ports} lets anyone {access}, and answers the words {}",
         words.escape_debug()
     )];
-    if !matches!(security.session_secret, Some((_, SecretStep::Require))) {
+    if !security.keyed_passwords
+        && !matches!(security.session_secret, Some((_, SecretStep::Require)))
+    {
         parts.push(format!(
-            "{ports} lets anyone take over a session whose id they guess (ironkeeper.sessionSecretFile)"
+            "{ports} lets anyone take over a session whose id they guess (ironkeeper.keyedPasswords)"
         ));
     }
     parts
@@ -50,9 +52,16 @@ fn peers(config: &Config) -> Vec<String> {
     let security = &config.security;
     let sasl = security.sasl.as_ref().and_then(|it| it.peers.as_ref());
     let is_closed = is_mutual(security.peer_tls.as_ref()) || sasl.is_some_and(|it| it.demands);
-    let part = "the peer ports let anyone read and change every node, and vote \
-                (sslQuorum, quorum.auth.serverRequireSasl)";
-    Vec::from_iter((config.ensemble.is_some() && !is_closed).then(|| part.into()))
+    let ensemble = config.ensemble.as_ref().filter(|_| !is_closed);
+    let part = |it: &EnsembleConfig| {
+        let trusted = it.trusted_addresses.iter().map(|it| format!(" or in {it}"));
+        format!(
+            "the peer ports let any process at a member's address{} read and change every node, \
+             and vote (sslQuorum, quorum.auth.serverRequireSasl)",
+            String::from_iter(trusted)
+        )
+    };
+    Vec::from_iter(ensemble.map(part))
 }
 
 fn http(config: &Config) -> Vec<String> {

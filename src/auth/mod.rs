@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub use audit::{Audit, AuditedWrite};
 pub use exposure::exposure;
-pub use passwords::Passwords;
+pub use passwords::{Password, Passwords};
 
 use crate::config::{SecurityConfig, TlsConfig};
 use sasl::Sasl;

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use jute::SessionId;
+use jute::{Encode, Key, SessionId};
 use openssl::hash::MessageDigest;
 use openssl::pkey::{PKey, Private};
 use openssl::sign::Signer;
@@ -15,14 +15,20 @@ use crate::config::SecretStep;
 const MIN_SECRET_BYTES: usize = 16;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-type Password = [u8; 16];
+pub type Password = [u8; 16];
 
-pub struct Passwords(Option<(PKey<Private>, SecretStep)>);
+#[derive(Clone, Default)]
+pub struct Passwords {
+    /// From `ironkeeper.sessionSecretFile`. What it replaces is the default password: one that is
+    /// keyed by the ensemble's secret, or else derived.
+    configured: Option<(PKey<Private>, SecretStep)>,
+    ensembles: Option<PKey<Private>>,
+}
 
 impl Passwords {
     pub fn load(secret: Option<&(PathBuf, SecretStep)>) -> anyhow::Result<Self> {
         let Some((path, step)) = secret else {
-            return Ok(Self(None));
+            return Ok(Self::default());
         };
         let read = || Self::keyed_by(&fs::read(path)?, *step);
         read().with_context(|| format!("ironkeeper.sessionSecretFile: {path:?}"))
@@ -36,29 +42,49 @@ impl Passwords {
             secret.len() >= MIN_SECRET_BYTES,
             "it must hold at least {MIN_SECRET_BYTES} bytes"
         );
-        Ok(Self(Some((PKey::hmac(secret)?, step))))
+        Ok(Self {
+            configured: Some((PKey::hmac(secret)?, step)),
+            ensembles: None,
+        })
     }
 
-    pub fn accepts(&self, session: SessionId, shown: &[u8]) -> bool {
-        let is_required = matches!(self.0, Some((_, SecretStep::Require)));
-        let valid = [self.keyed(session), (!is_required).then(|| javas(session))];
+    pub fn set_ensemble_key(&mut self, key: Option<Key>) {
+        self.ensembles = key.map(|it| PKey::hmac(&it.to_bytes()).expect("OpenSSL has HMAC"));
+    }
+
+    pub fn accepts(&self, session: SessionId, shown: &Password, takes_derived: bool) -> bool {
+        let takes_default = !matches!(self.configured, Some((_, SecretStep::Require)));
+        let valid = [
+            self.configured.as_ref().map(|(key, _)| keyed(key, session)),
+            self.ensembles
+                .as_ref()
+                .filter(|_| takes_default)
+                .map(|key| keyed(key, session)),
+            (takes_default && takes_derived).then(|| javas(session)),
+        ];
         valid.iter().flatten().any(|it| it.ct_eq(shown).into())
     }
 
-    /// Clients keep the password of their latest handshake. One that is keyed stays so.
-    pub fn issue(&self, session: SessionId, shown: &[u8]) -> Password {
-        let only_accepts = matches!(self.0, Some((_, SecretStep::Accept)));
-        let keyed = self.keyed(session);
-        let keyed = keyed.filter(|it| !only_accepts || it.ct_eq(shown).into());
-        keyed.unwrap_or_else(|| javas(session))
+    /// Clients keep the password of their latest handshake. One from the file stays so.
+    pub fn issue(&self, session: SessionId, shown: Option<&Password>, is_keyed: bool) -> Password {
+        if let Some((key, step)) = &self.configured {
+            let password = keyed(key, session);
+            if *step != SecretStep::Accept || shown.is_some_and(|it| it.ct_eq(&password).into()) {
+                return password;
+            }
+        }
+        let key = self.ensembles.as_ref().filter(|_| is_keyed);
+        key.map_or_else(|| javas(session), |key| keyed(key, session))
     }
+}
 
-    fn keyed(&self, session: SessionId) -> Option<Password> {
-        let (key, _) = self.0.as_ref()?;
-        let signer = Signer::new(MessageDigest::sha256(), key);
-        let code = signer.and_then(|mut it| it.sign_oneshot_to_vec(&session.0.to_be_bytes()));
-        code.expect("OpenSSL has HMAC").first_chunk().copied()
-    }
+fn keyed(key: &PKey<Private>, session: SessionId) -> Password {
+    let signer = Signer::new(MessageDigest::sha256(), key);
+    let code = signer.and_then(|mut it| it.sign_oneshot_to_vec(&session.0.to_be_bytes()));
+    *code
+        .expect("OpenSSL has HMAC")
+        .first_chunk()
+        .expect("SHA-256 gives 32 bytes")
 }
 
 /// The first 16 bytes of `java.util.Random`, seeded from the id. It is no secret.
@@ -83,20 +109,20 @@ mod tests {
     #[test]
     fn without_a_secret_the_password_is_javas() {
         let expected = 0x1191ff4dca3b6718d7bce41523dae3f1_u128.to_be_bytes();
-        assert_eq!(Passwords(None).issue(SESSION, &[]), expected);
+        assert_eq!(Passwords::default().issue(SESSION, None, false), expected);
     }
 
     #[test]
     fn each_step_takes_what_its_neighbours_issue() {
         let keyed = |file: &str, step| Passwords::keyed_by(file.as_bytes(), step).unwrap();
         let steps = [
-            Passwords(None),
+            Passwords::default(),
             keyed("sixteen letters!", SecretStep::Accept),
             keyed("sixteen letters!\n", SecretStep::Issue),
             keyed("\u{feff}sixteen letters!\r\n", SecretStep::Require),
         ];
         let takes = |server: &Passwords, issuer: &Passwords| {
-            server.accepts(SESSION, &issuer.issue(SESSION, &[]))
+            server.accepts(SESSION, &issuer.issue(SESSION, None, false), true)
         };
         for pair in steps.windows(2) {
             assert!(takes(&pair[0], &pair[1]) && takes(&pair[1], &pair[0]));

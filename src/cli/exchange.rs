@@ -1,12 +1,14 @@
-//! `ironkeeper export` and `ironkeeper import`.
+//! `ironkeeper export`, `import` and `accept-loss`.
 
 use std::path::PathBuf;
 
-use jute::Epoch;
-use tracing::info;
+use anyhow::{Context, ensure};
+use jute::{Epoch, Zxid};
+use tracing::{info, warn};
 
 use super::{Defines, Failure, bad_data};
 use crate::interop::{self, Restore, Source};
+use crate::tree;
 
 #[derive(clap::Args)]
 pub struct ExportOptions {
@@ -47,6 +49,14 @@ pub struct ImportOptions {
     allow_fuzzy: bool,
 }
 
+#[derive(clap::Args)]
+pub struct AcceptLossOptions {
+    #[command(flatten)]
+    defines: Defines,
+
+    zoo_cfg: PathBuf,
+}
+
 pub fn export(options: &ExportOptions) -> Result<(), Failure> {
     let config = options.defines.load(Some(&options.zoo_cfg))?.config;
     if let Some(directory) = &options.to {
@@ -67,10 +77,40 @@ pub fn import(options: &ImportOptions) -> Result<(), Failure> {
         replace: options.replace,
         epoch: options.epoch.map(Epoch),
         allow_fuzzy: options.allow_fuzzy,
+        stands_alone: config.ensemble.is_none(),
     };
     let zxid = Source::at(&options.source, options.log_dir.as_deref(), &config)
         .and_then(|source| interop::restore(&config, &source, &restore))
         .map_err(bad_data)?;
     info!(epoch = %zxid.epoch(), %zxid, "imported: the server can start");
+    Ok(())
+}
+
+/// A restore from the member's own data: clients may have seen writes and locks that are lost.
+pub fn accept_loss(options: &AcceptLossOptions) -> Result<(), Failure> {
+    let config = options.defines.load(Some(&options.zoo_cfg))?.config;
+    let restore = Restore {
+        replace: true,
+        epoch: None,
+        allow_fuzzy: false,
+        stands_alone: true,
+    };
+    let recover = || {
+        let directory = config.storage.data_dir.display();
+        let source = Source::of_server(&config.storage)?;
+        let source = source.with_context(|| format!("{directory}: it holds no data"))?;
+        let last = tree::stored_zxid(&*source.contents(&config)?.tree)?;
+        ensure!(
+            last > Zxid::ZERO,
+            "{directory}: it holds no data. Run this on a member that has some"
+        );
+        interop::restore(&config, &source, &restore)?;
+        Ok(last)
+    };
+    let last = recover().map_err(bad_data)?;
+    warn!(
+        "this member's data is now the ensemble's. Any write after zxid {last} is lost, though it \
+         may have been acknowledged, and every session has ended. Start this member, and then the others"
+    );
     Ok(())
 }

@@ -71,6 +71,9 @@ enum Command {
     Export(exchange::ExportOptions),
     /// Restore a stopped server from a snapshot or a data directory. It ends every session
     Import(exchange::ImportOptions),
+    /// After a majority has lost its data: go on from this stopped member's. Acknowledged writes
+    /// that it lacks are lost, and every session ends
+    AcceptLoss(exchange::AcceptLossOptions),
     /// Measure the throughput and latency of any ZooKeeper server, checking every reply
     Bench(bench::Options),
 }
@@ -91,6 +94,7 @@ pub fn run() -> ExitCode {
         Command::Inspect(options) => inspect::run(&options),
         Command::Export(options) => exchange::export(&options),
         Command::Import(options) => exchange::import(&options),
+        Command::AcceptLoss(options) => exchange::accept_loss(&options),
         Command::Bench(options) => return bench::run(&options),
     };
     match outcome {

@@ -151,6 +151,7 @@ async fn run_until_signalled(
                 replace: true,
                 epoch: None,
                 allow_fuzzy,
+                stands_alone: true,
             },
         );
         let restored = block_in_place(|| interop::restore(config, &source, &options));

@@ -1,8 +1,10 @@
 //! Decides whether a server stands alone, and builds an ensemble member's settings.
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ipnet::IpNet;
 use jute::ServerId;
 
 use super::settings::{POSITIVE, Settings, ZERO_OR_MORE, millis, optional};
@@ -109,6 +111,7 @@ pub fn assemble(
         read_only_mode: settings.flag("readonlymode.enabled")?,
         leader_serves: !settings.is("leaderServes", "no", "yes")?,
         force_snapshots: settings.flag("forceSnapshotSync")?,
+        trusted_addresses: trusted_addresses(settings)?,
         create_database: settings.flag("db.autocreate")? || !initialize_markers.is_empty(),
         initialize_markers,
         files: MembershipFiles {
@@ -189,6 +192,21 @@ fn read_id(
         settings.notices.push(entry.notice(remark));
     }
     Ok(ServerId(id))
+}
+
+fn trusted_addresses(settings: &Settings) -> Result<Vec<IpNet>, ConfigError> {
+    let Some(entry) = settings.given("ironkeeper.trustedPeerAddresses") else {
+        return Ok(Vec::new());
+    };
+    let parse = |text: String| {
+        let network = text
+            .parse()
+            .or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        network.map_err(|_| {
+            entry.expected("IP addresses or networks such as 10.1.0.0/16, with commas")
+        })
+    };
+    entry.list().map(parse).collect()
 }
 
 /// Java looks in the log's directory, and its manual names the other.

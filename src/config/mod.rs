@@ -88,7 +88,9 @@ pub struct EnsembleConfig {
     pub read_only_mode: bool,
     pub leader_serves: bool,
     pub force_snapshots: bool,
-    /// Whether a server that has no data may vote.
+    /// A server that connects from one of these is taken at its word.
+    pub trusted_addresses: Vec<ipnet::IpNet>,
+    /// Whether a server that has no data may ever vote.
     pub create_database: bool,
     /// The files that allow it for this start alone. The server removes them.
     pub initialize_markers: Vec<PathBuf>,

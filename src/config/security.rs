@@ -17,6 +17,8 @@ pub struct SecurityConfig {
     pub admin_tls: Option<TlsConfig>,
     pub sasl: Option<SaslConfig>,
     pub session_secret: Option<(PathBuf, SecretStep)>,
+    /// Whether session passwords may be keyed by the ensemble's own secret.
+    pub keyed_passwords: bool,
     pub audit: Option<AuditConfig>,
 }
 
@@ -77,6 +79,7 @@ pub fn assemble(
         admin_tls: tls::for_admin(settings)?,
         sasl: sasl(settings, peer_patience.is_some())?,
         session_secret: session_secret(settings)?,
+        keyed_passwords: settings.switch("ironkeeper.keyedPasswords")?,
         audit: audit(settings)?,
     })
 }

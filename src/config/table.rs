@@ -171,8 +171,11 @@ pub const TABLE: &[Row] = &[
     for_ensembles("forceSnapshotSync", EITHER, Some("false"),
         "Learners always catch up from a snapshot."),
     for_ensembles("db.autocreate", EITHER, Some("true"),
-        "`false` keeps a server that has no data from voting, unless a file named `initialize` \
-         is in `dataDir` or `dataLogDir`."),
+        "`false` keeps a server that has no data from voting at all, and so from founding a new \
+         ensemble, unless a file named `initialize` is in `dataDir` or `dataLogDir`."),
+    for_ensembles("ironkeeper.trustedPeerAddresses", ANY, None,
+        "Addresses, or networks such as `10.1.0.0/16`, with commas. A server that connects from one \
+         may join and copy the tree, whichever id it claims."),
 
     honoured("skipACL", EITHER, Some("no"), "`yes` turns every ACL check off."),
     honoured("DigestAuthenticationProvider.enabled", EITHER, Some("true"), "The `digest` scheme."),
@@ -186,7 +189,11 @@ pub const TABLE: &[Row] = &[
     security("enforce.auth.enabled", EITHER, Some("false"), "Clients must authenticate."),
     security("enforce.auth.schemes", EITHER, None, "By any one of these."),
     security("sessionRequireClientSASLAuth", EITHER, Some("false"), "They must use SASL."),
-    security("ironkeeper.sessionSecretFile", ANY, None, "Its content keys session passwords."),
+    security("ironkeeper.keyedPasswords", ANY, Some("true"),
+        "`false` on any member makes all issue ZooKeeper's session passwords, which anyone can \
+         derive. It prepares a return to Java."),
+    security("ironkeeper.sessionSecretFile", ANY, None,
+        "Its content keys session passwords, in place of the ensemble's own secret."),
     security("ironkeeper.sessionSecretStep", ANY, Some("require"), "`accept`, `issue` or `require`."),
     security("audit.enable", EITHER, Some("false"), "Logs a line for each write."),
     security("ironkeeper.auditLogFile", ANY, None, "Takes those lines, if the log should not."),

@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use std::net::TcpListener;
 
 use anyhow::{bail, ensure};
-use jute::Zxid;
+use jute::{EnsembleIdentity, EnsembleRecord, Zxid};
 use tracing::info;
 
 use super::directory::{JavaDirectories, JavaFiles};
@@ -111,7 +111,7 @@ fn convert(
         "{}: the files changed while they were read; is Java still running?",
         java.snapshots.display()
     );
-    let last = take_over(directories, java, loaded)?;
+    let last = take_over(directories, java, loaded, EnsembleRecord::default())?;
     info!(zxid = %last, "converted Java ZooKeeper's data");
     Ok(())
 }
@@ -134,6 +134,7 @@ pub fn take_over(
     directories: &mut Directories,
     java: &JavaDirectories,
     loaded: Loaded,
+    record: EnsembleRecord,
 ) -> anyhow::Result<Zxid> {
     let (tree, base) = loaded.import.finish(loaded.base)?;
     let Directories { log, trees, .. } = directories;
@@ -142,6 +143,12 @@ pub fn take_over(
         log.hand_to(Custody::Javas)?;
     }
     java.fence()?;
+    // The new history may be another ensemble's, so the members must agree on the identity again.
+    let identity = EnsembleIdentity {
+        is_confirmed: false,
+        ..log.record().identity
+    };
+    log.save_record(EnsembleRecord { identity, ..record })?;
     let epoch = (!loaded.is_blank).then_some(loaded.epochs.current);
     trees.install(log, &*tree, base, epoch)?;
     if loaded.is_blank {

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{bail, ensure};
 use jute::{Encode, ErrorCode, RawTxn, SessionId, Txn, TxnBody, TxnHeader, Zxid};
+use tracing::warn;
 
 use super::custody::{self, Standing};
 use super::directory::{self, ACCEPTED_EPOCH, CURRENT_EPOCH, JavaDirectories, VERSION_2};
@@ -29,6 +30,13 @@ pub fn export(config: &Config) -> anyhow::Result<Option<Zxid>> {
             Standing::Javas(_) => {}
             Standing::Ours => {
                 let history = History::read(config)?;
+                if config.ensemble.is_none() && log.record().passwords.issues_keyed() {
+                    warn!(
+                        "Java cannot check keyed session passwords, and will tell clients that their \
+                         sessions have expired. To keep them, first serve with \
+                         ironkeeper.keyedPasswords=false until they have reconnected, and export again"
+                    );
+                }
                 custody::settle(log, &java)?;
                 log.hand_to(Custody::Changing)?;
                 last = Some(history.write(&java, config)?);

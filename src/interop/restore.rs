@@ -4,7 +4,7 @@
 use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
-use jute::{Encode, Epoch, Zxid};
+use jute::{Encode, EnsembleRecord, Epoch, Zxid};
 use tracing::{info, warn};
 
 use super::custody;
@@ -22,6 +22,8 @@ pub struct Restore {
     pub epoch: Option<Epoch>,
     /// Whether a snapshot that mixes earlier and later states will do.
     pub allow_fuzzy: bool,
+    /// Whether the other members may start empty, and take their data from this one.
+    pub stands_alone: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -68,14 +70,14 @@ pub fn restore(config: &Config, source: &Source, options: &Restore) -> anyhow::R
         ]);
         let known = known.fold(Epoch(0), Epoch::max);
         // A wrong option should not wait for a long import to be refused.
-        choose_epoch(config, options, known)?;
+        choose_epoch(options, known)?;
 
         let mut loaded = source.load(directories.plant()?, config)?;
         if let Some(evidence) = loaded.fuzziness {
             ensure!(options.allow_fuzzy, FuzzySnapshot(evidence));
             warn!("importing a fuzzy snapshot, as asked: {evidence}");
         }
-        let epoch = choose_epoch(config, options, known.max(loaded.epochs.accepted))?;
+        let epoch = choose_epoch(options, known.max(loaded.epochs.accepted))?;
         let sessions = loaded.import.sessions();
         base = first_zxid(epoch, loaded.base, loaded.import.digest(), sessions.len());
         // A client that resumed its session would count on writes and locks that are gone.
@@ -85,7 +87,11 @@ pub fn restore(config: &Config, source: &Source, options: &Restore) -> anyhow::R
         info!(sessions = sessions.len(), "ended the backup's sessions");
         (loaded.base, loaded.is_blank) = (base, false);
         loaded.epochs = Epochs::default().with(base);
-        custody::take_over(directories, &java, loaded)?;
+        let record = EnsembleRecord {
+            last_voters: options.stands_alone.then(Vec::new),
+            ..directories.log.record().clone()
+        };
+        custody::take_over(directories, &java, loaded, record)?;
         custody::settle(&mut directories.log, &java)
     })?;
     Ok(base)
@@ -99,7 +105,7 @@ fn first_zxid(epoch: Epoch, backup: Zxid, digest: u64, sessions: usize) -> Zxid 
     Zxid(epoch.start().0 + i64::from(LEAST_COUNTER + fingerprint % LEAST_COUNTER))
 }
 
-fn choose_epoch(config: &Config, options: &Restore, known: Epoch) -> anyhow::Result<Epoch> {
+fn choose_epoch(options: &Restore, known: Epoch) -> anyhow::Result<Epoch> {
     // The lost history may have gone on for epochs that nothing here knows of, and its clients
     // and members must find this one newer. The minutes since 1970 outrun any count of elections.
     let minutes = SystemTime::UNIX_EPOCH
@@ -110,7 +116,7 @@ fn choose_epoch(config: &Config, options: &Restore, known: Epoch) -> anyhow::Res
     let suggested = Epoch((minutes as i32).max(known.0.saturating_add(1)));
     let epoch = match options.epoch {
         Some(epoch) => epoch,
-        None if config.ensemble.is_none() => suggested,
+        None if options.stands_alone => suggested,
         None => bail!(
             "an ensemble is restored as a whole: stop every member, and import the same backup on \
              each with the same epoch, such as --epoch {suggested}"

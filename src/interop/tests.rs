@@ -219,6 +219,7 @@ fn a_lone_snapshot_without_a_digest_is_refused_if_it_shows_a_mix_of_states() {
         source.write(name, snapshot(&[SESSION], &[node]));
         let import = |allow_fuzzy| {
             let options = Restore {
+                stands_alone: true,
                 replace: true,
                 epoch: None,
                 allow_fuzzy,

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 
-use jute::{ConnectRequest, ConnectResponse, Decode, FrameDecoder, SessionId, Trailing, put_frame};
+use jute::{ConnectRequest, ConnectResponse, Decode, FrameDecoder, Trailing, put_frame};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::oneshot;
@@ -122,31 +122,26 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         meter.count(Count::Handshakes);
         let request = ConnectRequest::decode(&frame).map_err(io::Error::other)?;
         let (verdict, answer) = oneshot::channel();
-        let (session, shown) = (request.session, request.password.unwrap_or_default());
-        let passwords = &self.context.security.passwords;
         self.context.tell_writer(Input::Handshake(Applicant {
             peer: self.line.peer.ip(),
             last_zxid_seen: request.last_zxid_seen,
-            session,
-            knows_password: session == SessionId::NONE || passwords.accepts(session, shown),
+            session: request.session,
+            password: request.password.and_then(|it| it.try_into().ok()),
             timeout_ms: request
                 .timeout_ms
                 .clamp(limits.min_session_timeout_ms, limits.max_session_timeout_ms),
             accepts_read_only: request.read_only.0 == Some(true),
             verdict,
         }));
-        let Ok(client) = answer.await else {
+        let Ok(admitted) = answer.await else {
             return Ok(None);
         };
 
-        let (session, timeout_ms, password) = match &client {
-            Some(client) => (
-                client.session,
-                client.timeout_ms,
-                passwords.issue(client.session, shown),
-            ),
+        let (session, timeout_ms, password) = match &admitted {
+            Some((client, password)) => (client.session, client.timeout_ms, *password),
             None => Default::default(),
         };
+        let client = admitted.map(|(client, _)| client);
         let read_only = Trailing(
             request
                 .read_only

@@ -190,13 +190,22 @@ impl LogKeeper {
             LogOp::Truncate(keep) => log.truncate(keep)?,
             LogOp::AcceptEpoch(epoch) => log.accept_epoch(epoch)?,
             LogOp::EnterEpoch(epoch) => log.enter_epoch(epoch)?,
-            LogOp::Install { tree, base, epoch } => {
+            LogOp::Install {
+                tree,
+                base,
+                epoch,
+                keeps_old,
+            } => {
+                if keeps_old {
+                    self.trees.set_aside(log)?;
+                }
                 self.trees.install(log, &*tree, base, Some(epoch))?
             }
             LogOp::SaveMemberships(memberships) => {
                 self.save(&memberships)
                     .context("cannot save the membership")?;
             }
+            LogOp::SaveRecord(record) => log.save_record(*record)?,
             LogOp::Trim(obsolete) => log.trim(obsolete)?,
         }
         Ok(())

@@ -64,8 +64,11 @@ impl Server {
         let mut store = interop::open(config)?;
         let log = &mut store.log;
         log.recover(tree::stored_zxid(&*store.tree)?)?;
-        if config.ensemble.as_ref().is_none_or(|it| it.create_database) {
-            log.initialize()?;
+        // A standalone server's history is its own from the start. A member's comes from a leader.
+        match config.ensemble {
+            None => log.initialize()?,
+            Some(_) if log.is_unused() => log.forget_history()?,
+            Some(_) => {}
         }
         for marker in config.ensemble.iter().flat_map(|it| &it.initialize_markers) {
             store::remove_file(marker)?;
@@ -78,13 +81,15 @@ impl Server {
                 accepted_epoch,
                 current_epoch,
                 blank: !log.is_initialized(),
+                record: log.record().clone(),
             },
             tree: store.tree.clone(),
             memory_bytes: store.spare_bytes,
         };
 
         let (meter, now) = (monitor.meter.clone(), Now::read());
-        let replica = Replica::new(config, Settings::new(config), recovered, meter, now)?;
+        let settings = Settings::new(config, rand::random);
+        let replica = Replica::new(config, settings, recovered, meter, now)?;
         monitor.meter.time(Span::Opening, began.elapsed());
         monitor.observe(&replica, now.instant);
         Ok(Self {
@@ -114,6 +119,7 @@ impl Server {
             monitor,
         } = self;
         replica.audit = audit;
+        replica.use_passwords(security.passwords.clone());
         let Store {
             log,
             tree,
@@ -143,6 +149,9 @@ impl Server {
                 import_bytes: spare_bytes / IMPORT_SHARE,
                 events: events.clone(),
                 directory: directory.clone(),
+                allowlist: replica.peer().allowlist().into(),
+                token: replica.peer().token(),
+                notices: Default::default(),
                 runtime: writer_runtime.handle().clone(),
                 workers: Handle::current(),
                 security: security.clone(),

@@ -38,6 +38,8 @@ pub struct ReplicaStatus {
     pub sessions: u64,
     pub local_sessions: u64,
     pub handshake_drop_chance: f64,
+    /// Whether the ensemble's own secret keys session passwords.
+    pub has_keyed_passwords: bool,
     /// How far the tree is in RocksDB, and since when, in milliseconds since 1970.
     pub stored: (Zxid, i64),
     pub ensemble: Option<EnsembleStatus>,
@@ -53,6 +55,8 @@ pub struct EnsembleStatus {
     pub phase: &'static str,
     pub leading_for: Option<Duration>,
     pub learners: Vec<LearnerStatus>,
+    /// Whether a member has another tree, and no quorum has this one.
+    pub is_tree_disputed: bool,
     pub pending_syncs: u64,
     pub elections: u64,
     pub diffs_sent: u64,

@@ -36,6 +36,10 @@ impl<Owner: Copy + PartialEq> Tracker<Owner> {
         self.sessions.len()
     }
 
+    pub fn ids(&self) -> impl Iterator<Item = SessionId> {
+        self.sessions.keys().copied()
+    }
+
     pub fn expiries(&self) -> Vec<(SessionId, Instant)> {
         let each = self.sessions.iter();
         each.map(|(id, it)| (*id, it.expiry)).collect()

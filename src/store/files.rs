@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::config::FileChange;
@@ -61,6 +62,11 @@ pub fn create_directory(path: &Path) -> Result<(), StoreError> {
 /// Gives a file new contents, durably. A crash leaves the old ones or the new.
 pub fn replace(path: &Path, contents: &[u8]) -> Result<(), StoreError> {
     replace_like(path, contents, None)
+}
+
+/// Like [`replace`], for a file that holds a secret.
+pub fn replace_private(path: &Path, contents: &[u8]) -> Result<(), StoreError> {
+    replace_like(path, contents, Some(Permissions::from_mode(0o600)))
 }
 
 /// Changes a file of the configuration, which may hold secrets: it gets `model`'s permissions.

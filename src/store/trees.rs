@@ -9,9 +9,9 @@ use jute::{Epoch, Zxid};
 use parking_lot::Mutex;
 use tracing::warn;
 
-use super::Log;
 use super::files::{self, Context, StoreError};
 use super::rocks::RocksTree;
+use super::{LOG, Log, TREES};
 use crate::tree::{self, Storage};
 
 pub struct Trees {
@@ -89,6 +89,34 @@ impl Trees {
         Ok(())
     }
 
+    /// Makes a data directory of the log and of the tree that it names. The tree moves there when
+    /// it would otherwise be deleted.
+    pub fn set_aside(&self, log: &Log) -> Result<(), StoreError> {
+        let aside = self.aside(log.tree().expect("a running server has a tree"));
+        log.copy_to(&aside.join(LOG))?;
+        files::create_directory(&aside.join(TREES))?;
+        warn!(directory = ?aside, "a snapshot replaces data that no other member may have, so \
+            that is set aside. `ironkeeper inspect` reads it; delete it when it is not wanted");
+        Ok(())
+    }
+
+    fn aside(&self, number: u64) -> PathBuf {
+        self.directory
+            .with_file_name(format!("ironkeeper-set-aside-{number:016x}"))
+    }
+
+    fn discard(&self, number: u64) -> Result<(), StoreError> {
+        let (path, aside) = (
+            files::path_of(&self.directory, number),
+            self.aside(number).join(TREES),
+        );
+        if !aside.try_exists().at(&aside)? {
+            return fs::remove_dir_all(&path).at(&path);
+        }
+        fs::rename(&path, files::path_of(&aside, number)).at(&path)?;
+        files::sync_directory(&aside)
+    }
+
     fn lease(self: &Arc<Self>, number: u64) -> Lease {
         self.wanted.lock().open.insert(number);
         Lease {
@@ -107,9 +135,8 @@ impl Trees {
         };
         let swept = files::numbered(&self.directory).and_then(|numbers| {
             let unwanted = numbers.into_iter();
-            let unwanted = unwanted.filter(|it| *it != named && !wanted.open.contains(it));
-            let mut paths = unwanted.map(|number| files::path_of(&self.directory, number));
-            paths.try_for_each(|path| fs::remove_dir_all(&path).at(&path))
+            let mut unwanted = unwanted.filter(|it| *it != named && !wanted.open.contains(it));
+            unwanted.try_for_each(|number| self.discard(number))
         });
         if let Err(cause) = swept {
             warn!("cannot delete an unused tree: {cause}");

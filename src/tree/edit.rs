@@ -109,6 +109,17 @@ impl<'a> Edit<'a> {
         }
     }
 
+    /// For a change or a look that is no transaction.
+    pub fn outside_txn(writer: &'a mut Writer) -> Self {
+        let header = TxnHeader {
+            session: SessionId::NONE,
+            cxid: 0,
+            zxid: writer.summary.zxid,
+            time_ms: 0,
+        };
+        Self::new(writer, header)
+    }
+
     pub fn finish(self, outcome: Outcome, log_bytes: usize) -> Staged {
         let (last, zxid) = (self.writer.summary.zxid, self.header.zxid);
         assert!(zxid > last, "transaction {zxid} is staged after {last}");

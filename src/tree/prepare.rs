@@ -80,6 +80,24 @@ impl Writer {
         edit.encode(TxnBody::Error(refusal), out);
         Ok(edit.finish(Outcome::Single(Effect::Failed(refusal)), out.len() - start))
     }
+
+    /// Whether [`Self::prepare`] would find that these credentials allow a `reconfig`.
+    pub fn may_reconfigure(&mut self, credentials: &Credentials) -> Result<bool, StorageError> {
+        let requester = Requester {
+            credentials,
+            session: Ok(()),
+            membership: Ok(&[]),
+        };
+        let mut preparation = Preparation {
+            edit: Edit::outside_txn(self),
+            requester: &requester,
+            expansion_budget: 0,
+        };
+        match preparation.reconfig() {
+            Err(Failure::Storage(error)) => Err(error),
+            other => Ok(other.is_ok()),
+        }
+    }
 }
 
 impl Edit<'_> {

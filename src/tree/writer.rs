@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ahash::HashSet;
-use jute::{Decode, Encode, SessionId, TxnHeader, Zxid};
+use jute::{Decode, Encode, SessionId, Zxid};
 
 use super::edit::{Edit, SessionChange};
 use super::generation::Journal;
@@ -126,14 +126,8 @@ impl Writer {
         &mut self,
         change: impl FnOnce(&mut Edit) -> Result<(), E>,
     ) -> Result<(), E> {
-        let header = TxnHeader {
-            session: SessionId::NONE,
-            cxid: 0,
-            zxid: self.summary.zxid,
-            time_ms: 0,
-        };
         let tree = self.tree.clone();
-        let mut edit = Edit::new(self, header);
+        let mut edit = Edit::outside_txn(self);
         change(&mut edit)?;
         let staged = edit.conclude(Outcome::Single(Effect::Passed), 0);
         self.show(&mut tree.write(), staged);
@@ -150,6 +144,10 @@ impl Writer {
     /// The last transaction staged.
     pub fn staged_zxid(&self) -> Zxid {
         self.summary.zxid
+    }
+
+    pub fn staged_digest(&self) -> u64 {
+        self.summary.digest
     }
 
     fn show(&mut self, published: &mut Published, staged: Staged) -> Outcome {

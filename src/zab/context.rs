@@ -1,14 +1,19 @@
 //! What a peer keeps across its roles, and lends to the one that it has.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use jute::{Notification, Packet, PeerState, ServerId, Vote};
+use jute::{
+    EnsembleId, EnsembleIdentity, EnsembleRecord, Features, Key, Notification, Packet,
+    PeerCredentials, PeerInfo, PeerState, ServerId, Vote, Zxid,
+};
 use tracing::info;
 
+use super::digests::DigestChecks;
+use super::history::Mark;
 use super::messages::Outputs;
-use super::{Action, Answer, Event, History, LogOp, Memberships, Origin};
-use crate::config::{Config, EnsembleConfig, Membership};
+use super::{Action, Allowlist, Answer, Event, History, LogOp, Memberships, Notices, Origin};
+use crate::config::{Config, EnsembleConfig, Member, Membership};
 
 /// The share of the memory budget for transactions that are durable and wait to be applied.
 const WINDOW_SHARE: usize = 16;
@@ -22,11 +27,28 @@ pub struct Settings {
     /// The highest counter that a leader uses before it makes way for a new epoch.
     pub epoch_capacity: u32,
     pub ensemble: Option<EnsembleConfig>,
+    pub features: Features,
+    /// By this a callback tells our connections from an impostor's.
+    pub token: Key,
+    /// For this server to propose, should it lead an ensemble that has none.
+    pub new_identity: EnsembleIdentity,
 }
 
 impl Settings {
-    pub fn new(config: &Config) -> Self {
+    /// `random` must not be predictable.
+    pub fn new(config: &Config, mut random: impl FnMut() -> u128) -> Self {
         Self {
+            features: match config.security.keyed_passwords {
+                true => Features::ALL,
+                false => Features::ALL.without(Features::KEYED_PASSWORDS),
+            },
+            token: Key(random()),
+            new_identity: EnsembleIdentity {
+                id: EnsembleId((random() as u64).max(1)),
+                password_key: Key(random()),
+                member_key: Key(random()),
+                ..EnsembleIdentity::default()
+            },
             tick: config.tick,
             reconfig: config.rules.reconfig,
             window_bytes: (config.storage.cache_bytes / WINDOW_SHARE).min(MAX_WINDOW_BYTES),
@@ -62,9 +84,20 @@ pub struct Context {
     pub settings: Settings,
     pub history: History,
     pub memberships: Memberships,
+    /// Servers that an authorised `reconfig` has named, and that may catch up for it.
+    pub invited: BTreeMap<ServerId, Member>,
+    pub record: EnsembleRecord,
+    /// What each member last said about itself, or its vote showed.
+    pub peers: BTreeMap<ServerId, PeerInfo>,
+    /// Whether this process has ever served with a quorum.
+    pub has_joined: bool,
+    pub digests: DigestChecks,
+    pub notices: Notices,
     pub state: PeerState,
     pub round: i64,
     pub vote: Vote,
+    /// Whether the leader had our vote, and we did not just find it in office.
+    pub has_backed_leader: bool,
     /// The servers whose election port refused our last dial.
     pub absent: BTreeSet<ServerId>,
     /// Whether the role came from a reconfiguration. Java closes its election port for a moment
@@ -89,9 +122,73 @@ impl Context {
             vote: self.vote,
             round: self.round,
             membership: self.memberships.text_for_vote(self.vote.leader),
+            sender: self.own_info(),
         };
         for id in to.into_iter().filter(|id| *id != self.id) {
-            self.out.act(Action::Notify(id, notification.clone()));
+            let mut notification = Box::new(notification.clone());
+            let sender = &mut notification.sender;
+            (sender.probe, sender.answer) = self.digests.exchange_with(id);
+            self.out.act(Action::Notify(id, notification));
+        }
+    }
+
+    pub fn own_info(&self) -> PeerInfo {
+        let identity = &self.record.identity;
+        PeerInfo {
+            features: self.settings.features,
+            ensemble: identity.id,
+            is_confirmed: identity.is_confirmed,
+            is_blank: self.history.blank,
+            accepted_epoch: self.history.accepted_epoch,
+            current_epoch: self.history.current_epoch,
+            last: self.history.last(),
+            last_voters: self.record.last_voters.clone(),
+            credentials: PeerCredentials {
+                token: self.settings.token,
+                member_key: identity.member_key,
+            },
+            ..PeerInfo::default()
+        }
+    }
+
+    /// Whether this server has no say until it has taken a snapshot.
+    pub fn abstains(&self) -> bool {
+        (self.history.blank && !self.ensemble().create_database) || self.digests.is_diverged()
+    }
+
+    /// The last zxid as others are told it. Ask only after a [`Mark`] is passed.
+    pub fn reported(&self) -> Zxid {
+        match self.abstains() {
+            true => Zxid::NONE,
+            false => self.history.last(),
+        }
+    }
+
+    pub fn save_record(&mut self, record: EnsembleRecord) -> Mark {
+        let (before, identity) = (self.allowlist(), record.identity);
+        if identity.is_confirmed && identity != self.record.identity {
+            info!(id = %identity.id, "this server's data belongs to an ensemble");
+        }
+        self.record = record;
+        if self.settings.ensemble.is_some() && self.allowlist() != before {
+            self.out.act(Action::Allow(self.allowlist()));
+        }
+        let record = self.record.clone().into();
+        self.history.issue(LogOp::SaveRecord(record))
+    }
+
+    pub fn invite(&mut self, invited: BTreeMap<ServerId, Member>) {
+        if invited != self.invited {
+            self.invited = invited;
+            self.out.act(Action::Allow(self.allowlist()));
+        }
+    }
+
+    pub fn allowlist(&self) -> Allowlist {
+        let proved = self.record.members.iter().filter(|it| it.is_proved);
+        Allowlist {
+            invited: self.invited.clone(),
+            proved: proved.map(|it| it.id).collect(),
         }
     }
 

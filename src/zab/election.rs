@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use jute::{Notification, PeerState, ServerId, Vote, Zxid};
+use jute::{Epoch, Notification, PeerInfo, PeerState, ServerId, Vote, Zxid};
 
 use super::context::Context;
 use super::history::Mark;
-use super::memberships;
+use super::{Refusal, memberships};
 
 /// How long a quorum waits for a better vote from a server that may be alive.
 const WAIT_FOR_BETTER: Duration = Duration::from_millis(200);
+/// The same before a new ensemble is founded, since that server may have the only data.
+const WAIT_FOR_DATA: Duration = Duration::from_secs(1);
 /// A process that is dying may still accept a connection, so a silent voter is dialled again.
 const SECOND_LOOK: Duration = Duration::from_millis(20);
 /// Connections are only mended when there is something to send, so resending must not get rare.
@@ -77,6 +79,12 @@ impl Election {
             if !cx.history.has_passed(mark) || cx.now < time {
                 return false;
             }
+            // What a blank server logged before it could enter an epoch is only part of a history.
+            if cx.history.blank && cx.history.last() > cx.history.base() {
+                cx.history.truncate(cx.history.base());
+                self.begins = Some((cx.history.mark(), time));
+                return false;
+            }
             self.begin(cx);
             for (from, notification) in std::mem::take(&mut self.early) {
                 self.on_notification(cx, from, notification);
@@ -84,6 +92,9 @@ impl Election {
         }
         if self.is_decided {
             return true;
+        }
+        if is_candidate(cx, cx.vote) && !is_acceptable(cx, cx.vote) {
+            self.begin(cx);
         }
         if cx.now >= self.resend_at {
             let ensemble = cx.ensemble();
@@ -93,11 +104,15 @@ impl Election {
             // resending. A later round makes it speak.
             let is_silent =
                 |id| id != cx.id && !self.tally.contains_key(&id) && !cx.absent.contains(&id);
-            if interval == most
-                && !self.has_quorum(cx, cx.vote)
-                && cx.memberships.voters().any(is_silent)
-            {
-                self.enter_round(cx, cx.round.saturating_add(1));
+            if interval == most && !self.has_quorum(cx, cx.vote) {
+                if cx.memberships.voters().any(is_silent) {
+                    self.enter_round(cx, cx.round.saturating_add(1));
+                }
+                cx.explain_wait(|cx, id| match id == cx.id {
+                    true => Some(!cx.history.blank),
+                    false if cx.absent.contains(&id) || !cx.heeds(id) => None,
+                    false => cx.peers.get(&id).map(|it| !it.is_blank),
+                });
             }
             self.broadcast(cx, interval);
         }
@@ -105,13 +120,19 @@ impl Election {
             self.decide_at = None;
             return false;
         }
-        let is_accounted_for = |id| self.backs(cx, id, cx.vote) || cx.absent.contains(&id);
+        cx.has_backed_leader = true;
+        let is_accounted_for =
+            |id| self.backs(cx, id, cx.vote) || cx.absent.contains(&id) || !cx.heeds(id);
         if cx.memberships.voters().all(is_accounted_for) {
             return true;
         }
         let decide_at = self.decide_at.get_or_insert_with(|| {
             self.resend_at = self.resend_at.min(cx.now + SECOND_LOOK);
-            cx.now + WAIT_FOR_BETTER
+            cx.now
+                + match is_founding(cx, cx.vote) {
+                    true => WAIT_FOR_DATA,
+                    false => WAIT_FOR_BETTER,
+                }
         });
         cx.now >= *decide_at
     }
@@ -123,7 +144,10 @@ impl Election {
         self.own = match stands && cx.memberships.may_lead(cx.id) {
             true => Vote {
                 epoch: cx.history.current_epoch.0.into(),
-                zxid: cx.history.reported(),
+                zxid: match cx.history.blank && knows_of_data(cx) {
+                    true => Zxid::NONE,
+                    false => cx.reported(),
+                },
                 leader: cx.id,
             },
             false => Vote::NOBODY,
@@ -165,6 +189,11 @@ impl Election {
         if self.is_decided {
             return;
         }
+        if !cx.heeds(from) {
+            self.tally.retain(|id, _| cx.heeds(*id));
+            self.settled.retain(|id, _| cx.heeds(*id));
+            return self.on_outsider(cx, from, state);
+        }
         // A server announces only the membership that it knows to be committed.
         if cx.settings.reconfig
             && let Ok(membership) = memberships::parse(&notification.membership)
@@ -189,7 +218,13 @@ impl Election {
         match state {
             PeerState::LOOKING => {
                 self.settled.remove(&from);
-                if counts && is_candidate(cx, vote) && !cx.history.blank {
+                if round == cx.round {
+                    self.tally.remove(&from);
+                }
+                if let Some(refusal) = objection(cx, vote).filter(|_| vote.leader == from) {
+                    cx.notices.warn(cx.now, refusal);
+                }
+                if counts && is_candidate(cx, vote) && is_acceptable(cx, vote) {
                     self.on_vote(cx, from, vote, round);
                 } else if cx.memberships.is_voter(from) && round > cx.round {
                     // Its candidate does not count, but it will back ours only in its own round.
@@ -207,6 +242,13 @@ impl Election {
         }
     }
 
+    /// A server whose word does not count is still told ours, from which it can learn why.
+    pub fn on_outsider(&mut self, cx: &mut Context, from: ServerId, state: PeerState) {
+        if state == PeerState::LOOKING && self.begins.is_none() && self.answered.insert(from) {
+            cx.notify([from]);
+        }
+    }
+
     fn on_vote(&mut self, cx: &mut Context, from: ServerId, vote: Vote, round: i64) {
         let before = (cx.round, cx.vote);
         if round > cx.round {
@@ -214,12 +256,27 @@ impl Election {
         }
         if round == cx.round {
             self.tally.insert(from, vote);
-            cx.vote = cx.vote.max(vote);
+            if !cx.history.blank || is_founding(cx, vote) || self.is_complete(cx, vote) {
+                cx.vote = cx.vote.max(vote);
+            }
         }
         if (cx.round, cx.vote) != before {
             self.decide_at = None;
             self.broadcast(cx, Duration::ZERO);
         }
+    }
+
+    /// Whether the candidate has every committed write, going by its backers that have data.
+    fn is_complete(&self, cx: &Context, vote: Vote) -> bool {
+        let with_data = |id| cx.peers.get(&id).filter(|it| !it.is_blank);
+        let mut ensembles = cx.peers.values().filter_map(PeerInfo::confirmed_ensemble);
+        let is_one_ensemble = ensembles
+            .next()
+            .is_none_or(|first| ensembles.all(|it| it == first));
+        let backs = |id| with_data(id).is_some() && self.tally.get(&id) == Some(&vote);
+        with_data(vote.leader).is_some_and(|candidate| {
+            is_one_ensemble && cx.hold_every_write(candidate.last_voters.as_deref(), backs)
+        })
     }
 
     fn on_settled(
@@ -245,7 +302,8 @@ impl Election {
         };
         // To follow is always safe. So a leader that needs us has us (ZOOKEEPER-3109), and a
         // pending membership, which it may never have seen, does not keep us away.
-        let would_follow = |id| id == cx.id && vote >= self.own && !cx.history.blank;
+        let would_follow =
+            |id| id == cx.id && vote >= self.own && !cx.history.blank && is_acceptable(cx, vote);
         let has_quorum = (vote.leader != cx.id
             && cx
                 .memberships
@@ -253,6 +311,7 @@ impl Election {
                 .is_quorum(|id| follows(id) || would_follow(id)))
             || (round == cx.round && self.has_quorum(cx, vote));
         if is_in_office && has_quorum {
+            cx.has_backed_leader = cx.vote == vote;
             (cx.round, cx.vote, self.is_decided) = (round, vote, true);
         }
     }
@@ -271,4 +330,33 @@ impl Election {
 
 fn is_candidate(cx: &Context, vote: Vote) -> bool {
     vote.zxid != Zxid::NONE && cx.memberships.may_lead(vote.leader)
+}
+
+/// Whether we could back this vote at all. A blank server asks more before it does.
+fn is_acceptable(cx: &Context, vote: Vote) -> bool {
+    let is_blank = (vote.epoch, vote.zxid) == (0, Zxid::ZERO);
+    !cx.abstains()
+        && cx.heeds(vote.leader)
+        && objection(cx, vote).is_none()
+        && !(cx.history.blank && is_blank && knows_of_data(cx))
+}
+
+/// Why the candidate's history is not of this ensemble.
+fn objection(cx: &Context, vote: Vote) -> Option<Refusal> {
+    let candidate = PeerInfo {
+        current_epoch: Epoch(vote.epoch.clamp(0, i32::MAX.into()) as i32),
+        last: vote.zxid,
+        ..cx.peers.get(&vote.leader).cloned().unwrap_or_default()
+    };
+    let refusal = cx.check_history(vote.leader, &candidate).err();
+    refusal.filter(|_| vote.leader != cx.id)
+}
+
+fn is_founding(cx: &Context, vote: Vote) -> bool {
+    cx.history.blank && vote.zxid == Zxid::ZERO && !knows_of_data(cx)
+}
+
+/// Whether any member has been heard to have data, even one that has gone since.
+fn knows_of_data(cx: &Context) -> bool {
+    cx.peers.values().any(|it| !it.is_blank)
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use jute::{Epoch, RawTxn, Zxid};
+use jute::{EnsembleRecord, Epoch, RawTxn, Zxid};
 
 use super::{Link, Memberships};
 use crate::tree::{Storage, StorageError};
@@ -21,8 +21,9 @@ pub struct LogState {
     pub committed: Zxid,
     pub accepted_epoch: Epoch,
     pub current_epoch: Epoch,
-    /// Whether this server may have lost its data, and so must not vote.
+    /// Whether this server has yet to enter an epoch. It is new, or has lost its data.
     pub blank: bool,
+    pub record: EnsembleRecord,
 }
 
 pub enum LogOp {
@@ -33,14 +34,18 @@ pub enum LogOp {
     /// Drops everything after this zxid.
     Truncate(Zxid),
     AcceptEpoch(Epoch),
+    /// With this the server is blank no more.
     EnterEpoch(Epoch),
     /// In one step: names the tree, empties the log, and enters the epoch.
     Install {
         tree: Arc<dyn Storage>,
         base: Zxid,
         epoch: Epoch,
+        /// Whether the tree and the log that it replaces are set aside, and not deleted.
+        keeps_old: bool,
     },
     SaveMemberships(Memberships),
+    SaveRecord(Box<EnsembleRecord>),
     /// Nobody needs the log up to this zxid.
     Trim(Zxid),
 }
@@ -95,7 +100,7 @@ impl History {
         let current_epoch = log.current_epoch.max(last.epoch());
         Self {
             accepted_epoch: log.accepted_epoch.max(current_epoch),
-            current_epoch,
+            current_epoch: if log.blank { Epoch(0) } else { current_epoch },
             blank: log.blank,
             marks: log.marks,
             durable: last,
@@ -123,11 +128,6 @@ impl History {
 
     pub fn last(&self) -> Zxid {
         self.marks[self.marks.len() - 1]
-    }
-
-    /// The last zxid as others are told it. Ask only after a [`Mark`] is passed.
-    pub fn reported(&self) -> Zxid {
-        if self.blank { Zxid::NONE } else { self.last() }
     }
 
     pub fn durable(&self) -> Zxid {
@@ -260,11 +260,17 @@ impl History {
     }
 
     pub(super) fn enter_epoch(&mut self, epoch: Epoch) -> Mark {
-        self.current_epoch = epoch;
+        (self.current_epoch, self.blank) = (epoch, false);
         self.issue(LogOp::EnterEpoch(epoch))
     }
 
-    pub(super) fn install(&mut self, tree: Arc<dyn Storage>, base: Zxid, epoch: Epoch) {
+    pub(super) fn install(
+        &mut self,
+        tree: Arc<dyn Storage>,
+        base: Zxid,
+        epoch: Epoch,
+        keeps_old: bool,
+    ) {
         assert!(self.is_quiet(), "the log is replaced while it grows");
         let log = LogState {
             marks: vec![base],
@@ -275,7 +281,12 @@ impl History {
         let old = std::mem::replace(self, Self::new(log, base, self.window_budget));
         (self.unissued, self.undone, self.done) = (old.unissued, old.undone, old.done);
         self.undone.iter_mut().for_each(|(end, _)| *end = base);
-        self.issue(LogOp::Install { tree, base, epoch });
+        self.issue(LogOp::Install {
+            tree,
+            base,
+            epoch,
+            keeps_old,
+        });
     }
 
     pub(super) fn on_applied(&mut self, zxid: Zxid) {

@@ -3,13 +3,16 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use jute::{Epoch, ErrorCode, LearnerInfo, Notification, RawTxn, ReconfigRequest, ServerId, Zxid};
+use jute::{Epoch, ErrorCode, Notification, RawTxn, ReconfigRequest, ServerId, Zxid};
 use tracing::{info, warn};
 
+use super::admission::{Applicant, Applicants, Verdict};
 use super::context::{Context, Exit, Step, give_up};
 use super::downstream::{Downstream, Feed, Phase, Stage};
 use super::history::Mark;
-use super::{Action, Answer, Event, Link, Origin, Title, memberships};
+use super::invitation::Invitation;
+use super::record::RecordKeeper;
+use super::{Answer, Event, Origin, Refusal, Title, memberships};
 use crate::config::Membership;
 
 /// How long a leader that is not yet established waits for a follower to connect again.
@@ -17,6 +20,8 @@ const REDIAL_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Leader {
     pub learners: Downstream,
+    pub record: RecordKeeper,
+    invitation: Option<Invitation>,
     /// The log write that the next phase waits for.
     promise: Option<Mark>,
     lacks_quorum_since: Option<Instant>,
@@ -25,6 +30,8 @@ pub struct Leader {
     /// Since when we wait for the followers to go over to our successor.
     handing_over: Option<Instant>,
     is_exhausted: bool,
+    /// A member that has accepted a later epoch, and would refuse ours for ever.
+    outbid_by: Option<ServerId>,
 }
 
 /// An answer that waits for the proposals before it, and for proof that we still lead.
@@ -40,12 +47,15 @@ impl Leader {
     pub fn new(cx: &Context) -> Self {
         Self {
             learners: Downstream::new(cx, Phase::Gathering),
+            record: RecordKeeper::default(),
+            invitation: None,
             promise: None,
             lacks_quorum_since: None,
             deserters: BTreeSet::new(),
             barriers: VecDeque::new(),
             handing_over: None,
             is_exhausted: false,
+            outbid_by: None,
         }
     }
 
@@ -56,22 +66,37 @@ impl Leader {
         leader
     }
 
-    pub fn admit(&mut self, cx: &mut Context, link: Link, info: LearnerInfo) -> Step {
+    pub fn admit(&mut self, cx: &mut Context, applicant: &Applicant) -> Verdict {
+        let (info, phase, epoch) = (&applicant.info, self.learners.phase, self.learners.epoch);
         if info.id == cx.id || info.accepted_epoch.0 == i32::MAX {
             warn!(server = %info.id, "refusing a learner with our own id or an impossible epoch");
-            cx.out.act(Action::Close(link));
-            return Ok(());
+            return Verdict::Closed;
+        }
+        let established = (phase >= Phase::Established).then_some(epoch);
+        if let Err(refusal) = applicant.check(cx, established) {
+            if let Refusal::LaterEpoch(id, theirs) = refusal
+                && established.is_some_and(|ours| theirs > ours)
+                && cx.memberships.is_voter(id)
+            {
+                self.record.on_later_history(id, theirs, &self.learners);
+            }
+            return Verdict::Refused(refusal);
+        }
+        self.record.on_report(applicant.report());
+        let has_epoch = phase > Phase::Gathering || self.promise.is_some();
+        // If the others have not made a quorum by the first ping, they need this one.
+        if applicant.would_lose_sessions(cx) && (has_epoch || self.learners.pings == 0) {
+            return Verdict::Held;
         }
         self.deserters.remove(&info.id);
-        self.learners.admit(cx, link, info);
-        let has_epoch = self.learners.phase > Phase::Gathering || self.promise.is_some();
+        self.learners.admit(cx, applicant.link, info.clone());
         let is_member = cx.memberships.member(info.id).is_some();
-        if has_epoch && is_member && info.accepted_epoch > self.learners.epoch {
-            // It would refuse this epoch for ever. The next one will be high enough.
+        if has_epoch && is_member && info.accepted_epoch > epoch.max(cx.history.accepted_epoch) {
+            // The next epoch will be high enough.
             cx.history.accept_epoch(info.accepted_epoch);
-            return give_up(format!("server {} has accepted a later epoch", info.id));
+            self.outbid_by = Some(info.id);
         }
-        Ok(())
+        Verdict::Admitted
     }
 
     pub fn on_notification(&mut self, cx: &Context, from: ServerId, notification: &Notification) {
@@ -105,26 +130,69 @@ impl Leader {
         request: &ReconfigRequest,
         zxid: Zxid,
     ) -> Result<Membership, ErrorCode> {
-        let ensemble = cx.settings.ensemble.as_ref();
-        let ensemble = ensemble.ok_or(ErrorCode::UNIMPLEMENTED)?;
-        let active = &cx.memberships.active;
-        if cx.memberships.pending.is_some() {
-            return Err(ErrorCode::RECONFIG_IN_PROGRESS);
-        }
-        if ![-1, active.version.0].contains(&request.config_version) {
-            return Err(ErrorCode::BAD_VERSION);
-        }
-        let next = active
-            .reconfigured(request, zxid, ensemble)
-            .map_err(|cause| {
-                warn!(?cause, "refusing a reconfiguration");
-                ErrorCode::BAD_ARGUMENTS
-            })?;
-        // An observer on a follower's link has yet to learn its role, and then it will not vote.
-        match next.is_quorum(|id| !active.is_observer(id) && self.counts(cx, id, is_synced)) {
+        let next = self.requested(cx, request, zxid).map_err(|(code, cause)| {
+            cause.inspect(|cause| warn!(?cause, "refusing a reconfiguration"));
+            code
+        })?;
+        match self.has_synced_quorum(cx, &next) {
             true => Ok(next),
             false => Err(ErrorCode::NEW_CONFIG_NO_QUORUM),
         }
+    }
+
+    fn requested(
+        &self,
+        cx: &Context,
+        request: &ReconfigRequest,
+        zxid: Zxid,
+    ) -> Result<Membership, (ErrorCode, Option<String>)> {
+        let ensemble = cx.settings.ensemble.as_ref();
+        let ensemble = ensemble.ok_or((ErrorCode::UNIMPLEMENTED, None))?;
+        let active = &cx.memberships.active;
+        if cx.memberships.pending.is_some() || self.invitation.is_some() {
+            return Err((ErrorCode::RECONFIG_IN_PROGRESS, None));
+        }
+        if ![-1, active.version.0].contains(&request.config_version) {
+            return Err((ErrorCode::BAD_VERSION, None));
+        }
+        let next = active.reconfigured(request, zxid, ensemble);
+        next.map_err(|cause| (ErrorCode::BAD_ARGUMENTS, Some(cause)))
+    }
+
+    /// An observer on a follower's link has yet to learn its role, and then it will not vote.
+    fn has_synced_quorum(&self, cx: &Context, next: &Membership) -> bool {
+        let active = &cx.memberships.active;
+        next.is_quorum(|id| !active.is_observer(id) && self.learners.counts(cx, id, is_synced))
+    }
+
+    /// Lets in the servers that an authorised request adds, and says whether to wait for them.
+    pub fn invite(
+        &mut self,
+        cx: &mut Context,
+        applicants: &mut Applicants,
+        request: &ReconfigRequest,
+    ) -> bool {
+        let Ok(next) = self.requested(cx, request, cx.history.last()) else {
+            return false;
+        };
+        let invitation = Invitation::new(cx, &next);
+        applicants.reconsider(cx.now, |id| cx.invited.contains_key(&id));
+        let mut invited = cx.invited.keys();
+        let is_there = invited.any(|id| applicants.has_lately_refused(cx.now, *id));
+        let is_worthwhile = is_there || !self.has_synced_quorum(cx, &next);
+        self.invitation =
+            Some(invitation).filter(|it| is_worthwhile && it.is_open(cx, &self.learners));
+        self.invitation.is_some()
+    }
+
+    pub fn awaits_invited(&self, cx: &Context) -> bool {
+        let invitation = self.invitation.as_ref();
+        invitation.is_some_and(|it| it.is_open(cx, &self.learners))
+    }
+
+    /// Those who were invited may still catch up, so that the request can be made again.
+    pub fn stop_awaiting_invited(&mut self) {
+        self.invitation = None;
     }
 
     pub fn answer_when_sure(&mut self, cx: &Context, origin: Origin, answer: Answer) {
@@ -141,13 +209,18 @@ impl Leader {
     }
 
     pub fn advance(&mut self, cx: &mut Context) -> Step {
+        if let Some(id) = self.outbid_by {
+            return give_up(format!("server {id} has accepted a later epoch"));
+        }
         self.learners.keep_time(cx);
         if let Some(since) = self.handing_over {
             return self.hand_over(cx, since);
         }
+        self.record.learn(cx, &mut self.learners);
         if self.learners.phase == Phase::Gathering {
             self.choose_epoch(cx)?;
         }
+        self.record.advance(cx, &self.learners);
         self.learners.advance(cx);
         if self.learners.phase == Phase::Offering {
             self.enter_epoch(cx)?;
@@ -155,7 +228,10 @@ impl Leader {
         if self.learners.phase == Phase::Syncing {
             self.establish(cx)?;
         }
-        if self.learners.phase == Phase::Established && cx.history.applied() == cx.history.last() {
+        if self.learners.phase == Phase::Established
+            && self.record.is_settled()
+            && cx.history.applied() == cx.history.last()
+        {
             self.learners.phase = Phase::Serving;
             cx.events.push_back(Event::Serving(Title::Leader));
         }
@@ -174,7 +250,7 @@ impl Leader {
 
     fn choose_epoch(&mut self, cx: &mut Context) -> Step {
         match self.promise {
-            None if self.has_quorum(cx, |_| true) => {
+            None if self.has_sound_quorum(cx, |it| Some(!it.info.peer.is_blank)) => {
                 let accepted = self.learners.all().map(|it| it.info.accepted_epoch);
                 let highest = accepted.fold(cx.history.accepted_epoch, Epoch::max);
                 let Some(epoch) = highest.0.checked_add(1).map(Epoch) else {
@@ -196,7 +272,11 @@ impl Leader {
         }) {
             return give_up(format!("server {} has a later history", ahead.info.id));
         }
-        if !self.has_quorum(cx, |it| promised(it).is_some_and(|theirs| theirs <= ours)) {
+        let has_data = |it: &Feed| {
+            let theirs = promised(it).filter(|theirs| *theirs <= ours)?;
+            Some(theirs != (Epoch(0), Zxid::ZERO))
+        };
+        if !self.has_sound_quorum(cx, has_data) {
             return Ok(());
         }
         let epoch = self.learners.epoch;
@@ -206,14 +286,18 @@ impl Leader {
             numbered.version = epoch.start();
             cx.announce(numbered);
         }
-        self.promise = Some(cx.history.enter_epoch(epoch));
+        if cx.history.blank {
+            self.record.found(cx);
+        }
         self.learners.phase = Phase::Syncing;
+        self.record.advance(cx, &self.learners);
+        self.promise = Some(cx.history.enter_epoch(epoch));
         Ok(())
     }
 
     fn establish(&mut self, cx: &mut Context) -> Step {
         let has_entered = self.promise.is_some_and(|it| cx.history.has_passed(it));
-        if !has_entered || !self.has_quorum(cx, is_synced) {
+        if !has_entered || !self.learners.is_quorum(cx, is_synced) {
             return Ok(());
         }
         info!(epoch = %self.learners.epoch, "a quorum follows");
@@ -221,6 +305,7 @@ impl Leader {
         cx.history.commit(cx.history.last());
         let stays = cx.memberships.keeps_leader(cx.id);
         cx.activate_pending();
+        self.record.advance(cx, &self.learners);
         match stays {
             true => Ok(()),
             false => give_up("the new membership needs another leader"),
@@ -251,7 +336,7 @@ impl Leader {
     fn commit_through(&mut self, cx: &mut Context, zxid: Zxid) {
         let zxid = zxid.max(cx.history.committed());
         while let Some(&Barrier { after, ping, .. }) = self.barriers.front() {
-            let is_sure = || self.has_quorum(cx, |it| it.answered_ping >= ping);
+            let is_sure = || self.learners.is_quorum(cx, |it| it.answered_ping >= ping);
             if zxid < after || (zxid == after && !is_sure()) {
                 break;
             }
@@ -310,7 +395,7 @@ impl Leader {
             (Phase::Established | Phase::Serving, _) => is_synced(learner),
             _ => true,
         };
-        if self.has_quorum(cx, is_support) {
+        if self.learners.is_quorum(cx, is_support) {
             self.lacks_quorum_since = None;
             return Ok(());
         }
@@ -320,7 +405,7 @@ impl Leader {
             Phase::Established | Phase::Serving => return give_up("no quorum follows any more"),
         };
         let may_come = |id| {
-            self.counts(cx, id, is_support)
+            self.learners.counts(cx, id, is_support)
                 || !(self.deserters.contains(&id) || cx.is_known_down(id))
         };
         let is_hopeless = !cx.memberships.is_quorum(may_come);
@@ -330,13 +415,22 @@ impl Leader {
         }
     }
 
-    fn has_quorum(&self, cx: &Context, condition: impl Fn(&Feed) -> bool) -> bool {
-        cx.memberships
-            .is_quorum(|id| self.counts(cx, id, &condition))
-    }
-
-    fn counts(&self, cx: &Context, id: ServerId, condition: impl Fn(&Feed) -> bool) -> bool {
-        id == cx.id || self.learners.follower(id).is_some_and(condition)
+    /// `has_data` is `None` for a follower that does not count. One without data may have forgotten
+    /// a write, so it counts only beside those that cannot have missed one.
+    fn has_sound_quorum(&self, cx: &mut Context, has_data: impl Fn(&Feed) -> Option<bool>) -> bool {
+        let has_data = |cx: &Context, id| match id == cx.id {
+            true => Some(true),
+            false => self.learners.follower(id).and_then(&has_data),
+        };
+        if !cx.memberships.is_quorum(|id| has_data(cx, id).is_some()) {
+            return false;
+        }
+        let last_voters = cx.record.last_voters.as_deref();
+        let is_sound = cx.hold_every_write(last_voters, |id| has_data(cx, id) == Some(true));
+        if !is_sound {
+            cx.explain_wait(has_data);
+        }
+        is_sound
     }
 }
 

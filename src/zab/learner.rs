@@ -1,18 +1,23 @@
 //! A follower or an observer: it catches up with the leader, then logs and commits as it is told.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use jute::{
-    Epoch, Forwarded, LearnerInfo, Notification, OpCode, Packet, RawTxn, ServerId, Touch, Zxid,
+    EnsembleRecord, Epoch, Features, Forwarded, LearnerInfo, LearnerReport, Notification, OpCode,
+    Packet, PeerInfo, RawTxn, ServerId, Touch, Zxid,
 };
 use tracing::{info, warn};
 
+use super::admission::{Applicant, Verdict};
 use super::context::{Context, Exit, Step, give_up};
 use super::downstream::{Downstream, Phase};
 use super::history::Mark;
 use super::touches::Touches;
-use super::{Action, Answer, Event, Input, Link, Origin, Side, Snapshot, Title, memberships};
+use super::{
+    Action, Answer, Event, Input, Link, Origin, Refusal, Side, Snapshot, Title, memberships,
+    provenance, record,
+};
 use crate::config::Membership;
 
 /// A Java leader opens its port only once it has won.
@@ -45,6 +50,14 @@ pub struct Learner {
     stage: Stage,
     began: Instant,
     wants_snapshot: bool,
+    /// Of the link.
+    features: Features,
+    /// Whether a snapshot would replace data that the leader's ensemble may never have had.
+    has_own_data: bool,
+    /// The version of the record that is being stored.
+    storing: Option<(Mark, Zxid)>,
+    /// The observers that the leader has been told of.
+    reported: BTreeMap<ServerId, LearnerReport>,
     epoch: Epoch,
     heard: Instant,
     /// When to tell the leader next that its transfer is moving. Java would not understand.
@@ -77,7 +90,11 @@ impl Learner {
             link,
             stage: Stage::Undialled(cx.now + delay),
             began: cx.now + delay,
-            wants_snapshot: false,
+            wants_snapshot: cx.abstains(),
+            features: Features::NONE,
+            has_own_data: false,
+            storing: None,
+            reported: BTreeMap::new(),
             epoch: Epoch::NONE,
             heard: cx.now + delay,
             next_report: None,
@@ -99,6 +116,32 @@ impl Learner {
 
     pub fn settled(&self) -> Zxid {
         self.settled
+    }
+
+    pub fn has(&self, features: Features) -> bool {
+        self.features.has(features)
+    }
+
+    /// As an observer master.
+    pub fn admit(&mut self, cx: &mut Context, applicant: &Applicant) -> Verdict {
+        let Some(observers) = &mut self.observers else {
+            return Verdict::Early;
+        };
+        if let Err(refusal) = applicant.check(cx, Some(self.epoch)) {
+            return Verdict::Refused(refusal);
+        }
+        let (report, is_held) = (applicant.report(), applicant.would_lose_sessions(cx));
+        if self.features.has(Features::RECORD)
+            && self.reported.insert(report.id, report) != Some(report)
+        {
+            cx.out.send(self.link, &Packet::ObserverReport(report));
+        }
+        if is_held {
+            return Verdict::Held;
+        }
+        self.reported.remove(&report.id);
+        observers.admit(cx, applicant.link, applicant.info.clone());
+        Verdict::Admitted
     }
 
     pub fn phase(&self) -> Phase {
@@ -188,8 +231,12 @@ impl Learner {
             Stage::Accepting(mark, current) if history.has_passed(mark) => {
                 let last = match self.wants_snapshot {
                     true => Zxid::NONE,
-                    false => history.reported(),
+                    false => history.last(),
                 };
+                if self.has(Features::RECORD) {
+                    cx.out
+                        .send(self.link, &Packet::Record(cx.record.clone().into()));
+                }
                 cx.out.send(self.link, &Packet::AckEpoch { last, current });
                 self.stage = Stage::Agreed;
             }
@@ -202,6 +249,9 @@ impl Learner {
             }
             _ => {}
         }
+        if let Some((_, version)) = self.storing.take_if(|(it, _)| cx.history.has_passed(*it)) {
+            cx.out.send(self.link, &Packet::RecordStored(version));
+        }
         if self.stage == Stage::Entered || self.is_up_to_date() {
             let durable = cx.history.durable();
             while let Some(zxid) = self.unacknowledged.pop_front_if(|zxid| *zxid <= durable) {
@@ -210,6 +260,8 @@ impl Learner {
         }
         if let Some(observers) = &mut self.observers {
             observers.keep_time(cx);
+            // Only a leader has a use for them.
+            observers.take_news();
             observers.advance(cx);
         }
         if let Some((_, exit)) = self
@@ -241,11 +293,11 @@ impl Learner {
         let info = LearnerInfo {
             id: cx.id,
             observer: self.is_observer,
-            is_ironkeeper: true,
             accepted_epoch: cx.history.accepted_epoch,
             membership_version: cx.memberships.active.version,
+            peer: cx.own_info(),
         };
-        cx.out.send(self.link, &Packet::LearnerInfo(info));
+        cx.out.send(self.link, &Packet::LearnerInfo(info.into()));
         self.stage = Stage::Introduced;
     }
 
@@ -273,9 +325,15 @@ impl Learner {
     fn on_packet(&mut self, cx: &mut Context, packet: Packet) -> Step {
         let is_receiving = self.phase() > Phase::Gathering && self.stage != Stage::Agreed;
         match (self.stage, packet) {
-            (Stage::Introduced, Packet::LeaderInfo(epoch, is_ironkeeper)) => {
-                self.next_report = is_ironkeeper.then_some(cx.now);
-                self.on_leader_info(cx, epoch)?;
+            (Stage::Introduced, Packet::LeaderInfo(epoch, info)) => {
+                self.on_leader_info(cx, epoch, &info)?;
+            }
+            (Stage::Introduced, Packet::Refusal(text)) => {
+                cx.notices
+                    .warn(cx.now, format!("server {} says: {text:?}", self.master));
+            }
+            (_, Packet::Record(record)) if self.has(Features::RECORD) => {
+                self.on_record(cx, *record)
             }
             (Stage::Agreed, Packet::Diff(_)) => self.catch_up(cx, "DIFF")?,
             (Stage::Agreed, Packet::Trunc(zxid)) => self.on_trunc(cx, zxid)?,
@@ -314,17 +372,47 @@ impl Learner {
         Ok(())
     }
 
-    fn on_leader_info(&mut self, cx: &mut Context, epoch: Epoch) -> Step {
-        let history = &mut cx.history;
-        if epoch < history.accepted_epoch {
+    fn on_leader_info(&mut self, cx: &mut Context, epoch: Epoch, leader: &PeerInfo) -> Step {
+        if let Err(refusal) = cx.check_ensemble(self.master, leader) {
+            return give_up(refusal.to_string());
+        }
+        let (current, is_established) = (
+            cx.history.current_epoch,
+            cx.vote.epoch == i64::from(epoch.0),
+        );
+        if epoch < cx.history.accepted_epoch {
+            if epoch < current && is_established {
+                cx.notices.warn(cx.now, Refusal::LaterEpoch(cx.id, current));
+            }
             return give_up(format!("the leader's epoch, {epoch}, is behind ours"));
         }
-        self.epoch = epoch;
+        (self.epoch, self.features) = (epoch, leader.features);
+        self.next_report = self.has(Features::CATCH_UP).then_some(cx.now);
+        self.has_own_data = provenance::is_standalone(current)
+            && cx.history.last() > Zxid::ZERO
+            && !cx.is_of_our_ensemble(leader);
+        if !self.has(Features::RECORD) {
+            record::suspend(cx, epoch);
+            // Such a leader counts any last zxid towards its quorum.
+            self.wants_snapshot |= cx.history.blank && !cx.has_backed_leader && !is_established;
+        }
+        let history = &mut cx.history;
         self.stage = match epoch > history.accepted_epoch {
             true => Stage::Accepting(history.accept_epoch(epoch), history.current_epoch),
             false => Stage::Accepting(history.mark(), Epoch::NONE),
         };
         Ok(())
+    }
+
+    fn on_record(&mut self, cx: &mut Context, mut record: EnsembleRecord) {
+        if cx.record.identity.is_confirmed && !record.identity.is_confirmed {
+            record.identity = cx.record.identity;
+        }
+        // The commits before it reach an observer before it does, and those after it after.
+        self.observers.iter_mut().for_each(|it| it.advance(cx));
+        let version = record.version;
+        self.storing = Some((cx.save_record(record), version));
+        self.observers.iter_mut().for_each(|it| it.advance(cx));
     }
 
     fn on_trunc(&mut self, cx: &mut Context, zxid: Zxid) -> Step {
@@ -351,7 +439,7 @@ impl Learner {
     }
 
     fn catch_up(&mut self, cx: &Context, way: &str) -> Step {
-        if self.wants_snapshot || cx.history.blank {
+        if self.wants_snapshot {
             return give_up(format!("the leader sent {way} for a SNAP"));
         }
         info!(by = %way, from = %cx.history.last(), "catching up");
@@ -375,7 +463,10 @@ impl Learner {
             self.on_new_leader(cx, self.epoch, &snapshot.membership)?;
         }
         let (tree, open) = (snapshot.tree.clone(), std::mem::take(&mut snapshot.open));
-        cx.history.install(tree, snapshot.zxid, self.epoch);
+        let keeps_old = self.has_own_data || cx.digests.is_diverged() || cx.digests.is_disputed();
+        cx.history
+            .install(tree, snapshot.zxid, self.epoch, keeps_old);
+        cx.digests.on_installed(cx.vote.leader);
         self.settled = snapshot.zxid;
         let membership = snapshot.membership.clone();
         cx.events.push_back(Event::Installed(snapshot));

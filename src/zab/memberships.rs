@@ -53,6 +53,11 @@ impl Memberships {
         self.both().all(|it| it.is_quorum(&counts))
     }
 
+    /// Whether no quorum can do without one of these servers.
+    pub fn meets_every_quorum(&self, counts: impl Fn(ServerId) -> bool) -> bool {
+        self.both().all(|it| !it.is_quorum(|id| !counts(id)))
+    }
+
     /// The active membership, after the pending one if a voter needs that to know the candidate.
     pub fn text_for_vote(&self, candidate: ServerId) -> Bytes {
         let mut text = String::new();

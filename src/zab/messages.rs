@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use jute::{Encode, Forwarded, Notification, Packet, RawTxn, ServerId, SessionId, Touch, Zxid};
+use jute::{
+    Encode, Forwarded, LearnerInfo, Notification, Packet, RawTxn, ServerId, SessionId, Touch, Zxid,
+};
 
-use super::{LogOp, LogRead, Memberships, Snapshot};
+use super::{Allowlist, LogOp, LogRead, Memberships, Proof, Snapshot};
 use crate::tree::StorageError;
 
 /// One connection between a learner and its leader or observer master.
@@ -23,10 +25,11 @@ pub enum Side {
 }
 
 pub enum Input {
-    Notified(ServerId, Notification),
+    Notified(ServerId, Box<Notification>, Proof),
     /// An election connection to a server has come up, or a dial has failed.
     Reachable(ServerId, bool),
-    /// The first of these introduces an accepted link.
+    /// The first packet of an accepted link.
+    Introduced(Link, Box<LearnerInfo>, Proof),
     Packets(Link, Vec<Packet>),
     /// A snapshot is moving, in either direction.
     Progress(Link),
@@ -45,7 +48,7 @@ pub enum Input {
 
 pub enum Action {
     /// It replaces whatever has not been sent to that server yet.
-    Notify(ServerId, Notification),
+    Notify(ServerId, Box<Notification>),
     /// Connects to a server's quorum port or master port. What is sent meanwhile waits.
     Dial(Link, ServerId, Side),
     Send(Link, Vec<u8>),
@@ -59,6 +62,7 @@ pub enum Action {
     ReadLog(LogRead),
     /// Says where the servers are, this one included.
     Locate(Memberships),
+    Allow(Allowlist),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

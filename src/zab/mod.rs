@@ -4,22 +4,30 @@
 //!
 //! A standalone server is a leader with a quorum of one.
 
+mod admission;
 mod context;
+mod digests;
 mod downstream;
 mod election;
 mod history;
+mod invitation;
 mod leader;
 mod learner;
 mod memberships;
 mod messages;
+mod notices;
 mod peer;
+mod provenance;
+mod record;
 mod snapshot;
 mod touches;
 
+pub use admission::{Allowlist, Proof, Refusal};
 pub use context::{Counts, Settings};
 pub use downstream::LearnerStatus;
 pub use history::{History, LogOp, LogRead, LogState};
 pub use memberships::Memberships;
 pub use messages::{Action, Answer, Event, Input, Link, Origin, Side, Title};
+pub use notices::Notices;
 pub use peer::Peer;
 pub use snapshot::{Snapshot, SnapshotReceiver, send_snapshot};

@@ -1,30 +1,29 @@
 //! One server's part in the protocol: it has one role at a time, and this changes between them.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use jute::{
-    ErrorCode, Forwarded, LearnerInfo, Notification, Packet, PeerState, RawTxn, ReconfigRequest,
-    ServerId, Touch, Vote, Zxid,
+    EnsembleRecord, ErrorCode, Features, Forwarded, Key, Notification, PeerState, RawTxn,
+    ReconfigRequest, ServerId, Touch, Vote, Zxid,
 };
 use tracing::{info, warn};
 
+use super::admission::{Applicants, Verdict};
 use super::context::{Context, Exit, Step};
 use super::downstream::{Downstream, Phase};
 use super::election::Election;
 use super::leader::Leader;
 use super::learner::Learner;
 use super::{
-    Action, Answer, Counts, Event, History, Input, LearnerStatus, Link, LogRead, LogState,
-    Memberships, Origin, Settings, Side,
+    Action, Allowlist, Answer, Counts, Event, History, Input, LearnerStatus, Link, LogRead,
+    LogState, Memberships, Origin, Proof, Settings, Side, digests, provenance,
 };
 use crate::config::Membership;
 use crate::tree::StorageError;
 
 /// The top byte of a standalone server's session ids.
 const STANDALONE_ID: ServerId = ServerId(1);
-/// How long a learner may wait for us to finish the election that it has finished.
-const LOBBY_PATIENCE: Duration = Duration::from_secs(1);
 
 enum Role {
     Looking(Election),
@@ -35,21 +34,37 @@ enum Role {
 pub struct Peer {
     cx: Context,
     role: Role,
-    lobby: VecDeque<(Link, LearnerInfo, Instant)>,
+    applicants: Applicants,
     last_dialled: Link,
     has_served: bool,
 }
 
 impl Peer {
     /// `stored` is the tree's zxid.
-    pub fn new(settings: Settings, log: LogState, stored: Zxid, now: Instant) -> Self {
+    pub fn new(settings: Settings, mut log: LogState, stored: Zxid, now: Instant) -> Self {
         let (id, active, pending) = match &settings.ensemble {
             Some(it) => (it.id, it.membership.clone(), it.pending.clone()),
             None => (STANDALONE_ID, Membership::alone(STANDALONE_ID), None),
         };
+        // A record is worth something only beside the history that it came with.
+        let mut record = std::mem::take(&mut log.record);
+        let history = History::new(log, stored, settings.window_bytes);
+        if history.blank {
+            record = EnsembleRecord::default();
+        }
+        if record.version == Zxid::ZERO && provenance::is_standalone(history.current_epoch) {
+            record.last_voters = Some(Vec::new());
+        }
         let mut cx = Context {
             id,
-            history: History::new(log, stored, settings.window_bytes),
+            history,
+            record,
+            invited: Default::default(),
+            peers: Default::default(),
+            has_joined: false,
+            digests: Default::default(),
+            notices: Default::default(),
+            has_backed_leader: false,
             settings,
             memberships: Memberships { active, pending },
             state: PeerState::LEADING,
@@ -69,7 +84,7 @@ impl Peer {
         Self {
             cx,
             role,
-            lobby: VecDeque::new(),
+            applicants: Applicants::default(),
             last_dialled: Link {
                 side: Side::Dialled,
                 number: 0,
@@ -88,6 +103,40 @@ impl Peer {
 
     pub fn memberships(&self) -> &Memberships {
         &self.cx.memberships
+    }
+
+    pub fn record(&self) -> &EnsembleRecord {
+        &self.cx.record
+    }
+
+    /// Whether the record comes from a leader, which may have a newer one on its way.
+    pub fn shares_record(&self) -> bool {
+        match &self.role {
+            Role::Looking(_) => false,
+            Role::Leading(_) => self.cx.settings.ensemble.is_some(),
+            Role::Learning(learner) => learner.has(Features::RECORD),
+        }
+    }
+
+    pub fn allowlist(&self) -> Allowlist {
+        self.cx.allowlist()
+    }
+
+    pub fn token(&self) -> Key {
+        self.cx.settings.token
+    }
+
+    /// Whether the tree is worth reading without a quorum.
+    pub fn has_sound_tree(&self) -> bool {
+        !(self.cx.history.blank || self.cx.digests.is_diverged() || self.cx.may_be_the_stray())
+    }
+
+    pub fn is_tree_disputed(&self) -> bool {
+        self.cx.digests.is_disputed() || self.cx.digests.is_diverged()
+    }
+
+    pub fn has_learner(&self, link: Link) -> bool {
+        self.downstream().is_some_and(|it| it.has(link))
     }
 
     pub fn counts(&self) -> Counts {
@@ -153,15 +202,19 @@ impl Peer {
             Role::Leading(leader) => Some(leader.learners.next_ping),
             Role::Learning(learner) => Some(learner.deadline(&self.cx)),
         };
-        let lobby = self.lobby.front().map(|(.., until)| *until);
-        role.into_iter().chain(lobby).min()
+        role.into_iter().chain(self.applicants.deadline()).min()
     }
 
     /// Fails if the log cannot give back what the tree needs.
     pub fn handle(&mut self, input: Input, now: Instant) -> Result<(), StorageError> {
         self.cx.now = now;
         match input {
-            Input::Notified(from, notification) => self.on_notification(from, notification),
+            Input::Notified(from, notification, proof) => {
+                self.on_notification(from, *notification, proof)
+            }
+            Input::Introduced(link, info, proof) => {
+                self.applicants.add(&self.cx, link, *info, proof)
+            }
             Input::Reachable(id, true) => drop(self.cx.absent.remove(&id)),
             Input::Reachable(id, false) => {
                 self.cx
@@ -197,13 +250,19 @@ impl Peer {
     pub fn advance(&mut self, now: Instant) {
         self.cx.now = now;
         loop {
-            let step = self.admit_waiting().and_then(|()| match &mut self.role {
+            self.admit_applicants();
+            let step = match &mut self.role {
                 Role::Looking(election) => match election.advance(&mut self.cx) {
                     true => Err(Exit::Settle(self.cx.vote.leader)),
                     false => Ok(()),
                 },
                 Role::Leading(leader) => leader.advance(&mut self.cx),
                 Role::Learning(learner) => learner.advance(&mut self.cx),
+            };
+            let is_comparable = self.has_served && self.cx.settings.ensemble.is_some();
+            let step = step.and_then(|()| match is_comparable {
+                true => digests::advance(&mut self.cx),
+                false => Ok(()),
             });
             match step {
                 Ok(()) => break,
@@ -227,7 +286,7 @@ impl Peer {
         let event = self.cx.events.pop_front()?;
         let cx = &mut self.cx;
         if matches!(event, Event::Serving(_)) && cx.state != PeerState::LOOKING {
-            self.has_served = true;
+            (self.has_served, cx.has_joined) = (true, true);
             // Java joins a leader only if a quorum names the same epoch.
             cx.vote.epoch = cx.history.current_epoch.0.into();
             if cx.memberships.is_voter(cx.id) {
@@ -243,8 +302,45 @@ impl Peer {
         log.into_iter().chain(self.cx.out.take())
     }
 
-    pub fn on_applied(&mut self, zxid: Zxid) {
+    /// `digest` is the tree's. A tree that is newly opened is reported too.
+    pub fn on_applied(&mut self, zxid: Zxid, digest: u64) {
         self.cx.history.on_applied(zxid);
+        if self.cx.settings.ensemble.is_some() {
+            self.cx.digests.on_applied(zxid, digest);
+        }
+    }
+
+    /// `differing` is the digest that a logged transaction carries, unless the tree agrees.
+    pub fn on_txn_digest(&mut self, zxid: Zxid, differing: Option<u64>) {
+        let is_leaders = zxid.epoch() == self.cx.history.current_epoch;
+        self.cx
+            .digests
+            .on_proposed(zxid, differing.filter(|_| is_leaders));
+    }
+
+    /// For a leader: the clients that are there hold the passwords of the record's step.
+    pub fn on_passwords_renewed(&mut self) {
+        if let Role::Leading(leader) = &mut self.role {
+            leader.record.on_passwords_renewed(&self.cx);
+        }
+    }
+
+    /// For a leader with an authorised request. Says whether that should wait for new servers.
+    pub fn invite(&mut self, request: &ReconfigRequest) -> bool {
+        match &mut self.role {
+            Role::Leading(leader) => leader.invite(&mut self.cx, &mut self.applicants, request),
+            _ => false,
+        }
+    }
+
+    pub fn awaits_invited(&self) -> bool {
+        matches!(&self.role, Role::Leading(leader) if leader.awaits_invited(&self.cx))
+    }
+
+    pub fn stop_awaiting_invited(&mut self) {
+        if let Role::Leading(leader) = &mut self.role {
+            leader.stop_awaiting_invited();
+        }
     }
 
     pub fn on_stored(&mut self, zxid: Zxid) {
@@ -310,7 +406,27 @@ impl Peer {
         }
     }
 
-    fn on_notification(&mut self, from: ServerId, notification: Notification) {
+    fn on_notification(&mut self, from: ServerId, notification: Notification, proof: Proof) {
+        let (cx, sender) = (&mut self.cx, &notification.sender);
+        let identity = &cx.record.identity;
+        // One that we do not list may be a member by a reconfiguration that we have missed.
+        let is_known = cx.memberships.member(from).is_some()
+            || (proof == Proof::Vouched && cx.check_ensemble(from, sender).is_ok())
+            || (identity.is_confirmed && sender.credentials.member_key == identity.member_key);
+        if !is_known {
+            return match &mut self.role {
+                Role::Looking(election) => election.on_outsider(cx, from, notification.state),
+                _ if notification.state == PeerState::LOOKING => cx.notify([from]),
+                _ => {}
+            };
+        }
+        if cx.memberships.member(from).is_some() {
+            cx.note_peer(from, &notification);
+            match cx.check_ensemble(from, sender) {
+                Ok(()) => cx.digests.on_peer_info(from, sender),
+                Err(refusal) => cx.notices.warn(cx.now, refusal),
+            }
+        }
         let step = match &mut self.role {
             Role::Looking(_) => Ok(()),
             Role::Leading(leader) => {
@@ -334,7 +450,7 @@ impl Peer {
         read: LogRead,
         cause: &StorageError,
     ) -> Result<(), StorageError> {
-        if !self.downstream().is_some_and(|it| it.has(link)) {
+        if !self.has_learner(link) {
             return Ok(());
         }
         let history = &mut self.cx.history;
@@ -358,40 +474,24 @@ impl Peer {
                 ..
             }) if learners.has(link) => learners.handle(cx, link, input),
             _ => {
-                self.lobby.retain(|(waiting, ..)| *waiting != link);
-                match input {
-                    Input::Packets(_, packets)
-                        if link.side != Side::Dialled
-                            && let [Packet::LearnerInfo(info)] = packets[..] =>
-                    {
-                        self.lobby.push_back((link, info, cx.now + LOBBY_PATIENCE));
-                    }
-                    _ => cx.out.act(Action::Close(link)),
-                }
+                self.applicants.remove(link);
+                cx.out.act(Action::Close(link));
             }
         }
     }
 
-    fn admit_waiting(&mut self) -> Step {
-        for _ in 0..self.lobby.len() {
-            let (link, info, until) = self.lobby.pop_front().expect("as many as counted");
-            let cx = &mut self.cx;
-            match (&mut self.role, link.side) {
-                (Role::Leading(leader), Side::QuorumPort) => leader.admit(cx, link, info)?,
-                (Role::Learning(learner), Side::MasterPort) if info.observer && cx.now < until => {
-                    match &mut learner.observers {
-                        Some(observers) => observers.admit(cx, link, info),
-                        None => self.lobby.push_back((link, info, until)),
-                    }
+    fn admit_applicants(&mut self) {
+        self.applicants.judge(&mut self.cx, |cx, applicant| {
+            match (&mut self.role, applicant.link.side) {
+                (Role::Leading(leader), Side::QuorumPort) => leader.admit(cx, applicant),
+                (Role::Leading(_), _) => Verdict::Closed,
+                (Role::Learning(learner), Side::MasterPort) if applicant.info.observer => {
+                    learner.admit(cx, applicant)
                 }
                 // After a handover the followers may come before we have left the old leader.
-                (Role::Looking(_) | Role::Learning(_), _) if cx.now < until => {
-                    self.lobby.push_back((link, info, until));
-                }
-                _ => cx.out.act(Action::Close(link)),
+                _ => Verdict::Early,
             }
-        }
-        Ok(())
+        });
     }
 
     fn follow_up(&mut self, step: Step) {
@@ -412,6 +512,9 @@ impl Peer {
             }
         }
         cx.is_handed_over = !matches!(self.role, Role::Looking(_));
+        cx.invite(Default::default());
+        cx.digests.on_role_change();
+        self.applicants.reconsider(cx.now, |_| true);
         // What the old role has not passed on yet must not be taken for the new one's.
         cx.events
             .retain(|event| matches!(event, Event::Installed(_) | Event::Stopped));

@@ -1,6 +1,6 @@
 //! What a batch of runs must come across, or it has not tested what it claims to.
 
-use jute::{OpCode, Packet};
+use jute::{OpCode, Packet, PasswordStep};
 
 use crate::zab::Side;
 
@@ -27,6 +27,10 @@ sights! {
     AppliedFromDisk,
     LostWrites,
     Wiped,
+    Swapped,
+    SetAside,
+    Refused,
+    PasswordsReverted,
     Exhaustion,
     ObserverAtMaster,
     ReconfigProposed,
@@ -53,6 +57,10 @@ impl Sight {
             Packet::Trunc(_) => Self::Trunc,
             Packet::Snap(_) => Self::Snap,
             Packet::NewLeader { .. } => Self::NewLeader,
+            Packet::Refusal(_) => Self::Refused,
+            Packet::Record(it) if it.passwords == PasswordStep::REVERTING => {
+                Self::PasswordsReverted
+            }
             Packet::UpToDate => Self::UpToDate,
             Packet::Proposal(txn) if txn.opcode() == OpCode::RECONFIG => Self::ReconfigProposed,
             Packet::Commit(_, Some(_)) => Self::ReconfigCommitted,

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use jute::{Epoch, RawTxn, Zxid};
+use bytes::BytesMut;
+use jute::{Encode, EnsembleId, EnsembleRecord, Epoch, RawTxn, Zxid};
 
 use super::dice::Dice;
+use crate::config::Config;
 use crate::tree::memory::MemoryStorage;
-use crate::tree::{Storage, StorageError, stored_zxid};
+use crate::tree::{Import, Storage, StorageError, dump, stored_zxid};
 use crate::zab::{LogOp, LogRead, LogState, Memberships};
 
 pub struct Disk {
@@ -17,6 +19,10 @@ pub struct Disk {
     pub entered_epoch: Epoch,
     pub memberships: Memberships,
     pub is_blank: bool,
+    pub record: EnsembleRecord,
+    /// Whether it is another ensemble's.
+    pub is_foreign: bool,
+    pub copies_set_aside: usize,
     /// Where the last SNAP ended. Its leader may not have had a quorum.
     pub installed: Zxid,
     committed: Zxid,
@@ -31,7 +37,10 @@ impl Disk {
             txns: Vec::new(),
             accepted_epoch: Epoch(0),
             memberships,
-            is_blank: false,
+            is_blank: true,
+            record: EnsembleRecord::default(),
+            is_foreign: false,
+            copies_set_aside: 0,
             installed: Zxid::ZERO,
             committed: Zxid::ZERO,
             entered_epoch: Epoch(0),
@@ -65,7 +74,36 @@ impl Disk {
             accepted_epoch: self.accepted_epoch,
             current_epoch: self.entered_epoch,
             blank: self.is_blank,
+            record: self.record.clone(),
         }
+    }
+
+    pub fn make_foreign(&mut self, ensemble: EnsembleId, epoch: i32, config: &Config) {
+        let last = Epoch(epoch).start().next();
+        self.rebuild_tree(last, config, |_| {});
+        (self.base, self.committed, self.is_blank, self.is_foreign) = (last, last, false, true);
+        (self.accepted_epoch, self.entered_epoch) = (Epoch(epoch), Epoch(epoch));
+        let identity = &mut self.record.identity;
+        (identity.id, identity.is_confirmed) = (ensemble, ensemble != EnsembleId::NONE);
+    }
+
+    /// Changes a node that the digest covers and no user reads.
+    pub fn alter_tree(&mut self, config: &Config) {
+        self.rebuild_tree(self.stored(), config, |body| {
+            let path = "/zookeeper".to_bytes();
+            let data = body.windows(path.len()).position(|it| it == path).unwrap() + path.len();
+            body.splice(data..data + size_of::<i32>(), "diverged".to_bytes());
+        });
+    }
+
+    fn rebuild_tree(&mut self, zxid: Zxid, config: &Config, change: impl FnOnce(&mut Vec<u8>)) {
+        let mut body = Vec::new();
+        dump(&*self.tree.snapshot(), &mut body).unwrap();
+        change(&mut body);
+        let mut import =
+            Import::new(MemoryStorage::planted(), config.rules.clone().into(), 0).unwrap();
+        assert!(import.read_body(&mut BytesMut::from(&*body)).unwrap());
+        self.tree = import.finish(zxid).unwrap().0;
     }
 
     pub fn perform(&mut self, operation: LogOp) {
@@ -87,8 +125,15 @@ impl Disk {
                 assert!(epoch >= self.accepted_epoch, "a promise is taken back");
                 self.accepted_epoch = epoch;
             }
-            LogOp::EnterEpoch(epoch) => self.entered_epoch = epoch,
-            LogOp::Install { tree, base, epoch } => {
+            LogOp::EnterEpoch(epoch) => (self.entered_epoch, self.is_blank) = (epoch, false),
+            LogOp::SaveRecord(record) => self.record = *record,
+            LogOp::Install {
+                tree,
+                base,
+                epoch,
+                keeps_old,
+            } => {
+                self.copies_set_aside += usize::from(keeps_old);
                 (self.tree, self.entered_epoch, self.is_blank) = (tree, epoch, false);
                 (self.base, self.committed, self.installed) = (base, base, base);
                 self.txns.clear();

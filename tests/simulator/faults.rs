@@ -6,11 +6,8 @@ use jute::ServerId;
 use tracing::info;
 
 use super::agenda::Event;
-use super::coverage::Sight;
 use super::network::{Host, Port};
-use super::recipe::RECONFIG;
 use super::world::World;
-use crate::server::status::Mode;
 
 #[derive(Debug)]
 pub enum Fault {
@@ -21,6 +18,7 @@ pub enum Fault {
     /// For this long.
     PowerCut(ServerId, Duration),
     Start(ServerId),
+    Remount(ServerId),
     Resume(ServerId),
     Join(Vec<(Host, Host)>),
 }
@@ -38,6 +36,10 @@ impl World {
             Fault::Ambush(victim) => self.strike(victim),
             Fault::PowerCut(id, outage) => self.crash_for(id, outage, true),
             Fault::Start(id) => self.start(&[id.0]),
+            Fault::Remount(id) => {
+                self.remount(id.0);
+                self.start(&[id.0]);
+            }
             Fault::Resume(id) => self.resume(id.0),
             Fault::Join(pairs) => {
                 self.env.network.cuts.retain(|it| !pairs.contains(it));
@@ -59,7 +61,7 @@ impl World {
                 let skew = dice.pick(&[-3_600_000, -1000, 1000, 3_600_000]);
                 self.servers.get_mut(&id).unwrap().clock_skew_ms += skew;
             }
-            5 => self.wipe_if_safe(id, outage),
+            5 => self.spoil_disk_if_safe(id, outage),
             6 => self.crash_for(id, outage, true),
             7 => {
                 for id in self.env.recipe.ids() {
@@ -86,24 +88,9 @@ impl World {
         info!(%id, kept, is_silent, "crash");
         let server = self.servers.get_mut(&id).unwrap();
         server.crash(&mut self.env, kept, is_silent);
+        // Without the feature it makes the others go back to derived passwords, as Java would.
+        server.config.security.keyed_passwords = !self.env.dice.one_in(20);
         self.mend(outage, Fault::Start(id));
-    }
-
-    /// No protocol survives the loss of promises that are still being counted, or of a quorum.
-    fn wipe_if_safe(&mut self, id: ServerId, outage: Duration) {
-        let epoch = self.servers[&id].disk.accepted_epoch;
-        let mut servers = self.servers.values();
-        let is_steady = servers.all(|it| it.has_quorum() && it.disk.accepted_epoch == epoch);
-        let membership = &self.env.ledger.latest().membership;
-        if is_steady
-            && membership.is_quorum(|other| other != id)
-            && self.servers[&id].mode() != Some(Mode::Leader)
-            && !self.env.recipe.has(RECONFIG)
-        {
-            self.env.see(Sight::Wiped);
-            self.wipe(id.0);
-            self.mend(outage, Fault::Start(id));
-        }
     }
 
     fn break_socket(&mut self, id: ServerId, is_noticed: bool) {
@@ -160,7 +147,7 @@ impl World {
         self.mend(outage, Fault::Join(pairs));
     }
 
-    fn mend(&mut self, outage: Duration, fault: Fault) {
+    pub(super) fn mend(&mut self, outage: Duration, fault: Fault) {
         self.env.agenda.plan(outage, Event::Fault(fault));
     }
 }

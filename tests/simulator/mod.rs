@@ -13,6 +13,7 @@ mod recovery;
 mod scenarios;
 mod server;
 mod users;
+mod volumes;
 mod world;
 
 use std::collections::BTreeMap;

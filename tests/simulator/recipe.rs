@@ -28,6 +28,8 @@ pub struct Recipe {
     pub segment_bytes: usize,
     /// Whether faults are only those that peers notice at once, which must cost no session.
     pub is_gentle: bool,
+    /// Whether something like TLS lets a spare follow before it is added.
+    pub is_vouched: bool,
 }
 
 pub const RECONFIG: &str = "reconfigEnabled=true";
@@ -55,6 +57,7 @@ impl Recipe {
             sync_time: Duration::from_millis(2),
             segment_bytes: 64 << 10,
             is_gentle: false,
+            is_vouched: false,
         }
     }
 
@@ -92,6 +95,7 @@ impl Recipe {
             sync_time: dice.pick(&[1, 5, 20]) * Duration::from_millis(1),
             segment_bytes: dice.pick(&[1500, 64 << 10]),
             is_gentle: dice.one_in(6),
+            is_vouched: dice.one_in(2),
         }
     }
 

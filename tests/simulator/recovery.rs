@@ -41,6 +41,7 @@ impl World {
         self.env.ambush_odds = None;
         self.env.network.cuts.clear();
         for id in self.env.recipe.ids() {
+            self.remount(id.0);
             self.resume(id.0);
             self.start(&[id.0]);
         }

@@ -1,6 +1,6 @@
 //! One machine: its disk, its clock, and the process that may be running on it.
 
-use jute::ServerId;
+use jute::{ServerId, Zxid};
 
 use super::coverage::Sight;
 use super::disk::Disk;
@@ -19,6 +19,10 @@ pub struct Server {
     pub id: ServerId,
     pub config: Config,
     pub disk: Disk,
+    /// Its own disk, while it has another ensemble's.
+    pub unmounted: Option<Disk>,
+    /// Where each wiped log ended.
+    pub lost: Vec<Zxid>,
     pub process: Option<Process>,
     pub clock_skew_ms: i64,
     pub is_log_stalled: bool,
@@ -33,6 +37,8 @@ impl Server {
             id,
             disk: new_disk(&config, recipe),
             config,
+            unmounted: None,
+            lost: Vec::new(),
             process: None,
             clock_skew_ms: 0,
             is_log_stalled: false,
@@ -89,11 +95,16 @@ impl Server {
         self.is_log_stalled = false;
     }
 
-    /// As with `db.autocreate=false`, the server then knows that it must not vote.
-    pub fn wipe(&mut self, env: &mut Env) {
+    /// Gives the old one.
+    pub fn replace_disk(&mut self, env: &mut Env) -> Disk {
         self.crash(env, 0, false);
-        self.disk = new_disk(&self.config, &env.recipe);
-        self.disk.is_blank = true;
+        std::mem::replace(&mut self.disk, new_disk(&self.config, &env.recipe))
+    }
+
+    /// Where the logs end that it has acknowledged from. Its ACKs were true when they were sent.
+    pub fn log_ends(&self) -> impl Iterator<Item = Zxid> {
+        let own = self.unmounted.as_ref().unwrap_or(&self.disk);
+        self.lost.iter().copied().chain([own.last()])
     }
 
     pub fn on_chore(&mut self, env: &mut Env, number: u32, chore: Chore) {

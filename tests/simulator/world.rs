@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use jute::{ServerId, Zxid};
+use jute::ServerId;
 use tracing::{info, info_span};
 
 use super::agenda::{Agenda, Event};
@@ -30,6 +30,8 @@ pub struct Env {
     pub ambush_odds: Option<usize>,
     /// Whether nothing can excuse a server's silence.
     pub is_calm: bool,
+    /// Whether some server's tree has been altered, so that digests may differ.
+    pub has_diverged: bool,
 }
 
 impl Env {
@@ -51,8 +53,6 @@ pub struct World {
     pub env: Env,
     pub servers: BTreeMap<ServerId, Server>,
     pub users: Vec<User>,
-    /// Where each wiped log ended. Its ACKs were true when they were sent.
-    wiped: BTreeMap<ServerId, Zxid>,
 }
 
 impl World {
@@ -71,12 +71,12 @@ impl World {
             sights: BTreeSet::new(),
             fingerprint: crc32fast::Hasher::new(),
             ambush_odds: None,
+            has_diverged: false,
         };
         Self {
             env,
             servers,
             users: Vec::new(),
-            wiped: BTreeMap::new(),
         }
     }
 
@@ -123,10 +123,7 @@ impl World {
                 let _span = span(Host::Server(id), env);
                 let server = self.servers.get_mut(&id).unwrap();
                 server.on_chore(env, number, chore);
-                env.ledger.verify_commits(|id| {
-                    let wiped = self.wiped.get(&id).copied().unwrap_or_default();
-                    self.servers[&id].disk.last().max(wiped)
-                });
+                env.ledger.verify_commits(|id| self.servers[&id].log_ends());
             }
             Event::UserTurn(index) => {
                 let _span = span(Host::User(index), env);
@@ -152,13 +149,6 @@ impl World {
             let server = self.servers.get_mut(&ServerId(*id)).unwrap();
             server.start(&mut self.env);
         }
-    }
-
-    pub fn wipe(&mut self, id: i64) {
-        info!(id, "wiped");
-        let server = self.servers.get_mut(&ServerId(id)).unwrap();
-        self.wiped.insert(server.id, server.disk.last());
-        server.wipe(&mut self.env);
     }
 
     pub fn pause(&mut self, id: i64) {

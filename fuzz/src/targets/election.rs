@@ -6,6 +6,9 @@ use jute::*;
 use crate::samples;
 
 pub fn run(input: &[u8]) -> Option<()> {
+    if let Ok(callback) = Callback::decode(input) {
+        assert!(input.starts_with(&callback.to_bytes()));
+    }
     let (_, mut rest) = Hello::split(input).ok()?;
     while !rest.is_empty() {
         let frame;
@@ -29,6 +32,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
             vote: Vote::NOBODY,
             round: 1,
             membership: Bytes::from(samples::MEMBERSHIP),
+            sender: samples::peer_info(),
         };
         put_frame(&mut bytes, notification);
         bytes

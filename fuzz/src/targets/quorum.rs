@@ -53,14 +53,25 @@ pub fn seeds() -> Vec<Vec<u8>> {
         timeout_ms: 1000,
     };
     let others = [
-        Packet::LearnerInfo(LearnerInfo {
+        Packet::LearnerInfo(Box::new(LearnerInfo {
             id: ServerId(1),
             observer: false,
-            is_ironkeeper: true,
             accepted_epoch: Epoch(1),
             membership_version: Zxid::ZERO,
+            peer: samples::peer_info(),
+        })),
+        Packet::LeaderInfo(Epoch(2), samples::peer_info().into()),
+        Packet::Record(Box::new(EnsembleRecord {
+            members: vec![MemberRecord::default()],
+            ..EnsembleRecord::default()
+        })),
+        Packet::RecordStored(Zxid(1)),
+        Packet::ObserverReport(LearnerReport {
+            id: ServerId(4),
+            features: Features::ALL,
+            is_proved: true,
         }),
-        Packet::LeaderInfo(Epoch(2), true),
+        Packet::Refusal("it is not a member".into()),
         Packet::AckEpoch {
             last: Zxid(1),
             current: Epoch(1),

@@ -27,6 +27,7 @@ fn notification(epoch: i64, membership: &'static str) -> Notification {
         },
         round: 6,
         membership: Bytes::from(membership),
+        sender: PeerInfo::default(),
     }
 }
 

@@ -30,9 +30,18 @@ fn expand(fields: &str) -> Vec<u8> {
 fn vectors() -> Vec<(Packet, Vec<u8>)> {
     let (txn, epoch) = (|| RawTxn::new(expand("T").into()).unwrap(), Epoch(4));
     let (id, touch) = (ServerId(3), Touch { session: SESSION, timeout_ms: 16 });
-    let info = |observer, is_ironkeeper| Packet::LearnerInfo(LearnerInfo {
-        id, observer, is_ironkeeper, accepted_epoch: epoch, membership_version: ZXID,
-    });
+    let peer = |features| PeerInfo { features, ..PeerInfo::default() };
+    let (java, marked) = (Features::NONE, Features::CATCH_UP);
+    let info = |observer, features| Packet::LearnerInfo(Box::new(LearnerInfo {
+        id, observer, accepted_epoch: epoch, membership_version: ZXID, peer: peer(features),
+    }));
+    let member = MemberRecord { id, has_joined: true, features: Features::ALL, is_proved: true, ..Default::default() };
+    let identity = EnsembleIdentity {
+        id: EnsembleId(7), is_confirmed: true, proposed_in: epoch, password_key: Key(1), member_key: Key(2),
+    };
+    let record = EnsembleRecord {
+        version: ZXID, identity, passwords: PasswordStep::KEYED, last_voters: Some(vec![id]), members: vec![member],
+    };
     let request = |identities| Packet::Request(Forwarded {
         session: SESSION,
         header: RequestHeader { xid: 7, opcode: OpCode::SYNC },
@@ -56,18 +65,25 @@ fn vectors() -> Vec<(Packet, Vec<u8>)> {
         (Packet::Inform(txn(), None), "00000008 Z 00000024 T _"),
         (Packet::Commit(ZXID, Some(id)), "00000009 Z 00000008 0000000000000003 _"),
         (Packet::NewLeader { epoch, membership: Bytes::from("hi") }, "0000000a E 00000002 6869 _"),
-        (info(false, true), "0000000b E 0000001e 0000000000000003 00010000 Z 69726f6e6b6565706572 _"),
-        (info(false, false), "0000000b E 00000014 0000000000000003 00010000 Z _"),
+        (info(false, marked), "0000000b E 0000001e 0000000000000003 00010000 Z 69726f6e6b6565706572 _"),
+        (info(false, java), "0000000b E 00000014 0000000000000003 00010000 Z _"),
         (Packet::UpToDate, "0000000c - _ _"),
         (Packet::Diff(ZXID), "0000000d Z _ _"),
         (Packet::Trunc(ZXID), "0000000e Z _ _"),
         (Packet::Snap(ZXID), "0000000f Z _ _"),
-        (info(true, false), "00000010 E 00000014 0000000000000003 00010000 Z _"),
-        (Packet::LeaderInfo(epoch, false), "00000011 E 00000004 00010000 _"),
-        (Packet::LeaderInfo(epoch, true), "00000011 E 0000000e 00010000 69726f6e6b6565706572 _"),
+        (info(true, java), "00000010 E 00000014 0000000000000003 00010000 Z _"),
+        (Packet::LeaderInfo(epoch, peer(java).into()), "00000011 E 00000004 00010000 _"),
+        (Packet::LeaderInfo(epoch, peer(marked).into()), "00000011 E 0000000e 00010000 69726f6e6b6565706572 _"),
         (Packet::AckEpoch { last: ZXID, current: epoch }, "00000012 Z 00000004 00000004 _"),
         (Packet::AckEpoch { last: Zxid::NONE, current: Epoch::NONE }, "00000012 - 00000004 ffffffff _"),
         (Packet::Inform(txn(), Some(id)), "00000013 Z 0000002c 0000000000000003 T _"),
+        (Packet::Record(record.into()), "000003e9 - 00000060 Z 0000000000000007 01 00000004 \
+            00000000000000000000000000000001 00000000000000000000000000000002 00000003 \
+            00000001 0000000000000003 00000001 0000000000000003 01 0000000f 01 00 00000000 _"),
+        (Packet::RecordStored(ZXID), "000003ea Z _ _"),
+        (Packet::ObserverReport(LearnerReport { id, features: marked, is_proved: true }),
+            "000003eb - 0000000d 0000000000000003 00000001 01 _"),
+        (Packet::Refusal("hi".into()), "000003ec - 00000002 6869 _"),
         (Packet::Unknown(20), "00000014 0000000000000000 _ _"),
     ]
     .map(|(packet, fields)| (packet, expand(fields)))
@@ -112,6 +128,18 @@ fn a_learner_may_give_no_membership_version_or_more_than_one() {
     assert_eq!(version(without), Zxid::ZERO);
     let with_more = "0000000b E 00000015 0000000000000003 00010000 Z 77 _";
     assert_eq!(version(with_more), ZXID);
+}
+
+#[test]
+fn a_later_version_may_add_features_and_fields() {
+    let peer = PeerInfo {
+        features: Features(u32::MAX),
+        ..PeerInfo::default()
+    };
+    let data = [b"\0\x01\0\0ironkeeper", &*peer.to_bytes(), b"more"].concat();
+    let packet = ((17, Epoch(4).start()), (data.as_slice(), -1)).to_bytes();
+    let expected = Packet::LeaderInfo(Epoch(4), peer.into());
+    assert_eq!(decode(&packet).unwrap(), Some(expected));
 }
 
 #[test]

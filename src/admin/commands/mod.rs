@@ -169,7 +169,7 @@ async fn perform(
             access::check_root(&call).await?;
             return match is_restore {
                 // A client that hangs up must not end it halfway.
-                true => tokio::spawn(restore::run(call, &parameters, request.into_body()))
+                true => tokio::spawn(restore::run(call, parameters, request.into_body()))
                     .await
                     .map_err(Refusal::failure)?,
                 false => snapshot::run(call, &parameters).await,

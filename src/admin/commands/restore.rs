@@ -35,7 +35,7 @@ pub struct Restoration {
 
 pub async fn run(
     call: Call,
-    parameters: &HashMap<String, String>,
+    parameters: HashMap<String, String>,
     body: Body,
 ) -> Result<Answer, Refusal> {
     let allow_fuzzy = parameters.get("allowFuzzy").is_some_and(|it| it == "true");

@@ -51,6 +51,10 @@ impl Membership {
         voters.map(|(id, _)| *id)
     }
 
+    pub fn has_groups(&self) -> bool {
+        self.hierarchy.is_some()
+    }
+
     pub fn weight(&self, id: ServerId) -> u64 {
         self.hierarchy.as_ref().map_or(1, |it| it.weight(id))
     }

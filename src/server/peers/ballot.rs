@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
 use jute::{
-    Decode, Encode, FrameDecoder, Hello, MAX_NOTIFICATION_BYTES, Malformed, Notification, ServerId,
-    put_frame,
+    Callback, Decode, Encode, FrameDecoder, Hello, MAX_NOTIFICATION_BYTES, Malformed, Notification,
+    ServerId, put_frame,
 };
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -19,12 +19,13 @@ use tokio::time::timeout;
 use tokio_util::codec::Decoder;
 use tracing::debug;
 
-use super::Network;
-use super::socket;
+use super::link::read_more;
+use super::socket::{self, Opened};
+use super::{Network, proof};
 use crate::auth::tls::Stream;
 use crate::server::replica::Input as ReplicaInput;
 use crate::server::writer::Event;
-use crate::zab::Input;
+use crate::zab::{Input, Proof, Refusal};
 
 /// How many servers from outside the membership may be connected.
 const MAX_STRANGERS: usize = 64;
@@ -32,6 +33,7 @@ const MAX_STRANGERS: usize = 64;
 const MAX_WAITING_CALLS: usize = 8;
 /// A server that need not authenticate may have no vote to send yet.
 const SASL_WAIT: Duration = Duration::from_millis(500);
+const READ_BYTES: usize = 4 << 10;
 const YOUNG: Duration = Duration::from_millis(200);
 
 pub struct Ballots {
@@ -41,14 +43,19 @@ pub struct Ballots {
 
 /// Each server has a task of its own, so that none delays another.
 struct Contact {
-    /// The newest frame. A new connection repeats it.
-    latest: watch::Sender<Vec<u8>>,
+    /// A new connection repeats it.
+    latest: watch::Sender<Option<Notification>>,
     calls: mpsc::Sender<Call>,
+}
+
+enum Opening {
+    Hello(Hello),
+    Callback(Callback),
 }
 
 enum Call {
     /// With what it sent after its hello.
-    Adopt(Stream, BytesMut),
+    Adopt(Opened, Proof),
     Dial(Vec<(String, u16)>),
 }
 
@@ -58,10 +65,10 @@ impl Ballots {
         Self { network, contacts }
     }
 
-    pub fn send(&self, to: ServerId, notification: &Notification) {
-        let mut frame = Vec::new();
-        put_frame(&mut frame, notification);
-        self.with_contact(to, |contact| drop(contact.latest.send_replace(frame)));
+    pub fn send(&self, to: ServerId, notification: Notification) {
+        self.with_contact(to, |contact| {
+            drop(contact.latest.send_replace(Some(notification)))
+        });
     }
 
     pub async fn accept(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
@@ -69,16 +76,22 @@ impl Ballots {
         socket::watch_for_breaks(ensemble, &stream)?;
         let mut stream = socket::decrypt(&self.network, stream).await?;
         let mut input = BytesMut::new();
-        let hello = timeout(
-            ensemble.election_timeout,
-            read_hello(&mut stream, &mut input),
-        )
-        .await??;
-        let (stream, input) =
+        let opening = read_opening(&mut stream, &mut input);
+        let hello = match timeout(ensemble.election_timeout, opening).await?? {
+            Opening::Hello(hello) => hello,
+            Opening::Callback(it) => {
+                return proof::answer_callback(&self.network, it, stream).await;
+            }
+        };
+        let (mut opened, is_vouched) =
             socket::authenticate(&self.network, SASL_WAIT, peer, (stream, input)).await?;
         let call = match hello.id.cmp(&ensemble.id) {
             std::cmp::Ordering::Equal => return Err(io::Error::other("it claims our own id")),
-            std::cmp::Ordering::Greater => Call::Adopt(stream, input),
+            std::cmp::Ordering::Greater if is_vouched => Call::Adopt(opened, Proof::Vouched),
+            std::cmp::Ordering::Greater => {
+                let proof = self.prove(hello.id, peer, &mut opened).await?;
+                Call::Adopt(opened, proof)
+            }
             std::cmp::Ordering::Less => Call::Dial(
                 hello
                     .addresses
@@ -89,6 +102,38 @@ impl Ballots {
         };
         self.with_contact(hello.id, |contact| drop(contact.calls.try_send(call)));
         Ok(())
+    }
+
+    /// Fails for an impostor, before it can displace the member's own connection.
+    async fn prove(
+        &self,
+        id: ServerId,
+        peer: SocketAddr,
+        (stream, input): &mut Opened,
+    ) -> io::Result<Proof> {
+        let network = &self.network;
+        let proof = proof::by_source(network, id, peer.ip()).await;
+        if network.allowlist.lock().takes(id, proof) {
+            return Ok(proof);
+        }
+        // Its token comes with its first vote, which may be only an answer to ours.
+        let ours = self
+            .contacts
+            .lock()
+            .get(&id)
+            .and_then(|it| it.latest.borrow().clone());
+        send(stream, ours, proof).await?;
+        let theirs = timeout(network.ensemble.election_timeout, peek_vote(stream, input)).await??;
+        let proof = proof::by_callback(network, id, theirs.sender.credentials.token).await;
+        if proof == Proof::None {
+            let message = format!("{}. It came from {}", Refusal::WrongAddress(id), peer.ip());
+            network
+                .notices
+                .lock()
+                .warn_of_stranger(Instant::now(), message);
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        Ok(proof)
     }
 
     fn with_contact(&self, id: ServerId, act: impl FnOnce(&Contact)) {
@@ -103,7 +148,7 @@ impl Ballots {
                 return;
             }
             let ((latest, frames), (calls, queue)) =
-                (watch::channel(Vec::new()), mpsc::channel(MAX_WAITING_CALLS));
+                (watch::channel(None), mpsc::channel(MAX_WAITING_CALLS));
             let line = Line {
                 network: self.network.clone(),
                 id,
@@ -119,7 +164,7 @@ impl Ballots {
 struct Line {
     network: Arc<Network>,
     id: ServerId,
-    frames: watch::Receiver<Vec<u8>>,
+    frames: watch::Receiver<Option<Notification>>,
 }
 
 impl Line {
@@ -136,7 +181,7 @@ impl Line {
                 },
             };
             next = match call {
-                Call::Adopt(stream, input) => self.converse(stream, input, &mut calls).await,
+                Call::Adopt(opened, proof) => self.converse(opened, proof, &mut calls).await,
                 Call::Dial(announced) => tokio::select! {
                     dialled = self.dial(announced) => dialled,
                     adopted = next_adoption(&mut calls) => adopted,
@@ -153,24 +198,38 @@ impl Line {
         let network = &self.network;
         // The membership has the last word. A hello speaks for a server that is joining.
         let listed = network.addresses(self.id, |it| Some(it.election_port));
-        let addresses = if listed.is_empty() { announced } else { listed };
+        let is_listed = !listed.is_empty();
+        let addresses = if is_listed { listed } else { announced };
         let dialled = async {
             let dialled = socket::dial(&network.ensemble, addresses).await?;
             socket::watch_for_breaks(&network.ensemble, &dialled.0)?;
-            socket::open(network, dialled, &own_hello(network).to_bytes()).await
+            let peer = dialled.0.peer_addr()?.ip();
+            let opened = socket::open(network, dialled, &own_hello(network).to_bytes()).await?;
+            let sasl = network.security.sasl.peers.as_ref();
+            let proof = match proof::is_vouched(
+                network,
+                &opened.0,
+                peer,
+                sasl.is_some_and(|it| it.config.offers),
+            ) {
+                true => Proof::Vouched,
+                false if is_listed => Proof::Address,
+                false => Proof::Unlisted,
+            };
+            io::Result::Ok((opened, proof))
         };
         let stream = dialled
             .await
             .inspect_err(|cause| debug!(server = %self.id, "cannot dial: {cause}"));
         network.tell(Input::Reachable(self.id, stream.is_ok()));
-        let (kept, input) = stream.ok().filter(|_| network.ensemble.id > self.id)?;
-        Some(Call::Adopt(kept, input))
+        let (kept, proof) = stream.ok().filter(|_| network.ensemble.id > self.id)?;
+        Some(Call::Adopt(kept, proof))
     }
 
     async fn converse(
         &mut self,
-        stream: Stream,
-        input: BytesMut,
+        (stream, input): Opened,
+        proof: Proof,
         calls: &mut mpsc::Receiver<Call>,
     ) -> Option<Call> {
         let (network, id, began) = (&self.network, self.id, Instant::now());
@@ -179,8 +238,8 @@ impl Line {
         let ended = tokio::select! {
             // A hello means that the other end has no connection, whatever we believe.
             call = calls.recv() => return call,
-            ended = receive(network, id, reader, input) => ended,
-            ended = repeat(&mut self.frames, writer) => ended,
+            ended = receive(network, id, proof, reader, input) => ended,
+            ended = repeat(&mut self.frames, proof, writer) => ended,
         };
         debug!(server = %id, ?ended, "an election connection has ended");
         // A dial shows at once whether the server is down. But a young connection may have been
@@ -198,20 +257,50 @@ async fn next_adoption(calls: &mut mpsc::Receiver<Call>) -> Option<Call> {
 }
 
 async fn repeat(
-    frames: &mut watch::Receiver<Vec<u8>>,
+    frames: &mut watch::Receiver<Option<Notification>>,
+    proof: Proof,
     mut writer: impl AsyncWriteExt + Unpin,
 ) -> io::Result<()> {
     loop {
-        let frame = frames.borrow_and_update().clone();
-        writer.write_all(&frame).await?;
-        writer.flush().await?;
+        let latest = frames.borrow_and_update().clone();
+        send(&mut writer, latest, proof).await?;
         frames.changed().await.map_err(io::Error::other)?;
+    }
+}
+
+async fn send(
+    writer: &mut (impl AsyncWriteExt + Unpin),
+    notification: Option<Notification>,
+    proof: Proof,
+) -> io::Result<()> {
+    let Some(mut notification) = notification else {
+        return Ok(());
+    };
+    // With our credentials a stranger could pass for us.
+    if proof < Proof::Address {
+        notification.sender.credentials = Default::default();
+    }
+    let mut frame = Vec::new();
+    put_frame(&mut frame, notification);
+    writer.write_all(&frame).await?;
+    writer.flush().await
+}
+
+/// Leaves the vote in the input.
+async fn peek_vote(stream: &mut Stream, input: &mut BytesMut) -> io::Result<Notification> {
+    loop {
+        let frame = FrameDecoder::new(MAX_NOTIFICATION_BYTES).peek(input);
+        if let Some((frame, _)) = frame.map_err(io::Error::other)? {
+            return Notification::decode(frame).map_err(io::Error::other);
+        }
+        read_more(stream, input, READ_BYTES).await?;
     }
 }
 
 async fn receive(
     network: &Network,
     from: ServerId,
+    proof: Proof,
     mut reader: impl AsyncReadExt + Unpin,
     mut input: BytesMut,
 ) -> io::Result<()> {
@@ -220,12 +309,16 @@ async fn receive(
     loop {
         while let Some(frame) = frames.decode(&mut input).map_err(io::Error::other)? {
             let notification = Notification::decode(&frame).map_err(io::Error::other)?;
+            // A server that has become a member since it connected must prove its address.
+            if !network.allowlist.lock().takes(from, proof) {
+                return Err(io::ErrorKind::PermissionDenied.into());
+            }
             let credit = credits
                 .clone()
                 .acquire_owned()
                 .await
                 .map_err(io::Error::other)?;
-            let input = ReplicaInput::Peer(Input::Notified(from, notification));
+            let input = ReplicaInput::Peer(Input::Notified(from, notification.into(), proof));
             network.send(Event::Paced(input, credit));
         }
         if reader.read_buf(&mut input).await? == 0 {
@@ -234,12 +327,18 @@ async fn receive(
     }
 }
 
-async fn read_hello(stream: &mut Stream, input: &mut BytesMut) -> io::Result<Hello> {
+async fn read_opening(stream: &mut Stream, input: &mut BytesMut) -> io::Result<Opening> {
     loop {
-        match Hello::split(input).map(|(hello, rest)| (hello, rest.len())) {
-            Ok((hello, rest)) => {
+        let parsed = match i64::decode(input) {
+            Ok(Callback::MAGIC) => {
+                Callback::split(input).map(|(it, rest)| (Opening::Callback(it), rest.len()))
+            }
+            _ => Hello::split(input).map(|(it, rest)| (Opening::Hello(it), rest.len())),
+        };
+        match parsed {
+            Ok((opening, rest)) => {
                 input.advance(input.len() - rest);
-                return Ok(hello);
+                return Ok(opening);
             }
             Err(Malformed::Truncated) if stream.read_buf(input).await? > 0 => {}
             Err(cause) => return Err(io::Error::other(cause)),

@@ -15,14 +15,14 @@ use tokio_util::codec::Decoder;
 use tracing::{debug, info};
 
 use super::socket::{self, Opened};
-use super::{Network, transfer};
+use super::{Network, proof, transfer};
 use crate::server::replica::Input as ReplicaInput;
 use crate::server::writer::Event;
 use crate::tree::Storage;
-use crate::zab::{Input, Link, Side};
+use crate::zab::{Input, Link, Proof, Side};
 
 const READ_BYTES: usize = 256 << 10;
-/// It has about 50.
+/// It has about 200, and 8 more for each voter.
 const MAX_FIRST_PACKET_BYTES: usize = 4 << 10;
 /// How many reads may wait for the writer thread.
 const CREDITS: usize = 8;
@@ -115,13 +115,24 @@ pub async fn accept(
     static ACCEPTED: AtomicU64 = AtomicU64::new(0);
     let (ensemble, stream) = (&network.ensemble, socket::decrypt(&network, stream).await?);
     let opened = (stream, BytesMut::new());
-    let mut opened = socket::authenticate(&network, ensemble.init_limit, peer, opened).await?;
+    let (mut opened, is_vouched) =
+        socket::authenticate(&network, ensemble.init_limit, peer, opened).await?;
     let first = timeout(ensemble.sync_limit, first_packet(&mut opened)).await??;
+    let Packet::LearnerInfo(info) = first else {
+        return Err(io::Error::other(format!("it begins with {}", first.name())));
+    };
+    let mut proof = match is_vouched {
+        true => Proof::Vouched,
+        false => proof::by_source(&network, info.id, peer.ip()).await,
+    };
+    if proof == Proof::None {
+        proof = proof::by_callback(&network, info.id, info.peer.credentials.token).await;
+    }
     let place = places.try_acquire_owned().map_err(io::Error::other)?;
     let number = ACCEPTED.fetch_add(1, Relaxed);
     let (link, (handle, queue, closed)) = (Link { side, number }, LinkHandle::new());
     network.send(Event::Accepted(link, handle));
-    network.tell(Input::Packets(link, vec![first]));
+    network.tell(Input::Introduced(link, info, proof));
     tokio::spawn(async move {
         let talk = converse(&network, link, opened, queue);
         if let Err(cause) = until_closed(&network, link, talk, closed).await {

@@ -2,6 +2,7 @@
 
 mod ballot;
 mod link;
+mod proof;
 mod sasl;
 mod socket;
 mod transfer;
@@ -9,7 +10,8 @@ mod transfer;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jute::{ServerId, Zxid};
+use jute::{Key, ServerId, Zxid};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
@@ -24,7 +26,7 @@ use crate::auth::Security;
 use crate::config::{EnsembleConfig, Member, PeerAddress, Rules};
 use crate::store::Trees;
 use crate::tree::Storage;
-use crate::zab::{self, Action, Link, Memberships, Side};
+use crate::zab::{self, Action, Allowlist, Link, Memberships, Notices, Side};
 use ballot::Ballots;
 use link::Command;
 
@@ -40,6 +42,9 @@ pub struct Network {
     pub import_bytes: usize,
     pub events: Events,
     pub directory: watch::Sender<Memberships>,
+    pub allowlist: Mutex<Allowlist>,
+    pub token: Key,
+    pub notices: Mutex<Notices>,
     /// The writer thread's, on which the connections live.
     pub runtime: Handle,
     /// Where handshakes are worked out, so that strangers take no time from writes.
@@ -67,6 +72,20 @@ impl Network {
         peers
             .filter_map(|it| Some((it.host.clone(), port(it)?)))
             .collect()
+    }
+
+    /// The election ports at which a member, or one that is invited, is listed.
+    fn expected_addresses(&self, id: ServerId) -> Vec<(String, u16)> {
+        let mut all = self.addresses(id, |it| Some(it.election_port));
+        if let Some(invited) = self.allowlist.lock().invited.get(&id) {
+            all.extend(
+                invited
+                    .peers
+                    .iter()
+                    .map(|it| (it.host.clone(), it.election_port)),
+            );
+        }
+        all
     }
 
     fn hosts(&self) -> Vec<String> {
@@ -169,7 +188,7 @@ impl Peers {
 
     pub fn perform(&mut self, action: Action) {
         match action {
-            Action::Notify(to, notification) => self.ballots.send(to, &notification),
+            Action::Notify(to, notification) => self.ballots.send(to, *notification),
             Action::Dial(link, id, side) => {
                 let addresses = self.network.addresses(id, |it| self.network.port(side, it));
                 self.links
@@ -179,6 +198,7 @@ impl Peers {
             Action::Drain(link) => self.command(link, Command::Drain),
             Action::Close(link) => drop(self.links.remove(&link)),
             Action::Locate(memberships) => drop(self.network.directory.send_replace(memberships)),
+            Action::Allow(allowlist) => *self.network.allowlist.lock() = allowlist,
             Action::SendSnapshot(..) | Action::Log(_) | Action::ReadLog(_) => {
                 unreachable!("these need the disk")
             }

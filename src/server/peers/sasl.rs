@@ -18,15 +18,15 @@ const MAX_PACKET_BYTES: usize = 64 << 10;
 const READ_BYTES: usize = 4 << 10;
 
 /// What follows the exchange stays in `input`. Where SASL is optional, a server that is silent for
-/// `silence` is taken to do without.
+/// `silence` is taken to do without. Says whether it has passed.
 pub async fn accept(
     network: &Network,
     silence: Duration,
     stream: &mut Stream,
     input: &mut BytesMut,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<bool> {
     let Some(sasl) = &network.security.sasl.peers else {
-        return Ok(());
+        return Ok(false);
     };
     let demands = sasl.config.demands;
     let mut wire = Wire { stream, input };
@@ -44,16 +44,16 @@ pub async fn accept(
             !demands,
             "it does not authenticate (quorum.auth.serverRequireSasl)"
         );
-        return Ok(());
+        return Ok(false);
     }
     let Err(cause) = wire.answer(sasl, network.hosts()).await else {
-        return Ok(());
+        return Ok(true);
     };
     let _ = wire.send(AuthStatus::ERROR, Some(&[])).await;
     if !demands {
         warn!("a server has failed SASL, which it need not pass: {cause:#}");
     }
-    if demands { Err(cause) } else { Ok(()) }
+    if demands { Err(cause) } else { Ok(false) }
 }
 
 pub async fn offer(

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
-use super::{Network, sasl};
+use super::{Network, proof, sasl};
 use crate::auth::tls::{self, Stream};
 use crate::config::EnsembleConfig;
 use crate::server::Lobby;
@@ -32,21 +32,28 @@ pub type Opened = (Stream, BytesMut);
 /// `hello` goes between TLS and SASL.
 pub async fn open(
     network: &Network,
-    (stream, host): (TcpStream, String),
+    dialled: (TcpStream, String),
     hello: &[u8],
 ) -> io::Result<Opened> {
-    let peer = stream.peer_addr()?;
+    let (peer, host) = (dialled.0.peer_addr()?, dialled.1.clone());
+    let mut stream = encrypt(network, dialled).await?;
     in_time(network, peer, async {
-        let mut stream = match &network.security.peer_tls {
-            Some(tls) if tls.config.dials => tls.connect(stream, &host).await?,
-            _ => Stream::Left(stream),
-        };
         stream.write_all(hello).await?;
         let mut input = BytesMut::new();
         sasl::offer(network, host, &mut stream, &mut input).await?;
         Ok((stream, input))
     })
     .await
+}
+
+/// The first step for a connection that we have dialled.
+pub async fn encrypt(network: &Network, (stream, host): (TcpStream, String)) -> io::Result<Stream> {
+    match &network.security.peer_tls {
+        Some(tls) if tls.config.dials => {
+            in_time(network, stream.peer_addr()?, tls.connect(stream, &host)).await
+        }
+        _ => Ok(Stream::Left(stream)),
+    }
 }
 
 /// The first step for an accepted connection.
@@ -59,20 +66,17 @@ pub async fn decrypt(network: &Network, stream: TcpStream) -> io::Result<Stream>
     in_time(network, peer, async { shaking.await? }).await
 }
 
-/// The last step. Nothing that the other end says counts before it.
+/// The last step. Nothing that the other end says counts before it. Says whether it is vouched for.
 pub async fn authenticate(
     network: &Network,
     silence: Duration,
     peer: SocketAddr,
     (mut stream, mut input): Opened,
-) -> io::Result<Opened> {
-    in_time(
-        network,
-        peer,
-        sasl::accept(network, silence, &mut stream, &mut input),
-    )
-    .await?;
-    Ok((stream, input))
+) -> io::Result<(Opened, bool)> {
+    let exchange = sasl::accept(network, silence, &mut stream, &mut input);
+    let has_passed = in_time(network, peer, exchange).await?;
+    let is_vouched = proof::is_vouched(network, &stream, peer.ip(), has_passed);
+    Ok(((stream, input), is_vouched))
 }
 
 async fn in_time<T>(

@@ -1,12 +1,15 @@
 //! Handshakes, and the ends of sessions that fall silent.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jute::{SessionId, Touch, Write};
 use tracing::info;
 
 use super::awaited::Awaiter;
-use super::routing::own_request;
+use super::desk::Syncer;
+use super::joining::Held;
+use super::passwords::Sessions;
+use super::routing::{own_request, own_sync};
 use super::{Applicant, Replica};
 use crate::config::HandshakeLimits;
 use crate::meter::Count;
@@ -50,15 +53,78 @@ impl Replica {
         }
         if seen > known {
             info!(peer = %applicant.peer, %seen, %known, "refusing a client that has seen more than this server");
-        } else if !applicant.knows_password {
-            applicant.turn_away_as_expired();
         } else if applicant.session == SessionId::NONE {
             self.open_session(applicant, now)?;
-        } else {
-            self.meter.count(Count::SessionsResumed);
-            self.resume_session(applicant, now.instant);
+        } else if self.knows_password(&applicant) || self.mode == Some(Mode::Standalone) {
+            self.resume_or_refuse(applicant, now.instant);
+        } else if self.peer.shares_record() && self.mode != Some(Mode::ReadOnly) {
+            let sync = own_sync(applicant.session);
+            self.desk.await_sync(Syncer::Applicant(applicant));
+            self.submit(Origin::Local, sync, now)?;
+        } else if self.mode != Some(Mode::ReadOnly) || self.local_sessions.knows(applicant.session)
+        {
+            applicant.turn_away_as_expired();
         }
+        // Without a quorum we cannot know which passwords the others issue.
         Ok(())
+    }
+
+    fn knows_password(&self, applicant: &Applicant) -> bool {
+        let shown = applicant.password;
+        shown.is_some_and(|it| self.passwords.accepts(applicant.session, &it))
+    }
+
+    pub(super) fn resume_or_refuse(&mut self, applicant: Applicant, now: Instant) {
+        if !self.knows_password(&applicant) {
+            return applicant.turn_away_as_expired();
+        }
+        self.meter.count(Count::SessionsResumed);
+        self.resume_session(applicant, now);
+    }
+
+    pub(super) fn admit(&mut self, applicant: Applicant, standing: Standing, now: Instant) {
+        let session = applicant.session;
+        let password = self.passwords.issue(session, applicant.password.as_ref());
+        self.passwords.on_resumed(session, now);
+        self.desk.admit(applicant, password, standing, now);
+    }
+
+    /// Takes up the record's key and step.
+    pub(super) fn follow_passwords(&mut self, now: Instant) {
+        let (global, local) = (self.writer.sessions(), &self.local_sessions);
+        let longest = self.config.clients.max_session_timeout_ms;
+        let longest = global.values().copied().fold(longest, i32::max);
+        let lag = self.ensemble().map_or(Duration::ZERO, |it| it.sync_limit);
+        let sessions = Sessions {
+            open: global.keys().copied().chain(local.ids()),
+            last_logged: self.peer.history().last(),
+            all_due: now + Duration::from_millis(longest.max(0) as u64) + lag,
+        };
+        let record = self.peer.record();
+        self.passwords
+            .follow(record, sessions, |it| local.knows(it), now);
+        self.desk
+            .dismiss_outdated(|session, held| self.passwords.issue(session, Some(held)));
+    }
+
+    /// Says whether the leader may now take the next step.
+    pub(super) fn keep_passwords(&mut self, now: Instant) -> bool {
+        if self.passwords.is_behind(self.peer.record()) {
+            info!(
+                "session passwords are {}",
+                self.peer.record().passwords.describe()
+            );
+            self.follow_passwords(now);
+        }
+        let (applied, is_local) = (self.peer.history().applied(), |it| {
+            self.local_sessions.knows(it)
+        });
+        let is_renewed =
+            self.office.is_some() && self.passwords.take_renewal(applied, is_local, now);
+        if is_renewed {
+            self.peer.on_passwords_renewed();
+        }
+        is_renewed
     }
 
     fn open_session(&mut self, mut applicant: Applicant, now: Now) -> Result<(), StorageError> {
@@ -69,7 +135,7 @@ impl Replica {
         if let Some(standing) = self.local_standing() {
             self.local_sessions
                 .open(session, applicant.timeout_ms, now.instant);
-            self.desk.admit(applicant, standing, now.instant);
+            self.admit(applicant, standing, now.instant);
             return Ok(());
         }
         let request = own_request(session, &Write::CreateSession(applicant.timeout_ms));
@@ -92,11 +158,11 @@ impl Replica {
         self.desk.dismiss(session);
         match self.local_standing() {
             Some(standing) if self.local_sessions.resume(touch, (), now) => {
-                self.desk.admit(applicant, standing, now);
+                self.admit(applicant, standing, now);
             }
             // Without a quorum we cannot know that any other session has expired.
             Some(Standing::ReadOnly) if self.writer.sessions().contains_key(&session) => {
-                self.desk.admit(applicant, Standing::ReadOnly, now);
+                self.admit(applicant, Standing::ReadOnly, now);
             }
             Some(Standing::ReadOnly) => {}
             _ => {
@@ -111,7 +177,11 @@ impl Replica {
     pub(super) fn revalidate(&mut self, origin: Origin, touch: Touch, now: Instant) {
         match &mut self.office {
             Some(office) => {
+                if let Some(held) = office.held_from(origin) {
+                    return held.push(Held::Revalidation(touch));
+                }
                 let is_alive = office.sessions.resume(touch, origin, now);
+                self.passwords.on_resumed(touch.session, now);
                 self.peer
                     .answer_when_sure(origin, Answer::Revalidated(touch.session, is_alive));
             }
@@ -123,7 +193,7 @@ impl Replica {
         match self.desk.take_revalidated(session) {
             Some(applicant) if !is_alive => applicant.turn_away_as_expired(),
             Some(applicant) if self.writer.sessions().contains_key(&session) => {
-                self.desk.admit(applicant, self.global_standing(), now);
+                self.admit(applicant, self.global_standing(), now);
             }
             // The session has changed since the answer. Its client will ask again.
             _ => {}
@@ -136,6 +206,7 @@ impl Replica {
                 info!(%session, "the local session has expired");
                 self.meter.count(Count::SessionsExpired);
                 self.local_sessions.forget(session);
+                self.passwords.on_ended(session);
                 self.desk.dismiss(session);
             }
         }
@@ -146,11 +217,8 @@ impl Replica {
         for session in overdue.unwrap_or_default() {
             info!(%session, "the session has expired");
             self.meter.count(Count::SessionsExpired);
-            self.submit(
-                Origin::Local,
-                own_request(session, &Write::CloseSession(())),
-                now,
-            )?;
+            let close = own_request(session, &Write::CloseSession(()));
+            self.propose(Origin::Local, &close, now)?;
         }
         Ok(())
     }

@@ -48,7 +48,11 @@ impl Replica {
                 staged.opens_session(),
                 staged.closes_session(),
             );
-            self.records.on_applied(header.zxid, staged.digest());
+            let digest = staged.digest();
+            self.records.on_applied(header.zxid, digest);
+            if opens.is_some() {
+                self.passwords.on_opened(header.session, header.zxid);
+            }
             let awaiter = match staged.finds_session_moved() {
                 true => self.doubt(&header, opcode, now).map(|()| None)?,
                 false => self.desk.awaited.claim(&header, opcode),
@@ -70,14 +74,14 @@ impl Replica {
                 }
                 Some(Awaiter::NewSession(applicant)) if opens.is_some() => {
                     publication.publish(&mut self.writer, staged, None)?;
-                    self.desk
-                        .admit(applicant, self.global_standing(), now.instant);
+                    self.admit(applicant, self.global_standing(), now.instant);
                 }
                 _ => publication.publish(&mut self.writer, staged, None)?,
             }
-            self.peer.on_applied(header.zxid);
+            self.peer.on_applied(header.zxid, digest);
             if closes {
                 self.desk.dismiss(header.session);
+                self.passwords.on_ended(header.session);
             }
             match (&mut self.office, opens) {
                 (Some(office), _) if closes => office.sessions.forget(header.session),
@@ -116,6 +120,7 @@ impl Replica {
                 TxnBody::SetData(change) => Some(&*change.path),
                 _ => None,
             })));
+        let mut last_digest = None;
         for (raw, txn) in batch {
             let (last, zxid) = (self.writer.staged_zxid(), raw.zxid);
             assert!(
@@ -126,8 +131,12 @@ impl Replica {
                 StorageError::new(format!("transaction {zxid} in the log: {cause}"))
             })?;
             let staged = self.writer.stage(&txn, raw.bytes.len())?;
-            // Java leaders are known to send wrong digests, so this cannot be fatal.
-            if !staged.agrees_with(txn.digest) {
+            // Either tree may be the wrong one, so the other members are asked.
+            let agrees = staged.agrees_with(txn.digest);
+            if let Some(digest) = txn.digest {
+                last_digest = Some((zxid, (!agrees).then_some(digest.tree)));
+            }
+            if !agrees {
                 self.digest_mismatches += 1;
                 self.meter.count(Count::DigestMismatches);
                 if self.digest_mismatches.is_power_of_two() {
@@ -136,18 +145,27 @@ impl Replica {
             }
             self.staged.push_back((txn.body.opcode(), staged));
         }
+        if let Some((zxid, differing)) = last_digest {
+            self.peer.on_txn_digest(zxid, differing);
+        }
         Ok(())
     }
 
-    pub(super) fn give_answers(&mut self, now: Instant) {
-        let applied = self.peer.history().applied();
+    /// Says whether there were any.
+    pub(super) fn give_answers(&mut self, now: Instant) -> bool {
+        let (applied, before) = (self.peer.history().applied(), self.answers.len());
         while let Some((_, answer)) = self.answers.pop_front_if(|(zxid, _)| *zxid <= applied) {
             match answer {
-                Answer::Synced => self.desk.on_synced(),
+                Answer::Synced => {
+                    if let Some(applicant) = self.desk.on_synced() {
+                        self.resume_or_refuse(applicant, now);
+                    }
+                }
                 Answer::Revalidated(session, is_alive) => {
                     self.on_revalidated(session, is_alive, now)
                 }
             }
         }
+        self.answers.len() < before
     }
 }

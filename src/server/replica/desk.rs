@@ -9,6 +9,7 @@ use jute::{SessionId, Touch, Zxid};
 use tokio::sync::oneshot;
 
 use super::awaited::{Awaited, Doubt};
+use crate::auth::Password;
 use crate::session::{Client, ClientId, Service, Standing};
 
 /// For how long after losing the leader new connections wait for the next one. Client libraries
@@ -21,13 +22,13 @@ pub struct Applicant {
     pub last_zxid_seen: Zxid,
     /// `NONE` asks for a new one.
     pub session: SessionId,
-    /// True for a new session too.
-    pub knows_password: bool,
+    /// `None` if what it has shown is not as long as one.
+    pub password: Option<Password>,
     /// As negotiated.
     pub timeout_ms: i32,
     pub accepts_read_only: bool,
     /// `None` says that the session has expired.
-    pub verdict: oneshot::Sender<Option<Arc<Client>>>,
+    pub verdict: oneshot::Sender<Option<(Arc<Client>, Password)>>,
 }
 
 impl Applicant {
@@ -41,12 +42,20 @@ impl Applicant {
 pub enum Syncer {
     Client(Arc<Client>),
     Doubt(Doubt),
+    /// Its password seems wrong, but this server may be behind with the ensemble's record.
+    Applicant(Applicant),
+}
+
+struct Connected {
+    client: Arc<Client>,
+    password: Password,
+    /// When it was heard last, as of the last sweep.
+    reported: Instant,
 }
 
 pub struct Desk {
     pub service: Arc<Service>,
-    /// Each with when it was heard last, as of the last sweep.
-    clients: BTreeMap<SessionId, (Arc<Client>, Instant)>,
+    clients: BTreeMap<SessionId, Connected>,
     pub awaited: Awaited,
     syncing: VecDeque<Syncer>,
     resuming: VecDeque<Applicant>,
@@ -71,10 +80,16 @@ impl Desk {
 
     pub fn is_current(&self, client: &Client) -> bool {
         let current = self.clients.get(&client.session);
-        current.is_some_and(|(current, _)| current.id == client.id)
+        current.is_some_and(|it| it.client.id == client.id)
     }
 
-    pub fn admit(&mut self, applicant: Applicant, standing: Standing, now: Instant) {
+    pub fn admit(
+        &mut self,
+        applicant: Applicant,
+        password: Password,
+        standing: Standing,
+        now: Instant,
+    ) {
         let Applicant {
             peer,
             session,
@@ -86,42 +101,62 @@ impl Desk {
         self.admitted += 1;
         let (service, id) = (self.service.clone(), ClientId(self.admitted));
         let client = Client::new(service, id, session, timeout_ms, standing, peer, now);
-        if verdict.send(Some(client.clone())).is_ok() {
-            self.clients.insert(session, (client, now));
+        if verdict.send(Some((client.clone(), password))).is_ok() {
+            self.clients.insert(
+                session,
+                Connected {
+                    client,
+                    password,
+                    reported: now,
+                },
+            );
         }
     }
 
     /// Closes the session's connection, if it has one here.
     pub fn dismiss(&mut self, session: SessionId) {
-        if let Some((client, _)) = self.clients.remove(&session) {
-            client.close();
+        if let Some(connected) = self.clients.remove(&session) {
+            connected.client.close();
         }
+    }
+
+    /// A client learns a password only from a handshake, so it must connect again for a new one.
+    pub fn dismiss_outdated(&mut self, issue: impl Fn(SessionId, &Password) -> Password) {
+        let is_outdated =
+            |session: &SessionId, it: &mut Connected| issue(*session, &it.password) != it.password;
+        let outdated = self.clients.extract_if(.., is_outdated);
+        outdated.for_each(|(_, it)| it.client.close());
     }
 
     /// Closes every connection but those that are held.
     pub fn dismiss_all(&mut self) {
         std::mem::take(&mut self.clients)
             .values()
-            .for_each(|(client, _)| client.close());
+            .for_each(|it| it.client.close());
         (self.awaited, self.syncing, self.resuming) = Default::default();
     }
 
     /// Who has been heard since the last sweep, and when. Closed connections are forgotten.
     pub fn sweep(&mut self) -> Vec<(Touch, Instant)> {
         let mut touches = Vec::new();
-        self.clients.retain(|&session, (client, reported)| {
-            let (heard, timeout_ms) = (client.last_heard(), client.timeout_ms);
-            if std::mem::replace(reported, heard) != heard {
-                touches.push((
-                    Touch {
-                        session,
-                        timeout_ms,
-                    },
-                    heard,
-                ));
-            }
-            !client.is_closed()
-        });
+        self.clients.retain(
+            |&session,
+             Connected {
+                 client, reported, ..
+             }| {
+                let (heard, timeout_ms) = (client.last_heard(), client.timeout_ms);
+                if std::mem::replace(reported, heard) != heard {
+                    touches.push((
+                        Touch {
+                            session,
+                            timeout_ms,
+                        },
+                        heard,
+                    ));
+                }
+                !client.is_closed()
+            },
+        );
         touches
     }
 
@@ -147,12 +182,14 @@ impl Desk {
         self.syncing.push_back(syncer);
     }
 
-    pub fn on_synced(&mut self) {
-        match self.syncing.pop_front() {
-            Some(Syncer::Client(client)) => client.release(),
-            Some(Syncer::Doubt(doubt)) => self.awaited.settle(doubt),
-            None => {}
+    /// Gives the applicant that has waited, if it was one.
+    pub fn on_synced(&mut self) -> Option<Applicant> {
+        match self.syncing.pop_front()? {
+            Syncer::Client(client) => client.release(),
+            Syncer::Doubt(doubt) => self.awaited.settle(doubt),
+            Syncer::Applicant(applicant) => return Some(applicant),
         }
+        None
     }
 
     pub fn await_revalidation(&mut self, applicant: Applicant) {

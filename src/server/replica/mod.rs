@@ -5,7 +5,9 @@ mod applying;
 mod awaited;
 mod desk;
 mod identities;
+mod joining;
 mod office;
+mod passwords;
 mod reaper;
 mod reporting;
 mod routing;
@@ -22,7 +24,7 @@ pub use reporting::Roll;
 
 use super::clock::Now;
 use super::status::Mode;
-use crate::auth::Audit;
+use crate::auth::{Audit, Passwords};
 use crate::config::{Config, EnsembleConfig};
 use crate::meter::{Count, Meter};
 use crate::session::{Client, HandshakeThrottle, Service, SessionIds, Submission, Tracker};
@@ -31,6 +33,7 @@ use crate::zab::{self, Action, Answer, Event, Link, LogState, Origin, Peer, Sett
 use desk::Desk;
 use identities::Identities;
 use office::Office;
+use passwords::SessionPasswords;
 use reporting::Records;
 
 /// How soon to look again whether readers have finished their loads.
@@ -84,6 +87,7 @@ pub struct Replica {
     session_ids: SessionIds,
     /// The sessions that only this server knows.
     local_sessions: Tracker<()>,
+    passwords: SessionPasswords,
     identities: Identities,
     throttle: Option<HandshakeThrottle>,
     records: Records,
@@ -108,7 +112,8 @@ impl Replica {
             memory_bytes,
         } = recovered;
         let (writer, service) = open_tree(config, tree, memory_bytes, &meter)?;
-        let peer = Peer::new(settings, log, writer.staged_zxid(), now.instant);
+        let mut peer = Peer::new(settings, log, writer.staged_zxid(), now.instant);
+        peer.on_applied(writer.staged_zxid(), writer.staged_digest());
         Ok(Self {
             config: config.clone(),
             memory_bytes,
@@ -123,6 +128,7 @@ impl Replica {
             office: None,
             desk: Desk::new(service),
             local_sessions: Tracker::default(),
+            passwords: SessionPasswords::default(),
             identities: Identities::default(),
             throttle: (config.clients.handshakes.clone())
                 .map(|it| HandshakeThrottle::new(it, now.instant)),
@@ -133,6 +139,11 @@ impl Replica {
             congested_since: None,
             audit: None,
         })
+    }
+
+    /// Call it before the first turn.
+    pub fn use_passwords(&mut self, passwords: Passwords) {
+        self.passwords.keys = passwords;
     }
 
     pub fn service(&self) -> &Arc<Service> {
@@ -221,7 +232,13 @@ impl Replica {
             self.advance_peer(now, &mut emit)?;
             self.write_behind(&mut emit);
         }
-        self.give_answers(now.instant);
+        // An answer may bring a question, and the clients' renewal a new record.
+        while self.give_answers(now.instant)
+            | self.keep_passwords(now.instant)
+            | self.release_reconfig(now)?
+        {
+            self.advance_peer(now, &mut emit)?;
+        }
         self.keep_records(now.instant);
         Ok(())
     }
@@ -248,7 +265,7 @@ impl Replica {
 
     /// Says whether there were any.
     fn take_events(&mut self, now: Now) -> Result<bool, StorageError> {
-        let mut any = false;
+        let mut any = self.keep_passwords(now.instant);
         while let Some(event) = self.peer.next_event() {
             any = true;
             match event {
@@ -271,6 +288,8 @@ impl Replica {
                     self.stop_serving(now.instant);
                     (self.writer, self.desk.service) =
                         open_tree(&self.config, snapshot.tree, self.memory_bytes, &self.meter)?;
+                    self.peer
+                        .on_applied(snapshot.zxid, self.writer.staged_digest());
                 }
             }
         }
@@ -303,6 +322,7 @@ impl Replica {
         }
         info!(?mode, zxid = %self.peer.history().applied(), "the tree is up to date");
         self.mode = Some(mode);
+        self.follow_passwords(now.instant);
         let mut held = self.desk.take_held().into_iter();
         held.try_for_each(|applicant| self.on_handshake(applicant, now))
     }
@@ -356,6 +376,7 @@ impl Replica {
             session,
             timeout_ms,
         } = touch;
+        self.passwords.on_heard(session);
         if self.local_sessions.knows(session) {
             self.local_sessions.touch(session, timeout_ms, heard);
         } else if let Some(office) = &mut self.office {
@@ -370,12 +391,13 @@ impl Replica {
         if self.mode.is_none()
             && self.ensemble().is_some_and(|it| it.read_only_mode)
             && now >= self.unserved_since + self.config.tick.max(READ_ONLY_DELAY)
-            && !history.blank
+            && self.peer.has_sound_tree()
             && history.applied() == history.applicable()
         {
             info!(zxid = %history.applied(), "serving reads without a quorum");
             self.mode = Some(Mode::ReadOnly);
             self.local_sessions.restart(now);
+            self.follow_passwords(now);
         }
     }
 

@@ -7,6 +7,7 @@ use bytes::BytesMut;
 use jute::{ErrorCode, Malformed, OpCode, RawTxn, RequestHeader, SessionId, TxnHeader, Write};
 use tracing::debug;
 
+use super::joining::HeldReconfig;
 use super::reaper::Reaper;
 use crate::config::Config;
 use crate::server::clock::Now;
@@ -20,6 +21,7 @@ const TXN_BLOCK_BYTES: usize = 64 << 10;
 
 pub struct Office {
     pub sessions: Tracker<Origin>,
+    pub held: Option<HeldReconfig>,
     reaper: Reaper,
     has_local_sessions: bool,
     txn_block: BytesMut,
@@ -35,6 +37,7 @@ impl Office {
         }
         Self {
             sessions,
+            held: None,
             reaper: Reaper::new(config.reaper.clone(), now),
             has_local_sessions: config.ensemble.as_ref().is_some_and(|it| it.local_sessions),
             txn_block: BytesMut::new(),
@@ -44,6 +47,11 @@ impl Office {
 
     pub fn deadline(&self) -> Instant {
         self.reaper.due
+    }
+
+    /// The `reconfig` that the requests from there must wait behind.
+    pub fn held_from(&mut self, origin: Origin) -> Option<&mut HeldReconfig> {
+        self.held.as_mut().filter(|it| it.origin == origin)
     }
 
     pub fn proposal_sizes(&self) -> Option<Sizes> {

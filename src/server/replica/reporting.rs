@@ -106,6 +106,7 @@ impl Replica {
             phase: peer.describe(),
             leading_for: self.records.leading.0.map(|since| now - since),
             learners: peer.learners(),
+            is_tree_disputed: peer.is_tree_disputed(),
             pending_syncs: peer.pending_answers() as u64,
             elections: counts.elections,
             diffs_sent: counts.diffs_sent,
@@ -117,6 +118,7 @@ impl Replica {
             sessions: self.session_count() as u64,
             local_sessions: self.local_sessions.count() as u64,
             handshake_drop_chance: self.throttle.as_ref().map_or(0.0, |it| it.drop_chance()),
+            has_keyed_passwords: peer.record().passwords.issues_keyed(),
             stored: (peer.history().stored(), self.records.stored_at_ms),
             ensemble,
         }

@@ -41,6 +41,7 @@ impl Replica {
         let is_local = self.local_sessions.knows(session);
         if opcode == OpCode::CLOSE_SESSION && (is_local || self.mode == Some(Mode::ReadOnly)) {
             self.local_sessions.forget(session);
+            self.passwords.on_ended(session);
             client.release();
             return Ok(());
         }
@@ -84,27 +85,37 @@ impl Replica {
         request: Submission,
         now: Now,
     ) -> Result<(), StorageError> {
-        match &mut self.office {
-            Some(_) if request.header.opcode == OpCode::SYNC => {
+        if self.office.is_none() {
+            let forwarded = Forwarded {
+                session: request.session,
+                header: request.header,
+                identities: self.identities.encode(&request.credentials),
+                body: request.body,
+            };
+            self.peer.forward(origin, forwarded);
+            return Ok(());
+        }
+        match self.hold_for_joiners(origin, request)? {
+            Some(request) if request.header.opcode == OpCode::SYNC => {
                 self.peer.answer_when_sure(origin, Answer::Synced);
             }
-            Some(office) => {
-                let staged =
-                    office.propose(&mut self.peer, &mut self.writer, origin, &request, now)?;
-                self.meter.add(Count::Proposals, staged.is_some().into());
-                self.staged
-                    .extend(staged.map(|it| (request.header.opcode, it)));
-            }
-            None => {
-                let forwarded = Forwarded {
-                    session: request.session,
-                    header: request.header,
-                    identities: self.identities.encode(&request.credentials),
-                    body: request.body,
-                };
-                self.peer.forward(origin, forwarded);
-            }
+            Some(request) => self.propose(origin, &request, now)?,
+            None => {}
         }
+        Ok(())
+    }
+
+    pub(super) fn propose(
+        &mut self,
+        origin: Origin,
+        request: &Submission,
+        now: Now,
+    ) -> Result<(), StorageError> {
+        let office = self.office.as_mut().expect("we lead");
+        let staged = office.propose(&mut self.peer, &mut self.writer, origin, request, now)?;
+        self.meter.add(Count::Proposals, staged.is_some().into());
+        self.staged
+            .extend(staged.map(|it| (request.header.opcode, it)));
         Ok(())
     }
 }

@@ -4,13 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use bytes::BufMut;
-use jute::{Decode, Encode, Epoch, Parsed, Zxid, invalid, records};
+use jute::{Decode, Encode, EnsembleRecord, Epoch, Malformed, Parsed, Zxid, invalid, records};
 
 use crate::store::files::{self, Context, StoreError};
 
 const MAGIC: u64 = u64::from_be_bytes(*b"IRONKEEP");
 /// Of the log and the tree together.
-const FORMAT_VERSION: i32 = 1;
+const FORMAT_VERSION: i32 = 2;
 
 records! {
     #[derive(Default)]
@@ -19,11 +19,14 @@ records! {
         tree: u64,
         accepted_epoch: Epoch,
         current_epoch: Epoch,
-        /// Whether the server may vote. One that began empty may have lost what it had promised.
+        /// Whether it holds a whole history. A member that began empty may have lost what it had
+        /// promised, and has none until it enters an epoch.
         initialized: bool,
         custody: Custody,
         /// Oldest first. A segment ends where the next one begins, whatever else its file holds.
         segments: Vec<Segment>,
+        /// It holds the ensemble's secret.
+        record: EnsembleRecord,
     }
 
     #[derive(Copy)]
@@ -79,13 +82,16 @@ impl Manifest {
         let path = Self::path(directory);
         let bytes = fs::read(&path).at(&path)?;
         match <(u64, i32)>::split(&bytes) {
-            Ok(((MAGIC, FORMAT_VERSION), rest)) => match <(u32, &[u8])>::decode(rest) {
-                Ok((crc, body)) if crc == crc32fast::hash(body) => Self::decode(body).at(&path),
+            Ok(((MAGIC, version @ 1..=FORMAT_VERSION), rest)) => match <(u32, &[u8])>::decode(rest)
+            {
+                Ok((crc, body)) if crc == crc32fast::hash(body) => {
+                    Self::migrate(version, body).at(&path)
+                }
                 _ => Err(StoreError::new(&path, "it is damaged")),
             },
             Ok(((MAGIC, version), _)) => {
                 let cause = format!(
-                    "it has format version {version}, and this release reads {FORMAT_VERSION}"
+                    "it has format version {version}, and this release reads up to {FORMAT_VERSION}"
                 );
                 Err(StoreError::new(&path, cause))
             }
@@ -96,12 +102,20 @@ impl Manifest {
         }
     }
 
+    /// Format 1 ends before the record. The next save writes today's format.
+    fn migrate(version: i32, body: &[u8]) -> Result<Self, Malformed> {
+        match version {
+            1 => Self::decode(&[body, &EnsembleRecord::default().to_bytes()].concat()),
+            _ => Self::decode(body),
+        }
+    }
+
     pub fn save(&self, directory: &Path) -> Result<(), StoreError> {
         let body = self.to_bytes();
         let file = (
             (MAGIC, FORMAT_VERSION),
             (crc32fast::hash(&body), body.as_slice()),
         );
-        files::replace(&Self::path(directory), &file.to_bytes())
+        files::replace_private(&Self::path(directory), &file.to_bytes())
     }
 }

@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use jute::{Epoch, RawTxn, Zxid};
+use jute::{EnsembleRecord, Epoch, RawTxn, Zxid};
 use tracing::warn;
 
 use super::files::{self, Context, StoreError};
@@ -163,6 +163,38 @@ impl Log {
         self.manifest.initialized
     }
 
+    /// Whether it is initialized, though it holds neither an epoch nor a transaction.
+    pub fn is_unused(&self) -> bool {
+        self.is_initialized() && (self.manifest.current_epoch, self.last) == (Epoch(0), Zxid::ZERO)
+    }
+
+    pub fn record(&self) -> &EnsembleRecord {
+        &self.manifest.record
+    }
+
+    pub fn save_record(&mut self, record: EnsembleRecord) -> Result<(), StoreError> {
+        self.manifest.record = record;
+        self.save()
+    }
+
+    /// Copies the log, without the ensemble's record.
+    pub(super) fn copy_to(&self, directory: &Path) -> Result<(), StoreError> {
+        files::create_directory(directory)?;
+        for segment in &self.manifest.segments {
+            let path = segment.path(&self.directory);
+            let mut original = fs::File::open(&path).at(&path)?;
+            files::replace_with(&segment.path(directory), |out| {
+                std::io::copy(&mut original, out)
+            })?;
+        }
+        let record = EnsembleRecord::default();
+        Manifest {
+            record,
+            ..self.manifest.clone()
+        }
+        .save(directory)
+    }
+
     pub fn reader(&self) -> LogReader {
         LogReader::new(&self.directory)
     }
@@ -186,7 +218,7 @@ impl Log {
     }
 
     pub fn enter_epoch(&mut self, epoch: Epoch) -> Result<(), StoreError> {
-        self.manifest.current_epoch = epoch;
+        (self.manifest.current_epoch, self.manifest.initialized) = (epoch, true);
         self.save()
     }
 

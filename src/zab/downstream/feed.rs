@@ -2,11 +2,14 @@
 
 use std::time::Instant;
 
-use jute::{Encode, Epoch, LearnerInfo, OpCode, Packet, RawTxn, ServerId, Zxid};
+use jute::{
+    Encode, EnsembleRecord, Epoch, Features, LearnerInfo, OpCode, Packet, PeerInfo, RawTxn,
+    ServerId, Zxid,
+};
 use tracing::info;
 
 use super::plan::{self, Plan};
-use super::{LearnerStatus, Phase};
+use super::{LearnerStatus, News, Phase};
 use crate::zab::context::Context;
 use crate::zab::memberships::text_of;
 use crate::zab::{Action, Event, Input, Link};
@@ -39,6 +42,9 @@ pub struct Feed {
     /// A proposal whose ACK is being timed.
     timed: Option<(Zxid, Instant)>,
     takes_snapshot: bool,
+    /// Versions of the ensemble's record.
+    sent_record: Zxid,
+    stored_record: Zxid,
 }
 
 /// How many learners are catching up.
@@ -68,6 +74,23 @@ impl Feed {
             heard: now,
             timed: None,
             takes_snapshot: false,
+            sent_record: Zxid::NONE,
+            stored_record: Zxid::NONE,
+        }
+    }
+
+    pub fn has(&self, features: Features) -> bool {
+        self.info.peer.features.has(features)
+    }
+
+    pub fn has_stored(&self, record: &EnsembleRecord) -> bool {
+        self.stored_record == record.version
+    }
+
+    pub(super) fn send_record(&mut self, cx: &mut Context, link: Link) {
+        if self.has(Features::RECORD) && self.sent_record != cx.record.version {
+            self.sent_record = cx.record.version;
+            cx.out.send(link, &Packet::Record(cx.record.clone().into()));
         }
     }
 
@@ -104,12 +127,13 @@ impl Feed {
         link: Link,
         term: Term,
         input: Input,
+        news: &mut News,
     ) -> Result<(), String> {
         self.heard = cx.now;
         match input {
             Input::Packets(_, packets) => {
                 for packet in packets {
-                    self.on_packet(cx, link, term.epoch, packet)?;
+                    self.on_packet(cx, link, term.epoch, packet, news)?;
                 }
             }
             Input::SnapshotSent(_, zxid) => {
@@ -134,8 +158,20 @@ impl Feed {
         link: Link,
         epoch: Epoch,
         packet: Packet,
+        news: &mut News,
     ) -> Result<(), String> {
+        let has_record = self.has(Features::RECORD);
         match (self.stage, packet) {
+            (Stage::Offered, Packet::Record(record)) if has_record => match *record == cx.record {
+                true => (self.sent_record, self.stored_record) = (record.version, record.version),
+                false => news.records.push(*record),
+            },
+            (_, Packet::RecordStored(version)) if has_record => {
+                (self.stored_record, news.has_changed) = (version, true);
+            }
+            (Stage::UpToDate, Packet::ObserverReport(report)) if has_record => {
+                news.reports.push(report)
+            }
             (Stage::Offered, Packet::AckEpoch { last, current }) if last.epoch() <= epoch => {
                 self.stage = Stage::Agreed { current, last };
             }
@@ -174,15 +210,23 @@ impl Feed {
         let is_wanted = !self.info.observer || term.phase >= Phase::Established;
         match self.stage {
             Stage::Introduced if is_wanted && term.phase >= Phase::Offering => {
-                cx.out.send(link, &Packet::LeaderInfo(term.epoch, true));
+                let info = PeerInfo {
+                    features: self.info.peer.features,
+                    credentials: Default::default(),
+                    ..cx.own_info()
+                };
+                cx.out
+                    .send(link, &Packet::LeaderInfo(term.epoch, info.into()));
                 (self.stage, self.heard) = (Stage::Offered, cx.now);
             }
             Stage::Agreed { last, .. } if term.phase >= Phase::Syncing => {
+                self.send_record(cx, link);
                 self.begin_transfer(cx, link, term, last, transfers);
                 self.count_in(transfers);
             }
             Stage::Synced if term.phase == Phase::Serving => {
                 info!(server = %self.info.id, "a learner is up to date");
+                self.send_record(cx, link);
                 cx.out.send(link, &Packet::UpToDate);
                 (self.stage, self.heard) = (Stage::UpToDate, cx.now);
             }
@@ -204,7 +248,8 @@ impl Feed {
             plan = plan::choose(&cx.history, Zxid::NONE, established);
         }
         // Java cuts after the first transaction at or above a TRUNC, so it must name a real one.
-        if !self.info.is_ironkeeper && matches!(plan, Plan::Trunc(keep) if keep.counter() == 0) {
+        if !self.has(Features::CATCH_UP) && matches!(plan, Plan::Trunc(keep) if keep.counter() == 0)
+        {
             plan = Plan::Snap(term.epoch.start());
         }
         self.takes_snapshot = matches!(plan, Plan::Snap(_));

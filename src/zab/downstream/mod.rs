@@ -6,7 +6,7 @@ mod plan;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use jute::{Epoch, LearnerInfo, Packet, ServerId, Zxid};
+use jute::{EnsembleRecord, Epoch, LearnerInfo, LearnerReport, Packet, ServerId, Zxid};
 use tracing::warn;
 
 use super::context::Context;
@@ -38,6 +38,15 @@ pub struct LearnerStatus {
     pub lag: Option<u64>,
 }
 
+/// What learners have said that bears on the ensemble's record.
+#[derive(Default)]
+pub struct News {
+    pub records: Vec<EnsembleRecord>,
+    pub reports: Vec<LearnerReport>,
+    /// Whether one has come further, has stored the record, or has gone.
+    pub has_changed: bool,
+}
+
 pub struct Downstream {
     pub phase: Phase,
     pub epoch: Epoch,
@@ -46,6 +55,7 @@ pub struct Downstream {
     pub pings: i64,
     pub next_ping: Instant,
     learners: BTreeMap<Link, Feed>,
+    news: News,
 }
 
 impl Downstream {
@@ -57,6 +67,7 @@ impl Downstream {
             pings: 0,
             next_ping: cx.now + cx.settings.tick / 2,
             learners: BTreeMap::new(),
+            news: News::default(),
         }
     }
 
@@ -76,6 +87,20 @@ impl Downstream {
         self.followers().find(|learner| learner.info.id == id)
     }
 
+    /// Whether this server is a quorum together with the followers that meet the condition.
+    pub fn is_quorum(&self, cx: &Context, condition: impl Fn(&Feed) -> bool) -> bool {
+        cx.memberships
+            .is_quorum(|id| self.counts(cx, id, &condition))
+    }
+
+    pub fn counts(&self, cx: &Context, id: ServerId, condition: impl Fn(&Feed) -> bool) -> bool {
+        id == cx.id || self.follower(id).is_some_and(condition)
+    }
+
+    pub fn take_news(&mut self) -> News {
+        std::mem::take(&mut self.news)
+    }
+
     /// The log after this zxid is still to be sent to someone.
     pub fn pin(&self) -> Option<Zxid> {
         self.all().filter_map(Feed::pin).min()
@@ -87,8 +112,9 @@ impl Downstream {
         if let Some((&earlier, _)) = self.learners.iter().find(is_same) {
             self.expel(cx, earlier, "it has connected again");
         }
+        let version = info.membership_version;
         self.learners.insert(link, Feed::new(info, cx.now));
-        if cx.settings.reconfig && info.membership_version > cx.memberships.latest().version {
+        if cx.settings.reconfig && version > cx.memberships.latest().version {
             self.expel(cx, link, "it knows a later membership");
         }
     }
@@ -96,6 +122,7 @@ impl Downstream {
     pub fn expel(&mut self, cx: &mut Context, link: Link, reason: &str) {
         if let Some(learner) = self.learners.remove(&link) {
             warn!(server = %learner.info.id, "a learner is gone: {reason}");
+            self.news.has_changed = true;
             cx.out.act(Action::Close(link));
         }
     }
@@ -111,7 +138,10 @@ impl Downstream {
         let Some(learner) = self.learners.get_mut(&link) else {
             return;
         };
-        if let Err(reason) = learner.handle(cx, link, term, input) {
+        let stage = learner.stage;
+        let handled = learner.handle(cx, link, term, input, &mut self.news);
+        self.news.has_changed |= learner.stage != stage;
+        if let Err(reason) = handled {
             self.expel(cx, link, &reason);
         }
     }
@@ -126,6 +156,8 @@ impl Downstream {
             learner.advance(cx, link, term, &mut transfers);
             if learner.stage >= Stage::Announced {
                 learner.broadcast(cx, link, self.successor);
+                // It follows the commits, so a session that it does not bind is known by then.
+                learner.send_record(cx, link);
             }
         }
     }

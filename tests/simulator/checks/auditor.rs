@@ -42,6 +42,9 @@ impl Auditor {
     }
 
     pub fn audit(&mut self, env: &mut Env, replica: &Replica, disk: &Disk, outputs: &[Output]) {
+        if disk.is_foreign {
+            return check_stray(replica, outputs);
+        }
         let before = std::mem::replace(&mut self.candidacy, candidacy(replica));
         let is_candidate = before.0 && before == self.candidacy;
         for output in outputs {
@@ -84,7 +87,10 @@ impl Auditor {
             let is_durable = ledger.includes(disk.last(), applied);
             assert!(is_durable, "{applied} is applied, and not on disk");
         }
-        assert_eq!(replica.digest_mismatches(), 0, "digest mismatches");
+        assert!(
+            env.has_diverged || replica.digest_mismatches() == 0,
+            "digest mismatches"
+        );
     }
 
     fn on_log(&mut self, env: &mut Env, operation: &LogOp) {
@@ -100,7 +106,21 @@ impl Auditor {
             LogOp::SaveMemberships(it) => self.membership = it.latest().clone().into(),
             LogOp::Truncate(keep) => self.last = *keep,
             LogOp::EnterEpoch(epoch) => self.on_enter(env, *epoch),
-            LogOp::Install { base, epoch, .. } => {
+            LogOp::SaveRecord(record) if record.identity.is_confirmed => {
+                let first = env.ledger.identity.get_or_insert(record.identity);
+                let [first, now] = [*first, record.identity].map(|it| (it.id, it.password_key));
+                assert_eq!(first, now, "the ensemble has two identities");
+            }
+            LogOp::Install {
+                base,
+                epoch,
+                keeps_old,
+                ..
+            } => {
+                if *keeps_old {
+                    assert!(env.has_diverged, "a sound tree is set aside");
+                    env.see(Sight::SetAside);
+                }
                 (self.last, self.installed) = (*base, *base);
                 self.on_enter(env, *epoch);
             }
@@ -149,7 +169,7 @@ impl Auditor {
 
     /// A vote for oneself tells of the disk, and any other is for a history at least as late.
     fn on_vote(&self, disk: &Disk, Notification { state, vote, .. }: &Notification) {
-        if *state != PeerState::LOOKING || disk.is_blank {
+        if *state != PeerState::LOOKING || disk.is_blank || vote.zxid == Zxid::NONE {
             return;
         }
         let ours = (i64::from(disk.entered_epoch.0), disk.last());
@@ -169,8 +189,23 @@ impl Auditor {
             Packet::AckEpoch { last, .. } if last != Zxid::NONE => {
                 assert_eq!(last, disk.last(), "ACKEPOCH does not tell of the disk");
             }
-            Packet::AckEpoch { .. } if !disk.is_blank => env.see(Sight::RedialForSnap),
+            Packet::AckEpoch { .. } if !disk.is_blank && !env.has_diverged => {
+                env.see(Sight::RedialForSnap)
+            }
             _ => {}
+        }
+    }
+}
+
+fn check_stray(replica: &Replica, outputs: &[Output]) {
+    assert_eq!(replica.mode(), None, "another ensemble's data is served");
+    for output in outputs {
+        if let Output::Peer(Action::Log(operations)) = output {
+            let is_harmless = |it: &LogOp| matches!(it, LogOp::AcceptEpoch(_));
+            assert!(
+                operations.iter().all(is_harmless),
+                "another ensemble's data is changed"
+            );
         }
     }
 }

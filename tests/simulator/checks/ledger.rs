@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use jute::{Decode, Epoch, RawTxn, ServerId, Txn, Zxid};
+use jute::{Decode, EnsembleIdentity, Epoch, RawTxn, ServerId, Txn, Zxid};
 
 use super::Model;
 use crate::config::Membership;
@@ -22,7 +22,9 @@ pub struct Ledger {
     pub terms: BTreeMap<Epoch, Term>,
     /// The last transaction that any server has taken for committed.
     pub committed: Zxid,
-    /// How far that is known to have been durable on a quorum.
+    /// The first that any server has taken for confirmed.
+    pub identity: Option<EnsembleIdentity>,
+    /// How far `committed` is known to have been durable on a quorum.
     verified: Zxid,
     txns: BTreeMap<Zxid, RawTxn>,
     models: BTreeMap<Zxid, Model>,
@@ -33,6 +35,7 @@ impl Ledger {
         Self {
             terms: BTreeMap::new(),
             committed: Zxid::ZERO,
+            identity: None,
             verified: Zxid::ZERO,
             txns: BTreeMap::new(),
             models: [(Zxid::ZERO, Model::new(membership))].into(),
@@ -108,12 +111,12 @@ impl Ledger {
         }
     }
 
-    /// `durable` says where a server's log ends on disk. A reconfiguration needs both quorums.
-    pub fn verify_commits(&mut self, durable: impl Fn(ServerId) -> Zxid) {
+    /// `durable` says where a server's logs end on disk. A reconfiguration needs both quorums.
+    pub fn verify_commits<I: Iterator<Item = Zxid>>(&mut self, durable: impl Fn(ServerId) -> I) {
         let mut zxid = self.committed;
         while zxid > self.verified {
             for membership in [self.deciders(zxid), &self.model(zxid).membership] {
-                let holds = |id| self.includes(durable(id), zxid);
+                let holds = |id| durable(id).any(|end| self.includes(end, zxid));
                 assert!(
                     membership.is_quorum(holds),
                     "{zxid} is committed, and no quorum has it on disk"

@@ -106,7 +106,10 @@ impl Process {
                     debug!(%from, state, round, vote.epoch, %vote.zxid, "a vote for {}", vote.leader)
                 }
             }
-            self.tell_peer(env, Input::Notified(from, it));
+            self.tell_peer(
+                env,
+                Input::Notified(from, it.into(), self.proof_of(env, from)),
+            );
         }
     }
 

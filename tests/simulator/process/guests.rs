@@ -11,6 +11,7 @@ use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio_util::codec::Decoder;
 
 use super::{Chore, Process, SCHEDULING};
+use crate::auth::Password;
 use crate::server::replica::{Applicant, Input};
 use crate::session::{Client, Progress, Turn};
 use crate::simulator::network::{Arrival, Socket};
@@ -19,7 +20,7 @@ use crate::simulator::world::Env;
 #[derive(Default)]
 pub struct Guest {
     input: BytesMut,
-    verdict: Option<oneshot::Receiver<Option<Arc<Client>>>>,
+    verdict: Option<oneshot::Receiver<Option<(Arc<Client>, Password)>>>,
     client: Option<Arc<Client>>,
 }
 
@@ -41,7 +42,7 @@ impl Process {
                 peer: Ipv4Addr::LOCALHOST.into(),
                 last_zxid_seen: request.last_zxid_seen,
                 session: request.session,
-                knows_password: true,
+                password: request.password.and_then(|it| it.try_into().ok()),
                 timeout_ms: request.timeout_ms,
                 accepts_read_only: request.read_only.0 == Some(true),
                 verdict,
@@ -104,16 +105,17 @@ impl Process {
         let Some(guest) = self.guests.get_mut(&socket) else {
             return;
         };
-        let client = match guest.verdict.as_mut().map(|it| it.try_recv()) {
+        let admitted = match guest.verdict.as_mut().map(|it| it.try_recv()) {
             None | Some(Err(TryRecvError::Empty)) => return,
             Some(Err(TryRecvError::Closed)) => return self.show_out(env, socket),
-            Some(Ok(client)) => client,
+            Some(Ok(admitted)) => admitted,
         };
+        let (client, password) = admitted.unzip();
         let response = ConnectResponse {
             protocol_version: 0,
             timeout_ms: client.as_ref().map_or(0, |it| it.timeout_ms),
             session: client.as_ref().map(|it| it.session).unwrap_or_default(),
-            password: &[],
+            password: &password.unwrap_or_default(),
             read_only: Trailing(client.as_ref().map(|it| it.is_read_only())),
         };
         let mut frame = Vec::new();

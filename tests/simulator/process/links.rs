@@ -147,7 +147,10 @@ impl Process {
                 env.see_at(self.id, sight);
             }
             was_cut_short = !std::mem::replace(&mut pipe.is_introduced, true);
-            if let Packet::Snap(label) = packet {
+            if let Packet::LearnerInfo(info) = packet {
+                let proof = self.proof_of(env, info.id);
+                self.tell_peer(env, Input::Introduced(link, info, proof));
+            } else if let Packet::Snap(label) = packet {
                 let (tree, rules) = (MemoryStorage::planted(), self.config.rules.clone().into());
                 let receiver = SnapshotReceiver::new(tree, label, rules, env.recipe.memory_bytes);
                 (pipe.receiver, was_cut_short) = (Some(receiver.unwrap()), true);

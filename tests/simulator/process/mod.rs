@@ -19,7 +19,7 @@ use crate::config::Config;
 use crate::server::Now;
 use crate::server::replica::{Input, Output, Recovered, Replica};
 use crate::tree::Generation;
-use crate::zab::{self, Action, Link, LogOp, LogRead, Memberships, Settings};
+use crate::zab::{self, Action, Allowlist, Link, LogOp, LogRead, Memberships, Proof, Settings};
 
 /// How long a thread takes to get round to something.
 const SCHEDULING: Duration = Duration::from_micros(300);
@@ -48,6 +48,7 @@ pub struct Process {
     wakes_at: Option<Duration>,
     idle_wakes: u32,
     directory: Memberships,
+    allowlist: Allowlist,
     ballots: ballots::Ballots,
     links: BTreeMap<Link, links::Pipe>,
     accepted_links: u64,
@@ -59,7 +60,7 @@ impl Process {
         let settings = Settings {
             epoch_capacity: env.recipe.epoch_capacity,
             window_bytes: env.recipe.window_bytes,
-            ..Settings::new(&config)
+            ..Settings::new(&config, || env.dice.below(usize::MAX) as u128)
         };
         let recovered = Recovered {
             tree: disk.tree.clone(),
@@ -70,6 +71,7 @@ impl Process {
         let mut process = Self {
             id: replica.peer().id(),
             directory: replica.peer().memberships().clone(),
+            allowlist: replica.peer().allowlist(),
             auditor: Auditor::new(&replica, disk),
             replica,
             log_queue: VecDeque::new(),
@@ -167,6 +169,7 @@ impl Process {
             Action::Drain(link) => self.command(env, link, links::Command::Drain),
             Action::Close(link) => self.close_link(env, link),
             Action::Locate(memberships) => self.directory = memberships,
+            Action::Allow(allowlist) => self.allowlist = allowlist,
             Action::Log(operations) => {
                 if self.log_queue.is_empty() {
                     self.plan(env, sync_time, Chore::Log);
@@ -197,6 +200,15 @@ impl Process {
         self.tell_peer(env, zab::Input::Logged { operations, base });
         if !self.log_queue.is_empty() {
             self.plan(env, env.recipe.sync_time, Chore::Log);
+        }
+    }
+
+    /// Every server is at its listed address.
+    fn proof_of(&self, env: &Env, id: ServerId) -> Proof {
+        match self.directory.member(id).is_some() || self.allowlist.invited.contains_key(&id) {
+            _ if env.recipe.is_vouched => Proof::Vouched,
+            true => Proof::Address,
+            false => Proof::Unlisted,
         }
     }
 

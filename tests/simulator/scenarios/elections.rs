@@ -42,23 +42,6 @@ fn a_later_epoch_beats_a_later_zxid() {
 }
 
 #[test]
-fn a_wiped_server_helps_nobody_to_a_quorum() {
-    tell(Recipe::plain(3), |world| {
-        world.form_all();
-        world.crash(&[1]);
-        world.write(3, "/x");
-        world.crash(&[3]);
-        world.wipe(2);
-        world.start(&[1, 2]);
-        world.run_for(PATIENCE);
-        assert_eq!([world.mode(1), world.mode(2)], [None, None]);
-
-        assert_eq!(world.form(&[1, 2, 3]), 3);
-        assert!(world.shows(2, "/x"));
-    });
-}
-
-#[test]
 fn zookeeper_2845_a_vote_tells_of_the_log_and_not_of_the_tree() {
     tell(Recipe::plain(3), |world| {
         world.form_all();

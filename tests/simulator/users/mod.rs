@@ -41,6 +41,7 @@ pub struct User {
     last_server: Option<ServerId>,
     /// Whether its session has been seen among the committed ones, and it has not closed it.
     holds_global_session: bool,
+    password: Vec<u8>,
     last_xid: i32,
 }
 
@@ -66,6 +67,7 @@ impl User {
             line: None,
             last_server: None,
             holds_global_session: false,
+            password: Vec::new(),
             last_xid: 0,
         }
     }
@@ -143,7 +145,7 @@ impl User {
             last_zxid_seen: self.witness.last_seen,
             timeout_ms: env.recipe.session_timeout().as_millis() as i32,
             session: self.witness.session,
-            password: None,
+            password: Some(&self.password),
             read_only: Trailing(Some(self.is_busy && self.index.is_multiple_of(2))),
         };
         let mut frame = Vec::new();
@@ -174,7 +176,7 @@ impl User {
         }
         self.holds_global_session |=
             asked == SessionId::NONE && env.ledger.latest().sessions.contains_key(&session);
-        self.witness.session = session;
+        (self.witness.session, self.password) = (session, response.password.into());
         self.witness.is_read_only = response.read_only.0 == Some(true);
         if let Some(request) = self.witness.restore_watches() {
             self.send(env, request);

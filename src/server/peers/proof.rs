@@ -1,0 +1,103 @@
+//! Finds out whether a server that has dialled us is the member that it claims to be.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr};
+
+use jute::{Callback, Encode, Key, ServerId};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::lookup_host;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tracing::debug;
+
+use super::{Network, socket};
+use crate::auth::tls::{Chain, Stream};
+use crate::zab::Proof;
+
+/// Whether it has shown a certificate that we trust, passed SASL, or come from a trusted address.
+pub fn is_vouched(
+    network: &Network,
+    stream: &Stream,
+    source: IpAddr,
+    has_passed_sasl: bool,
+) -> bool {
+    let mut trusted = network.ensemble.trusted_addresses.iter();
+    has_passed_sasl
+        || Chain::of(stream).subject().is_some()
+        || trusted.any(|it| it.contains(&source.to_canonical()))
+}
+
+/// By where the connection comes from.
+pub async fn by_source(network: &Network, id: ServerId, source: IpAddr) -> Proof {
+    let listed = network.expected_addresses(id);
+    if listed.is_empty() {
+        return Proof::Unlisted;
+    }
+    let resolve = |address| async { lookup_host(address).await.map(Vec::from_iter) };
+    let mut lookups: JoinSet<_> = listed.into_iter().map(resolve).collect();
+    let search = async {
+        while let Some(lookup) = lookups.join_next().await {
+            let found = lookup.ok().and_then(Result::ok).unwrap_or_default();
+            if found.iter().any(|it| is_same_host(it.ip(), source)) {
+                return Proof::Address;
+            }
+        }
+        Proof::None
+    };
+    let searched = timeout(network.ensemble.dial_timeout, search).await;
+    searched.unwrap_or(Proof::None)
+}
+
+/// Linux connects from 127.0.0.1 to every address of the loopback network.
+fn is_same_host(listed: IpAddr, source: IpAddr) -> bool {
+    let (listed, source) = (listed.to_canonical(), source.to_canonical());
+    listed == source || (listed.is_loopback() && source == Ipv4Addr::LOCALHOST)
+}
+
+/// NAT or a proxy hides the source, so we ask at the listed address whose token this is.
+pub async fn by_callback(network: &Network, id: ServerId, token: Key) -> Proof {
+    if token == Key::default() {
+        return Proof::None;
+    }
+    let ask = async {
+        let dialled = socket::dial(&network.ensemble, network.expected_addresses(id)).await?;
+        let mut stream = socket::encrypt(network, dialled).await?;
+        let magic = Callback::MAGIC;
+        stream
+            .write_all(&Callback { magic, id, token }.to_bytes())
+            .await?;
+        stream.flush().await?;
+        stream.read_u8().await
+    };
+    match timeout(network.ensemble.dial_timeout, ask).await {
+        Ok(Ok(1)) => Proof::Address,
+        answer => {
+            debug!(server = %id, ?answer, "a callback has not confirmed a connection");
+            Proof::None
+        }
+    }
+}
+
+pub async fn answer_callback(
+    network: &Network,
+    callback: Callback,
+    mut stream: Stream,
+) -> io::Result<()> {
+    let is_ours = (callback.id, callback.token) == (network.ensemble.id, network.token);
+    stream.write_all(&is_ours.to_bytes()).await?;
+    stream.shutdown().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_addresses_stand_for_one_another() {
+        let same = |listed: &str, source: &str| {
+            is_same_host(listed.parse().unwrap(), source.parse().unwrap())
+        };
+        assert!(same("192.0.2.1", "::ffff:192.0.2.1") && same("127.0.0.2", "127.0.0.1"));
+        assert!(!same("192.0.2.1", "127.0.0.1") && !same("127.0.0.1", "127.0.0.6"));
+    }
+}

@@ -1,0 +1,127 @@
+//! Which password each session may show, while the ensemble changes between derived and keyed ones.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use jute::{EnsembleId, EnsembleRecord, Key, PasswordStep, SessionId, Zxid};
+
+use crate::auth::{Password, Passwords};
+
+/// Before a member that cannot check keyed passwords may serve, the leader waits until no client
+/// has come back for this long. Client libraries reconnect within two seconds.
+const REVERT_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct SessionPasswords {
+    pub keys: Passwords,
+    /// `None` until a record is followed.
+    step: Option<PasswordStep>,
+    key: Option<Key>,
+    /// The sessions whose clients may hold the other kind of password than is issued now.
+    outdated: BTreeSet<SessionId>,
+    /// Those of them that were sent a new one, which may not have arrived.
+    resumed: BTreeSet<SessionId>,
+    /// A session that is opened up to this zxid is outdated too.
+    changed_at: Zxid,
+    /// For a leader: when it stops waiting for the outdated.
+    patience_ends: Option<Instant>,
+}
+
+/// What a change of step finds.
+pub struct Sessions<I> {
+    pub open: I,
+    pub last_logged: Zxid,
+    /// By then each of them has either reconnected or expired.
+    pub all_due: Instant,
+}
+
+impl SessionPasswords {
+    pub fn is_behind(&self, record: &EnsembleRecord) -> bool {
+        (self.step, self.key) != (Some(record.passwords), key_of(record))
+    }
+
+    /// `is_local` picks the sessions that no leader waits for.
+    pub fn follow(
+        &mut self,
+        record: &EnsembleRecord,
+        sessions: Sessions<impl Iterator<Item = SessionId>>,
+        is_local: impl Fn(SessionId) -> bool,
+        now: Instant,
+    ) {
+        (self.step, self.key) = (Some(record.passwords), key_of(record));
+        self.patience_ends = match record.passwords {
+            PasswordStep::RENEWING => Some(sessions.all_due),
+            PasswordStep::REVERTING => Some(now + REVERT_PATIENCE),
+            _ => None,
+        };
+        self.resumed.clear();
+        match self.patience_ends {
+            Some(_) => {
+                (self.outdated, self.changed_at) = (sessions.open.collect(), sessions.last_logged)
+            }
+            None => {
+                self.outdated.retain(|it| is_local(*it));
+                self.changed_at = Zxid::ZERO;
+            }
+        }
+        self.keys.set_ensemble_key(self.key);
+    }
+
+    pub fn accepts(&self, session: SessionId, shown: &Password) -> bool {
+        let takes_derived = !self.issues_keyed() || self.outdated.contains(&session);
+        self.keys.accepts(session, shown, takes_derived)
+    }
+
+    pub fn issue(&self, session: SessionId, shown: Option<&Password>) -> Password {
+        self.keys.issue(session, shown, self.issues_keyed())
+    }
+
+    fn issues_keyed(&self) -> bool {
+        self.step.is_some_and(PasswordStep::issues_keyed)
+    }
+
+    pub fn on_opened(&mut self, session: SessionId, zxid: Zxid) {
+        if zxid <= self.changed_at {
+            self.outdated.insert(session);
+        }
+    }
+
+    pub fn on_resumed(&mut self, session: SessionId, now: Instant) {
+        if self.step != Some(PasswordStep::REVERTING) {
+            self.resumed.extend(self.outdated.get(&session));
+        } else if self.outdated.remove(&session) {
+            self.patience_ends = self.patience_ends.map(|_| now + REVERT_PATIENCE);
+        }
+    }
+
+    /// A client that speaks after its handshake has had the answer to it.
+    pub fn on_heard(&mut self, session: SessionId) {
+        if self.resumed.contains(&session) {
+            self.on_ended(session);
+        }
+    }
+
+    pub fn on_ended(&mut self, session: SessionId) {
+        self.outdated.remove(&session);
+        self.resumed.remove(&session);
+    }
+
+    /// For a leader. It is true once for each step that waits for clients.
+    pub fn take_renewal(
+        &mut self,
+        applied: Zxid,
+        is_local: impl Fn(SessionId) -> bool,
+        now: Instant,
+    ) -> bool {
+        let is_over = |at: &mut Instant| {
+            now >= *at
+                || (applied >= self.changed_at && self.outdated.iter().all(|it| is_local(*it)))
+        };
+        self.patience_ends.take_if(is_over).is_some()
+    }
+}
+
+fn key_of(record: &EnsembleRecord) -> Option<Key> {
+    let identity = &record.identity;
+    (identity.id != EnsembleId::NONE).then_some(identity.password_key)
+}

@@ -1,0 +1,35 @@
+//! Warnings about conditions that last, which would otherwise fill the log.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use tracing::warn;
+
+const REPEAT_AFTER: Duration = Duration::from_secs(60);
+/// For each interval. Strangers choose their ids, and so could make every message a new one.
+const MAX_ABOUT_STRANGERS: usize = 16;
+const MAX_MESSAGES: usize = 256;
+
+#[derive(Default)]
+pub struct Notices {
+    logged: BTreeMap<String, Instant>,
+}
+
+impl Notices {
+    pub fn warn(&mut self, now: Instant, message: impl Display) {
+        self.warn_within(MAX_MESSAGES, now, message.to_string());
+    }
+
+    pub fn warn_of_stranger(&mut self, now: Instant, message: impl Display) {
+        self.warn_within(MAX_ABOUT_STRANGERS, now, message.to_string());
+    }
+
+    fn warn_within(&mut self, limit: usize, now: Instant, message: String) {
+        self.logged.retain(|_, at| now - *at < REPEAT_AFTER);
+        if self.logged.len() < limit && !self.logged.contains_key(&message) {
+            warn!("{message}");
+            self.logged.insert(message, now);
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Where a member's history comes from: whether it is this ensemble's, and whether it is complete.
+
+use jute::{EnsembleId, Epoch, Features, Notification, PeerInfo, PeerState, ServerId, Zxid};
+
+use super::Refusal;
+use super::context::Context;
+
+impl Context {
+    /// A server without [`Features::RECORD`] shows its history only in a vote for itself.
+    pub fn note_peer(&mut self, from: ServerId, notification: &Notification) {
+        let Notification { state, vote, .. } = *notification;
+        if notification.sender.features.has(Features::RECORD) {
+            self.peers.insert(from, notification.sender.clone());
+        } else if vote.leader == from {
+            let epoch = Epoch(vote.epoch.clamp(0, i32::MAX.into()) as i32);
+            let is_established = state == PeerState::LEADING && epoch > Epoch(0);
+            let info = PeerInfo {
+                is_blank: vote.zxid <= Zxid::ZERO && !is_established,
+                accepted_epoch: epoch,
+                current_epoch: epoch,
+                last: vote.zxid,
+                last_voters: is_standalone(epoch).then(Vec::new),
+                ..PeerInfo::default()
+            };
+            self.peers.insert(from, info);
+        } else if self.peer_has(from, Features::RECORD) {
+            self.peers.remove(&from);
+        }
+    }
+
+    pub fn peer_has(&self, id: ServerId, features: Features) -> bool {
+        let peer = self.peers.get(&id);
+        peer.is_some_and(|it| it.features.has(features))
+    }
+
+    pub fn is_of_our_ensemble(&self, peer: &PeerInfo) -> bool {
+        peer.ensemble != EnsembleId::NONE && peer.ensemble == self.record.identity.id
+    }
+
+    /// Refuses a server whose id is another than ours, if both are confirmed.
+    pub fn check_ensemble(&self, id: ServerId, peer: &PeerInfo) -> Result<(), Refusal> {
+        let identity = &self.record.identity;
+        match peer.confirmed_ensemble() {
+            Some(theirs) if identity.is_confirmed && theirs != identity.id => {
+                Err(Refusal::OtherEnsemble {
+                    theirs: (id, theirs),
+                    ours: (self.id, identity.id),
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether what a server says in an election counts.
+    pub fn heeds(&self, id: ServerId) -> bool {
+        match self.peers.get(&id) {
+            Some(peer) if self.is_of_our_ensemble(peer) => true,
+            Some(peer) if self.check_ensemble(id, peer).is_err() => false,
+            _ => id == self.id || !self.may_be_the_stray(),
+        }
+    }
+
+    /// Members without an id cannot tell two ensembles apart, so they must not settle the matter.
+    pub fn may_be_the_stray(&self) -> bool {
+        let peers = self.peers.iter();
+        let others = peers.filter(|(id, it)| self.check_ensemble(**id, it).is_err());
+        let ours = self.peers.values().filter(|it| self.is_of_our_ensemble(it));
+        !self.has_joined && others.count() > ours.count()
+    }
+
+    /// Refuses a history that cannot have come from this ensemble, as far as we know without a
+    /// leader.
+    pub fn check_history(&self, id: ServerId, peer: &PeerInfo) -> Result<(), Refusal> {
+        self.check_ensemble(id, peer)?;
+        let (member, epoch) = (self.record.member(id), peer.current_epoch);
+        let is_ours = self.is_of_our_ensemble(peer);
+        if member.must_be_empty && !is_ours && peer.last > Zxid::ZERO {
+            return Err(Refusal::AbsentAtFounding(id));
+        }
+        // A quorum accepts an epoch before anyone enters it.
+        let accepted = |id| match self.peers.get(&id) {
+            _ if id == self.id => Some(self.history.accepted_epoch),
+            Some(it) if self.is_of_our_ensemble(it) && !it.is_blank => Some(it.accepted_epoch),
+            _ => None,
+        };
+        let is_unknown_epoch = || {
+            self.memberships
+                .members()
+                .all(|id| accepted(id) < Some(epoch))
+        };
+        let should_have_id = || {
+            member.features.has(Features::RECORD)
+                || self.memberships.is_quorum(|id| accepted(id).is_some())
+        };
+        let is_stray = !is_ours
+            && self.record.identity.is_confirmed
+            && !self.history.blank
+            && is_unknown_epoch()
+            && should_have_id();
+        match is_stray || (epoch > Epoch(0) && epoch == member.refused_epoch) {
+            true => Err(Refusal::LaterEpoch(id, epoch)),
+            false => Ok(()),
+        }
+    }
+
+    /// Whether some of these servers must hold each write that was ever committed. Only then may
+    /// members without data make up a quorum with them.
+    pub fn hold_every_write(
+        &self,
+        last_voters: Option<&[ServerId]>,
+        has_data: impl Fn(ServerId) -> bool,
+    ) -> bool {
+        self.memberships.is_quorum(&has_data)
+            || match last_voters {
+                Some(all) => 2 * all.iter().filter(|id| has_data(**id)).count() >= all.len(),
+                None => self.memberships.meets_every_quorum(&has_data),
+            }
+    }
+
+    /// Says why there is no leader, if it is for want of members that have data.
+    pub fn explain_wait(&mut self, has_data: impl Fn(&Self, ServerId) -> Option<bool>) {
+        let voters = |wanted| {
+            let voters = self.memberships.voters();
+            let voters = voters.filter(|id| has_data(self, *id) == wanted);
+            Vec::from_iter(voters.map(|id| id.to_string())).join(", ")
+        };
+        let (blank, holders, missing) = (voters(Some(false)), voters(Some(true)), voters(None));
+        if blank.is_empty() || holders.is_empty() {
+            return;
+        }
+        let start = match missing.is_empty() {
+            true => String::new(),
+            false => format!("Start server {missing}. "),
+        };
+        let message = format!(
+            "waiting for more members that have data: server {blank} has none, and server \
+             {holders} may lack acknowledged writes. {start}If a majority's data is lost for \
+             good, run `ironkeeper accept-loss` on the member with the latest zxid"
+        );
+        self.notices.warn(self.now, message);
+    }
+}
+
+/// Only an ensemble's leader begins an epoch.
+pub fn is_standalone(current_epoch: Epoch) -> bool {
+    current_epoch == Epoch(0)
+}

@@ -1,0 +1,229 @@
+//! The leader's work on the ensemble's record: its id and secret, its members, and which session
+//! passwords it issues.
+//!
+//! The identity is agreed as in Paxos. A leader learns a quorum's records, proposes the latest
+//! identity among them or else a new one, and confirms it once a quorum has stored it.
+
+use std::collections::BTreeMap;
+
+use jute::{
+    EnsembleId, EnsembleIdentity, EnsembleRecord, Epoch, Features, LearnerReport, PasswordStep,
+    ServerId, Zxid,
+};
+use tracing::info;
+
+use super::context::Context;
+use super::downstream::{Downstream, Feed, Phase, Stage};
+use super::history::Mark;
+
+#[derive(Default)]
+pub struct RecordKeeper {
+    /// The write of our latest version, until a quorum has stored that.
+    unsettled: Option<Mark>,
+    /// Whether the record has changed under its old version.
+    is_adopted: bool,
+    /// Whether there is news for the record.
+    is_due: bool,
+    /// Learners that the record does not list yet, or never will.
+    reports: BTreeMap<ServerId, LearnerReport>,
+    /// Histories of later epochs, each with the ping whose answers show that we were not deposed.
+    suspects: BTreeMap<ServerId, (Epoch, i64)>,
+    /// The step at which every client that is there has been given a new password.
+    renewed: Option<PasswordStep>,
+    reviewed: Option<(Phase, Zxid)>,
+}
+
+impl RecordKeeper {
+    pub fn on_report(&mut self, report: LearnerReport) {
+        self.is_due |= self.reports.insert(report.id, report) != Some(report);
+    }
+
+    pub fn on_later_history(&mut self, id: ServerId, epoch: Epoch, learners: &Downstream) {
+        self.suspects.insert(id, (epoch, learners.pings + 1));
+    }
+
+    pub fn on_passwords_renewed(&mut self, cx: &Context) {
+        (self.renewed, self.is_due) = (Some(cx.record.passwords), true);
+    }
+
+    /// Whether a quorum has stored what there is to say so far.
+    pub fn is_settled(&self) -> bool {
+        self.unsettled.is_none()
+    }
+
+    /// Takes in what the learners have shown.
+    pub fn learn(&mut self, cx: &mut Context, learners: &mut Downstream) {
+        let (phase, news) = (learners.phase, learners.take_news());
+        self.is_due |= news.has_changed;
+        news.reports.into_iter().for_each(|it| self.on_report(it));
+        let rank =
+            |it: &EnsembleIdentity| (it.is_confirmed, it.id != EnsembleId::NONE, it.proposed_in);
+        for mut theirs in news.records {
+            let ours = &cx.record;
+            // A confirmed identity is the same whenever it was proposed.
+            let is_same = ours.identity.is_confirmed && theirs.identity.is_confirmed;
+            let identity = match rank(&theirs.identity) > rank(&ours.identity) && !is_same {
+                true => theirs.identity,
+                false => ours.identity,
+            };
+            if phase >= Phase::Syncing || theirs.version <= ours.version {
+                theirs = ours.clone();
+            } else if ours.passwords == PasswordStep::DERIVED {
+                // Derived passwords may have been issued since, under a leader that keeps no record.
+                theirs.passwords = theirs.passwords.min(PasswordStep::RENEWING);
+            }
+            theirs.identity = identity;
+            if theirs != *ours {
+                cx.save_record(theirs);
+                (self.is_adopted, self.is_due) = (true, true);
+            }
+        }
+    }
+
+    /// For a leader that has no data, and so begins an ensemble.
+    pub fn found(&mut self, cx: &mut Context) {
+        info!("no member has data, so this is a new ensemble");
+        let mut record = cx.record.clone();
+        for id in cx.memberships.members() {
+            record.member_mut(id).must_be_empty = true;
+        }
+        (cx.record, self.is_adopted) = (record, true);
+    }
+
+    /// Writes the next version, if one is due. The learners are sent it by their feeds.
+    pub fn advance(&mut self, cx: &mut Context, learners: &Downstream) {
+        let has_stored = |it: &Feed| it.stage >= Stage::Synced && it.has_stored(&cx.record);
+        if self.unsettled.is_some_and(|it| cx.history.has_passed(it))
+            && learners.is_quorum(cx, |it| has_stored(it) || !it.has(Features::RECORD))
+        {
+            (self.unsettled, self.is_due) = (None, true);
+        }
+        let circumstances = Some((learners.phase, cx.memberships.latest().version));
+        let is_due = self.is_due || !self.suspects.is_empty() || self.reviewed != circumstances;
+        if !is_due || learners.phase < Phase::Syncing {
+            return;
+        }
+        (self.is_due, self.reviewed) = (false, circumstances);
+
+        let mut next = cx.record.clone();
+        self.list_members(cx, learners, &mut next);
+        if learners.phase >= Phase::Established {
+            next.last_voters = voters(cx);
+        }
+        self.agree_on_identity(cx, learners, &mut next.identity);
+        next.passwords = self.next_step(cx, learners, &next);
+        if std::mem::take(&mut self.is_adopted) || next != cx.record {
+            if next.passwords != cx.record.passwords {
+                self.renewed = None;
+            }
+            next.version = next.version.max(learners.epoch.start()).next();
+            self.unsettled = Some(cx.save_record(next));
+        }
+    }
+
+    fn list_members(&mut self, cx: &Context, learners: &Downstream, next: &mut EnsembleRecord) {
+        if cx.settings.ensemble.is_none() {
+            return;
+        }
+        let is_listed = |id| cx.memberships.member(id).is_some();
+        // Our learners have reached us at our address.
+        self.reports.insert(
+            cx.id,
+            LearnerReport {
+                id: cx.id,
+                features: cx.settings.features,
+                is_proved: true,
+            },
+        );
+        for (id, report) in self.reports.extract_if(.., |id, _| is_listed(*id)) {
+            let member = next.member_mut(id);
+            (member.has_joined, member.must_be_empty) = (true, false);
+            (member.features, member.refused_epoch) = (report.features, Epoch(0));
+            member.is_proved |= report.is_proved;
+        }
+        let is_certain = |_: &ServerId, (_, ping): &mut (Epoch, i64)| {
+            learners.is_quorum(cx, |it| it.answered_ping >= *ping)
+        };
+        for (id, (epoch, _)) in self.suspects.extract_if(.., is_certain) {
+            next.member_mut(id).refused_epoch = epoch;
+        }
+        next.members.retain(|it| is_listed(it.id));
+        self.reports.remove(&cx.id);
+    }
+
+    fn agree_on_identity(&self, cx: &Context, learners: &Downstream, next: &mut EnsembleIdentity) {
+        if next.is_confirmed {
+            return;
+        }
+        let is_quorum = |condition: &dyn Fn(&Feed) -> bool| {
+            learners.is_quorum(cx, |it| it.has(Features::RECORD) && condition(it))
+        };
+        if next.id != EnsembleId::NONE && next.proposed_in == learners.epoch {
+            next.is_confirmed = self.is_settled()
+                && is_quorum(&|it| it.stage >= Stage::Synced && it.has_stored(&cx.record));
+        } else if is_quorum(&|it| it.stage > Stage::Offered) {
+            if next.id == EnsembleId::NONE {
+                *next = cx.settings.new_identity;
+            }
+            next.proposed_in = learners.epoch;
+        }
+    }
+
+    fn next_step(
+        &self,
+        cx: &Context,
+        learners: &Downstream,
+        next: &EnsembleRecord,
+    ) -> PasswordStep {
+        const KEYED: Features = Features::KEYED_PASSWORDS;
+        // Such a learner is admitted early only if the quorum needs it.
+        if learners.all().any(|it| !it.has(KEYED)) {
+            return PasswordStep::DERIVED;
+        }
+        let step = next.passwords;
+        // One that has never joined holds up the change to keyed passwords, but does not undo it.
+        let can_check = |id| match next.member(id) {
+            _ if id == cx.id => cx.settings.features.has(KEYED),
+            member => member.features.has(KEYED) || (step.issues_keyed() && !member.has_joined),
+        };
+        let all_can_check = cx.memberships.members().all(can_check)
+            && self.reports.values().all(|it| it.features.has(KEYED));
+        let is_renewed = self.renewed == Some(step);
+        match (step, all_can_check) {
+            _ if !self.is_settled() => step,
+            (PasswordStep::KEYED, false) => PasswordStep::RENEWING,
+            (PasswordStep::RENEWING, false) => PasswordStep::REVERTING,
+            (PasswordStep::RENEWING, true) if is_renewed => PasswordStep::KEYED,
+            (PasswordStep::REVERTING, false) if is_renewed => PasswordStep::DERIVED,
+            (PasswordStep::REVERTING | PasswordStep::DERIVED, true)
+                if next.identity.is_confirmed =>
+            {
+                PasswordStep::RENEWING
+            }
+            _ => step,
+        }
+    }
+}
+
+/// With `reconfig`, or with groups, the membership in force is the better guide.
+fn voters(cx: &Context) -> Option<Vec<ServerId>> {
+    let active = &cx.memberships.active;
+    match cx.settings.ensemble {
+        None => Some(Vec::new()),
+        Some(_) if cx.settings.reconfig || active.has_groups() => None,
+        Some(_) => Some(active.voters().collect()),
+    }
+}
+
+/// Under a leader that keeps no record, members may come and go unseen, with derived passwords.
+pub fn suspend(cx: &mut Context, epoch: Epoch) {
+    let mut next = cx.record.clone();
+    (next.passwords, next.last_voters) = (PasswordStep::DERIVED, None);
+    for member in &mut next.members {
+        (member.features, member.must_be_empty) = (Features::NONE, false);
+    }
+    if next != cx.record {
+        next.version = next.version.max(epoch.start());
+        cx.save_record(next);
+    }
+}

@@ -1,0 +1,122 @@
+use jute::EnsembleId;
+
+use super::*;
+
+const OTHER: EnsembleId = EnsembleId(7);
+
+fn elections(world: &World, id: i64) -> u64 {
+    world.process(id).replica.peer().counts().elections
+}
+
+fn digest(world: &World, id: i64) -> u64 {
+    world
+        .process(id)
+        .replica
+        .service()
+        .tree
+        .read()
+        .summary
+        .digest
+}
+
+fn is_disputed(world: &World, id: i64) -> bool {
+    world.process(id).replica.peer().is_tree_disputed()
+}
+
+#[test]
+fn a_wiped_server_helps_nobody_to_a_quorum() {
+    tell(Recipe::plain(3), |world| {
+        world.form_all();
+        world.crash(&[1]);
+        world.write(3, "/x");
+        world.crash(&[3]);
+        world.wipe(2);
+        world.start(&[1, 2]);
+        world.run_for(PATIENCE);
+        assert_eq!([world.mode(1), world.mode(2)], [None, None]);
+
+        assert_eq!(world.form(&[1, 2, 3]), 3);
+        assert!(world.shows(2, "/x"));
+    });
+}
+
+#[test]
+fn half_a_diff_gives_a_wiped_server_no_vote() {
+    tell(Recipe::plain(3), |world| {
+        world.form_all();
+        world.crash(&[1]);
+        world.write(3, "/x");
+        world.wipe(2);
+        world.start(&[1, 2]);
+        world.stall_catch_up(2, "DIFF");
+        let queue = &world.process(2).log_queue;
+        let before = queue
+            .iter()
+            .position(|it| matches!(it, LogOp::EnterEpoch(_)));
+        world.crash_keeping(2, before.unwrap());
+        assert!(world.disk(2).last() > Zxid::ZERO);
+        world.crash(&[3]);
+        world.start(&[2]);
+        world.run_for(PATIENCE);
+        assert_eq!([world.mode(1), world.mode(2)], [None, None]);
+    });
+}
+
+#[test]
+fn of_two_voters_either_disk_can_be_replaced() {
+    tell(Recipe::plain(2), |world| {
+        world.form(&[1, 2]);
+        world.write(1, "/x");
+        for id in [1, 2] {
+            world.wipe(id);
+            world.form(&[1, 2]);
+            assert!(world.shows(id, "/x"));
+        }
+    });
+}
+
+#[test]
+fn a_stray_disturbs_no_leader_and_wins_no_election() {
+    for (ensemble, epoch) in [(OTHER, 1), (OTHER, 1000), (EnsembleId::NONE, 1000)] {
+        tell(Recipe::plain(3), |world| {
+            world.form_all();
+            world.write(3, "/x");
+            let before = elections(world, 3);
+            world.swap(1, ensemble, epoch);
+            world.start(&[1]);
+            world.run_for(PATIENCE);
+            assert_eq!(elections(world, 3), before);
+
+            world.crash(&[1, 2, 3]);
+            world.start(&[1, 2]);
+            world.run_for(PATIENCE);
+            assert_eq!(world.mode(2), None);
+            world.form(&[2, 3]);
+            assert!(world.shows(2, "/x"));
+        });
+    }
+}
+
+#[test]
+fn a_diverged_member_is_repaired_once_whether_it_follows_or_leads() {
+    for id in [1, 3] {
+        tell(Recipe::plain(3), |world| {
+            world.form_all();
+            world.crash(&[1, 2, 3]);
+            world.diverge(id);
+            world.form(&[1, 3]);
+            world.run_for(PATIENCE);
+            assert!(is_disputed(world, 1) && is_disputed(world, 3));
+            assert_ne!(digest(world, 1), digest(world, 3));
+
+            world.start(&[2]);
+            world.until("it is repaired", |it| it.disk(id).copies_set_aside == 1);
+            world.form(&[1, 2, 3]);
+            world.run_for(PATIENCE);
+            for each in 1..=3 {
+                assert_eq!(world.disk(each).copies_set_aside, usize::from(each == id));
+                assert!(digest(world, each) == digest(world, 2) && !is_disputed(world, each));
+            }
+        });
+    }
+}

@@ -1,0 +1,76 @@
+//! Faults that change what is on a server's disk: it is wiped, swapped or made to diverge.
+
+use std::time::Duration;
+
+use jute::{EnsembleId, Features, ServerId};
+use tracing::info;
+
+use super::coverage::Sight;
+use super::faults::Fault;
+use super::recipe::{READ_ONLY, RECONFIG};
+use super::world::World;
+
+impl World {
+    /// No protocol survives the loss of a quorum's data, so one disk is wrong at a time.
+    pub(super) fn spoil_disk_if_safe(&mut self, id: ServerId, outage: Duration) {
+        let mut servers = self.servers.values();
+        let are_sound = servers.all(|it| !it.disk.is_blank && it.unmounted.is_none());
+        let membership = &self.env.ledger.latest().membership;
+        if !are_sound
+            || self.env.has_diverged
+            || !membership.is_quorum(|other| other != id)
+            || self.env.recipe.has(RECONFIG)
+        {
+            return;
+        }
+        // Until then a stray cannot be told from a member, and it would serve its own reads.
+        let mut records = self.servers.values().map(|it| &it.disk.record);
+        let can_tell = !self.env.recipe.has(READ_ONLY)
+            && records
+                .all(|it| it.identity.is_confirmed && it.member(id).features.has(Features::RECORD));
+        match self.env.dice.below(4) {
+            0 if can_tell => {
+                let (ensemble, epoch) = self.env.dice.pick(&[(7, 1), (7, 1000), (0, 1000)]);
+                self.swap(id.0, EnsembleId(ensemble), epoch);
+                self.mend(outage + Duration::from_secs(3), Fault::Remount(id));
+            }
+            1 => self.diverge(id.0),
+            _ => self.wipe(id.0),
+        }
+        self.mend(outage, Fault::Start(id));
+    }
+
+    pub fn wipe(&mut self, id: i64) {
+        info!(id, "wiped");
+        self.env.see(Sight::Wiped);
+        let server = self.servers.get_mut(&ServerId(id)).unwrap();
+        let old = server.replace_disk(&mut self.env);
+        server.lost.push(old.last());
+    }
+
+    /// Gives the server another ensemble's volume, which may have no id.
+    pub fn swap(&mut self, id: i64, ensemble: EnsembleId, epoch: i32) {
+        info!(id, %ensemble, epoch, "its volume is swapped");
+        self.env.see(Sight::Swapped);
+        let server = self.servers.get_mut(&ServerId(id)).unwrap();
+        server.unmounted = Some(server.replace_disk(&mut self.env));
+        server.disk.make_foreign(ensemble, epoch, &server.config);
+    }
+
+    /// Gives the server its own volume back, if that was swapped. It is then down.
+    pub fn remount(&mut self, id: i64) {
+        let server = self.servers.get_mut(&ServerId(id)).unwrap();
+        if let Some(own) = server.unmounted.take() {
+            server.crash(&mut self.env, 0, false);
+            server.disk = own;
+        }
+    }
+
+    pub fn diverge(&mut self, id: i64) {
+        info!(id, "its tree diverges");
+        self.env.has_diverged = true;
+        let server = self.servers.get_mut(&ServerId(id)).unwrap();
+        server.crash(&mut self.env, 0, false);
+        server.disk.alter_tree(&server.config);
+    }
+}
