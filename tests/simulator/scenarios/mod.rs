@@ -116,7 +116,8 @@ impl World {
         let voters = self.env.recipe.voters;
         let highest = Vec::from_iter(voters / 2 + voters % 2..=voters);
         assert_eq!(self.form(&highest), voters);
-        self.form(&Vec::from_iter(self.env.recipe.ids().map(|id| id.0)));
+        self.start(&Vec::from_iter(self.env.recipe.ids().map(|id| id.0)));
+        self.form(&Vec::from_iter(1..=voters + self.env.recipe.observers));
         self.user_at(voters);
         self.run_for(MOMENT);
     }

@@ -9,6 +9,13 @@ fn changeable(voters: i64, spares: i64) -> Recipe {
     }
 }
 
+fn with_a_spare_that_follows() -> Recipe {
+    Recipe {
+        is_vouched: true,
+        ..changeable(3, 1)
+    }
+}
+
 fn add(id: i64) -> Option<String> {
     Some(server_line(ServerId(id), false, 2888))
 }
@@ -29,6 +36,21 @@ fn prepare_a_swap(world: &mut World) -> Request {
     world.crash(&[1]);
     world.run_for(MOMENT);
     Request::reconfig(add(4), Some(ServerId(2)))
+}
+
+#[test]
+fn a_spare_gets_no_data_before_a_reconfiguration_which_then_waits_for_it() {
+    tell(changeable(3, 1), |world| {
+        let swap = prepare_a_swap(world);
+        world.write(3, "/x");
+        assert_eq!(
+            (world.disk(4).last(), world.disk(4).record.version),
+            Default::default()
+        );
+
+        assert_eq!(world.ask(3, swap).error, ErrorCode::OK);
+        assert!(world.shows(4, "/x"));
+    });
 }
 
 #[test]
@@ -57,11 +79,11 @@ fn zookeeper_3829_a_membership_grows_by_a_rolling_restart() {
         };
         (1..=3).for_each(|id| configure(world, id, 3));
         world.form(&[1, 2, 3]);
-        world.form(&[1, 2, 3, 4]);
+        world.start(&[4]);
         for id in 1..=3 {
             world.crash(&[id]);
             configure(world, id, 4);
-            let leader = world.form(&[1, 2, 3, 4]);
+            let leader = world.form(&[1, 2, 3]);
             world.write(leader, &format!("/{id}"));
         }
         assert!(world.shows(4, "/1") && world.shows(4, "/3"));
@@ -71,8 +93,9 @@ fn zookeeper_3829_a_membership_grows_by_a_rolling_restart() {
 /// The others once ignored its vote for nobody, and so never came to its round.
 #[test]
 fn a_joining_voter_in_a_later_round_takes_part_in_the_election() {
-    tell(changeable(3, 1), |world| {
+    tell(with_a_spare_that_follows(), |world| {
         let swap = prepare_a_swap(world);
+        world.form(&[2, 3, 4]);
         world.cut(4, 3);
         world.send(3, swap);
         world.run_for(MOMENT);
@@ -88,8 +111,9 @@ fn a_joining_voter_in_a_later_round_takes_part_in_the_election() {
 /// It once could not stand, and every other leader gave up on meeting it.
 #[test]
 fn a_joining_voter_with_the_latest_history_wins_even_the_votes_of_those_who_never_heard_of_it() {
-    tell(changeable(3, 1), |world| {
+    tell(with_a_spare_that_follows(), |world| {
         let swap = prepare_a_swap(world);
+        world.form(&[2, 3, 4]);
         world.stall_log(2);
         world.stall_log(3);
         world.send(3, swap);
