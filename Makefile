@@ -11,6 +11,9 @@ SEEDS ?= 10000
 # How long `make fuzz` gives each target.
 FUZZ_SECONDS ?= 600
 
+# The last release, from which `make migration` upgrades.
+RELEASED := fccc255
+
 VENV := target/venv
 CLIENTS := compat-tests/clients
 HISTORY := compat-tests/faults/history
@@ -98,7 +101,7 @@ planted: rocksdb
 ensembles: build test-tools
 	$(PYTEST) compat-tests/ensemble $(ARGS)
 
-migration: build test-tools $(OLDEST_JARS)
+migration: build test-tools $(OLDEST_JARS) target/released/ironkeeper
 	$(VENV)/bin/pytest compat-tests/migration -m long -rP $(ARGS)
 
 security: build test-tools
@@ -168,6 +171,21 @@ $(JARS) $(OLDER_JARS) $(OLDEST_JARS): compat-tests/pom.xml
 	mvn --batch-mode --quiet --file $< $(MAVEN_FLAGS) dependency:copy-dependencies \
 		-DoutputDirectory="$(CURDIR)/$(@D)"
 	touch $@
+
+# It builds in a copy of our directory, for the dependencies there. Cargo could take our own crates
+# for fresh too, so they are cleaned. It runs from here, to find .cargo/rocksdb.toml.
+target/released/ironkeeper: FLAGS = --locked --release \
+	--manifest-path $(@D)/source/Cargo.toml --target-dir $(@D)/build
+target/released/ironkeeper: | build
+	rm -rf $(@D)
+	mkdir -p $(@D)/source $(@D)/build
+	git archive --output $(@D)/source.tar $(RELEASED)
+	tar --extract --touch --file $(@D)/source.tar --directory $(@D)/source
+	cp -a target/release target/CACHEDIR.TAG $(@D)/build
+	cargo clean $(FLAGS) --package ironkeeper --package ironkeeper-jute
+	cargo build $(FLAGS) --features kerberos
+	mv $(@D)/build/release/ironkeeper $@
+	rm -rf $(@D)/source.tar $(@D)/source $(@D)/build
 
 target/prometheus: | test-packages
 	scripts/prometheus.sh $@

@@ -10,10 +10,20 @@ CHUNK_BYTES = 65536
 
 
 class Relay:
-    """Passes connections on to `target`, from another port of its host, until `close`."""
+    """Passes connections on to `target`, from another port of its host, until `close`.
 
-    def __init__(self, target: tuple[str, int], bytes_per_second: int | None = None) -> None:
+    With `source` they reach the target from that address, as they do through NAT.
+    """
+
+    def __init__(
+        self,
+        target: tuple[str, int],
+        bytes_per_second: int | None = None,
+        *,
+        source: str | None = None,
+    ) -> None:
         self._target = target
+        self._source = (source, 0) if source else None
         self._bytes_per_second = bytes_per_second
         self._listener = socket.create_server((target[0], 0))
         self._sockets: list[socket.socket] = []
@@ -46,7 +56,7 @@ class Relay:
     def _connect(self, client: socket.socket) -> None:
         with self._gate:
             try:
-                server = socket.create_connection(self._target)
+                server = socket.create_connection(self._target, source_address=self._source)
             except ConnectionError:
                 client.close()
                 return

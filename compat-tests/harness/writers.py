@@ -62,7 +62,8 @@ class Writer:
 
     def check_recovery(self) -> None:
         wait_until(lambda: self.client.connected, "the session is resumed")
-        assert self.client.client_id == self.session
+        # The password changes when an ensemble begins or ceases to key them.
+        assert self.client.client_id[0] == self.session[0]
         self.client.sync(self.root)
         assert self.client.exists(self.ephemeral).ephemeralOwner == self.session[0]
         data, stat = self.client.get(self.root)
