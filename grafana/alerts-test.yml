@@ -33,6 +33,7 @@ tests:
       - {series: 'open_file_descriptor_count{job="ironkeeper", instance="a"}', values: 90+0x20}
       - {series: 'max_file_descriptor_count{job="ironkeeper", instance="a"}', values: 100+0x20}
       - {series: 'digest_mismatches_count{job="ironkeeper", instance="a"}', values: 0+1x20}
+      - {series: 'ironkeeper_tree_disputed{job="ironkeeper", instance="a"}', values: 1+0x20}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 15m
@@ -47,3 +48,4 @@ tests:
           - {labels: '{alertname="IronkeeperDiskNearlyFull"}', value: 1}
           - {labels: '{alertname="IronkeeperOutOfFiles"}', value: 1}
           - {labels: '{alertname="IronkeeperDigestMismatch"}', value: 1}
+          - {labels: '{alertname="IronkeeperTreeDisputed"}', value: 1}

@@ -51,3 +51,8 @@ groups:
         for: 0s
         labels: {severity: critical}
         annotations: {summary: "The tree of {{ $labels.instance }} differs from its leader's."}
+      - alert: IronkeeperTreeDisputed
+        expr: ironkeeper_tree_disputed == 1
+        for: 30s
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} and another member have different trees, and that is not being repaired."}

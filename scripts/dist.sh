@@ -24,7 +24,7 @@ install_binary() {
 
 tree=$scratch/$name
 install_binary "$tree"
-cp -R LICENSE README.md bin docs grafana "$tree"
+cp -R CHANGELOG.md LICENSE README.md bin docs grafana "$tree"
 # The builder's own settings and stores may be in conf too.
 cp --parents conf/{zoo_sample.cfg,compose.yaml,kubernetes.yaml,docker-entrypoint.sh,*.service} "$tree"
 tar --create --gzip --owner 0 --group 0 --file "$out/$name.tar.gz" --directory "$scratch" "$name"
@@ -33,7 +33,7 @@ root=$scratch/debian
 install_binary "$root/usr"
 install -D bin/zkServer.sh "$root/usr/share/ironkeeper/bin/zkServer.sh"
 cp -R grafana "$root/usr/share/ironkeeper"
-install -D --mode 644 --target-directory "$root/usr/share/doc/ironkeeper" LICENSE README.md docs/*
+install -D --mode 644 --target-directory "$root/usr/share/doc/ironkeeper" CHANGELOG.md LICENSE README.md docs/*
 install -D --mode 644 --target-directory "$root/lib/systemd/system" conf/ironkeeper.service
 mkdir -p "$root/etc/ironkeeper" "$root/DEBIAN"
 sed 's|^dataDir=.*|dataDir=/var/lib/ironkeeper|' conf/zoo_sample.cfg >"$root/etc/ironkeeper/zoo.cfg"

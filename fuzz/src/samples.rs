@@ -125,7 +125,7 @@ pub fn concat<T: Encode>(messages: impl IntoIterator<Item = T>) -> Vec<u8> {
 pub fn peer_info() -> PeerInfo {
     PeerInfo {
         features: Features::ALL,
-        last_voters: Some(vec![ServerId(1)]),
+        last_voters: LastVoters::Listed(vec![ServerId(1)]),
         ..PeerInfo::default()
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytes::BufMut;
 
-use crate::{Decode, Encode, Epoch, Malformed, Parsed, ServerId, Zxid};
+use crate::{Decode, Encode, Epoch, Malformed, Parsed, ServerId, Zxid, invalid};
 
 /// Ends a vote and the first packet in each direction, where Java reads no further.
 const MARK: &[u8] = b"ironkeeper";
@@ -43,6 +43,19 @@ numbers! {
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Key(pub u128);
 
+/// Among whom writes were last committed.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum LastVoters {
+    /// The membership in force.
+    #[default]
+    Current,
+    /// No other server holds a write that this one lacks.
+    Alone,
+    /// A server that was alone has begun an epoch, and a quorum may or may not have followed.
+    Forming,
+    Listed(Vec<ServerId>),
+}
+
 records! {
     /// What a server says about itself.
     #[derive(Default)]
@@ -56,7 +69,7 @@ records! {
         current_epoch: Epoch,
         last: Zxid,
         /// As in its [`EnsembleRecord`].
-        last_voters: Option<Vec<ServerId>>,
+        last_voters: LastVoters,
         credentials: PeerCredentials,
         /// Asks for the receiver's digest at this zxid.
         probe: DigestProbe,
@@ -96,9 +109,7 @@ records! {
         version: Zxid,
         identity: EnsembleIdentity,
         passwords: PasswordStep,
-        /// The voters among whom writes were last committed. `None` stands for the membership in
-        /// force. An empty list says that no other server holds a write which this one lacks.
-        last_voters: Option<Vec<ServerId>>,
+        last_voters: LastVoters,
         members: Vec<MemberRecord>,
     }
 
@@ -219,6 +230,29 @@ impl EnsembleRecord {
             self.members.len() - 1
         });
         &mut self.members[index]
+    }
+}
+
+impl<'a> Decode<'a> for LastVoters {
+    fn parse(input: &'a [u8]) -> Parsed<'a, Self> {
+        match i32::parse(input)? {
+            (rest, 0) => Ok((rest, Self::Current)),
+            (rest, 1) => Ok((rest, Self::Alone)),
+            (rest, 2) => Ok((rest, Self::Forming)),
+            (rest, 3) => Vec::parse(rest).map(|(rest, ids)| (rest, Self::Listed(ids))),
+            _ => invalid(input),
+        }
+    }
+}
+
+impl Encode for LastVoters {
+    fn encode(&self, out: &mut impl BufMut) {
+        match self {
+            Self::Current => 0.encode(out),
+            Self::Alone => 1.encode(out),
+            Self::Forming => 2.encode(out),
+            Self::Listed(ids) => (3, ids).encode(out),
+        }
     }
 }
 

@@ -89,11 +89,24 @@ pub fn load_directories(
     java.refuse_misplaced(found)?;
     let mut epochs = java.epochs()?;
     let (label, snapshot) = newest_snapshot(found, config)?.unzip();
+    if snapshot.is_some() && !java.logs.is_dir() {
+        let cause = "Java makes this directory at each start, so dataLogDir is wrong or not \
+                     mounted. If the snapshot is all that there is, create the directory";
+        return Err(StoreError::new(&java.logs, cause).into());
+    }
     let mut replay = Replay::new(import, label.unwrap_or(Zxid::ZERO), snapshot, tail)?;
     replay.read_logs(&found.logs, config)?;
     if let Some(newest) = found.snapshots.last().filter(|it| it.zxid > replay.last) {
-        warn!(file = ?newest.path, last_zxid = %replay.last, "the skipped snapshot is later than \
-            the logs' end: unless it was a leader's, a log is missing");
+        // A member's may be a leader's that it was still receiving, or be named for its own epoch.
+        if config.ensemble.is_none() && newest.zxid.counter() > 0 {
+            let cause = format!(
+                "it is incomplete, and later than the logs in {}, which end at {}. So a log is \
+                 missing. To go on without those writes, move this snapshot away",
+                java.logs.display(),
+                replay.last
+            );
+            return Err(StoreError::new(&newest.path, cause).into());
+        }
     }
     let is_blank = label.is_none() && replay.last == Zxid::ZERO;
     if is_blank {

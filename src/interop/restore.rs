@@ -4,7 +4,7 @@
 use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
-use jute::{Encode, EnsembleRecord, Epoch, Zxid};
+use jute::{Encode, EnsembleRecord, Epoch, LastVoters, Zxid};
 use tracing::{info, warn};
 
 use super::custody;
@@ -88,7 +88,10 @@ pub fn restore(config: &Config, source: &Source, options: &Restore) -> anyhow::R
         (loaded.base, loaded.is_blank) = (base, false);
         loaded.epochs = Epochs::default().with(base);
         let record = EnsembleRecord {
-            last_voters: options.stands_alone.then(Vec::new),
+            last_voters: match options.stands_alone {
+                true => LastVoters::Alone,
+                false => LastVoters::Current,
+            },
             ..directories.log.record().clone()
         };
         custody::take_over(directories, &java, loaded, record)?;

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use jute::{Epoch, Notification, PeerInfo, PeerState, ServerId, Vote, Zxid};
+use jute::{Epoch, LastVoters, Notification, PeerInfo, PeerState, ServerId, Vote, Zxid};
 
 use super::context::Context;
 use super::history::Mark;
 use super::{Refusal, memberships};
+use crate::config::Membership;
 
 /// How long a quorum waits for a better vote from a server that may be alive.
 const WAIT_FOR_BETTER: Duration = Duration::from_millis(200);
@@ -29,6 +30,9 @@ pub struct Election {
     tally: BTreeMap<ServerId, Vote>,
     /// Those who have a leader, from whichever round.
     settled: BTreeMap<ServerId, (PeerState, Vote)>,
+    /// The membership of the last to say that it leads. It is not ours while the servers are
+    /// restarted with more members, one by one.
+    leaders_membership: Option<(ServerId, Membership)>,
     /// Who has been answered since our vote last went out. It keeps answers from echoing.
     answered: BTreeSet<ServerId>,
     resend_interval: Duration,
@@ -54,6 +58,7 @@ impl Election {
             own: Vote::NOBODY,
             tally: BTreeMap::new(),
             settled: BTreeMap::new(),
+            leaders_membership: None,
             answered: BTreeSet::new(),
             resend_interval: Duration::ZERO,
             resend_at: cx.now,
@@ -108,11 +113,13 @@ impl Election {
                 if cx.memberships.voters().any(is_silent) {
                     self.enter_round(cx, cx.round.saturating_add(1));
                 }
-                cx.explain_wait(|cx, id| match id == cx.id {
-                    true => Some(!cx.history.blank),
-                    false if cx.absent.contains(&id) || !cx.heeds(id) => None,
-                    false => cx.peers.get(&id).map(|it| !it.is_blank),
-                });
+                if self.settled.is_empty() {
+                    cx.explain_wait(|cx, id| match id == cx.id {
+                        true => Some(!cx.history.blank),
+                        false if cx.absent.contains(&id) || !cx.heeds(id) => None,
+                        false => cx.peers.get(&id).map(|it| !it.is_blank),
+                    });
+                }
             }
             self.broadcast(cx, interval);
         }
@@ -236,6 +243,10 @@ impl Election {
                 }
             }
             PeerState::FOLLOWING | PeerState::LEADING if counts => {
+                if state == PeerState::LEADING && !cx.settings.reconfig {
+                    let theirs = memberships::parse(&notification.membership).ok();
+                    self.leaders_membership = theirs.map(|it| (from, it));
+                }
                 self.on_settled(cx, from, state, vote, round);
             }
             _ => {}
@@ -268,15 +279,19 @@ impl Election {
 
     /// Whether the candidate has every committed write, going by its backers that have data.
     fn is_complete(&self, cx: &Context, vote: Vote) -> bool {
-        let with_data = |id| cx.peers.get(&id).filter(|it| !it.is_blank);
         let mut ensembles = cx.peers.values().filter_map(PeerInfo::confirmed_ensemble);
         let is_one_ensemble = ensembles
             .next()
             .is_none_or(|first| ensembles.all(|it| it == first));
-        let backs = |id| with_data(id).is_some() && self.tally.get(&id) == Some(&vote);
-        with_data(vote.leader).is_some_and(|candidate| {
-            is_one_ensemble && cx.hold_every_write(candidate.last_voters.as_deref(), backs)
-        })
+        let has_data = |id| match cx.peers.get(&id) {
+            _ if id == cx.id => Some(false),
+            Some(peer) if peer.is_blank => (!cx.absent.contains(&id)).then_some(false),
+            Some(_) => (self.tally.get(&id) == Some(&vote)).then_some(true),
+            None => None,
+        };
+        let candidate = cx.peers.get(&vote.leader).filter(|it| !it.is_blank);
+        is_one_ensemble
+            && candidate.is_some_and(|it| cx.hold_every_write(&it.last_voters, has_data))
     }
 
     fn on_settled(
@@ -304,11 +319,20 @@ impl Election {
         // pending membership, which it may never have seen, does not keep us away.
         let would_follow =
             |id| id == cx.id && vote >= self.own && !cx.history.blank && is_acceptable(cx, vote);
+        let has_own_quorum = self
+            .leaders_membership
+            .as_ref()
+            .is_some_and(|(leader, theirs)| {
+                let is_part_of_ours = theirs.voters().all(|id| cx.memberships.is_voter(id));
+                *leader == vote.leader
+                    && is_part_of_ours
+                    && theirs.voters().count() > 1
+                    && theirs.is_quorum(follows)
+            });
+        let active = &cx.memberships.active;
         let has_quorum = (vote.leader != cx.id
-            && cx
-                .memberships
-                .active
-                .is_quorum(|id| follows(id) || would_follow(id)))
+            && active.is_quorum(|id| follows(id) || would_follow(id)))
+            || has_own_quorum
             || (round == cx.round && self.has_quorum(cx, vote));
         if is_in_office && has_quorum {
             cx.has_backed_leader = cx.vote == vote;
@@ -353,10 +377,12 @@ fn objection(cx: &Context, vote: Vote) -> Option<Refusal> {
 }
 
 fn is_founding(cx: &Context, vote: Vote) -> bool {
-    cx.history.blank && vote.zxid == Zxid::ZERO && !knows_of_data(cx)
+    let is_blank = cx.peers.get(&vote.leader).is_none_or(|it| it.is_blank);
+    cx.history.blank && is_blank && vote.zxid == Zxid::ZERO && !knows_of_data(cx)
 }
 
 /// Whether any member has been heard to have data, even one that has gone since.
 fn knows_of_data(cx: &Context) -> bool {
-    cx.peers.values().any(|it| !it.is_blank)
+    let is_unused = |it: &PeerInfo| it.last == Zxid::ZERO && it.last_voters == LastVoters::Forming;
+    cx.peers.values().any(|it| !it.is_blank && !is_unused(it))
 }

@@ -14,6 +14,8 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Invitation {
     began: Instant,
+    /// When we last knew of a reason why one has not connected.
+    excused: Instant,
 }
 
 impl Invitation {
@@ -27,15 +29,24 @@ impl Invitation {
         for server in cx.invited.keys() {
             info!(%server, "a reconfig names a server, which may now catch up");
         }
-        Self { began: cx.now }
+        Self {
+            began: cx.now,
+            excused: cx.now,
+        }
+    }
+
+    /// For a server that has connected, and that we keep waiting.
+    pub fn on_held(&mut self, cx: &Context, id: ServerId) {
+        if cx.invited.contains_key(&id) {
+            self.excused = cx.now;
+        }
     }
 
     pub fn is_open(&self, cx: &Context, learners: &Downstream) -> bool {
-        let waited = cx.now - self.began;
         let is_awaited = |id: &ServerId| match learners.all().find(|it| it.info.id == *id) {
             Some(learner) => learner.stage < Stage::UpToDate,
-            None => *id != cx.id && waited < CONNECT_PATIENCE,
+            None => *id != cx.id && cx.now - self.excused < CONNECT_PATIENCE,
         };
-        waited < cx.ensemble().init_limit && cx.invited.keys().any(is_awaited)
+        cx.now - self.began < cx.ensemble().init_limit && cx.invited.keys().any(is_awaited)
     }
 }

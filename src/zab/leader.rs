@@ -86,6 +86,9 @@ impl Leader {
         let has_epoch = phase > Phase::Gathering || self.promise.is_some();
         // If the others have not made a quorum by the first ping, they need this one.
         if applicant.would_lose_sessions(cx) && (has_epoch || self.learners.pings == 0) {
+            self.invitation
+                .iter_mut()
+                .for_each(|it| it.on_held(cx, info.id));
             return Verdict::Held;
         }
         self.deserters.remove(&info.id);
@@ -425,8 +428,7 @@ impl Leader {
         if !cx.memberships.is_quorum(|id| has_data(cx, id).is_some()) {
             return false;
         }
-        let last_voters = cx.record.last_voters.as_deref();
-        let is_sound = cx.hold_every_write(last_voters, |id| has_data(cx, id) == Some(true));
+        let is_sound = cx.hold_every_write(&cx.record.last_voters, |id| has_data(cx, id));
         if !is_sound {
             cx.explain_wait(has_data);
         }

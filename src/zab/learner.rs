@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use jute::{
     EnsembleRecord, Epoch, Features, Forwarded, LearnerInfo, LearnerReport, Notification, OpCode,
-    Packet, PeerInfo, RawTxn, ServerId, Touch, Zxid,
+    Packet, PeerInfo, RawTxn, ServerId, SessionId, Touch, Zxid,
 };
 use tracing::{info, warn};
 
@@ -75,7 +75,7 @@ pub struct Learner {
 
     touches: Touches,
     syncs: VecDeque<Origin>,
-    revalidations: VecDeque<Origin>,
+    revalidations: VecDeque<(SessionId, Origin)>,
 }
 
 impl Learner {
@@ -183,7 +183,7 @@ impl Learner {
             // A touch would follow this packet, with the timeout of the connection just dismissed.
             self.touches.forget(touch.session);
         }
-        self.revalidations.push_back(origin);
+        self.revalidations.push_back((touch.session, origin));
         cx.out.send(self.link, &Packet::Revalidate(touch));
     }
 
@@ -361,7 +361,10 @@ impl Learner {
                 self.pass_on(cx, origin, Answer::Synced);
             }
             (Stage::Serving, Packet::Revalidated(session, valid)) => {
-                let origin = self.revalidations.pop_front();
+                let index = self.revalidations.iter().position(|it| it.0 == session);
+                let origin = index
+                    .and_then(|it| self.revalidations.remove(it))
+                    .map(|it| it.1);
                 self.pass_on(cx, origin, Answer::Revalidated(session, valid));
             }
             (_, Packet::Ping(_) | Packet::Unknown(_)) => {}

@@ -93,7 +93,7 @@ pub enum Event {
     Installed(Snapshot),
 }
 
-/// Answers of each kind come in the order of their questions.
+/// Those to `sync` come in the order of their questions, and so do those about one session.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Answer {
     Synced,

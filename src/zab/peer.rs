@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use jute::{
-    EnsembleRecord, ErrorCode, Features, Forwarded, Key, Notification, PeerState, RawTxn,
-    ReconfigRequest, ServerId, Touch, Vote, Zxid,
+    EnsembleRecord, ErrorCode, Features, Forwarded, Key, LastVoters, Notification, PeerState,
+    RawTxn, ReconfigRequest, ServerId, Touch, Vote, Zxid,
 };
 use tracing::{info, warn};
 
@@ -52,8 +52,8 @@ impl Peer {
         if history.blank {
             record = EnsembleRecord::default();
         }
-        if record.version == Zxid::ZERO && provenance::is_standalone(history.current_epoch) {
-            record.last_voters = Some(Vec::new());
+        if record.version == Zxid::ZERO && record.last_voters == LastVoters::Current {
+            record.last_voters = provenance::last_voters_without_record(history.current_epoch);
         }
         let mut cx = Context {
             id,

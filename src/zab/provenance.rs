@@ -1,6 +1,8 @@
 //! Where a member's history comes from: whether it is this ensemble's, and whether it is complete.
 
-use jute::{EnsembleId, Epoch, Features, Notification, PeerInfo, PeerState, ServerId, Zxid};
+use jute::{
+    EnsembleId, Epoch, Features, LastVoters, Notification, PeerInfo, PeerState, ServerId, Zxid,
+};
 
 use super::Refusal;
 use super::context::Context;
@@ -19,7 +21,7 @@ impl Context {
                 accepted_epoch: epoch,
                 current_epoch: epoch,
                 last: vote.zxid,
-                last_voters: is_standalone(epoch).then(Vec::new),
+                last_voters: last_voters_without_record(epoch),
                 ..PeerInfo::default()
             };
             self.peers.insert(from, info);
@@ -103,17 +105,24 @@ impl Context {
         }
     }
 
-    /// Whether some of these servers must hold each write that was ever committed. Only then may
-    /// members without data make up a quorum with them.
+    /// Whether the servers that have data must, between them, hold each write that was ever
+    /// committed. Only then may those without make up a quorum with them. `has_data` is `None` for
+    /// a server that takes no part.
     pub fn hold_every_write(
         &self,
-        last_voters: Option<&[ServerId]>,
-        has_data: impl Fn(ServerId) -> bool,
+        last_voters: &LastVoters,
+        has_data: impl Fn(ServerId) -> Option<bool>,
     ) -> bool {
-        self.memberships.is_quorum(&has_data)
+        let (memberships, holds) = (&self.memberships, |id| has_data(id) == Some(true));
+        let are_all_here = || memberships.voters().all(|id| has_data(id).is_some());
+        memberships.is_quorum(holds)
             || match last_voters {
-                Some(all) => 2 * all.iter().filter(|id| has_data(**id)).count() >= all.len(),
-                None => self.memberships.meets_every_quorum(&has_data),
+                LastVoters::Alone => true,
+                LastVoters::Current => memberships.meets_every_quorum(holds),
+                LastVoters::Forming => memberships.meets_every_quorum(holds) || are_all_here(),
+                LastVoters::Listed(all) => {
+                    2 * all.iter().filter(|id| holds(**id)).count() >= all.len()
+                }
             }
     }
 
@@ -144,4 +153,11 @@ impl Context {
 /// Only an ensemble's leader begins an epoch.
 pub fn is_standalone(current_epoch: Epoch) -> bool {
     current_epoch == Epoch(0)
+}
+
+pub fn last_voters_without_record(current_epoch: Epoch) -> LastVoters {
+    match is_standalone(current_epoch) {
+        true => LastVoters::Alone,
+        false => LastVoters::Current,
+    }
 }

@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 
 use jute::{
-    EnsembleId, EnsembleIdentity, EnsembleRecord, Epoch, Features, LearnerReport, PasswordStep,
-    ServerId, Zxid,
+    EnsembleId, EnsembleIdentity, EnsembleRecord, Epoch, Features, LastVoters, LearnerReport,
+    PasswordStep, ServerId, Zxid,
 };
 use tracing::info;
 
@@ -109,6 +109,8 @@ impl RecordKeeper {
         self.list_members(cx, learners, &mut next);
         if learners.phase >= Phase::Established {
             next.last_voters = voters(cx);
+        } else if next.last_voters == LastVoters::Alone {
+            next.last_voters = LastVoters::Forming;
         }
         self.agree_on_identity(cx, learners, &mut next.identity);
         next.passwords = self.next_step(cx, learners, &next);
@@ -206,19 +208,19 @@ impl RecordKeeper {
 }
 
 /// With `reconfig`, or with groups, the membership in force is the better guide.
-fn voters(cx: &Context) -> Option<Vec<ServerId>> {
+fn voters(cx: &Context) -> LastVoters {
     let active = &cx.memberships.active;
     match cx.settings.ensemble {
-        None => Some(Vec::new()),
-        Some(_) if cx.settings.reconfig || active.has_groups() => None,
-        Some(_) => Some(active.voters().collect()),
+        None => LastVoters::Alone,
+        Some(_) if cx.settings.reconfig || active.has_groups() => LastVoters::Current,
+        Some(_) => LastVoters::Listed(active.voters().collect()),
     }
 }
 
 /// Under a leader that keeps no record, members may come and go unseen, with derived passwords.
 pub fn suspend(cx: &mut Context, epoch: Epoch) {
     let mut next = cx.record.clone();
-    (next.passwords, next.last_voters) = (PasswordStep::DERIVED, None);
+    (next.passwords, next.last_voters) = (PasswordStep::DERIVED, LastVoters::Current);
     for member in &mut next.members {
         (member.features, member.must_be_empty) = (Features::NONE, false);
     }

@@ -40,7 +40,7 @@ fn vectors() -> Vec<(Packet, Vec<u8>)> {
         id: EnsembleId(7), is_confirmed: true, proposed_in: epoch, password_key: Key(1), member_key: Key(2),
     };
     let record = EnsembleRecord {
-        version: ZXID, identity, passwords: PasswordStep::KEYED, last_voters: Some(vec![id]), members: vec![member],
+        version: ZXID, identity, passwords: PasswordStep::KEYED, last_voters: LastVoters::Listed(vec![id]), members: vec![member],
     };
     let request = |identities| Packet::Request(Forwarded {
         session: SESSION,
@@ -77,9 +77,9 @@ fn vectors() -> Vec<(Packet, Vec<u8>)> {
         (Packet::AckEpoch { last: ZXID, current: epoch }, "00000012 Z 00000004 00000004 _"),
         (Packet::AckEpoch { last: Zxid::NONE, current: Epoch::NONE }, "00000012 - 00000004 ffffffff _"),
         (Packet::Inform(txn(), Some(id)), "00000013 Z 0000002c 0000000000000003 T _"),
-        (Packet::Record(record.into()), "000003e9 - 0000005c Z 0000000000000007 01 00000004 \
+        (Packet::Record(record.into()), "000003e9 - 00000060 Z 0000000000000007 01 00000004 \
             00000000000000000000000000000001 00000000000000000000000000000002 00000003 \
-            00000001 0000000000000003 00000001 0000000000000003 01 0000000f 01 00 00000000 _"),
+            00000003 00000001 0000000000000003 00000001 0000000000000003 01 0000000f 01 00 00000000 _"),
         (Packet::RecordStored(ZXID), "000003ea Z _ _"),
         (Packet::ObserverReport(LearnerReport { id, features: marked, is_proved: true }),
             "000003eb - 0000000d 0000000000000003 00000001 01 _"),

@@ -7,7 +7,7 @@ use tracing::info;
 
 use super::awaited::Awaiter;
 use super::desk::Syncer;
-use super::joining::Held;
+use super::joining::{Held, HeldReconfig};
 use super::passwords::Sessions;
 use super::routing::{own_request, own_sync};
 use super::{Applicant, Replica};
@@ -101,8 +101,15 @@ impl Replica {
             all_due: now + Duration::from_millis(longest.max(0) as u64) + lag,
         };
         let record = self.peer.record();
+        if self.mode.is_some() {
+            info!("session passwords are {}", record.passwords.describe());
+        }
         self.passwords
             .follow(record, sessions, |it| local.knows(it), now);
+        self.dismiss_outdated();
+    }
+
+    fn dismiss_outdated(&mut self) {
         self.desk
             .dismiss_outdated(|session, held| self.passwords.issue(session, Some(held)));
     }
@@ -110,17 +117,18 @@ impl Replica {
     /// Says whether the leader may now take the next step.
     pub(super) fn keep_passwords(&mut self, now: Instant) -> bool {
         if self.passwords.is_behind(self.peer.record()) {
-            info!(
-                "session passwords are {}",
-                self.peer.record().passwords.describe()
-            );
             self.follow_passwords(now);
+        } else if self.desk.is_reprieve_over() {
+            self.dismiss_outdated();
         }
-        let (applied, is_local) = (self.peer.history().applied(), |it| {
-            self.local_sessions.knows(it)
-        });
-        let is_renewed =
-            self.office.is_some() && self.passwords.take_renewal(applied, is_local, now);
+        let Some(office) = &self.office else {
+            return false;
+        };
+        let caller = office.held.as_ref().map(HeldReconfig::session);
+        let is_exempt = |it| self.local_sessions.knows(it) || caller == Some(it);
+        let is_renewed = self
+            .passwords
+            .take_renewal(self.peer.history().applied(), is_exempt, now);
         if is_renewed {
             self.peer.on_passwords_renewed();
         }
@@ -177,7 +185,10 @@ impl Replica {
     pub(super) fn revalidate(&mut self, origin: Origin, touch: Touch, now: Instant) {
         match &mut self.office {
             Some(office) => {
-                if let Some(held) = office.held_from(origin) {
+                if let Some(held) = office
+                    .held_from(origin)
+                    .filter(|it| it.has_requests_of(touch.session))
+                {
                     return held.push(Held::Revalidation(touch));
                 }
                 let is_alive = office.sessions.resume(touch, origin, now);

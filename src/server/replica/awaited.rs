@@ -46,6 +46,13 @@ impl Awaited {
         });
     }
 
+    pub fn sessions_awaiting(&self, opcode: OpCode) -> impl Iterator<Item = SessionId> {
+        let entries = self.entries.iter();
+        entries
+            .filter(move |it| it.request.opcode == opcode)
+            .map(|it| it.session)
+    }
+
     /// Whoever asked for this transaction here.
     pub fn claim(&mut self, txn: &TxnHeader, opcode: OpCode) -> Option<Awaiter> {
         let index = self.find(txn, opcode)?;

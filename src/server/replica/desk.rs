@@ -1,11 +1,11 @@
 //! This server's own clients: who is connected, and who waits for what.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jute::{SessionId, Touch, Zxid};
+use jute::{OpCode, SessionId, Touch, Zxid};
 use tokio::sync::oneshot;
 
 use super::awaited::{Awaited, Doubt};
@@ -61,6 +61,7 @@ pub struct Desk {
     resuming: VecDeque<Applicant>,
     held: Vec<Applicant>,
     holds_until: Option<Instant>,
+    reprieved: BTreeSet<SessionId>,
     admitted: u64,
 }
 
@@ -74,6 +75,7 @@ impl Desk {
             resuming: VecDeque::new(),
             held: Vec::new(),
             holds_until: None,
+            reprieved: BTreeSet::new(),
             admitted: 0,
         }
     }
@@ -121,11 +123,24 @@ impl Desk {
     }
 
     /// A client learns a password only from a handshake, so it must connect again for a new one.
+    /// The caller of a `reconfig`, which may be what brings the change, first gets its reply.
     pub fn dismiss_outdated(&mut self, issue: impl Fn(SessionId, &Password) -> Password) {
-        let is_outdated =
-            |session: &SessionId, it: &mut Connected| issue(*session, &it.password) != it.password;
-        let outdated = self.clients.extract_if(.., is_outdated);
-        outdated.for_each(|(_, it)| it.client.close());
+        self.reprieved = self.awaited.sessions_awaiting(OpCode::RECONFIG).collect();
+        let is_due = |session: &SessionId, it: &mut Connected| {
+            issue(*session, &it.password) != it.password && !self.reprieved.contains(session)
+        };
+        let due = self.clients.extract_if(.., is_due);
+        due.for_each(|(_, it)| it.client.close());
+    }
+
+    /// Whether [`Self::dismiss_outdated`] has spared a client that now has its reply.
+    pub fn is_reprieve_over(&self) -> bool {
+        let is_waiting = |session| {
+            self.awaited
+                .sessions_awaiting(OpCode::RECONFIG)
+                .any(|it| it == session)
+        };
+        !self.reprieved.iter().copied().all(is_waiting)
     }
 
     /// Closes every connection but those that are held.

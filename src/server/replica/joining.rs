@@ -3,7 +3,9 @@
 //! Each member expects its requests to take effect in their order, so the later ones of the same
 //! member wait behind it.
 
-use jute::{OpCode, Touch, Write};
+use std::collections::BTreeSet;
+
+use jute::{OpCode, SessionId, Touch, Write};
 
 use super::Replica;
 use crate::server::clock::Now;
@@ -18,6 +20,7 @@ pub struct HeldReconfig {
     pub origin: Origin,
     request: Submission,
     later: Vec<Held>,
+    sessions: BTreeSet<SessionId>,
     bytes: usize,
 }
 
@@ -27,10 +30,20 @@ pub enum Held {
 }
 
 impl HeldReconfig {
+    pub fn session(&self) -> SessionId {
+        self.request.session
+    }
+
+    /// A session may resume only after its earlier writes.
+    pub fn has_requests_of(&self, session: SessionId) -> bool {
+        self.sessions.contains(&session)
+    }
+
     pub fn push(&mut self, held: Held) {
         self.bytes += size_of::<Held>();
         if let Held::Request(request) = &held {
             self.bytes += request.body.len();
+            self.sessions.insert(request.session);
         }
         self.later.push(held);
     }
@@ -59,6 +72,7 @@ impl Replica {
         }
         office.held = Some(HeldReconfig {
             origin,
+            sessions: [request.session].into(),
             request,
             later: Vec::new(),
             bytes: 0,

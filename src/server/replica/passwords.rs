@@ -110,12 +110,12 @@ impl SessionPasswords {
     pub fn take_renewal(
         &mut self,
         applied: Zxid,
-        is_local: impl Fn(SessionId) -> bool,
+        is_exempt: impl Fn(SessionId) -> bool,
         now: Instant,
     ) -> bool {
         let is_over = |at: &mut Instant| {
             now >= *at
-                || (applied >= self.changed_at && self.outdated.iter().all(|it| is_local(*it)))
+                || (applied >= self.changed_at && self.outdated.iter().all(|it| is_exempt(*it)))
         };
         self.patience_ends.take_if(is_over).is_some()
     }
