@@ -122,7 +122,7 @@ class TestHandshake:
     @pytest.mark.parametrize("password", [None, b""])
     def test_a_new_session_needs_no_password(self, server, dial, password):
         welcome = dial(server).handshake(Hello(password=password))
-        assert welcome.password == password_of(welcome.session_id)
+        assert len(welcome.password) == 16 and dial(server).handshake(welcome.resume()) == welcome
 
     def test_a_client_that_is_ahead_gets_a_bare_close(self, server, dial, client):
         zxid = client.ask(Op.PING).zxid

@@ -4,6 +4,7 @@ Programs never ask for the following, which `test_protocol.py` checks on Ironkee
 
 - Opcodes 20 and -10 are unknown opcodes.
 - Adding, checking or removing a watch on a null path gives MarshallingError, as every read does.
+- Session passwords are keyed.
 - A wrong password leaves the session's connection open.
 - Replies to auth, sasl and unknown opcodes keep their place in a pipeline.
 - createTTL with a mode that has no TTL gives BadArguments, whatever the ttl.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from differential.deviations import as_utf8, excuse
 from wire.codes import MULTIS, Op
-from wire.handshake import Welcome, password_of
+from wire.handshake import Welcome
 from wire.messages import Event, Reply, Request, Stat
 
 CLOCK_SLACK_MS = 60_000
@@ -31,6 +31,8 @@ class Normalizer:
         self._origin = origin
         self._session_numbers = {0: 0}
         self._times: dict[int, int] = {}
+        self._passwords: dict[int, bytes] = {}
+        self._password_owners: dict[bytes, int] = {}
         self._closing_zxids: set[int] = set()
 
     def localize(self, request: Request) -> Request:
@@ -43,8 +45,11 @@ class Normalizer:
     def welcome(self, welcome: Welcome) -> Welcome:
         session_id, password = welcome.session_id, welcome.password
         number = self._session_numbers.setdefault(session_id, len(self._session_numbers))
-        derived = password == password_of(session_id)
-        return welcome._replace(session_id=number, password=b"derived" if derived else password)
+        # Ours are keyed. Like Java's, each has 16 bytes, and is one session's for good.
+        owner = self._password_owners.setdefault(password, session_id)
+        first = self._passwords.setdefault(session_id, password)
+        is_own = session_id and len(password) == 16 and (owner, first) == (session_id, password)
+        return welcome._replace(session_id=number, password=b"its own" if is_own else password)
 
     def answer(self, op: int, events: list[Event], reply: Reply) -> Answer:
         if op == Op.CLOSE_SESSION:

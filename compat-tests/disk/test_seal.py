@@ -24,11 +24,18 @@ pytestmark = pytest.mark.slice
 
 LAST = "/last"
 SEAL_SECONDS = 5
+SEGMENT_COUNT_AT, SEGMENT_ENTRY_BYTES = 41, 33
 
 
 def is_sealed(server):
-    groups = list(extents(segments(server)[-1], GROUP_HEADER))
-    return not groups or len(groups[-1]) == SEAL_BYTES
+    newest = segments(server)[-1]
+    if groups := list(extents(newest, GROUP_HEADER)):
+        return len(groups[-1]) == SEAL_BYTES
+    # A new segment seals the one before only once the manifest lists it.
+    manifest = (newest.parent / "manifest").read_bytes()
+    count = int.from_bytes(manifest[SEGMENT_COUNT_AT:][:4])
+    last = manifest[SEGMENT_COUNT_AT + 4 + (count - 1) * SEGMENT_ENTRY_BYTES :][:8]
+    return last.hex() == newest.name
 
 
 def wait_for_seal(server):

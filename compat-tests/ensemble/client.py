@@ -45,7 +45,9 @@ class Client(Connection):
     def move_to(self, server: Server) -> "Client":
         """A second connection of the same session."""
         moved = Client(server, self.welcome.resume())
-        assert moved.welcome == self.welcome, f"{server.address} answered {moved.welcome}"
+        # The password changes when the ensemble changes its kind of passwords.
+        expected = self.welcome._replace(password=moved.welcome.password)
+        assert moved.welcome == expected, f"{server.address} answered {moved.welcome}"
         return moved
 
     def error_of(self, sent: Request) -> int:

@@ -158,8 +158,8 @@ def test_snap_under_write_load(plan, mix):
 @pytest.mark.ours_only
 def test_a_steady_transfer_may_outlast_init_limit(plan, kind):
     """Ten megabytes take five seconds, the limit is three, and the leader needs this learner."""
-    ensemble = plan([kind] * 3, FORCED_SNAP | {"initLimit": 15})
-    ensemble.start(2, 3)
+    ensemble = plan([kind] * 3, FORCED_SNAP | {"initLimit": 15}).form()
+    ensemble.kill(1)
     Churn(ensemble[3]).add_ballast()
     ensemble.kill(2)
     wait_until(ensemble.nobody_serves, "the leader steps down")

@@ -73,7 +73,7 @@ def test_a_member_without_a_quorum_serves_reads_to_clients_that_ask_for_it(plan,
 @pytest.mark.ours_only
 def test_read_only_mode_has_local_sessions_whatever_the_setting(plan, kind):
     ensemble = plan([kind] * 2, {}, {"readonlymode.enabled": "true"})
-    ensemble.launch(1)
+    ensemble.form().kill(2)
     wait_until(lambda: ensemble[1].mode() == "read-only", "it serves reads")
     with Client(ensemble[1], READ_ONLY_SESSION) as reader:
         assert f"\t{reader.session_id:#x}\n" in ensemble[1].four_letter_word("dump")

@@ -67,6 +67,14 @@ def await_config(ensemble, sids, version):
         assert not (server.directory / "zoo.cfg.dynamic.next").exists()
 
 
+def start_joiner(ensemble, kind):
+    """A Java leader lets it follow at once. Ours refuses it until a reconfig names it."""
+    sid = ensemble.add(kind)
+    ensemble.launch(sid)
+    refusal = f"server {sid} is refused: it is not a member"
+    wait_until(lambda: ensemble[sid].mode() or refusal in ensemble[3].log(), "it has dialled")
+
+
 def hand_over(ensemble, *, expect, **fields):
     """A change that ends the leader's term, and may take the reply with it."""
     with Client(ensemble[2]).as_super() as client:
@@ -78,7 +86,7 @@ def hand_over(ensemble, *, expect, **fields):
 
 def test_a_voter_joins_another_leaves_and_all_restart_from_their_files(ensemble, mix):
     await_config(ensemble, [1, 2, 3], version=1 << 32)
-    ensemble.start(ensemble.add(mix.learner))
+    start_joiner(ensemble, mix.learner)
     with Client(ensemble[1]) as watcher:
         watcher.do(Op.GET_DATA, CONFIG, True)
         version = change(ensemble, through=1, joining=lines(ensemble, 4), expect=[1, 2, 3, 4])
@@ -97,7 +105,7 @@ def test_a_voter_joins_another_leaves_and_all_restart_from_their_files(ensemble,
 
 
 def test_a_whole_new_config_and_a_member_that_missed_it(ensemble, mix):
-    ensemble.start(ensemble.add(mix.bystander))
+    start_joiner(ensemble, mix.bystander)
     ensemble.kill(1)
     with Client(ensemble[2]).as_super() as client:
         [reply] = client.run(reconfig(members=lines(ensemble, 1, 3, 4)))

@@ -1,16 +1,18 @@
 """A member that starts on another ensemble's volume is refused, and nobody loses anything."""
 
+import shutil
 from contextlib import ExitStack
 
 import pytest
 
+from disk.recovery import directories
 from ensemble.agreement import agreed_tree, assert_replicates
 from ensemble.client import Client, create
 from ensemble.conftest import PROPERTIES
 from ensemble.members import assert_kept_out, launch_first, shared_identity, stored_paths, write
-from harness import Ensemble, Ironkeeper, JavaZooKeeper, holds_for
+from harness import Ensemble, Ironkeeper, JavaZooKeeper, holds_for, wait_until
 from harness.marks import long
-from migration.tools import copy_data, inspect
+from migration.tools import copy_data, inspect, run_on
 from wire.codes import Mode
 
 pytestmark = pytest.mark.ours_only
@@ -150,3 +152,37 @@ def test_an_ensemble_that_comes_from_java_gets_an_id(plan, volume, steps):
     copy_data(stray, ensemble[1]).launch()
     assert_refused(ensemble)
     assert_both_keep_their_data(ensemble)
+
+
+def test_a_stray_without_an_id_and_of_the_same_epoch_is_not_elected(plan):
+    other = plan([Ironkeeper] * 2).form()
+    with Client(other[1]) as client:
+        client.run(*(create(f"{THEIRS}-{number}") for number in range(20)))
+    other.kill(1, 2)
+    run_on(other[1], "export")
+    for directory in directories(other[1]):
+        shutil.rmtree(directory)
+
+    ensemble = plan([Ironkeeper] * 3).form()
+    write(ensemble[3], OURS)
+    ensemble.kill(1, 2, 3)
+    copy_data(other[1], ensemble[1])
+    ensemble.launch(1, 3)
+    assert_kept_out(ensemble[1], "server 1 is not elected", says=ensemble[3])
+    ensemble.start(2)
+    assert OURS in agreed_tree(ensemble)
+
+
+def test_a_member_that_was_restored_alone_is_not_elected(plan, tmp_path):
+    ensemble, copy = plan([Ironkeeper] * 3).form(), tmp_path / "copy"
+    write(ensemble[3], "/before")
+    run_on(ensemble[3], "export", "--to", copy)
+    write(ensemble[3], OURS)
+    ensemble.kill(1, 2, 3)
+    run_on(ensemble[1], "import", copy, "--replace", "--epoch", 1000)
+    ensemble.launch(1, 3)
+    assert_kept_out(ensemble[1], "its history is of epoch 1000", says=ensemble[3])
+    ensemble.launch(2)
+    wait_until(lambda: ensemble[2].mode() and ensemble[3].mode(), "the others serve")
+    with Client(ensemble[2]) as client:
+        assert client.latest(OURS) and not ensemble[1].mode()

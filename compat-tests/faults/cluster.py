@@ -31,7 +31,6 @@ SETTINGS = {
     "fastleader.maxNotificationInterval": 400,
     "maxClientCnxns": 0,
     "reconfigEnabled": "true",
-    "db.autocreate": "false",
     "dataLogDir": None,
     "snapCount": 10_000,
     "ironkeeper.cacheSizeMb": 2,
@@ -65,7 +64,10 @@ class Cluster(Ensemble):
         for sid, server in self.members.items():
             server.host = self.seats[sid].host = hosts[sid].address
             server.wrapper = hosts[sid].enter
-            (server.data_dir / "initialize").touch()
+            if isinstance(server, JavaZooKeeper):
+                # Or else Java would vote after a wipe, as if it had acknowledged nothing.
+                server.settings["db.autocreate"] = "false"
+                (server.data_dir / "initialize").touch()
         for server in self.members.values():
             server.settings.update(self._membership())
 

@@ -120,7 +120,7 @@ def accept_an_epoch_in_vain(ensemble: Ensemble) -> None:
 
     def is_proposed() -> bool:
         with suppress(ClosedError, ConnectionError), Connection(endpoint) as link:
-            link.write(learner_info(VOTER, FOLLOWER_INFO))
+            link.write(learner_info(VOTER, FOLLOWER_INFO, zxid=3 << 32))
             return link.read(4) == INT.encode(LEADER_INFO)
         return False
 

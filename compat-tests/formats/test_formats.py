@@ -16,6 +16,7 @@ from wire.handshake import Hello
 
 pytestmark = pytest.mark.ours_only
 
+EMPTY = 1
 HERE = Path(__file__).parent
 QUICK_REAPING = FLAGS | {"znode.container.checkIntervalMs": 50}
 
@@ -41,10 +42,13 @@ def assert_member_opens(servers, archive):
     assert sample.has_lz4_table(server)
     assert epochs(server) == (4, 3)
 
+    unpack_and_check(archive, ensemble[VOTER])
+    (ensemble[VOTER].data_dir / "myid").write_text(f"{VOTER}\n")
     assert ensemble.start(VOTER, MEMBER) == MEMBER
     assert epochs(server) == (5, 5)
     # The empty voter is sent the whole log, so every sealed segment is read.
-    assert ensemble[VOTER].catch_ups() == ["DIFF"]
+    ensemble.start(EMPTY)
+    assert ensemble[EMPTY].catch_ups() == ["DIFF"]
     # The configuration names this run's ports.
     assert describe(server) | {CONFIG: None} == expected["tree"] | {CONFIG: None}
     assert_goes_on(server, expected)
@@ -72,12 +76,12 @@ def assert_goes_on(server, expected):
     assert server.digest_mismatches() == 0
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", [1, 2])
 def test_a_released_format_opens(servers, version):
     assert_standalone_opens(servers, HERE / f"{version}.tar.xz")
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", [1, 2])
 def test_a_released_format_opens_in_an_ensemble(servers, version):
     assert_member_opens(servers, HERE / f"{version}-member.tar.xz")
 

@@ -27,6 +27,8 @@ NULL = INT.encode(-1)
 STRANGER = 1000
 EXTREMES = [-(2**63), -1, 0, 3, 1 << 32, 2**63 - 1]
 MAX_PEER_CONNECTIONS = 1024
+# The stranger may join. It cannot check keyed passwords, and a change would close connections.
+TRUSTED = {"ironkeeper.trustedPeerAddresses": LOOPBACK, "ironkeeper.keyedPasswords": "false"}
 
 
 def packet(kind, zxid=0, data=None, identities=NULL):
@@ -81,6 +83,7 @@ def say_and_leave(connection, payload):
 
 
 @pytest.mark.slice
+@pytest.mark.site(settings=TRUSTED)
 def test_any_packet_at_any_stage_costs_at_most_the_link(site):
     rng = random.Random(1)
     stages = [
@@ -91,13 +94,14 @@ def test_any_packet_at_any_stage_costs_at_most_the_link(site):
         lambda: (join(site, kind=FOLLOWER_INFO), b""),
     ]
     for stage in stages:
-        for kind in range(-1, 22):
+        for kind in (*range(-1, 22), *range(1001, 1005)):
             for data in (None, b"", b"\x7f" * 4, b"\x7f" * 12, b"\x7f" * 40):
                 connection, opening = stage()
                 say_and_leave(connection, opening + packet(kind, rng.choice(EXTREMES), data))
     assert site.ensemble.leader() == 3
 
 
+@pytest.mark.site(settings=TRUSTED)
 def test_bad_writes_that_a_learner_forwards_change_nothing(site):
     client = site.client(server=site.ensemble[3])
     before, link = client.latest("/"), join(site)
@@ -127,7 +131,7 @@ def test_bad_writes_that_a_learner_forwards_change_nothing(site):
     assert client.latest("/").version == before.version
 
 
-@pytest.mark.site(settings={"syncLimit": 15, "initLimit": 15})
+@pytest.mark.site(settings=TRUSTED | {"syncLimit": 15, "initLimit": 15})
 def test_learners_that_fall_silent_are_dropped(site):
     silent = [site.dial(quorum_port(site)) for _ in range(3)]
     silent[1].sendall(learner_info(STRANGER)[:-1])
@@ -139,7 +143,7 @@ def test_learners_that_fall_silent_are_dropped(site):
     assert site.ensemble[3].mntr()["zk_learners"] == "2"
 
 
-@pytest.mark.site(cap_mib=450, settings={"syncLimit": 600, "ironkeeper.cacheSizeMb": 32})
+@pytest.mark.site(cap_mib=450, settings=TRUSTED | {"syncLimit": 600, "ironkeeper.cacheSizeMb": 32})
 def test_a_learner_that_never_reads_is_dropped(site):
     join(site)
     client = site.client(server=site.ensemble[3])
@@ -179,7 +183,7 @@ def test_a_flood_of_unfinished_messages_is_bounded(site, port):
 
 
 @pytest.mark.slice
-@pytest.mark.site(settings={"syncLimit": 600})
+@pytest.mark.site(settings=TRUSTED | {"syncLimit": 600})
 @pytest.mark.parametrize("port", ["quorum", "election"])
 def test_a_silent_flood_takes_few_descriptors_and_keeps_no_member_out(site, port):
     leader, endpoint = site.ensemble[3], site.ensemble.seats[3].endpoints[port == "election"]

@@ -18,15 +18,16 @@ from migration.traffic import write_until_killed
 from wire.codes import ANY_VERSION, Op
 
 
-def change(ensemble, sid, kind):
+def change(ensemble, sid, kind, meanwhile=lambda: None):
     """The steps of docs/migration.md for one member."""
     old = ensemble[sid]
     run_on(old, "check")
     old.stop()
     if isinstance(old, Ironkeeper):
         run_on(old, "export")
-    ensemble.replace(sid, kind)
-    ensemble.start(sid)
+    ensemble.replace(sid, kind).launch()
+    meanwhile()
+    ensemble.leader()
 
 
 class Watcher:
@@ -37,6 +38,12 @@ class Watcher:
         self.client = Client(server)
         for path in paths:
             self.seen = self.client.ask(Op.EXISTS, path, True).zxid
+
+    def reconnect(self, server):
+        """As a library does, when the servers close its connection to hand out Java's password."""
+        assert self.client.ends()
+        self.client.close()
+        self.client = self.client.move_to(server)
 
     def expect_only(self, path, server):
         self.client.close()
@@ -62,7 +69,7 @@ def test_there_and_back_under_load(servers, java):
         kazoo_session(hosts) as holder,
         kazoo_session(hosts) as rival,
     ):
-        sessions = [holder.client_id, rival.client_id]
+        sessions = [holder.client_id[0], rival.client_id[0]]
         lock, acquired = holder.Lock("/lock", "holder"), Queue()
         assert lock.acquire(timeout=PATIENCE_SECONDS)
         waiting = rival.Lock("/lock", "rival")
@@ -76,12 +83,15 @@ def test_there_and_back_under_load(servers, java):
 
         for (sid, kind), path in zip(steps, watched, strict=True):
             with under_load(writers, steps=100):
-                change(ensemble, sid, kind)
+                if (sid, kind) == (1, java):
+                    change(ensemble, sid, kind, lambda: watcher.reconnect(ensemble[3]))
+                else:
+                    change(ensemble, sid, kind)
             holder.retry(holder.set, path, b"changed")
             watcher.expect_only(path, ensemble[sid])
             assert holder.retry(lock.contenders) == ["holder", "rival"] and acquired.empty()
 
-        assert [holder.client_id, rival.client_id] == sessions
+        assert [holder.client_id[0], rival.client_id[0]] == sessions
         lock.release()
         assert acquired.get(timeout=PATIENCE_SECONDS)
         agreed_tree(ensemble)

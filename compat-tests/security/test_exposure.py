@@ -86,11 +86,13 @@ def test_a_rollout_closes_nothing_before_its_last_step(member, pki, tmp_path):
         "quorum.auth.serverRequireSasl": "false",
         "ironkeeper.sessionSecretFile": secret,
         "ironkeeper.sessionSecretStep": "issue",
+        "ironkeeper.keyedPasswords": "false",
     }
     unfinished = dict(member.settings)
     for key, value, left in [
         ("ironkeeper.sessionSecretStep", "issue", [PEERS, SESSIONS]),
         ("ironkeeper.sessionSecretStep", "require", [PEERS]),
+        ("ironkeeper.keyedPasswords", "true", [PEERS]),
         ("portUnification", "false", [SESSIONS]),
         ("quorum.auth.serverRequireSasl", "true", [SESSIONS]),
     ]:

@@ -6,7 +6,7 @@ from select import select
 import pytest
 
 from ensemble.agreement import agreed_tree, assert_replicates, write_through_each
-from ensemble.client import Client
+from ensemble.client import Client, create, set_data
 from ensemble.conftest import PROPERTIES
 from ensemble.members import (
     assert_kept_out,
@@ -22,8 +22,9 @@ from harness.marks import long
 from harness.relay import Relay
 from input.test_peer_ports import STRANGER, notification
 from security.peer import LOOKING, endpoint_of, is_heard, opening
-from wire.codes import Err
+from wire.codes import Err, Mode
 from wire.connection import Connection
+from wire.handshake import Hello
 
 pytestmark = pytest.mark.ours_only
 TRUSTED = "ironkeeper.trustedPeerAddresses"
@@ -238,3 +239,17 @@ def test_a_strangers_vote_cannot_change_the_membership(servers):
     assert ensemble.line(2).encode() in answer and own_line.encode() not in answer
     ensemble.start(2, 3)
     await_config(ensemble, [1, 2, 3], version=1 << 32)
+
+
+@pytest.mark.long
+def test_a_reconfig_that_waits_in_vain_expires_no_session_and_leaves_no_way_in(servers):
+    ensemble = formed(servers, ENABLED | {"initLimit": 20})
+    ensemble.kill(1)
+    absent = ensemble.add(Ironkeeper)
+    with Client(ensemble[2]).as_super() as caller, Client(ensemble[2], Hello(1000)) as holder:
+        holder.run(create("/lock", mode=Mode.EPHEMERAL))
+        caller.send(reconfig(joining=ensemble.line(absent)))
+        wait_until(lambda: "a reconfig names a server" in ensemble[3].log(), "it waits")
+        holder.run(set_data("/lock", b"held for longer than its timeout"))
+        assert caller.reply().err == Err.NEW_CONFIG_NO_QUORUM
+    assert not is_heard(endpoint_of(ensemble, "quorum"), "quorum", sid=absent)

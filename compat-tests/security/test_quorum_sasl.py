@@ -9,6 +9,7 @@ from harness import holds_for
 from harness.mounts import resolving_by
 from harness.waiting import PATIENCE_SECONDS
 from input.site import drain
+from input.test_peer_ports import TRUSTED
 from security.kdc import MEMBER_SERVICES, QUORUM_SERVICE, REALM
 from security.peer import (
     PORTS,
@@ -109,6 +110,7 @@ def test_the_sections_may_have_other_names(plan):
 def test_who_is_heard_with_digest_md5(plan, required, others):
     ensemble = plan("digest_md5")
     ensemble[3].settings["quorum.auth.serverRequireSasl"] = required
+    ensemble[3].settings |= TRUSTED
     ensemble.form()
     assert hearing(ensemble, peer_digest_md5) == PORTS
     assert hearing(ensemble, lambda: peer_digest_md5("wrong")) == others
@@ -155,7 +157,7 @@ def test_a_member_does_not_take_a_listeners_word_for_success(plan, mechanism, pr
 def test_the_three_steps_of_the_rollout(plan, kinds):
     ensemble = plan("digest_md5", kinds)
     for server in ensemble.members.values():
-        server.settings |= dict.fromkeys(QUORUM_SASL)
+        server.settings |= dict.fromkeys(QUORUM_SASL) | TRUSTED
     ensemble.form()
     for key, strangers in zip(QUORUM_SASL, [PORTS, PORTS, []], strict=True):
         roll_out(ensemble, {key: "true"})

@@ -9,6 +9,7 @@ from ensemble.agreement import assert_replicates
 from ensemble.churn import Churn
 from harness import wait_until
 from harness.ports import LOOPBACK, listens
+from input.test_peer_ports import TRUSTED
 from security.peer import PORTS, endpoint_of, ports_that_hear
 from security.pki import EXPIRED, THIS_HOST
 from security.rollout import assert_survives_its_leader, roll_out, stay_apart
@@ -139,7 +140,7 @@ def test_a_refused_name_names_the_setting_that_checks_it(plan, pki, misnamed, re
 
 @long
 def test_the_three_steps_of_the_rollout(servers, pki, kinds):
-    ensemble, trusted = ensemble_of(servers, kinds).form(), pki.tls(pki.server)
+    ensemble, trusted = ensemble_of(servers, kinds, TRUSTED).form(), pki.tls(pki.server)
     steps = [
         (stores("ssl.quorum", pki) | {"portUnification": "true"}, PORTS),
         ({"sslQuorum": "true"}, PORTS),

@@ -33,7 +33,7 @@ def resumes(server, welcome, password):
     [("accept", False, True), ("issue", True, True), ("require", True, False), (None, True, False)],
 )
 def test_what_each_step_issues_and_takes(servers, secret, step, issues_keyed, takes_javas):
-    server = servers.start(Ironkeeper, secret)
+    server = servers.start(Ironkeeper, secret | {"ironkeeper.keyedPasswords": "false"})
     with Client(server) as client:
         keyed = client.welcome
     server.settings[STEP] = step

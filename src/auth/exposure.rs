@@ -57,7 +57,8 @@ fn peers(config: &Config) -> Vec<String> {
         let trusted = it.trusted_addresses.iter().map(|it| format!(" or in {it}"));
         format!(
             "the peer ports let any process at a member's address{} read and change every node, \
-             and vote (sslQuorum, quorum.auth.serverRequireSasl)",
+             and vote, and so anyone under the id of a member that has never connected from its \
+             own (sslQuorum, quorum.auth.serverRequireSasl)",
             String::from_iter(trusted)
         )
     };

@@ -97,7 +97,7 @@ impl LogQueue {
             let was_sealed = keeper.log.seal_due().is_none();
             keeper.run(operations, events)?;
             // While no seal is due the log's thread has no deadline. An empty job gives it one.
-            was_sealed.then(Vec::new)
+            (was_sealed && keeper.log.seal_due().is_some()).then(Vec::new)
         } else {
             Some(operations)
         };

@@ -52,6 +52,13 @@ impl<Owner: Copy + PartialEq> Tracker<Owner> {
             .for_each(|it| it.expiry = now + it.timeout);
     }
 
+    /// Gives one session its whole timeout again.
+    pub fn renew(&mut self, session: SessionId, now: Instant) {
+        if let Some(tracked) = self.sessions.get_mut(&session) {
+            tracked.expiry = now + tracked.timeout;
+        }
+    }
+
     pub fn open(&mut self, session: SessionId, timeout_ms: i32, now: Instant) {
         let timeout = duration(timeout_ms);
         self.sessions.insert(

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::config::FileChange;
@@ -66,7 +66,7 @@ pub fn replace(path: &Path, contents: &[u8]) -> Result<(), StoreError> {
 
 /// Like [`replace`], for a file that holds a secret.
 pub fn replace_private(path: &Path, contents: &[u8]) -> Result<(), StoreError> {
-    replace_like(path, contents, Some(Permissions::from_mode(0o600)))
+    replace_with_mode(path, 0o600, |file| file.write_all(contents))
 }
 
 /// Changes a file of the configuration, which may hold secrets: it gets `model`'s permissions.
@@ -105,11 +105,25 @@ pub fn replace_with<T, E: Display>(
     path: &Path,
     write: impl FnOnce(&mut BufWriter<File>) -> Result<T, E>,
 ) -> Result<T, StoreError> {
+    replace_with_mode(path, 0o666, write)
+}
+
+fn replace_with_mode<T, E: Display>(
+    path: &Path,
+    mode: u32,
+    write: impl FnOnce(&mut BufWriter<File>) -> Result<T, E>,
+) -> Result<T, StoreError> {
     // Java would take `log.1.tmp` for a log.
     let mut name = OsString::from(".");
     name.extend([path.file_name().unwrap_or_default(), ".tmp".as_ref()]);
     let draft = path.with_file_name(name);
-    let mut file = BufWriter::new(File::create(&draft).at(&draft)?);
+    let file = File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(mode)
+        .open(&draft);
+    let mut file = BufWriter::new(file.at(&draft)?);
     let written = write(&mut file).at(&draft)?;
     file.into_inner().at(&draft)?.sync_all().at(&draft)?;
     fs::rename(&draft, path).at(path)?;

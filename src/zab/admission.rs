@@ -75,6 +75,11 @@ pub enum Refusal {
          and are another ensemble. On server {0}, {REMEDY}"
     )]
     AbsentAtFounding(ServerId),
+    #[error(
+        "server {0} is not elected: it has come back without the ensemble's id, so its data may be \
+         another ensemble's. It can follow once the others have a leader"
+    )]
+    LostId(ServerId),
 }
 
 const REMEDY: &str = "mount the right one, or move ironkeeper-tree, ironkeeper-log and version-2 \

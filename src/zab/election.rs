@@ -372,7 +372,11 @@ fn objection(cx: &Context, vote: Vote) -> Option<Refusal> {
         last: vote.zxid,
         ..cx.peers.get(&vote.leader).cloned().unwrap_or_default()
     };
+    let is_ahead =
+        (candidate.current_epoch, vote.zxid) > (cx.history.current_epoch, cx.history.last());
+    let has_lost_id = || is_ahead && cx.has_lost_id(vote.leader, &candidate);
     let refusal = cx.check_history(vote.leader, &candidate).err();
+    let refusal = refusal.or_else(|| has_lost_id().then_some(Refusal::LostId(vote.leader)));
     refusal.filter(|_| vote.leader != cx.id)
 }
 

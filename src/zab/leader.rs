@@ -22,6 +22,8 @@ pub struct Leader {
     pub learners: Downstream,
     pub record: RecordKeeper,
     invitation: Option<Invitation>,
+    /// Until then the servers of the last invitation may connect, though they are not members.
+    invited_until: Option<Instant>,
     /// The log write that the next phase waits for.
     promise: Option<Mark>,
     lacks_quorum_since: Option<Instant>,
@@ -49,6 +51,7 @@ impl Leader {
             learners: Downstream::new(cx, Phase::Gathering),
             record: RecordKeeper::default(),
             invitation: None,
+            invited_until: None,
             promise: None,
             lacks_quorum_since: None,
             deserters: BTreeSet::new(),
@@ -82,7 +85,7 @@ impl Leader {
             }
             return Verdict::Refused(refusal);
         }
-        self.record.on_report(applicant.report());
+        self.record.on_report(applicant.report(), cx.now);
         let has_epoch = phase > Phase::Gathering || self.promise.is_some();
         // If the others have not made a quorum by the first ping, they need this one.
         if applicant.would_lose_sessions(cx) && (has_epoch || self.learners.pings == 0) {
@@ -179,6 +182,7 @@ impl Leader {
             return false;
         };
         let invitation = Invitation::new(cx, &next);
+        self.invited_until = Some(cx.now + cx.ensemble().init_limit);
         applicants.reconsider(cx.now, |id| cx.invited.contains_key(&id));
         let mut invited = cx.invited.keys();
         let is_there = invited.any(|id| applicants.has_lately_refused(cx.now, *id));
@@ -193,7 +197,7 @@ impl Leader {
         invitation.is_some_and(|it| it.is_open(cx, &self.learners))
     }
 
-    /// Those who were invited may still catch up, so that the request can be made again.
+    /// Those who have connected go on catching up, so that the request can be made again.
     pub fn stop_awaiting_invited(&mut self) {
         self.invitation = None;
     }
@@ -214,6 +218,9 @@ impl Leader {
     pub fn advance(&mut self, cx: &mut Context) -> Step {
         if let Some(id) = self.outbid_by {
             return give_up(format!("server {id} has accepted a later epoch"));
+        }
+        if self.invited_until.take_if(|at| cx.now >= *at).is_some() {
+            cx.invite(Default::default());
         }
         self.learners.keep_time(cx);
         if let Some(since) = self.handing_over {
@@ -271,7 +278,9 @@ impl Leader {
     fn enter_epoch(&mut self, cx: &mut Context) -> Step {
         let ours = (cx.history.current_epoch, cx.history.last());
         if let Some(ahead) = self.learners.followers().find(|it| {
-            promised(it).is_some_and(|theirs| theirs > ours) && cx.memberships.may_lead(it.info.id)
+            promised(it).is_some_and(|theirs| theirs > ours)
+                && cx.memberships.may_lead(it.info.id)
+                && !cx.has_lost_id(it.info.id, &it.info.peer)
         }) {
             return give_up(format!("server {} has a later history", ahead.info.id));
         }

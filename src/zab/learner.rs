@@ -56,7 +56,7 @@ pub struct Learner {
     has_own_data: bool,
     /// The version of the record that is being stored.
     storing: Option<(Mark, Zxid)>,
-    /// The observers that the leader has been told of.
+    /// The observers that the leader has been told of since its last ping.
     reported: BTreeMap<ServerId, LearnerReport>,
     epoch: Epoch,
     heard: Instant,
@@ -579,6 +579,20 @@ impl Learner {
     }
 
     fn answer_ping(&mut self, cx: &mut Context, number: i64) {
+        // The leader forgets an observer that no member lists, unless it is reminded.
+        self.reported.clear();
+        let observers = self.observers.iter().flat_map(Downstream::all);
+        for observer in observers.filter(|it| !it.has(Features::KEYED_PASSWORDS)) {
+            let (id, features) = (observer.info.id, observer.info.peer.features);
+            if self.has(Features::RECORD) && cx.memberships.member(id).is_none() {
+                let report = LearnerReport {
+                    id,
+                    features,
+                    is_proved: false,
+                };
+                cx.out.send(self.link, &Packet::ObserverReport(report));
+            }
+        }
         for part in self.touches.take_parts() {
             cx.out.send(self.link, &Packet::Pong(number, part));
         }

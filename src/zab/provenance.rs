@@ -79,30 +79,46 @@ impl Context {
         if member.must_be_empty && !is_ours && peer.last > Zxid::ZERO {
             return Err(Refusal::AbsentAtFounding(id));
         }
-        // A quorum accepts an epoch before anyone enters it.
-        let accepted = |id| match self.peers.get(&id) {
-            _ if id == self.id => Some(self.history.accepted_epoch),
-            Some(it) if self.is_of_our_ensemble(it) && !it.is_blank => Some(it.accepted_epoch),
-            _ => None,
+        // A quorum accepts an epoch before anyone enters it, and a restore takes a quorum.
+        let has_accepted = |other: ServerId, it: &PeerInfo| {
+            other != id
+                && it.accepted_epoch >= epoch
+                && (it.is_blank || self.is_of_our_ensemble(it))
         };
         let is_unknown_epoch = || {
-            self.memberships
-                .members()
-                .all(|id| accepted(id) < Some(epoch))
+            self.history.accepted_epoch < epoch
+                && !self
+                    .peers
+                    .iter()
+                    .any(|(other, it)| has_accepted(*other, it))
         };
-        let should_have_id = || {
-            member.features.has(Features::RECORD)
-                || self.memberships.is_quorum(|id| accepted(id).is_some())
+        let is_holder = |other| match self.peers.get(&other) {
+            _ if other == self.id => true,
+            peer => peer.is_some_and(|it| self.is_of_our_ensemble(it) && !it.is_blank),
         };
-        let is_stray = !is_ours
-            && self.record.identity.is_confirmed
-            && !self.history.blank
+        let should_have_id =
+            || member.features.has(Features::RECORD) || self.memberships.is_quorum(is_holder);
+        let is_stray = !(is_ours && peer.is_confirmed)
+            && self.can_judge()
             && is_unknown_epoch()
             && should_have_id();
         match is_stray || (epoch > Epoch(0) && epoch == member.refused_epoch) {
             true => Err(Refusal::LaterEpoch(id, epoch)),
             false => Ok(()),
         }
+    }
+
+    fn can_judge(&self) -> bool {
+        self.record.identity.is_confirmed && !self.history.blank
+    }
+
+    /// Whether a member that had the id has come back without it. Its volume may be the wrong one,
+    /// so it may follow, but nobody takes its history if the others can do without.
+    pub fn has_lost_id(&self, id: ServerId, peer: &PeerInfo) -> bool {
+        self.can_judge()
+            && !self.is_of_our_ensemble(peer)
+            && self.record.member(id).features.has(Features::RECORD)
+            && self.memberships.is_quorum(|other| other != id)
     }
 
     /// Whether the servers that have data must, between them, hold each write that was ever
@@ -128,12 +144,14 @@ impl Context {
 
     /// Says why there is no leader, if it is for want of members that have data.
     pub fn explain_wait(&mut self, has_data: impl Fn(&Self, ServerId) -> Option<bool>) {
-        let voters = |wanted| {
-            let voters = self.memberships.voters();
-            let voters = voters.filter(|id| has_data(self, *id) == wanted);
-            Vec::from_iter(voters.map(|id| id.to_string())).join(", ")
+        let list = |wanted| {
+            let is_relevant =
+                |id: &ServerId| wanted == Some(true) || self.memberships.is_voter(*id);
+            let members = self.memberships.members().filter(is_relevant);
+            let members = members.filter(|id| has_data(self, *id) == wanted);
+            Vec::from_iter(members.map(|id| id.to_string())).join(", ")
         };
-        let (blank, holders, missing) = (voters(Some(false)), voters(Some(true)), voters(None));
+        let (blank, holders, missing) = (list(Some(false)), list(Some(true)), list(None));
         if blank.is_empty() || holders.is_empty() {
             return;
         }

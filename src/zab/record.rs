@@ -5,10 +5,11 @@
 //! identity among them or else a new one, and confirms it once a quorum has stored it.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use jute::{
     EnsembleId, EnsembleIdentity, EnsembleRecord, Epoch, Features, LastVoters, LearnerReport,
-    PasswordStep, ServerId, Zxid,
+    MemberRecord, PasswordStep, ServerId, Zxid,
 };
 use tracing::info;
 
@@ -24,8 +25,8 @@ pub struct RecordKeeper {
     is_adopted: bool,
     /// Whether there is news for the record.
     is_due: bool,
-    /// Learners that the record does not list yet, or never will.
-    reports: BTreeMap<ServerId, LearnerReport>,
+    /// Learners that the record does not list yet, or never will, and when each was last reported.
+    reports: BTreeMap<ServerId, (LearnerReport, Instant)>,
     /// Histories of later epochs, each with the ping whose answers show that we were not deposed.
     suspects: BTreeMap<ServerId, (Epoch, i64)>,
     /// The step at which every client that is there has been given a new password.
@@ -34,8 +35,9 @@ pub struct RecordKeeper {
 }
 
 impl RecordKeeper {
-    pub fn on_report(&mut self, report: LearnerReport) {
-        self.is_due |= self.reports.insert(report.id, report) != Some(report);
+    pub fn on_report(&mut self, report: LearnerReport, now: Instant) {
+        let earlier = self.reports.insert(report.id, (report, now));
+        self.is_due |= earlier.is_none_or(|(it, _)| it != report);
     }
 
     pub fn on_later_history(&mut self, id: ServerId, epoch: Epoch, learners: &Downstream) {
@@ -55,7 +57,9 @@ impl RecordKeeper {
     pub fn learn(&mut self, cx: &mut Context, learners: &mut Downstream) {
         let (phase, news) = (learners.phase, learners.take_news());
         self.is_due |= news.has_changed;
-        news.reports.into_iter().for_each(|it| self.on_report(it));
+        news.reports
+            .into_iter()
+            .for_each(|it| self.on_report(it, cx.now));
         let rank =
             |it: &EnsembleIdentity| (it.is_confirmed, it.id != EnsembleId::NONE, it.proposed_in);
         for mut theirs in news.records {
@@ -98,6 +102,10 @@ impl RecordKeeper {
         {
             (self.unsettled, self.is_due) = (None, true);
         }
+        let is_old = |_: &ServerId, (_, at): &mut (_, Instant)| {
+            learners.phase == Phase::Serving && cx.now - *at > cx.ensemble().sync_limit
+        };
+        self.is_due |= self.reports.extract_if(.., is_old).count() > 0;
         let circumstances = Some((learners.phase, cx.memberships.latest().version));
         let is_due = self.is_due || !self.suspects.is_empty() || self.reviewed != circumstances;
         if !is_due || learners.phase < Phase::Syncing {
@@ -129,19 +137,28 @@ impl RecordKeeper {
         }
         let is_listed = |id| cx.memberships.member(id).is_some();
         // Our learners have reached us at our address.
-        self.reports.insert(
-            cx.id,
-            LearnerReport {
-                id: cx.id,
-                features: cx.settings.features,
-                is_proved: true,
-            },
-        );
-        for (id, report) in self.reports.extract_if(.., |id, _| is_listed(*id)) {
+        let own = LearnerReport {
+            id: cx.id,
+            features: cx.settings.features,
+            is_proved: true,
+        };
+        self.reports.insert(cx.id, (own, cx.now));
+        for (id, (report, _)) in self.reports.extract_if(.., |id, _| is_listed(*id)) {
             let member = next.member_mut(id);
             (member.has_joined, member.must_be_empty) = (true, false);
             (member.features, member.refused_epoch) = (report.features, Epoch(0));
             member.is_proved |= report.is_proved;
+        }
+        // An observer master that keeps no record does not say which observers it has served.
+        let is_silent_master =
+            |it: &MemberRecord| it.has_joined && !it.features.has(Features::RECORD);
+        if cx.ensemble().observer_master_port.is_some() && next.members.iter().any(is_silent_master)
+        {
+            let observers = next
+                .members
+                .iter_mut()
+                .filter(|it| !cx.memberships.is_voter(it.id));
+            observers.for_each(|it| it.must_be_empty = false);
         }
         let is_certain = |_: &ServerId, (_, ping): &mut (Epoch, i64)| {
             learners.is_quorum(cx, |it| it.answered_ping >= *ping)
@@ -189,7 +206,7 @@ impl RecordKeeper {
             member => member.features.has(KEYED) || (step.issues_keyed() && !member.has_joined),
         };
         let all_can_check = cx.memberships.members().all(can_check)
-            && self.reports.values().all(|it| it.features.has(KEYED));
+            && self.reports.values().all(|(it, _)| it.features.has(KEYED));
         let is_renewed = self.renewed == Some(step);
         match (step, all_can_check) {
             _ if !self.is_settled() => step,

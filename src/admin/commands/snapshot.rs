@@ -37,10 +37,13 @@ impl Turns {
         self.0.clone().try_lock_owned().ok()
     }
 
+    fn hold_if_due(&self, interval: Duration) -> Option<Turn> {
+        let turn = self.hold();
+        turn.filter(|last| last.is_none_or(|last| last.elapsed() >= interval))
+    }
+
     pub fn take(&self, interval: Duration) -> Option<Turn> {
-        let mut turn = self
-            .hold()
-            .filter(|last| last.is_none_or(|last| last.elapsed() >= interval))?;
+        let mut turn = self.hold_if_due(interval)?;
         *turn = Some(Instant::now());
         Some(turn)
     }
@@ -53,6 +56,13 @@ pub async fn run(call: Call, parameters: &HashMap<String, String>) -> Result<Ans
     if !call.server.settings.snapshots {
         let message = "Snapshots are off: see admin.snapshot.enabled";
         return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message));
+    }
+    // The limit covers the flush too.
+    let is_due = (call.server.snapshots)
+        .hold_if_due(call.server.settings.snapshot_interval)
+        .is_some();
+    if !is_due {
+        return Err(too_soon(&call));
     }
     call.await_storage().await?;
 
@@ -93,11 +103,13 @@ pub async fn run(call: Call, parameters: &HashMap<String, String>) -> Result<Ans
 fn admit(call: &Call, records: &dyn Records) -> Result<Turn, Refusal> {
     access::check_tree(call, records)?;
     let turn = (call.server.snapshots).take(call.server.settings.snapshot_interval);
-    turn.ok_or_else(|| {
-        call.server.admin.monitor.meter.count(Count::BackupsLimited);
-        let message = "A snapshot is under way or too recent: see admin.rateLimiterIntervalInMS";
-        Refusal::new(StatusCode::TOO_MANY_REQUESTS, message)
-    })
+    turn.ok_or_else(|| too_soon(call))
+}
+
+fn too_soon(call: &Call) -> Refusal {
+    call.server.admin.monitor.meter.count(Count::BackupsLimited);
+    let message = "A snapshot is under way or too recent: see admin.rateLimiterIntervalInMS";
+    Refusal::new(StatusCode::TOO_MANY_REQUESTS, message)
 }
 
 fn write_and_log(

@@ -98,6 +98,7 @@ impl Replica {
         let sessions = Sessions {
             open: global.keys().copied().chain(local.ids()),
             last_logged: self.peer.history().last(),
+            is_member_waiting: self.ensemble().is_some(),
             all_due: now + Duration::from_millis(longest.max(0) as u64) + lag,
         };
         let record = self.peer.record();
@@ -224,7 +225,7 @@ impl Replica {
         let overdue = self
             .office
             .as_ref()
-            .map(|it| it.sessions.overdue(now.instant));
+            .map(|it| it.overdue_sessions(now.instant));
         for session in overdue.unwrap_or_default() {
             info!(%session, "the session has expired");
             self.meter.count(Count::SessionsExpired);

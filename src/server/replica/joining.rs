@@ -88,6 +88,10 @@ impl Replica {
             return Ok(false);
         };
         self.peer.stop_awaiting_invited();
+        let sessions = &mut self.office.as_mut().expect("we lead").sessions;
+        held.sessions
+            .iter()
+            .for_each(|it| sessions.renew(*it, now.instant));
         let origin = held.origin;
         // A member that has lost its link has closed the connections that were waiting.
         if matches!(origin, Origin::Learner(link) if !self.peer.has_learner(link)) {

@@ -49,6 +49,17 @@ impl Office {
         self.reaper.due
     }
 
+    /// A client whose request we hold is not silent: its pings wait behind that.
+    pub fn overdue_sessions(&self, now: Instant) -> Vec<SessionId> {
+        let mut overdue = self.sessions.overdue(now);
+        overdue.retain(|it| {
+            self.held
+                .as_ref()
+                .is_none_or(|held| !held.has_requests_of(*it))
+        });
+        overdue
+    }
+
     /// The `reconfig` that the requests from there must wait behind.
     pub fn held_from(&mut self, origin: Origin) -> Option<&mut HeldReconfig> {
         self.held.as_mut().filter(|it| it.origin == origin)

@@ -33,6 +33,8 @@ pub struct Sessions<I> {
     pub last_logged: Zxid,
     /// By then each of them has either reconnected or expired.
     pub all_due: Instant,
+    /// Whether a return to derived passwords may be keeping a member out.
+    pub is_member_waiting: bool,
 }
 
 impl SessionPasswords {
@@ -50,8 +52,8 @@ impl SessionPasswords {
     ) {
         (self.step, self.key) = (Some(record.passwords), key_of(record));
         self.patience_ends = match record.passwords {
-            PasswordStep::RENEWING => Some(sessions.all_due),
-            PasswordStep::REVERTING => Some(now + REVERT_PATIENCE),
+            PasswordStep::REVERTING if sessions.is_member_waiting => Some(now + REVERT_PATIENCE),
+            PasswordStep::RENEWING | PasswordStep::REVERTING => Some(sessions.all_due),
             _ => None,
         };
         self.resumed.clear();
@@ -90,7 +92,7 @@ impl SessionPasswords {
         if self.step != Some(PasswordStep::REVERTING) {
             self.resumed.extend(self.outdated.get(&session));
         } else if self.outdated.remove(&session) {
-            self.patience_ends = self.patience_ends.map(|_| now + REVERT_PATIENCE);
+            self.patience_ends = self.patience_ends.map(|at| at.max(now + REVERT_PATIENCE));
         }
     }
 
