@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use jute::{EnsembleId, Epoch, Features, LearnerInfo, LearnerReport, Packet, PeerInfo, ServerId};
+use jute::{
+    EnsembleId, Epoch, Features, LearnerInfo, LearnerReport, Packet, PasswordStep, PeerInfo,
+    ServerId,
+};
 
 use super::context::Context;
 use super::{Action, Link};
@@ -97,7 +100,7 @@ pub enum Verdict {
 }
 
 /// A learner that has introduced itself, and is not yet admitted.
-pub struct Applicant {
+pub struct PendingLearner {
     pub link: Link,
     /// With the features of the link.
     pub info: LearnerInfo,
@@ -109,13 +112,13 @@ pub struct Applicant {
 }
 
 #[derive(Default)]
-pub struct Applicants {
-    waiting: Vec<Applicant>,
+pub struct PendingLearners {
+    waiting: Vec<PendingLearner>,
     /// The latest to be refused, and when. They are running, and will dial again.
     refused: VecDeque<(ServerId, Instant)>,
 }
 
-impl Applicant {
+impl PendingLearner {
     /// `established` is the epoch of a leader that a quorum follows.
     pub fn check(&self, cx: &Context, established: Option<Epoch>) -> Result<(), Refusal> {
         let LearnerInfo { id, peer, .. } = &self.info;
@@ -142,12 +145,24 @@ impl Applicant {
 
     /// Whether it would tell the clients that come to it that their sessions have expired.
     pub fn would_lose_sessions(&self, cx: &Context) -> bool {
-        cx.record.passwords != jute::PasswordStep::DERIVED
+        cx.record.passwords != PasswordStep::DERIVED
             && !self.info.peer.features.has(Features::KEYED_PASSWORDS)
+    }
+
+    fn refuse(&mut self, cx: &mut Context, refusal: Refusal) {
+        self.is_refused = true;
+        match cx.memberships.member(self.info.id) {
+            Some(_) => cx.notices.warn(cx.now, refusal),
+            None => cx.notices.warn_of_stranger(cx.now, refusal),
+        }
+        if self.takes_refusal {
+            cx.out
+                .send(self.link, &Packet::Refusal(refusal.to_string()));
+        }
     }
 }
 
-impl Applicants {
+impl PendingLearners {
     pub fn add(&mut self, cx: &Context, link: Link, mut info: LearnerInfo, proof: Proof) {
         let mut features = info.peer.features.shared_with(Features::ALL);
         let takes_refusal = features.has(Features::RECORD);
@@ -161,7 +176,7 @@ impl Applicants {
                 .without(Features::KEYED_PASSWORDS);
         }
         info.peer.features = features;
-        self.waiting.push(Applicant {
+        self.waiting.push(PendingLearner {
             link,
             info,
             proof,
@@ -183,8 +198,8 @@ impl Applicants {
     /// Ends the pause of the refused servers that this picks, so that they dial again.
     pub fn reconsider(&mut self, now: Instant, is_wanted: impl Fn(ServerId) -> bool) {
         let refused = self.waiting.iter_mut().filter(|it| it.is_refused);
-        for applicant in refused.filter(|it| is_wanted(it.info.id)) {
-            applicant.until = now;
+        for pending in refused.filter(|it| is_wanted(it.info.id)) {
+            pending.until = now;
         }
     }
 
@@ -196,7 +211,7 @@ impl Applicants {
     pub fn judge(
         &mut self,
         cx: &mut Context,
-        mut verdict: impl FnMut(&mut Context, &Applicant) -> Verdict,
+        mut verdict: impl FnMut(&mut Context, &PendingLearner) -> Verdict,
     ) {
         let mut paused = self.waiting.iter().filter(|it| it.is_refused).count();
         self.waiting.retain_mut(|it| {
@@ -224,20 +239,6 @@ impl Applicants {
             }
             cx.now < it.until
         });
-    }
-}
-
-impl Applicant {
-    fn refuse(&mut self, cx: &mut Context, refusal: Refusal) {
-        self.is_refused = true;
-        match cx.memberships.member(self.info.id) {
-            Some(_) => cx.notices.warn(cx.now, refusal),
-            None => cx.notices.warn_of_stranger(cx.now, refusal),
-        }
-        if self.takes_refusal {
-            cx.out
-                .send(self.link, &Packet::Refusal(refusal.to_string()));
-        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use jute::{Epoch, ErrorCode, Notification, RawTxn, ReconfigRequest, ServerId, Zxid};
 use tracing::{info, warn};
 
-use super::admission::{Applicant, Applicants, Verdict};
+use super::admission::{PendingLearner, PendingLearners, Verdict};
 use super::context::{Context, Exit, Step, give_up};
 use super::downstream::{Downstream, Feed, Phase, Stage};
 use super::history::Mark;
@@ -69,14 +69,14 @@ impl Leader {
         leader
     }
 
-    pub fn admit(&mut self, cx: &mut Context, applicant: &Applicant) -> Verdict {
-        let (info, phase, epoch) = (&applicant.info, self.learners.phase, self.learners.epoch);
+    pub fn admit(&mut self, cx: &mut Context, pending: &PendingLearner) -> Verdict {
+        let (info, phase, epoch) = (&pending.info, self.learners.phase, self.learners.epoch);
         if info.id == cx.id || info.accepted_epoch.0 == i32::MAX {
             warn!(server = %info.id, "refusing a learner with our own id or an impossible epoch");
             return Verdict::Closed;
         }
         let established = (phase >= Phase::Established).then_some(epoch);
-        if let Err(refusal) = applicant.check(cx, established) {
+        if let Err(refusal) = pending.check(cx, established) {
             if let Refusal::LaterEpoch(id, theirs) = refusal
                 && established.is_some_and(|ours| theirs > ours)
                 && cx.memberships.is_voter(id)
@@ -85,17 +85,17 @@ impl Leader {
             }
             return Verdict::Refused(refusal);
         }
-        self.record.on_report(applicant.report(), cx.now);
+        self.record.on_report(pending.report(), cx.now);
         let has_epoch = phase > Phase::Gathering || self.promise.is_some();
         // If the others have not made a quorum by the first ping, they need this one.
-        if applicant.would_lose_sessions(cx) && (has_epoch || self.learners.pings == 0) {
+        if pending.would_lose_sessions(cx) && (has_epoch || self.learners.pings == 0) {
             self.invitation
                 .iter_mut()
                 .for_each(|it| it.on_held(cx, info.id));
             return Verdict::Held;
         }
         self.deserters.remove(&info.id);
-        self.learners.admit(cx, applicant.link, info.clone());
+        self.learners.admit(cx, pending.link, info.clone());
         let is_member = cx.memberships.member(info.id).is_some();
         if has_epoch && is_member && info.accepted_epoch > epoch.max(cx.history.accepted_epoch) {
             // The next epoch will be high enough.
@@ -175,7 +175,7 @@ impl Leader {
     pub fn invite(
         &mut self,
         cx: &mut Context,
-        applicants: &mut Applicants,
+        pending_learners: &mut PendingLearners,
         request: &ReconfigRequest,
     ) -> bool {
         let Ok(next) = self.requested(cx, request, cx.history.last()) else {
@@ -183,9 +183,9 @@ impl Leader {
         };
         let invitation = Invitation::new(cx, &next);
         self.invited_until = Some(cx.now + cx.ensemble().init_limit);
-        applicants.reconsider(cx.now, |id| cx.invited.contains_key(&id));
+        pending_learners.reconsider(cx.now, |id| cx.invited.contains_key(&id));
         let mut invited = cx.invited.keys();
-        let is_there = invited.any(|id| applicants.has_lately_refused(cx.now, *id));
+        let is_there = invited.any(|id| pending_learners.has_lately_refused(cx.now, *id));
         let is_worthwhile = is_there || !self.has_synced_quorum(cx, &next);
         self.invitation =
             Some(invitation).filter(|it| is_worthwhile && it.is_open(cx, &self.learners));

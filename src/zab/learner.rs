@@ -9,7 +9,7 @@ use jute::{
 };
 use tracing::{info, warn};
 
-use super::admission::{Applicant, Verdict};
+use super::admission::{PendingLearner, Verdict};
 use super::context::{Context, Exit, Step, give_up};
 use super::downstream::{Downstream, Phase};
 use super::history::Mark;
@@ -123,14 +123,14 @@ impl Learner {
     }
 
     /// As an observer master.
-    pub fn admit(&mut self, cx: &mut Context, applicant: &Applicant) -> Verdict {
+    pub fn admit(&mut self, cx: &mut Context, pending: &PendingLearner) -> Verdict {
         let Some(observers) = &mut self.observers else {
             return Verdict::Early;
         };
-        if let Err(refusal) = applicant.check(cx, Some(self.epoch)) {
+        if let Err(refusal) = pending.check(cx, Some(self.epoch)) {
             return Verdict::Refused(refusal);
         }
-        let (report, is_held) = (applicant.report(), applicant.would_lose_sessions(cx));
+        let (report, is_held) = (pending.report(), pending.would_lose_sessions(cx));
         if self.features.has(Features::RECORD)
             && self.reported.insert(report.id, report) != Some(report)
         {
@@ -140,7 +140,7 @@ impl Learner {
             return Verdict::Held;
         }
         self.reported.remove(&report.id);
-        observers.admit(cx, applicant.link, applicant.info.clone());
+        observers.admit(cx, pending.link, pending.info.clone());
         Verdict::Admitted
     }
 

@@ -9,7 +9,7 @@ use jute::{
 };
 use tracing::{info, warn};
 
-use super::admission::{Applicants, Verdict};
+use super::admission::{PendingLearners, Verdict};
 use super::context::{Context, Exit, Step};
 use super::downstream::{Downstream, Phase};
 use super::election::Election;
@@ -34,7 +34,7 @@ enum Role {
 pub struct Peer {
     cx: Context,
     role: Role,
-    applicants: Applicants,
+    pending_learners: PendingLearners,
     last_dialled: Link,
     has_served: bool,
 }
@@ -84,7 +84,7 @@ impl Peer {
         Self {
             cx,
             role,
-            applicants: Applicants::default(),
+            pending_learners: PendingLearners::default(),
             last_dialled: Link {
                 side: Side::Dialled,
                 number: 0,
@@ -202,7 +202,9 @@ impl Peer {
             Role::Leading(leader) => Some(leader.learners.next_ping),
             Role::Learning(learner) => Some(learner.deadline(&self.cx)),
         };
-        role.into_iter().chain(self.applicants.deadline()).min()
+        role.into_iter()
+            .chain(self.pending_learners.deadline())
+            .min()
     }
 
     /// Fails if the log cannot give back what the tree needs.
@@ -213,7 +215,7 @@ impl Peer {
                 self.on_notification(from, *notification, proof)
             }
             Input::Introduced(link, info, proof) => {
-                self.applicants.add(&self.cx, link, *info, proof)
+                self.pending_learners.add(&self.cx, link, *info, proof)
             }
             Input::Reachable(id, true) => drop(self.cx.absent.remove(&id)),
             Input::Reachable(id, false) => {
@@ -250,7 +252,7 @@ impl Peer {
     pub fn advance(&mut self, now: Instant) {
         self.cx.now = now;
         loop {
-            self.admit_applicants();
+            self.admit_learners();
             let step = match &mut self.role {
                 Role::Looking(election) => match election.advance(&mut self.cx) {
                     true => Err(Exit::Settle(self.cx.vote.leader)),
@@ -328,7 +330,9 @@ impl Peer {
     /// For a leader with an authorised request. Says whether that should wait for new servers.
     pub fn invite(&mut self, request: &ReconfigRequest) -> bool {
         match &mut self.role {
-            Role::Leading(leader) => leader.invite(&mut self.cx, &mut self.applicants, request),
+            Role::Leading(leader) => {
+                leader.invite(&mut self.cx, &mut self.pending_learners, request)
+            }
             _ => false,
         }
     }
@@ -474,19 +478,19 @@ impl Peer {
                 ..
             }) if learners.has(link) => learners.handle(cx, link, input),
             _ => {
-                self.applicants.remove(link);
+                self.pending_learners.remove(link);
                 cx.out.act(Action::Close(link));
             }
         }
     }
 
-    fn admit_applicants(&mut self) {
-        self.applicants.judge(&mut self.cx, |cx, applicant| {
-            match (&mut self.role, applicant.link.side) {
-                (Role::Leading(leader), Side::QuorumPort) => leader.admit(cx, applicant),
+    fn admit_learners(&mut self) {
+        self.pending_learners.judge(&mut self.cx, |cx, pending| {
+            match (&mut self.role, pending.link.side) {
+                (Role::Leading(leader), Side::QuorumPort) => leader.admit(cx, pending),
                 (Role::Leading(_), _) => Verdict::Closed,
-                (Role::Learning(learner), Side::MasterPort) if applicant.info.observer => {
-                    learner.admit(cx, applicant)
+                (Role::Learning(learner), Side::MasterPort) if pending.info.observer => {
+                    learner.admit(cx, pending)
                 }
                 // After a handover the followers may come before we have left the old leader.
                 _ => Verdict::Early,
@@ -514,7 +518,7 @@ impl Peer {
         cx.is_handed_over = !matches!(self.role, Role::Looking(_));
         cx.invite(Default::default());
         cx.digests.on_role_change();
-        self.applicants.reconsider(cx.now, |_| true);
+        self.pending_learners.reconsider(cx.now, |_| true);
         // What the old role has not passed on yet must not be taken for the new one's.
         cx.events
             .retain(|event| matches!(event, Event::Installed(_) | Event::Stopped));

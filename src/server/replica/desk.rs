@@ -16,6 +16,9 @@ use crate::session::{Client, ClientId, Service, Standing};
 /// pause for up to a second once every server has refused them, and an election is far quicker.
 const HOLD: Duration = Duration::from_millis(500);
 
+/// `None` says that the session has expired.
+pub type HandshakeOutcome = Option<(Arc<Client>, Password)>;
+
 /// A connection that has sent its handshake. Dropping this closes it with no answer.
 pub struct Applicant {
     pub peer: IpAddr,
@@ -27,8 +30,7 @@ pub struct Applicant {
     /// As negotiated.
     pub timeout_ms: i32,
     pub accepts_read_only: bool,
-    /// `None` says that the session has expired.
-    pub verdict: oneshot::Sender<Option<(Arc<Client>, Password)>>,
+    pub verdict: oneshot::Sender<HandshakeOutcome>,
 }
 
 impl Applicant {

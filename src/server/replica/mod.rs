@@ -20,6 +20,8 @@ use jute::{OpCode, Touch, Zxid};
 use tracing::info;
 
 pub use desk::Applicant;
+#[cfg(test)]
+pub use desk::HandshakeOutcome;
 pub use reporting::Roll;
 
 use super::clock::Now;

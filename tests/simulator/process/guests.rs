@@ -11,8 +11,7 @@ use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio_util::codec::Decoder;
 
 use super::{Chore, Process, SCHEDULING};
-use crate::auth::Password;
-use crate::server::replica::{Applicant, Input};
+use crate::server::replica::{Applicant, HandshakeOutcome, Input};
 use crate::session::{Client, Progress, Turn};
 use crate::simulator::network::{Arrival, Socket};
 use crate::simulator::world::Env;
@@ -20,7 +19,7 @@ use crate::simulator::world::Env;
 #[derive(Default)]
 pub struct Guest {
     input: BytesMut,
-    verdict: Option<oneshot::Receiver<Option<(Arc<Client>, Password)>>>,
+    verdict: Option<oneshot::Receiver<HandshakeOutcome>>,
     client: Option<Arc<Client>>,
 }
 
