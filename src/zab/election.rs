@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use jute::{Epoch, LastVoters, Notification, PeerInfo, PeerState, ServerId, Vote, Zxid};
+use jute::{Notification, PeerInfo, PeerState, ServerId, Vote, Zxid};
 
+use super::candidacy::{is_acceptable, is_candidate, is_founding, knows_of_data, objection};
 use super::context::Context;
 use super::history::Mark;
-use super::{Refusal, memberships};
+use super::memberships;
 use crate::config::Membership;
 
 /// How long a quorum waits for a better vote from a server that may be alive.
@@ -350,43 +351,4 @@ impl Election {
             false => self.tally.get(&id) == Some(&vote),
         }
     }
-}
-
-fn is_candidate(cx: &Context, vote: Vote) -> bool {
-    vote.zxid != Zxid::NONE && cx.memberships.may_lead(vote.leader)
-}
-
-/// Whether we could back this vote at all. A blank server asks more before it does.
-fn is_acceptable(cx: &Context, vote: Vote) -> bool {
-    let is_blank = (vote.epoch, vote.zxid) == (0, Zxid::ZERO);
-    !cx.abstains()
-        && cx.heeds(vote.leader)
-        && objection(cx, vote).is_none()
-        && !(cx.history.blank && is_blank && knows_of_data(cx))
-}
-
-/// Why the candidate's history is not of this ensemble.
-fn objection(cx: &Context, vote: Vote) -> Option<Refusal> {
-    let candidate = PeerInfo {
-        current_epoch: Epoch(vote.epoch.clamp(0, i32::MAX.into()) as i32),
-        last: vote.zxid,
-        ..cx.peers.get(&vote.leader).cloned().unwrap_or_default()
-    };
-    let is_ahead =
-        (candidate.current_epoch, vote.zxid) > (cx.history.current_epoch, cx.history.last());
-    let has_lost_id = || is_ahead && cx.has_lost_id(vote.leader, &candidate);
-    let refusal = cx.check_history(vote.leader, &candidate).err();
-    let refusal = refusal.or_else(|| has_lost_id().then_some(Refusal::LostId(vote.leader)));
-    refusal.filter(|_| vote.leader != cx.id)
-}
-
-fn is_founding(cx: &Context, vote: Vote) -> bool {
-    let is_blank = cx.peers.get(&vote.leader).is_none_or(|it| it.is_blank);
-    cx.history.blank && is_blank && vote.zxid == Zxid::ZERO && !knows_of_data(cx)
-}
-
-/// Whether any member has been heard to have data, even one that has gone since.
-fn knows_of_data(cx: &Context) -> bool {
-    let is_unused = |it: &PeerInfo| it.last == Zxid::ZERO && it.last_voters == LastVoters::Forming;
-    cx.peers.values().any(|it| !it.is_blank && !is_unused(it))
 }

@@ -3,14 +3,14 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use jute::{Epoch, ErrorCode, Notification, RawTxn, ReconfigRequest, ServerId, Zxid};
+use jute::{Epoch, Notification, RawTxn, ServerId, Zxid};
 use tracing::{info, warn};
 
-use super::admission::{PendingLearner, PendingLearners, Verdict};
+use super::admission::{PendingLearner, Verdict};
 use super::context::{Context, Exit, Step, give_up};
 use super::downstream::{Downstream, Feed, Phase, Stage};
 use super::history::Mark;
-use super::invitation::Invitation;
+use super::reconfig::Reconfigs;
 use super::record::RecordKeeper;
 use super::{Answer, Event, Origin, Refusal, Title, memberships};
 use crate::config::Membership;
@@ -21,9 +21,7 @@ const REDIAL_GRACE: Duration = Duration::from_secs(1);
 pub struct Leader {
     pub learners: Downstream,
     pub record: RecordKeeper,
-    invitation: Option<Invitation>,
-    /// Until then the servers of the last invitation may connect, though they are not members.
-    invited_until: Option<Instant>,
+    pub reconfigs: Reconfigs,
     /// The log write that the next phase waits for.
     promise: Option<Mark>,
     lacks_quorum_since: Option<Instant>,
@@ -50,8 +48,7 @@ impl Leader {
         Self {
             learners: Downstream::new(cx, Phase::Gathering),
             record: RecordKeeper::default(),
-            invitation: None,
-            invited_until: None,
+            reconfigs: Reconfigs::default(),
             promise: None,
             lacks_quorum_since: None,
             deserters: BTreeSet::new(),
@@ -89,9 +86,7 @@ impl Leader {
         let has_epoch = phase > Phase::Gathering || self.promise.is_some();
         // If the others have not made a quorum by the first ping, they need this one.
         if pending.would_lose_sessions(cx) && (has_epoch || self.learners.pings == 0) {
-            self.invitation
-                .iter_mut()
-                .for_each(|it| it.on_held(cx, info.id));
+            self.reconfigs.on_held(cx, info.id);
             return Verdict::Held;
         }
         self.deserters.remove(&info.id);
@@ -129,79 +124,6 @@ impl Leader {
         cx.history.append(txn);
     }
 
-    /// The membership that a request would lead to, with Java's checks in Java's order.
-    pub fn reconfigured(
-        &self,
-        cx: &Context,
-        request: &ReconfigRequest,
-        zxid: Zxid,
-    ) -> Result<Membership, ErrorCode> {
-        let next = self.requested(cx, request, zxid).map_err(|(code, cause)| {
-            cause.inspect(|cause| warn!(?cause, "refusing a reconfiguration"));
-            code
-        })?;
-        match self.has_synced_quorum(cx, &next) {
-            true => Ok(next),
-            false => Err(ErrorCode::NEW_CONFIG_NO_QUORUM),
-        }
-    }
-
-    fn requested(
-        &self,
-        cx: &Context,
-        request: &ReconfigRequest,
-        zxid: Zxid,
-    ) -> Result<Membership, (ErrorCode, Option<String>)> {
-        let ensemble = cx.settings.ensemble.as_ref();
-        let ensemble = ensemble.ok_or((ErrorCode::UNIMPLEMENTED, None))?;
-        let active = &cx.memberships.active;
-        if cx.memberships.pending.is_some() || self.invitation.is_some() {
-            return Err((ErrorCode::RECONFIG_IN_PROGRESS, None));
-        }
-        if ![-1, active.version.0].contains(&request.config_version) {
-            return Err((ErrorCode::BAD_VERSION, None));
-        }
-        let next = active.reconfigured(request, zxid, ensemble);
-        next.map_err(|cause| (ErrorCode::BAD_ARGUMENTS, Some(cause)))
-    }
-
-    /// An observer on a follower's link has yet to learn its role, and then it will not vote.
-    fn has_synced_quorum(&self, cx: &Context, next: &Membership) -> bool {
-        let active = &cx.memberships.active;
-        next.is_quorum(|id| !active.is_observer(id) && self.learners.counts(cx, id, is_synced))
-    }
-
-    /// Lets in the servers that an authorised request adds, and says whether to wait for them.
-    pub fn invite(
-        &mut self,
-        cx: &mut Context,
-        pending_learners: &mut PendingLearners,
-        request: &ReconfigRequest,
-    ) -> bool {
-        let Ok(next) = self.requested(cx, request, cx.history.last()) else {
-            return false;
-        };
-        let invitation = Invitation::new(cx, &next);
-        self.invited_until = Some(cx.now + cx.ensemble().init_limit);
-        pending_learners.reconsider(cx.now, |id| cx.invited.contains_key(&id));
-        let mut invited = cx.invited.keys();
-        let is_there = invited.any(|id| pending_learners.has_lately_refused(cx.now, *id));
-        let is_worthwhile = is_there || !self.has_synced_quorum(cx, &next);
-        self.invitation =
-            Some(invitation).filter(|it| is_worthwhile && it.is_open(cx, &self.learners));
-        self.invitation.is_some()
-    }
-
-    pub fn awaits_invited(&self, cx: &Context) -> bool {
-        let invitation = self.invitation.as_ref();
-        invitation.is_some_and(|it| it.is_open(cx, &self.learners))
-    }
-
-    /// Those who have connected go on catching up, so that the request can be made again.
-    pub fn stop_awaiting_invited(&mut self) {
-        self.invitation = None;
-    }
-
     pub fn answer_when_sure(&mut self, cx: &Context, origin: Origin, answer: Answer) {
         self.barriers.push_back(Barrier {
             after: cx.history.last(),
@@ -219,9 +141,7 @@ impl Leader {
         if let Some(id) = self.outbid_by {
             return give_up(format!("server {id} has accepted a later epoch"));
         }
-        if self.invited_until.take_if(|at| cx.now >= *at).is_some() {
-            cx.invite(Default::default());
-        }
+        self.reconfigs.keep_time(cx);
         self.learners.keep_time(cx);
         if let Some(since) = self.handing_over {
             return self.hand_over(cx, since);

@@ -1,11 +1,11 @@
 //! A follower or an observer: it catches up with the leader, then logs and commits as it is told.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use jute::{
-    EnsembleRecord, Epoch, Features, Forwarded, LearnerInfo, LearnerReport, Notification, OpCode,
-    Packet, PeerInfo, RawTxn, ServerId, SessionId, Touch, Zxid,
+    EnsembleRecord, Epoch, Features, Forwarded, LearnerInfo, Notification, OpCode, Packet,
+    PeerInfo, RawTxn, ServerId, SessionId, Touch, Zxid,
 };
 use tracing::{info, warn};
 
@@ -13,6 +13,7 @@ use super::admission::{PendingLearner, Verdict};
 use super::context::{Context, Exit, Step, give_up};
 use super::downstream::{Downstream, Phase};
 use super::history::Mark;
+use super::master::ObserverReports;
 use super::touches::Touches;
 use super::{
     Action, Answer, Event, Input, Link, Origin, Refusal, Side, Snapshot, Title, memberships,
@@ -56,8 +57,7 @@ pub struct Learner {
     has_own_data: bool,
     /// The version of the record that is being stored.
     storing: Option<(Mark, Zxid)>,
-    /// The observers that the leader has been told of since its last ping.
-    reported: BTreeMap<ServerId, LearnerReport>,
+    reports: ObserverReports,
     epoch: Epoch,
     heard: Instant,
     /// When to tell the leader next that its transfer is moving. Java would not understand.
@@ -94,7 +94,7 @@ impl Learner {
             features: Features::NONE,
             has_own_data: false,
             storing: None,
-            reported: BTreeMap::new(),
+            reports: ObserverReports::default(),
             epoch: Epoch::NONE,
             heard: cx.now + delay,
             next_report: None,
@@ -124,24 +124,10 @@ impl Learner {
 
     /// As an observer master.
     pub fn admit(&mut self, cx: &mut Context, pending: &PendingLearner) -> Verdict {
-        let Some(observers) = &mut self.observers else {
-            return Verdict::Early;
-        };
-        if let Err(refusal) = pending.check(cx, Some(self.epoch)) {
-            return Verdict::Refused(refusal);
+        match &mut self.observers {
+            Some(observers) => self.reports.admit(cx, observers, pending),
+            None => Verdict::Early,
         }
-        let (report, is_held) = (pending.report(), pending.would_lose_sessions(cx));
-        if self.features.has(Features::RECORD)
-            && self.reported.insert(report.id, report) != Some(report)
-        {
-            cx.out.send(self.link, &Packet::ObserverReport(report));
-        }
-        if is_held {
-            return Verdict::Held;
-        }
-        self.reported.remove(&report.id);
-        observers.admit(cx, pending.link, pending.info.clone());
-        Verdict::Admitted
     }
 
     pub fn phase(&self) -> Phase {
@@ -571,6 +557,7 @@ impl Learner {
         self.stage = Stage::Serving;
         if !self.is_observer && cx.ensemble().observer_master_port.is_some() {
             self.observers = Some(Downstream::new(cx, Phase::Serving));
+            self.reports = ObserverReports::over(self.has(Features::RECORD).then_some(self.link));
         }
         cx.events.push_back(Event::Serving(match self.is_observer {
             true => Title::Observer,
@@ -579,20 +566,9 @@ impl Learner {
     }
 
     fn answer_ping(&mut self, cx: &mut Context, number: i64) {
-        // The leader forgets an observer that no member lists, unless it is reminded.
-        self.reported.clear();
-        let observers = self.observers.iter().flat_map(Downstream::all);
-        for observer in observers.filter(|it| !it.has(Features::KEYED_PASSWORDS)) {
-            let (id, features) = (observer.info.id, observer.info.peer.features);
-            if self.has(Features::RECORD) && cx.memberships.member(id).is_none() {
-                let report = LearnerReport {
-                    id,
-                    features,
-                    is_proved: false,
-                };
-                cx.out.send(self.link, &Packet::ObserverReport(report));
-            }
-        }
+        self.observers
+            .iter()
+            .for_each(|it| self.reports.renew(cx, it));
         for part in self.touches.take_parts() {
             cx.out.send(self.link, &Packet::Pong(number, part));
         }

@@ -5,19 +5,21 @@
 //! A standalone server is a leader with a quorum of one.
 
 mod admission;
+mod candidacy;
 mod context;
 mod digests;
 mod downstream;
 mod election;
 mod history;
-mod invitation;
 mod leader;
 mod learner;
+mod master;
 mod memberships;
 mod messages;
 mod notices;
 mod peer;
 mod provenance;
+mod reconfig;
 mod record;
 mod snapshot;
 mod touches;

@@ -330,20 +330,23 @@ impl Peer {
     /// For a leader with an authorised request. Says whether that should wait for new servers.
     pub fn invite(&mut self, request: &ReconfigRequest) -> bool {
         match &mut self.role {
-            Role::Leading(leader) => {
-                leader.invite(&mut self.cx, &mut self.pending_learners, request)
-            }
+            Role::Leading(leader) => leader.reconfigs.invite(
+                &mut self.cx,
+                &leader.learners,
+                &mut self.pending_learners,
+                request,
+            ),
             _ => false,
         }
     }
 
     pub fn awaits_invited(&self) -> bool {
-        matches!(&self.role, Role::Leading(leader) if leader.awaits_invited(&self.cx))
+        matches!(&self.role, Role::Leading(leader) if leader.reconfigs.awaits_invited(&self.cx, &leader.learners))
     }
 
     pub fn stop_awaiting_invited(&mut self) {
         if let Role::Leading(leader) = &mut self.role {
-            leader.stop_awaiting_invited();
+            leader.reconfigs.stop_waiting();
         }
     }
 
@@ -372,7 +375,11 @@ impl Peer {
         zxid: Zxid,
     ) -> Result<Membership, ErrorCode> {
         match &self.role {
-            Role::Leading(leader) => leader.reconfigured(&self.cx, request, zxid),
+            Role::Leading(leader) => {
+                leader
+                    .reconfigs
+                    .check(&self.cx, &leader.learners, request, zxid)
+            }
             _ => Err(ErrorCode::UNIMPLEMENTED),
         }
     }

@@ -2,15 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::{Buf, BytesMut};
-use jute::{
-    Callback, Decode, Encode, FrameDecoder, Hello, MAX_NOTIFICATION_BYTES, Malformed, Notification,
-    ServerId, put_frame,
-};
+use bytes::BytesMut;
+use jute::{Decode, Encode, FrameDecoder, MAX_NOTIFICATION_BYTES, Notification, ServerId};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -19,10 +16,9 @@ use tokio::time::timeout;
 use tokio_util::codec::Decoder;
 use tracing::debug;
 
-use super::link::read_more;
 use super::socket::{self, Opened};
+use super::votes::{Opening, dialable, own_hello, peek_vote, read_opening, send_vote};
 use super::{Network, proof};
-use crate::auth::tls::Stream;
 use crate::server::replica::Input as ReplicaInput;
 use crate::server::writer::Event;
 use crate::zab::{Input, Proof, Refusal};
@@ -33,7 +29,6 @@ const MAX_STRANGERS: usize = 64;
 const MAX_WAITING_CALLS: usize = 8;
 /// A server that need not authenticate may have no vote to send yet.
 const SASL_WAIT: Duration = Duration::from_millis(500);
-const READ_BYTES: usize = 4 << 10;
 const YOUNG: Duration = Duration::from_millis(200);
 
 pub struct Ballots {
@@ -46,11 +41,6 @@ struct Contact {
     /// A new connection repeats it.
     latest: watch::Sender<Option<Notification>>,
     calls: mpsc::Sender<Call>,
-}
-
-enum Opening {
-    Hello(Hello),
-    Callback(Callback),
 }
 
 enum Call {
@@ -122,7 +112,7 @@ impl Ballots {
             .lock()
             .get(&id)
             .and_then(|it| it.latest.borrow().clone());
-        send(stream, ours, proof).await?;
+        send_vote(stream, ours, proof).await?;
         let theirs = timeout(network.ensemble.election_timeout, peek_vote(stream, input)).await??;
         let proof = proof::by_callback(network, id, theirs.sender.credentials.token).await;
         if proof == Proof::None {
@@ -263,37 +253,8 @@ async fn repeat(
 ) -> io::Result<()> {
     loop {
         let latest = frames.borrow_and_update().clone();
-        send(&mut writer, latest, proof).await?;
+        send_vote(&mut writer, latest, proof).await?;
         frames.changed().await.map_err(io::Error::other)?;
-    }
-}
-
-async fn send(
-    writer: &mut (impl AsyncWriteExt + Unpin),
-    notification: Option<Notification>,
-    proof: Proof,
-) -> io::Result<()> {
-    let Some(mut notification) = notification else {
-        return Ok(());
-    };
-    // With our credentials a stranger could pass for us.
-    if proof < Proof::Address {
-        notification.sender.credentials = Default::default();
-    }
-    let mut frame = Vec::new();
-    put_frame(&mut frame, notification);
-    writer.write_all(&frame).await?;
-    writer.flush().await
-}
-
-/// Leaves the vote in the input.
-async fn peek_vote(stream: &mut Stream, input: &mut BytesMut) -> io::Result<Notification> {
-    loop {
-        let frame = FrameDecoder::new(MAX_NOTIFICATION_BYTES).peek(input);
-        if let Some((frame, _)) = frame.map_err(io::Error::other)? {
-            return Notification::decode(frame).map_err(io::Error::other);
-        }
-        read_more(stream, input, READ_BYTES).await?;
     }
 }
 
@@ -325,47 +286,4 @@ async fn receive(
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
     }
-}
-
-async fn read_opening(stream: &mut Stream, input: &mut BytesMut) -> io::Result<Opening> {
-    loop {
-        let parsed = match i64::decode(input) {
-            Ok(Callback::MAGIC) => {
-                Callback::split(input).map(|(it, rest)| (Opening::Callback(it), rest.len()))
-            }
-            _ => Hello::split(input).map(|(it, rest)| (Opening::Hello(it), rest.len())),
-        };
-        match parsed {
-            Ok((opening, rest)) => {
-                input.advance(input.len() - rest);
-                return Ok(opening);
-            }
-            Err(Malformed::Truncated) if stream.read_buf(input).await? > 0 => {}
-            Err(cause) => return Err(io::Error::other(cause)),
-        }
-    }
-}
-
-fn own_hello(network: &Network) -> Hello {
-    let id = network.ensemble.id;
-    let mut own = network.addresses(id, |it| Some(it.election_port));
-    // A server that has been removed still listens where it did.
-    if own.is_empty() {
-        let peers = &network.ensemble.membership.members[&id].peers;
-        own.extend(peers.iter().map(|it| (it.host.clone(), it.election_port)));
-    }
-    let spell = |(host, port): (String, u16)| match host.contains(':') {
-        true => format!("[{host}]:{port}"),
-        false => format!("{host}:{port}"),
-    };
-    let addresses = own.into_iter().map(spell).collect();
-    Hello { id, addresses }
-}
-
-/// A server that listens on every address may announce just that.
-fn dialable(address: &str) -> Option<(String, u16)> {
-    let (host, port) = address.rsplit_once(':')?;
-    let host = host.trim_matches(['[', ']']);
-    let is_wildcard = host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
-    (!is_wildcard).then_some((host.to_owned(), port.parse().ok()?))
 }

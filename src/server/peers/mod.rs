@@ -6,6 +6,7 @@ mod proof;
 mod sasl;
 mod socket;
 mod transfer;
+mod votes;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,14 +1,13 @@
 //! Handshakes, and the ends of sessions that fall silent.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use jute::{SessionId, Touch, Write};
 use tracing::info;
 
 use super::awaited::Awaiter;
 use super::desk::Syncer;
-use super::joining::{Held, HeldReconfig};
-use super::passwords::Sessions;
+use super::joining::Held;
 use super::routing::{own_request, own_sync};
 use super::{Applicant, Replica};
 use crate::config::HandshakeLimits;
@@ -87,53 +86,6 @@ impl Replica {
         let password = self.passwords.issue(session, applicant.password.as_ref());
         self.passwords.on_resumed(session, now);
         self.desk.admit(applicant, password, standing, now);
-    }
-
-    /// Takes up the record's key and step.
-    pub(super) fn follow_passwords(&mut self, now: Instant) {
-        let (global, local) = (self.writer.sessions(), &self.local_sessions);
-        let longest = self.config.clients.max_session_timeout_ms;
-        let longest = global.values().copied().fold(longest, i32::max);
-        let lag = self.ensemble().map_or(Duration::ZERO, |it| it.sync_limit);
-        let sessions = Sessions {
-            open: global.keys().copied().chain(local.ids()),
-            last_logged: self.peer.history().last(),
-            is_member_waiting: self.ensemble().is_some(),
-            all_due: now + Duration::from_millis(longest.max(0) as u64) + lag,
-        };
-        let record = self.peer.record();
-        if self.mode.is_some() {
-            info!("session passwords are {}", record.passwords.describe());
-        }
-        self.passwords
-            .follow(record, sessions, |it| local.knows(it), now);
-        self.dismiss_outdated();
-    }
-
-    fn dismiss_outdated(&mut self) {
-        self.desk
-            .dismiss_outdated(|session, held| self.passwords.issue(session, Some(held)));
-    }
-
-    /// Says whether the leader may now take the next step.
-    pub(super) fn keep_passwords(&mut self, now: Instant) -> bool {
-        if self.passwords.is_behind(self.peer.record()) {
-            self.follow_passwords(now);
-        } else if self.desk.is_reprieve_over() {
-            self.dismiss_outdated();
-        }
-        let Some(office) = &self.office else {
-            return false;
-        };
-        let caller = office.held.as_ref().map(HeldReconfig::session);
-        let is_exempt = |it| self.local_sessions.knows(it) || caller == Some(it);
-        let is_renewed = self
-            .passwords
-            .take_renewal(self.peer.history().applied(), is_exempt, now);
-        if is_renewed {
-            self.peer.on_passwords_renewed();
-        }
-        is_renewed
     }
 
     fn open_session(&mut self, mut applicant: Applicant, now: Now) -> Result<(), StorageError> {

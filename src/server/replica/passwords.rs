@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use jute::{EnsembleId, EnsembleRecord, Key, PasswordStep, SessionId, Zxid};
+use tracing::info;
 
+use super::Replica;
+use super::joining::HeldReconfig;
 use crate::auth::{Password, Passwords};
 
 /// Before a member that cannot check keyed passwords may serve, the leader waits until no client
@@ -28,13 +31,13 @@ pub struct SessionPasswords {
 }
 
 /// What a change of step finds.
-pub struct Sessions<I> {
-    pub open: I,
-    pub last_logged: Zxid,
+struct Sessions<I> {
+    open: I,
+    last_logged: Zxid,
     /// By then each of them has either reconnected or expired.
-    pub all_due: Instant,
+    all_due: Instant,
     /// Whether a return to derived passwords may be keeping a member out.
-    pub is_member_waiting: bool,
+    is_member_waiting: bool,
 }
 
 impl SessionPasswords {
@@ -43,7 +46,7 @@ impl SessionPasswords {
     }
 
     /// `is_local` picks the sessions that no leader waits for.
-    pub fn follow(
+    fn follow(
         &mut self,
         record: &EnsembleRecord,
         sessions: Sessions<impl Iterator<Item = SessionId>>,
@@ -120,6 +123,55 @@ impl SessionPasswords {
                 || (applied >= self.changed_at && self.outdated.iter().all(|it| is_exempt(*it)))
         };
         self.patience_ends.take_if(is_over).is_some()
+    }
+}
+
+impl Replica {
+    /// Takes up the record's key and step.
+    pub(super) fn follow_passwords(&mut self, now: Instant) {
+        let (global, local) = (self.writer.sessions(), &self.local_sessions);
+        let longest = self.config.clients.max_session_timeout_ms;
+        let longest = global.values().copied().fold(longest, i32::max);
+        let lag = self.ensemble().map_or(Duration::ZERO, |it| it.sync_limit);
+        let sessions = Sessions {
+            open: global.keys().copied().chain(local.ids()),
+            last_logged: self.peer.history().last(),
+            is_member_waiting: self.ensemble().is_some(),
+            all_due: now + Duration::from_millis(longest.max(0) as u64) + lag,
+        };
+        let record = self.peer.record();
+        if self.mode.is_some() {
+            info!("session passwords are {}", record.passwords.describe());
+        }
+        self.passwords
+            .follow(record, sessions, |it| local.knows(it), now);
+        self.dismiss_outdated();
+    }
+
+    fn dismiss_outdated(&mut self) {
+        self.desk
+            .dismiss_outdated(|session, held| self.passwords.issue(session, Some(held)));
+    }
+
+    /// Says whether the leader may now take the next step.
+    pub(super) fn keep_passwords(&mut self, now: Instant) -> bool {
+        if self.passwords.is_behind(self.peer.record()) {
+            self.follow_passwords(now);
+        } else if self.desk.is_reprieve_over() {
+            self.dismiss_outdated();
+        }
+        let Some(office) = &self.office else {
+            return false;
+        };
+        let caller = office.held.as_ref().map(HeldReconfig::session);
+        let is_exempt = |it| self.local_sessions.knows(it) || caller == Some(it);
+        let is_renewed = self
+            .passwords
+            .take_renewal(self.peer.history().applied(), is_exempt, now);
+        if is_renewed {
+            self.peer.on_passwords_renewed();
+        }
+        is_renewed
     }
 }
 
