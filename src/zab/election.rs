@@ -256,7 +256,8 @@ impl Election {
 
     /// A server whose word does not count is still told ours, from which it can learn why.
     pub fn on_outsider(&mut self, cx: &mut Context, from: ServerId, state: PeerState) {
-        if state == PeerState::LOOKING && self.begins.is_none() && self.answered.insert(from) {
+        let has_vote = self.begins.is_none() && !self.is_decided;
+        if state == PeerState::LOOKING && has_vote && self.answered.insert(from) {
             cx.notify([from]);
         }
     }

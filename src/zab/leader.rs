@@ -72,6 +72,10 @@ impl Leader {
             warn!(server = %info.id, "refusing a learner with our own id or an impossible epoch");
             return Verdict::Closed;
         }
+        // Its data cannot stop the founding, and can be judged only after that.
+        if cx.history.blank && info.peer.last > Zxid::ZERO && !cx.memberships.may_lead(info.id) {
+            return Verdict::Closed;
+        }
         let established = (phase >= Phase::Established).then_some(epoch);
         if let Err(refusal) = pending.check(cx, established) {
             if let Refusal::LaterEpoch(id, theirs) = refusal
@@ -357,7 +361,8 @@ impl Leader {
         if !cx.memberships.is_quorum(|id| has_data(cx, id).is_some()) {
             return false;
         }
-        let is_sound = cx.hold_every_write(&cx.record.last_voters, |id| has_data(cx, id));
+        let is_sound =
+            cx.history.blank || cx.hold_every_write(&cx.record.last_voters, |id| has_data(cx, id));
         if !is_sound {
             cx.explain_wait(has_data);
         }

@@ -107,6 +107,10 @@ impl Recipe {
         (1..=self.voters + self.observers + self.spares).map(ServerId)
     }
 
+    pub fn init_limit(&self) -> Duration {
+        self.config(ServerId(1)).ensemble.unwrap().init_limit
+    }
+
     pub fn session_timeout(&self) -> Duration {
         self.tick * if self.is_gentle { 20 } else { 12 }
     }

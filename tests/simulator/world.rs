@@ -30,6 +30,8 @@ pub struct Env {
     pub ambush_odds: Option<usize>,
     /// Whether nothing can excuse a server's silence.
     pub is_calm: bool,
+    /// When a reconfiguration last named new servers. Its member's writes wait for those.
+    pub last_invitation: Option<Duration>,
     /// Whether some server's tree has been altered, so that digests may differ.
     pub has_diverged: bool,
 }
@@ -72,6 +74,7 @@ impl World {
             fingerprint: crc32fast::Hasher::new(),
             ambush_odds: None,
             has_diverged: false,
+            last_invitation: None,
         };
         Self {
             env,

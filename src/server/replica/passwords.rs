@@ -163,7 +163,12 @@ impl Replica {
         let Some(office) = &self.office else {
             return false;
         };
+        // The caller of a reconfig keeps its old password until it has its reply. That reply may
+        // be waiting for the return to derived ones.
         let caller = office.held.as_ref().map(HeldReconfig::session);
+        if caller.is_some() && self.passwords.issues_keyed() {
+            return false;
+        }
         let is_exempt = |it| self.local_sessions.knows(it) || caller == Some(it);
         let is_renewed = self
             .passwords

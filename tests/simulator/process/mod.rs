@@ -169,7 +169,12 @@ impl Process {
             Action::Drain(link) => self.command(env, link, links::Command::Drain),
             Action::Close(link) => self.close_link(env, link),
             Action::Locate(memberships) => self.directory = memberships,
-            Action::Allow(allowlist) => self.allowlist = allowlist,
+            Action::Allow(allowlist) => {
+                if !allowlist.invited.is_empty() {
+                    env.last_invitation = Some(env.agenda.now);
+                }
+                self.allowlist = allowlist;
+            }
             Action::Log(operations) => {
                 if self.log_queue.is_empty() {
                     self.plan(env, sync_time, Chore::Log);

@@ -95,7 +95,12 @@ impl User {
         let (silence, timeout) = (env.agenda.now - line.heard, env.recipe.session_timeout());
         let waiting = line.unanswered.len();
         if silence > timeout * 2 / 3 {
-            assert!(!env.is_calm, "a server leaves a client without an answer");
+            let wait = env.recipe.init_limit();
+            let is_excused = env.last_invitation.is_some_and(|at| at + wait > line.heard);
+            assert!(
+                !env.is_calm || is_excused,
+                "a server leaves a client without an answer"
+            );
             self.hang_up(env);
         } else if self.is_busy && env.dice.one_in(60) {
             self.hang_up(env);
