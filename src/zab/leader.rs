@@ -363,7 +363,8 @@ impl Leader {
         }
         let is_sound =
             cx.history.blank || cx.hold_every_write(&cx.record.last_voters, |id| has_data(cx, id));
-        if !is_sound {
+        // In the first tick the others may just be slower to connect.
+        if !is_sound && self.learners.pings > 1 {
             cx.explain_wait(has_data);
         }
         is_sound

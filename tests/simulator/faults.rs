@@ -15,6 +15,8 @@ pub enum Fault {
     Next,
     /// Something happens to this server or to the leader, at a delicate moment.
     Ambush(ServerId),
+    /// A leader without a quorum is left alone with the learner that it is sending a SNAP.
+    CutOff([ServerId; 2]),
     /// For this long.
     PowerCut(ServerId, Duration),
     Start(ServerId),
@@ -34,6 +36,10 @@ impl World {
                 self.strike(victim);
             }
             Fault::Ambush(victim) => self.strike(victim),
+            Fault::CutOff(near) => {
+                let far = Vec::from_iter(self.env.recipe.ids().filter(|it| !near.contains(it)));
+                self.cut_apart(&near, &far, (true, true), 20 * self.env.recipe.tick);
+            }
             Fault::PowerCut(id, outage) => self.crash_for(id, outage, true),
             Fault::Start(id) => self.start(&[id.0]),
             Fault::Remount(id) => {
@@ -119,10 +125,17 @@ impl World {
         let (others, unheard_for) = (self.env.recipe.ids(), 2 * self.env.recipe.tick);
         let pairs = Vec::from_iter(others.map(|other| (Host::Server(id), Host::Server(other))));
         self.env.network.cuts.extend(&pairs);
-        self.mend(
-            unheard_for,
-            Fault::PowerCut(id, outage + 8 * self.env.recipe.tick),
-        );
+        // If all go down together, it may instead win again with those proposals.
+        if self.env.dice.one_in(4) {
+            for each in self.env.recipe.ids() {
+                self.mend(unheard_for, Fault::PowerCut(each, unheard_for));
+            }
+        } else {
+            self.mend(
+                unheard_for,
+                Fault::PowerCut(id, outage + 8 * self.env.recipe.tick),
+            );
+        }
         self.mend(2 * unheard_for, Fault::Join(pairs));
     }
 
@@ -133,11 +146,20 @@ impl World {
         if dice.one_in(3) {
             far.retain(|_| dice.one_in(2));
         }
-        let (outward, inward) =
-            dice.pick(&[(true, true), (true, true), (true, false), (false, true)]);
+        let ways = dice.pick(&[(true, true), (true, true), (true, false), (false, true)]);
+        self.cut_apart(&near, &far, ways, outage);
+    }
+
+    fn cut_apart(
+        &mut self,
+        near: &[ServerId],
+        far: &[ServerId],
+        (outward, inward): (bool, bool),
+        outage: Duration,
+    ) {
         info!(?near, ?far, outward, inward, "partition");
         let mut pairs = Vec::new();
-        for near in near.into_iter().map(Host::Server) {
+        for near in near.iter().copied().map(Host::Server) {
             for far in far.iter().copied().map(Host::Server) {
                 pairs.extend(outward.then_some((near, far)));
                 pairs.extend(inward.then_some((far, near)));

@@ -85,6 +85,9 @@ impl Replica {
         let session = applicant.session;
         let password = self.passwords.issue(session, applicant.password.as_ref());
         self.passwords.on_resumed(session, now);
+        if applicant.password == Some(password) {
+            self.passwords.on_heard(session);
+        }
         self.desk.admit(applicant, password, standing, now);
     }
 

@@ -99,7 +99,7 @@ impl SessionPasswords {
         }
     }
 
-    /// A client that speaks after its handshake has had the answer to it.
+    /// A client that shows the new password, or speaks after its handshake, has that password.
     pub fn on_heard(&mut self, session: SessionId) {
         if self.resumed.contains(&session) {
             self.on_ended(session);

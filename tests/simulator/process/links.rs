@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use jute::{Packet, PacketDecoder, ServerId, Zxid};
@@ -9,7 +10,9 @@ use tokio_util::codec::Decoder;
 use tracing::debug;
 
 use super::{Chore, Process};
+use crate::simulator::agenda::Event;
 use crate::simulator::coverage::Sight;
+use crate::simulator::faults::Fault;
 use crate::simulator::network::{Arrival, Host, Port, Socket};
 use crate::simulator::world::Env;
 use crate::tree::Storage;
@@ -56,6 +59,24 @@ impl Process {
                     self.plan(env, env.recipe.sync_time, Chore::Pump(link));
                 }
             }
+        }
+    }
+
+    /// Such a tree may hold what is never committed, and then the learner must ask for another.
+    pub(super) fn ambush_early_snapshot(&self, env: &mut Env, link: Link) {
+        let is_early = self.replica.peer().describe() == "leading - synchronization";
+        let learner = self
+            .links
+            .get(&link)
+            .and_then(|it| env.network.ends.get(&it.socket.opposite()));
+        if let Some(Host::Server(learner)) = learner.map(|it| it.host)
+            && is_early
+            && env.ambush_odds.is_some()
+            && !env.recipe.is_gentle
+            && env.dice.one_in(2)
+        {
+            let fault = Fault::CutOff([self.id, learner]);
+            env.agenda.plan(Duration::ZERO, Event::Fault(fault));
         }
     }
 

@@ -156,6 +156,7 @@ impl Process {
         let action = match output {
             Output::Peer(action) => action,
             Output::SendSnapshot(link, tree, label) => {
+                self.ambush_early_snapshot(env, link);
                 return self.command(env, link, links::Command::Snapshot(tree, label));
             }
             Output::WriteGeneration(generation) => {
