@@ -1,6 +1,7 @@
 """The first start on Java's files, and the way back."""
 
 import os
+import shutil
 from itertools import count
 
 import pytest
@@ -173,6 +174,14 @@ def test_an_export_survives_a_kill_at_any_step(servers, killed_java):
     assert number > 10
 
 
+def assert_refused(server, cause):
+    before = everything(server)
+    assert cause in run_on(server, "check", code=3).stdout
+    assert server.launch().wait() == 3
+    assert cause in server.log()
+    assert everything(server) == before
+
+
 def test_a_damaged_log_is_named_and_nothing_changes(servers, killed_java):
     ours = copy_data(killed_java, standalone(servers, Ironkeeper))
     keep_only_the_first_snapshot(ours)
@@ -180,11 +189,24 @@ def test_a_damaged_log_is_named_and_nothing_changes(servers, killed_java):
     with log.open("r+b") as file:
         file.seek(30)
         file.write(b"damage")
-    before = everything(ours)
-    assert f"{log}: the log cannot be read at offset 16" in run_on(ours, "check", code=3).stdout
-    assert ours.launch().wait() == 3
-    assert f"{log}: the log cannot be read at offset 16" in ours.log()
-    assert everything(ours) == before
+    assert_refused(ours, f"{log}: the log cannot be read at offset 16")
+
+
+def test_a_log_volume_that_is_not_mounted_is_refused(servers, killed_java):
+    ours = copy_data(killed_java, standalone(servers, Ironkeeper))
+    shutil.rmtree(ours.data_log_dir / "version-2")
+    assert_refused(ours, "dataLogDir is wrong or not mounted")
+
+
+def test_an_incomplete_snapshot_that_shows_a_missing_log_is_refused(servers, killed_java):
+    ours = copy_data(killed_java, standalone(servers, Ironkeeper))
+    snapshot = newest(ours, "snapshot")
+    later = snapshot.with_name(f"snapshot.{1 << 30:x}")
+    later.write_bytes(snapshot.read_bytes()[: snapshot.stat().st_size // 2])
+    assert_refused(ours, f"{later}: it is incomplete, and later than the logs")
+    later.unlink()
+    ours.start().kill()
+    assert history(ours) == history(killed_java)
 
 
 def test_an_incomplete_snapshot_is_skipped_with_a_notice(servers, killed_java):

@@ -50,7 +50,7 @@ pub struct Outlets {
     pub peers: Option<Peers>,
     pub events: Events,
     pub runtime: Handle,
-    /// Told when the replica first serves.
+    /// Told when the replica first serves, and what the start wrote is on disk.
     pub ready: Option<oneshot::Sender<()>>,
 }
 
@@ -152,7 +152,9 @@ pub async fn run(
         }
         monitor.observe(&replica, now.instant);
         monitor.expect_turn_by(None);
-        if let Some(ready) = outlets.ready.take_if(|_| replica.mode().is_some()) {
+        let has_started =
+            |_: &mut _| replica.mode().is_some() && replica.peer().history().is_log_idle();
+        if let Some(ready) = outlets.ready.take_if(has_started) {
             let _ = ready.send(());
         }
     }

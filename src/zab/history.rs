@@ -368,6 +368,11 @@ impl History {
         self.done >= mark.0
     }
 
+    /// Whether the log has done all that it was given.
+    pub fn is_log_idle(&self) -> bool {
+        self.undone.is_empty()
+    }
+
     /// Whether every transaction is durable.
     fn is_quiet(&self) -> bool {
         self.unsynced_bytes == 0
