@@ -51,8 +51,8 @@ fn run(seed: u64) -> World {
 }
 
 fn run_batch(seeds: Range<u64>) {
-    // A scenario has this too, and it takes hundreds of seeds to come by chance.
-    let too_rare = (seeds.end - seeds.start < 1000).then_some(Sight::RedialForSnap);
+    // A scenario has this too, and it comes by chance in about one seed of 1,000.
+    let too_rare = (seeds.end - seeds.start < 10_000).then_some(Sight::RedialForSnap);
     let (mut failed, mut sights) = (Vec::new(), BTreeMap::new());
     for seed in seeds {
         let Ok(seen) = catch_unwind(|| run(seed).env.sights) else {
