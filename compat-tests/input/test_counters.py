@@ -29,7 +29,8 @@ def snapshot():
 def test_counters_at_their_limits_work_or_are_refused_and_survive_a_restart(servers):
     ensemble = Ensemble(servers, [Ironkeeper] * 3)
     for member in ensemble.members.values():
-        (member.data_dir / "version-2").mkdir()
+        for directory in (member.data_dir, member.data_log_dir):
+            (directory / "version-2").mkdir(parents=True)
         (member.data_dir / "version-2/snapshot.1").write_bytes(snapshot())
     ensemble.form()
     numbered = create("/old/", mode=Mode.PERSISTENT_SEQUENTIAL)
