@@ -175,13 +175,13 @@ $(JARS) $(OLDER_JARS) $(OLDEST_JARS): compat-tests/pom.xml
 # It builds in a copy of our directory, for the dependencies there. Cargo could take our own crates
 # for fresh too, so they are cleaned. It runs from here, to find .cargo/rocksdb.toml.
 target/released/ironkeeper: FLAGS = --locked --release \
-	--manifest-path $(@D)/source/Cargo.toml --target-dir $(@D)/build
+	--manifest-path $(@D)/source/Cargo.toml --config 'build.target-dir="$(@D)/build"'
 target/released/ironkeeper: | build
 	rm -rf $(@D)
 	mkdir -p $(@D)/source $(@D)/build
 	git archive --output $(@D)/source.tar $(RELEASED)
 	tar --extract --touch --file $(@D)/source.tar --directory $(@D)/source
-	cp -a target/release target/CACHEDIR.TAG $(@D)/build
+	cp -a target/release $(@D)/build
 	cargo clean $(FLAGS) --package ironkeeper --package ironkeeper-jute
 	cargo build $(FLAGS) --features kerberos
 	mv $(@D)/build/release/ironkeeper $@
