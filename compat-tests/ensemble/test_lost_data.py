@@ -45,6 +45,8 @@ def test_an_empty_member_and_a_lagging_one_wait_for_the_third(plan, emptied, lag
     write(ensemble[3], WRITTEN)
     ensemble.kill(emptied, 3)
     ensemble[emptied].wipe()
+    # It then backs off more slowly than the other, whose new rounds must not keep it silent.
+    ensemble[emptied].properties["zookeeper.fastleader.minNotificationInterval"] = 120
 
     ensemble.launch(1, 2)
     for sid in (1, 2):

@@ -19,6 +19,8 @@ const WAIT_FOR_DATA: Duration = Duration::from_secs(1);
 const SECOND_LOOK: Duration = Duration::from_millis(20);
 /// Connections are only mended when there is something to send, so resending must not get rare.
 const MAX_RESEND_INTERVAL: Duration = Duration::from_secs(1);
+/// An election that takes less needs no explanation.
+const EXPLAIN_AFTER: Duration = Duration::from_secs(1);
 /// After a role that came to nothing, so that a lasting fault does not spin.
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
@@ -39,6 +41,7 @@ pub struct Election {
     resend_interval: Duration,
     resend_at: Instant,
     decide_at: Option<Instant>,
+    explain_at: Instant,
     is_decided: bool,
     /// Whether our last role came to nothing.
     is_retry: bool,
@@ -64,6 +67,7 @@ impl Election {
             resend_interval: Duration::ZERO,
             resend_at: cx.now,
             decide_at: None,
+            explain_at: cx.now + pause + EXPLAIN_AFTER,
             is_decided: false,
             is_retry,
         }
@@ -110,11 +114,11 @@ impl Election {
             // resending. A later round makes it speak.
             let is_silent =
                 |id| id != cx.id && !self.tally.contains_key(&id) && !cx.absent.contains(&id);
-            if interval == most && !self.has_quorum(cx, cx.vote) {
-                if cx.memberships.voters().any(is_silent) {
+            if !self.has_quorum(cx, cx.vote) {
+                if interval == most && cx.memberships.voters().any(is_silent) {
                     self.enter_round(cx, cx.round.saturating_add(1));
                 }
-                if self.settled.is_empty() {
+                if cx.now >= self.explain_at && self.settled.is_empty() {
                     cx.explain_wait(|cx, id| match id == cx.id {
                         true => Some(!cx.history.blank),
                         false if cx.absent.contains(&id) || !cx.heeds(id) => None,
