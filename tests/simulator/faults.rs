@@ -19,6 +19,8 @@ pub enum Fault {
     CutOff([ServerId; 2]),
     /// For this long.
     PowerCut(ServerId, Duration),
+    /// The first is wiped, and left alone for this long with the second, which has been down.
+    WipeBeside(ServerId, ServerId, Duration),
     Start(ServerId),
     Remount(ServerId),
     Resume(ServerId),
@@ -41,6 +43,7 @@ impl World {
                 self.cut_apart(&near, &far, (true, true), 20 * self.env.recipe.tick);
             }
             Fault::PowerCut(id, outage) => self.crash_for(id, outage, true),
+            Fault::WipeBeside(id, lagging, outage) => self.wipe_beside(id, lagging, outage),
             Fault::Start(id) => self.start(&[id.0]),
             Fault::Remount(id) => {
                 self.remount(id.0);
@@ -89,7 +92,7 @@ impl World {
         }
     }
 
-    fn crash_for(&mut self, id: ServerId, outage: Duration, is_silent: bool) {
+    pub(super) fn crash_for(&mut self, id: ServerId, outage: Duration, is_silent: bool) {
         let kept = self.env.dice.pick(&[0, 0, 1, 2, 3, usize::MAX]);
         info!(%id, kept, is_silent, "crash");
         let server = self.servers.get_mut(&id).unwrap();

@@ -12,15 +12,18 @@ use super::world::World;
 
 impl World {
     /// No protocol survives the loss of a quorum's data, so one disk is wrong at a time.
-    pub(super) fn spoil_disk_if_safe(&mut self, id: ServerId, outage: Duration) {
+    fn may_spoil(&self, id: ServerId) -> bool {
         let mut servers = self.servers.values();
         let are_sound = servers.all(|it| !it.disk.is_blank && it.unmounted.is_none());
         let membership = &self.env.ledger.latest().membership;
-        if !are_sound
-            || self.env.has_diverged
-            || !membership.is_quorum(|other| other != id)
-            || self.env.recipe.has(RECONFIG)
-        {
+        are_sound
+            && !self.env.has_diverged
+            && membership.is_quorum(|other| other != id)
+            && !self.env.recipe.has(RECONFIG)
+    }
+
+    pub(super) fn spoil_disk_if_safe(&mut self, id: ServerId, outage: Duration) {
+        if !self.may_spoil(id) {
             return;
         }
         // Until then a stray cannot be told from a member, and it would serve its own reads.
@@ -35,9 +38,27 @@ impl World {
                 self.mend(outage + Duration::from_secs(3), Fault::Remount(id));
             }
             1 => self.diverge(id.0),
+            2 if !self.env.recipe.is_gentle => {
+                let others = self.env.recipe.ids().filter(|it| *it != id);
+                let (lagging, lag) = (self.env.dice.any(others).unwrap(), 8 * self.env.recipe.tick);
+                self.crash_for(lagging, lag, false);
+                self.mend(lag, Fault::WipeBeside(id, lagging, outage + lag));
+            }
             _ => self.wipe(id.0),
         }
         self.mend(outage, Fault::Start(id));
+    }
+
+    pub(super) fn wipe_beside(&mut self, id: ServerId, lagging: ServerId, outage: Duration) {
+        if !self.may_spoil(id) {
+            return;
+        }
+        self.wipe(id.0);
+        self.start(&[id.0]);
+        let ids = self.env.recipe.ids();
+        for other in ids.filter(|it| ![id, lagging].contains(it)) {
+            self.crash_for(other, outage, false);
+        }
     }
 
     pub fn wipe(&mut self, id: i64) {
