@@ -42,3 +42,23 @@ plant apply-before-commit src/zab/history.rs \
     'self.committed.min(self.durable)' \
     'self.durable' \
     'is applied, and not committed'
+plant blank-member-counts src/zab/provenance.rs \
+    'memberships.is_quorum(holds)' \
+    'memberships.is_quorum(|id| has_data(id).is_some())' \
+    'has two leaders'
+plant id-ignored src/zab/provenance.rs \
+    'theirs != identity.id =>' \
+    'theirs == EnsembleId::NONE =>' \
+    "another ensemble's data is"
+plant new-id-for-each-leader src/zab/record.rs \
+    'if next.is_confirmed {' \
+    'if next.is_confirmed { next.id = cx.settings.new_identity.id;' \
+    'the ensemble has two identities'
+plant no-repair src/zab/digests.rs \
+    'agreed.is_some() && leader_agrees' \
+    'false && leader_agrees' \
+    'the trees are equal'
+plant needless-repair src/zab/digests.rs \
+    'if is_right {' \
+    'if !is_right {' \
+    'a sound tree is set aside'
