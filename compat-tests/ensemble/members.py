@@ -1,11 +1,12 @@
 """What an operator can learn about one member: from its log, its files and its client port."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from ensemble.client import Client, create
 from harness import Ensemble, Server, wait_until
 from harness.ports import listens
-from migration.tools import inspect
+from migration.tools import inspect, run
 from wire.jute import BOOL, INT, LONG, Reader, record
 
 # The manifest up to its list of segments, a segment, and the record up to its keys.
@@ -51,6 +52,17 @@ def write(server: Server, path: str, data: bytes = b"") -> None:
 
 def stored_paths(server: Server) -> set[str]:
     return {node["path"] for node in inspect(server, "tree")}
+
+
+def set_aside(server: Server) -> list[Path]:
+    return list(server.data_dir.glob("ironkeeper-set-aside-*"))
+
+
+def whole_copy(server: Server) -> Path:
+    """The one copy that the server has set aside, once its files have been moved."""
+    [copy] = set_aside(server)
+    wait_until(lambda: run("inspect", copy, code=None).returncode == 0, "the copy is whole")
+    return copy
 
 
 def has_logged(server: Server, *phrases: str) -> bool:

@@ -8,10 +8,10 @@ import pytest
 
 from ensemble.agreement import agreed_tree, write_through_each
 from ensemble.client import Client
-from ensemble.members import has_logged, launch_first, write
+from ensemble.members import has_logged, launch_first, set_aside, whole_copy, write
 from harness import Ironkeeper, JavaZooKeeper, holds_for, wait_until
 from harness.marks import long
-from migration.tools import inspect, newest, run, run_on
+from migration.tools import inspect, newest, run_on
 from wire.codes import Op
 from wire.connection import ClosedError
 from wire.jute import LONG
@@ -52,10 +52,6 @@ def served(server):
         return client.do(Op.GET_DATA, NODE, False)[0]
 
 
-def set_aside(server):
-    return list(server.data_dir.glob("ironkeeper-set-aside-*"))
-
-
 def is_disputed(server):
     return server.mntr().get("zk_ironkeeper_tree_disputed") == "1"
 
@@ -79,9 +75,8 @@ def assert_repaired_once(ensemble, sid, snapshots):
     assert_settled(ensemble, snapshots | {sid: snapshots[sid] + 1})
     assert has_logged(ensemble[sid], "tree has diverged")
     assert [each for each, server in ensemble.members.items() if set_aside(server)] == [sid]
-    [copy] = set_aside(ensemble[sid])
+    copy = whole_copy(ensemble[sid])
     assert has_logged(ensemble[sid], copy.name)
-    wait_until(lambda: run("inspect", copy, code=None).returncode == 0, "the copy is whole")
     [node] = inspect(copy, "tree", "--path", NODE, "--data")
     assert node["data"] == WRONG.decode()
 

@@ -11,12 +11,13 @@ from ensemble.members import (
     launch_first,
     shared_identity,
     stored_paths,
+    whole_copy,
     write,
 )
 from ensemble.test_reconfig import ENABLED, change, lines
 from harness import Ironkeeper, JavaZooKeeper, holds_for, wait_until
 from harness.marks import long
-from migration.tools import copy_data, run_on
+from migration.tools import copy_data, inspect, run_on
 from wire.codes import Mode
 from wire.handshake import EXPIRED
 
@@ -91,6 +92,33 @@ def test_a_standalones_data_is_served_or_kept_if_all_start_at_once(grown):
         assert_has_the_write(grown)
     grown.kill(1)
     assert WRITTEN in stored_paths(grown[1])
+
+
+def assert_write_is_set_aside(member):
+    assert WRITTEN in {node["path"] for node in inspect(whole_copy(member), "tree")}
+
+
+@pytest.mark.long
+def test_a_standalones_data_is_set_aside_under_an_empty_java_leader(grown):
+    for sid in (2, 3):
+        grown.replace(sid, JavaZooKeeper)
+    grown.start(2, 3)
+    grown.start(1)
+    assert_write_is_set_aside(grown[1])
+
+
+@pytest.mark.parametrize("writer", [Ironkeeper, long(JavaZooKeeper)])
+def test_a_standalones_data_is_set_aside_if_an_older_copy_leads(servers, plan, writer):
+    alone, ensemble = servers.start(writer, properties=PROPERTIES), plan([Ironkeeper] * 3)
+    for sid, path in ((3, "/older"), (1, WRITTEN)):
+        write(alone, path)
+        alone.stop()
+        copy_data(alone, ensemble[sid])
+        alone.start()
+    launch_first(ensemble, 3)
+    ensemble.start(2)
+    ensemble.start(1)
+    assert_write_is_set_aside(ensemble[1])
 
 
 def test_a_standalone_grows_to_three_one_at_a_time(grown):

@@ -30,8 +30,8 @@ pub struct Leader {
     /// Since when we wait for the followers to go over to our successor.
     handing_over: Option<Instant>,
     is_exhausted: bool,
-    /// A member that has accepted a later epoch, and would refuse ours for ever.
-    outbid_by: Option<ServerId>,
+    /// What a learner has shown that rules out this term.
+    objection: Option<String>,
 }
 
 /// An answer that waits for the proposals before it, and for proof that we still lead.
@@ -55,7 +55,7 @@ impl Leader {
             barriers: VecDeque::new(),
             handing_over: None,
             is_exhausted: false,
-            outbid_by: None,
+            objection: None,
         }
     }
 
@@ -72,10 +72,6 @@ impl Leader {
             warn!(server = %info.id, "refusing a learner with our own id or an impossible epoch");
             return Verdict::Closed;
         }
-        // Its data cannot stop the founding, and can be judged only after that.
-        if cx.history.blank && info.peer.last > Zxid::ZERO && !cx.memberships.may_lead(info.id) {
-            return Verdict::Closed;
-        }
         let established = (phase >= Phase::Established).then_some(epoch);
         if let Err(refusal) = pending.check(cx, established) {
             if let Refusal::LaterEpoch(id, theirs) = refusal
@@ -85,6 +81,13 @@ impl Leader {
                 self.record.on_later_history(id, theirs, &self.learners);
             }
             return Verdict::Refused(refusal);
+        }
+        // A founding would overwrite its data. If it cannot lead instead, it is refused afterwards.
+        if cx.history.blank && info.peer.last > Zxid::ZERO {
+            if cx.memberships.may_lead(info.id) {
+                self.objection = Some(format!("server {} has data, and we have none", info.id));
+            }
+            return Verdict::Closed;
         }
         self.record.on_report(pending.report(), cx.now);
         let has_epoch = phase > Phase::Gathering || self.promise.is_some();
@@ -97,9 +100,9 @@ impl Leader {
         self.learners.admit(cx, pending.link, info.clone());
         let is_member = cx.memberships.member(info.id).is_some();
         if has_epoch && is_member && info.accepted_epoch > epoch.max(cx.history.accepted_epoch) {
-            // The next epoch will be high enough.
+            // It would refuse our epoch for ever. The next will be high enough.
             cx.history.accept_epoch(info.accepted_epoch);
-            self.outbid_by = Some(info.id);
+            self.objection = Some(format!("server {} has accepted a later epoch", info.id));
         }
         Verdict::Admitted
     }
@@ -142,8 +145,8 @@ impl Leader {
     }
 
     pub fn advance(&mut self, cx: &mut Context) -> Step {
-        if let Some(id) = self.outbid_by {
-            return give_up(format!("server {id} has accepted a later epoch"));
+        if let Some(objection) = self.objection.take() {
+            return give_up(objection);
         }
         self.reconfigs.keep_time(cx);
         self.learners.keep_time(cx);

@@ -53,7 +53,7 @@ pub struct Learner {
     wants_snapshot: bool,
     /// Of the link.
     features: Features,
-    /// Whether a snapshot would replace data that the leader's ensemble may never have had.
+    /// Whether it has a standalone server's writes, which were acknowledged without any quorum.
     has_own_data: bool,
     /// The version of the record that is being stored.
     storing: Option<(Mark, Zxid)>,
@@ -378,8 +378,8 @@ impl Learner {
         (self.epoch, self.features) = (epoch, leader.features);
         self.next_report = self.has(Features::CATCH_UP).then_some(cx.now);
         self.has_own_data = provenance::is_standalone(current)
-            && cx.history.last() > Zxid::ZERO
-            && !cx.is_of_our_ensemble(leader);
+            && !cx.history.blank
+            && cx.history.last() > Zxid::ZERO;
         if !self.has(Features::RECORD) {
             record::suspend(cx, epoch);
             // Such a leader counts any last zxid towards its quorum.
@@ -407,6 +407,9 @@ impl Learner {
     fn on_trunc(&mut self, cx: &mut Context, zxid: Zxid) -> Step {
         let history = &mut cx.history;
         match history.floor(zxid) {
+            _ if self.has_own_data => {
+                self.ask_for_snapshot(cx, "a TRUNC would drop acknowledged writes")
+            }
             Some(keep) if history.includes(zxid) && keep >= history.committed() => {
                 history.truncate(keep);
                 self.catch_up(cx, "TRUNC")

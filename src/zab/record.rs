@@ -66,6 +66,9 @@ impl RecordKeeper {
             let ours = &cx.record;
             // A confirmed identity is the same whenever it was proposed.
             let is_same = ours.identity.is_confirmed && theirs.identity.is_confirmed;
+            if is_same && theirs.identity.id != ours.identity.id {
+                continue;
+            }
             let identity = match rank(&theirs.identity) > rank(&ours.identity) && !is_same {
                 true => theirs.identity,
                 false => ours.identity,
@@ -81,6 +84,12 @@ impl RecordKeeper {
                 cx.save_record(theirs);
                 (self.is_adopted, self.is_due) = (true, true);
             }
+        }
+        // A report lifts a refusal, so it stands only if the adopted record admits its learner.
+        if self.is_adopted && phase < Phase::Syncing {
+            learners.expel_strays(cx);
+            self.reports
+                .retain(|id, _| learners.all().any(|it| it.info.id == *id));
         }
     }
 

@@ -127,6 +127,17 @@ impl Downstream {
         }
     }
 
+    /// The record may have come to refuse a history since its learner was admitted.
+    pub fn expel_strays(&mut self, cx: &mut Context) {
+        let learners = self.learners.iter();
+        let untouched = learners.filter(|(_, it)| it.stage < Stage::Transferring);
+        let refusal = |it: &Feed| cx.check_history(it.info.id, &it.info.peer).err();
+        let strays = untouched.filter_map(|(link, it)| Some((*link, refusal(it)?)));
+        for (link, refusal) in strays.collect::<Vec<_>>() {
+            self.expel(cx, link, &refusal.to_string());
+        }
+    }
+
     pub fn close(&mut self, cx: &mut Context) {
         for link in std::mem::take(&mut self.learners).into_keys() {
             cx.out.act(Action::Close(link));
@@ -148,6 +159,7 @@ impl Downstream {
 
     /// Takes each learner as far as it can go, and sends it what is new.
     pub fn advance(&mut self, cx: &mut Context) {
+        self.expel_strays(cx);
         let term = self.term(cx);
         let mut transfers = Transfers::default();
         self.all()

@@ -23,6 +23,19 @@ fn is_disputed(world: &World, id: i64) -> bool {
     world.process(id).replica.peer().is_tree_disputed()
 }
 
+/// Server 1 starts, and dials server 3 while that is kept from offering its epoch.
+fn dial_early(world: &mut World) {
+    let phase = |world: &World, id| world.process(id).replica.peer().describe();
+    world.start(&[2, 3]);
+    world.until("it leads", |it| phase(it, 3) == "leading - discovery");
+    world.stall_log(3);
+    world.run_for(MOMENT / 8);
+    world.start(&[1]);
+    world.until("it follows", |it| phase(it, 1) == "following - discovery");
+    world.stall_log(1);
+    world.run_for(MOMENT / 8);
+}
+
 #[test]
 fn a_wiped_server_helps_nobody_to_a_quorum() {
     tell(Recipe::plain(3), |world| {
@@ -92,6 +105,46 @@ fn a_stray_disturbs_no_leader_and_wins_no_election() {
             world.run_for(PATIENCE);
             assert_eq!(world.mode(2), None);
             world.form(&[2, 3]);
+            assert!(world.shows(2, "/x"));
+        });
+    }
+}
+
+#[test]
+fn data_that_comes_just_before_a_founding_prevents_it() {
+    for (ensemble, epoch) in [(OTHER, 1), (EnsembleId::NONE, 1), (EnsembleId::NONE, 0)] {
+        tell(Recipe::plain(3), |world| {
+            world.swap(1, ensemble, epoch);
+            dial_early(world);
+            world.crash(&[1]);
+            world.resume(3);
+            world.run_for(PATIENCE);
+            assert!(world.disk(2).is_blank && world.disk(3).is_blank);
+        });
+    }
+}
+
+#[test]
+fn a_stray_that_comes_before_the_leader_is_sure_of_its_id_is_refused() {
+    // The leader learns the id from its follower, or else they confirm it anew.
+    for unsure in [&[3][..], &[2, 3]] {
+        tell(Recipe::plain(3), |world| {
+            world.form_all();
+            world.write(3, "/x");
+            world.crash(&[1, 2, 3]);
+            for id in unsure {
+                let server = world.servers.get_mut(&ServerId(*id)).unwrap();
+                server.disk.record.identity.is_confirmed = false;
+            }
+            world.swap(1, OTHER, 1);
+            world.cut(1, 2);
+            world.cut(2, 1);
+            dial_early(world);
+            world.resume(3);
+            world.form(&[2, 3]);
+            world.resume(1);
+            world.run_for(PATIENCE);
+            assert_eq!(world.disk(1).record.identity.id, OTHER);
             assert!(world.shows(2, "/x"));
         });
     }
