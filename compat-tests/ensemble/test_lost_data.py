@@ -94,6 +94,16 @@ def test_a_standalones_data_is_served_or_kept_if_all_start_at_once(grown):
     assert WRITTEN in stored_paths(grown[1])
 
 
+def restore_in_place(alone):
+    """Its history is then of a late epoch."""
+    write(alone, "/backed-up")
+    backup = alone.data_dir.with_name("backup")
+    run_on(alone, "export", "--to", backup)
+    alone.stop()
+    run_on(alone, "import", backup, "--replace")
+    alone.start()
+
+
 def assert_write_is_set_aside(member):
     assert WRITTEN in {node["path"] for node in inspect(whole_copy(member), "tree")}
 
@@ -107,9 +117,14 @@ def test_a_standalones_data_is_set_aside_under_an_empty_java_leader(grown):
     assert_write_is_set_aside(grown[1])
 
 
-@pytest.mark.parametrize("writer", [Ironkeeper, long(JavaZooKeeper)])
-def test_a_standalones_data_is_set_aside_if_an_older_copy_leads(servers, plan, writer):
+@pytest.mark.parametrize(
+    ("writer", "restored"),
+    [(Ironkeeper, False), long(Ironkeeper, True), long(JavaZooKeeper, False)],
+)
+def test_a_standalones_data_is_set_aside_if_an_older_copy_leads(servers, plan, writer, restored):
     alone, ensemble = servers.start(writer, properties=PROPERTIES), plan([Ironkeeper] * 3)
+    if restored:
+        restore_in_place(alone)
     for sid, path in ((3, "/older"), (1, WRITTEN)):
         write(alone, path)
         alone.stop()

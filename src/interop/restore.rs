@@ -87,13 +87,15 @@ pub fn restore(config: &Config, source: &Source, options: &Restore) -> anyhow::R
         info!(sessions = sessions.len(), "ended the backup's sessions");
         (loaded.base, loaded.is_blank) = (base, false);
         loaded.epochs = Epochs::default().with(base);
-        let record = EnsembleRecord {
+        let mut record = EnsembleRecord {
             last_voters: match options.stands_alone {
                 true => LastVoters::Alone,
                 false => LastVoters::Current,
             },
             ..directories.log.record().clone()
         };
+        // So that a member with another id is refused, until this one is confirmed again too.
+        record.identity.proposed_in = epoch;
         custody::take_over(directories, &java, loaded, record)?;
         custody::settle(&mut directories.log, &java)
     })?;

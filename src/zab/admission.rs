@@ -93,7 +93,7 @@ pub enum Verdict {
     Admitted,
     /// This server is not leading or serving, as yet.
     Early,
-    /// It cannot check the session passwords that clients still hold.
+    /// It cannot be judged yet, or cannot check the session passwords that clients still hold.
     Held,
     Refused(Refusal),
     Closed,

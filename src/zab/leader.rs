@@ -82,6 +82,13 @@ impl Leader {
             }
             return Verdict::Refused(refusal);
         }
+        // Only an established epoch shows whether an observer's is too late, and no quorum needs it.
+        if info.observer
+            && established.is_none()
+            && info.peer.current_epoch > cx.history.current_epoch
+        {
+            return Verdict::Held;
+        }
         // A founding would overwrite its data. If it cannot lead instead, it is refused afterwards.
         if cx.history.blank && info.peer.last > Zxid::ZERO {
             if cx.memberships.may_lead(info.id) {

@@ -16,8 +16,7 @@ use super::history::Mark;
 use super::master::ObserverReports;
 use super::touches::Touches;
 use super::{
-    Action, Answer, Event, Input, Link, Origin, Refusal, Side, Snapshot, Title, memberships,
-    provenance, record,
+    Action, Answer, Event, Input, Link, Origin, Refusal, Side, Snapshot, Title, memberships, record,
 };
 use crate::config::Membership;
 
@@ -53,8 +52,10 @@ pub struct Learner {
     wants_snapshot: bool,
     /// Of the link.
     features: Features,
-    /// Whether it has a standalone server's writes, which were acknowledged without any quorum.
-    has_own_data: bool,
+    /// Whether our history must be set aside, should the leader's replace it.
+    may_have_only_copy: bool,
+    /// The record that waits until we have the history that it describes.
+    next_record: Option<EnsembleRecord>,
     /// The version of the record that is being stored.
     storing: Option<(Mark, Zxid)>,
     reports: ObserverReports,
@@ -92,7 +93,8 @@ impl Learner {
             began: cx.now + delay,
             wants_snapshot: cx.abstains(),
             features: Features::NONE,
-            has_own_data: false,
+            may_have_only_copy: false,
+            next_record: None,
             storing: None,
             reports: ObserverReports::default(),
             epoch: Epoch::NONE,
@@ -325,6 +327,7 @@ impl Learner {
             (Stage::Agreed, Packet::Trunc(zxid)) => self.on_trunc(cx, zxid)?,
             (Stage::CatchingUp, Packet::NewLeader { epoch, membership }) => {
                 self.on_new_leader(cx, epoch, &membership)?;
+                self.store_record(cx);
                 self.stage = Stage::Entering(cx.history.enter_epoch(epoch));
             }
             (Stage::Entered, Packet::UpToDate) => {
@@ -377,11 +380,11 @@ impl Learner {
         }
         (self.epoch, self.features) = (epoch, leader.features);
         self.next_report = self.has(Features::CATCH_UP).then_some(cx.now);
-        self.has_own_data = provenance::is_standalone(current)
-            && !cx.history.blank
-            && cx.history.last() > Zxid::ZERO;
+        self.may_have_only_copy |= cx.may_have_only_copy(leader);
         if !self.has(Features::RECORD) {
-            record::suspend(cx, epoch);
+            if let Some(record) = record::suspended(cx, epoch) {
+                self.on_record(cx, record);
+            }
             // Such a leader counts any last zxid towards its quorum.
             self.wants_snapshot |= cx.history.blank && !cx.has_backed_leader && !is_established;
         }
@@ -397,18 +400,33 @@ impl Learner {
         if cx.record.identity.is_confirmed && !record.identity.is_confirmed {
             record.identity = cx.record.identity;
         }
+        // Stored now, it would make a history that is about to be replaced pass for the ensemble's.
+        let is_other_history = self.may_have_only_copy
+            || (!cx.history.blank && record.identity.id != cx.record.identity.id);
+        let has_entered = matches!(self.stage, Stage::Entering(_) | Stage::Entered);
+        self.next_record = Some(record);
+        if !is_other_history || has_entered || self.is_up_to_date() {
+            self.store_record(cx);
+        }
+    }
+
+    fn store_record(&mut self, cx: &mut Context) {
+        let Some(record) = self.next_record.take() else {
+            return;
+        };
         // The commits before it reach an observer before it does, and those after it after.
         self.observers.iter_mut().for_each(|it| it.advance(cx));
         let version = record.version;
-        self.storing = Some((cx.save_record(record), version));
+        let mark = cx.save_record(record);
+        self.storing = self.has(Features::RECORD).then_some((mark, version));
         self.observers.iter_mut().for_each(|it| it.advance(cx));
     }
 
     fn on_trunc(&mut self, cx: &mut Context, zxid: Zxid) -> Step {
         let history = &mut cx.history;
         match history.floor(zxid) {
-            _ if self.has_own_data => {
-                self.ask_for_snapshot(cx, "a TRUNC would drop acknowledged writes")
+            _ if self.may_have_only_copy => {
+                self.ask_for_snapshot(cx, "a TRUNC might drop acknowledged writes")
             }
             Some(keep) if history.includes(zxid) && keep >= history.committed() => {
                 history.truncate(keep);
@@ -424,8 +442,11 @@ impl Learner {
         }
         warn!("asking for a SNAP: {reason}");
         cx.out.act(Action::Close(self.link));
-        *self = Self::new(cx, self.link);
-        self.wants_snapshot = true;
+        *self = Self {
+            wants_snapshot: true,
+            may_have_only_copy: self.may_have_only_copy,
+            ..Self::new(cx, self.link)
+        };
         self.dial(cx);
         Ok(())
     }
@@ -455,9 +476,11 @@ impl Learner {
             self.on_new_leader(cx, self.epoch, &snapshot.membership)?;
         }
         let (tree, open) = (snapshot.tree.clone(), std::mem::take(&mut snapshot.open));
-        let keeps_old = self.has_own_data || cx.digests.is_diverged() || cx.digests.is_disputed();
+        let keeps_old =
+            self.may_have_only_copy || cx.digests.is_diverged() || cx.digests.is_disputed();
         cx.history
             .install(tree, snapshot.zxid, self.epoch, keeps_old);
+        self.store_record(cx);
         cx.digests.on_installed(cx.vote.leader);
         self.settled = snapshot.zxid;
         let membership = snapshot.membership.clone();

@@ -39,16 +39,17 @@ impl Context {
         peer.ensemble != EnsembleId::NONE && peer.ensemble == self.record.identity.id
     }
 
-    /// Refuses a server whose id is another than ours, if both are confirmed.
+    /// Refuses a server whose confirmed id is another than ours. Ours need only be proposed, unless
+    /// that server has entered a later epoch, in which the ensemble may have chosen the other.
     pub fn check_ensemble(&self, id: ServerId, peer: &PeerInfo) -> Result<(), Refusal> {
         let identity = &self.record.identity;
+        let is_latest = !peer.is_blank && identity.proposed_in >= peer.current_epoch;
+        let is_sure = identity.is_confirmed || (identity.id != EnsembleId::NONE && is_latest);
         match peer.confirmed_ensemble() {
-            Some(theirs) if identity.is_confirmed && theirs != identity.id => {
-                Err(Refusal::OtherEnsemble {
-                    theirs: (id, theirs),
-                    ours: (self.id, identity.id),
-                })
-            }
+            Some(theirs) if is_sure && theirs != identity.id => Err(Refusal::OtherEnsemble {
+                theirs: (id, theirs),
+                ours: (self.id, identity.id),
+            }),
             _ => Ok(()),
         }
     }
@@ -106,6 +107,19 @@ impl Context {
             true => Err(Refusal::LaterEpoch(id, epoch)),
             false => Ok(()),
         }
+    }
+
+    /// Whether our history may hold acknowledged writes that no other member of this leader's has.
+    pub fn may_have_only_copy(&self, leader: &PeerInfo) -> bool {
+        let was_alone = match &self.record.last_voters {
+            LastVoters::Alone | LastVoters::Forming => true,
+            LastVoters::Listed(all) => *all == [self.id],
+            LastVoters::Current => false,
+        };
+        let may_be_foreign = self.record.identity.is_confirmed
+            && leader.features.has(Features::RECORD)
+            && !self.is_of_our_ensemble(leader);
+        !self.history.blank && self.history.last() > Zxid::ZERO && (was_alone || may_be_foreign)
     }
 
     fn can_judge(&self) -> bool {
@@ -169,12 +183,8 @@ impl Context {
 }
 
 /// Only an ensemble's leader begins an epoch.
-pub fn is_standalone(current_epoch: Epoch) -> bool {
-    current_epoch == Epoch(0)
-}
-
 pub fn last_voters_without_record(current_epoch: Epoch) -> LastVoters {
-    match is_standalone(current_epoch) {
+    match current_epoch == Epoch(0) {
         true => LastVoters::Alone,
         false => LastVoters::Current,
     }

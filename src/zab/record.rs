@@ -244,14 +244,12 @@ fn voters(cx: &Context) -> LastVoters {
 }
 
 /// Under a leader that keeps no record, members may come and go unseen, with derived passwords.
-pub fn suspend(cx: &mut Context, epoch: Epoch) {
+pub fn suspended(cx: &Context, epoch: Epoch) -> Option<EnsembleRecord> {
     let mut next = cx.record.clone();
     (next.passwords, next.last_voters) = (PasswordStep::DERIVED, LastVoters::Current);
     for member in &mut next.members {
         (member.features, member.must_be_empty) = (Features::NONE, false);
     }
-    if next != cx.record {
-        next.version = next.version.max(epoch.start());
-        cx.save_record(next);
-    }
+    let version = next.version.max(epoch.start());
+    (next != cx.record).then_some(EnsembleRecord { version, ..next })
 }

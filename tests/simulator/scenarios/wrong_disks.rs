@@ -1,4 +1,4 @@
-use jute::EnsembleId;
+use jute::{EnsembleId, Epoch};
 
 use super::*;
 
@@ -21,6 +21,14 @@ fn digest(world: &World, id: i64) -> u64 {
 
 fn is_disputed(world: &World, id: i64) -> bool {
     world.process(id).replica.peer().is_tree_disputed()
+}
+
+/// As after a return from Java.
+fn unconfirm(world: &mut World, ids: &[i64]) {
+    for id in ids {
+        let server = world.servers.get_mut(&ServerId(*id)).unwrap();
+        server.disk.record.identity.is_confirmed = false;
+    }
 }
 
 /// Server 1 starts, and dials server 3 while that is kept from offering its epoch.
@@ -132,10 +140,7 @@ fn a_stray_that_comes_before_the_leader_is_sure_of_its_id_is_refused() {
             world.form_all();
             world.write(3, "/x");
             world.crash(&[1, 2, 3]);
-            for id in unsure {
-                let server = world.servers.get_mut(&ServerId(*id)).unwrap();
-                server.disk.record.identity.is_confirmed = false;
-            }
+            unconfirm(world, unsure);
             world.swap(1, OTHER, 1);
             world.cut(1, 2);
             world.cut(2, 1);
@@ -148,6 +153,61 @@ fn a_stray_that_comes_before_the_leader_is_sure_of_its_id_is_refused() {
             assert!(world.shows(2, "/x"));
         });
     }
+}
+
+#[test]
+fn a_leader_that_has_proposed_an_id_does_not_take_a_strays() {
+    tell(Recipe::plain(3), |world| {
+        world.form_all();
+        world.write(3, "/x");
+        world.crash(&[1, 2, 3]);
+        unconfirm(world, &[2, 3]);
+        world.swap(1, OTHER, 1);
+        world.start(&[2, 3]);
+        world.stall_catch_up(2, "DIFF");
+        world.start(&[1]);
+        world.run_for(MOMENT);
+        world.resume(2);
+        world.form(&[2, 3]);
+        assert_ne!(world.disk(3).record.identity.id, OTHER);
+    });
+}
+
+#[test]
+fn a_member_gets_the_id_only_with_the_history() {
+    tell(forgetful(3), |world| {
+        world.form_all();
+        world.crash(&[1]);
+        world.write_ballast(3);
+        world.servers.get_mut(&ServerId(1)).unwrap().disk.record = Default::default();
+        world.start(&[1]);
+        world.until("it has the id", |it| {
+            it.disk(1).record.identity.is_confirmed
+        });
+        assert!(world.disk(1).installed > Zxid::ZERO);
+    });
+}
+
+#[test]
+fn an_observer_of_a_later_epoch_is_refused_if_it_comes_early() {
+    let recipe = Recipe {
+        observers: 1,
+        ..Recipe::plain(3)
+    };
+    tell(recipe, |world| {
+        world.form_all();
+        world.crash(&[1, 2, 3, 4]);
+        unconfirm(world, &[1, 2, 3]);
+        world.swap(4, EnsembleId::NONE, 1000);
+        world.start(&[2, 3]);
+        world.stall_catch_up(2, "DIFF");
+        world.start(&[4]);
+        world.run_for(MOMENT);
+        world.resume(2);
+        world.form(&[2, 3]);
+        world.run_for(PATIENCE);
+        assert!(world.disk(3).accepted_epoch < Epoch(1000));
+    });
 }
 
 #[test]
