@@ -116,6 +116,16 @@ def test_a_stray_does_not_succeed_a_leader_that_has_refused_it(ensemble):
     assert_both_keep_their_data(ensemble)
 
 
+@pytest.mark.parametrize(("writer", "runner"), [WITH_ID])
+def test_a_stray_is_refused_by_a_member_that_was_just_restored(ensemble):
+    ensemble.kill(2, 3)
+    run_on(ensemble[3], "accept-loss")
+    ensemble.launch(1, 3)
+    assert_kept_out(ensemble[1], *REFUSAL, says=ensemble[3])
+    ensemble[2].start()
+    assert_both_keep_their_data(ensemble)
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("runner", [Ironkeeper, JavaZooKeeper])
 def test_a_member_without_an_id_follows_unless_its_epoch_is_later(plan, runner):

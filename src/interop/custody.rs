@@ -111,7 +111,11 @@ fn convert(
         "{}: the files changed while they were read; is Java still running?",
         java.snapshots.display()
     );
-    let last = take_over(directories, java, loaded, EnsembleRecord::default())?;
+    let record = EnsembleRecord {
+        identity: directories.log.record().identity,
+        ..EnsembleRecord::default()
+    };
+    let last = take_over(directories, java, loaded, record)?;
     info!(zxid = %last, "converted Java ZooKeeper's data");
     Ok(())
 }
@@ -146,7 +150,7 @@ pub fn take_over(
     // The new history may be another ensemble's, so the members must agree on the identity again.
     let identity = EnsembleIdentity {
         is_confirmed: false,
-        ..log.record().identity
+        ..record.identity
     };
     log.save_record(EnsembleRecord { identity, ..record })?;
     let epoch = (!loaded.is_blank).then_some(loaded.epochs.current);

@@ -223,7 +223,9 @@ impl PendingLearners {
             };
             match verdict {
                 Verdict::Admitted => return false,
-                Verdict::Early => {}
+                Verdict::Early if it.is_refused => {}
+                // Also one that was held by a term that has ended.
+                Verdict::Early => it.until = it.arrived + ELECTION_PATIENCE,
                 Verdict::Held => it.until = it.arrived + cx.ensemble().init_limit,
                 Verdict::Closed => it.until = cx.now,
                 Verdict::Refused(refusal) => {

@@ -55,7 +55,7 @@ pub struct Learner {
     /// Whether our history must be set aside, should the leader's replace it.
     may_have_only_copy: bool,
     /// The record that waits until we have the history that it describes.
-    next_record: Option<EnsembleRecord>,
+    next_record: Option<Box<EnsembleRecord>>,
     /// The version of the record that is being stored.
     storing: Option<(Mark, Zxid)>,
     reports: ObserverReports,
@@ -400,12 +400,9 @@ impl Learner {
         if cx.record.identity.is_confirmed && !record.identity.is_confirmed {
             record.identity = cx.record.identity;
         }
-        // Stored now, it would make a history that is about to be replaced pass for the ensemble's.
-        let is_other_history = self.may_have_only_copy
-            || (!cx.history.blank && record.identity.id != cx.record.identity.id);
-        let has_entered = matches!(self.stage, Stage::Entering(_) | Stage::Entered);
-        self.next_record = Some(record);
-        if !is_other_history || has_entered || self.is_up_to_date() {
+        self.next_record = Some(record.into());
+        // Stored sooner, it would let a history that is about to go pass for the ensemble's.
+        if matches!(self.stage, Stage::Entering(_) | Stage::Entered) || self.is_up_to_date() {
             self.store_record(cx);
         }
     }
@@ -417,7 +414,7 @@ impl Learner {
         // The commits before it reach an observer before it does, and those after it after.
         self.observers.iter_mut().for_each(|it| it.advance(cx));
         let version = record.version;
-        let mark = cx.save_record(record);
+        let mark = cx.save_record(*record);
         self.storing = self.has(Features::RECORD).then_some((mark, version));
         self.observers.iter_mut().for_each(|it| it.advance(cx));
     }
@@ -478,6 +475,12 @@ impl Learner {
         let (tree, open) = (snapshot.tree.clone(), std::mem::take(&mut snapshot.open));
         let keeps_old =
             self.may_have_only_copy || cx.digests.is_diverged() || cx.digests.is_disputed();
+        // A crash between the two writes must not leave a foreign history under this record.
+        let is_same_ensemble = |it: &EnsembleRecord| it.identity.id == cx.record.identity.id;
+        let is_ours = self.next_record.as_deref().is_some_and(is_same_ensemble);
+        if cx.history.blank || (is_ours && !self.may_have_only_copy) {
+            self.store_record(cx);
+        }
         cx.history
             .install(tree, snapshot.zxid, self.epoch, keeps_old);
         self.store_record(cx);

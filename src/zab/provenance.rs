@@ -43,7 +43,7 @@ impl Context {
     /// that server has entered a later epoch, in which the ensemble may have chosen the other.
     pub fn check_ensemble(&self, id: ServerId, peer: &PeerInfo) -> Result<(), Refusal> {
         let identity = &self.record.identity;
-        let is_latest = !peer.is_blank && identity.proposed_in >= peer.current_epoch;
+        let is_latest = identity.proposed_in >= peer.current_epoch;
         let is_sure = identity.is_confirmed || (identity.id != EnsembleId::NONE && is_latest);
         match peer.confirmed_ensemble() {
             Some(theirs) if is_sure && theirs != identity.id => Err(Refusal::OtherEnsemble {
@@ -111,11 +111,12 @@ impl Context {
 
     /// Whether our history may hold acknowledged writes that no other member of this leader's has.
     pub fn may_have_only_copy(&self, leader: &PeerInfo) -> bool {
-        let was_alone = match &self.record.last_voters {
-            LastVoters::Alone | LastVoters::Forming => true,
-            LastVoters::Listed(all) => *all == [self.id],
-            LastVoters::Current => false,
-        };
+        let was_alone = self.history.current_epoch == Epoch(0)
+            || match &self.record.last_voters {
+                LastVoters::Alone | LastVoters::Forming => true,
+                LastVoters::Listed(all) => *all == [self.id],
+                LastVoters::Current => false,
+            };
         let may_be_foreign = self.record.identity.is_confirmed
             && leader.features.has(Features::RECORD)
             && !self.is_of_our_ensemble(leader);

@@ -1,4 +1,4 @@
-use jute::{EnsembleId, Epoch};
+use jute::{EnsembleId, Epoch, Features};
 
 use super::*;
 
@@ -23,6 +23,10 @@ fn is_disputed(world: &World, id: i64) -> bool {
     world.process(id).replica.peer().is_tree_disputed()
 }
 
+fn phase(world: &World, id: i64) -> &'static str {
+    world.process(id).replica.peer().describe()
+}
+
 /// As after a return from Java.
 fn unconfirm(world: &mut World, ids: &[i64]) {
     for id in ids {
@@ -33,7 +37,6 @@ fn unconfirm(world: &mut World, ids: &[i64]) {
 
 /// Server 1 starts, and dials server 3 while that is kept from offering its epoch.
 fn dial_early(world: &mut World) {
-    let phase = |world: &World, id| world.process(id).replica.peer().describe();
     world.start(&[2, 3]);
     world.until("it leads", |it| phase(it, 3) == "leading - discovery");
     world.stall_log(3);
@@ -185,6 +188,35 @@ fn a_member_gets_the_id_only_with_the_history() {
             it.disk(1).record.identity.is_confirmed
         });
         assert!(world.disk(1).installed > Zxid::ZERO);
+    });
+}
+
+#[test]
+fn a_term_that_is_cut_short_does_not_count_against_a_member_without_the_id() {
+    let recipe = Recipe {
+        segment_bytes: 500,
+        ..Recipe::plain(3)
+    };
+    tell(recipe, |world| {
+        world.form_all();
+        world.crash(&[1]);
+        world.write_ballast(3);
+        world.crash(&[2, 3]);
+        // Server 2 has just been upgraded.
+        world.servers.get_mut(&ServerId(2)).unwrap().disk.record = Default::default();
+        for id in [1, 3] {
+            let record = &mut world.servers.get_mut(&ServerId(id)).unwrap().disk.record;
+            record.member_mut(ServerId(2)).features = Features::NONE;
+        }
+        world.start(&[1, 2, 3]);
+        world.until("it follows", |it| phase(it, 2) == "following - discovery");
+        world.stall_log(2);
+        world.until_heard(1, "DIFF");
+        world.isolate(3);
+        world.run_for(MOMENT / 8);
+        world.crash(&[1, 2, 3]);
+        world.join_all();
+        world.form(&[1, 2]);
     });
 }
 
