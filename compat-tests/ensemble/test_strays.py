@@ -117,12 +117,16 @@ def test_a_stray_does_not_succeed_a_leader_that_has_refused_it(ensemble):
 
 
 @pytest.mark.parametrize(("writer", "runner"), [WITH_ID])
-def test_a_stray_is_refused_by_a_member_that_was_just_restored(ensemble):
+def test_a_stray_is_refused_by_a_member_that_was_just_restored(ensemble, tmp_path):
+    backup = tmp_path / "backup"
+    run_on(ensemble[3], "export", "--to", backup)
     ensemble.kill(2, 3)
-    run_on(ensemble[3], "accept-loss")
+    for sid in (2, 3):
+        run_on(ensemble[sid], "import", backup, "--replace", "--epoch", 1000)
     ensemble.launch(1, 3)
     assert_kept_out(ensemble[1], *REFUSAL, says=ensemble[3])
     ensemble[2].start()
+    ensemble[3].wait_until_serving()
     assert_both_keep_their_data(ensemble)
 
 
