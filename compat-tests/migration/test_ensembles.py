@@ -36,14 +36,22 @@ class Watcher:
     def __init__(self, server, paths):
         self.waiting = set(paths)
         self.client = Client(server)
+        self.javas_password = self.client.welcome.password
         for path in paths:
             self.seen = self.client.ask(Op.EXISTS, path, True).zxid
 
     def reconnect(self, server):
-        """As a library does, when the servers close its connection to hand out Java's password."""
-        assert self.client.ends()
-        self.client.close()
-        self.client = self.client.move_to(server)
+        """As a library does, when the servers close its connection to hand out Java's password.
+
+        An election may close it before that.
+        """
+        while True:
+            assert self.client.ends()
+            self.client.close()
+            server.wait_until_serving()
+            self.client = self.client.move_to(server)
+            if self.client.welcome.password == self.javas_password:
+                return
 
     def expect_only(self, path, server):
         self.client.close()
