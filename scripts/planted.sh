@@ -9,6 +9,9 @@ mkdir -p $copy
 rm -rf $copy/{fuzz,jute,src,tests}
 cp -R Cargo.{toml,lock} build.rs conf docs fuzz grafana jute src tests $copy
 
+# Enough that the rarest bug does not hang on one seed, whose course any change of timing alters.
+export SEED=0 SEEDS=300
+
 plant() {
     local name=$1 file=$2 right=$3 wrong=$4 complaint=$5 log=$copy/$1.log text
     text=$(<"$file")
@@ -17,7 +20,7 @@ plant() {
         exit 1
     fi
     printf '%s\n' "${text/"$right"/"$wrong"}" >"$copy/$file"
-    if (cd $copy && cargo test --locked --target-dir target --bin ironkeeper a_slice_of_the_seeds) \
+    if (cd $copy && cargo test --locked --target-dir target --bin ironkeeper many_seeds -- --ignored) \
         >"$log" 2>&1 || ! grep -q "$complaint" "$log"; then
         echo "$name: the simulator did not say \"$complaint\". See $log." >&2
         exit 1
