@@ -50,8 +50,8 @@ def write(server: Server, path: str, data: bytes = b"") -> None:
         client.run(create(path, data))
 
 
-def stored_paths(server: Server) -> set[str]:
-    return {node["path"] for node in inspect(server, "tree")}
+def stored_paths(source: Server | Path) -> set[str]:
+    return {node["path"] for node in inspect(source, "tree")}
 
 
 def set_aside(server: Server) -> list[Path]:

@@ -17,7 +17,7 @@ from ensemble.members import (
 from ensemble.test_reconfig import ENABLED, change, lines
 from harness import Ironkeeper, JavaZooKeeper, holds_for, wait_until
 from harness.marks import long
-from migration.tools import copy_data, inspect, run_on
+from migration.tools import copy_data, run_on
 from wire.codes import Mode
 from wire.handshake import EXPIRED
 
@@ -105,7 +105,7 @@ def restore_in_place(alone):
 
 
 def assert_write_is_set_aside(member):
-    assert WRITTEN in {node["path"] for node in inspect(whole_copy(member), "tree")}
+    assert WRITTEN in stored_paths(whole_copy(member))
 
 
 @pytest.mark.long

@@ -111,7 +111,7 @@ impl Context {
 
     /// Whether our history may hold acknowledged writes that no other member of this leader's has.
     pub fn may_have_only_copy(&self, leader: &PeerInfo) -> bool {
-        let was_alone = self.history.current_epoch == Epoch(0)
+        let was_alone = is_standalone(self.history.current_epoch)
             || match &self.record.last_voters {
                 LastVoters::Alone | LastVoters::Forming => true,
                 LastVoters::Listed(all) => *all == [self.id],
@@ -184,8 +184,12 @@ impl Context {
 }
 
 /// Only an ensemble's leader begins an epoch.
+fn is_standalone(current_epoch: Epoch) -> bool {
+    current_epoch == Epoch(0)
+}
+
 pub fn last_voters_without_record(current_epoch: Epoch) -> LastVoters {
-    match current_epoch == Epoch(0) {
+    match is_standalone(current_epoch) {
         true => LastVoters::Alone,
         false => LastVoters::Current,
     }

@@ -82,8 +82,7 @@ fn zookeeper_3109_a_winner_whose_voter_changes_its_mind_gives_up_at_once() {
         world.run_for(Duration::from_millis(100));
         world.join_all();
         world.isolate(2);
-        let phase = |world: &World| world.process(2).replica.peer().describe();
-        world.until("2 has won", |it| phase(it) == "leading - discovery");
+        world.until("2 has won", |it| it.phase(2) == "leading - discovery");
         assert_eq!(world.form(&[1, 3]), 3);
 
         world.join_all();

@@ -16,6 +16,7 @@ use super::disk::Disk;
 use super::network::{Host, Port};
 use super::process::Process;
 use super::recipe::Recipe;
+use super::server::Server;
 use super::users::Request;
 use super::world::World;
 use crate::server::status::Mode;
@@ -57,6 +58,14 @@ impl World {
 
     fn disk(&self, id: i64) -> &Disk {
         &self.servers[&ServerId(id)].disk
+    }
+
+    fn server_mut(&mut self, id: i64) -> &mut Server {
+        self.servers.get_mut(&ServerId(id)).unwrap()
+    }
+
+    fn phase(&self, id: i64) -> &'static str {
+        self.process(id).replica.peer().describe()
     }
 
     fn mode(&self, id: i64) -> Option<Mode> {

@@ -73,7 +73,7 @@ fn a_leader_that_is_removed_hands_over_without_an_election() {
 fn zookeeper_3829_a_membership_grows_by_a_rolling_restart() {
     tell(Recipe::plain(4), |world| {
         let configure = |world: &mut World, id, voters| {
-            let server = world.servers.get_mut(&ServerId(id)).unwrap();
+            let server = world.server_mut(id);
             server.config = Recipe::plain(voters).config(server.id);
             server.disk.memberships.active = server.config.ensemble.clone().unwrap().membership;
         };

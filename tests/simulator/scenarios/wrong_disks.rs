@@ -23,26 +23,21 @@ fn is_disputed(world: &World, id: i64) -> bool {
     world.process(id).replica.peer().is_tree_disputed()
 }
 
-fn phase(world: &World, id: i64) -> &'static str {
-    world.process(id).replica.peer().describe()
-}
-
 /// As after a return from Java.
 fn unconfirm(world: &mut World, ids: &[i64]) {
     for id in ids {
-        let server = world.servers.get_mut(&ServerId(*id)).unwrap();
-        server.disk.record.identity.is_confirmed = false;
+        world.server_mut(*id).disk.record.identity.is_confirmed = false;
     }
 }
 
 /// Server 1 starts, and dials server 3 while that is kept from offering its epoch.
 fn dial_early(world: &mut World) {
     world.start(&[2, 3]);
-    world.until("it leads", |it| phase(it, 3) == "leading - discovery");
+    world.until("it leads", |it| it.phase(3) == "leading - discovery");
     world.stall_log(3);
     world.run_for(MOMENT / 8);
     world.start(&[1]);
-    world.until("it follows", |it| phase(it, 1) == "following - discovery");
+    world.until("it follows", |it| it.phase(1) == "following - discovery");
     world.stall_log(1);
     world.run_for(MOMENT / 8);
 }
@@ -182,7 +177,7 @@ fn a_member_gets_the_id_only_with_the_history() {
         world.form_all();
         world.crash(&[1]);
         world.write_ballast(3);
-        world.servers.get_mut(&ServerId(1)).unwrap().disk.record = Default::default();
+        world.server_mut(1).disk.record = Default::default();
         world.start(&[1]);
         world.until("it has the id", |it| {
             it.disk(1).record.identity.is_confirmed
@@ -203,13 +198,13 @@ fn a_term_that_is_cut_short_does_not_count_against_a_member_without_the_id() {
         world.write_ballast(3);
         world.crash(&[2, 3]);
         // Server 2 has just been upgraded.
-        world.servers.get_mut(&ServerId(2)).unwrap().disk.record = Default::default();
+        world.server_mut(2).disk.record = Default::default();
         for id in [1, 3] {
-            let record = &mut world.servers.get_mut(&ServerId(id)).unwrap().disk.record;
+            let record = &mut world.server_mut(id).disk.record;
             record.member_mut(ServerId(2)).features = Features::NONE;
         }
         world.start(&[1, 2, 3]);
-        world.until("it follows", |it| phase(it, 2) == "following - discovery");
+        world.until("it follows", |it| it.phase(2) == "following - discovery");
         world.stall_log(2);
         world.until_heard(1, "DIFF");
         world.isolate(3);
