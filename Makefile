@@ -90,11 +90,11 @@ network-fault-tests: build test-tools
 .PHONY: package-tests cargo-install-test
 
 simulate: rocksdb
-	SEED=$(SEED) SEEDS=$(SEEDS) cargo test --locked --profile simulation --bin ironkeeper \
-		simulator::many_seeds_pass -- --ignored --nocapture
+	SEED=$(SEED) SEEDS=$(SEEDS) cargo test --locked --profile simulation --test simulator \
+		many_seeds_pass -- --ignored --nocapture
 
 replay: rocksdb
-	SEED=$(SEED) cargo test --locked --bin ironkeeper simulator::replay -- --ignored --nocapture
+	SEED=$(SEED) cargo test --locked --test simulator replay -- --ignored --nocapture
 
 planted: rocksdb
 	scripts/planted.sh
@@ -119,7 +119,7 @@ disk-faults: build test-tools
 input-faults: build test-tools
 	$(PYTEST) compat-tests/input $(ARGS)
 
-fuzz: target/cargo-fuzz
+fuzz: rocksdb target/cargo-fuzz
 	fuzz/run.sh $(FUZZ_SECONDS) $(ARGS)
 
 soak: build $(PYTHON)

@@ -20,7 +20,7 @@ plant() {
         exit 1
     fi
     printf '%s\n' "${text/"$right"/"$wrong"}" >"$copy/$file"
-    if (cd $copy && cargo test --locked --target-dir target --bin ironkeeper many_seeds -- --ignored) \
+    if (cd $copy && cargo test --locked --target-dir target --test simulator many_seeds -- --ignored) \
         >"$log" 2>&1 || ! grep -q "$complaint" "$log"; then
         echo "$name: the simulator did not say \"$complaint\". See $log." >&2
         exit 1

@@ -1,20 +1,4 @@
-//! Ironkeeper: a drop-in replacement for Apache ZooKeeper. See `docs/architecture.md`.
-
-mod admin;
-mod auth;
-mod cli;
-mod config;
-mod interop;
-mod meter;
-mod net;
-mod server;
-mod session;
-#[cfg(test)]
-#[path = "../tests/simulator/mod.rs"]
-mod simulator;
-mod store;
-mod tree;
-mod zab;
+//! The `ironkeeper` binary.
 
 use std::process::ExitCode;
 
@@ -22,5 +6,5 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    cli::run()
+    ironkeeper::cli::run()
 }

@@ -2,7 +2,7 @@
 
 use jute::*;
 
-use crate::rig;
+use crate::fixtures;
 
 pub const MEMBERSHIP: &str = "server.1=127.0.0.1:2888:3888:participant;127.0.0.1:2181
 server.2=[::1]:2889:3889|127.0.0.2:2889:3889;2182
@@ -109,10 +109,10 @@ pub fn reads() -> Vec<Read<'static>> {
 
 /// The transactions of [`writes`].
 pub fn txns() -> Vec<RawTxn> {
-    let mut writer = rig::new_writer();
+    let mut writer = fixtures::new_writer();
     let run = |write| {
-        let (staged, txn) = rig::prepare(&mut writer, &rig::credentials(), Ok(write));
-        rig::publish(&mut writer, staged);
+        let (staged, txn) = fixtures::prepare(&mut writer, &fixtures::credentials(), Ok(write));
+        fixtures::publish(&mut writer, staged);
         txn
     };
     writes().into_iter().map(run).collect()

@@ -8,7 +8,7 @@ use std::time::Instant;
 use jute::{OpCode, SessionId};
 
 use super::{Admin, VERSION};
-use crate::server::Now;
+use crate::replica::Now;
 use crate::server::status::{SessionStatus, Status};
 
 /// A server's id, where a standalone one has none.

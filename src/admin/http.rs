@@ -21,7 +21,7 @@ use tokio_util::either::Either;
 use crate::auth::tls::{self, Chain, Stream, Tls};
 use crate::config::Config;
 use crate::net;
-use crate::server::Lobby;
+use crate::server::HandshakeLimiter;
 
 /// Of those that are served, and of those that wait. More could use up the descriptors that clients need.
 pub(super) const MAX_CONNECTIONS: usize = 64;
@@ -53,7 +53,10 @@ pub(super) async fn serve(
     routes: Router,
     patience: Duration,
 ) {
-    let (lobby, permits) = (Lobby::default(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let (lobby, permits) = (
+        HandshakeLimiter::default(),
+        Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+    );
     loop {
         // Axum's accept backs off and retries after an error.
         let (stream, peer) = Listener::accept(&mut listener).await;

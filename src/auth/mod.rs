@@ -2,7 +2,7 @@
 
 mod audit;
 mod exposure;
-mod jaas;
+pub mod jaas;
 mod passwords;
 pub mod sasl;
 pub mod tls;

@@ -1,6 +1,5 @@
 //! The subcommands.
 
-mod bench;
 mod check;
 mod exchange;
 mod inspect;
@@ -17,6 +16,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::{error, warn};
 use tracing_subscriber::EnvFilter;
 
+use crate::bench;
 use crate::config::{self, Loaded};
 
 /// ZooKeeper's exit codes.

@@ -125,7 +125,7 @@ fn load_without_file(defines: Vec<Entry>) -> Result<Loaded, ConfigError> {
     Ok(loaded)
 }
 
-#[cfg(test)]
+/// Settings without files, for the unit tests and the simulator.
 impl Config {
     /// Unless the text says otherwise, data is in `data` and the system picks the client port.
     pub fn for_tests(zoo_cfg_text: &str) -> Self {

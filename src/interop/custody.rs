@@ -12,7 +12,7 @@ use super::directory::{JavaDirectories, JavaFiles};
 use super::load::{self, Loaded, Tail};
 use crate::config::{Config, StorageConfig};
 use crate::net;
-use crate::store::{self, Custody, Directories, Store};
+use crate::store::{self, Directories, MigrationState, Store};
 
 pub enum Standing {
     /// Nobody has written.
@@ -22,7 +22,10 @@ pub enum Standing {
 }
 
 /// Refuses what a start must not choose between.
-pub fn standing(config: &StorageConfig, custody: Option<Custody>) -> anyhow::Result<Standing> {
+pub fn standing(
+    config: &StorageConfig,
+    custody: Option<MigrationState>,
+) -> anyhow::Result<Standing> {
     let java = JavaDirectories::of(config);
     let found = java.list()?;
     let ours = format!(
@@ -32,10 +35,10 @@ pub fn standing(config: &StorageConfig, custody: Option<Custody>) -> anyhow::Res
     );
     // Epochs alone are no history to put in the place of one that was here.
     let was_here =
-        custody == Some(Custody::Javas) || (custody.is_none() && java.any_fence().is_some());
+        custody == Some(MigrationState::Javas) || (custody.is_none() && java.any_fence().is_some());
     let is_gone = was_here && found.snapshots.is_empty() && found.logs.is_empty();
     match (custody, found.first().filter(|_| !is_gone)) {
-        (None | Some(Custody::Javas), Some(_)) => Ok(Standing::Javas(found)),
+        (None | Some(MigrationState::Javas), Some(_)) => Ok(Standing::Javas(found)),
         (None, None) => match java.any_fence() {
             None => Ok(Standing::Empty),
             Some(fence) => bail!(
@@ -45,14 +48,14 @@ pub fn standing(config: &StorageConfig, custody: Option<Custody>) -> anyhow::Res
                 fence.display()
             ),
         },
-        (Some(Custody::Javas), None) => bail!(
+        (Some(MigrationState::Javas), None) => bail!(
             "{}: the data was exported to here and is gone, and Ironkeeper's own may be stale. \
              Put Java's files back. To start empty, move {ours} away",
             java.snapshots.display()
         ),
-        (Some(Custody::Ours | Custody::Changing), None) => Ok(Standing::Ours),
-        (Some(Custody::Changing), Some(_)) if java.is_fenced() => Ok(Standing::Ours),
-        (Some(Custody::Ours | Custody::Changing), Some(file)) => bail!(
+        (Some(MigrationState::Ours | MigrationState::Changing), None) => Ok(Standing::Ours),
+        (Some(MigrationState::Changing), Some(_)) if java.is_fenced() => Ok(Standing::Ours),
+        (Some(MigrationState::Ours | MigrationState::Changing), Some(file)) => bail!(
             "{}: both Java ZooKeeper and Ironkeeper have written here, and either history may be \
              the right one. To keep Java's, move {ours} away. To keep Ironkeeper's, move Java's \
              snapshot, log and epoch files out of version-2, in dataDir and dataLogDir. \
@@ -145,7 +148,7 @@ pub fn take_over(
     let Directories { log, trees, .. } = directories;
     if log.custody().is_none() && java.list()?.first().is_some() {
         // Until the last step below, a start after a crash converts Java's files afresh.
-        log.hand_to(Custody::Javas)?;
+        log.hand_to(MigrationState::Javas)?;
     }
     java.fence()?;
     // The new history may be another ensemble's, so the members must agree on the identity again.
@@ -162,16 +165,16 @@ pub fn take_over(
     log.append(&loaded.open, base)?;
     log.seal()?;
     log.accept_epoch(loaded.epochs.accepted)?;
-    log.hand_to(Custody::Changing)?;
+    log.hand_to(MigrationState::Changing)?;
     Ok(log.last())
 }
 
 /// Leaves `version-2` with the fence and none of Java's files.
 pub fn settle(log: &mut store::Log, java: &JavaDirectories) -> anyhow::Result<()> {
     java.fence()?;
-    if log.custody() == Some(Custody::Changing) {
+    if log.custody() == Some(MigrationState::Changing) {
         java.set_aside()?;
-        log.hand_to(Custody::Ours)?;
+        log.hand_to(MigrationState::Ours)?;
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use super::source::{self, Contents, Source};
 use super::{log, snapshot};
 use crate::config::Config;
 use crate::store::files::{self, Context};
-use crate::store::{Custody, Reading};
+use crate::store::{MigrationState, Reading};
 use crate::tree;
 
 /// Hands the server's own directories to Java. Gives the last zxid, unless Java had them already.
@@ -38,9 +38,9 @@ pub fn export(config: &Config) -> anyhow::Result<Option<Zxid>> {
                     );
                 }
                 custody::settle(log, &java)?;
-                log.hand_to(Custody::Changing)?;
+                log.hand_to(MigrationState::Changing)?;
                 last = Some(history.write(&java, config)?);
-                log.hand_to(Custody::Javas)?;
+                log.hand_to(MigrationState::Javas)?;
             }
         }
         Ok(java.lift_fence()?)

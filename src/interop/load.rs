@@ -268,7 +268,7 @@ impl Replay {
         let mut progress = Progress::new("replaying the log");
         for file in logs {
             let mut log = LogFile::open(&file.path, &config.rules)?;
-            while let Some(txn) = log.next()? {
+            while let Some(txn) = log.next_record()? {
                 let (zxid, last) = (txn.zxid, self.last);
                 // Java can log a transaction twice.
                 if self.has(zxid) {

@@ -66,7 +66,7 @@ impl LogFile {
     }
 
     /// `None` at the end, after which it must not be called.
-    pub fn next(&mut self) -> Result<Option<RawTxn>, StoreError> {
+    pub fn next_record(&mut self) -> Result<Option<RawTxn>, StoreError> {
         self.offset = self.next_offset;
         let fault = match read_record(&mut self.reader, self.record_limit).at(&self.path)? {
             Record::Whole(bytes) => {

@@ -7,11 +7,11 @@ mod damage;
 mod directory;
 mod export;
 mod load;
-mod log;
+pub mod log;
 mod progress;
 mod restore;
-mod snappy;
-mod snapshot;
+pub mod snappy;
+pub mod snapshot;
 mod source;
 #[cfg(test)]
 mod tests;

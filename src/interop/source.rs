@@ -15,7 +15,7 @@ use super::load::{self, Loaded, Tail};
 use super::log::LogFile;
 use crate::config::{Config, StorageConfig};
 use crate::store::files::Context;
-use crate::store::{Custody, Log, Reading, Scratch, TREES};
+use crate::store::{Log, MigrationState, Reading, Scratch, TREES};
 use crate::tree::{self, Import, Layered, Storage};
 
 /// A running server may delete a file just before we open it.
@@ -66,7 +66,10 @@ impl Source {
             true => Reading::open(&storage)?.and_then(|it| it.log().custody()),
             false => None,
         };
-        if matches!(custody, Some(Custody::Ours | Custody::Changing)) {
+        if matches!(
+            custody,
+            Some(MigrationState::Ours | MigrationState::Changing)
+        ) {
             if standing(&storage, custody).is_err() {
                 warn!("reading Ironkeeper's history; for Java's, name the version-2 directory");
             }
@@ -155,7 +158,7 @@ impl Source {
         };
         for path in paths {
             let mut log = LogFile::open(&path, &config.rules)?;
-            while let Some(txn) = log.next()? {
+            while let Some(txn) = log.next_record()? {
                 visit(&txn)?;
             }
         }

@@ -1,19 +1,11 @@
 //! The drivers: they own the sockets, disks and clocks, and join the parts.
 
-mod buffers;
 mod clients;
-mod clock;
-mod connection;
 mod disk;
-mod errands;
-mod lines;
+mod handshake_limiter;
 mod listener;
-mod loaders;
-mod lobby;
 mod monitor;
 mod peers;
-pub mod replica;
-mod sasl;
 pub mod status;
 mod writer;
 
@@ -25,10 +17,9 @@ use tokio::runtime::{self, Handle};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
-pub use clock::Now;
-pub use connection::{Word, WordHandler};
+pub use clients::{Word, WordHandler};
+pub use handshake_limiter::HandshakeLimiter;
 pub use listener::PortError;
-pub use lobby::Lobby;
 pub use monitor::Monitor;
 pub use peers::ELECTIONS;
 
@@ -36,16 +27,16 @@ use crate::auth::{Audit, Security};
 use crate::config::Config;
 use crate::interop;
 use crate::meter::Span;
+use crate::replica::{Now, Recovered, Replica};
 use crate::store::{self, Store, Trees};
 use crate::tree;
 use crate::zab::{LogState, Settings};
-use connection::Context;
+use clients::Context;
+use clients::Loaders;
+use disk::DiskWatchdog;
 use disk::{LogKeeper, LogQueue};
-use errands::Errands;
-use loaders::Loaders;
 use peers::{Network, Peers};
-use replica::{Recovered, Replica};
-use writer::{Event, Events, Outlets, Patience};
+use writer::{DiskTimeouts, Drivers, Event, Events};
 
 /// The share of the cache's budget that a tree gets while it is received, beside the old one.
 const IMPORT_SHARE: usize = 4;
@@ -179,9 +170,9 @@ impl Server {
             running: JoinSet::new(),
             events: events.clone(),
         };
-        let errands = Errands::default();
+        let errands = DiskWatchdog::default();
         let (logging, storing) = (errands.clone(), errands.clone());
-        let patience = config.ensemble.as_ref().map(|it| Patience {
+        let patience = config.ensemble.as_ref().map(|it| DiskTimeouts {
             turn: it.sync_limit,
             errand: it.init_limit,
         });
@@ -195,7 +186,7 @@ impl Server {
             jobs_taken: 0,
             last_sync: Duration::MAX,
         });
-        let outlets = Outlets {
+        let drivers = Drivers {
             log,
             lone_append: None,
             log_reader,
@@ -212,7 +203,7 @@ impl Server {
             disk::run_write_behind(&generation_queue, events, &meter, &storing)
         });
         threads.spawn(move |_| {
-            let work = writer::run(replica, event_queue, outlets, &observer, patience);
+            let work = writer::run(replica, event_queue, drivers, &observer, patience);
             writer_runtime.block_on(work)
         });
 

@@ -12,12 +12,12 @@ use jute::{SessionId, Zxid};
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
-use super::lines::Lines;
-use super::replica::{Replica, Roll};
+use super::clients::ConnectionRegistry;
 use super::status::{ConnectionStatus, DiskStatus, Mode, ReplicaStatus, Status};
 use super::writer::{Event, Events};
 use crate::config::StorageConfig;
 use crate::meter::{Meter, micros};
+use crate::replica::{Replica, SessionDump};
 use crate::session::Service;
 use crate::store;
 use crate::tree::Tree;
@@ -30,7 +30,7 @@ pub struct Monitor {
     pub meter: Arc<Meter>,
     /// Turns true once the client port is open.
     pub is_listening: watch::Sender<bool>,
-    pub(super) lines: Arc<Lines>,
+    pub(super) lines: Arc<ConnectionRegistry>,
     attached: Mutex<Option<(Events, watch::Receiver<Memberships>)>>,
     observed: Mutex<Observed>,
     notices: Mutex<Notices>,
@@ -69,7 +69,7 @@ impl Monitor {
         Arc::new(Self {
             began: Instant::now(),
             started: SystemTime::now(),
-            lines: Lines::new(meter.clone()),
+            lines: ConnectionRegistry::new(meter.clone()),
             meter,
             is_listening: watch::Sender::new(false),
             attached: Mutex::default(),
@@ -185,7 +185,7 @@ impl Monitor {
             .unwrap_or_default()
     }
 
-    pub fn sessions(&self) -> Roll {
+    pub fn sessions(&self) -> SessionDump {
         self.ask(Replica::roll).unwrap_or_default()
     }
 

@@ -13,16 +13,16 @@ use tokio::task::yield_now;
 use tokio::time::sleep_until;
 use tracing::warn;
 
-use super::clock::Now;
+use super::disk::DiskWatchdog;
 use super::disk::{LogJob, LogQueue};
-use super::errands::Errands;
 use super::monitor::Monitor;
 use super::peers::{Credit, LinkHandle, Peers};
-use super::replica::{Input, Output, Replica, Stages, TurnTimes};
 use crate::meter::{Amount, Count, Span};
+use crate::replica::Now;
+use crate::replica::{Input, Output, Replica, Stages, TurnTimes};
 use crate::session::{Client, Submission};
 use crate::store::LogReader;
-use crate::tree::Generation;
+use crate::tree::FlushBatch;
 use crate::zab::{self, Action, Link, LogOp};
 
 /// How many bytes of requests one turn takes on. What it stages is then still in the processor's
@@ -45,13 +45,13 @@ pub enum Event {
 }
 
 /// Where the replica's work goes.
-pub struct Outlets {
+pub struct Drivers {
     pub log: LogQueue,
     /// A lone append, which waits for the end of the turn in case more work comes.
     pub lone_append: Option<Vec<LogOp>>,
     pub log_reader: LogReader,
-    pub generations: Sender<Generation>,
-    pub errands: Errands,
+    pub generations: Sender<FlushBatch>,
+    pub errands: DiskWatchdog,
     pub peers: Option<Peers>,
     pub events: Events,
     pub runtime: Handle,
@@ -60,16 +60,16 @@ pub struct Outlets {
 }
 
 /// How long a member waits for its disk before it counts as stalled.
-pub struct Patience {
+pub struct DiskTimeouts {
     /// For the writer itself, which hears no peer meanwhile.
     pub turn: Duration,
     /// For a write of the log or the tree, or a read of the log, on another thread.
     pub errand: Duration,
 }
 
-impl Patience {
+impl DiskTimeouts {
     /// A member without its disk falls silent, so that its clients move and another leads.
-    fn wait_out_hung(&self, errands: &Errands, monitor: &Monitor) {
+    fn wait_out_hung(&self, errands: &DiskWatchdog, monitor: &Monitor) {
         while let Some(began) = errands.oldest().filter(|it| it.elapsed() > self.errand) {
             warn!("the disk has not answered for initLimit; serving nobody until it does");
             monitor.expect_turn_by(Some(began));
@@ -81,22 +81,22 @@ impl Patience {
 pub async fn run(
     mut replica: Replica,
     mut events: mpsc::UnboundedReceiver<Event>,
-    mut outlets: Outlets,
+    mut drivers: Drivers,
     monitor: &Monitor,
-    patience: Option<Patience>,
+    patience: Option<DiskTimeouts>,
 ) -> anyhow::Result<()> {
     let (mut credits, mut batch, mut submitted) = (Vec::new(), Vec::new(), VecDeque::new());
     let mut alarm = pin!(sleep_until(Instant::now().into()));
     let (mut stages, mut queued_writes) = (Stages::default(), 0);
     loop {
         // The links send what the last turn gave them.
-        if outlets.peers.is_some() {
+        if drivers.peers.is_some() {
             yield_now().await;
         }
-        if let Some(append) = outlets.lone_append.take() {
+        if let Some(append) = drivers.lone_append.take() {
             match submitted.is_empty() && events.is_empty() {
-                true => outlets.log.run_or_send(append, &outlets.events)?,
-                false => outlets.log.send(LogJob::Run(append)),
+                true => drivers.log.run_or_send(append, &drivers.events)?,
+                false => drivers.log.send(LogJob::Run(append)),
             }
         }
         let now = Instant::now();
@@ -113,7 +113,7 @@ pub async fn run(
             }
         }
         if let Some(patience) = &patience {
-            patience.wait_out_hung(&outlets.errands, monitor);
+            patience.wait_out_hung(&drivers.errands, monitor);
             monitor.expect_turn_by(Some(Instant::now() + patience.turn));
         }
         let now = Now::read();
@@ -129,7 +129,7 @@ pub async fn run(
                     credits.push(credit);
                 }
                 Event::Accepted(link, handle) => {
-                    outlets
+                    drivers
                         .peers
                         .as_mut()
                         .expect("they accepted it")
@@ -139,7 +139,7 @@ pub async fn run(
                 Event::Stop(result) => {
                     replica.close(now.instant);
                     if result.is_ok() {
-                        outlets.log.send(LogJob::Seal);
+                        drivers.log.send(LogJob::Seal);
                     }
                     return result;
                 }
@@ -162,7 +162,7 @@ pub async fn run(
             replica.handle(Input::Submissions(client, writes), now)?;
         }
         let handled = Instant::now();
-        replica.advance(now, |output| outlets.perform(output))?;
+        replica.advance(now, |output| drivers.perform(output))?;
         if !replica.is_congested() {
             credits.clear();
         }
@@ -180,17 +180,17 @@ pub async fn run(
         monitor.expect_turn_by(None);
         let has_started =
             |_: &mut _| replica.mode().is_some() && replica.peer().history().is_log_idle();
-        if let Some(ready) = outlets.ready.take_if(has_started) {
+        if let Some(ready) = drivers.ready.take_if(has_started) {
             let _ = ready.send(());
         }
     }
 }
 
 /// A thread that is gone has failed, and the server is stopping. So sends are not checked.
-impl Outlets {
+impl Drivers {
     fn perform(&mut self, output: Output) {
         match output {
-            Output::WriteGeneration(generation) => drop(self.generations.send(generation)),
+            Output::Flush(generation) => drop(self.generations.send(generation)),
             Output::SendSnapshot(link, tree, label) => {
                 self.peers().send_snapshot(link, tree, label)
             }

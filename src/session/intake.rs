@@ -10,7 +10,7 @@ use crate::tree::Credentials;
 
 /// What a connection's session is to the other servers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum SessionKind {
     /// There are none.
     Standalone,
     Global,
@@ -56,12 +56,16 @@ pub struct Submission {
 impl Request {
     /// `None` if the frame is too short for a header.
     #[inline]
-    pub fn new(mut frame: Bytes, standing: &mut Standing, received: Instant) -> Option<Self> {
+    pub fn new(mut frame: Bytes, standing: &mut SessionKind, received: Instant) -> Option<Self> {
         let (header, body) = RequestHeader::split(&frame).ok()?;
         let route = match (header.opcode, *standing) {
             (OpCode::GET_DATA | OpCode::EXISTS | OpCode::PING, _) => Route::Quick,
-            (OpCode::CLOSE_SESSION, Standing::Local { .. } | Standing::ReadOnly) => Route::Barrier,
-            (opcode, Standing::ReadOnly) if opcode == OpCode::SYNC || is_client_write(opcode) => {
+            (OpCode::CLOSE_SESSION, SessionKind::Local { .. } | SessionKind::ReadOnly) => {
+                Route::Barrier
+            }
+            (opcode, SessionKind::ReadOnly)
+                if opcode == OpCode::SYNC || is_client_write(opcode) =>
+            {
                 Route::Refused(ErrorCode::NOT_READ_ONLY)
             }
             (OpCode::SYNC, _) if Read::decode(OpCode::SYNC, body).is_ok() => Route::Barrier,
@@ -79,19 +83,19 @@ impl Request {
     }
 }
 
-fn route_write(opcode: OpCode, body: &[u8], standing: &mut Standing) -> Route {
+fn route_write(opcode: OpCode, body: &[u8], standing: &mut SessionKind) -> Route {
     // As in Java, a malformed multi uses a zxid and any other malformed write does not.
-    if *standing == Standing::Standalone && opcode == OpCode::MULTI {
+    if *standing == SessionKind::Standalone && opcode == OpCode::MULTI {
         return Route::Write;
     }
     let Ok(write) = Write::decode(opcode, body) else {
         return Route::Refused(ErrorCode::MARSHALLING_ERROR);
     };
     match *standing {
-        Standing::Standalone => return Route::Write,
+        SessionKind::Standalone => return Route::Write,
         _ if let Some(error) = unfit_to_forward(&write) => return Route::Refused(error),
-        Standing::Local { upgradable } if write.creates_ephemeral() => match upgradable {
-            true => *standing = Standing::Global,
+        SessionKind::Local { upgradable } if write.creates_ephemeral() => match upgradable {
+            true => *standing = SessionKind::Global,
             false => return Route::Refused(ErrorCode::EPHEMERAL_ON_LOCAL_SESSION),
         },
         _ => {}

@@ -15,7 +15,7 @@ mod watches;
 pub use budget::{FREE_BYTES, Share};
 pub use client::{Client, ClientId, Progress, SaslReply, Turn};
 pub use ids::SessionIds;
-pub use intake::{Standing, Submission};
+pub use intake::{SessionKind, Submission};
 pub use service::{Publication, Service};
 pub use throttle::HandshakeThrottle;
 pub use tracker::Tracker;

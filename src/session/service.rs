@@ -12,7 +12,7 @@ use super::watches::Watches;
 use super::{Client, Turn};
 use crate::config::{ClientConfig, Rules};
 use crate::meter::{Amount, Count, Meter};
-use crate::tree::{Lifetime, Published, Staged, StorageError, Tree, Writer};
+use crate::tree::{Lifetime, Published, Staged, StorageError, Tree, TreeWriter};
 
 /// Like `globalOutstandingLimit`, for the size of the requests.
 const MAX_OUTSTANDING_BYTES: usize = 8 << 20;
@@ -103,7 +103,7 @@ impl<'a> Publication<'a> {
     /// `requester` is the client whose oldest write this transaction answers.
     pub fn publish(
         &mut self,
-        writer: &mut Writer,
+        writer: &mut TreeWriter,
         staged: Staged,
         requester: Option<&Arc<Client>>,
     ) -> Result<(), StorageError> {
@@ -133,7 +133,7 @@ impl<'a> Publication<'a> {
             }
             if answered.is_err() {
                 self.pause();
-                client.load(Turn::Writer)?;
+                client.load(Turn::TreeWriter)?;
                 client.wake.notify_one();
             }
         }

@@ -38,12 +38,12 @@ impl HandshakeThrottle {
         (self.limits.tokens - self.tokens).round() as u64
     }
 
-    /// `dice` is between 0 and 1.
+    /// `random` is between 0 and 1.
     pub fn admits(
         &mut self,
         cost: impl FnOnce(&HandshakeLimits) -> f64,
         now: Instant,
-        dice: f64,
+        random: f64,
     ) -> bool {
         let limits = &self.limits;
         let earned = (now - std::mem::replace(&mut self.filled, now)).as_secs_f64()
@@ -61,7 +61,7 @@ impl HandshakeThrottle {
             }
         }
         let cost = cost(limits);
-        let is_admitted = dice >= self.drop_chance && self.tokens >= cost;
+        let is_admitted = random >= self.drop_chance && self.tokens >= cost;
         if is_admitted {
             self.tokens -= cost;
         }
@@ -163,7 +163,8 @@ mod tests {
             Instant::now(),
         );
         let mut throttle = HandshakeThrottle::new(limits.unwrap(), start);
-        let mut ask = |ms, dice| throttle.admits(|_| 1.0, start + Duration::from_millis(ms), dice);
+        let mut ask =
+            |ms, random| throttle.admits(|_| 1.0, start + Duration::from_millis(ms), random);
         assert_eq!(
             [ask(0, 0.0), ask(0, 0.0), ask(10, 0.9)],
             [true, true, false]

@@ -4,7 +4,7 @@ pub mod files;
 mod log;
 mod reading;
 mod rocks;
-mod rocks_manifest;
+pub mod rocks_manifest;
 #[cfg(test)]
 mod tests;
 mod trees;
@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use files::Context;
 pub use files::{StoreError, apply as change_file, remove as remove_file};
-pub use log::{Custody, Log, LogReader};
+pub use log::{Log, LogReader, MigrationState};
 pub use reading::{Reading, Scratch};
 pub use trees::Trees;
 

@@ -11,7 +11,7 @@ use jute::{
 use super::edit::{Edit, SessionChange};
 use super::node::{Content, Lifetime};
 use super::path::{self, Path};
-use super::{Node, Staged, StorageError, Writer};
+use super::{Node, Staged, StorageError, TreeWriter};
 
 /// What the client that asked for a transaction is told.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -37,7 +37,7 @@ pub enum Effect {
 /// In place of a `parent_cversion`, asks for one more than the parent has.
 const NEXT_CVERSION: i32 = -1;
 
-impl Writer {
+impl TreeWriter {
     /// Stages a transaction that is already in the log, where it takes `log_bytes`.
     pub fn stage(&mut self, txn: &Txn, log_bytes: usize) -> Result<Staged, StorageError> {
         let mut edit = Edit::new(self, txn.header);

@@ -10,7 +10,7 @@ use super::node::{NodeRecord, load_long_data};
 use super::overlay::Slot;
 use super::path::{self, Path};
 use super::published::{Lookup, Summary};
-use super::{Effect, Node, Outcome, Records, StorageError, Writer, keys};
+use super::{Effect, Node, Outcome, Records, StorageError, TreeWriter, keys};
 
 /// A transaction worked out to its last detail, so that publishing it is quick and cannot fail.
 pub struct Staged {
@@ -86,7 +86,7 @@ impl Staged {
 }
 
 pub(super) struct Edit<'a> {
-    pub writer: &'a mut Writer,
+    pub writer: &'a mut TreeWriter,
     pub header: TxnHeader,
     pub session: Option<SessionChange>,
     /// What this edit has added to the writer's quota roots.
@@ -100,7 +100,7 @@ pub(super) struct Edit<'a> {
 }
 
 impl<'a> Edit<'a> {
-    pub fn new(writer: &'a mut Writer, header: TxnHeader) -> Self {
+    pub fn new(writer: &'a mut TreeWriter, header: TxnHeader) -> Self {
         Self {
             writer,
             header,
@@ -114,7 +114,7 @@ impl<'a> Edit<'a> {
     }
 
     /// For a change or a look that is no transaction.
-    pub fn outside_txn(writer: &'a mut Writer) -> Self {
+    pub fn outside_txn(writer: &'a mut TreeWriter) -> Self {
         let header = TxnHeader {
             session: SessionId::NONE,
             cxid: 0,

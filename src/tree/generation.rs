@@ -20,7 +20,7 @@ const RECORD_BYTES: usize = 96;
 
 /// The latest state of each node that has changed. The cache knows its number in here.
 #[derive(Default)]
-pub(super) struct Journal {
+pub(super) struct DirtySet {
     nodes: Vec<Revision>,
     pub records: Batch,
     node_bytes: usize,
@@ -33,7 +33,7 @@ struct Revision {
     long_data_changed: bool,
 }
 
-impl Journal {
+impl DirtySet {
     /// An empty one that need not grow to become like this one.
     pub fn successor(&self) -> Self {
         Self {
@@ -87,15 +87,15 @@ impl Journal {
     }
 }
 
-pub struct Generation {
+pub struct FlushBatch {
     pub(super) tree: Arc<Tree>,
     pub(super) number: u64,
     pub(super) summary: Summary,
-    pub(super) journal: Journal,
+    pub(super) journal: DirtySet,
     pub(super) keys: Arc<KeyChanges>,
 }
 
-impl Generation {
+impl FlushBatch {
     pub fn tree_number(&self) -> u64 {
         self.tree.storage.number()
     }

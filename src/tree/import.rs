@@ -17,11 +17,11 @@ use tracing::warn;
 use super::acl::OPEN_ID;
 use super::edit::{Edit, SessionChange};
 use super::node::{Content, Lifetime};
-use super::{Acl, Node, Staged, Storage, StorageError, TransferError, Writer, path, quota};
+use super::{Acl, Node, Staged, Storage, StorageError, TransferError, TreeWriter, path, quota};
 use crate::config::Rules;
 
 pub struct Import {
-    writer: Writer,
+    writer: TreeWriter,
     /// `None` once the body is read.
     parser: Option<SnapshotParser>,
     /// By the snapshot's ids.
@@ -47,7 +47,7 @@ impl Import {
         memory_bytes: usize,
     ) -> Result<Self, StorageError> {
         let parser = Some(Self::parser(&rules));
-        let writer = Writer::open(storage, rules, memory_bytes)?;
+        let writer = TreeWriter::open(storage, rules, memory_bytes)?;
         let table = &writer.tree.acls;
         Ok(Self {
             parser,

@@ -1,4 +1,4 @@
-//! Storage in a map, for tests.
+//! Storage in a map, for tests, the simulator and the fuzz targets.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! The tree of znodes: its rules, its cache and its way to storage. Nothing here names a disk.
 //!
-//! One [`Writer`] stages transactions over the published tree, publishes them once they are
-//! committed, and hands them to storage a [`Generation`] at a time. Any thread reads the published
+//! One [`TreeWriter`] stages transactions over the published tree, publishes them once they are
+//! committed, and hands them to storage a [`FlushBatch`] at a time. Any thread reads the published
 //! tree through a [`View`].
 
 mod access;
@@ -18,7 +18,6 @@ mod import;
 mod ip;
 mod keys;
 mod layered;
-#[cfg(test)]
 pub mod memory;
 mod node;
 mod overlay;
@@ -42,7 +41,7 @@ pub use apply::{Effect, Outcome};
 pub use children::Names;
 pub use dump::{TransferError, dump};
 pub use edit::Staged;
-pub use generation::{Generation, plant};
+pub use generation::{FlushBatch, plant};
 
 pub use import::Import;
 pub use layered::Layered;
@@ -53,4 +52,4 @@ pub use quota::QuotaNode;
 pub use storage::{Batch, Records, Storage, StorageError, Visitor};
 pub use survey::{all_acls, audit, root_acl, sessions, stored_zxid, summary, walk};
 pub use view::{Loads, Missing, Unloaded, View};
-pub use writer::{ChangeCounts, Writer};
+pub use writer::{ChangeCounts, TreeWriter};

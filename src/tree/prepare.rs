@@ -12,7 +12,7 @@ use jute::{
 use super::apply::{config_change, failed_multi};
 use super::edit::Edit;
 use super::node::Lifetime;
-use super::{Credentials, Effect, Node, Outcome, Staged, StorageError, Writer, path, quota};
+use super::{Credentials, Effect, Node, Outcome, Staged, StorageError, TreeWriter, path, quota};
 
 /// What stands in for the TTL of a create that has none.
 const NO_TTL: i64 = -1;
@@ -44,7 +44,7 @@ impl From<StorageError> for Failure {
 
 type Checked<'a> = Result<TxnBody<'a>, Failure>;
 
-impl Writer {
+impl TreeWriter {
     /// Stages the write's transaction, and appends its bytes to `out`.
     pub fn prepare(
         &mut self,

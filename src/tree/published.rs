@@ -12,7 +12,7 @@ use super::children::Names;
 use super::edit::Change;
 use super::node::Lifetime;
 use super::path::{self, Path};
-use super::tally::Tally;
+use super::tally::DescendantCount;
 use super::unwritten::Unwritten;
 use super::{Node, Records, Storage, StorageError, keys, quota};
 
@@ -31,7 +31,7 @@ pub struct Published {
     pub(super) unwritten: Unwritten,
     /// Each reader that is loading holds a clone. See [`super::Loads`].
     pub(super) ticket: Arc<()>,
-    pub(super) tallies: Vec<Weak<Tally>>,
+    pub(super) tallies: Vec<Weak<DescendantCount>>,
 }
 
 records! {

@@ -8,9 +8,9 @@ use jute::{TxnBody, TxnHeader};
 use super::children::Names;
 use super::edit::Edit;
 use super::node::Lifetime;
-use super::{Outcome, Staged, StorageError, Writer, keys};
+use super::{Outcome, Staged, StorageError, TreeWriter, keys};
 
-impl Writer {
+impl TreeWriter {
     /// The next `limit` paths after `after` that are, or lately were, containers or TTL nodes.
     pub fn reapable_after(&self, after: &str, limit: usize) -> Result<Vec<Box<str>>, StorageError> {
         let mut unwritten = Names::new();

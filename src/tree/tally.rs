@@ -8,14 +8,14 @@ use super::path::Path;
 use super::published::Summary;
 use super::{Published, Records, StorageError, Tree, keys};
 
-pub(super) struct Tally {
+pub(super) struct DescendantCount {
     pub path: Path,
     /// The one that was scanned.
     generation: u64,
     count: AtomicI64,
 }
 
-impl Tally {
+impl DescendantCount {
     /// Scans a snapshot that was made under the ticket, which it gives up first.
     pub fn take(
         tree: &Tree,

@@ -12,7 +12,7 @@ use jute::{Buffer, SessionId};
 
 use super::children::Names;
 use super::published::Lookup;
-use super::tally::Tally;
+use super::tally::DescendantCount;
 use super::{Node, Published, StorageError, Tree, keys, path};
 
 /// The view has noted what is missing.
@@ -45,7 +45,7 @@ pub struct Loads {
     data: HashMap<path::Path, Option<Arc<[u8]>>>,
     children: HashMap<path::Path, Names>,
     ephemerals: HashMap<SessionId, Names>,
-    descendants: Option<Arc<Tally>>,
+    descendants: Option<Arc<DescendantCount>>,
 }
 
 impl<'a> View<'a> {
@@ -248,8 +248,12 @@ impl Loads {
                 }
                 Missing::Descendants(path) => {
                     let snapshot = tree.storage.snapshot();
-                    let tally =
-                        Tally::take(tree, &*snapshot, path, std::mem::take(&mut self.ticket))?;
+                    let tally = DescendantCount::take(
+                        tree,
+                        &*snapshot,
+                        path,
+                        std::mem::take(&mut self.ticket),
+                    )?;
                     // All else was good only under that ticket.
                     *self = Self::new(tree);
                     self.descendants = Some(tally);

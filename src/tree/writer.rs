@@ -10,12 +10,12 @@ use ahash::HashSet;
 use jute::{Decode, Encode, SessionId, Zxid};
 
 use super::edit::{Edit, SessionChange};
-use super::generation::Journal;
+use super::generation::DirtySet;
 use super::overlay::{Overlay, Slot};
 use super::path::Path;
 use super::published::Summary;
 use super::{
-    Effect, Generation, Outcome, Published, Records, Staged, Storage, StorageError, Tree, keys,
+    Effect, FlushBatch, Outcome, Published, Records, Staged, Storage, StorageError, Tree, keys,
     quota,
 };
 use crate::config::Rules;
@@ -26,7 +26,7 @@ const GENERATION_SHARE: usize = 5;
 const MIN_GENERATION_BYTES: usize = 8 << 10;
 const MAX_GENERATION_BYTES: usize = 40 << 20;
 
-pub struct Writer {
+pub struct TreeWriter {
     pub(super) tree: Arc<Tree>,
     pub(super) rules: Arc<Rules>,
     /// The staged transactions' changes, above the published tree.
@@ -45,7 +45,7 @@ pub struct Writer {
     /// The published sessions and their timeouts in milliseconds.
     sessions: BTreeMap<SessionId, i32>,
     pub change_counts: ChangeCounts,
-    journal: Journal,
+    journal: DirtySet,
     generation_bytes: usize,
     sealed: Option<Sealed>,
 }
@@ -63,7 +63,7 @@ enum Sealed {
     Written(Arc<()>),
 }
 
-impl Writer {
+impl TreeWriter {
     /// `memory_bytes` covers the cache and the changes that wait for storage.
     pub fn open(
         storage: Arc<dyn Storage>,
@@ -89,7 +89,7 @@ impl Writer {
             owners: load_owners(&*tree.storage)?,
             sessions: load_sessions(&*tree.storage)?,
             change_counts: ChangeCounts::default(),
-            journal: Journal::default(),
+            journal: DirtySet::default(),
             generation_bytes,
             sealed: None,
             tree: Arc::new(tree),
@@ -220,8 +220,8 @@ impl Writer {
     }
 
     /// The next generation, once enough has gathered and the one before is done with.
-    /// Write it, then call [`Self::on_generation_written`].
-    pub fn poll_generation(&mut self) -> Option<Generation> {
+    /// Write it, then call [`Self::on_flushed`].
+    pub fn poll_flush(&mut self) -> Option<FlushBatch> {
         self.retire_if_unread();
         let is_due = self.sealed.is_none()
             && (self.tree.is_store_wanted.swap(false, Relaxed)
@@ -231,21 +231,21 @@ impl Writer {
 
     /// For a writer that may block.
     pub(super) fn store_if_due(&mut self) -> Result<(), StorageError> {
-        if let Some(generation) = self.poll_generation() {
+        if let Some(generation) = self.poll_flush() {
             generation.write()?;
-            self.on_generation_written();
+            self.on_flushed();
         }
         Ok(())
     }
 
-    pub(super) fn seal_generation(&mut self) -> Generation {
+    pub(super) fn seal_generation(&mut self) -> FlushBatch {
         self.sealed = Some(Sealed::Writing);
         let successor = self.journal.successor();
         let mut journal = std::mem::replace(&mut self.journal, successor);
         journal.records.extend(self.tree.acls.take_changes());
         let mut published = self.tree.write();
         let (number, summary) = (published.unwritten.generation, published.summary);
-        Generation {
+        FlushBatch {
             tree: self.tree.clone(),
             number,
             summary,
@@ -254,14 +254,14 @@ impl Writer {
         }
     }
 
-    pub fn on_generation_written(&mut self) {
+    pub fn on_flushed(&mut self) {
         self.sealed = Some(Sealed::Written(std::mem::take(
             &mut self.tree.write().ticket,
         )));
         self.retire_if_unread();
     }
 
-    /// Whether [`Self::poll_generation`] waits for readers, which do not say when they are done.
+    /// Whether [`Self::poll_flush`] waits for readers, which do not say when they are done.
     pub fn awaits_readers(&self) -> bool {
         matches!(self.sealed, Some(Sealed::Written(_)))
     }

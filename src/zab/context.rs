@@ -14,7 +14,7 @@ use super::digests::DigestChecks;
 use super::history::Mark;
 use super::messages::Outputs;
 use super::own_hosts::OwnHosts;
-use super::{Action, Allowlist, Answer, Event, History, LogOp, Memberships, Notices, Origin};
+use super::{Action, Allowlist, Event, History, LeaderReply, LogOp, Memberships, Notices, Origin};
 use crate::config::{Config, EnsembleConfig, Member, Membership};
 
 /// The share of the memory budget for transactions that are durable and wait to be applied.
@@ -223,10 +223,10 @@ impl Context {
         }
     }
 
-    pub fn answer(&mut self, origin: Origin, answer: Answer) {
+    pub fn answer(&mut self, origin: Origin, answer: LeaderReply) {
         let packet = match answer {
-            Answer::Synced => Packet::Synced,
-            Answer::Revalidated(session, valid) => Packet::Revalidated(session, valid),
+            LeaderReply::Synced => Packet::Synced,
+            LeaderReply::Revalidated(session, valid) => Packet::Revalidated(session, valid),
         };
         match origin {
             Origin::Learner(link) => self.out.send(link, &packet),

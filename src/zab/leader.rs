@@ -8,18 +8,18 @@ use tracing::info;
 
 use super::admission::{PendingLearner, Verdict};
 use super::context::{Context, Exit, Step, give_up};
-use super::downstream::{Downstream, Feed, Phase, Stage};
+use super::downstream::{LearnerHandler, LearnerMaster, Phase, Stage};
 use super::history::Mark;
 use super::reconfig::Reconfigs;
 use super::record::RecordKeeper;
-use super::{Answer, Event, Origin, Refusal, Title, memberships};
+use super::{Event, LeaderReply, Origin, Refusal, Role, memberships};
 use crate::config::Membership;
 
 /// How long a leader that is not yet established waits for a follower to connect again.
 const REDIAL_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Leader {
-    pub learners: Downstream,
+    pub learners: LearnerMaster,
     pub record: RecordKeeper,
     pub reconfigs: Reconfigs,
     /// The log write that the next phase waits for.
@@ -40,13 +40,13 @@ struct Barrier {
     /// A quorum's answer to this ping is proof, and so is the commit of any later proposal.
     ping: i64,
     origin: Origin,
-    answer: Answer,
+    answer: LeaderReply,
 }
 
 impl Leader {
     pub fn new(cx: &Context) -> Self {
         Self {
-            learners: Downstream::new(cx, Phase::Gathering),
+            learners: LearnerMaster::new(cx, Phase::Gathering),
             record: RecordKeeper::default(),
             reconfigs: Reconfigs::default(),
             promise: None,
@@ -142,7 +142,7 @@ impl Leader {
         cx.history.append(txn);
     }
 
-    pub fn answer_when_sure(&mut self, cx: &Context, origin: Origin, answer: Answer) {
+    pub fn answer_when_sure(&mut self, cx: &Context, origin: Origin, answer: LeaderReply) {
         self.barriers.push_back(Barrier {
             after: cx.history.last(),
             ping: self.learners.pings + 1,
@@ -181,7 +181,7 @@ impl Leader {
             && cx.history.applied() == cx.history.last()
         {
             self.learners.phase = Phase::Serving;
-            cx.events.push_back(Event::Serving(Title::Leader));
+            cx.events.push_back(Event::Serving(Role::Leader));
         }
         if self.learners.phase == Phase::Serving {
             self.commit(cx);
@@ -222,7 +222,7 @@ impl Leader {
         }) {
             return give_up(format!("server {} has a later history", ahead.info.id));
         }
-        let has_data = |it: &Feed| {
+        let has_data = |it: &LearnerHandler| {
             let theirs = promised(it).filter(|theirs| *theirs <= ours)?;
             Some(theirs != (Epoch(0), Zxid::ZERO))
         };
@@ -340,7 +340,7 @@ impl Leader {
 
     fn check_support(&mut self, cx: &mut Context) -> Step {
         let phase = self.learners.phase;
-        let is_support = |learner: &Feed| match (phase, learner.stage) {
+        let is_support = |learner: &LearnerHandler| match (phase, learner.stage) {
             (Phase::Offering, Stage::Agreed { .. }) => promised(learner).is_some(),
             (Phase::Established | Phase::Serving, _) => is_synced(learner),
             _ => true,
@@ -368,7 +368,11 @@ impl Leader {
 
     /// `has_data` is `None` for a follower that does not count. One without data may have forgotten
     /// a write, so it counts only beside those that cannot have missed one.
-    fn has_sound_quorum(&self, cx: &mut Context, has_data: impl Fn(&Feed) -> Option<bool>) -> bool {
+    fn has_sound_quorum(
+        &self,
+        cx: &mut Context,
+        has_data: impl Fn(&LearnerHandler) -> Option<bool>,
+    ) -> bool {
         let has_data = |cx: &Context, id| match id == cx.id {
             true => Some(true),
             false => self.learners.follower(id).and_then(&has_data),
@@ -386,12 +390,12 @@ impl Leader {
     }
 }
 
-fn is_synced(learner: &Feed) -> bool {
+fn is_synced(learner: &LearnerHandler) -> bool {
     learner.stage >= Stage::Synced
 }
 
 /// The history of a learner that has accepted our epoch from us, and from nobody else.
-fn promised(learner: &Feed) -> Option<(Epoch, Zxid)> {
+fn promised(learner: &LearnerHandler) -> Option<(Epoch, Zxid)> {
     match learner.stage {
         Stage::Agreed { current, last } if current != Epoch::NONE && last != Zxid::NONE => {
             Some((current, last))

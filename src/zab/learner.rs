@@ -11,12 +11,13 @@ use tracing::{info, warn};
 
 use super::admission::{PendingLearner, Verdict};
 use super::context::{Context, Exit, Step, give_up};
-use super::downstream::{Downstream, Phase};
+use super::downstream::{LearnerMaster, Phase};
 use super::history::Mark;
 use super::master::ObserverReports;
 use super::touches::Touches;
 use super::{
-    Action, Answer, Event, Input, Link, Origin, Refusal, Side, Snapshot, Title, memberships, record,
+    Action, Event, Input, LeaderReply, Link, Origin, Refusal, Role, Side, Snapshot, memberships,
+    record,
 };
 use crate::config::Membership;
 
@@ -43,7 +44,7 @@ enum Stage {
 
 pub struct Learner {
     /// Those that we are the master of.
-    pub observers: Option<Downstream>,
+    pub observers: Option<LearnerMaster>,
     pub master: ServerId,
     is_observer: bool,
     link: Link,
@@ -347,14 +348,14 @@ impl Learner {
             (_, Packet::Ping(number)) if self.is_up_to_date() => self.answer_ping(cx, number),
             (Stage::Serving, Packet::Synced) => {
                 let origin = self.syncs.pop_front();
-                self.pass_on(cx, origin, Answer::Synced);
+                self.pass_on(cx, origin, LeaderReply::Synced);
             }
             (Stage::Serving, Packet::Revalidated(session, valid)) => {
                 let index = self.revalidations.iter().position(|it| it.0 == session);
                 let origin = index
                     .and_then(|it| self.revalidations.remove(it))
                     .map(|it| it.1);
-                self.pass_on(cx, origin, Answer::Revalidated(session, valid));
+                self.pass_on(cx, origin, LeaderReply::Revalidated(session, valid));
             }
             (_, Packet::Ping(_) | Packet::Unknown(_)) => {}
             (stage, packet) => {
@@ -585,12 +586,12 @@ impl Learner {
     fn begin_serving(&mut self, cx: &mut Context) {
         self.stage = Stage::Serving;
         if !self.is_observer && cx.ensemble().observer_master_port.is_some() {
-            self.observers = Some(Downstream::new(cx, Phase::Serving));
+            self.observers = Some(LearnerMaster::new(cx, Phase::Serving));
             self.reports = ObserverReports::over(self.has(Features::RECORD).then_some(self.link));
         }
         cx.events.push_back(Event::Serving(match self.is_observer {
-            true => Title::Observer,
-            false => Title::Follower,
+            true => Role::Observer,
+            false => Role::Follower,
         }));
     }
 
@@ -604,7 +605,7 @@ impl Learner {
     }
 
     /// The commits before an answer reach an observer before it does.
-    fn pass_on(&mut self, cx: &mut Context, origin: Option<Origin>, answer: Answer) {
+    fn pass_on(&mut self, cx: &mut Context, origin: Option<Origin>, answer: LeaderReply) {
         match (origin, &mut self.observers) {
             (Some(Origin::Local), _) => cx.answer(Origin::Local, answer),
             (Some(Origin::Learner(link)), Some(observers)) if observers.has(link) => {

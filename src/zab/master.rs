@@ -7,7 +7,7 @@ use jute::{Features, LearnerReport, Packet, ServerId};
 use super::Link;
 use super::admission::{PendingLearner, Verdict};
 use super::context::Context;
-use super::downstream::Downstream;
+use super::downstream::LearnerMaster;
 
 #[derive(Default)]
 pub struct ObserverReports {
@@ -26,7 +26,7 @@ impl ObserverReports {
     pub fn admit(
         &mut self,
         cx: &mut Context,
-        observers: &mut Downstream,
+        observers: &mut LearnerMaster,
         pending: &PendingLearner,
     ) -> Verdict {
         if let Err(refusal) = pending.check(cx, Some(observers.epoch)) {
@@ -41,7 +41,7 @@ impl ObserverReports {
     }
 
     /// The leader forgets an observer that no member lists, unless it is reminded.
-    pub fn renew(&mut self, cx: &mut Context, observers: &Downstream) {
+    pub fn renew(&mut self, cx: &mut Context, observers: &LearnerMaster) {
         self.sent.clear();
         for observer in observers
             .all()

@@ -67,7 +67,7 @@ pub enum Action {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Title {
+pub enum Role {
     Leader,
     Follower,
     Observer,
@@ -82,21 +82,21 @@ pub enum Origin {
 
 pub enum Event {
     /// The tree is up to date, and clients may come.
-    Serving(Title),
+    Serving(Role),
     /// Whatever was proposed or forwarded may or may not take effect.
     Stopped,
     Request(Link, Forwarded),
     Revalidate(Link, Touch),
     Touched(Vec<Touch>),
     /// It holds once this zxid is applied.
-    Answered(Zxid, Answer),
+    Answered(Zxid, LeaderReply),
     /// This tree replaces the one in use.
     Installed(Snapshot),
 }
 
 /// Those to `sync` come in the order of their questions, and so do those about one session.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Answer {
+pub enum LeaderReply {
     Synced,
     Revalidated(SessionId, bool),
 }

@@ -31,7 +31,7 @@ pub use context::{Counts, Settings};
 pub use downstream::LearnerStatus;
 pub use history::{History, LogOp, LogRead, LogState};
 pub use memberships::Memberships;
-pub use messages::{Action, Answer, Event, Input, Link, Origin, Side, Title};
+pub use messages::{Action, Event, Input, LeaderReply, Link, Origin, Role, Side};
 pub use notices::Notices;
 pub use peer::Peer;
 pub use snapshot::{Snapshot, SnapshotReceiver, send_snapshot};

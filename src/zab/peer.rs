@@ -11,12 +11,12 @@ use tracing::{info, warn};
 
 use super::admission::{PendingLearners, Verdict};
 use super::context::{Context, Exit, Step};
-use super::downstream::{Downstream, Phase};
+use super::downstream::{LearnerMaster, Phase};
 use super::election::Election;
 use super::leader::Leader;
 use super::learner::Learner;
 use super::{
-    Action, Allowlist, Answer, Counts, Event, History, Input, LearnerStatus, Link, LogRead,
+    Action, Allowlist, Counts, Event, History, Input, LeaderReply, LearnerStatus, Link, LogRead,
     LogState, Memberships, Origin, Proof, Settings, Side, digests, provenance,
 };
 use crate::config::Membership;
@@ -25,7 +25,7 @@ use crate::tree::StorageError;
 /// The top byte of a standalone server's session ids.
 const STANDALONE_ID: ServerId = ServerId(1);
 
-enum Role {
+enum RoleState {
     Looking(Election),
     Leading(Leader),
     Learning(Learner),
@@ -33,7 +33,7 @@ enum Role {
 
 pub struct Peer {
     cx: Context,
-    role: Role,
+    role: RoleState,
     pending_learners: PendingLearners,
     last_dialled: Link,
     has_served: bool,
@@ -79,8 +79,8 @@ impl Peer {
             now,
         };
         let role = match cx.settings.ensemble {
-            Some(_) => Role::Looking(Election::new(&mut cx, false)),
-            None => Role::Leading(Leader::standalone(&mut cx)),
+            Some(_) => RoleState::Looking(Election::new(&mut cx, false)),
+            None => RoleState::Leading(Leader::standalone(&mut cx)),
         };
         Self {
             cx,
@@ -113,9 +113,9 @@ impl Peer {
     /// Whether the record comes from a leader, which may have a newer one on its way.
     pub fn shares_record(&self) -> bool {
         match &self.role {
-            Role::Looking(_) => false,
-            Role::Leading(_) => self.cx.settings.ensemble.is_some(),
-            Role::Learning(learner) => learner.has(Features::RECORD),
+            RoleState::Looking(_) => false,
+            RoleState::Leading(_) => self.cx.settings.ensemble.is_some(),
+            RoleState::Learning(learner) => learner.has(Features::RECORD),
         }
     }
 
@@ -145,30 +145,30 @@ impl Peer {
     }
 
     pub fn learners(&self) -> Vec<LearnerStatus> {
-        let all = self.downstream().into_iter().flat_map(Downstream::all);
+        let all = self.downstream().into_iter().flat_map(LearnerMaster::all);
         all.map(|learner| learner.status()).collect()
     }
 
     /// `None` during an election.
     pub fn leader(&self) -> Option<ServerId> {
         match self.role {
-            Role::Looking(_) => None,
-            Role::Leading(_) => Some(self.cx.id),
-            Role::Learning(_) => Some(self.cx.vote.leader),
+            RoleState::Looking(_) => None,
+            RoleState::Leading(_) => Some(self.cx.id),
+            RoleState::Learning(_) => Some(self.cx.vote.leader),
         }
     }
 
     /// The server that this one learns from.
     pub fn master(&self) -> Option<ServerId> {
         match &self.role {
-            Role::Learning(learner) => Some(learner.master),
+            RoleState::Learning(learner) => Some(learner.master),
             _ => None,
         }
     }
 
     pub fn pending_answers(&self) -> usize {
         match &self.role {
-            Role::Leading(leader) => leader.pending_answers(),
+            RoleState::Leading(leader) => leader.pending_answers(),
             _ => 0,
         }
     }
@@ -176,9 +176,9 @@ impl Peer {
     /// In the words of Java's `zk_peer_state`.
     pub fn describe(&self) -> &'static str {
         let phase = match &self.role {
-            Role::Looking(_) => return "leaderelection - election",
-            Role::Leading(leader) => leader.learners.phase,
-            Role::Learning(learner) => learner.phase(),
+            RoleState::Looking(_) => return "leaderelection - election",
+            RoleState::Leading(leader) => leader.learners.phase,
+            RoleState::Learning(learner) => learner.phase(),
         };
         macro_rules! phases {
             ($role:literal) => {
@@ -199,9 +199,9 @@ impl Peer {
     /// When to call [`Self::advance`] if nothing happens before.
     pub fn deadline(&self) -> Option<Instant> {
         let role = match &self.role {
-            Role::Looking(election) => election.deadline(&self.cx),
-            Role::Leading(leader) => Some(leader.learners.next_ping),
-            Role::Learning(learner) => Some(learner.deadline(&self.cx)),
+            RoleState::Looking(election) => election.deadline(&self.cx),
+            RoleState::Leading(leader) => Some(leader.learners.next_ping),
+            RoleState::Learning(learner) => Some(learner.deadline(&self.cx)),
         };
         role.into_iter()
             .chain(self.pending_learners.deadline())
@@ -252,12 +252,12 @@ impl Peer {
         loop {
             self.admit_learners();
             let step = match &mut self.role {
-                Role::Looking(election) => match election.advance(&mut self.cx) {
+                RoleState::Looking(election) => match election.advance(&mut self.cx) {
                     true => Err(Exit::Settle(self.cx.vote.leader)),
                     false => Ok(()),
                 },
-                Role::Leading(leader) => leader.advance(&mut self.cx),
-                Role::Learning(learner) => learner.advance(&mut self.cx),
+                RoleState::Leading(leader) => leader.advance(&mut self.cx),
+                RoleState::Learning(learner) => learner.advance(&mut self.cx),
             };
             let is_comparable = self.has_served && self.cx.settings.ensemble.is_some();
             let step = step.and_then(|()| match is_comparable {
@@ -269,11 +269,13 @@ impl Peer {
                 Err(exit) => self.change_role(exit),
             }
         }
-        let pin = self.downstream().and_then(Downstream::pin);
+        let pin = self.downstream().and_then(LearnerMaster::pin);
         let history = &mut self.cx.history;
         let settled = match &self.role {
-            Role::Leading(it) if it.learners.phase >= Phase::Established => history.committed(),
-            Role::Learning(learner) => learner.settled(),
+            RoleState::Leading(it) if it.learners.phase >= Phase::Established => {
+                history.committed()
+            }
+            RoleState::Learning(learner) => learner.settled(),
             _ => history.last(),
         };
         history.release(pin, settled);
@@ -320,7 +322,7 @@ impl Peer {
 
     /// For a leader: the clients that are there hold the passwords of the record's step.
     pub fn on_passwords_renewed(&mut self) {
-        if let Role::Leading(leader) = &mut self.role {
+        if let RoleState::Leading(leader) = &mut self.role {
             leader.record.on_passwords_renewed(&self.cx);
         }
     }
@@ -328,7 +330,7 @@ impl Peer {
     /// For a leader with an authorised request. Says whether that should wait for new servers.
     pub fn invite(&mut self, request: &ReconfigRequest) -> bool {
         match &mut self.role {
-            Role::Leading(leader) => leader.reconfigs.invite(
+            RoleState::Leading(leader) => leader.reconfigs.invite(
                 &mut self.cx,
                 &leader.learners,
                 &mut self.pending_learners,
@@ -339,11 +341,11 @@ impl Peer {
     }
 
     pub fn awaits_invited(&self) -> bool {
-        matches!(&self.role, Role::Leading(leader) if leader.reconfigs.awaits_invited(&self.cx, &leader.learners))
+        matches!(&self.role, RoleState::Leading(leader) if leader.reconfigs.awaits_invited(&self.cx, &leader.learners))
     }
 
     pub fn stop_awaiting_invited(&mut self) {
-        if let Role::Leading(leader) = &mut self.role {
+        if let RoleState::Leading(leader) = &mut self.role {
             leader.reconfigs.stop_waiting();
         }
     }
@@ -355,13 +357,13 @@ impl Peer {
     /// The zxid for the next [`Self::propose`], if this server may propose.
     pub fn next_zxid(&mut self) -> Option<Zxid> {
         match &mut self.role {
-            Role::Leading(leader) => leader.next_zxid(&self.cx),
+            RoleState::Leading(leader) => leader.next_zxid(&self.cx),
             _ => None,
         }
     }
 
     pub fn propose(&mut self, txn: RawTxn) {
-        let Role::Leading(leader) = &mut self.role else {
+        let RoleState::Leading(leader) = &mut self.role else {
             panic!("{} is proposed, and we do not lead", txn.zxid);
         };
         leader.propose(&mut self.cx, txn);
@@ -373,7 +375,7 @@ impl Peer {
         zxid: Zxid,
     ) -> Result<Membership, ErrorCode> {
         match &self.role {
-            Role::Leading(leader) => {
+            RoleState::Leading(leader) => {
                 leader
                     .reconfigs
                     .check(&self.cx, &leader.learners, request, zxid)
@@ -383,35 +385,35 @@ impl Peer {
     }
 
     /// For a leader: gives the answer once all before it is committed and a quorum still follows.
-    pub fn answer_when_sure(&mut self, origin: Origin, answer: Answer) {
-        if let Role::Leading(leader) = &mut self.role {
+    pub fn answer_when_sure(&mut self, origin: Origin, answer: LeaderReply) {
+        if let RoleState::Leading(leader) = &mut self.role {
             leader.answer_when_sure(&self.cx, origin, answer);
         }
     }
 
     pub fn forward(&mut self, origin: Origin, request: Forwarded) {
-        if let Role::Learning(learner) = &mut self.role {
+        if let RoleState::Learning(learner) = &mut self.role {
             learner.forward(&mut self.cx, origin, request);
         }
     }
 
     pub fn revalidate(&mut self, origin: Origin, touch: Touch) {
-        if let Role::Learning(learner) = &mut self.role {
+        if let RoleState::Learning(learner) = &mut self.role {
             learner.revalidate(&mut self.cx, origin, touch);
         }
     }
 
     pub fn touch(&mut self, touch: Touch) {
-        if let Role::Learning(learner) = &mut self.role {
+        if let RoleState::Learning(learner) = &mut self.role {
             learner.touch(touch);
         }
     }
 
-    fn downstream(&self) -> Option<&Downstream> {
+    fn downstream(&self) -> Option<&LearnerMaster> {
         match &self.role {
-            Role::Looking(_) => None,
-            Role::Leading(leader) => Some(&leader.learners),
-            Role::Learning(learner) => learner.observers.as_ref(),
+            RoleState::Looking(_) => None,
+            RoleState::Leading(leader) => Some(&leader.learners),
+            RoleState::Learning(learner) => learner.observers.as_ref(),
         }
     }
 
@@ -424,7 +426,7 @@ impl Peer {
             || (identity.is_confirmed && sender.credentials.member_key == identity.member_key);
         if !is_known {
             return match &mut self.role {
-                Role::Looking(election) => election.on_outsider(cx, from, notification.state),
+                RoleState::Looking(election) => election.on_outsider(cx, from, notification.state),
                 _ if notification.state == PeerState::LOOKING => cx.notify([from]),
                 _ => {}
             };
@@ -437,16 +439,18 @@ impl Peer {
             }
         }
         let step = match &mut self.role {
-            Role::Looking(_) => Ok(()),
-            Role::Leading(leader) => {
+            RoleState::Looking(_) => Ok(()),
+            RoleState::Leading(leader) => {
                 leader.on_notification(&self.cx, from, &notification);
                 Ok(())
             }
-            Role::Learning(learner) => learner.on_notification(&self.cx, from, &notification),
+            RoleState::Learning(learner) => learner.on_notification(&self.cx, from, &notification),
         };
         self.follow_up(step);
         match &mut self.role {
-            Role::Looking(election) => election.on_notification(&mut self.cx, from, notification),
+            RoleState::Looking(election) => {
+                election.on_notification(&mut self.cx, from, notification)
+            }
             _ if notification.state == PeerState::LOOKING => self.cx.notify([from]),
             _ => {}
         }
@@ -473,12 +477,12 @@ impl Peer {
     fn on_link(&mut self, link: Link, input: Input) {
         let cx = &mut self.cx;
         match &mut self.role {
-            Role::Learning(learner) if learner.link() == link => {
+            RoleState::Learning(learner) if learner.link() == link => {
                 let step = learner.handle(cx, input);
                 self.follow_up(step);
             }
-            Role::Leading(Leader { learners, .. })
-            | Role::Learning(Learner {
+            RoleState::Leading(Leader { learners, .. })
+            | RoleState::Learning(Learner {
                 observers: Some(learners),
                 ..
             }) if learners.has(link) => learners.handle(cx, link, input),
@@ -492,9 +496,9 @@ impl Peer {
     fn admit_learners(&mut self) {
         self.pending_learners.judge(&mut self.cx, |cx, pending| {
             match (&mut self.role, pending.link.side) {
-                (Role::Leading(leader), Side::QuorumPort) => leader.admit(cx, pending),
-                (Role::Leading(_), _) => Verdict::Closed,
-                (Role::Learning(learner), Side::MasterPort) if pending.info.observer => {
+                (RoleState::Leading(leader), Side::QuorumPort) => leader.admit(cx, pending),
+                (RoleState::Leading(_), _) => Verdict::Closed,
+                (RoleState::Learning(learner), Side::MasterPort) if pending.info.observer => {
                     learner.admit(cx, pending)
                 }
                 // After a handover the followers may come before we have left the old leader.
@@ -512,15 +516,15 @@ impl Peer {
     fn change_role(&mut self, exit: Exit) {
         let cx = &mut self.cx;
         match &mut self.role {
-            Role::Looking(_) => {}
-            Role::Leading(leader) => leader.learners.close(cx),
-            Role::Learning(learner) => {
+            RoleState::Looking(_) => {}
+            RoleState::Leading(leader) => leader.learners.close(cx),
+            RoleState::Learning(learner) => {
                 self.last_dialled = learner.link();
                 cx.out.act(Action::Close(learner.link()));
                 learner.observers.iter_mut().for_each(|it| it.close(cx));
             }
         }
-        cx.is_handed_over = !matches!(self.role, Role::Looking(_));
+        cx.is_handed_over = !matches!(self.role, RoleState::Looking(_));
         cx.invite(Default::default());
         cx.digests.on_role_change();
         self.pending_learners.reconsider(cx.now, |_| true);
@@ -534,12 +538,12 @@ impl Peer {
         self.role = match exit {
             Exit::Elect(reason) => {
                 warn!("looking for a leader: {reason}");
-                Role::Looking(Election::new(cx, !has_served))
+                RoleState::Looking(Election::new(cx, !has_served))
             }
             Exit::Settle(leader) if leader == cx.id => {
                 info!(last_zxid = %cx.history.last(), "leading");
                 (cx.state, cx.vote.leader) = (PeerState::LEADING, leader);
-                Role::Leading(Leader::new(cx))
+                RoleState::Leading(Leader::new(cx))
             }
             Exit::Settle(leader) => {
                 info!(%leader, last_zxid = %cx.history.last(), "joining a leader");
@@ -548,7 +552,7 @@ impl Peer {
                     true => PeerState::OBSERVING,
                     false => PeerState::FOLLOWING,
                 };
-                Role::Learning(Learner::new(cx, self.last_dialled))
+                RoleState::Learning(Learner::new(cx, self.last_dialled))
             }
         };
     }

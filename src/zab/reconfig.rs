@@ -8,7 +8,7 @@ use tracing::{info, warn};
 
 use super::admission::PendingLearners;
 use super::context::Context;
-use super::downstream::{Downstream, Stage};
+use super::downstream::{LearnerMaster, Stage};
 use crate::config::Membership;
 
 /// How long a new server has to connect. Catching up may then take until `initLimit`.
@@ -27,7 +27,7 @@ impl Reconfigs {
     pub fn check(
         &self,
         cx: &Context,
-        learners: &Downstream,
+        learners: &LearnerMaster,
         request: &ReconfigRequest,
         zxid: Zxid,
     ) -> Result<Membership, ErrorCode> {
@@ -65,7 +65,7 @@ impl Reconfigs {
     pub fn invite(
         &mut self,
         cx: &mut Context,
-        learners: &Downstream,
+        learners: &LearnerMaster,
         pending: &mut PendingLearners,
         request: &ReconfigRequest,
     ) -> bool {
@@ -97,7 +97,7 @@ impl Reconfigs {
         }
     }
 
-    pub fn awaits_invited(&self, cx: &Context, learners: &Downstream) -> bool {
+    pub fn awaits_invited(&self, cx: &Context, learners: &LearnerMaster) -> bool {
         let is_awaited = |id: &ServerId, by| match learners.all().find(|it| it.info.id == *id) {
             Some(learner) => learner.stage < Stage::UpToDate,
             None => *id != cx.id && cx.now < by,
@@ -119,7 +119,7 @@ impl Reconfigs {
 }
 
 /// All get the same transaction, so our wildcard gives way to a host that has led a learner to us.
-fn with_own_host(cx: &Context, learners: &Downstream, next: Membership) -> Membership {
+fn with_own_host(cx: &Context, learners: &LearnerMaster, next: Membership) -> Membership {
     // A name would change where we listen.
     if !cx.ensemble().listen_on_all {
         return next;
@@ -129,7 +129,7 @@ fn with_own_host(cx: &Context, learners: &Downstream, next: Membership) -> Membe
 }
 
 /// An observer on a follower's link has yet to learn its role, and then it will not vote.
-fn has_synced_quorum(cx: &Context, learners: &Downstream, next: &Membership) -> bool {
+fn has_synced_quorum(cx: &Context, learners: &LearnerMaster, next: &Membership) -> bool {
     let is_synced = |id| learners.counts(cx, id, |it| it.stage >= Stage::Synced);
     next.is_quorum(|id| !cx.memberships.active.is_observer(id) && is_synced(id))
 }

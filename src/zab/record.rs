@@ -14,7 +14,7 @@ use jute::{
 use tracing::info;
 
 use super::context::Context;
-use super::downstream::{Downstream, Feed, Phase, Stage};
+use super::downstream::{LearnerHandler, LearnerMaster, Phase, Stage};
 use super::history::Mark;
 
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl RecordKeeper {
         self.is_due |= earlier.is_none_or(|(it, _)| it != report);
     }
 
-    pub fn on_later_history(&mut self, id: ServerId, epoch: Epoch, learners: &Downstream) {
+    pub fn on_later_history(&mut self, id: ServerId, epoch: Epoch, learners: &LearnerMaster) {
         self.suspects.insert(id, (epoch, learners.pings + 1));
     }
 
@@ -54,7 +54,7 @@ impl RecordKeeper {
     }
 
     /// Takes in what the learners have shown.
-    pub fn learn(&mut self, cx: &mut Context, learners: &mut Downstream) {
+    pub fn learn(&mut self, cx: &mut Context, learners: &mut LearnerMaster) {
         let (phase, news) = (learners.phase, learners.take_news());
         self.is_due |= news.has_changed;
         news.reports
@@ -104,8 +104,9 @@ impl RecordKeeper {
     }
 
     /// Writes the next version, if one is due. The learners are sent it by their feeds.
-    pub fn advance(&mut self, cx: &mut Context, learners: &Downstream) {
-        let has_stored = |it: &Feed| it.stage >= Stage::Synced && it.has_stored(&cx.record);
+    pub fn advance(&mut self, cx: &mut Context, learners: &LearnerMaster) {
+        let has_stored =
+            |it: &LearnerHandler| it.stage >= Stage::Synced && it.has_stored(&cx.record);
         if self.unsettled.is_some_and(|it| cx.history.has_passed(it))
             && learners.is_quorum(cx, |it| has_stored(it) || !it.has(Features::RECORD))
         {
@@ -140,7 +141,7 @@ impl RecordKeeper {
         }
     }
 
-    fn list_members(&mut self, cx: &Context, learners: &Downstream, next: &mut EnsembleRecord) {
+    fn list_members(&mut self, cx: &Context, learners: &LearnerMaster, next: &mut EnsembleRecord) {
         if cx.settings.ensemble.is_none() {
             return;
         }
@@ -179,11 +180,16 @@ impl RecordKeeper {
         self.reports.remove(&cx.id);
     }
 
-    fn agree_on_identity(&self, cx: &Context, learners: &Downstream, next: &mut EnsembleIdentity) {
+    fn agree_on_identity(
+        &self,
+        cx: &Context,
+        learners: &LearnerMaster,
+        next: &mut EnsembleIdentity,
+    ) {
         if next.is_confirmed {
             return;
         }
-        let is_quorum = |condition: &dyn Fn(&Feed) -> bool| {
+        let is_quorum = |condition: &dyn Fn(&LearnerHandler) -> bool| {
             learners.is_quorum(cx, |it| it.has(Features::RECORD) && condition(it))
         };
         if next.id != EnsembleId::NONE && next.proposed_in == learners.epoch {
@@ -200,7 +206,7 @@ impl RecordKeeper {
     fn next_step(
         &self,
         cx: &Context,
-        learners: &Downstream,
+        learners: &LearnerMaster,
         next: &EnsembleRecord,
     ) -> PasswordStep {
         const KEYED: Features = Features::KEYED_PASSWORDS;

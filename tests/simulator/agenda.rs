@@ -7,14 +7,14 @@ use jute::ServerId;
 
 use super::faults::Fault;
 use super::network::Socket;
-use super::process::Chore;
+use super::process::Task;
 
 pub enum Event {
     Arrive(Socket),
     /// The kernel gives up on what this socket has been waiting for.
     TimeOut(Socket),
     /// For the process that was the server's nth.
-    Chore(ServerId, u32, Chore),
+    Task(ServerId, u32, Task),
     UserTurn(usize),
     Fault(Fault),
 }

@@ -2,16 +2,16 @@
 
 use jute::{OpCode, Packet, PasswordStep};
 
-use crate::zab::Side;
+use ironkeeper::zab::Side;
 
 macro_rules! sights {
     ($($name:ident,)*) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-        pub enum Sight {
+        pub enum CoverageMark {
             $($name,)*
         }
 
-        pub const ALL_SIGHTS: &[Sight] = &[$(Sight::$name,)*];
+        pub const ALL_MARKS: &[CoverageMark] = &[$(CoverageMark::$name,)*];
     };
 }
 
@@ -47,7 +47,7 @@ sights! {
     Synced,
 }
 
-impl Sight {
+impl CoverageMark {
     /// The moments at which a fault does the most harm.
     pub fn of(packet: &Packet, side: Side) -> Option<Self> {
         Some(match packet {

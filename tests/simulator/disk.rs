@@ -5,11 +5,11 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use jute::{Encode, EnsembleId, EnsembleRecord, Epoch, RawTxn, Zxid};
 
-use super::dice::Dice;
-use crate::config::Config;
-use crate::tree::memory::MemoryStorage;
-use crate::tree::{Import, Storage, StorageError, dump, stored_zxid};
-use crate::zab::{LogOp, LogRead, LogState, Memberships};
+use super::rng::Rng;
+use ironkeeper::config::Config;
+use ironkeeper::tree::memory::MemoryStorage;
+use ironkeeper::tree::{Import, Storage, StorageError, dump, stored_zxid};
+use ironkeeper::zab::{LogOp, LogRead, LogState, Memberships};
 
 pub struct Disk {
     pub tree: Arc<dyn Storage>,
@@ -148,18 +148,18 @@ impl Disk {
     }
 
     /// Does as much of an operation as a crash might let through.
-    pub fn tear(&mut self, operation: LogOp, dice: &mut Dice) {
+    pub fn tear(&mut self, operation: LogOp, rng: &mut Rng) {
         match operation {
             LogOp::Append {
                 mut txns,
                 committed,
             } => {
-                txns.truncate(dice.below(txns.len()));
+                txns.truncate(rng.below(txns.len()));
                 if !txns.is_empty() {
                     self.perform(LogOp::Append { txns, committed });
                 }
             }
-            LogOp::SaveMemberships(Memberships { active, .. }) if dice.one_in(2) => {
+            LogOp::SaveMemberships(Memberships { active, .. }) if rng.one_in(2) => {
                 let pending = self.memberships.pending.take();
                 let pending = pending.filter(|it| it.version > active.version);
                 self.memberships = Memberships { active, pending };

@@ -32,9 +32,9 @@ impl World {
         info!(?fault);
         match fault {
             Fault::Next => {
-                let pause = self.env.dice.millis(0..=2500);
+                let pause = self.env.rng.millis(0..=2500);
                 self.env.agenda.plan(pause, Event::Fault(Fault::Next));
-                let victim = self.env.dice.any(self.env.recipe.ids()).unwrap();
+                let victim = self.env.rng.any(self.env.recipe.ids()).unwrap();
                 self.strike(victim);
             }
             Fault::Ambush(victim) => self.strike(victim),
@@ -59,22 +59,22 @@ impl World {
 
     fn strike(&mut self, victim: ServerId) {
         let leader = self.env.ledger.terms.values().last().map(|it| it.leader);
-        let id = leader.filter(|_| self.env.dice.one_in(3)).unwrap_or(victim);
-        let dice = &mut self.env.dice;
-        let longest = dice.pick(&[100, 1000, 4000]);
-        let outage = dice.millis(0..=longest);
-        match dice.below(if self.env.recipe.is_gentle { 6 } else { 18 }) {
+        let id = leader.filter(|_| self.env.rng.one_in(3)).unwrap_or(victim);
+        let rng = &mut self.env.rng;
+        let longest = rng.pick(&[100, 1000, 4000]);
+        let outage = rng.millis(0..=longest);
+        match rng.below(if self.env.recipe.is_gentle { 6 } else { 18 }) {
             0..3 => self.crash_for(id, outage, false),
             3 => self.break_socket(id, true),
             4 => {
-                let skew = dice.pick(&[-3_600_000, -1000, 1000, 3_600_000]);
+                let skew = rng.pick(&[-3_600_000, -1000, 1000, 3_600_000]);
                 self.servers.get_mut(&id).unwrap().clock_skew_ms += skew;
             }
             5 => self.spoil_disk_if_safe(id, outage),
             6 => self.crash_for(id, outage, true),
             7 => {
                 for id in self.env.recipe.ids() {
-                    let outage = self.env.dice.delay(outage + Duration::from_millis(1));
+                    let outage = self.env.rng.delay(outage + Duration::from_millis(1));
                     self.crash_for(id, outage, true);
                 }
             }
@@ -93,29 +93,29 @@ impl World {
     }
 
     pub(super) fn crash_for(&mut self, id: ServerId, outage: Duration, is_silent: bool) {
-        let kept = self.env.dice.pick(&[0, 0, 1, 2, 3, usize::MAX]);
+        let kept = self.env.rng.pick(&[0, 0, 1, 2, 3, usize::MAX]);
         info!(%id, kept, is_silent, "crash");
         let server = self.servers.get_mut(&id).unwrap();
         server.crash(&mut self.env, kept, is_silent);
         // Without the feature it makes the others go back to derived passwords, as Java would.
-        server.config.security.keyed_passwords = !self.env.dice.one_in(20);
+        server.config.security.keyed_passwords = !self.env.rng.one_in(20);
         self.mend(outage, Fault::Start(id));
     }
 
     fn break_socket(&mut self, id: ServerId, is_noticed: bool) {
         let env = &mut self.env;
-        let spares_clients = env.dice.one_in(2);
+        let spares_clients = env.rng.one_in(2);
         let ends = env.network.ends.iter().filter(|(_, end)| {
             end.host == Host::Server(id) && !(spares_clients && end.port == Port::Clients)
         });
-        let Some((&socket, end)) = env.dice.any(ends) else {
+        let Some((&socket, end)) = env.rng.any(ends) else {
             return;
         };
         info!(%id, ?end.port, is_noticed, "a connection breaks");
         let [one, other] = env
-            .dice
+            .rng
             .pick(&[[socket, socket.opposite()], [socket.opposite(), socket]]);
-        match env.dice.below(3) {
+        match env.rng.below(3) {
             _ if is_noticed => [one, other].into_iter().for_each(|it| env.reset(it)),
             0 => env.reset(one),
             1 => env.deafen(one),
@@ -129,7 +129,7 @@ impl World {
         let pairs = Vec::from_iter(others.map(|other| (Host::Server(id), Host::Server(other))));
         self.env.network.cuts.extend(&pairs);
         // If all go down together, it may instead win again with those proposals.
-        if self.env.dice.one_in(4) {
+        if self.env.rng.one_in(4) {
             for each in self.env.recipe.ids() {
                 self.mend(unheard_for, Fault::PowerCut(each, unheard_for));
             }
@@ -144,12 +144,12 @@ impl World {
 
     /// Cuts a server, and perhaps some companions, from some or all of the others.
     fn partition(&mut self, id: ServerId, outage: Duration) {
-        let (dice, ids) = (&mut self.env.dice, self.env.recipe.ids());
-        let (near, mut far): (Vec<_>, Vec<_>) = ids.partition(|it| *it == id || dice.one_in(5));
-        if dice.one_in(3) {
-            far.retain(|_| dice.one_in(2));
+        let (rng, ids) = (&mut self.env.rng, self.env.recipe.ids());
+        let (near, mut far): (Vec<_>, Vec<_>) = ids.partition(|it| *it == id || rng.one_in(5));
+        if rng.one_in(3) {
+            far.retain(|_| rng.one_in(2));
         }
-        let ways = dice.pick(&[(true, true), (true, true), (true, false), (false, true)]);
+        let ways = rng.pick(&[(true, true), (true, true), (true, false), (false, true)]);
         self.cut_apart(&near, &far, ways, outage);
     }
 

@@ -9,7 +9,7 @@ use jute::ServerId;
 
 use super::agenda::Event;
 use super::world::Env;
-use crate::zab::Side;
+use ironkeeper::zab::Side;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -230,8 +230,8 @@ impl Env {
             return is_open.then_some(Arrival::Closed);
         }
         let mut count = waiting.min(self.recipe.segment_bytes);
-        if self.dice.one_in(8) {
-            count = 1 + self.dice.below(count);
+        if self.rng.one_in(8) {
+            count = 1 + self.rng.below(count);
         }
         if count < waiting || has_ended {
             self.stir(socket);
@@ -253,7 +253,7 @@ impl Env {
 
     fn stir(&mut self, socket: Socket) {
         if !std::mem::replace(&mut self.end_mut(socket).is_due, true) {
-            let delay = self.dice.delay(self.recipe.latency);
+            let delay = self.rng.delay(self.recipe.latency);
             self.agenda.plan(delay, Event::Arrive(socket));
         }
     }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jute::ServerId;
 
-use super::dice::Dice;
-use crate::config::Config;
+use super::rng::Rng;
+use ironkeeper::config::Config;
 
 #[derive(Debug, Clone)]
 pub struct Recipe {
@@ -61,7 +61,7 @@ impl Recipe {
         }
     }
 
-    pub fn random(dice: &mut Dice) -> Self {
+    pub fn random(rng: &mut Rng) -> Self {
         let odds = [
             (RECONFIG, 3),
             (READ_ONLY, 4),
@@ -69,9 +69,9 @@ impl Recipe {
             (LOCAL_SESSIONS, 4),
             (FORCED_SNAPSHOTS, 20),
         ];
-        let switches = odds.into_iter().filter(|(_, odds)| dice.one_in(*odds));
+        let switches = odds.into_iter().filter(|(_, odds)| rng.one_in(*odds));
         let switches: Vec<_> = switches.map(|(switch, _)| switch).collect();
-        let (voters, hierarchy) = dice.pick(&[
+        let (voters, hierarchy) = rng.pick(&[
             (3, ""),
             (3, ""),
             (3, ""),
@@ -82,20 +82,20 @@ impl Recipe {
         ]);
         Self {
             voters,
-            observers: dice.pick(&[0, 0, 1, 2]),
+            observers: rng.pick(&[0, 0, 1, 2]),
             spares: switches.contains(&RECONFIG).into(),
             hierarchy,
             switches,
-            tick: dice.millis(200..=400),
-            epoch_capacity: dice.pick(&[40, 150, u32::MAX - 1, u32::MAX - 1]),
-            window_bytes: dice.pick(&[0, 4 << 10, 1 << 20]),
-            memory_bytes: dice.pick(&[0, 48 << 10, 1 << 20]),
-            retained_txns: dice.pick(&[0, 0, 30, usize::MAX]),
-            latency: dice.pick(&[1, 1, 4, 10]) * Duration::from_millis(1),
-            sync_time: dice.pick(&[1, 5, 20]) * Duration::from_millis(1),
-            segment_bytes: dice.pick(&[1500, 64 << 10]),
-            is_gentle: dice.one_in(6),
-            is_vouched: dice.one_in(2),
+            tick: rng.millis(200..=400),
+            epoch_capacity: rng.pick(&[40, 150, u32::MAX - 1, u32::MAX - 1]),
+            window_bytes: rng.pick(&[0, 4 << 10, 1 << 20]),
+            memory_bytes: rng.pick(&[0, 48 << 10, 1 << 20]),
+            retained_txns: rng.pick(&[0, 0, 30, usize::MAX]),
+            latency: rng.pick(&[1, 1, 4, 10]) * Duration::from_millis(1),
+            sync_time: rng.pick(&[1, 5, 20]) * Duration::from_millis(1),
+            segment_bytes: rng.pick(&[1500, 64 << 10]),
+            is_gentle: rng.one_in(6),
+            is_vouched: rng.one_in(2),
         }
     }
 

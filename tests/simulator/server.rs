@@ -2,16 +2,16 @@
 
 use jute::{ServerId, Zxid};
 
-use super::coverage::Sight;
+use super::coverage::CoverageMark;
 use super::disk::Disk;
 use super::network::Host;
-use super::process::{Chore, Process};
+use super::process::{Process, Task};
 use super::recipe::{RECONFIG, Recipe};
 use super::world::Env;
-use crate::config::Config;
-use crate::server::Now;
-use crate::server::status::Mode;
-use crate::zab::Memberships;
+use ironkeeper::config::Config;
+use ironkeeper::replica::Mode;
+use ironkeeper::replica::Now;
+use ironkeeper::zab::Memberships;
 
 const WALL_START_MS: i64 = 1_700_000_000_000;
 
@@ -27,7 +27,7 @@ pub struct Server {
     pub clock_skew_ms: i64,
     pub is_log_stalled: bool,
     starts: u32,
-    put_off: Vec<Chore>,
+    put_off: Vec<Task>,
 }
 
 impl Server {
@@ -82,9 +82,9 @@ impl Server {
             self.disk.perform(operation);
         }
         if let Some(operation) = unsynced.next() {
-            env.see(Sight::LostWrites);
+            env.see(CoverageMark::LostWrites);
             if kept > 0 {
-                self.disk.tear(operation, &mut env.dice);
+                self.disk.tear(operation, &mut env.rng);
             }
         }
         let host = Host::Server(self.id);
@@ -107,13 +107,13 @@ impl Server {
         self.lost.iter().copied().chain([own.last()])
     }
 
-    pub fn on_chore(&mut self, env: &mut Env, number: u32, chore: Chore) {
+    pub fn on_chore(&mut self, env: &mut Env, number: u32, chore: Task) {
         let now = self.now(env);
         let Some(process) = self.process.as_mut().filter(|_| number == self.starts) else {
             return;
         };
         let is_paused = env.network.paused.contains(&Host::Server(self.id));
-        match is_paused || (self.is_log_stalled && matches!(chore, Chore::Log)) {
+        match is_paused || (self.is_log_stalled && matches!(chore, Task::Log)) {
             true => self.put_off.push(chore),
             false => process.on_chore(env, &mut self.disk, chore, now),
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jute::{EnsembleId, Features, ServerId};
 use tracing::info;
 
-use super::coverage::Sight;
+use super::coverage::CoverageMark;
 use super::faults::Fault;
 use super::recipe::{READ_ONLY, RECONFIG};
 use super::world::World;
@@ -31,16 +31,16 @@ impl World {
         let can_tell = !self.env.recipe.has(READ_ONLY)
             && records
                 .all(|it| it.identity.is_confirmed && it.member(id).features.has(Features::RECORD));
-        match self.env.dice.below(4) {
+        match self.env.rng.below(4) {
             0 if can_tell => {
-                let (ensemble, epoch) = self.env.dice.pick(&[(7, 1), (7, 1000), (0, 1000)]);
+                let (ensemble, epoch) = self.env.rng.pick(&[(7, 1), (7, 1000), (0, 1000)]);
                 self.swap(id.0, EnsembleId(ensemble), epoch);
                 self.mend(outage + Duration::from_secs(3), Fault::Remount(id));
             }
             1 => self.diverge(id.0),
             2 if !self.env.recipe.is_gentle => {
                 let others = self.env.recipe.ids().filter(|it| *it != id);
-                let (lagging, lag) = (self.env.dice.any(others).unwrap(), 8 * self.env.recipe.tick);
+                let (lagging, lag) = (self.env.rng.any(others).unwrap(), 8 * self.env.recipe.tick);
                 self.crash_for(lagging, lag, false);
                 self.mend(lag, Fault::WipeBeside(id, lagging, outage + lag));
             }
@@ -63,7 +63,7 @@ impl World {
 
     pub fn wipe(&mut self, id: i64) {
         info!(id, "wiped");
-        self.env.see(Sight::Wiped);
+        self.env.see(CoverageMark::Wiped);
         let server = self.servers.get_mut(&ServerId(id)).unwrap();
         let old = server.replace_disk(&mut self.env);
         server.lost.push(old.last());
@@ -72,7 +72,7 @@ impl World {
     /// Gives the server another ensemble's volume, which may have no id.
     pub fn swap(&mut self, id: i64, ensemble: EnsembleId, epoch: i32) {
         info!(id, %ensemble, epoch, "its volume is swapped");
-        self.env.see(Sight::Swapped);
+        self.env.see(CoverageMark::Swapped);
         let server = self.servers.get_mut(&ServerId(id)).unwrap();
         server.unmounted = Some(server.replace_disk(&mut self.env));
         server.disk.make_foreign(ensemble, epoch, &server.config);

@@ -8,22 +8,22 @@ use tracing::{info, info_span};
 
 use super::agenda::{Agenda, Event};
 use super::checks::Ledger;
-use super::coverage::Sight;
-use super::dice::Dice;
+use super::coverage::CoverageMark;
 use super::faults::Fault;
 use super::network::{Host, Network};
 use super::recipe::Recipe;
+use super::rng::Rng;
 use super::server::Server;
 use super::users::User;
 
 /// What servers and users share.
 pub struct Env {
     pub recipe: Recipe,
-    pub dice: Dice,
+    pub rng: Rng,
     pub agenda: Agenda,
     pub network: Network,
     pub ledger: Ledger,
-    pub sights: BTreeSet<Sight>,
+    pub sights: BTreeSet<CoverageMark>,
     /// Of every byte that was sent.
     pub fingerprint: crc32fast::Hasher,
     /// One in so many delicate moments brings a fault.
@@ -37,15 +37,15 @@ pub struct Env {
 }
 
 impl Env {
-    pub fn see(&mut self, sight: Sight) {
+    pub fn see(&mut self, sight: CoverageMark) {
         self.sights.insert(sight);
     }
 
-    pub fn see_at(&mut self, id: ServerId, sight: Sight) {
+    pub fn see_at(&mut self, id: ServerId, sight: CoverageMark) {
         self.see(sight);
-        let is_delicate = sight != Sight::FailedMulti;
-        if is_delicate && self.ambush_odds.is_some_and(|odds| self.dice.one_in(odds)) {
-            let delay = self.dice.delay(self.recipe.sync_time + self.recipe.latency);
+        let is_delicate = sight != CoverageMark::FailedMulti;
+        if is_delicate && self.ambush_odds.is_some_and(|odds| self.rng.one_in(odds)) {
+            let delay = self.rng.delay(self.recipe.sync_time + self.recipe.latency);
             self.agenda.plan(delay, Event::Fault(Fault::Ambush(id)));
         }
     }
@@ -59,14 +59,14 @@ pub struct World {
 
 impl World {
     /// No server is running yet.
-    pub fn new(recipe: Recipe, dice: Dice) -> Self {
+    pub fn new(recipe: Recipe, rng: Rng) -> Self {
         info!(?recipe);
         let servers = BTreeMap::from_iter(recipe.ids().map(|id| (id, Server::new(id, &recipe))));
         let membership = servers[&ServerId(1)].disk.memberships.active.clone();
         let env = Env {
             is_calm: recipe.is_gentle,
             recipe,
-            dice,
+            rng,
             agenda: Agenda::new(),
             network: Network::default(),
             ledger: Ledger::new(membership),
@@ -122,7 +122,7 @@ impl World {
                 }
             }
             Event::TimeOut(socket) => env.on_time_out(socket),
-            Event::Chore(id, number, chore) => {
+            Event::Task(id, number, chore) => {
                 let _span = span(Host::Server(id), env);
                 let server = self.servers.get_mut(&id).unwrap();
                 server.on_chore(env, number, chore);

@@ -8,27 +8,34 @@ use bytes::BytesMut;
 use jute::*;
 use tokio_util::codec::Decoder;
 
-use crate::rig::{self, CONFIG};
+use crate::fixtures::{self, CONFIG};
 use crate::samples;
-use crate::session::{Client, ClientId, Progress, Publication, SaslReply, Service, Standing, Turn};
+use ironkeeper::session::{
+    Client, ClientId, Progress, Publication, SaslReply, Service, SessionKind, Turn,
+};
 
 pub fn run(input: &[u8]) -> Option<()> {
     let mut input = BytesMut::from(input);
     let limits = CONFIG.clients.clone();
     let handshake = FrameDecoder::new(limits.max_frame_bytes).decode(&mut input);
     let standing = match ConnectRequest::decode(&handshake.ok()??).ok()?.timeout_ms % 4 {
-        0 => Standing::Standalone,
-        1 => Standing::Local { upgradable: true },
-        2 => Standing::ReadOnly,
-        _ => Standing::Global,
+        0 => SessionKind::Standalone,
+        1 => SessionKind::Local { upgradable: true },
+        2 => SessionKind::ReadOnly,
+        _ => SessionKind::Global,
     };
-    let (mut leader, mut follower) = (rig::new_writer(), rig::new_writer());
-    let service = Service::new(leader.tree().clone(), rig::rules(), limits, Arc::default());
+    let (mut leader, mut follower) = (fixtures::new_writer(), fixtures::new_writer());
+    let service = Service::new(
+        leader.tree().clone(),
+        fixtures::rules(),
+        limits,
+        Arc::default(),
+    );
     let (peer, now) = (Ipv4Addr::LOCALHOST.into(), Instant::now());
     let client = Client::new(
         service.clone(),
         ClientId(1),
-        rig::SESSION,
+        fixtures::SESSION,
         1,
         standing,
         peer,
@@ -49,7 +56,7 @@ pub fn run(input: &[u8]) -> Option<()> {
             _ if writes.is_empty() => break,
             _ => {}
         }
-        let is_local = matches!(standing, Standing::Local { .. } | Standing::ReadOnly);
+        let is_local = matches!(standing, SessionKind::Local { .. } | SessionKind::ReadOnly);
         for write in writes {
             let opcode = write.header.opcode;
             if opcode == OpCode::SYNC || (opcode == OpCode::CLOSE_SESSION && is_local) {
@@ -61,16 +68,16 @@ pub fn run(input: &[u8]) -> Option<()> {
                 continue;
             }
             let decoded = Write::decode(opcode, &write.body);
-            let (staged, txn) = rig::prepare(&mut leader, &write.credentials, decoded);
+            let (staged, txn) = fixtures::prepare(&mut leader, &write.credentials, decoded);
             let published = Publication::new(&service).publish(&mut leader, staged, Some(&client));
             published.unwrap();
-            rig::store_if_due(&mut leader);
-            rig::follow(&mut follower, &txn);
+            fixtures::store_if_due(&mut leader);
+            fixtures::follow(&mut follower, &txn);
         }
     }
     client.leave();
     assert_eq!(service.watch_count(), 0);
-    rig::check_stored(rig::flush(&mut leader));
+    fixtures::check_stored(fixtures::flush(&mut leader));
     input.is_empty().then_some(())
 }
 

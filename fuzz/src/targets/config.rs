@@ -6,8 +6,8 @@ use encoding_rs::UTF_8;
 use java_properties::{LineContent, PropertiesIter};
 use jute::{ReconfigRequest, Zxid};
 
-use crate::config::{self, Config, Membership};
 use crate::samples;
+use ironkeeper::config::{self, Config, Membership};
 
 /// Keys with such an ending make the server look up a name or open a path.
 const REACHING_OUT: [&str; 6] = ["address", "host", "dir", "file", "location", "path"];

@@ -2,33 +2,34 @@
 
 use std::fs;
 
-use crate::interop::log::{self, LogFile};
-use crate::interop::snappy;
-use crate::interop::snapshot::{self, Snapshot};
-use crate::rig::{self, CONFIG, MemoryStorage};
+use crate::fixtures::{self, CONFIG, MemoryStorage};
 use crate::samples;
-use crate::tree::Import;
+use ironkeeper::interop::log::{self, LogFile};
+use ironkeeper::interop::snappy;
+use ironkeeper::interop::snapshot::{self, Snapshot};
+use ironkeeper::tree::Import;
 
 pub fn run(input: &[u8]) -> Option<()> {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, input).unwrap();
     if let Ok(mut log) = LogFile::open(file.path(), &CONFIG.rules) {
-        while log.next().ok()?.is_some() {}
+        while log.next_record().ok()?.is_some() {}
         return Some(());
     }
     let snapshot = Snapshot::verify(file.path(), &CONFIG.rules).ok()?;
     let tree = MemoryStorage::planted();
-    let mut import = Import::new(tree, rig::rules(), rig::MEMORY_BYTES).unwrap();
+    let mut import = Import::new(tree, fixtures::rules(), fixtures::MEMORY_BYTES).unwrap();
     snapshot.read_into(&mut import).ok()
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let (mut log, mut plain, mut writer) = (log::HEADER.to_vec(), Vec::new(), rig::new_writer());
+    let (mut log, mut plain, mut writer) =
+        (log::HEADER.to_vec(), Vec::new(), fixtures::new_writer());
     for txn in samples::txns() {
         log::write_record(&txn, &mut log).unwrap();
-        rig::follow(&mut writer, &txn);
+        fixtures::follow(&mut writer, &txn);
     }
-    snapshot::write(&*rig::flush(&mut writer), &CONFIG.rules, &mut plain).unwrap();
+    snapshot::write(&*fixtures::flush(&mut writer), &CONFIG.rules, &mut plain).unwrap();
     let block = snap::raw::Encoder::new().compress_vec(&plain).unwrap();
     let versions_and_length = [1, 1, block.len() as u32].map(u32::to_be_bytes);
     let compressed = [snappy::MAGIC, versions_and_length.as_flattened(), &block].concat();

@@ -6,10 +6,9 @@ use std::fs;
 
 use jute::{Decode, Encode, Zxid};
 
-use super::files;
-use super::log::Log;
-use crate::rig::CONFIG;
+use crate::fixtures::CONFIG;
 use crate::samples;
+use ironkeeper::store::{Log, files, rocks_manifest};
 
 const MAX_SEGMENTS: usize = 4;
 
@@ -30,7 +29,7 @@ fn settle_tree(current: &[u8], manifests: &[&[u8]]) {
     }
     for current in [current, b"MANIFEST-1\n"] {
         fs::write(directory.path().join("CURRENT"), current).unwrap();
-        let _ = super::rocks_manifest::settle(directory.path());
+        let _ = rocks_manifest::settle(directory.path());
     }
 }
 

@@ -4,8 +4,7 @@ pub mod client;
 pub mod config;
 pub mod election;
 pub mod java;
+pub mod log;
 pub mod quorum;
 pub mod security;
 pub mod snapshot;
-
-pub use crate::store::target as log;

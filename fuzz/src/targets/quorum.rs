@@ -4,14 +4,14 @@ use bytes::{Bytes, BytesMut};
 use jute::*;
 use tokio_util::codec::Decoder;
 
-use crate::rig::{self, CONFIG};
+use crate::fixtures::{self, CONFIG};
 use crate::samples;
-use crate::tree::Credentials;
+use ironkeeper::tree::Credentials;
 
 pub fn run(input: &[u8]) -> Option<()> {
     let mut input = BytesMut::from(input);
     let mut packets = PacketDecoder::new(CONFIG.rules.max_txn_bytes);
-    let mut writer = rig::new_writer();
+    let mut writer = fixtures::new_writer();
     while let Ok(Some(packet)) = packets.decode(&mut input) {
         let again = packets.decode(&mut BytesMut::from(&*packet.to_bytes()));
         assert_eq!(again.unwrap().as_ref(), Some(&packet));
@@ -26,30 +26,30 @@ pub fn run(input: &[u8]) -> Option<()> {
                 let listed = Vec::<Identity>::decode(&request.identities).unwrap_or_default();
                 let identities = listed.iter().map(Identity::to_static).collect();
                 let write = Write::decode(request.header.opcode, &request.body);
-                rig::prepare(&mut writer, &Credentials { identities }, write).0
+                fixtures::prepare(&mut writer, &Credentials { identities }, write).0
             }
             _ => continue,
         };
-        rig::publish(&mut writer, staged);
+        fixtures::publish(&mut writer, staged);
     }
-    rig::check_stored(rig::flush(&mut writer));
+    fixtures::check_stored(fixtures::flush(&mut writer));
     input.is_empty().then_some(())
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let forwarded = samples::writes().into_iter().map(|write| {
         Packet::Request(Forwarded {
-            session: rig::SESSION,
+            session: fixtures::SESSION,
             header: RequestHeader {
                 xid: 1,
                 opcode: write.opcode(),
             },
             body: write.to_bytes().into(),
-            identities: rig::credentials().identities.to_bytes().into(),
+            identities: fixtures::credentials().identities.to_bytes().into(),
         })
     });
     let touch = Touch {
-        session: rig::SESSION,
+        session: fixtures::SESSION,
         timeout_ms: 1000,
     };
     let others = [
@@ -84,7 +84,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         Packet::Inform(samples::txns().remove(1), Some(ServerId(1))),
         Packet::Pong(1, vec![touch]),
         Packet::Revalidate(touch),
-        Packet::Revalidated(rig::SESSION, true),
+        Packet::Revalidated(fixtures::SESSION, true),
     ];
     vec![
         samples::concat(samples::txns().into_iter().map(Packet::Proposal)),

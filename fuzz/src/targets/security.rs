@@ -8,11 +8,13 @@ use openssl::pkey::{Id, PKey};
 use openssl::x509::extension::BasicConstraints;
 use openssl::x509::{X509, X509Name};
 
-use crate::auth::digest::{Acceptor, Accounts, Initiator, Service};
-use crate::auth::exchange::{Mechanism, Step};
-use crate::auth::fields::Fields;
-use crate::auth::{jaas, jks, names::Names, subject};
-use crate::tree::ids;
+use ironkeeper::auth::jaas;
+use ironkeeper::auth::sasl::digest::{Acceptor, Accounts, Initiator, Service};
+use ironkeeper::auth::sasl::exchange::{Mechanism, Step};
+use ironkeeper::auth::sasl::names::Names;
+use ironkeeper::auth::tls::fields::Fields;
+use ironkeeper::auth::tls::{jks, subject};
+use ironkeeper::tree::ids;
 
 const SERVICE: Service = Service {
     protocol: "p",

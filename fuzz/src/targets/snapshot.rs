@@ -3,10 +3,10 @@
 use bytes::{Bytes, BytesMut};
 use jute::{Decode, Encode, Epoch, Packet, SNAP_SIGNATURE, Zxid};
 
-use crate::rig::{self, MemoryStorage};
+use crate::fixtures::{self, MemoryStorage};
 use crate::samples;
-use crate::tree::{self, TransferError};
-use crate::zab::SnapshotReceiver;
+use ironkeeper::tree::{self, TransferError};
+use ironkeeper::zab::SnapshotReceiver;
 
 const PIECE_BYTES: usize = 97;
 
@@ -20,12 +20,13 @@ pub fn run(input: &[u8]) -> Option<()> {
 
 fn receive(label: Zxid, bytes: &[u8]) -> Result<Option<()>, TransferError> {
     let tree = MemoryStorage::planted();
-    let mut receiver = SnapshotReceiver::new(tree, label, rig::rules(), rig::MEMORY_BYTES)?;
+    let mut receiver =
+        SnapshotReceiver::new(tree, label, fixtures::rules(), fixtures::MEMORY_BYTES)?;
     let mut input = BytesMut::new();
     for piece in bytes.chunks(PIECE_BYTES) {
         input.extend_from_slice(piece);
         if receiver.feed(&mut input)? {
-            rig::check_stored(receiver.finish()?.tree);
+            fixtures::check_stored(receiver.finish()?.tree);
             return Ok(Some(()));
         }
     }
@@ -36,12 +37,12 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let txns = samples::txns();
     // A fuzzy snapshot holds more than its label says.
     let seed = |held: usize, label: usize| {
-        let mut writer = rig::new_writer();
+        let mut writer = fixtures::new_writer();
         txns[..held]
             .iter()
-            .for_each(|txn| rig::follow(&mut writer, txn));
+            .for_each(|txn| fixtures::follow(&mut writer, txn));
         let mut bytes = Zxid(label as i64).to_bytes();
-        tree::dump(&*rig::flush(&mut writer), &mut bytes).unwrap();
+        tree::dump(&*fixtures::flush(&mut writer), &mut bytes).unwrap();
         SNAP_SIGNATURE.encode(&mut bytes);
         for txn in &txns[label..] {
             (

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::admin::{Admin, VERSION, facts};
 use crate::config::Member;
 use crate::meter::Operation;
-use crate::server::Now;
+use crate::replica::Now;
 use crate::server::status::{ConnectionStatus, EnsembleStatus, Mode};
 
 const BUSIEST: usize = 10;

@@ -1,12 +1,12 @@
 //! SASL for clients and for peers. The JAAS file decides between DIGEST-MD5 and Kerberos.
 
-mod digest;
+pub mod digest;
 mod environment;
-mod exchange;
+pub mod exchange;
 #[cfg_attr(not(feature = "kerberos"), path = "no_kerberos.rs")]
 mod kerberos;
 mod login;
-mod names;
+pub mod names;
 
 use std::sync::Arc;
 use std::{env, fs};

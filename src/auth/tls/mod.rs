@@ -5,11 +5,11 @@ mod context;
 mod der;
 mod expiry;
 mod failure;
-mod fields;
+pub mod fields;
 mod hosts;
-mod jks;
+pub mod jks;
 mod stores;
-mod subject;
+pub mod subject;
 mod trust;
 mod verdict;
 

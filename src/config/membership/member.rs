@@ -39,14 +39,14 @@ impl Member {
             .split('|')
             .map(PeerAddress::parse)
             .collect::<Option<_>>()?;
-        let observer = roles.contains(&Some(Role::Observer));
+        let observer = roles.contains(&Some(LearnerType::Observer));
         let mut member = Self {
             peers,
             observer,
             clients: ClientPorts::parse(clients)?,
         };
         member.sort_peers();
-        (!observer || !roles.contains(&Some(Role::Participant))).then_some(member)
+        (!observer || !roles.contains(&Some(LearnerType::Participant))).then_some(member)
     }
 
     /// The hosts and ports that no other server can also have. Every machine has its own
@@ -72,7 +72,7 @@ impl Member {
 }
 
 #[derive(PartialEq)]
-enum Role {
+enum LearnerType {
     Participant,
     Observer,
 }
@@ -82,7 +82,7 @@ impl PeerAddress {
         format!("{}:{}", host::spell(&self.host), self.election_port)
     }
 
-    fn parse(text: &str) -> Option<(Self, Option<Role>)> {
+    fn parse(text: &str) -> Option<(Self, Option<LearnerType>)> {
         let (host, rest) = host::split(text.trim())?;
         let mut parts = rest.splitn(3, ':');
         let address = Self {
@@ -93,8 +93,8 @@ impl PeerAddress {
         let role = parts.next().map(|role| role.trim().to_ascii_lowercase());
         let role = match role.as_deref() {
             None | Some("") => None,
-            Some("participant") => Some(Role::Participant),
-            Some("observer") => Some(Role::Observer),
+            Some("participant") => Some(LearnerType::Participant),
+            Some("observer") => Some(LearnerType::Observer),
             Some(_) => return None,
         };
         (address.quorum_port != address.election_port).then_some((address, role))

@@ -20,7 +20,7 @@ use super::dial::{self, Endpoint};
 use super::socket::{self, Opened};
 use super::votes::{Opening, dialable, own_hello, peek_vote, read_opening, send_vote};
 use super::{Network, election_endpoint, proof};
-use crate::server::replica::Input as ReplicaInput;
+use crate::replica::Input as ReplicaInput;
 use crate::server::writer::Event;
 use crate::zab::{Input, Proof, Refusal};
 

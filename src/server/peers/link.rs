@@ -17,7 +17,7 @@ use tracing::{debug, info};
 use super::socket::{self, Opened};
 use super::{Network, dial, proof, transfer};
 use crate::config::PeerAddress;
-use crate::server::replica::Input as ReplicaInput;
+use crate::replica::Input as ReplicaInput;
 use crate::server::writer::Event;
 use crate::tree::Storage;
 use crate::zab::{Input, Link, Proof, Side};

@@ -24,12 +24,12 @@ use tracing::warn;
 pub use link::{Credit, LinkHandle};
 
 use super::listener::{self, Address};
-use super::replica::Input;
 use super::writer::{Event, Events};
 use crate::auth::Security;
 use crate::config::host::ANY_HOST;
 use crate::config::{EnsembleConfig, Member, PeerAddress, Rules};
 use crate::net::dns;
+use crate::replica::Input;
 use crate::store::Trees;
 use crate::tree::Storage;
 use crate::zab::{self, Action, Allowlist, Link, Memberships, Notices, Side};

@@ -19,7 +19,7 @@ use super::dial::{self, Endpoint};
 use super::{Network, proof, sasl};
 use crate::auth::tls::{self, Stream};
 use crate::config::EnsembleConfig;
-use crate::server::Lobby;
+use crate::server::HandshakeLimiter;
 
 /// For each port: of connections that have not introduced themselves, and of those that have.
 const MAX_ACCEPTED: u64 = 256;
@@ -134,7 +134,7 @@ pub fn bounded<F>(
 where
     F: Future<Output = io::Result<()>> + Send + 'static,
 {
-    let lobby = Lobby::default();
+    let lobby = HandshakeLimiter::default();
     move |stream, peer| {
         let ((seat, eviction), introduction) =
             (lobby.enter(peer.ip(), room()), introduce(stream, peer));

@@ -91,7 +91,7 @@ impl Client {
             ..Answers::one(write.header.opcode, write.received)
         };
         (state.traffic).on_answer(write.header.xid, answer, published.summary.zxid);
-        let answered = self.answer_due(&mut state, Turn::Writer, published, None);
+        let answered = self.answer_due(&mut state, Turn::TreeWriter, published, None);
         (self.signal(&mut state), answered.map_err(|_| Unloaded))
     }
 
@@ -135,7 +135,7 @@ impl Client {
             state
                 .traffic
                 .on_answer(request.header.xid, given, view.zxid());
-            if turn == Turn::Writer {
+            if turn == Turn::TreeWriter {
                 state.interleaved -= 1;
                 state.interleaving_limit = match state.outbox.is_full() {
                     true => MIN_INTERLEAVED,

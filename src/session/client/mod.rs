@@ -22,7 +22,7 @@ use tokio::sync::Notify;
 
 pub use authenticating::SaslReply;
 
-use super::intake::{Request, Route, Standing};
+use super::intake::{Request, Route, SessionKind};
 use super::outbox::Outbox;
 use super::watches::Watches;
 use super::{Service, Share, Submission};
@@ -64,7 +64,7 @@ struct State {
     /// Whether it has an id of the kind that is demanded, if any is.
     is_admitted: bool,
     phase: Phase,
-    standing: Standing,
+    standing: SessionKind,
     /// Whether the socket is being read, and so whether pings can be heard.
     is_listening: bool,
     last_heard: Instant,
@@ -89,7 +89,7 @@ pub enum Turn {
     /// Those with no write ahead of them.
     Connection,
     /// Those between two writes.
-    Writer,
+    TreeWriter,
 }
 
 /// What a connection should do next, apart from sending its output.
@@ -116,7 +116,7 @@ impl Client {
         id: ClientId,
         session: SessionId,
         timeout_ms: i32,
-        standing: Standing,
+        standing: SessionKind,
         peer: IpAddr,
         now: Instant,
     ) -> Arc<Self> {
@@ -170,7 +170,7 @@ impl Client {
     }
 
     pub fn is_read_only(&self) -> bool {
-        self.state.lock().standing == Standing::ReadOnly
+        self.state.lock().standing == SessionKind::ReadOnly
     }
 
     pub fn is_closed(&self) -> bool {
@@ -317,7 +317,7 @@ impl State {
     fn queue(&mut self, turn: Turn) -> &mut VecDeque<Request> {
         match turn {
             Turn::Connection => &mut self.waiting,
-            Turn::Writer => &mut self.in_flight,
+            Turn::TreeWriter => &mut self.in_flight,
         }
     }
 
@@ -329,7 +329,7 @@ impl State {
                 .waiting
                 .front()
                 .filter(|_| self.in_flight.is_empty() && !self.outbox.is_full()),
-            Turn::Writer => self.in_flight.front(),
+            Turn::TreeWriter => self.in_flight.front(),
         };
         next.filter(|request| match request.route {
             Route::Write | Route::Barrier => !self.is_admitted,

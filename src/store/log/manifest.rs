@@ -22,7 +22,7 @@ records! {
         /// Whether it holds a whole history. A member that began empty may have lost what it had
         /// promised, and has none until it enters an epoch.
         initialized: bool,
-        custody: Custody,
+        custody: MigrationState,
         /// Oldest first. A segment ends where the next one begins, whatever else its file holds.
         segments: Vec<Segment>,
         /// It holds the ensemble's secret.
@@ -45,7 +45,7 @@ records! {
 
 /// Whose files hold the server's history.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Custody {
+pub enum MigrationState {
     #[default]
     Ours,
     /// Ours. Java's files are being set aside or written, and hold nothing more.
@@ -54,7 +54,7 @@ pub enum Custody {
     Javas,
 }
 
-impl<'a> Decode<'a> for Custody {
+impl<'a> Decode<'a> for MigrationState {
     fn parse(input: &'a [u8]) -> Parsed<'a, Self> {
         let (rest, number) = i32::parse(input)?;
         let custody = match number {
@@ -67,7 +67,7 @@ impl<'a> Decode<'a> for Custody {
     }
 }
 
-impl Encode for Custody {
+impl Encode for MigrationState {
     fn encode(&self, out: &mut impl BufMut) {
         (*self as i32).encode(out);
     }

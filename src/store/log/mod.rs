@@ -21,7 +21,7 @@ use super::files::{self, Context, StoreError};
 use crate::config::StorageConfig;
 use cursor::Cursor;
 pub use cursor::LogReader;
-pub use manifest::Custody;
+pub use manifest::MigrationState;
 use manifest::{Manifest, Segment};
 use segment::{SegmentWriter, Tail};
 
@@ -59,11 +59,11 @@ impl Log {
         Ok(exists)
     }
 
-    pub(super) fn create(directory: &Path) -> Result<(), StoreError> {
+    pub fn create(directory: &Path) -> Result<(), StoreError> {
         Manifest::default().save(directory)
     }
 
-    pub(super) fn open(directory: &Path, config: &StorageConfig) -> Result<Self, StoreError> {
+    pub fn open(directory: &Path, config: &StorageConfig) -> Result<Self, StoreError> {
         Self::open_beside(directory, config, false)
     }
 
@@ -121,16 +121,16 @@ impl Log {
         Ok(())
     }
 
-    pub(super) fn tree(&self) -> Option<u64> {
+    pub fn tree(&self) -> Option<u64> {
         (self.manifest.tree != 0).then_some(self.manifest.tree)
     }
 
     /// `None` while there is no tree, and so no history of ours.
-    pub fn custody(&self) -> Option<Custody> {
+    pub fn custody(&self) -> Option<MigrationState> {
         self.tree().map(|_| self.manifest.custody)
     }
 
-    pub fn hand_to(&mut self, custody: Custody) -> Result<(), StoreError> {
+    pub fn hand_to(&mut self, custody: MigrationState) -> Result<(), StoreError> {
         self.manifest.custody = custody;
         self.save()
     }
@@ -349,7 +349,7 @@ impl Log {
     }
 
     /// Empties the log, and makes it go on from a tree that is stored as far as `base`.
-    pub(super) fn restart(
+    pub fn restart(
         &mut self,
         tree: u64,
         base: Zxid,

@@ -13,8 +13,8 @@ const SESSION: SessionId = SessionId(1);
 /// A leader, and a follower that applies its transactions.
 struct Pair {
     storage: Arc<MemoryStorage>,
-    leader: Writer,
-    follower: Writer,
+    leader: TreeWriter,
+    follower: TreeWriter,
 }
 
 impl Pair {
@@ -70,7 +70,7 @@ impl Pair {
 
     fn store(&mut self) {
         self.leader.seal_generation().write().unwrap();
-        self.leader.on_generation_written();
+        self.leader.on_flushed();
     }
 
     fn restart(&mut self) {
@@ -214,7 +214,7 @@ fn generations_are_retired_while_descendants_are_counted() {
             assert!(!pair.leader.awaits_readers());
         }),
     );
-    let tally = tally::Tally::take(&tree, &records, "/big".into(), ticket).unwrap();
+    let tally = tally::DescendantCount::take(&tree, &records, "/big".into(), ticket).unwrap();
     drop(records);
     pair.write(create("/big/unwritten", CreateMode::PERSISTENT));
     assert_eq!((scans, tally.current(&tree.read())), (2, 4));

@@ -11,9 +11,9 @@ use super::memory::MemoryStorage;
 use super::*;
 use crate::config::Config;
 
-fn open_writer(storage: &Arc<MemoryStorage>, memory_bytes: usize) -> Writer {
+fn open_writer(storage: &Arc<MemoryStorage>, memory_bytes: usize) -> TreeWriter {
     let rules = Arc::new(Config::for_tests("").rules);
-    Writer::open(storage.clone(), rules, memory_bytes).unwrap()
+    TreeWriter::open(storage.clone(), rules, memory_bytes).unwrap()
 }
 
 fn header(session: SessionId, zxid: Zxid) -> TxnHeader {
@@ -25,7 +25,7 @@ fn header(session: SessionId, zxid: Zxid) -> TxnHeader {
     }
 }
 
-fn publish(writer: &mut Writer, staged: Staged) -> Outcome {
+fn publish(writer: &mut TreeWriter, staged: Staged) -> Outcome {
     let tree = writer.tree().clone();
     writer.publish(&mut tree.write(), staged)
 }

@@ -55,7 +55,7 @@ struct Run {
     storage: Arc<MemoryStorage>,
     /// The transaction with zxid 1 comes first.
     log: Vec<BytesMut>,
-    writer: Writer,
+    writer: TreeWriter,
     published: Model,
     /// Each with what the model said of it, and the model after it.
     staged: VecDeque<(Staged, Outcome, Model)>,
@@ -69,7 +69,7 @@ struct Run {
 enum WriteBehind {
     #[default]
     Idle,
-    Sealed(Generation),
+    Sealed(FlushBatch),
     Stored,
 }
 
@@ -158,7 +158,7 @@ impl Run {
                 if self.rng.random_ratio(1, 20) {
                     self.writer.tree().store_soon();
                 }
-                if let Some(generation) = self.writer.poll_generation() {
+                if let Some(generation) = self.writer.poll_flush() {
                     self.write_behind = WriteBehind::Sealed(generation);
                 }
             }
@@ -167,7 +167,7 @@ impl Run {
                 self.generations += 1;
                 self.write_behind = WriteBehind::Stored;
             }
-            WriteBehind::Stored => self.writer.on_generation_written(),
+            WriteBehind::Stored => self.writer.on_flushed(),
         }
     }
 

@@ -9,7 +9,7 @@ use super::*;
 
 const NO_NODE: Outcome = Outcome::Single(Effect::Failed(ErrorCode::NO_NODE));
 
-struct Replay(Writer);
+struct Replay(TreeWriter);
 
 impl Replay {
     fn with_nodes(paths: &[&str]) -> Self {

@@ -30,7 +30,7 @@ pub enum Stage {
     UpToDate,
 }
 
-pub struct Feed {
+pub struct LearnerHandler {
     pub info: LearnerInfo,
     pub stage: Stage,
     /// Everything up to here is durable there.
@@ -62,7 +62,7 @@ pub struct Term {
     pub end: Zxid,
 }
 
-impl Feed {
+impl LearnerHandler {
     pub(super) fn new(info: LearnerInfo, now: Instant) -> Self {
         Self {
             info,

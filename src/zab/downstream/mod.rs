@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::context::Context;
 use super::{Action, Input, Link};
-pub use feed::{Feed, Stage};
+pub use feed::{LearnerHandler, Stage};
 use feed::{Term, Transfers};
 
 /// How far the owner has come, which is how far its learners may go.
@@ -50,18 +50,18 @@ pub struct News {
     pub has_changed: bool,
 }
 
-pub struct Downstream {
+pub struct LearnerMaster {
     pub phase: Phase,
     pub epoch: Epoch,
     /// Who leads after the next reconfiguration.
     pub successor: ServerId,
     pub pings: i64,
     pub next_ping: Instant,
-    learners: BTreeMap<Link, Feed>,
+    learners: BTreeMap<Link, LearnerHandler>,
     news: News,
 }
 
-impl Downstream {
+impl LearnerMaster {
     pub fn new(cx: &Context, phase: Phase) -> Self {
         Self {
             phase,
@@ -78,25 +78,30 @@ impl Downstream {
         self.learners.contains_key(&link)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Feed> {
+    pub fn all(&self) -> impl Iterator<Item = &LearnerHandler> {
         self.learners.values()
     }
 
-    pub fn followers(&self) -> impl Iterator<Item = &Feed> {
+    pub fn followers(&self) -> impl Iterator<Item = &LearnerHandler> {
         self.all().filter(|learner| !learner.info.observer)
     }
 
-    pub fn follower(&self, id: ServerId) -> Option<&Feed> {
+    pub fn follower(&self, id: ServerId) -> Option<&LearnerHandler> {
         self.followers().find(|learner| learner.info.id == id)
     }
 
     /// Whether this server is a quorum together with the followers that meet the condition.
-    pub fn is_quorum(&self, cx: &Context, condition: impl Fn(&Feed) -> bool) -> bool {
+    pub fn is_quorum(&self, cx: &Context, condition: impl Fn(&LearnerHandler) -> bool) -> bool {
         cx.memberships
             .is_quorum(|id| self.counts(cx, id, &condition))
     }
 
-    pub fn counts(&self, cx: &Context, id: ServerId, condition: impl Fn(&Feed) -> bool) -> bool {
+    pub fn counts(
+        &self,
+        cx: &Context,
+        id: ServerId,
+        condition: impl Fn(&LearnerHandler) -> bool,
+    ) -> bool {
         id == cx.id || self.follower(id).is_some_and(condition)
     }
 
@@ -106,17 +111,19 @@ impl Downstream {
 
     /// The log after this zxid is still to be sent to someone.
     pub fn pin(&self) -> Option<Zxid> {
-        self.all().filter_map(Feed::pin).min()
+        self.all().filter_map(LearnerHandler::pin).min()
     }
 
     pub fn admit(&mut self, cx: &mut Context, link: Link, info: LearnerInfo) {
         // What it acknowledged over an earlier link must not count: it may be told to drop that.
-        let is_same = |(_, it): &(&Link, &Feed)| it.info.id == info.id && info.id.0 != i64::MAX;
+        let is_same =
+            |(_, it): &(&Link, &LearnerHandler)| it.info.id == info.id && info.id.0 != i64::MAX;
         if let Some((&earlier, _)) = self.learners.iter().find(is_same) {
             self.expel(cx, earlier, "it has connected again");
         }
         let version = info.membership_version;
-        self.learners.insert(link, Feed::new(info, cx.now));
+        self.learners
+            .insert(link, LearnerHandler::new(info, cx.now));
         if cx.settings.reconfig && version > cx.memberships.latest().version {
             self.expel(cx, link, "it knows a later membership");
         }
@@ -134,7 +141,7 @@ impl Downstream {
     pub fn expel_strays(&mut self, cx: &mut Context) {
         let learners = self.learners.iter();
         let untouched = learners.filter(|(_, it)| it.stage < Stage::Transferring);
-        let refusal = |it: &Feed| cx.check_history(it.info.id, &it.info.peer).err();
+        let refusal = |it: &LearnerHandler| cx.check_history(it.info.id, &it.info.peer).err();
         let strays = untouched.filter_map(|(link, it)| Some((*link, refusal(it)?)));
         for (link, refusal) in strays.collect::<Vec<_>>() {
             self.expel(cx, link, &refusal.to_string());

@@ -10,14 +10,14 @@ use tokio_util::codec::Decoder;
 
 use super::ledger::Term;
 use super::model::has_failed;
-use crate::config::Membership;
-use crate::server::replica::{Output, Replica};
-use crate::server::status::Mode;
-use crate::simulator::coverage::Sight;
-use crate::simulator::disk::Disk;
-use crate::simulator::recipe::LOCAL_SESSIONS;
-use crate::simulator::world::Env;
-use crate::zab::{Action, LogOp, Side};
+use crate::coverage::CoverageMark;
+use crate::disk::Disk;
+use crate::recipe::LOCAL_SESSIONS;
+use crate::world::Env;
+use ironkeeper::config::Membership;
+use ironkeeper::replica::Mode;
+use ironkeeper::replica::{Output, Replica};
+use ironkeeper::zab::{Action, LogOp, Side};
 
 pub struct Auditor {
     id: ServerId,
@@ -119,7 +119,7 @@ impl Auditor {
             } => {
                 if *keeps_old {
                     assert!(env.has_diverged, "a sound tree is set aside");
-                    env.see(Sight::SetAside);
+                    env.see(CoverageMark::SetAside);
                 }
                 (self.last, self.installed) = (*base, *base);
                 self.on_enter(env, *epoch);
@@ -149,18 +149,20 @@ impl Auditor {
         let capacity = env.recipe.epoch_capacity;
         assert!(zxid.counter() <= capacity, "{zxid} is past the capacity");
         let sight = match txn.body {
-            _ if zxid.counter() == capacity => Sight::Exhaustion,
+            _ if zxid.counter() == capacity => CoverageMark::Exhaustion,
             TxnBody::CloseSession(_) if txn.header.cxid == 0 => {
                 let in_office = env.agenda.now - env.ledger.terms[&zxid.epoch()].began;
                 let is_early = in_office < env.recipe.session_timeout();
                 assert!(!is_early, "{zxid} ends a session before its timeout");
-                Sight::SessionExpired
+                CoverageMark::SessionExpired
             }
-            TxnBody::CreateSession(_) if env.recipe.has(LOCAL_SESSIONS) => Sight::SessionUpgraded,
-            TxnBody::DeleteContainer(_) => Sight::Reaped,
-            TxnBody::Multi(_) if has_failed(&txn.body) => Sight::FailedMulti,
+            TxnBody::CreateSession(_) if env.recipe.has(LOCAL_SESSIONS) => {
+                CoverageMark::SessionUpgraded
+            }
+            TxnBody::DeleteContainer(_) => CoverageMark::Reaped,
+            TxnBody::Multi(_) if has_failed(&txn.body) => CoverageMark::FailedMulti,
             TxnBody::Reconfig(_) if !env.ledger.model(zxid).membership.is_voter(self.id) => {
-                Sight::Handover
+                CoverageMark::Handover
             }
             _ => return,
         };
@@ -190,7 +192,7 @@ impl Auditor {
                 assert_eq!(last, disk.last(), "ACKEPOCH does not tell of the disk");
             }
             Packet::AckEpoch { .. } if !disk.is_blank && !env.has_diverged => {
-                env.see(Sight::RedialForSnap)
+                env.see(CoverageMark::RedialForSnap)
             }
             _ => {}
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jute::{Decode, EnsembleIdentity, Epoch, RawTxn, ServerId, Txn, Zxid};
 
 use super::Model;
-use crate::config::Membership;
+use ironkeeper::config::Membership;
 
 pub struct Term {
     pub leader: ServerId,

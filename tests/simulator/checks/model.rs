@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use jute::{NewNode, SessionId, TxnBody, TxnHeader, TxnPart, Zxid};
 
-use crate::config::Membership;
+use ironkeeper::config::Membership;
 
 #[derive(Debug, Clone, Default)]
 pub struct Node {

@@ -12,9 +12,9 @@ use tokio_util::codec::Decoder;
 use tracing::debug;
 
 use super::Process;
-use crate::simulator::network::{Arrival, Host, Port, Socket};
-use crate::simulator::world::Env;
-use crate::zab::Input;
+use crate::network::{Arrival, Host, Port, Socket};
+use crate::world::Env;
+use ironkeeper::zab::Input;
 
 /// An older connection is dialled again when it ends.
 const YOUNG: Duration = Duration::from_millis(200);

@@ -10,11 +10,11 @@ use jute::{ConnectRequest, ConnectResponse, Decode, FrameDecoder, Trailing, put_
 use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio_util::codec::Decoder;
 
-use super::{Chore, Process, SCHEDULING};
-use crate::server::replica::{Applicant, HandshakeOutcome, Input};
-use crate::session::{Client, Progress, Turn};
-use crate::simulator::network::{Arrival, Socket};
-use crate::simulator::world::Env;
+use super::{Process, SCHEDULING, Task};
+use crate::network::{Arrival, Socket};
+use crate::world::Env;
+use ironkeeper::replica::{HandshakeOutcome, Input, PendingConnect};
+use ironkeeper::session::{Client, Progress, Turn};
 
 #[derive(Default)]
 pub struct Guest {
@@ -37,7 +37,7 @@ impl Process {
             let request = ConnectRequest::decode(&frame).unwrap();
             let (verdict, answer) = oneshot::channel();
             guest.verdict = Some(answer);
-            let applicant = Applicant {
+            let applicant = PendingConnect {
                 peer: Ipv4Addr::LOCALHOST.into(),
                 last_zxid_seen: request.last_zxid_seen,
                 session: request.session,
@@ -59,7 +59,7 @@ impl Process {
                 woken.is_ready()
             };
             if guest.verdict.is_some() || guest.client.as_ref().is_some_and(is_woken) {
-                self.plan(env, SCHEDULING, Chore::Converse(*socket));
+                self.plan(env, SCHEDULING, Task::Converse(*socket));
             }
         }
     }
@@ -85,9 +85,9 @@ impl Process {
         match progress {
             Progress::Listening | Progress::Blocked => {}
             Progress::Full | Progress::Throttled => {
-                self.plan(env, SCHEDULING, Chore::Converse(socket))
+                self.plan(env, SCHEDULING, Task::Converse(socket))
             }
-            Progress::Unloaded => self.plan(env, env.recipe.sync_time, Chore::Load(socket)),
+            Progress::Unloaded => self.plan(env, env.recipe.sync_time, Task::Load(socket)),
             Progress::Sasl => unreachable!("no user sends that"),
             Progress::Closed => self.show_out(env, socket),
         }

@@ -9,15 +9,15 @@ use jute::{Packet, PacketDecoder, ServerId, Zxid};
 use tokio_util::codec::Decoder;
 use tracing::debug;
 
-use super::{Chore, Process};
-use crate::simulator::agenda::Event;
-use crate::simulator::coverage::Sight;
-use crate::simulator::faults::Fault;
-use crate::simulator::network::{Arrival, Host, Port, Socket};
-use crate::simulator::world::Env;
-use crate::tree::Storage;
-use crate::tree::memory::MemoryStorage;
-use crate::zab::{Input, Link, Side, SnapshotReceiver, send_snapshot};
+use super::{Process, Task};
+use crate::agenda::Event;
+use crate::coverage::CoverageMark;
+use crate::faults::Fault;
+use crate::network::{Arrival, Host, Port, Socket};
+use crate::world::Env;
+use ironkeeper::tree::Storage;
+use ironkeeper::tree::memory::MemoryStorage;
+use ironkeeper::zab::{Input, Link, Side, SnapshotReceiver, send_snapshot};
 
 pub enum Command {
     Send(Vec<u8>),
@@ -56,7 +56,7 @@ impl Process {
             other => {
                 pipe.commands.push_back(other);
                 if pipe.commands.len() == 1 {
-                    self.plan(env, env.recipe.sync_time, Chore::Pump(link));
+                    self.plan(env, env.recipe.sync_time, Task::Pump(link));
                 }
             }
         }
@@ -73,7 +73,7 @@ impl Process {
             && is_early
             && env.ambush_odds.is_some()
             && !env.recipe.is_gentle
-            && env.dice.one_in(2)
+            && env.rng.one_in(2)
         {
             let fault = Fault::CutOff([self.id, learner]);
             env.agenda.plan(Duration::ZERO, Event::Fault(fault));
@@ -100,7 +100,7 @@ impl Process {
                     if is_moving {
                         self.tell_peer(env, Input::Progress(link));
                     }
-                    return self.plan(env, 10 * env.recipe.latency, Chore::Pump(link));
+                    return self.plan(env, 10 * env.recipe.latency, Task::Pump(link));
                 }
                 Command::Drain => self.tell_peer(env, Input::Drained(link)),
                 Command::Finish(zxid) => self.tell_peer(env, Input::SnapshotSent(link, zxid)),
@@ -164,7 +164,7 @@ impl Process {
         while !was_cut_short && let Some(packet) = decoder.decode(&mut pipe.input).unwrap() {
             debug!(?link.side, link.number, "{}", describe(&packet));
             self.heard.push(packet.name());
-            if let Some(sight) = Sight::of(&packet, link.side) {
+            if let Some(sight) = CoverageMark::of(&packet, link.side) {
                 env.see_at(self.id, sight);
             }
             was_cut_short = !std::mem::replace(&mut pipe.is_introduced, true);

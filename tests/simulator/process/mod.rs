@@ -11,25 +11,27 @@ use jute::ServerId;
 
 use super::agenda::Event;
 use super::checks::Auditor;
-use super::coverage::Sight;
+use super::coverage::CoverageMark;
 use super::disk::Disk;
 use super::network::{Arrival, Port, Socket};
 use super::world::Env;
-use crate::config::Config;
-use crate::server::Now;
-use crate::server::replica::{Input, Output, Recovered, Replica};
-use crate::tree::Generation;
-use crate::zab::{self, Action, Allowlist, Link, LogOp, LogRead, Memberships, Proof, Settings};
+use ironkeeper::config::Config;
+use ironkeeper::replica::Now;
+use ironkeeper::replica::{Input, Output, Recovered, Replica};
+use ironkeeper::tree::FlushBatch;
+use ironkeeper::zab::{
+    self, Action, Allowlist, Link, LogOp, LogRead, Memberships, Proof, Settings,
+};
 
 /// How long a thread takes to get round to something.
 const SCHEDULING: Duration = Duration::from_micros(300);
 const MAX_IDLE_WAKES: u32 = 200;
 
-pub enum Chore {
+pub enum Task {
     Wake,
     Log,
     ReadLog(LogRead),
-    WriteGeneration(Generation),
+    Flush(FlushBatch),
     Pump(Link),
     Converse(Socket),
     Load(Socket),
@@ -60,7 +62,7 @@ impl Process {
         let settings = Settings {
             epoch_capacity: env.recipe.epoch_capacity,
             window_bytes: env.recipe.window_bytes,
-            ..Settings::new(&config, || env.dice.below(usize::MAX) as u128)
+            ..Settings::new(&config, || env.rng.below(usize::MAX) as u128)
         };
         let recovered = Recovered {
             tree: disk.tree.clone(),
@@ -98,31 +100,31 @@ impl Process {
         }
     }
 
-    pub fn on_chore(&mut self, env: &mut Env, disk: &mut Disk, chore: Chore, now: Now) {
+    pub fn on_chore(&mut self, env: &mut Env, disk: &mut Disk, chore: Task, now: Now) {
         match chore {
-            Chore::Wake if self.wakes_at == Some(env.agenda.now) => self.wake(env, disk, now),
-            Chore::Wake => {}
-            Chore::Log => self.log(env, disk),
-            Chore::ReadLog(read) => {
-                let txns = disk.read(read, 1 + env.dice.below(100));
+            Task::Wake if self.wakes_at == Some(env.agenda.now) => self.wake(env, disk, now),
+            Task::Wake => {}
+            Task::Log => self.log(env, disk),
+            Task::ReadLog(read) => {
+                let txns = disk.read(read, 1 + env.rng.below(100));
                 self.tell_peer(env, zab::Input::LogRead(read, txns));
             }
-            Chore::WriteGeneration(generation) => {
+            Task::Flush(generation) => {
                 let (tree, stored) = (generation.tree_number(), generation.write().unwrap());
-                self.tell(env, Input::GenerationWritten(tree, stored));
+                self.tell(env, Input::Flushed(tree, stored));
             }
-            Chore::Pump(link) => self.pump(env, link),
-            Chore::Converse(socket) => self.converse(env, socket),
-            Chore::Load(socket) => self.load(env, socket),
+            Task::Pump(link) => self.pump(env, link),
+            Task::Converse(socket) => self.converse(env, socket),
+            Task::Load(socket) => self.load(env, socket),
         }
     }
 
     /// Takes up a chore that was put off.
-    pub fn resume(&mut self, env: &mut Env, chore: Chore) {
+    pub fn resume(&mut self, env: &mut Env, chore: Task) {
         match chore {
-            Chore::Wake => {
+            Task::Wake => {
                 self.wakes_at = None;
-                let delay = env.dice.delay(env.recipe.latency);
+                let delay = env.rng.delay(env.recipe.latency);
                 self.wake_within(env, delay);
             }
             other => self.plan(env, SCHEDULING, other),
@@ -159,8 +161,8 @@ impl Process {
                 self.ambush_early_snapshot(env, link);
                 return self.command(env, link, links::Command::Snapshot(tree, label));
             }
-            Output::WriteGeneration(generation) => {
-                return self.plan(env, 5 * sync_time, Chore::WriteGeneration(generation));
+            Output::Flush(generation) => {
+                return self.plan(env, 5 * sync_time, Task::Flush(generation));
             }
         };
         match action {
@@ -178,16 +180,16 @@ impl Process {
             }
             Action::Log(operations) => {
                 if self.log_queue.is_empty() {
-                    self.plan(env, sync_time, Chore::Log);
+                    self.plan(env, sync_time, Task::Log);
                 }
                 self.log_queue.extend(operations);
             }
             Action::ReadLog(read) => {
                 env.see(match read.link {
-                    Some(_) => Sight::DiffFromDisk,
-                    None => Sight::AppliedFromDisk,
+                    Some(_) => CoverageMark::DiffFromDisk,
+                    None => CoverageMark::AppliedFromDisk,
                 });
-                self.plan(env, sync_time, Chore::ReadLog(read));
+                self.plan(env, sync_time, Task::ReadLog(read));
             }
             Action::SendSnapshot(..) => unreachable!("the replica adds the tree"),
         }
@@ -197,15 +199,15 @@ impl Process {
     fn log(&mut self, env: &mut Env, disk: &mut Disk) {
         let is_append = |it: &&LogOp| matches!(it, LogOp::Append { .. });
         let appends = self.log_queue.iter().take_while(is_append).count();
-        let operations = 1 + env.dice.below(appends.max(1));
-        let operations = env.dice.pick(&[operations, appends.max(1)]);
+        let operations = 1 + env.rng.below(appends.max(1));
+        let operations = env.rng.pick(&[operations, appends.max(1)]);
         for operation in self.log_queue.drain(..operations) {
             disk.perform(operation);
         }
         let base = disk.base;
         self.tell_peer(env, zab::Input::Logged { operations, base });
         if !self.log_queue.is_empty() {
-            self.plan(env, env.recipe.sync_time, Chore::Log);
+            self.plan(env, env.recipe.sync_time, Task::Log);
         }
     }
 
@@ -225,7 +227,7 @@ impl Process {
     fn tell(&mut self, env: &mut Env, input: Input) {
         self.inbox.push(input);
         if self.inbox.len() == 1 {
-            let delay = env.dice.delay(SCHEDULING.max(env.recipe.latency / 2));
+            let delay = env.rng.delay(SCHEDULING.max(env.recipe.latency / 2));
             self.wake_within(env, delay);
         }
     }
@@ -233,13 +235,13 @@ impl Process {
     fn wake_within(&mut self, env: &mut Env, delay: Duration) {
         if self.wakes_at.is_none_or(|at| env.agenda.now + delay < at) {
             self.wakes_at = Some(env.agenda.now + delay);
-            let wake = Event::Chore(self.id, self.number, Chore::Wake);
+            let wake = Event::Task(self.id, self.number, Task::Wake);
             env.agenda.plan(delay, wake);
         }
     }
 
-    fn plan(&self, env: &mut Env, usual: Duration, chore: Chore) {
-        let event = Event::Chore(self.id, self.number, chore);
-        env.agenda.plan(env.dice.delay(usual), event);
+    fn plan(&self, env: &mut Env, usual: Duration, chore: Task) {
+        let event = Event::Task(self.id, self.number, chore);
+        env.agenda.plan(env.rng.delay(usual), event);
     }
 }

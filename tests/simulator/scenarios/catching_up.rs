@@ -1,5 +1,5 @@
 use super::*;
-use crate::simulator::coverage::Sight;
+use crate::coverage::CoverageMark;
 
 /// Packets come one at a time, so that a story can step in between them.
 fn trickling(recipe: Recipe) -> Recipe {
@@ -131,7 +131,7 @@ fn zookeeper_2418_a_diff_spans_disk_and_memory_or_else_becomes_a_snap() {
             world.form(&[1, 2, 3]);
 
             assert_eq!(world.times_heard(1, way), 1);
-            assert!(way == "SNAP" || world.env.sights.contains(&Sight::DiffFromDisk));
+            assert!(way == "SNAP" || world.env.sights.contains(&CoverageMark::DiffFromDisk));
             assert!(world.shows(1, "/ballast-0") && world.shows(1, "/ballast-11"));
         });
     }

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use bytes::BytesMut;
 use jute::*;
 
-use crate::config::Config;
-use crate::tree::memory::MemoryStorage;
-use crate::zab::SnapshotReceiver;
+use ironkeeper::config::Config;
+use ironkeeper::tree::memory::MemoryStorage;
+use ironkeeper::zab::SnapshotReceiver;
 
 const SESSION: SessionId = SessionId(5);
 const OPEN_ACL: i64 = -1;
@@ -67,7 +67,7 @@ fn receive(dump: &Dump, label: usize, history: &[TxnBody], from: usize) -> Dump 
     let mut receiver = SnapshotReceiver::new(tree, zxid(label), rules, 0).unwrap();
     assert!(receiver.feed(&mut BytesMut::from(&*bytes)).unwrap());
     let mut body = Vec::new();
-    crate::tree::dump(&*receiver.finish().unwrap().tree.snapshot(), &mut body).unwrap();
+    ironkeeper::tree::dump(&*receiver.finish().unwrap().tree.snapshot(), &mut body).unwrap();
     parse(&body)
 }
 

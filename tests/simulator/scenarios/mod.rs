@@ -11,16 +11,16 @@ use std::time::Duration;
 
 use jute::{CreateMode, ErrorCode, ReplyHeader, ServerId, Zxid};
 
-use super::dice::Dice;
 use super::disk::Disk;
 use super::network::{Host, Port};
 use super::process::Process;
 use super::recipe::Recipe;
+use super::rng::Rng;
 use super::server::Server;
 use super::users::Request;
 use super::world::World;
-use crate::server::status::Mode;
-use crate::zab::LogOp;
+use ironkeeper::replica::Mode;
+use ironkeeper::zab::LogOp;
 
 const TIMINGS: u64 = 4;
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -31,7 +31,7 @@ const MOMENT: Duration = Duration::from_millis(400);
 fn tell(recipe: Recipe, story: impl Fn(&mut World)) {
     for seed in 0..TIMINGS {
         let _trace = super::trace(tracing::Level::INFO);
-        let mut world = World::new(recipe.clone(), Dice::new(seed));
+        let mut world = World::new(recipe.clone(), Rng::new(seed));
         story(&mut world);
         world.recover();
     }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::simulator::recipe::{RECONFIG, server_line};
+use crate::recipe::{RECONFIG, server_line};
 
 fn changeable(voters: i64, spares: i64) -> Recipe {
     Recipe {

@@ -17,7 +17,7 @@ use tracing::debug;
 pub use requests::Request;
 
 use super::agenda::Event;
-use super::coverage::Sight;
+use super::coverage::CoverageMark;
 use super::network::{Arrival, Host, Port, Socket};
 use super::world::Env;
 use witness::{Sent, Witness};
@@ -87,7 +87,7 @@ impl User {
         if self.is_gone {
             return;
         }
-        let pause = env.dice.millis(1..=env.recipe.tick.as_millis() as u64);
+        let pause = env.rng.millis(1..=env.recipe.tick.as_millis() as u64);
         env.agenda.plan(pause, Event::UserTurn(self.index));
         let Some(line) = &self.line else {
             return self.connect(env);
@@ -102,11 +102,11 @@ impl User {
                 "a server leaves a client without an answer"
             );
             self.hang_up(env);
-        } else if self.is_busy && env.dice.one_in(60) {
+        } else if self.is_busy && env.rng.one_in(60) {
             self.hang_up(env);
         } else if line.is_admitted {
             if self.is_busy && waiting < MAX_PIPELINE {
-                let count = env.dice.pick(&[0, 1, 1, 2, 6]);
+                let count = env.rng.pick(&[0, 1, 1, 2, 6]);
                 self.script.extend((0..count).map(|_| Request::random(env)));
             }
             if silence > timeout / 4 && waiting == 0 {
@@ -141,8 +141,8 @@ impl User {
     }
 
     fn connect(&mut self, env: &mut Env) {
-        let again = self.last_server.filter(|_| env.dice.one_in(4));
-        let server = self.home.or(again).or(env.dice.any(env.recipe.ids()));
+        let again = self.last_server.filter(|_| env.rng.one_in(4));
+        let server = self.home.or(again).or(env.rng.any(env.recipe.ids()));
         self.last_server = server;
         let socket = env.dial(Host::User(self.index), server.unwrap(), Port::Clients);
         let request = ConnectRequest {
@@ -177,7 +177,7 @@ impl User {
             return self.forget_session(env);
         }
         if asked == session {
-            env.see(Sight::SessionResumed);
+            env.see(CoverageMark::SessionResumed);
         }
         self.holds_global_session |=
             asked == SessionId::NONE && env.ledger.latest().sessions.contains_key(&session);

@@ -5,8 +5,8 @@ use jute::{
     Read, ReadRequest, ReconfigRequest, ServerId, SetDataRequest, VersionedPath, Write,
 };
 
-use crate::simulator::recipe::{RECONFIG, server_line};
-use crate::simulator::world::Env;
+use crate::recipe::{RECONFIG, server_line};
+use crate::world::Env;
 
 /// Few, so that users get in each other's way. `/box` is a container.
 const PATHS: &[&str] = &["/a", "/b", "/c", "/d", "/box/x", "/box/y"];
@@ -66,11 +66,11 @@ impl Request {
     }
 
     pub fn random(env: &mut Env) -> Self {
-        let (path, watch) = (env.dice.pick(PATHS), env.dice.one_in(2));
-        match env.dice.below(100) {
+        let (path, watch) = (env.rng.pick(PATHS), env.rng.one_in(2));
+        match env.rng.below(100) {
             0..40 => Self::write(random_write(env)),
             40..52 => {
-                let writes = (0..2 + env.dice.below(2)).map(|_| random_write(env));
+                let writes = (0..2 + env.rng.below(2)).map(|_| random_write(env));
                 Self::write(Write::Multi(Multi(writes.collect())))
             }
             52..64 => Self::get(path, watch),
@@ -87,7 +87,7 @@ impl Request {
                 let (create, ttl_ms) = (creation(path, b"", CreateMode::TTL), 300);
                 Self::write(Write::CreateTtl(CreateTtlRequest { create, ttl_ms }))
             }
-            88 if env.dice.one_in(3) => Self::write(Write::CloseSession(())),
+            88 if env.rng.one_in(3) => Self::write(Write::CloseSession(())),
             89..93 if env.recipe.has(RECONFIG) => random_reconfig(env),
             _ => Self::sync(),
         }
@@ -104,11 +104,11 @@ fn creation<'a>(path: &'a str, data: &'a [u8], mode: CreateMode) -> CreateReques
 }
 
 fn random_write(env: &mut Env) -> Write<'static> {
-    let dice = &mut env.dice;
-    let (name, most) = (dice.pick(PATHS), dice.pick(&[20, FILLER.len()]));
-    let (path, data) = (Some(name.into()), &FILLER[..dice.below(most)]);
-    let version = dice.pick(&[ANY_VERSION, ANY_VERSION, ANY_VERSION, 0, 1]);
-    match dice.below(8) {
+    let rng = &mut env.rng;
+    let (name, most) = (rng.pick(PATHS), rng.pick(&[20, FILLER.len()]));
+    let (path, data) = (Some(name.into()), &FILLER[..rng.below(most)]);
+    let version = rng.pick(&[ANY_VERSION, ANY_VERSION, ANY_VERSION, 0, 1]);
+    match rng.below(8) {
         0..2 => Write::Create(creation(name, data, CreateMode::PERSISTENT)),
         2 => Write::Create(creation(name, data, CreateMode::EPHEMERAL)),
         3 => Write::Delete(VersionedPath { path, version }),
@@ -123,18 +123,18 @@ fn random_write(env: &mut Env) -> Write<'static> {
 /// Adds, removes, moves or recasts a server, often the leader, or replaces the whole membership.
 fn random_reconfig(env: &mut Env) -> Request {
     let leader = env.ledger.terms.values().last().map(|term| term.leader);
-    let (dice, ids) = (&mut env.dice, Vec::from_iter(env.recipe.ids()));
-    let id = leader.filter(|_| dice.one_in(4));
-    let id = id.unwrap_or_else(|| dice.pick(&ids));
-    let port = dice.pick(&[2888, 2888, 2888, 2889]);
-    match dice.below(8) {
+    let (rng, ids) = (&mut env.rng, Vec::from_iter(env.recipe.ids()));
+    let id = leader.filter(|_| rng.one_in(4));
+    let id = id.unwrap_or_else(|| rng.pick(&ids));
+    let port = rng.pick(&[2888, 2888, 2888, 2889]);
+    match rng.below(8) {
         0..2 => Request::reconfig(None, Some(id)),
-        2..7 => Request::reconfig(Some(server_line(id, dice.one_in(4), port)), None),
+        2..7 => Request::reconfig(Some(server_line(id, rng.one_in(4), port)), None),
         _ => {
             let mut lines = vec![server_line(id, false, port)];
             for other in ids.into_iter().filter(|other| *other != id) {
-                let line = server_line(other, dice.one_in(4), 2888);
-                lines.extend((!dice.one_in(4)).then_some(line));
+                let line = server_line(other, rng.one_in(4), 2888);
+                lines.extend((!rng.one_in(4)).then_some(line));
             }
             Request::new_members(&lines)
         }

@@ -8,9 +8,9 @@ use jute::{
 };
 
 use super::Request;
-use crate::simulator::checks::Model;
-use crate::simulator::coverage::Sight;
-use crate::simulator::world::Env;
+use crate::checks::Model;
+use crate::coverage::CoverageMark;
+use crate::world::Env;
 
 pub struct Sent {
     pub xid: i32,
@@ -62,14 +62,14 @@ impl Witness {
         let watch = self.watches.remove(&(event.path.to_string(), kind));
         let seen = watch.unwrap_or_else(|| panic!("{event:?} comes without a watch"));
         if zxid == Zxid::NONE {
-            return env.see(Sight::WatchFiredOnReconnect);
+            return env.see(CoverageMark::WatchFiredOnReconnect);
         }
         assert!(env.ledger.is_committed(zxid), "an event tells of {zxid}");
         let before = env.ledger.model(env.ledger.previous(zxid));
         let is_first = last_change(before, &event.path, kind) == seen;
         assert!(is_first, "{event:?} at {zxid} is not for the first change");
         assert!(zxid > self.last_seen, "{event:?} comes after its change");
-        env.see(Sight::WatchFired);
+        env.see(CoverageMark::WatchFired);
     }
 
     pub fn on_reply(&mut self, env: &mut Env, sent: &Sent, header: ReplyHeader, body: &[u8]) {
@@ -90,13 +90,13 @@ impl Witness {
         }
         if self.is_read_only && (opcode == OpCode::SYNC || Write::has_opcode(opcode)) {
             assert!(header.error == ErrorCode::NOT_READ_ONLY || opcode == OpCode::CLOSE_SESSION);
-            return env.see(Sight::ReadOnlyReply);
+            return env.see(CoverageMark::ReadOnlyReply);
         }
         match Read::decode(opcode, &sent.request.body) {
             Ok(Read::Sync(_)) => {
                 let missed = sent.committed;
                 assert!(ledger.includes(zxid, missed), "a sync misses {missed}");
-                env.see(Sight::Synced);
+                env.see(CoverageMark::Synced);
             }
             Ok(read) => self.on_read(model, &read, header, body),
             // A local session ends without a transaction.

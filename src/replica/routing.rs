@@ -7,13 +7,13 @@ use jute::{Encode, Forwarded, OpCode, RequestHeader, SessionId, Write};
 
 use super::Replica;
 use super::awaited::Awaiter;
+use super::clock::Now;
 use super::desk::Syncer;
+use super::status::Mode;
 use crate::meter::{Count, Span};
-use crate::server::clock::Now;
-use crate::server::status::Mode;
 use crate::session::{Client, Submission};
 use crate::tree::StorageError;
-use crate::zab::{Answer, Link, Origin};
+use crate::zab::{LeaderReply, Link, Origin};
 
 impl Replica {
     pub(super) fn warm_up(&self, requests: &[Submission]) {
@@ -98,7 +98,7 @@ impl Replica {
         }
         match self.hold_for_joiners(origin, request)? {
             Some(request) if request.header.opcode == OpCode::SYNC => {
-                self.peer.answer_when_sure(origin, Answer::Synced);
+                self.peer.answer_when_sure(origin, LeaderReply::Synced);
             }
             Some(request) => self.propose(origin, &request, now)?,
             None => {}

@@ -1,20 +1,15 @@
 //! A tree in memory, and what several targets do with one.
 
-#[path = "../../src/tree/memory.rs"]
-mod memory;
-
 use std::net::Ipv4Addr;
 use std::sync::{Arc, LazyLock};
 
 use bytes::BytesMut;
 use jute::{Decode, Malformed, RawTxn, SessionId, Txn, TxnHeader, Write};
 
-pub use memory::MemoryStorage;
+pub use ironkeeper::tree::memory::MemoryStorage;
 
-use crate::config::{self, Config, Rules};
-use crate::tree::{self, Credentials, Import, Requester, Staged, Writer};
-// For `memory`.
-use crate::tree::{Batch, Records, Storage, StorageError, Visitor, plant};
+use ironkeeper::config::{self, Config, Rules};
+use ironkeeper::tree::{self, Credentials, Import, Requester, Staged, Storage, TreeWriter};
 
 pub const SESSION: SessionId = SessionId(1);
 /// No cache, so that reads reach storage.
@@ -34,8 +29,8 @@ pub fn rules() -> Arc<Rules> {
     Arc::new(CONFIG.rules.clone())
 }
 
-pub fn new_writer() -> Writer {
-    Writer::open(MemoryStorage::planted(), rules(), MEMORY_BYTES).unwrap()
+pub fn new_writer() -> TreeWriter {
+    TreeWriter::open(MemoryStorage::planted(), rules(), MEMORY_BYTES).unwrap()
 }
 
 pub fn credentials() -> Credentials {
@@ -43,7 +38,7 @@ pub fn credentials() -> Credentials {
 }
 
 pub fn prepare(
-    writer: &mut Writer,
+    writer: &mut TreeWriter,
     credentials: &Credentials,
     write: Result<Write, Malformed>,
 ) -> (Staged, RawTxn) {
@@ -64,21 +59,21 @@ pub fn prepare(
     (staged.unwrap(), RawTxn::new(bytes.freeze()).unwrap())
 }
 
-pub fn publish(writer: &mut Writer, staged: Staged) {
+pub fn publish(writer: &mut TreeWriter, staged: Staged) {
     let tree = writer.tree().clone();
     writer.publish(&mut tree.write(), staged);
     store_if_due(writer);
 }
 
-pub fn store_if_due(writer: &mut Writer) {
-    if let Some(generation) = writer.poll_generation() {
+pub fn store_if_due(writer: &mut TreeWriter) {
+    if let Some(generation) = writer.poll_flush() {
         generation.write().unwrap();
-        writer.on_generation_written();
+        writer.on_flushed();
     }
 }
 
 /// Whatever a leader logs, a follower must read and agree with.
-pub fn follow(follower: &mut Writer, raw: &RawTxn) {
+pub fn follow(follower: &mut TreeWriter, raw: &RawTxn) {
     let txn = Txn::decode(&raw.bytes).unwrap();
     let staged = follower.stage(&txn, raw.bytes.len()).unwrap();
     assert!(staged.agrees_with(txn.digest), "{txn:?}");
@@ -96,7 +91,7 @@ pub fn check_stored(storage: Arc<dyn Storage>) {
         .unwrap();
 
     let [original, copy] = [storage, copy].map(|storage| {
-        let writer = Writer::open(storage, rules(), MEMORY_BYTES).unwrap();
+        let writer = TreeWriter::open(storage, rules(), MEMORY_BYTES).unwrap();
         let summary = writer.tree().read().summary;
         (summary.nodes, summary.ephemerals, summary.digest)
     });
@@ -104,7 +99,7 @@ pub fn check_stored(storage: Arc<dyn Storage>) {
 }
 
 /// Stores all that is published, by way of a transaction that counts as a whole generation.
-pub fn flush(writer: &mut Writer) -> Arc<dyn Storage> {
+pub fn flush(writer: &mut TreeWriter) -> Arc<dyn Storage> {
     let (_, raw) = prepare(writer, &credentials(), Err(Malformed::Invalid));
     writer.discard_staged();
     let staged = writer.stage(&Txn::decode(&raw.bytes).unwrap(), 1 << 30);

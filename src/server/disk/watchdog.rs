@@ -8,9 +8,9 @@ use parking_lot::{Condvar, Mutex};
 
 /// When each piece of work that the writer depends on began, oldest first.
 #[derive(Clone, Default)]
-pub struct Errands(Arc<(Mutex<VecDeque<Instant>>, Condvar)>);
+pub struct DiskWatchdog(Arc<(Mutex<VecDeque<Instant>>, Condvar)>);
 
-impl Errands {
+impl DiskWatchdog {
     pub fn run<T>(&self, work: impl FnOnce() -> T) -> T {
         let (running, ended) = &*self.0;
         let began = {

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use jute::{Decode, Epoch, ServerId, TxnHeader, Zxid};
 
 use super::Replica;
+use super::clock::Now;
+use super::status::{Mode, ReplicaStatus};
 use super::timeline::{Timeline, distance};
 use crate::meter::{Amount, Count, Samples, Span};
-use crate::server::clock::Now;
-use crate::server::status::{LearnerStatus, Mode, ReplicaStatus};
 use crate::tree::ChangeCounts;
 use crate::zab::Counts;
+use crate::zab::LearnerStatus;
 
 #[derive(Clone, Copy)]
 pub struct TurnTimes {

@@ -7,13 +7,13 @@ use tracing::error;
 
 use super::Replica;
 use super::awaited::Awaiter;
+use super::clock::Now;
 use super::desk::Syncer;
 use super::routing::own_sync;
 use crate::meter::Count;
-use crate::server::Now;
 use crate::session::Publication;
 use crate::tree::StorageError;
-use crate::zab::{Answer, Origin};
+use crate::zab::{LeaderReply, Origin};
 
 /// How much is worked out at a time, so that a long replay does not hold up the peers.
 const BATCH_TXNS: usize = 256;
@@ -160,12 +160,12 @@ impl Replica {
         let (applied, before) = (self.peer.history().applied(), self.answers.len());
         while let Some((_, answer)) = self.answers.pop_front_if(|(zxid, _)| *zxid <= applied) {
             match answer {
-                Answer::Synced => {
+                LeaderReply::Synced => {
                     if let Some(applicant) = self.desk.on_synced() {
                         self.resume_or_refuse(applicant, now);
                     }
                 }
-                Answer::Revalidated(session, is_alive) => {
+                LeaderReply::Revalidated(session, is_alive) => {
                     self.on_revalidated(session, is_alive, now)
                 }
             }

@@ -1,5 +1,11 @@
 //! The client ports: accepting connections within their limits.
 
+mod buffers;
+mod connection;
+mod loaders;
+mod registry;
+mod sasl;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -8,12 +14,14 @@ use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, watch};
 use tracing::{debug, warn};
 
-use super::connection::{self, Context};
-use super::listener::{self, Port};
 use crate::auth::tls::{Chain, Stream};
 use crate::config::{ClientPort, ClientPorts, EnsembleConfig, IpVersions};
 use crate::meter::Count;
+use crate::server::listener::{self, Port};
 use crate::zab::Memberships;
+pub use connection::{Context, Word, WordHandler};
+pub use loaders::Loaders;
+pub use registry::ConnectionRegistry;
 
 /// The kernel takes no more than this beyond what is on its way. Otherwise it would hold megabytes
 /// for each client, and hide for seconds that a slow one is reading.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use crate::config::ReaperConfig;
-use crate::tree::{StorageError, Writer};
+use crate::tree::{StorageError, TreeWriter};
 
 const PAGE_NODES: usize = 128;
 const PAGE_PAUSE: Duration = Duration::from_millis(1);
@@ -39,7 +39,7 @@ impl Reaper {
     /// The next node to look at, if it is time for that.
     pub fn next(
         &mut self,
-        writer: &Writer,
+        writer: &TreeWriter,
         now: Instant,
     ) -> Result<Option<Box<str>>, StorageError> {
         if now < self.due {

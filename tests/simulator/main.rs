@@ -3,13 +3,13 @@
 mod agenda;
 mod checks;
 mod coverage;
-mod dice;
 mod disk;
 mod faults;
 mod network;
 mod process;
 mod recipe;
 mod recovery;
+mod rng;
 mod scenarios;
 mod server;
 mod users;
@@ -25,25 +25,25 @@ use tracing::Level;
 use tracing::subscriber::DefaultGuard;
 
 use agenda::Event;
-use coverage::{ALL_SIGHTS, Sight};
-use dice::Dice;
+use coverage::{ALL_MARKS, CoverageMark};
 use faults::Fault;
 use recipe::Recipe;
+use rng::Rng;
 use world::World;
 
 const TIME_OF_FAULTS: Duration = Duration::from_secs(20);
 const MAX_FAILURES: usize = 10;
 
 fn run(seed: u64) -> World {
-    let mut dice = Dice::new(seed);
-    let mut world = World::new(Recipe::random(&mut dice), dice);
+    let mut rng = Rng::new(seed);
+    let mut world = World::new(Recipe::random(&mut rng), rng);
     world.start(&Vec::from_iter(world.env.recipe.ids().map(|id| id.0)));
-    for _ in 0..2 + world.env.dice.below(3) {
+    for _ in 0..2 + world.env.rng.below(3) {
         let user = world.add_user(None);
         world.users[user].is_busy = true;
     }
-    world.env.ambush_odds = world.env.dice.pick(&[None, Some(30), Some(10), Some(5)]);
-    let first = world.env.dice.millis(0..=2000);
+    world.env.ambush_odds = world.env.rng.pick(&[None, Some(30), Some(10), Some(5)]);
+    let first = world.env.rng.millis(0..=2000);
     world.env.agenda.plan(first, Event::Fault(Fault::Next));
     world.run_for(TIME_OF_FAULTS);
     world.recover();
@@ -52,7 +52,7 @@ fn run(seed: u64) -> World {
 
 fn run_batch(seeds: Range<u64>) {
     // A scenario has this too, and it comes by chance in about one seed of 1,000.
-    let too_rare = (seeds.end - seeds.start < 10_000).then_some(Sight::RedialForSnap);
+    let too_rare = (seeds.end - seeds.start < 10_000).then_some(CoverageMark::RedialForSnap);
     let (mut failed, mut sights) = (Vec::new(), BTreeMap::new());
     for seed in seeds {
         let Ok(seen) = catch_unwind(|| run(seed).env.sights) else {
@@ -69,7 +69,7 @@ fn run_batch(seeds: Range<u64>) {
     }
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     println!("In how many runs each thing happened: {sights:#?}");
-    let expected = ALL_SIGHTS.iter().filter(|it| Some(**it) != too_rare);
+    let expected = ALL_MARKS.iter().filter(|it| Some(**it) != too_rare);
     let missed = Vec::from_iter(expected.filter(|it| !sights.contains_key(it)));
     assert!(missed.is_empty(), "no run came across {missed:?}");
 }

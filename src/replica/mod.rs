@@ -3,6 +3,7 @@
 mod admitting;
 mod applying;
 mod awaited;
+mod clock;
 mod desk;
 mod identities;
 mod joining;
@@ -12,6 +13,7 @@ mod reaper;
 mod reporting;
 mod routing;
 mod stages;
+mod status;
 mod timeline;
 
 use std::collections::VecDeque;
@@ -21,21 +23,20 @@ use std::time::{Duration, Instant};
 use jute::{OpCode, Touch, Zxid};
 use tracing::info;
 
-pub use desk::Applicant;
-#[cfg(test)]
+pub use clock::Now;
 pub use desk::HandshakeOutcome;
-pub use reporting::Roll;
+pub use desk::PendingConnect;
+pub use reporting::SessionDump;
 pub use stages::{Stages, TurnTimes};
+pub use status::{EnsembleStatus, Mode, ReplicaStatus, Sizes};
 
-use super::clock::Now;
-use super::status::Mode;
 use crate::auth::{Audit, Passwords};
 use crate::config::{Config, EnsembleConfig};
 use crate::meter::{Count, Meter};
 use crate::session::{Client, HandshakeThrottle, Service, SessionIds, Submission, Tracker};
-use crate::tree::{Generation, Staged, Storage, StorageError, Writer};
+use crate::tree::{FlushBatch, Staged, Storage, StorageError, TreeWriter};
 use crate::zab::{
-    self, Action, Answer, Event, Link, LogState, Notices, Origin, Peer, Settings, Title,
+    self, Action, Event, LeaderReply, Link, LogState, Notices, Origin, Peer, Role, Settings,
 };
 use desk::Desk;
 use identities::Identities;
@@ -53,18 +54,18 @@ const MAX_UNSYNCED_BYTES: usize = 32 << 20;
 const READ_ONLY_DELAY: Duration = Duration::from_secs(2);
 
 pub enum Input {
-    Handshake(Applicant),
+    Handshake(PendingConnect),
     Submissions(Arc<Client>, Vec<Submission>),
     Peer(zab::Input),
     /// The tree with this number is stored this far.
-    GenerationWritten(u64, Zxid),
+    Flushed(u64, Zxid),
 }
 
 pub enum Output {
     Peer(Action),
     /// In place of the peer's action, with the tree.
     SendSnapshot(Link, Arc<dyn Storage>, Zxid),
-    WriteGeneration(Generation),
+    Flush(FlushBatch),
 }
 
 /// What a start finds on disk.
@@ -80,11 +81,11 @@ pub struct Replica {
     memory_bytes: usize,
     meter: Arc<Meter>,
     peer: Peer,
-    writer: Writer,
+    writer: TreeWriter,
     /// Worked out and not yet applied, each with the opcode that its client knows it by.
     staged: VecDeque<(OpCode, Staged)>,
     /// Each holds once that zxid is applied.
-    answers: VecDeque<(Zxid, Answer)>,
+    answers: VecDeque<(Zxid, LeaderReply)>,
     /// `None` while no client is served.
     mode: Option<Mode>,
     unserved_since: Instant,
@@ -172,7 +173,6 @@ impl Replica {
         self.writer.sessions().len()
     }
 
-    #[cfg(test)]
     pub fn digest_mismatches(&self) -> u64 {
         self.digest_mismatches
     }
@@ -219,15 +219,13 @@ impl Replica {
                 self.peer.handle(input, now.instant)?;
                 self.take_events(now)?;
             }
-            Input::GenerationWritten(tree, zxid)
-                if tree == self.writer.tree().storage().number() =>
-            {
-                self.writer.on_generation_written();
+            Input::Flushed(tree, zxid) if tree == self.writer.tree().storage().number() => {
+                self.writer.on_flushed();
                 self.peer.on_stored(zxid);
                 self.records.stored_at_ms = now.wall_ms;
             }
             // From a connection or a tree that has been replaced.
-            Input::Submissions(..) | Input::GenerationWritten(..) => {}
+            Input::Submissions(..) | Input::Flushed(..) => {}
         }
         Ok(())
     }
@@ -254,8 +252,8 @@ impl Replica {
     }
 
     fn write_behind(&mut self, mut emit: impl FnMut(Output)) {
-        if let Some(generation) = self.writer.poll_generation() {
-            emit(Output::WriteGeneration(generation));
+        if let Some(generation) = self.writer.poll_flush() {
+            emit(Output::Flush(generation));
         }
     }
 
@@ -279,7 +277,7 @@ impl Replica {
         while let Some(event) = self.peer.next_event() {
             any = true;
             match event {
-                Event::Serving(title) => self.begin_serving(title, now)?,
+                Event::Serving(role) => self.begin_serving(role, now)?,
                 Event::Stopped => {
                     info!("no longer serving clients");
                     self.stop_serving(now.instant);
@@ -306,14 +304,14 @@ impl Replica {
         Ok(any)
     }
 
-    fn begin_serving(&mut self, title: Title, now: Now) -> Result<(), StorageError> {
+    fn begin_serving(&mut self, role: Role, now: Now) -> Result<(), StorageError> {
         // Clients of the read-only mode must connect again.
         self.stop_serving(now.instant);
-        let mode = match title {
+        let mode = match role {
             _ if self.ensemble().is_none() => Mode::Standalone,
-            Title::Leader => Mode::Leader,
-            Title::Follower => Mode::Follower,
-            Title::Observer => Mode::Observer,
+            Role::Leader => Mode::Leader,
+            Role::Follower => Mode::Follower,
+            Role::Observer => Mode::Observer,
         };
         if mode != Mode::Standalone {
             let active = &self.peer.memberships().active;
@@ -323,7 +321,7 @@ impl Replica {
                 now.wall_ms,
             )?;
         }
-        if title == Title::Leader {
+        if role == Role::Leader {
             self.office = Some(Office::new(&self.config, &self.writer, now.instant));
         }
         match self.ensemble().is_some_and(|it| it.local_sessions) {
@@ -421,9 +419,9 @@ fn open_tree(
     storage: Arc<dyn Storage>,
     memory_bytes: usize,
     meter: &Arc<Meter>,
-) -> Result<(Writer, Arc<Service>), StorageError> {
+) -> Result<(TreeWriter, Arc<Service>), StorageError> {
     let rules = Arc::new(config.rules.clone());
-    let writer = Writer::open(storage, rules.clone(), memory_bytes)?;
+    let writer = TreeWriter::open(storage, rules.clone(), memory_bytes)?;
     let (tree, limits) = (writer.tree().clone(), config.clients.clone());
     Ok((writer, Service::new(tree, rules, limits, meter.clone())))
 }

@@ -9,13 +9,13 @@ use std::sync::Arc;
 
 use jute::{OpCode, RequestHeader, SessionId, TxnHeader};
 
-use super::Applicant;
+use super::PendingConnect;
 use crate::auth::AuditedWrite;
 use crate::session::Client;
 
 pub enum Awaiter {
     Client(Arc<Client>, Option<Box<AuditedWrite>>),
-    NewSession(Applicant),
+    NewSession(PendingConnect),
 }
 
 #[derive(Default)]

@@ -7,13 +7,13 @@ use bytes::BytesMut;
 use jute::{ErrorCode, Malformed, OpCode, RawTxn, RequestHeader, SessionId, TxnHeader, Write};
 use tracing::debug;
 
+use super::clock::Now;
 use super::joining::HeldReconfig;
 use super::reaper::Reaper;
+use super::status::Sizes;
 use crate::config::Config;
-use crate::server::clock::Now;
-use crate::server::status::Sizes;
 use crate::session::{Submission, Tracker};
-use crate::tree::{Requester, Staged, StorageError, Writer};
+use crate::tree::{Requester, Staged, StorageError, TreeWriter};
 use crate::zab::{Origin, Peer};
 
 /// Transactions are encoded side by side into blocks of this size.
@@ -30,7 +30,7 @@ pub struct Office {
 
 impl Office {
     /// Every session's timeout starts afresh.
-    pub fn new(config: &Config, writer: &Writer, now: Instant) -> Self {
+    pub fn new(config: &Config, writer: &TreeWriter, now: Instant) -> Self {
         let mut sessions = Tracker::default();
         for (&session, &timeout_ms) in writer.sessions() {
             sessions.open(session, timeout_ms, now);
@@ -73,7 +73,7 @@ impl Office {
     pub fn propose(
         &mut self,
         peer: &mut Peer,
-        writer: &mut Writer,
+        writer: &mut TreeWriter,
         origin: Origin,
         request: &Submission,
         now: Now,
@@ -132,7 +132,7 @@ impl Office {
     pub fn reap(
         &mut self,
         peer: &mut Peer,
-        writer: &mut Writer,
+        writer: &mut TreeWriter,
         staged: &mut VecDeque<(OpCode, Staged)>,
         now: Now,
     ) -> Result<(), StorageError> {

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use jute::{SessionId, Zxid};
 
 use super::Replica;
+use super::clock::Now;
 use super::office::Office;
+use super::status::{EnsembleStatus, Mode, ReplicaStatus};
 use crate::meter::{Amount, Meter, Span};
-use crate::server::clock::Now;
-use crate::server::status::{EnsembleStatus, Mode, ReplicaStatus};
 use crate::session::Tracker;
 use crate::zab::History;
 
@@ -19,7 +19,7 @@ const MAX_DIGESTS: usize = 1024;
 
 /// The sessions, as far as this server knows them.
 #[derive(Default)]
-pub struct Roll {
+pub struct SessionDump {
     pub timeouts_ms: Vec<(SessionId, i32)>,
     /// Only the leader knows them.
     pub expiries: Option<Vec<(SessionId, Instant)>>,
@@ -154,8 +154,8 @@ impl Replica {
         }
     }
 
-    pub fn roll(&self) -> Roll {
-        Roll {
+    pub fn roll(&self) -> SessionDump {
+        SessionDump {
             timeouts_ms: self.writer.sessions().clone().into_iter().collect(),
             expiries: self
                 .office

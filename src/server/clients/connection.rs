@@ -17,15 +17,15 @@ use tokio_util::codec::Decoder;
 use tracing::warn;
 
 use super::buffers::{Incoming, MIN_READ_BYTES, Outgoing, Pace};
-use super::lines::Line;
 use super::loaders::Loaders;
-use super::monitor::Monitor;
-use super::replica::{Applicant, Input};
+use super::registry::Line;
 use super::sasl;
-use super::writer::{Event, Events};
 use crate::auth::Security;
 use crate::config::ClientConfig;
 use crate::meter::{Count, LongReply, Span, Traffic};
+use crate::replica::{Input, PendingConnect};
+use crate::server::monitor::Monitor;
+use crate::server::writer::{Event, Events};
 use crate::session::{Client, Progress};
 
 /// A handshake has 45 bytes.
@@ -139,7 +139,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         let request = ConnectRequest::decode(&frame).map_err(io::Error::other)?;
         let (verdict, answer) = oneshot::channel();
         self.context
-            .tell_writer(Event::Input(Input::Handshake(Applicant {
+            .tell_writer(Event::Input(Input::Handshake(PendingConnect {
                 peer: self.line.peer.ip(),
                 last_zxid_seen: request.last_zxid_seen,
                 session: request.session,

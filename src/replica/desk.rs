@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::awaited::{Awaited, Doubt};
 use crate::auth::Password;
-use crate::session::{Client, ClientId, Service, Standing};
+use crate::session::{Client, ClientId, Service, SessionKind};
 
 /// For how long after losing the leader new connections wait for the next one. Client libraries
 /// pause for up to a second once every server has refused them, and an election is far quicker.
@@ -20,7 +20,7 @@ const HOLD: Duration = Duration::from_millis(500);
 pub type HandshakeOutcome = Option<(Arc<Client>, Password)>;
 
 /// A connection that has sent its handshake. Dropping this closes it with no answer.
-pub struct Applicant {
+pub struct PendingConnect {
     pub peer: IpAddr,
     pub last_zxid_seen: Zxid,
     /// `NONE` asks for a new one.
@@ -33,7 +33,7 @@ pub struct Applicant {
     pub verdict: oneshot::Sender<HandshakeOutcome>,
 }
 
-impl Applicant {
+impl PendingConnect {
     pub fn turn_away_as_expired(self) {
         // It may have hung up already.
         let _ = self.verdict.send(None);
@@ -45,7 +45,7 @@ pub enum Syncer {
     Client(Arc<Client>),
     Doubt(Doubt),
     /// Its password seems wrong, but this server may be behind with the ensemble's record.
-    Applicant(Applicant),
+    PendingConnect(PendingConnect),
 }
 
 struct Connected {
@@ -60,8 +60,8 @@ pub struct Desk {
     clients: BTreeMap<SessionId, Connected>,
     pub awaited: Awaited,
     syncing: VecDeque<Syncer>,
-    resuming: VecDeque<Applicant>,
-    held: Vec<Applicant>,
+    resuming: VecDeque<PendingConnect>,
+    held: Vec<PendingConnect>,
     holds_until: Option<Instant>,
     reprieved: BTreeSet<SessionId>,
     admitted: u64,
@@ -89,12 +89,12 @@ impl Desk {
 
     pub fn admit(
         &mut self,
-        applicant: Applicant,
+        applicant: PendingConnect,
         password: Password,
-        standing: Standing,
+        standing: SessionKind,
         now: Instant,
     ) {
-        let Applicant {
+        let PendingConnect {
             peer,
             session,
             timeout_ms,
@@ -186,11 +186,11 @@ impl Desk {
     }
 
     /// Closes the connection unless we are holding.
-    pub fn hold(&mut self, applicant: Applicant) {
+    pub fn hold(&mut self, applicant: PendingConnect) {
         self.held.extend(self.holds_until.map(|_| applicant));
     }
 
-    pub fn take_held(&mut self) -> Vec<Applicant> {
+    pub fn take_held(&mut self) -> Vec<PendingConnect> {
         self.holds_until = None;
         std::mem::take(&mut self.held)
     }
@@ -200,20 +200,20 @@ impl Desk {
     }
 
     /// Gives the applicant that has waited, if it was one.
-    pub fn on_synced(&mut self) -> Option<Applicant> {
+    pub fn on_synced(&mut self) -> Option<PendingConnect> {
         match self.syncing.pop_front()? {
             Syncer::Client(client) => client.release(),
             Syncer::Doubt(doubt) => self.awaited.settle(doubt),
-            Syncer::Applicant(applicant) => return Some(applicant),
+            Syncer::PendingConnect(applicant) => return Some(applicant),
         }
         None
     }
 
-    pub fn await_revalidation(&mut self, applicant: Applicant) {
+    pub fn await_revalidation(&mut self, applicant: PendingConnect) {
         self.resuming.push_back(applicant);
     }
 
-    pub fn take_revalidated(&mut self, session: SessionId) -> Option<Applicant> {
+    pub fn take_revalidated(&mut self, session: SessionId) -> Option<PendingConnect> {
         let index = self.resuming.iter().position(|it| it.session == session)?;
         self.resuming.remove(index)
     }

@@ -11,17 +11,17 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use slab::Slab;
 
-use super::Now;
-use super::status::{ConnectionStatus, SessionStatus};
 use crate::config::ClientConfig;
 use crate::meter::{Count, Meter, Traffic, micros};
+use crate::replica::Now;
+use crate::server::status::{ConnectionStatus, SessionStatus};
 use crate::session::Client;
 
 /// Clients may not take these descriptors, up to half of all: the server must stop if it cannot
 /// open a file. RocksDB keeps up to 512 open.
 const RESERVED_FILES: u64 = 4096;
 
-pub struct Lines {
+pub struct ConnectionRegistry {
     meter: Arc<Meter>,
     open: Mutex<Open>,
     in_handshake: AtomicUsize,
@@ -42,13 +42,13 @@ struct Entry {
 /// One connection's place among them.
 pub struct Line {
     pub peer: SocketAddr,
-    lines: Arc<Lines>,
+    lines: Arc<ConnectionRegistry>,
     key: usize,
     is_in_handshake: AtomicBool,
     status: Arc<Mutex<ConnectionStatus>>,
 }
 
-impl Lines {
+impl ConnectionRegistry {
     pub fn new(meter: Arc<Meter>) -> Arc<Self> {
         let (open, in_handshake) = Default::default();
         Arc::new(Self {

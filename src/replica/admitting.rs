@@ -6,20 +6,20 @@ use jute::{SessionId, Touch, Write};
 use tracing::info;
 
 use super::awaited::Awaiter;
+use super::clock::Now;
 use super::desk::Syncer;
 use super::joining::Held;
 use super::routing::{own_request, own_sync};
-use super::{Applicant, Replica};
+use super::status::Mode;
+use super::{PendingConnect, Replica};
 use crate::config::HandshakeLimits;
 use crate::meter::{Amount, Count};
-use crate::server::clock::Now;
-use crate::server::status::Mode;
-use crate::session::Standing;
+use crate::session::SessionKind;
 use crate::tree::StorageError;
-use crate::zab::{Answer, Origin};
+use crate::zab::{LeaderReply, Origin};
 
 impl Replica {
-    pub(super) fn passes_throttle(&mut self, applicant: &Applicant, now: Instant) -> bool {
+    pub(super) fn passes_throttle(&mut self, applicant: &PendingConnect, now: Instant) -> bool {
         let is_local = self.local_standing().is_some();
         let cost = |limits: &HandshakeLimits| match (applicant.session, is_local) {
             (SessionId::NONE, true) => limits.local_cost,
@@ -36,7 +36,7 @@ impl Replica {
 
     pub(super) fn on_handshake(
         &mut self,
-        applicant: Applicant,
+        applicant: PendingConnect,
         now: Now,
     ) -> Result<(), StorageError> {
         let history = self.peer.history();
@@ -62,7 +62,7 @@ impl Replica {
             self.resume_or_refuse(applicant, now.instant);
         } else if self.peer.shares_record() && self.mode != Some(Mode::ReadOnly) {
             let sync = own_sync(applicant.session);
-            self.desk.await_sync(Syncer::Applicant(applicant));
+            self.desk.await_sync(Syncer::PendingConnect(applicant));
             self.submit(Origin::Local, sync, now)?;
         } else if self.mode != Some(Mode::ReadOnly) || self.local_sessions.knows(applicant.session)
         {
@@ -72,12 +72,12 @@ impl Replica {
         Ok(())
     }
 
-    fn knows_password(&self, applicant: &Applicant) -> bool {
+    fn knows_password(&self, applicant: &PendingConnect) -> bool {
         let shown = applicant.password;
         shown.is_some_and(|it| self.passwords.accepts(applicant.session, &it))
     }
 
-    pub(super) fn resume_or_refuse(&mut self, applicant: Applicant, now: Instant) {
+    pub(super) fn resume_or_refuse(&mut self, applicant: PendingConnect, now: Instant) {
         if !self.knows_password(&applicant) {
             return applicant.turn_away_as_expired();
         }
@@ -85,7 +85,7 @@ impl Replica {
         self.resume_session(applicant, now);
     }
 
-    pub(super) fn admit(&mut self, applicant: Applicant, standing: Standing, now: Instant) {
+    pub(super) fn admit(&mut self, applicant: PendingConnect, standing: SessionKind, now: Instant) {
         let session = applicant.session;
         let password = self.passwords.issue(session, applicant.password.as_ref());
         self.passwords.on_resumed(session, now);
@@ -95,7 +95,11 @@ impl Replica {
         self.desk.admit(applicant, password, standing, now);
     }
 
-    fn open_session(&mut self, mut applicant: Applicant, now: Now) -> Result<(), StorageError> {
+    fn open_session(
+        &mut self,
+        mut applicant: PendingConnect,
+        now: Now,
+    ) -> Result<(), StorageError> {
         let session = self
             .session_ids
             .mint(|id| self.writer.sessions().contains_key(&id));
@@ -113,8 +117,8 @@ impl Replica {
         self.submit(Origin::Local, request, now)
     }
 
-    fn resume_session(&mut self, applicant: Applicant, now: Instant) {
-        let Applicant {
+    fn resume_session(&mut self, applicant: PendingConnect, now: Instant) {
+        let PendingConnect {
             session,
             timeout_ms,
             ..
@@ -129,10 +133,10 @@ impl Replica {
                 self.admit(applicant, standing, now);
             }
             // Without a quorum we cannot know that any other session has expired.
-            Some(Standing::ReadOnly) if self.writer.sessions().contains_key(&session) => {
-                self.admit(applicant, Standing::ReadOnly, now);
+            Some(SessionKind::ReadOnly) if self.writer.sessions().contains_key(&session) => {
+                self.admit(applicant, SessionKind::ReadOnly, now);
             }
-            Some(Standing::ReadOnly) => {}
+            Some(SessionKind::ReadOnly) => {}
             _ => {
                 self.desk.await_revalidation(applicant);
                 self.revalidate(Origin::Local, touch, now);
@@ -154,7 +158,7 @@ impl Replica {
                 let is_alive = office.sessions.resume(touch, origin, now);
                 self.passwords.on_resumed(touch.session, now);
                 self.peer
-                    .answer_when_sure(origin, Answer::Revalidated(touch.session, is_alive));
+                    .answer_when_sure(origin, LeaderReply::Revalidated(touch.session, is_alive));
             }
             None => self.peer.revalidate(origin, touch),
         }
@@ -194,22 +198,22 @@ impl Replica {
         Ok(())
     }
 
-    pub(super) fn global_standing(&self) -> Standing {
+    pub(super) fn global_standing(&self) -> SessionKind {
         match self.ensemble() {
-            Some(_) => Standing::Global,
-            None => Standing::Standalone,
+            Some(_) => SessionKind::Global,
+            None => SessionKind::Standalone,
         }
     }
 
     /// What a new session is, if the leader is not to hear of it.
-    pub(super) fn local_standing(&self) -> Option<Standing> {
+    pub(super) fn local_standing(&self) -> Option<SessionKind> {
         let ensemble = self.ensemble()?;
         let upgradable = ensemble.upgrade_local_sessions;
         match self.mode {
-            Some(Mode::ReadOnly) => Some(Standing::ReadOnly),
+            Some(Mode::ReadOnly) => Some(SessionKind::ReadOnly),
             _ => ensemble
                 .local_sessions
-                .then_some(Standing::Local { upgradable }),
+                .then_some(SessionKind::Local { upgradable }),
         }
     }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use jute::{OpCode, SessionId, Touch, Write};
 
 use super::Replica;
-use crate::server::clock::Now;
+use super::clock::Now;
 use crate::session::Submission;
 use crate::tree::StorageError;
 use crate::zab::Origin;

@@ -1,5 +1,7 @@
 //! The two threads that wait for the disk: one for the log, and one for the tree.
 
+mod watchdog;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,14 +11,14 @@ use jute::{RawTxn, Zxid};
 use parking_lot::Mutex;
 use tracing::warn;
 
-use super::errands::Errands;
-use super::replica::Input;
-use super::writer::{Event, Events};
 use crate::config::{MembershipFiles, StorageConfig};
 use crate::meter::{Amount, Count, Meter, Span};
+use crate::replica::Input;
+use crate::server::writer::{Event, Events};
 use crate::store::{self, Log, StoreError, Trees};
-use crate::tree::Generation;
+use crate::tree::FlushBatch;
 use crate::zab::{self, LogOp, Memberships};
+pub use watchdog::DiskWatchdog;
 
 pub enum LogJob {
     Run(Vec<LogOp>),
@@ -49,10 +51,15 @@ pub struct LogQueue {
 
 impl LogQueue {
     /// Also gives the work of the log's thread, which ends once the queue is dropped.
-    pub fn new(keeper: LogKeeper) -> (Self, impl FnOnce(&Events, &Errands) -> anyhow::Result<()>) {
+    pub fn new(
+        keeper: LogKeeper,
+    ) -> (
+        Self,
+        impl FnOnce(&Events, &DiskWatchdog) -> anyhow::Result<()>,
+    ) {
         let (keeper, (jobs, queue)) = (Arc::new(Mutex::new(keeper)), unbounded());
         let shared = keeper.clone();
-        let work = move |events: &Events, errands: &Errands| {
+        let work = move |events: &Events, errands: &DiskWatchdog| {
             let mut seal_due = shared.lock().log.seal_due();
             loop {
                 let first = match seal_due {
@@ -115,7 +122,7 @@ impl LogKeeper {
         first: (LogJob, Instant),
         jobs: &Receiver<(LogJob, Instant)>,
         events: &Events,
-        errands: &Errands,
+        errands: &DiskWatchdog,
     ) -> anyhow::Result<()> {
         let (operations, is_last) = self.gather(first, jobs);
         errands.run(|| self.run(operations, events))?;
@@ -247,17 +254,17 @@ impl LogKeeper {
 }
 
 pub fn run_write_behind(
-    generations: &Receiver<Generation>,
+    generations: &Receiver<FlushBatch>,
     events: &Events,
     meter: &Meter,
-    errands: &Errands,
+    errands: &DiskWatchdog,
 ) -> anyhow::Result<()> {
     for generation in generations {
         let (tree, began) = (generation.tree_number(), Instant::now());
         let stored = errands.run(|| generation.write())?;
         meter.time(Span::Store, began.elapsed());
         // The writer is gone only when the server is stopping.
-        let _ = events.send(Event::Input(Input::GenerationWritten(tree, stored)));
+        let _ = events.send(Event::Input(Input::Flushed(tree, stored)));
     }
     Ok(())
 }

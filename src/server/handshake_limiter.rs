@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 #[derive(Default)]
-pub struct Lobby {
+pub struct HandshakeLimiter {
     /// The oldest is first.
     guests: Mutex<VecDeque<Guest>>,
 }
@@ -22,13 +22,13 @@ struct Guest {
 }
 
 /// Dropping it leaves the lobby.
-pub struct Seat(#[expect(dead_code, reason = "it is only held")] Arc<()>);
+pub struct HandshakePermit(#[expect(dead_code, reason = "it is only held")] Arc<()>);
 
 pub struct Eviction(oneshot::Receiver<()>);
 
-impl Lobby {
+impl HandshakeLimiter {
     /// With no room, the oldest connection of the address that has the most makes way.
-    pub fn enter(&self, address: IpAddr, room: usize) -> (Seat, Eviction) {
+    pub fn enter(&self, address: IpAddr, room: usize) -> (HandshakePermit, Eviction) {
         let guests = &mut *self.guests.lock();
         guests.retain(|it| it.seat.strong_count() > 0);
         if guests.len() >= room {
@@ -48,7 +48,7 @@ impl Lobby {
             seat: Arc::downgrade(&seat),
             evict,
         });
-        (Seat(seat), Eviction(eviction))
+        (HandshakePermit(seat), Eviction(eviction))
     }
 }
 
@@ -68,7 +68,7 @@ mod tests {
 
     #[test]
     fn the_busiest_address_gives_up_its_oldest_seat() {
-        let lobby = Lobby::default();
+        let lobby = HandshakeLimiter::default();
         drop(lobby.enter([10, 0, 0, 9].into(), 3));
         let mut all = [1, 2, 2, 2, 2].map(|last| lobby.enter([10, 0, 0, last].into(), 3));
         let evicted = all.each_mut().map(|(_, it)| it.0.try_recv().is_ok());

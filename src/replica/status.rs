@@ -1,0 +1,71 @@
+//! What the replica says about itself after each turn.
+
+use std::time::Duration;
+
+use jute::{ServerId, Zxid};
+
+use crate::zab::LearnerStatus;
+
+#[derive(Debug, Clone, Default)]
+pub struct ReplicaStatus {
+    /// `None` while the server is not serving clients.
+    pub mode: Option<Mode>,
+    pub sessions: u64,
+    pub local_sessions: u64,
+    pub handshake_drop_chance: f64,
+    /// Whether the ensemble's own secret keys session passwords.
+    pub has_keyed_passwords: bool,
+    /// How far the tree is in RocksDB, and since when, in milliseconds since 1970.
+    pub stored: (Zxid, i64),
+    pub ensemble: Option<EnsembleStatus>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct EnsembleStatus {
+    pub id: ServerId,
+    pub leader: Option<ServerId>,
+    /// The server that an observer learns from.
+    pub master: Option<ServerId>,
+    /// As Java's `zk_peer_state` has it, such as `following - broadcast`.
+    pub phase: &'static str,
+    pub leading_for: Option<Duration>,
+    pub learners: Vec<LearnerStatus>,
+    /// Whether a member has another tree, and no quorum has this one.
+    pub is_tree_disputed: bool,
+    pub pending_syncs: u64,
+    pub elections: u64,
+    pub terms_deserted: u64,
+    pub diffs_sent: u64,
+    pub snapshots_sent: u64,
+    /// `None` until this leader proposes something.
+    pub proposal_sizes: Option<Sizes>,
+}
+
+/// In bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct Sizes {
+    pub last: u64,
+    pub min: u64,
+    pub max: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Standalone,
+    Leader,
+    Follower,
+    Observer,
+    ReadOnly,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Standalone => "standalone",
+            Self::Leader => "leader",
+            Self::Follower => "follower",
+            Self::Observer => "observer",
+            Self::ReadOnly => "read-only",
+        }
+    }
+}
