@@ -16,7 +16,7 @@ use super::measurements::{
     Since, Unit, Value, by_namespace, days_left, measure, standard_process_metrics,
 };
 use crate::auth::tls::StoredCertificate;
-use crate::meter::{Distribution, Operation, Readings, Span, Times, Totals};
+use crate::meter::{Distribution, MeterSnapshot, Operation, Span, Times, Totals};
 use crate::server::status::{DiskStatus, Status};
 
 /// In microseconds. Each is the end of one of a distribution's buckets.
@@ -32,15 +32,15 @@ struct Page {
     name: &'static str,
 }
 
-/// `readings` are those since the start: Prometheus takes a count that falls for a restart.
+/// `metrics` are those since the start: Prometheus takes a count that falls for a restart.
 pub fn render(
     status: &Status,
-    readings: &Readings,
+    metrics: &MeterSnapshot,
     disk: &DiskStatus,
     certificates: Vec<StoredCertificate>,
 ) -> String {
     let mut page = Page::default();
-    let measured = measure(status, readings, disk).into_iter();
+    let measured = measure(status, metrics, disk).into_iter();
     for (name, help, value) in measured.chain(by_namespace(status, Since::Start)) {
         if let Some(kind) = type_of(&value) {
             page.begin(name, kind, help).value(&[], &value);
@@ -69,7 +69,7 @@ pub fn render(
         "histogram",
         "Time for a request.",
     );
-    for ((_, name, _), times) in Operation::ALL.iter().zip(&readings.latencies) {
+    for ((_, name, _), times) in Operation::ALL.iter().zip(&metrics.latencies) {
         page.histogram(&[("operation", name.to_string())], &times.all);
     }
     page.begin(
@@ -77,7 +77,7 @@ pub fn render(
         "histogram",
         "Time for a sync of the log.",
     );
-    page.histogram(&[], &readings.spans[Span::LogSync as usize].all);
+    page.histogram(&[], &metrics.spans[Span::LogSync as usize].all);
     page.begin(
         "ironkeeper_follower_lag",
         "gauge",

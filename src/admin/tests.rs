@@ -27,12 +27,12 @@ fn busy() -> Status {
         ..Status::default()
     };
     (status.replica.mode, status.zxid) = (Some(Mode::Standalone), jute::Zxid(0x1f));
-    let readings = &mut status.readings;
-    readings.flow.received = 12;
-    readings.flow.sent.record(20, 13);
-    readings.latencies[Operation::GetData as usize] = times(1700, 3);
-    readings.latencies[Operation::Create as usize] = times(4900, 1);
-    readings.spans[Span::LogSync as usize] = times(1750, 2);
+    let metrics = &mut status.metrics;
+    metrics.traffic.received = 12;
+    metrics.traffic.sent.record(20, 13);
+    metrics.latencies[Operation::GetData as usize] = times(1700, 3);
+    metrics.latencies[Operation::Create as usize] = times(4900, 1);
+    metrics.spans[Span::LogSync as usize] = times(1750, 2);
     status
 }
 
@@ -64,7 +64,7 @@ fn mntr_and_metrics_give_times_in_their_own_units() {
             "{mntr} lacks {line}"
         );
     }
-    let page = prometheus::render(&busy(), &busy().readings, &DiskStatus::default(), vec![]);
+    let page = prometheus::render(&busy(), &busy().metrics, &DiskStatus::default(), vec![]);
     for part in [
         "# TYPE packets_sent gauge\npackets_sent 13\n",
         "# TYPE avg_latency gauge\navg_latency 2.5\n",

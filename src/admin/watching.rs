@@ -81,10 +81,10 @@ async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {
 async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     let render = |admin: &Admin| {
         let monitor = &admin.monitor;
-        let readings = monitor.meter.since_start(Instant::now());
+        let metrics = monitor.meter.since_start(Instant::now());
         let (status, disk) = (monitor.status(), monitor.disk(&admin.config.storage));
         let certificates = admin.security.all_tls().flat_map(|it| it.certificates());
-        prometheus::render(&status, &readings, &disk, certificates.collect())
+        prometheus::render(&status, &metrics, &disk, certificates.collect())
     };
     (
         [(CONTENT_TYPE, TEXT_FORMAT)],

@@ -21,8 +21,8 @@ pub use distribution::{Distribution, Totals, micros};
 pub use names::{Amount, Count, Operation, Span};
 pub use namespaces::{MAX_NAME_BYTES, MAX_NAMESPACES, NamespaceTable, NamespaceUsage, Namespaces};
 pub use samples::Samples;
-use samples::{Counts, Flow, Series};
-pub use traffic::{Answers, LongReply, Sent, Traffic};
+use samples::{Counts, Series, TrafficTotals};
+pub use traffic::{LongReply, ReplyGroup, SentFrames, Traffic};
 pub use window::Times;
 use window::{Slice, Window};
 
@@ -33,8 +33,8 @@ const WRITER_SHARD: usize = SHARDS;
 const OTHER_SHARD: usize = SHARDS + 1;
 
 #[derive(Debug, Clone, Default)]
-pub struct Readings {
-    pub flow: Flow,
+pub struct MeterSnapshot {
+    pub traffic: TrafficTotals,
     counts: Counts,
     series: Series<Times>,
 }
@@ -47,7 +47,7 @@ struct Shard {
 
 #[derive(Default)]
 struct Period {
-    flow: Flow,
+    traffic: TrafficTotals,
     series: Series<Window>,
 }
 
@@ -68,7 +68,7 @@ pub struct Meter {
     outstanding_bytes: AtomicUsize,
 }
 
-impl Deref for Readings {
+impl Deref for MeterSnapshot {
     type Target = Series<Times>;
 
     fn deref(&self) -> &Self::Target {
@@ -76,13 +76,13 @@ impl Deref for Readings {
     }
 }
 
-impl DerefMut for Readings {
+impl DerefMut for MeterSnapshot {
     fn deref_mut(&mut self) -> &mut Self::Target {
         &mut self.series
     }
 }
 
-impl Readings {
+impl MeterSnapshot {
     pub fn count(&self, count: Count) -> u64 {
         self.counts.0[count as usize]
     }
@@ -109,7 +109,7 @@ impl Readings {
 
 impl Period {
     fn add(&mut self, slice: Slice, samples: &Samples) {
-        self.flow.merge(&samples.flow);
+        self.traffic.merge(&samples.traffic);
         (self.series).zip(&samples.series, |window, more| window.add(slice, more));
     }
 }
@@ -134,12 +134,12 @@ impl Default for Meter {
 
 impl Meter {
     /// No count or sum in these ever falls.
-    pub fn since_start(&self, now: Instant) -> Readings {
+    pub fn since_start(&self, now: Instant) -> MeterSnapshot {
         self.read(&self.collect().since_start, now)
     }
 
     /// As in Java, the [`Count`]s go on through a reset.
-    pub fn since_reset(&self, now: Instant) -> Readings {
+    pub fn since_reset(&self, now: Instant) -> MeterSnapshot {
         self.read(&self.collect().since_reset, now)
     }
 
@@ -157,11 +157,11 @@ impl Meter {
         }
     }
 
-    fn read(&self, period: &Period, now: Instant) -> Readings {
+    fn read(&self, period: &Period, now: Instant) -> MeterSnapshot {
         let mut series = Series::default();
         series.zip(&period.series, |times, window| *times = window.read(now));
-        Readings {
-            flow: period.flow,
+        MeterSnapshot {
+            traffic: period.traffic,
             counts: Counts(self.counts.each_ref().map(|count| count.load(Relaxed))),
             series,
         }

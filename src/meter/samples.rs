@@ -22,7 +22,7 @@ pub struct Series<T> {
 
 /// The traffic of many connections.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Flow {
+pub struct TrafficTotals {
     pub received: u64,
     pub received_bytes: u64,
     /// The lengths of the frames.
@@ -36,7 +36,7 @@ pub struct Counts(pub(super) [u64; Count::ALL.len()]);
 
 #[derive(Default)]
 pub struct Samples {
-    pub(super) flow: Flow,
+    pub(super) traffic: TrafficTotals,
     pub(super) counts: Counts,
     pub(super) series: Series<Distribution>,
 }
@@ -80,7 +80,7 @@ impl<T: Default> Series<T> {
     }
 }
 
-impl Flow {
+impl TrafficTotals {
     pub(super) fn merge(&mut self, more: &Self) {
         self.received += more.received;
         self.received_bytes += more.received_bytes;
@@ -123,7 +123,7 @@ impl Samples {
     }
 
     pub(super) fn add_traffic(&mut self, traffic: &Traffic, now: Instant) {
-        self.flow.merge(&Flow {
+        self.traffic.merge(&TrafficTotals {
             received: traffic.received,
             received_bytes: traffic.received_bytes,
             sent: traffic.sent.lengths,
@@ -132,7 +132,7 @@ impl Samples {
         self.add(Count::EventBytes, traffic.sent.event_bytes);
         let (began, mut reads) = (traffic.began.unwrap_or(now), 0);
         let mut reads_after_write = None;
-        for run in &traffic.answers {
+        for run in &traffic.replies {
             let operation = Operation::of(run.opcode);
             self.series.latencies[operation as usize].record(micros(now - run.received), run.count);
             if let Some(count) = Count::of_request(run.opcode).filter(|_| !run.is_refused_write) {

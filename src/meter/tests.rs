@@ -7,13 +7,13 @@ const MINUTE: Duration = Duration::from_secs(60);
 fn answer(meter: &Meter, connection: usize, now: Instant, latency_ms: u64) {
     let mut traffic = Traffic::default();
     let received = now - Duration::from_millis(latency_ms);
-    traffic.on_answer(1, Answers::one(OpCode::GET_DATA, received), Zxid::ZERO);
+    traffic.on_reply(1, ReplyGroup::one(OpCode::GET_DATA, received), Zxid::ZERO);
     meter.add_traffic(connection, &traffic, now);
 }
 
 /// How many reads there were, and the milliseconds of the slowest recent one.
-fn reads(readings: &Readings) -> (u64, Option<u64>) {
-    let Times { all, recent } = readings.latency("read");
+fn reads(metrics: &MeterSnapshot) -> (u64, Option<u64>) {
+    let Times { all, recent } = metrics.latency("read");
     let slowest = recent.quantile(1.0).map(|micros| (micros + 500) / 1000);
     (all.totals.count, slowest)
 }

@@ -12,9 +12,9 @@ pub struct Traffic {
     pub began: Option<Instant>,
     pub received: u64,
     pub received_bytes: u64,
-    pub sent: Sent,
-    pub answers: Vec<Answers>,
-    pub last_answer: Option<(RequestHeader, Zxid)>,
+    pub sent: SentFrames,
+    pub replies: Vec<ReplyGroup>,
+    pub last_reply: Option<(RequestHeader, Zxid)>,
     /// How many requests have no answer yet.
     pub outstanding: u64,
     /// How long writes waited in all until they passed the throttle, and how many passed.
@@ -24,7 +24,7 @@ pub struct Traffic {
 
 /// The frames that were queued.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Sent {
+pub struct SentFrames {
     pub lengths: Totals,
     pub last_bytes: u64,
     pub event_bytes: u64,
@@ -32,7 +32,7 @@ pub struct Sent {
 
 /// Requests of one kind that were read together, and fared alike.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Answers {
+pub struct ReplyGroup {
     pub opcode: OpCode,
     pub received: Instant,
     pub is_refused_write: bool,
@@ -48,7 +48,7 @@ pub struct LongReply {
     pub subject: String,
 }
 
-impl Sent {
+impl SentFrames {
     #[inline]
     pub fn record(&mut self, frame_bytes: usize) {
         self.last_bytes = frame_bytes as u64;
@@ -56,7 +56,7 @@ impl Sent {
     }
 }
 
-impl Answers {
+impl ReplyGroup {
     #[inline]
     pub fn one(opcode: OpCode, received: Instant) -> Self {
         Self {
@@ -73,18 +73,18 @@ impl Traffic {
     pub fn is_empty(&self) -> bool {
         self.received == 0
             && self.sent.lengths.count == 0
-            && self.answers.is_empty()
+            && self.replies.is_empty()
             && self.throttled.1 == 0
             && self.long_reply.is_none()
     }
 
     #[inline]
-    pub fn on_answer(&mut self, xid: i32, answer: Answers, zxid: Zxid) {
+    pub fn on_reply(&mut self, xid: i32, answer: ReplyGroup, zxid: Zxid) {
         let opcode = answer.opcode;
-        self.last_answer = Some((RequestHeader { xid, opcode }, zxid));
-        match self.answers.last_mut() {
-            Some(run) if answer == (Answers { count: 1, ..*run }) => run.count += 1,
-            _ => self.answers.push(answer),
+        self.last_reply = Some((RequestHeader { xid, opcode }, zxid));
+        match self.replies.last_mut() {
+            Some(run) if answer == (ReplyGroup { count: 1, ..*run }) => run.count += 1,
+            _ => self.replies.push(answer),
         }
     }
 }

@@ -138,7 +138,7 @@ impl Monitor {
             connections: self.lines.count() as u64,
             tls_handshakes: self.lines.in_handshake() as u64,
             outstanding_requests: self.meter.outstanding_requests() as u64,
-            readings: Box::new(self.meter.since_reset(Instant::now())),
+            metrics: Box::new(self.meter.since_reset(Instant::now())),
             ..Status::default()
         };
         status.cache_misses = self.observed.lock().cache_misses();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use jute::{OpCode, SessionId, Zxid};
 
 use crate::config::Membership;
-use crate::meter::{Readings, Totals};
+use crate::meter::{MeterSnapshot, Totals};
 pub use crate::replica::{EnsembleStatus, Mode, ReplicaStatus, Sizes};
 use crate::session::Service;
 pub use crate::zab::LearnerStatus;
@@ -28,7 +28,7 @@ pub struct Status {
     pub tls_handshakes: u64,
     pub outstanding_requests: u64,
     /// Since the last `srst`.
-    pub readings: Box<Readings>,
+    pub metrics: Box<MeterSnapshot>,
     pub cache_bytes: u64,
     pub cache_misses: u64,
     /// `None` for a standalone server.
@@ -87,9 +87,9 @@ impl Status {
     }
 
     pub fn reply_sizes(&self) -> Option<Sizes> {
-        let flow = &self.readings.flow;
-        let (min, max) = (flow.sent.min, flow.sent.max);
-        flow.last_sent.map(|(_, last)| Sizes { last, min, max })
+        let traffic = &self.metrics.traffic;
+        let (min, max) = (traffic.sent.min, traffic.sent.max);
+        traffic.last_sent.map(|(_, last)| Sizes { last, min, max })
     }
 }
 

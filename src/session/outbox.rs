@@ -8,7 +8,7 @@ use jute::{
 
 use super::Share;
 use super::budget::FREE_BYTES;
-use crate::meter::Sent;
+use crate::meter::SentFrames;
 use crate::tree::{Effect, Outcome};
 
 /// From here on a connection's requests wait until it has taken its replies.
@@ -16,7 +16,7 @@ const FULL_BYTES: usize = 256 << 10;
 
 pub struct Outbox {
     bytes: Vec<u8>,
-    frames: Sent,
+    frames: SentFrames,
     /// An empty outbox has no buffer. The next one is as long as the last.
     last_len: usize,
     share: Share,
@@ -28,7 +28,7 @@ pub struct Outbox {
 #[derive(Clone, Copy)]
 pub struct Mark {
     bytes: usize,
-    frames: Sent,
+    frames: SentFrames,
 }
 
 impl Outbox {
@@ -95,7 +95,7 @@ impl Outbox {
     }
 
     /// Trades the frames for an empty buffer.
-    pub fn take(&mut self, empty: &mut Vec<u8>) -> Sent {
+    pub fn take(&mut self, empty: &mut Vec<u8>) -> SentFrames {
         self.wanted.take_if(|_| !self.bytes.is_empty());
         *empty = std::mem::take(&mut self.bytes);
         if !empty.is_empty() {

@@ -17,8 +17,8 @@ pub type Report = fn(&Admin, &Status) -> Value;
 pub type PathReport = fn(&Admin, &Credentials) -> Result<Value, StorageError>;
 
 pub fn monitor(admin: &Admin, status: &Status) -> Value {
-    let readings = mntr_readings(status, &admin.monitor.disk(&admin.config.storage));
-    Value::from_iter(readings.into_iter().map(|(key, reading)| match reading {
+    let metrics = mntr_readings(status, &admin.monitor.disk(&admin.config.storage));
+    Value::from_iter(metrics.into_iter().map(|(key, reading)| match reading {
         Reading::Text(text) => (key, json!(text)),
         Reading::Whole(number) => (key, json!(number)),
         Reading::Fraction(number) => (key, json!(number)),
@@ -26,18 +26,18 @@ pub fn monitor(admin: &Admin, status: &Status) -> Value {
 }
 
 pub fn server_stats(admin: &Admin, status: &Status) -> Value {
-    let (readings, disk) = (&status.readings, admin.monitor.disk(&admin.config.storage));
+    let (metrics, disk) = (&status.metrics, admin.monitor.disk(&admin.config.storage));
     let (latency, replies) = (
-        readings.overall_latency(),
+        metrics.overall_latency(),
         buffer_sizes(status.reply_sizes()),
     );
     let mut report = json!({
         "version": VERSION,
         "read_only": status.mode() == Some(Mode::ReadOnly),
         "server_stats": {
-            "packets_sent": readings.flow.sent.count,
-            "packets_received": readings.flow.received,
-            "fsync_threshold_exceed_count": readings.count(Count::SlowSyncs),
+            "packets_sent": metrics.traffic.sent.count,
+            "packets_received": metrics.traffic.received,
+            "fsync_threshold_exceed_count": metrics.count(Count::SlowSyncs),
             "client_response_stats": replies,
             "server_state": status.mode().map(Mode::name),
             "outstanding_requests": status.outstanding_requests,
@@ -49,9 +49,9 @@ pub fn server_stats(admin: &Admin, status: &Status) -> Value {
             "last_processed_zxid": status.zxid.0,
             "num_alive_client_connections": status.connections,
             "uptime": status.uptime.as_millis() as u64,
-            "auth_failed_count": readings.count(Count::AuthFailures),
-            "non_mtlsremote_conn_count": readings.count(Count::PlainRemote),
-            "non_mtlslocal_conn_count": readings.count(Count::PlainLocal),
+            "auth_failed_count": metrics.count(Count::AuthFailures),
+            "non_mtlsremote_conn_count": metrics.count(Count::PlainRemote),
+            "non_mtlslocal_conn_count": metrics.count(Count::PlainLocal),
             "provider_null": false,
         },
         "client_response": replies,

@@ -13,9 +13,9 @@ pub enum Reading {
     Fraction(f64),
 }
 
-type Readings = Vec<(String, Reading)>;
+type MeterSnapshot = Vec<(String, Reading)>;
 
-pub fn mntr_readings(status: &Status, disk: &DiskStatus) -> Readings {
+pub fn mntr_readings(status: &Status, disk: &DiskStatus) -> MeterSnapshot {
     let state = status.mode().map_or("", Mode::name);
     let phase = status
         .ensemble()
@@ -25,14 +25,14 @@ pub fn mntr_readings(status: &Status, disk: &DiskStatus) -> Readings {
         .into_iter()
         .chain(phase);
     let mut all = Vec::from_iter(texts.map(|(key, text)| (key.to_owned(), Reading::Text(text))));
-    let measured = measure(status, &status.readings, disk).into_iter();
+    let measured = measure(status, &status.metrics, disk).into_iter();
     for (name, _, value) in measured.chain(by_namespace(status, Since::Reset)) {
         add(&mut all, name.into(), value);
     }
     all
 }
 
-fn add(all: &mut Readings, name: String, value: Value) {
+fn add(all: &mut MeterSnapshot, name: String, value: Value) {
     match value {
         Value::Gauge(number) | Value::Counter(number) => {
             all.push((name, Reading::Whole(number.into())))
@@ -61,7 +61,7 @@ fn add(all: &mut Readings, name: String, value: Value) {
     }
 }
 
-fn add_totals(all: &mut Readings, name: &str, totals: Totals, Unit(unit): Unit) {
+fn add_totals(all: &mut MeterSnapshot, name: &str, totals: Totals, Unit(unit): Unit) {
     let whole = |value: u64| Reading::Whole(value.into());
     let parts = [
         ("avg", Reading::Fraction(totals.mean() / unit as f64)),

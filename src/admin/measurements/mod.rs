@@ -14,7 +14,7 @@ pub use mntr::{Reading, mntr_readings};
 pub use namespaces::{Since, by_namespace};
 pub use process::standard_process_metrics;
 
-use crate::meter::{Amount, Count, Readings, Span, Times, Totals};
+use crate::meter::{Amount, Count, MeterSnapshot, Span, Times, Totals};
 use crate::server::status::{DiskStatus, EnsembleStatus, LearnerStatus, Mode, Sizes, Status};
 
 /// With its name and its meaning.
@@ -43,14 +43,14 @@ const THINGS: Unit = Unit(1);
 
 use Value::{ByKey, Counter, Fraction, Gauge, Summary};
 
-/// Counts, sums and quantiles come from `readings`. The gauges of the least, mean and greatest
+/// Counts, sums and quantiles come from `metrics`. The gauges of the least, mean and greatest
 /// latency come from `status`, so `srst` always resets them.
 #[rustfmt::skip]
-pub fn measure(status: &Status, readings: &Readings, disk: &DiskStatus) -> Vec<Measurement> {
-    let (flow, replica) = (&readings.flow, &status.replica);
-    let latency = status.readings.overall_latency();
-    let summary = |kind| Summary(readings.latency(kind), MILLISECONDS);
-    let span = |span: Span| Summary(readings.spans[span as usize].clone(), MILLISECONDS);
+pub fn measure(status: &Status, metrics: &MeterSnapshot, disk: &DiskStatus) -> Vec<Measurement> {
+    let (traffic, replica) = (&metrics.traffic, &status.replica);
+    let latency = status.metrics.overall_latency();
+    let summary = |kind| Summary(metrics.latency(kind), MILLISECONDS);
+    let span = |span: Span| Summary(metrics.spans[span as usize].clone(), MILLISECONDS);
     let by_member = |all: &BTreeMap<ServerId, Times>, unit| {
         ByKey(all.iter().map(|(id, it)| (id.to_string(), Summary(it.clone(), unit))).collect())
     };
@@ -61,24 +61,24 @@ pub fn measure(status: &Status, readings: &Readings, disk: &DiskStatus) -> Vec<M
         ("max_latency", "Milliseconds for the slowest request.", Gauge(latency.max / 1000)),
         ("readlatency", "Milliseconds for a read.", summary("read")),
         ("updatelatency", "Milliseconds for a write.", summary("write")),
-        ("packets_received", "Packets from clients.", Gauge(flow.received)),
-        ("packets_sent", "Packets to clients.", Gauge(flow.sent.count)),
-        ("bytes_received_count", "Bytes of requests.", Counter(flow.received_bytes)),
-        ("response_bytes", "Bytes of replies and events.", Counter(flow.sent.sum)),
+        ("packets_received", "Packets from clients.", Gauge(traffic.received)),
+        ("packets_sent", "Packets to clients.", Gauge(traffic.sent.count)),
+        ("bytes_received_count", "Bytes of requests.", Counter(traffic.received_bytes)),
+        ("response_bytes", "Bytes of replies and events.", Counter(traffic.sent.sum)),
         ("num_alive_connections", "Open client connections.", Gauge(status.connections)),
         ("outstanding_requests", "Requests not yet answered.", Gauge(status.outstanding_requests)),
         ("outstanding_tls_handshake", "TLS handshakes under way on secureClientPort.",
             Gauge(status.tls_handshakes)),
         ("stale_requests", "Writes that waited for a session's timeout.",
-            Counter(readings.count(Count::StaleRequests))),
+            Counter(metrics.count(Count::StaleRequests))),
         ("startup_snap_load_time", "Milliseconds for opening the data.", span(Span::Opening)),
         ("sync_processor_queue_flush_time_ms", "Milliseconds for a sync of the log.", span(Span::LogSync)),
         ("reads_issued_from_session_queue", "Reads that a write had held up.",
-            Summary(readings.amounts[Amount::ReadsAfterWrite as usize].clone(), THINGS)),
+            Summary(metrics.amounts[Amount::ReadsAfterWrite as usize].clone(), THINGS)),
         ("ack_latency", "Milliseconds from a proposal until a member had synced it.",
-            by_member(&readings.acks, MILLISECONDS)),
+            by_member(&metrics.acks, MILLISECONDS)),
         ("learner_handler_qp_size", "Proposals that a follower had yet to log when it was sent more.",
-            by_member(&readings.backlogs, THINGS)),
+            by_member(&metrics.backlogs, THINGS)),
         ("connection_drop_probability", "The throttle's chance of a random refusal.",
             Fraction(replica.handshake_drop_chance)),
         ("global_sessions", "Live sessions.", Gauge(replica.sessions)),
@@ -106,11 +106,11 @@ pub fn measure(status: &Status, readings: &Readings, disk: &DiskStatus) -> Vec<M
         ("max_client_response_size", "Bytes in the largest reply.", Gauge(max)),
     ]));
     all.extend(Count::ALL.iter().map(|&(count, name, help)| match count {
-        Count::AuthFailures | Count::PlainRemote | Count::PlainLocal => (name, help, Gauge(readings.count(count))),
-        _ => (name, help, Counter(readings.count(count))),
+        Count::AuthFailures | Count::PlainRemote | Count::PlainLocal => (name, help, Gauge(metrics.count(count))),
+        _ => (name, help, Counter(metrics.count(count))),
     }));
     all.extend(Span::ALL.iter().map(|&(it, name, help)| (name, help, span(it))));
-    let amounts = Amount::ALL.iter().zip(&readings.amounts);
+    let amounts = Amount::ALL.iter().zip(&metrics.amounts);
     all.extend(amounts.map(|(&(_, name, help), it)| (name, help, Summary(it.clone(), THINGS))));
     all.extend(disk.engine.iter().map(|&(name, help, value)| (name, help, Gauge(value))));
     all.extend(status.ensemble().map(counters_of).into_iter().flatten());

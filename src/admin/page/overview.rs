@@ -21,8 +21,8 @@ pub fn of(admin: &Admin) -> Value {
     );
     let members = status.membership.iter().flat_map(|it| &it.members);
     let members = members.filter_map(|(id, it)| Some(member(*id, it, status.ensemble()?)));
-    let readings = admin.monitor.meter.since_start(Instant::now());
-    let operations = Operation::ALL.iter().zip(&readings.latencies);
+    let metrics = admin.monitor.meter.since_start(Instant::now());
+    let operations = Operation::ALL.iter().zip(&metrics.latencies);
     let operations = operations.map(|((_, name, kind), times)| {
         let (count, sum) = (times.all.totals.count, times.all.totals.sum);
         let (median, p99) = (times.recent.quantile(0.5), times.recent.quantile(0.99));

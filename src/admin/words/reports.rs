@@ -23,7 +23,7 @@ pub fn srvr(status: &Status, clients: &str) -> String {
         (Some(Mode::Leader), None) => "Proposal sizes last/min/max: -1/-1/-1\n".into(),
         _ => String::new(),
     };
-    let (flow, latency) = (&status.readings.flow, status.readings.overall_latency());
+    let (traffic, latency) = (&status.metrics.traffic, status.metrics.overall_latency());
     format!(
         "Zookeeper version: {VERSION}\n\
          {warning}\
@@ -40,8 +40,8 @@ pub fn srvr(status: &Status, clients: &str) -> String {
         latency.min / 1000,
         latency.mean() / 1e3,
         latency.max / 1000,
-        flow.received,
-        flow.sent.count,
+        traffic.received,
+        traffic.sent.count,
         status.connections,
         status.outstanding_requests,
         status.zxid,

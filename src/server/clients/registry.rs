@@ -169,11 +169,11 @@ impl Line {
             return;
         };
         session.outstanding = traffic.outstanding;
-        for run in &traffic.answers {
+        for run in &traffic.replies {
             session.last_latency = micros(now - run.received);
             session.latency.record(session.last_latency, run.count);
         }
-        if let Some((request, zxid)) = traffic.last_answer {
+        if let Some((request, zxid)) = traffic.last_reply {
             (session.last_opcode, session.last_zxid) = (request.opcode, zxid);
             session.last_answered = Some(now);
             if request.opcode != OpCode::PING && request.xid >= 0 {

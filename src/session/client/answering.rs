@@ -6,7 +6,7 @@ use jute::{ErrorCode, EventType, OpCode, Permissions, Read, Zxid};
 use tracing::warn;
 
 use super::{Client, MAX_INTERLEAVED, MIN_INTERLEAVED, Phase, State, Turn};
-use crate::meter::{Answers, Count, LongReply, NamespaceTable};
+use crate::meter::{Count, LongReply, NamespaceTable, ReplyGroup};
 use crate::session::intake::{Request, Route};
 use crate::session::long_reply::{self, DEFAULT_CLIENT_LIMIT};
 use crate::session::read::{self, Answer, Reading};
@@ -86,11 +86,11 @@ impl Client {
             .outbox
             .outcome(write.header.xid, published.summary.zxid, outcome);
         state.note_if_long(|| long_reply::subject_of(&write));
-        let answer = Answers {
+        let answer = ReplyGroup {
             is_refused_write: matches!(outcome, Outcome::Single(Effect::Failed(_))),
-            ..Answers::one(write.header.opcode, write.received)
+            ..ReplyGroup::one(write.header.opcode, write.received)
         };
-        (state.traffic).on_answer(write.header.xid, answer, published.summary.zxid);
+        (state.traffic).on_reply(write.header.xid, answer, published.summary.zxid);
         let answered = self.answer_due(&mut state, Turn::TreeWriter, published, None);
         (self.signal(&mut state), answered.map_err(|_| Unloaded))
     }
@@ -127,14 +127,14 @@ impl Client {
             }
             state.request_bytes -= request.body.len();
             state.note_if_long(|| long_reply::subject_of(&request));
-            let given = Answers {
+            let given = ReplyGroup {
                 is_refused_write: matches!(request.route, Route::Refused(_)),
                 needed_storage: view.has_used_loads(),
-                ..Answers::one(request.header.opcode, request.received)
+                ..ReplyGroup::one(request.header.opcode, request.received)
             };
             state
                 .traffic
-                .on_answer(request.header.xid, given, view.zxid());
+                .on_reply(request.header.xid, given, view.zxid());
             if turn == Turn::TreeWriter {
                 state.interleaved -= 1;
                 state.interleaving_limit = match state.outbox.is_full() {
