@@ -2,6 +2,7 @@
 
 mod clients;
 mod disk;
+mod events;
 mod handshake_limiter;
 mod listener;
 mod monitor;
@@ -35,8 +36,9 @@ use clients::Context;
 use clients::Loaders;
 use disk::DiskWatchdog;
 use disk::{LogKeeper, LogQueue};
+use events::{Event, Events};
 use peers::{Network, Peers};
-use writer::{DiskTimeouts, Drivers, Event, Events};
+use writer::{DiskTimeouts, Drivers};
 
 /// The share of the cache's budget that a tree gets while it is received, beside the old one.
 const IMPORT_SHARE: usize = 4;

@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
 use super::clients::ConnectionRegistry;
+use super::events::{Event, Events};
 use super::status::{ConnectionStatus, DiskStatus, Mode, ReplicaStatus, Status};
-use super::writer::{Event, Events};
 use crate::config::StorageConfig;
 use crate::meter::{Meter, micros};
 use crate::replica::{Replica, SessionDump};

@@ -3,7 +3,6 @@
 
 use std::collections::VecDeque;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
@@ -15,34 +14,20 @@ use tracing::warn;
 
 use super::disk::DiskWatchdog;
 use super::disk::{LogJob, LogQueue};
+use super::events::{Event, Events};
 use super::monitor::Monitor;
-use super::peers::{Credit, LinkHandle, Peers};
+use super::peers::Peers;
 use crate::meter::{Amount, Count, Span};
 use crate::replica::Now;
 use crate::replica::{Input, Output, Replica, Stages, TurnTimes};
-use crate::session::{Client, Submission};
 use crate::store::LogReader;
 use crate::tree::FlushBatch;
-use crate::zab::{self, Action, Link, LogOp};
+use crate::zab::{self, Action, LogOp};
 
 /// How many bytes of requests one turn takes on. What it stages is then still in the processor's
 /// cache when it is applied, and the log syncs one part while the next is prepared.
 const TURN_BYTES: usize = 32 << 10;
 const REQUEST_OVERHEAD: usize = 32;
-
-/// It needs no bound of its own: each sender limits what it has outstanding.
-pub type Events = mpsc::UnboundedSender<Event>;
-
-pub enum Event {
-    Input(Input),
-    /// With the time at which the connection passed them on.
-    Submitted(Arc<Client>, Vec<Submission>, Instant),
-    Paced(Input, Credit),
-    Accepted(Link, LinkHandle),
-    Ask(Box<dyn FnOnce(&Replica) + Send>),
-    /// Ends the server, with this as its result.
-    Stop(anyhow::Result<()>),
-}
 
 /// Where the replica's work goes.
 pub struct Drivers {

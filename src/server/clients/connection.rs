@@ -24,8 +24,8 @@ use crate::auth::Security;
 use crate::config::ClientConfig;
 use crate::meter::{Count, LongReply, Span, Traffic};
 use crate::replica::{Input, PendingConnect};
+use crate::server::events::{Event, Events};
 use crate::server::monitor::Monitor;
-use crate::server::writer::{Event, Events};
 use crate::session::{Client, Progress};
 
 /// A handshake has 45 bytes.

@@ -14,7 +14,7 @@ use tracing::warn;
 use crate::config::{MembershipFiles, StorageConfig};
 use crate::meter::{Amount, Count, Meter, Span};
 use crate::replica::Input;
-use crate::server::writer::{Event, Events};
+use crate::server::events::{Event, Events};
 use crate::store::{self, Log, StoreError, Trees};
 use crate::tree::FlushBatch;
 use crate::zab::{self, LogOp, Memberships};

@@ -21,7 +21,7 @@ use super::socket::{self, Opened};
 use super::votes::{Opening, dialable, own_hello, peek_vote, read_opening, send_vote};
 use super::{Network, election_endpoint, proof};
 use crate::replica::Input as ReplicaInput;
-use crate::server::writer::Event;
+use crate::server::events::Event;
 use crate::zab::{Input, Proof, Refusal};
 
 /// How many servers from outside the membership may be connected.

@@ -18,7 +18,7 @@ use super::socket::{self, Opened};
 use super::{Network, dial, proof, transfer};
 use crate::config::PeerAddress;
 use crate::replica::Input as ReplicaInput;
-use crate::server::writer::Event;
+use crate::server::events::Event;
 use crate::tree::Storage;
 use crate::zab::{Input, Link, Proof, Side};
 

@@ -23,8 +23,8 @@ use tracing::warn;
 
 pub use link::{Credit, LinkHandle};
 
+use super::events::{Event, Events};
 use super::listener::{self, Address};
-use super::writer::{Event, Events};
 use crate::auth::Security;
 use crate::config::host::ANY_HOST;
 use crate::config::{EnsembleConfig, Member, PeerAddress, Rules};

@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 
 use super::Network;
 use super::link::read_more;
-use crate::server::writer::Event;
+use crate::server::events::Event;
 use crate::tree::{Storage, StorageError, TransferError};
 use crate::zab::{Input, Link, SnapshotReceiver, send_snapshot};
 

@@ -1,0 +1,25 @@
+//! What the other threads and tasks send to the writer thread.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::mpsc;
+
+use super::peers::{Credit, LinkHandle};
+use crate::replica::{Input, Replica};
+use crate::session::{Client, Submission};
+use crate::zab::Link;
+
+/// The queue needs no bound of its own: each sender limits what it has outstanding.
+pub type Events = mpsc::UnboundedSender<Event>;
+
+pub enum Event {
+    Input(Input),
+    /// With the time at which the connection passed them on.
+    Submitted(Arc<Client>, Vec<Submission>, Instant),
+    Paced(Input, Credit),
+    Accepted(Link, LinkHandle),
+    Ask(Box<dyn FnOnce(&Replica) + Send>),
+    /// Ends the server, with this as its result.
+    Stop(anyhow::Result<()>),
+}
