@@ -54,7 +54,7 @@ impl Replica {
                 self.passwords.on_opened(header.session, header.zxid);
             }
             for counter in staged.counters_near_limit() {
-                self.notices.warn(now.instant, counter);
+                self.warnings.warn(now.instant, counter);
             }
             let awaiter = match staged.finds_session_moved() {
                 true => self.doubt(&header, opcode, now).map(|()| None)?,

@@ -36,7 +36,8 @@ use crate::meter::{Count, Meter};
 use crate::session::{Client, HandshakeThrottle, Service, SessionIds, Submission, Tracker};
 use crate::tree::{FlushBatch, Staged, Storage, StorageError, TreeWriter};
 use crate::zab::{
-    self, Action, Event, LeaderReply, Link, LogState, Notices, Origin, Peer, Role, Settings,
+    self, Action, Event, LeaderReply, Link, LogState, Origin, Peer, PeerSettings, RateLimitedLog,
+    Role,
 };
 use desk::Desk;
 use identities::Identities;
@@ -99,7 +100,7 @@ pub struct Replica {
     identities: Identities,
     throttle: Option<HandshakeThrottle>,
     records: Records,
-    notices: Notices,
+    warnings: RateLimitedLog,
     digest_mismatches: u64,
     next_sweep: Instant,
     next_expiry: Instant,
@@ -110,7 +111,7 @@ pub struct Replica {
 impl Replica {
     pub fn new(
         config: &Config,
-        settings: Settings,
+        settings: PeerSettings,
         recovered: Recovered,
         meter: Arc<Meter>,
         now: Now,
@@ -143,7 +144,7 @@ impl Replica {
             throttle: (config.clients.handshakes.clone())
                 .map(|it| HandshakeThrottle::new(it, now.instant)),
             records,
-            notices: Notices::default(),
+            warnings: RateLimitedLog::default(),
             digest_mismatches: 0,
             next_sweep: now.instant,
             next_expiry: now.instant + config.tick,

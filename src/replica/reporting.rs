@@ -138,7 +138,7 @@ impl Replica {
             is_tree_disputed: peer.is_tree_disputed(),
             pending_syncs: peer.pending_answers() as u64,
             elections: counts.elections,
-            terms_deserted: counts.terms_deserted,
+            disloyal_voter_quits: counts.disloyal_voter_quits,
             diffs_sent: counts.diffs_sent,
             snapshots_sent: counts.snapshots_sent,
             proposal_sizes: self.office.as_ref().and_then(Office::proposal_sizes),

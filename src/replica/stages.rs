@@ -13,8 +13,8 @@ use super::status::{Mode, ReplicaStatus};
 use super::timeline::{Timeline, distance};
 use crate::meter::{Amount, Count, Samples, Span};
 use crate::tree::ChangeCounts;
-use crate::zab::Counts;
 use crate::zab::LearnerStatus;
+use crate::zab::PeerCounts;
 
 #[derive(Clone, Copy)]
 pub struct TurnTimes {
@@ -33,7 +33,7 @@ pub struct Stages {
     acked: BTreeMap<ServerId, Zxid>,
     membership_version: Zxid,
     changes: ChangeCounts,
-    transfers: Counts,
+    transfers: PeerCounts,
 }
 
 #[derive(Clone, Copy)]

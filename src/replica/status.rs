@@ -34,7 +34,7 @@ pub struct EnsembleStatus {
     pub is_tree_disputed: bool,
     pub pending_syncs: u64,
     pub elections: u64,
-    pub terms_deserted: u64,
+    pub disloyal_voter_quits: u64,
     pub diffs_sent: u64,
     pub snapshots_sent: u64,
     /// `None` until this leader proposes something.

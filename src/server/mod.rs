@@ -31,13 +31,13 @@ use crate::meter::Span;
 use crate::replica::{Now, Recovered, Replica};
 use crate::store::{self, Store, Trees};
 use crate::tree;
-use crate::zab::{LogState, Settings};
+use crate::zab::{LogState, PeerSettings};
 use clients::Context;
 use clients::Loaders;
 use disk::DiskWatchdog;
 use disk::{LogKeeper, LogQueue};
 use events::{Event, Events};
-use peers::{Network, Peers};
+use peers::{PeerNetwork, Peers};
 use writer::{DiskTimeouts, Drivers};
 
 /// The share of the cache's budget that a tree gets while it is received, beside the old one.
@@ -69,7 +69,7 @@ impl Server {
         let (accepted_epoch, current_epoch) = log.epochs();
         let recovered = Recovered {
             log: LogState {
-                marks: log.marks(),
+                epoch_ends: log.marks(),
                 committed: log.committed(),
                 accepted_epoch,
                 current_epoch,
@@ -81,7 +81,7 @@ impl Server {
         };
 
         let (meter, now) = (monitor.meter.clone(), Now::read());
-        let settings = Settings::new(config, rand::random);
+        let settings = PeerSettings::new(config, rand::random);
         let replica = Replica::new(config, settings, recovered, meter, now)?;
         monitor.meter.time(Span::Opening, began.elapsed());
         monitor.observe(&replica, now.instant);
@@ -134,7 +134,7 @@ impl Server {
 
         let mut listeners = JoinSet::new();
         let peers = config.ensemble.clone().map(|ensemble| {
-            let network = Network {
+            let network = PeerNetwork {
                 ensemble,
                 rules: Arc::new(config.rules.clone()),
                 trees: trees.clone(),
@@ -143,7 +143,7 @@ impl Server {
                 directory: directory.clone(),
                 allowlist: replica.peer().allowlist().into(),
                 token: replica.peer().token(),
-                notices: Default::default(),
+                warnings: Default::default(),
                 runtime: writer_runtime.handle().clone(),
                 workers: Handle::current(),
                 security: security.clone(),

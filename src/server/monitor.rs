@@ -21,7 +21,7 @@ use crate::replica::{Replica, SessionDump};
 use crate::session::Service;
 use crate::store;
 use crate::tree::Tree;
-use crate::zab::{Memberships, Notices};
+use crate::zab::{Memberships, RateLimitedLog};
 
 /// It outlasts a restore, which replaces the server.
 pub struct Monitor {
@@ -33,7 +33,7 @@ pub struct Monitor {
     pub(super) lines: Arc<ConnectionRegistry>,
     attached: Mutex<Option<(Events, watch::Receiver<Memberships>)>>,
     observed: Mutex<Observed>,
-    notices: Mutex<Notices>,
+    warnings: Mutex<RateLimitedLog>,
     /// When the writer's turn must be over, in microseconds since `began`.
     turn_due: AtomicU64,
 }
@@ -74,7 +74,7 @@ impl Monitor {
             is_listening: watch::Sender::new(false),
             attached: Mutex::default(),
             observed: Mutex::default(),
-            notices: Mutex::default(),
+            warnings: Mutex::default(),
             turn_due: u64::MAX.into(),
         })
     }
@@ -101,9 +101,7 @@ impl Monitor {
 
     /// Clients choose what such a warning says, so only a few get into the log each minute.
     pub(super) fn warn_of_client(&self, message: impl Display) {
-        self.notices
-            .lock()
-            .warn_of_stranger(Instant::now(), message);
+        self.warnings.lock().warn_untrusted(Instant::now(), message);
     }
 
     pub(super) fn expect_turn_by(&self, due: Option<Instant>) {

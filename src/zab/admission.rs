@@ -153,8 +153,8 @@ impl PendingLearner {
     fn refuse(&mut self, cx: &mut Context, refusal: Refusal) {
         self.is_refused = true;
         match cx.memberships.member(self.info.id) {
-            Some(_) => cx.notices.warn(cx.now, refusal),
-            None => cx.notices.warn_of_stranger(cx.now, refusal),
+            Some(_) => cx.warnings.warn(cx.now, refusal),
+            None => cx.warnings.warn_untrusted(cx.now, refusal),
         }
         if self.takes_refusal {
             cx.out

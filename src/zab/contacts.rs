@@ -45,7 +45,7 @@ impl Context {
                 ),
             };
             let message = format!("no quorum: server {id}: {state}");
-            self.notices.warn(self.now, message);
+            self.warnings.warn(self.now, message);
         }
     }
 }

@@ -14,7 +14,9 @@ use super::digests::DigestChecks;
 use super::history::Mark;
 use super::messages::Outputs;
 use super::own_hosts::OwnHosts;
-use super::{Action, Allowlist, Event, History, LeaderReply, LogOp, Memberships, Notices, Origin};
+use super::{
+    Action, Allowlist, Event, History, LeaderReply, LogOp, Memberships, Origin, RateLimitedLog,
+};
 use crate::config::{Config, EnsembleConfig, Member, Membership};
 
 /// The share of the memory budget for transactions that are durable and wait to be applied.
@@ -22,7 +24,7 @@ const WINDOW_SHARE: usize = 16;
 const MAX_WINDOW_BYTES: usize = 32 << 20;
 
 #[derive(Debug, Clone)]
-pub struct Settings {
+pub struct PeerSettings {
     pub tick: Duration,
     pub reconfig: bool,
     pub window_bytes: usize,
@@ -36,7 +38,7 @@ pub struct Settings {
     pub new_identity: EnsembleIdentity,
 }
 
-impl Settings {
+impl PeerSettings {
     /// `random` must not be predictable.
     pub fn new(config: &Config, mut random: impl FnMut() -> u128) -> Self {
         Self {
@@ -61,10 +63,10 @@ impl Settings {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Counts {
+pub struct PeerCounts {
     pub elections: u64,
     /// Terms given up before they began, because voters had turned to another leader.
-    pub terms_deserted: u64,
+    pub disloyal_voter_quits: u64,
     pub diffs_sent: u64,
     pub snapshots_sent: u64,
 }
@@ -85,7 +87,7 @@ pub fn give_up<T>(reason: impl Into<String>) -> Result<T, Exit> {
 
 pub struct Context {
     pub id: ServerId,
-    pub settings: Settings,
+    pub settings: PeerSettings,
     pub history: History,
     pub memberships: Memberships,
     /// Servers that an authorised `reconfig` has named, and that may catch up for it.
@@ -96,7 +98,7 @@ pub struct Context {
     /// Whether this process has ever served with a quorum.
     pub has_joined: bool,
     pub digests: DigestChecks,
-    pub notices: Notices,
+    pub warnings: RateLimitedLog,
     pub state: PeerState,
     pub round: i64,
     pub vote: Vote,
@@ -109,7 +111,7 @@ pub struct Context {
     pub is_handed_over: bool,
     pub out: Outputs,
     pub events: VecDeque<Event>,
-    pub counts: Counts,
+    pub counts: PeerCounts,
     pub now: Instant,
 }
 

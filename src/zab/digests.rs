@@ -206,7 +206,7 @@ fn weigh_answers(cx: &mut Context) -> Step {
                      Both go on serving. Start the members that are down, or compare the trees with `ironkeeper inspect`"
             }
         };
-        cx.notices.warn(cx.now, message);
+        cx.warnings.warn(cx.now, message);
     }
     Ok(())
 }

@@ -242,7 +242,7 @@ impl Election {
                     self.tally.remove(&from);
                 }
                 if let Some(refusal) = objection(cx, vote).filter(|_| vote.leader == from) {
-                    cx.notices.warn(cx.now, refusal);
+                    cx.warnings.warn(cx.now, refusal);
                 }
                 if counts && is_candidate(cx, vote) && is_acceptable(cx, vote) {
                     self.on_vote(cx, from, vote, round);

@@ -17,7 +17,7 @@ const IDLE_WINDOW_SHARE: usize = 16;
 #[derive(Debug, Clone, Default)]
 pub struct LogState {
     /// Ascending: the zxid before the log's first, the last of each epoch, and perhaps others.
-    pub marks: Vec<Zxid>,
+    pub epoch_ends: Vec<Zxid>,
     pub committed: Zxid,
     pub accepted_epoch: Epoch,
     pub current_epoch: Epoch,
@@ -68,7 +68,7 @@ pub struct History {
     pub current_epoch: Epoch,
     pub blank: bool,
     /// The base, the last zxid of each epoch since, and so the last of all.
-    marks: Vec<Zxid>,
+    epoch_ends: Vec<Zxid>,
     durable: Zxid,
     committed: Zxid,
     applied: Zxid,
@@ -95,14 +95,14 @@ pub struct History {
 impl History {
     /// `stored` is the tree's zxid.
     pub fn new(log: LogState, stored: Zxid, window_budget: usize) -> Self {
-        let last = *log.marks.last().expect("a log has a base");
+        let last = *log.epoch_ends.last().expect("a log has a base");
         // Whoever holds a transaction of an epoch holds all that its leader began with.
         let current_epoch = log.current_epoch.max(last.epoch());
         Self {
             accepted_epoch: log.accepted_epoch.max(current_epoch),
             current_epoch: if log.blank { Epoch(0) } else { current_epoch },
             blank: log.blank,
-            marks: log.marks,
+            epoch_ends: log.epoch_ends,
             durable: last,
             committed: log.committed.min(last).max(stored),
             applied: stored,
@@ -123,11 +123,11 @@ impl History {
     }
 
     pub fn base(&self) -> Zxid {
-        self.marks[0]
+        self.epoch_ends[0]
     }
 
     pub fn last(&self) -> Zxid {
-        self.marks[self.marks.len() - 1]
+        self.epoch_ends[self.epoch_ends.len() - 1]
     }
 
     pub fn durable(&self) -> Zxid {
@@ -157,10 +157,10 @@ impl History {
 
     /// The greatest zxid up to this one that the log holds or begins after.
     pub fn floor(&self, zxid: Zxid) -> Option<Zxid> {
-        let above = self.marks.partition_point(|mark| *mark <= zxid);
-        let below = self.marks[above.checked_sub(1)?];
+        let above = self.epoch_ends.partition_point(|mark| *mark <= zxid);
+        let below = self.epoch_ends[above.checked_sub(1)?];
         let is_in_run = |end: &Zxid| end.epoch() == zxid.epoch() && zxid.counter() > 0;
-        let is_held = self.marks.get(above).is_some_and(is_in_run);
+        let is_held = self.epoch_ends.get(above).is_some_and(is_in_run);
         Some(if is_held { zxid } else { below })
     }
 
@@ -221,10 +221,10 @@ impl History {
     pub(super) fn append(&mut self, txn: RawTxn) {
         let (last, zxid) = (self.last(), txn.zxid);
         assert!(zxid.follows(last), "transaction {zxid} comes after {last}");
-        if zxid.epoch() == last.epoch() && self.marks.len() > 1 {
-            self.marks.pop();
+        if zxid.epoch() == last.epoch() && self.epoch_ends.len() > 1 {
+            self.epoch_ends.pop();
         }
-        self.marks.push(zxid);
+        self.epoch_ends.push(zxid);
         self.window_bytes += weight(&txn);
         self.unsynced_bytes += weight(&txn);
         self.unlogged.push(txn.clone());
@@ -244,8 +244,8 @@ impl History {
             "{committed} is committed, and cut to {keep}"
         );
         assert!(self.is_quiet(), "the log is cut while it grows");
-        self.marks.retain(|mark| *mark < keep);
-        self.marks.push(keep);
+        self.epoch_ends.retain(|mark| *mark < keep);
+        self.epoch_ends.push(keep);
         while let Some(txn) = self.window.pop_back_if(|txn| txn.zxid > keep) {
             self.window_bytes -= weight(&txn);
         }
@@ -273,7 +273,7 @@ impl History {
     ) {
         assert!(self.is_quiet(), "the log is replaced while it grows");
         let log = LogState {
-            marks: vec![base],
+            epoch_ends: vec![base],
             accepted_epoch: epoch,
             current_epoch: epoch,
             ..LogState::default()
@@ -303,8 +303,8 @@ impl History {
     /// Offers nobody a DIFF from before this zxid.
     pub(super) fn raise_base(&mut self, base: Zxid) {
         if base > self.base() {
-            self.marks.retain(|mark| *mark > base);
-            self.marks.insert(0, base);
+            self.epoch_ends.retain(|mark| *mark > base);
+            self.epoch_ends.insert(0, base);
         }
     }
 

@@ -73,7 +73,7 @@ impl Leader {
                 "server {} is refused: it has the same myid as this server, or an impossible epoch",
                 info.id
             );
-            cx.notices.warn_of_stranger(cx.now, message);
+            cx.warnings.warn_untrusted(cx.now, message);
             return Verdict::Closed;
         }
         let established = (phase >= Phase::Established).then_some(epoch);
@@ -359,7 +359,7 @@ impl Leader {
                 || !(self.deserters.contains(&id) || cx.is_known_down(id))
         };
         let is_hopeless = !cx.memberships.is_quorum(may_come);
-        cx.counts.terms_deserted += u64::from(is_hopeless && !self.deserters.is_empty());
+        cx.counts.disloyal_voter_quits += u64::from(is_hopeless && !self.deserters.is_empty());
         match is_hopeless || cx.now - *self.lacks_quorum_since.get_or_insert(cx.now) > patience {
             true => give_up("no quorum has come"),
             false => Ok(()),

@@ -318,7 +318,7 @@ impl Learner {
                 self.on_leader_info(cx, epoch, &info)?;
             }
             (Stage::Introduced, Packet::Refusal(text)) => {
-                cx.notices
+                cx.warnings
                     .warn(cx.now, format!("server {} says: {text:?}", self.master));
             }
             (_, Packet::Record(record)) if self.has(Features::RECORD) => {
@@ -375,7 +375,8 @@ impl Learner {
         );
         if epoch < cx.history.accepted_epoch {
             if epoch < current && is_established {
-                cx.notices.warn(cx.now, Refusal::LaterEpoch(cx.id, current));
+                cx.warnings
+                    .warn(cx.now, Refusal::LaterEpoch(cx.id, current));
             }
             return give_up(format!("the leader's epoch, {epoch}, is behind ours"));
         }

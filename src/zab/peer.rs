@@ -16,8 +16,8 @@ use super::election::Election;
 use super::leader::Leader;
 use super::learner::Learner;
 use super::{
-    Action, Allowlist, Counts, Event, History, Input, LeaderReply, LearnerStatus, Link, LogRead,
-    LogState, Memberships, Origin, Proof, Settings, Side, digests, provenance,
+    Action, Allowlist, Event, History, Input, LeaderReply, LearnerStatus, Link, LogRead, LogState,
+    Memberships, Origin, PeerCounts, PeerSettings, Proof, Side, digests, provenance,
 };
 use crate::config::Membership;
 use crate::tree::StorageError;
@@ -41,7 +41,7 @@ pub struct Peer {
 
 impl Peer {
     /// `stored` is the tree's zxid.
-    pub fn new(settings: Settings, mut log: LogState, stored: Zxid, now: Instant) -> Self {
+    pub fn new(settings: PeerSettings, mut log: LogState, stored: Zxid, now: Instant) -> Self {
         let (id, active, pending) = match &settings.ensemble {
             Some(it) => (it.id, it.membership.clone(), it.pending.clone()),
             None => (STANDALONE_ID, Membership::alone(STANDALONE_ID), None),
@@ -63,7 +63,7 @@ impl Peer {
             peers: Default::default(),
             has_joined: false,
             digests: Default::default(),
-            notices: Default::default(),
+            warnings: Default::default(),
             has_backed_leader: false,
             settings,
             memberships: Memberships { active, pending },
@@ -75,7 +75,7 @@ impl Peer {
             is_handed_over: false,
             out: Default::default(),
             events: VecDeque::new(),
-            counts: Counts::default(),
+            counts: PeerCounts::default(),
             now,
         };
         let role = match cx.settings.ensemble {
@@ -140,7 +140,7 @@ impl Peer {
         self.downstream().is_some_and(|it| it.has(link))
     }
 
-    pub fn counts(&self) -> Counts {
+    pub fn counts(&self) -> PeerCounts {
         self.cx.counts
     }
 
@@ -435,7 +435,7 @@ impl Peer {
             cx.note_peer(from, &notification);
             match cx.check_ensemble(from, sender) {
                 Ok(()) => cx.digests.on_peer_info(from, sender),
-                Err(refusal) => cx.notices.warn(cx.now, refusal),
+                Err(refusal) => cx.warnings.warn(cx.now, refusal),
             }
         }
         let step = match &mut self.role {

@@ -179,7 +179,7 @@ impl Context {
              {holders} may lack acknowledged writes. {start}If a majority's data is lost for \
              good, run `ironkeeper accept-loss` on the member with the latest zxid"
         );
-        self.notices.warn(self.now, message);
+        self.warnings.warn(self.now, message);
     }
 }
 

@@ -4,7 +4,7 @@ use jute::{OpCode, Packet, PasswordStep};
 
 use ironkeeper::zab::Side;
 
-macro_rules! sights {
+macro_rules! coverage_marks {
     ($($name:ident,)*) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
         pub enum CoverageMark {
@@ -15,7 +15,7 @@ macro_rules! sights {
     };
 }
 
-sights! {
+coverage_marks! {
     EpochOffered,
     Diff,
     DiffFromDisk,

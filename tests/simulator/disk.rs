@@ -69,7 +69,7 @@ impl Disk {
         let runs = self.txns.chunk_by(|a, b| a.zxid.epoch() == b.zxid.epoch());
         let ends = runs.map(|run| run[run.len() - 1].zxid);
         LogState {
-            marks: std::iter::once(base).chain(ends).collect(),
+            epoch_ends: std::iter::once(base).chain(ends).collect(),
             committed: self.committed,
             accepted_epoch: self.accepted_epoch,
             current_epoch: self.entered_epoch,

@@ -5,16 +5,16 @@ use std::time::Duration;
 use jute::ServerId;
 use tracing::info;
 
-use super::agenda::Event;
+use super::clock::Event;
 use super::network::{Host, Port};
 use super::world::World;
 
 #[derive(Debug)]
 pub enum Fault {
-    /// Something happens to some server, and the next such fault is planned.
+    /// Something happens to some server, and the next such fault is scheduled.
     Next,
     /// Something happens to this server or to the leader, at a delicate moment.
-    Ambush(ServerId),
+    Aimed(ServerId),
     /// A leader without a quorum is left alone with the learner that it is sending a SNAP.
     CutOff([ServerId; 2]),
     /// For this long.
@@ -33,14 +33,14 @@ impl World {
         match fault {
             Fault::Next => {
                 let pause = self.env.rng.millis(0..=2500);
-                self.env.agenda.plan(pause, Event::Fault(Fault::Next));
-                let victim = self.env.rng.any(self.env.recipe.ids()).unwrap();
-                self.strike(victim);
+                self.env.clock.schedule(pause, Event::Fault(Fault::Next));
+                let victim = self.env.rng.any(self.env.params.ids()).unwrap();
+                self.inject_fault(victim);
             }
-            Fault::Ambush(victim) => self.strike(victim),
+            Fault::Aimed(victim) => self.inject_fault(victim),
             Fault::CutOff(near) => {
-                let far = Vec::from_iter(self.env.recipe.ids().filter(|it| !near.contains(it)));
-                self.cut_apart(&near, &far, (true, true), 20 * self.env.recipe.tick);
+                let far = Vec::from_iter(self.env.params.ids().filter(|it| !near.contains(it)));
+                self.cut_apart(&near, &far, (true, true), 20 * self.env.params.tick);
             }
             Fault::PowerCut(id, outage) => self.crash_for(id, outage, true),
             Fault::WipeBeside(id, lagging, outage) => self.wipe_beside(id, lagging, outage),
@@ -52,28 +52,32 @@ impl World {
             Fault::Resume(id) => self.resume(id.0),
             Fault::Join(pairs) => {
                 self.env.network.cuts.retain(|it| !pairs.contains(it));
-                self.env.stir_all();
+                self.env.retry_all();
             }
         }
     }
 
-    fn strike(&mut self, victim: ServerId) {
-        let leader = self.env.ledger.terms.values().last().map(|it| it.leader);
+    fn inject_fault(&mut self, victim: ServerId) {
+        let leader = self.env.ledger.epochs.values().last().map(|it| it.leader);
         let id = leader.filter(|_| self.env.rng.one_in(3)).unwrap_or(victim);
         let rng = &mut self.env.rng;
         let longest = rng.pick(&[100, 1000, 4000]);
         let outage = rng.millis(0..=longest);
-        match rng.below(if self.env.recipe.is_gentle { 6 } else { 18 }) {
+        match rng.below(if self.env.params.has_mild_faults {
+            6
+        } else {
+            18
+        }) {
             0..3 => self.crash_for(id, outage, false),
             3 => self.break_socket(id, true),
             4 => {
                 let skew = rng.pick(&[-3_600_000, -1000, 1000, 3_600_000]);
                 self.servers.get_mut(&id).unwrap().clock_skew_ms += skew;
             }
-            5 => self.spoil_disk_if_safe(id, outage),
+            5 => self.damage_disk_if_safe(id, outage),
             6 => self.crash_for(id, outage, true),
             7 => {
-                for id in self.env.recipe.ids() {
+                for id in self.env.params.ids() {
                     let outage = self.env.rng.delay(outage + Duration::from_millis(1));
                     self.crash_for(id, outage, true);
                 }
@@ -81,11 +85,11 @@ impl World {
             8..10 => self.break_socket(id, false),
             10 => {
                 self.pause(id.0);
-                self.mend(outage, Fault::Resume(id));
+                self.schedule_fault(outage, Fault::Resume(id));
             }
             11 => {
                 self.stall_log(id.0);
-                self.mend(outage, Fault::Resume(id));
+                self.schedule_fault(outage, Fault::Resume(id));
             }
             12..14 => self.silence_and_cut(leader.unwrap_or(id), outage),
             _ => self.partition(id, outage),
@@ -99,7 +103,7 @@ impl World {
         server.crash(&mut self.env, kept, is_silent);
         // Without the feature it makes the others go back to derived passwords, as Java would.
         server.config.security.keyed_passwords = !self.env.rng.one_in(20);
-        self.mend(outage, Fault::Start(id));
+        self.schedule_fault(outage, Fault::Start(id));
     }
 
     fn break_socket(&mut self, id: ServerId, is_noticed: bool) {
@@ -125,26 +129,26 @@ impl World {
 
     /// Leaves a leader with proposals that nobody else has, so that it must drop them later.
     fn silence_and_cut(&mut self, id: ServerId, outage: Duration) {
-        let (others, unheard_for) = (self.env.recipe.ids(), 2 * self.env.recipe.tick);
+        let (others, unheard_for) = (self.env.params.ids(), 2 * self.env.params.tick);
         let pairs = Vec::from_iter(others.map(|other| (Host::Server(id), Host::Server(other))));
         self.env.network.cuts.extend(&pairs);
         // If all go down together, it may instead win again with those proposals.
         if self.env.rng.one_in(4) {
-            for each in self.env.recipe.ids() {
-                self.mend(unheard_for, Fault::PowerCut(each, unheard_for));
+            for each in self.env.params.ids() {
+                self.schedule_fault(unheard_for, Fault::PowerCut(each, unheard_for));
             }
         } else {
-            self.mend(
+            self.schedule_fault(
                 unheard_for,
-                Fault::PowerCut(id, outage + 8 * self.env.recipe.tick),
+                Fault::PowerCut(id, outage + 8 * self.env.params.tick),
             );
         }
-        self.mend(2 * unheard_for, Fault::Join(pairs));
+        self.schedule_fault(2 * unheard_for, Fault::Join(pairs));
     }
 
     /// Cuts a server, and perhaps some companions, from some or all of the others.
     fn partition(&mut self, id: ServerId, outage: Duration) {
-        let (rng, ids) = (&mut self.env.rng, self.env.recipe.ids());
+        let (rng, ids) = (&mut self.env.rng, self.env.params.ids());
         let (near, mut far): (Vec<_>, Vec<_>) = ids.partition(|it| *it == id || rng.one_in(5));
         if rng.one_in(3) {
             far.retain(|_| rng.one_in(2));
@@ -169,10 +173,10 @@ impl World {
             }
         }
         self.env.network.cuts.extend(&pairs);
-        self.mend(outage, Fault::Join(pairs));
+        self.schedule_fault(outage, Fault::Join(pairs));
     }
 
-    pub(super) fn mend(&mut self, outage: Duration, fault: Fault) {
-        self.env.agenda.plan(outage, Event::Fault(fault));
+    pub(super) fn schedule_fault(&mut self, outage: Duration, fault: Fault) {
+        self.env.clock.schedule(outage, Event::Fault(fault));
     }
 }

@@ -1,13 +1,13 @@
 //! Whole ensembles on one thread, in virtual time. See `docs/simulator.md`.
 
-mod agenda;
 mod checks;
+mod clock;
 mod coverage;
 mod disk;
 mod faults;
 mod network;
+mod params;
 mod process;
-mod recipe;
 mod recovery;
 mod rng;
 mod scenarios;
@@ -24,10 +24,10 @@ use std::time::Duration;
 use tracing::Level;
 use tracing::subscriber::DefaultGuard;
 
-use agenda::Event;
+use clock::Event;
 use coverage::{ALL_MARKS, CoverageMark};
 use faults::Fault;
-use recipe::Recipe;
+use params::Params;
 use rng::Rng;
 use world::World;
 
@@ -36,15 +36,15 @@ const MAX_FAILURES: usize = 10;
 
 fn run(seed: u64) -> World {
     let mut rng = Rng::new(seed);
-    let mut world = World::new(Recipe::random(&mut rng), rng);
-    world.start(&Vec::from_iter(world.env.recipe.ids().map(|id| id.0)));
+    let mut world = World::new(Params::random(&mut rng), rng);
+    world.start(&Vec::from_iter(world.env.params.ids().map(|id| id.0)));
     for _ in 0..2 + world.env.rng.below(3) {
         let user = world.add_user(None);
         world.users[user].is_busy = true;
     }
-    world.env.ambush_odds = world.env.rng.pick(&[None, Some(30), Some(10), Some(5)]);
+    world.env.aimed_fault_odds = world.env.rng.pick(&[None, Some(30), Some(10), Some(5)]);
     let first = world.env.rng.millis(0..=2000);
-    world.env.agenda.plan(first, Event::Fault(Fault::Next));
+    world.env.clock.schedule(first, Event::Fault(Fault::Next));
     world.run_for(TIME_OF_FAULTS);
     world.recover();
     world
@@ -53,9 +53,9 @@ fn run(seed: u64) -> World {
 fn run_batch(seeds: Range<u64>) {
     // A scenario has this too, and it comes by chance in about one seed of 1,000.
     let too_rare = (seeds.end - seeds.start < 10_000).then_some(CoverageMark::RedialForSnap);
-    let (mut failed, mut sights) = (Vec::new(), BTreeMap::new());
+    let (mut failed, mut covered) = (Vec::new(), BTreeMap::new());
     for seed in seeds {
-        let Ok(seen) = catch_unwind(|| run(seed).env.sights) else {
+        let Ok(seen) = catch_unwind(|| run(seed).env.covered) else {
             eprintln!("Seed {seed} failed. To replay it with a trace: make replay SEED={seed}\n");
             failed.push(seed);
             match failed.len() < MAX_FAILURES {
@@ -63,14 +63,14 @@ fn run_batch(seeds: Range<u64>) {
                 false => break,
             }
         };
-        for sight in seen {
-            *sights.entry(sight).or_insert(0) += 1;
+        for mark in seen {
+            *covered.entry(mark).or_insert(0) += 1;
         }
     }
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
-    println!("In how many runs each thing happened: {sights:#?}");
+    println!("In how many runs each thing happened: {covered:#?}");
     let expected = ALL_MARKS.iter().filter(|it| Some(**it) != too_rare);
-    let missed = Vec::from_iter(expected.filter(|it| !sights.contains_key(it)));
+    let missed = Vec::from_iter(expected.filter(|it| !covered.contains_key(it)));
     assert!(missed.is_empty(), "no run came across {missed:?}");
 }
 
@@ -97,7 +97,7 @@ fn a_slice_of_the_seeds_passes() {
 fn a_seed_replays_byte_for_byte() {
     let outcome = |seed| {
         let env = run(seed).env;
-        (env.agenda.now, env.fingerprint.finalize())
+        (env.clock.now, env.fingerprint.finalize())
     };
     for seed in 0..5 {
         assert_eq!(outcome(seed), outcome(seed), "seed {seed}");

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use jute::ServerId;
 
-use super::agenda::Event;
+use super::clock::Event;
 use super::world::Env;
 use ironkeeper::zab::Side;
 
@@ -103,7 +103,7 @@ impl Env {
             };
             self.network.ends.insert(socket, end);
         }
-        self.stir(socket);
+        self.schedule_arrival(socket);
         socket
     }
 
@@ -111,7 +111,7 @@ impl Env {
         self.fingerprint.update(bytes);
         if let Some(end) = self.network.ends.get_mut(&socket.opposite()) {
             end.incoming.extend_from_slice(bytes);
-            self.stir(socket.opposite());
+            self.schedule_arrival(socket.opposite());
             if !self.passes_to(socket) {
                 self.await_acknowledgement(socket);
             }
@@ -133,7 +133,7 @@ impl Env {
             && (end.state == State::Open || (end.state == State::Dialling && socket.is_dialler))
         {
             end.state = State::Reset;
-            self.stir(socket);
+            self.schedule_arrival(socket);
         }
     }
 
@@ -159,14 +159,14 @@ impl Env {
     }
 
     /// Tries again whatever was held up.
-    pub fn stir_all(&mut self) {
+    pub fn retry_all(&mut self) {
         for socket in Vec::from_iter(self.network.ends.keys().copied()) {
-            self.stir(socket);
+            self.schedule_arrival(socket);
         }
     }
 
     pub fn on_time_out(&mut self, socket: Socket) {
-        let now = self.agenda.now;
+        let now = self.clock.now;
         let end = self.network.ends.get(&socket);
         if end.is_some_and(|it| it.times_out == Some(now)) {
             self.reset(socket);
@@ -205,7 +205,7 @@ impl Env {
             let end = self.end_mut(socket);
             (end.state, end.times_out) = (State::Open, None);
         }
-        self.stir(listener);
+        self.schedule_arrival(listener);
         Some(Arrival::Connected)
     }
 
@@ -229,12 +229,12 @@ impl Env {
             self.close(socket);
             return is_open.then_some(Arrival::Closed);
         }
-        let mut count = waiting.min(self.recipe.segment_bytes);
+        let mut count = waiting.min(self.params.segment_bytes);
         if self.rng.one_in(8) {
             count = 1 + self.rng.below(count);
         }
         if count < waiting || has_ended {
-            self.stir(socket);
+            self.schedule_arrival(socket);
         }
         let bytes = self.end_mut(socket).incoming.split_to(count);
         Some(Arrival::Bytes(bytes))
@@ -246,29 +246,29 @@ impl Env {
         };
         end.state = state;
         match self.end_mut(socket.opposite()).state {
-            State::Open | State::Reset => self.stir(socket.opposite()),
+            State::Open | State::Reset => self.schedule_arrival(socket.opposite()),
             _ => self.network.ends.retain(|it, _| it.wire != socket.wire),
         }
     }
 
-    fn stir(&mut self, socket: Socket) {
+    fn schedule_arrival(&mut self, socket: Socket) {
         if !std::mem::replace(&mut self.end_mut(socket).is_due, true) {
-            let delay = self.rng.delay(self.recipe.latency);
-            self.agenda.plan(delay, Event::Arrive(socket));
+            let delay = self.rng.delay(self.params.latency);
+            self.clock.schedule(delay, Event::Arrive(socket));
         }
     }
 
     /// Election connections have TCP_USER_TIMEOUT, at syncLimit.
     fn await_acknowledgement(&mut self, socket: Socket) {
         if self.end_mut(socket).port == Port::Election {
-            self.time_out(socket, 5 * self.recipe.tick);
+            self.time_out(socket, 5 * self.params.tick);
         }
     }
 
     fn time_out(&mut self, socket: Socket, patience: Duration) {
         if self.end_mut(socket).times_out.is_none() {
-            self.end_mut(socket).times_out = Some(self.agenda.now + patience);
-            self.agenda.plan(patience, Event::TimeOut(socket));
+            self.end_mut(socket).times_out = Some(self.clock.now + patience);
+            self.clock.schedule(patience, Event::TimeOut(socket));
         }
     }
 

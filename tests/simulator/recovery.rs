@@ -13,7 +13,7 @@ impl World {
     pub fn recover(&mut self) {
         self.heal();
         // A connection that has gone deaf lasts until initLimit, and may be waited for twice.
-        let bound = 30 * self.env.recipe.tick + Duration::from_secs(5);
+        let bound = 30 * self.env.params.tick + Duration::from_secs(5);
         self.run_until("every member serves", bound, Self::is_whole);
         self.expire_the_departed(bound);
         // A reconfiguration may have been on its way.
@@ -37,10 +37,10 @@ impl World {
 
     pub fn heal(&mut self) {
         info!("the faults end");
-        self.env.agenda.cancel_faults();
-        self.env.ambush_odds = None;
+        self.env.clock.cancel_faults();
+        self.env.aimed_fault_odds = None;
         self.env.network.cuts.clear();
-        for id in self.env.recipe.ids() {
+        for id in self.env.params.ids() {
             self.remount(id.0);
             self.resume(id.0);
             self.start(&[id.0]);
@@ -68,21 +68,21 @@ impl World {
         for user in self.users.iter_mut().step_by(2) {
             user.is_gone = true;
         }
-        self.run_for(self.env.recipe.tick);
+        self.run_for(self.env.params.tick);
         // Each new leader gives every session its whole timeout again.
-        let bound = bound + 3 * self.env.recipe.session_timeout();
+        let bound = bound + 3 * self.env.params.session_timeout();
         self.run_until("only live clients have sessions", bound, |world| {
             let live = || world.users.iter().filter(|it| !it.is_gone);
             let mut sessions = world.env.ledger.latest().sessions.keys();
-            sessions.all(|session| live().any(|it| it.witness.session == *session))
+            sessions.all(|session| live().any(|it| it.checker.session == *session))
         });
     }
 
     /// Writes through a server, and reads the whole tree there.
     fn probe(&mut self, id: ServerId, bound: Duration) {
-        let (user, limit) = (self.add_user(Some(id)), self.env.agenda.now + bound);
+        let (user, limit) = (self.add_user(Some(id)), self.env.clock.now + bound);
         loop {
-            let path = format!("/probe-{id}-{}", self.env.agenda.now.as_micros());
+            let path = format!("/probe-{id}-{}", self.env.clock.now.as_micros());
             let mut script = vec![Request::create(&path, 0, CreateMode::PERSISTENT)];
             script.push(Request::sync());
             let paths = self.env.ledger.latest().nodes.keys();
@@ -91,7 +91,7 @@ impl World {
             }
             let count = script.len();
             (self.users[user].script, self.users[user].replies) = (script.into(), Vec::new());
-            let rest = limit - self.env.agenda.now;
+            let rest = limit - self.env.clock.now;
             self.run_until("a member answers", rest, |it| it.users[user].is_done());
             let replies = &self.users[user].replies;
             if replies.len() == count && replies[0].error == ErrorCode::OK {

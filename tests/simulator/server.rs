@@ -5,8 +5,8 @@ use jute::{ServerId, Zxid};
 use super::coverage::CoverageMark;
 use super::disk::Disk;
 use super::network::Host;
+use super::params::{Params, RECONFIG};
 use super::process::{Process, Task};
-use super::recipe::{RECONFIG, Recipe};
 use super::world::Env;
 use ironkeeper::config::Config;
 use ironkeeper::replica::Mode;
@@ -27,15 +27,15 @@ pub struct Server {
     pub clock_skew_ms: i64,
     pub is_log_stalled: bool,
     starts: u32,
-    put_off: Vec<Task>,
+    deferred: Vec<Task>,
 }
 
 impl Server {
-    pub fn new(id: ServerId, recipe: &Recipe) -> Self {
-        let config = recipe.config(id);
+    pub fn new(id: ServerId, params: &Params) -> Self {
+        let config = params.config(id);
         Self {
             id,
-            disk: new_disk(&config, recipe),
+            disk: new_disk(&config, params),
             config,
             unmounted: None,
             lost: Vec::new(),
@@ -43,7 +43,7 @@ impl Server {
             clock_skew_ms: 0,
             is_log_stalled: false,
             starts: 0,
-            put_off: Vec::new(),
+            deferred: Vec::new(),
         }
     }
 
@@ -60,7 +60,7 @@ impl Server {
             return;
         }
         let mut config = self.config.clone();
-        if env.recipe.has(RECONFIG) {
+        if env.params.has(RECONFIG) {
             let ensemble = config.ensemble.as_mut().unwrap();
             let Memberships { active, pending } = self.disk.memberships.clone();
             (ensemble.membership, ensemble.pending) = (active, pending);
@@ -69,7 +69,7 @@ impl Server {
         let now = self.now(env);
         self.process = Some(Process::start(env, config, &self.disk, self.starts, now));
         env.network.running.insert(Host::Server(self.id));
-        env.stir_all();
+        env.retry_all();
     }
 
     /// Of the log writes that were not reported, the first `kept` are whole, and one is torn.
@@ -82,7 +82,7 @@ impl Server {
             self.disk.perform(operation);
         }
         if let Some(operation) = unsynced.next() {
-            env.see(CoverageMark::LostWrites);
+            env.cover(CoverageMark::LostWrites);
             if kept > 0 {
                 self.disk.tear(operation, &mut env.rng);
             }
@@ -91,14 +91,14 @@ impl Server {
         env.network.running.remove(&host);
         env.network.paused.remove(&host);
         env.drop_sockets(host, is_silent);
-        self.put_off.clear();
+        self.deferred.clear();
         self.is_log_stalled = false;
     }
 
     /// Gives the old one.
     pub fn replace_disk(&mut self, env: &mut Env) -> Disk {
         self.crash(env, 0, false);
-        std::mem::replace(&mut self.disk, new_disk(&self.config, &env.recipe))
+        std::mem::replace(&mut self.disk, new_disk(&self.config, &env.params))
     }
 
     /// Where the logs end that it has acknowledged from. Its ACKs were true when they were sent.
@@ -107,15 +107,15 @@ impl Server {
         self.lost.iter().copied().chain([own.last()])
     }
 
-    pub fn on_chore(&mut self, env: &mut Env, number: u32, chore: Task) {
+    pub fn on_task(&mut self, env: &mut Env, number: u32, task: Task) {
         let now = self.now(env);
         let Some(process) = self.process.as_mut().filter(|_| number == self.starts) else {
             return;
         };
         let is_paused = env.network.paused.contains(&Host::Server(self.id));
-        match is_paused || (self.is_log_stalled && matches!(chore, Task::Log)) {
-            true => self.put_off.push(chore),
-            false => process.on_chore(env, &mut self.disk, chore, now),
+        match is_paused || (self.is_log_stalled && matches!(task, Task::Log)) {
+            true => self.deferred.push(task),
+            false => process.on_task(env, &mut self.disk, task, now),
         }
     }
 
@@ -123,22 +123,22 @@ impl Server {
     pub fn resume(&mut self, env: &mut Env) {
         self.is_log_stalled = false;
         env.network.paused.remove(&Host::Server(self.id));
-        env.stir_all();
-        for chore in self.put_off.drain(..) {
-            self.process.as_mut().unwrap().resume(env, chore);
+        env.retry_all();
+        for task in self.deferred.drain(..) {
+            self.process.as_mut().unwrap().resume(env, task);
         }
     }
 
     fn now(&self, env: &Env) -> Now {
         Now {
-            instant: env.agenda.instant(),
-            wall_ms: WALL_START_MS + env.agenda.now.as_millis() as i64 + self.clock_skew_ms,
+            instant: env.clock.instant(),
+            wall_ms: WALL_START_MS + env.clock.now.as_millis() as i64 + self.clock_skew_ms,
         }
     }
 }
 
-fn new_disk(config: &Config, recipe: &Recipe) -> Disk {
+fn new_disk(config: &Config, params: &Params) -> Disk {
     let active = config.ensemble.as_ref().unwrap().membership.clone();
     let pending = None;
-    Disk::new(Memberships { active, pending }, recipe.retained_txns)
+    Disk::new(Memberships { active, pending }, params.retained_txns)
 }

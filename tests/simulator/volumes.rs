@@ -7,55 +7,55 @@ use tracing::info;
 
 use super::coverage::CoverageMark;
 use super::faults::Fault;
-use super::recipe::{READ_ONLY, RECONFIG};
+use super::params::{READ_ONLY, RECONFIG};
 use super::world::World;
 
 impl World {
     /// No protocol survives the loss of a quorum's data, so one disk is wrong at a time.
-    fn may_spoil(&self, id: ServerId) -> bool {
+    fn may_damage(&self, id: ServerId) -> bool {
         let mut servers = self.servers.values();
         let are_sound = servers.all(|it| !it.disk.is_blank && it.unmounted.is_none());
         let membership = &self.env.ledger.latest().membership;
         are_sound
             && !self.env.has_diverged
             && membership.is_quorum(|other| other != id)
-            && !self.env.recipe.has(RECONFIG)
+            && !self.env.params.has(RECONFIG)
     }
 
-    pub(super) fn spoil_disk_if_safe(&mut self, id: ServerId, outage: Duration) {
-        if !self.may_spoil(id) {
+    pub(super) fn damage_disk_if_safe(&mut self, id: ServerId, outage: Duration) {
+        if !self.may_damage(id) {
             return;
         }
         // Until then a stray cannot be told from a member, and it would serve its own reads.
         let mut records = self.servers.values().map(|it| &it.disk.record);
-        let can_tell = !self.env.recipe.has(READ_ONLY)
+        let can_tell = !self.env.params.has(READ_ONLY)
             && records
                 .all(|it| it.identity.is_confirmed && it.member(id).features.has(Features::RECORD));
         match self.env.rng.below(4) {
             0 if can_tell => {
                 let (ensemble, epoch) = self.env.rng.pick(&[(7, 1), (7, 1000), (0, 1000)]);
                 self.swap(id.0, EnsembleId(ensemble), epoch);
-                self.mend(outage + Duration::from_secs(3), Fault::Remount(id));
+                self.schedule_fault(outage + Duration::from_secs(3), Fault::Remount(id));
             }
             1 => self.diverge(id.0),
-            2 if !self.env.recipe.is_gentle => {
-                let others = self.env.recipe.ids().filter(|it| *it != id);
-                let (lagging, lag) = (self.env.rng.any(others).unwrap(), 8 * self.env.recipe.tick);
+            2 if !self.env.params.has_mild_faults => {
+                let others = self.env.params.ids().filter(|it| *it != id);
+                let (lagging, lag) = (self.env.rng.any(others).unwrap(), 8 * self.env.params.tick);
                 self.crash_for(lagging, lag, false);
-                self.mend(lag, Fault::WipeBeside(id, lagging, outage + lag));
+                self.schedule_fault(lag, Fault::WipeBeside(id, lagging, outage + lag));
             }
             _ => self.wipe(id.0),
         }
-        self.mend(outage, Fault::Start(id));
+        self.schedule_fault(outage, Fault::Start(id));
     }
 
     pub(super) fn wipe_beside(&mut self, id: ServerId, lagging: ServerId, outage: Duration) {
-        if !self.may_spoil(id) {
+        if !self.may_damage(id) {
             return;
         }
         self.wipe(id.0);
         self.start(&[id.0]);
-        let ids = self.env.recipe.ids();
+        let ids = self.env.params.ids();
         for other in ids.filter(|it| ![id, lagging].contains(it)) {
             self.crash_for(other, outage, false);
         }
@@ -63,7 +63,7 @@ impl World {
 
     pub fn wipe(&mut self, id: i64) {
         info!(id, "wiped");
-        self.env.see(CoverageMark::Wiped);
+        self.env.cover(CoverageMark::Wiped);
         let server = self.servers.get_mut(&ServerId(id)).unwrap();
         let old = server.replace_disk(&mut self.env);
         server.lost.push(old.last());
@@ -72,7 +72,7 @@ impl World {
     /// Gives the server another ensemble's volume, which may have no id.
     pub fn swap(&mut self, id: i64, ensemble: EnsembleId, epoch: i32) {
         info!(id, %ensemble, epoch, "its volume is swapped");
-        self.env.see(CoverageMark::Swapped);
+        self.env.cover(CoverageMark::Swapped);
         let server = self.servers.get_mut(&ServerId(id)).unwrap();
         server.unmounted = Some(server.replace_disk(&mut self.env));
         server.disk.make_foreign(ensemble, epoch, &server.config);

@@ -6,30 +6,30 @@ use std::time::Duration;
 use jute::ServerId;
 use tracing::{info, info_span};
 
-use super::agenda::{Agenda, Event};
 use super::checks::Ledger;
+use super::clock::{Clock, Event};
 use super::coverage::CoverageMark;
 use super::faults::Fault;
 use super::network::{Host, Network};
-use super::recipe::Recipe;
+use super::params::Params;
 use super::rng::Rng;
 use super::server::Server;
 use super::users::User;
 
 /// What servers and users share.
 pub struct Env {
-    pub recipe: Recipe,
+    pub params: Params,
     pub rng: Rng,
-    pub agenda: Agenda,
+    pub clock: Clock,
     pub network: Network,
     pub ledger: Ledger,
-    pub sights: BTreeSet<CoverageMark>,
+    pub covered: BTreeSet<CoverageMark>,
     /// Of every byte that was sent.
     pub fingerprint: crc32fast::Hasher,
     /// One in so many delicate moments brings a fault.
-    pub ambush_odds: Option<usize>,
+    pub aimed_fault_odds: Option<usize>,
     /// Whether nothing can excuse a server's silence.
-    pub is_calm: bool,
+    pub expects_replies: bool,
     /// When a reconfiguration last named new servers. Its member's writes wait for those.
     pub last_invitation: Option<Duration>,
     /// Whether some server's tree has been altered, so that digests may differ.
@@ -37,16 +37,20 @@ pub struct Env {
 }
 
 impl Env {
-    pub fn see(&mut self, sight: CoverageMark) {
-        self.sights.insert(sight);
+    pub fn cover(&mut self, mark: CoverageMark) {
+        self.covered.insert(mark);
     }
 
-    pub fn see_at(&mut self, id: ServerId, sight: CoverageMark) {
-        self.see(sight);
-        let is_delicate = sight != CoverageMark::FailedMulti;
-        if is_delicate && self.ambush_odds.is_some_and(|odds| self.rng.one_in(odds)) {
-            let delay = self.rng.delay(self.recipe.sync_time + self.recipe.latency);
-            self.agenda.plan(delay, Event::Fault(Fault::Ambush(id)));
+    pub fn cover_at(&mut self, id: ServerId, mark: CoverageMark) {
+        self.cover(mark);
+        let is_delicate = mark != CoverageMark::FailedMulti;
+        if is_delicate
+            && self
+                .aimed_fault_odds
+                .is_some_and(|odds| self.rng.one_in(odds))
+        {
+            let delay = self.rng.delay(self.params.sync_time + self.params.latency);
+            self.clock.schedule(delay, Event::Fault(Fault::Aimed(id)));
         }
     }
 }
@@ -59,20 +63,20 @@ pub struct World {
 
 impl World {
     /// No server is running yet.
-    pub fn new(recipe: Recipe, rng: Rng) -> Self {
-        info!(?recipe);
-        let servers = BTreeMap::from_iter(recipe.ids().map(|id| (id, Server::new(id, &recipe))));
+    pub fn new(params: Params, rng: Rng) -> Self {
+        info!(?params);
+        let servers = BTreeMap::from_iter(params.ids().map(|id| (id, Server::new(id, &params))));
         let membership = servers[&ServerId(1)].disk.memberships.active.clone();
         let env = Env {
-            is_calm: recipe.is_gentle,
-            recipe,
+            expects_replies: params.has_mild_faults,
+            params,
             rng,
-            agenda: Agenda::new(),
+            clock: Clock::new(),
             network: Network::default(),
             ledger: Ledger::new(membership),
-            sights: BTreeSet::new(),
+            covered: BTreeSet::new(),
             fingerprint: crc32fast::Hasher::new(),
-            ambush_odds: None,
+            aimed_fault_odds: None,
             has_diverged: false,
             last_invitation: None,
         };
@@ -84,14 +88,14 @@ impl World {
     }
 
     pub fn run_for(&mut self, time: Duration) {
-        let limit = self.env.agenda.now + time;
+        let limit = self.env.clock.now + time;
         while self.step(limit) {}
     }
 
     /// Stops at the very event that makes the condition true.
     #[track_caller]
     pub fn run_until(&mut self, what: &str, bound: Duration, condition: impl Fn(&Self) -> bool) {
-        let limit = self.env.agenda.now + bound;
+        let limit = self.env.clock.now + bound;
         while !condition(self) {
             assert!(
                 self.step(limit),
@@ -103,11 +107,11 @@ impl World {
 
     /// Says whether anything happened before the limit.
     pub fn step(&mut self, limit: Duration) -> bool {
-        let Some(event) = self.env.agenda.next(limit) else {
+        let Some(event) = self.env.clock.next(limit) else {
             return false;
         };
         let env = &mut self.env;
-        let span = |host: Host, env: &Env| info_span!("", at = ?env.agenda.now, %host).entered();
+        let span = |host: Host, env: &Env| info_span!("", at = ?env.clock.now, %host).entered();
         match event {
             Event::Arrive(socket) => {
                 if let Some((host, port, arrival)) = env.arrive(socket) {
@@ -122,10 +126,10 @@ impl World {
                 }
             }
             Event::TimeOut(socket) => env.on_time_out(socket),
-            Event::Task(id, number, chore) => {
+            Event::Task(id, number, task) => {
                 let _span = span(Host::Server(id), env);
                 let server = self.servers.get_mut(&id).unwrap();
-                server.on_chore(env, number, chore);
+                server.on_task(env, number, task);
                 env.ledger.verify_commits(|id| self.servers[&id].log_ends());
             }
             Event::UserTurn(index) => {
@@ -133,7 +137,7 @@ impl World {
                 self.users[index].take_turn(env);
             }
             Event::Fault(fault) => {
-                let _span = info_span!("", at = ?env.agenda.now).entered();
+                let _span = info_span!("", at = ?env.clock.now).entered();
                 self.on_fault(fault);
             }
         }

@@ -131,7 +131,7 @@ pub fn measure(status: &Status, metrics: &MeterSnapshot, disk: &DiskStatus) -> V
 fn counters_of(ensemble: &EnsembleStatus) -> [Measurement; 4] {
     [
         ("looking_count", "Elections begun.", Counter(ensemble.elections)),
-        ("quit_leading_due_to_disloyal_voter", "Terms given up because voters had turned to another leader.", Counter(ensemble.terms_deserted)),
+        ("quit_leading_due_to_disloyal_voter", "Terms given up because voters had turned to another leader.", Counter(ensemble.disloyal_voter_quits)),
         ("diff_count", "Learners caught up from the log.", Counter(ensemble.diffs_sent)),
         ("snap_count", "Learners sent a snapshot.", Counter(ensemble.snapshots_sent)),
     ]

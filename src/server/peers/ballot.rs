@@ -19,7 +19,7 @@ use tracing::debug;
 use super::dial::{self, Endpoint};
 use super::socket::{self, Opened};
 use super::votes::{Opening, dialable, own_hello, peek_vote, read_opening, send_vote};
-use super::{Network, election_endpoint, proof};
+use super::{PeerNetwork, election_endpoint, proof};
 use crate::replica::Input as ReplicaInput;
 use crate::server::events::Event;
 use crate::zab::{Input, Proof, Refusal};
@@ -33,7 +33,7 @@ const SASL_WAIT: Duration = Duration::from_millis(500);
 const YOUNG: Duration = Duration::from_millis(200);
 
 pub struct Ballots {
-    network: Arc<Network>,
+    network: Arc<PeerNetwork>,
     contacts: Mutex<BTreeMap<ServerId, Contact>>,
 }
 
@@ -51,7 +51,7 @@ enum Call {
 }
 
 impl Ballots {
-    pub fn new(network: Arc<Network>) -> Self {
+    pub fn new(network: Arc<PeerNetwork>) -> Self {
         let contacts = Mutex::default();
         Self { network, contacts }
     }
@@ -158,7 +158,7 @@ impl Ballots {
 }
 
 struct Line {
-    network: Arc<Network>,
+    network: Arc<PeerNetwork>,
     id: ServerId,
     frames: watch::Receiver<Option<Notification>>,
 }
@@ -264,7 +264,7 @@ async fn repeat(
 }
 
 async fn receive(
-    network: &Network,
+    network: &PeerNetwork,
     from: ServerId,
     proof: Proof,
     mut reader: impl AsyncReadExt + Unpin,

@@ -15,7 +15,7 @@ use tokio_util::codec::Decoder;
 use tracing::{debug, info};
 
 use super::socket::{self, Opened};
-use super::{Network, dial, proof, transfer};
+use super::{PeerNetwork, dial, proof, transfer};
 use crate::config::PeerAddress;
 use crate::replica::Input as ReplicaInput;
 use crate::server::events::Event;
@@ -83,7 +83,7 @@ impl LinkHandle {
     }
 }
 
-pub fn dial(network: &Arc<Network>, link: Link, id: ServerId, side: Side) -> LinkHandle {
+pub fn dial(network: &Arc<PeerNetwork>, link: Link, id: ServerId, side: Side) -> LinkHandle {
     let endpoint = |it: PeerAddress| Some((it.host.clone(), network.port(side, &it)?));
     let endpoints = Vec::from_iter(network.peers(id).into_iter().filter_map(endpoint));
     let (handle, queue, closed) = LinkHandle::new();
@@ -107,7 +107,7 @@ pub fn dial(network: &Arc<Network>, link: Link, id: ServerId, side: Side) -> Lin
 /// Returns once the other end has sent its first packet. Until then the protocol does not know of
 /// the link, and cannot time it out.
 pub async fn accept(
-    network: Arc<Network>,
+    network: Arc<PeerNetwork>,
     side: Side,
     places: Arc<Semaphore>,
     stream: TcpStream,
@@ -155,7 +155,7 @@ async fn first_packet((stream, input): &mut Opened) -> io::Result<Packet> {
 }
 
 async fn until_closed(
-    network: &Network,
+    network: &PeerNetwork,
     link: Link,
     talk: impl Future<Output = io::Result<()>>,
     closed: oneshot::Receiver<()>,
@@ -171,7 +171,7 @@ async fn until_closed(
 }
 
 async fn converse(
-    network: &Arc<Network>,
+    network: &Arc<PeerNetwork>,
     link: Link,
     (stream, input): Opened,
     queue: Queue,
@@ -185,7 +185,7 @@ async fn converse(
 }
 
 async fn send(
-    network: &Network,
+    network: &PeerNetwork,
     link: Link,
     mut writer: impl AsyncWrite + Unpin,
     mut queue: Queue,
@@ -207,7 +207,7 @@ async fn send(
 }
 
 async fn receive(
-    network: &Arc<Network>,
+    network: &Arc<PeerNetwork>,
     link: Link,
     mut reader: impl AsyncRead + Unpin,
     mut input: BytesMut,

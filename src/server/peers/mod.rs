@@ -32,7 +32,7 @@ use crate::net::dns;
 use crate::replica::Input;
 use crate::store::Trees;
 use crate::tree::Storage;
-use crate::zab::{self, Action, Allowlist, Link, Memberships, Notices, Side};
+use crate::zab::{self, Action, Allowlist, Link, Memberships, RateLimitedLog, Side};
 use ballot::Ballots;
 use dial::Endpoint;
 use link::Command;
@@ -42,7 +42,7 @@ pub const ELECTIONS: &str = "elections";
 const RESOLVE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What every peer connection needs.
-pub struct Network {
+pub struct PeerNetwork {
     pub ensemble: EnsembleConfig,
     pub rules: Arc<Rules>,
     pub trees: Arc<Trees>,
@@ -52,7 +52,7 @@ pub struct Network {
     pub directory: watch::Sender<Memberships>,
     pub allowlist: Mutex<Allowlist>,
     pub token: Key,
-    pub notices: Mutex<Notices>,
+    pub warnings: Mutex<RateLimitedLog>,
     /// The writer thread's, on which the connections live.
     pub runtime: Handle,
     /// Where handshakes are worked out, so that strangers take no time from writes.
@@ -60,7 +60,7 @@ pub struct Network {
     pub security: Arc<Security>,
 }
 
-impl Network {
+impl PeerNetwork {
     fn tell(&self, input: zab::Input) {
         self.send(Event::Input(Input::Peer(input)));
     }
@@ -99,9 +99,7 @@ impl Network {
 
     /// Logs a lasting condition once a minute. A stranger may be its cause.
     fn warn(&self, message: String) {
-        self.notices
-            .lock()
-            .warn_of_stranger(Instant::now(), message);
+        self.warnings.lock().warn_untrusted(Instant::now(), message);
     }
 
     /// Has an answer ready for each member's name, should DNS fail before that member is needed.
@@ -152,14 +150,14 @@ fn election_endpoint(peer: PeerAddress) -> Endpoint {
 
 /// The writer thread's hold on the network.
 pub struct Peers {
-    network: Arc<Network>,
+    network: Arc<PeerNetwork>,
     ballots: Arc<Ballots>,
     links: BTreeMap<Link, LinkHandle>,
 }
 
 impl Peers {
     /// The tasks end only if a port cannot be had.
-    pub fn start(network: Network, tasks: &mut JoinSet<anyhow::Result<()>>) -> Self {
+    pub fn start(network: PeerNetwork, tasks: &mut JoinSet<anyhow::Result<()>>) -> Self {
         let network = Arc::new(network);
         let _within = network.runtime.enter();
         let ballots = Arc::new(Ballots::new(network.clone()));

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::dial::{self, Endpoint};
-use super::{Network, socket};
+use super::{PeerNetwork, socket};
 use crate::auth::tls::{Chain, Stream};
 use crate::config::IpVersions;
 use crate::net::dns;
@@ -18,7 +18,7 @@ use crate::zab::Proof;
 
 /// Whether it has shown a certificate that we trust, passed SASL, or come from a trusted address.
 pub fn is_vouched(
-    network: &Network,
+    network: &PeerNetwork,
     stream: &Stream,
     source: IpAddr,
     has_passed_sasl: bool,
@@ -30,7 +30,7 @@ pub fn is_vouched(
 }
 
 /// By where the connection comes from.
-pub async fn by_source(network: &Network, id: ServerId, source: IpAddr) -> Proof {
+pub async fn by_source(network: &PeerNetwork, id: ServerId, source: IpAddr) -> Proof {
     let Some(listed) = network.expected_endpoints(id) else {
         return Proof::Unlisted;
     };
@@ -58,7 +58,7 @@ fn is_same_host(listed: IpAddr, source: IpAddr) -> bool {
 }
 
 /// NAT or a proxy hides the source, so we ask at the listed address whose token this is.
-pub async fn by_callback(network: &Network, id: ServerId, token: Key) -> Proof {
+pub async fn by_callback(network: &PeerNetwork, id: ServerId, token: Key) -> Proof {
     if token == Key::default() {
         return Proof::None;
     }
@@ -83,7 +83,7 @@ pub async fn by_callback(network: &Network, id: ServerId, token: Key) -> Proof {
 }
 
 pub async fn answer_callback(
-    network: &Network,
+    network: &PeerNetwork,
     callback: Callback,
     mut stream: Stream,
 ) -> io::Result<()> {

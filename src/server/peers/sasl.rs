@@ -8,7 +8,7 @@ use jute::{AUTH_MAGIC, AuthPacket, AuthStatus, Decode, Encode, Malformed};
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use super::Network;
+use super::PeerNetwork;
 use super::link::read_more;
 use crate::auth::sasl::{PeerSasl, Step};
 use crate::auth::tls::Stream;
@@ -19,7 +19,7 @@ const READ_BYTES: usize = 4 << 10;
 /// What follows the exchange stays in `input`. Where SASL is optional, a server that is silent for
 /// `silence` is taken to do without. Says whether it has passed.
 pub async fn accept(
-    network: &Network,
+    network: &PeerNetwork,
     silence: Duration,
     stream: &mut Stream,
     input: &mut BytesMut,
@@ -60,7 +60,7 @@ pub async fn accept(
 }
 
 pub async fn offer(
-    network: &Network,
+    network: &PeerNetwork,
     host: String,
     stream: &mut Stream,
     input: &mut BytesMut,

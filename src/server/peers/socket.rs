@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
 use super::dial::{self, Endpoint};
-use super::{Network, proof, sasl};
+use super::{PeerNetwork, proof, sasl};
 use crate::auth::tls::{self, Stream};
 use crate::config::EnsembleConfig;
 use crate::server::HandshakeLimiter;
@@ -31,7 +31,7 @@ pub type Opened = (Stream, BytesMut);
 
 /// `hello` goes between TLS and SASL. An error names the address and the step.
 pub async fn open(
-    network: &Network,
+    network: &PeerNetwork,
     dialled: (TcpStream, Endpoint),
     hello: &[u8],
 ) -> io::Result<Opened> {
@@ -49,7 +49,7 @@ pub async fn open(
 
 /// The first step for a connection that we have dialled.
 pub async fn encrypt(
-    network: &Network,
+    network: &PeerNetwork,
     (stream, endpoint): (TcpStream, Endpoint),
 ) -> io::Result<Stream> {
     match &network.security.peer_tls {
@@ -62,7 +62,7 @@ pub async fn encrypt(
 }
 
 /// The first step for an accepted connection.
-pub async fn decrypt(network: &Network, stream: TcpStream) -> io::Result<Stream> {
+pub async fn decrypt(network: &PeerNetwork, stream: TcpStream) -> io::Result<Stream> {
     let (peer, Some(tls)) = (stream.peer_addr()?, network.security.peer_tls.clone()) else {
         return Ok(Stream::Left(stream));
     };
@@ -74,7 +74,7 @@ pub async fn decrypt(network: &Network, stream: TcpStream) -> io::Result<Stream>
 
 /// The last step. Nothing that the other end says counts before it. Says whether it is vouched for.
 pub async fn authenticate(
-    network: &Network,
+    network: &PeerNetwork,
     silence: Duration,
     peer: SocketAddr,
     (mut stream, mut input): Opened,
@@ -87,7 +87,7 @@ pub async fn authenticate(
 }
 
 async fn with_sasl<T>(
-    network: &Network,
+    network: &PeerNetwork,
     exchange: impl Future<Output = anyhow::Result<T>>,
 ) -> anyhow::Result<T> {
     let done = timeout(network.ensemble.init_limit, exchange).await;
@@ -105,7 +105,7 @@ fn failure(dialled: &Endpoint, cause: &anyhow::Error) -> io::Error {
 }
 
 /// The port is left out, so that each new attempt is the same message.
-fn refusal(network: &Network, peer: SocketAddr, cause: anyhow::Error) -> io::Error {
+fn refusal(network: &PeerNetwork, peer: SocketAddr, cause: anyhow::Error) -> io::Error {
     // A server hangs up on an election connection that it does not keep.
     if !cause.is::<io::Error>() {
         network.warn(format!(

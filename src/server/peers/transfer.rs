@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
-use super::Network;
+use super::PeerNetwork;
 use super::link::read_more;
 use crate::server::events::Event;
 use crate::tree::{Storage, StorageError, TransferError};
@@ -33,7 +33,7 @@ impl io::Write for Chunks {
 }
 
 pub async fn send(
-    network: &Network,
+    network: &PeerNetwork,
     link: Link,
     writer: &mut (impl AsyncWrite + Unpin),
     tree: Arc<dyn Storage>,
@@ -58,7 +58,7 @@ pub async fn send(
 
 /// Returns the input that follows NEWLEADER.
 pub async fn receive(
-    network: &Arc<Network>,
+    network: &Arc<PeerNetwork>,
     link: Link,
     reader: &mut (impl AsyncRead + Unpin),
     mut input: BytesMut,
@@ -87,7 +87,7 @@ pub async fn receive(
 }
 
 async fn run<T: Send + 'static>(
-    network: &Network,
+    network: &PeerNetwork,
     work: impl FnOnce() -> Result<T, TransferError> + Send + 'static,
 ) -> io::Result<T> {
     spawn_blocking(work)
@@ -96,7 +96,7 @@ async fn run<T: Send + 'static>(
 }
 
 /// A fault of our own disk ends the server, and any other just the link.
-fn blame(network: &Network, cause: TransferError) -> io::Error {
+fn blame(network: &PeerNetwork, cause: TransferError) -> io::Error {
     if let TransferError::Storage(failure) = &cause {
         network.send(Event::Stop(Err(failure.clone().into())));
     }

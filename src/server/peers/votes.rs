@@ -11,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::dial::{self, Endpoint};
 use super::link::read_more;
-use super::{Network, election_endpoint};
+use super::{PeerNetwork, election_endpoint};
 use crate::auth::tls::Stream;
 use crate::config::host;
 use crate::zab::Proof;
@@ -71,7 +71,7 @@ pub async fn read_opening(stream: &mut Stream, input: &mut BytesMut) -> io::Resu
     }
 }
 
-pub fn own_hello(network: &Network) -> Hello {
+pub fn own_hello(network: &PeerNetwork) -> Hello {
     let (id, directory) = (network.ensemble.id, network.directory.borrow());
     // A server that the membership lacks still listens where it did.
     let own = directory.member(id).unwrap_or(&network.ensemble.own);

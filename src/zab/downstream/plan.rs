@@ -53,13 +53,18 @@ mod tests {
         Zxid(Epoch(epoch).start().0 + counter)
     }
 
-    fn assert_plans(marks: &[Zxid], committed: Zxid, epoch: Option<Epoch>, table: &[(Zxid, Plan)]) {
+    fn assert_plans(
+        epoch_ends: &[Zxid],
+        committed: Zxid,
+        epoch: Option<Epoch>,
+        table: &[(Zxid, Plan)],
+    ) {
         let log = LogState {
-            marks: marks.to_vec(),
+            epoch_ends: epoch_ends.to_vec(),
             committed,
             ..LogState::default()
         };
-        let history = History::new(log, marks[0], 0);
+        let history = History::new(log, epoch_ends[0], 0);
         for (theirs, plan) in table {
             assert_eq!(choose(&history, *theirs, epoch), *plan, "at {theirs}");
         }

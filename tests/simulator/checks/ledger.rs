@@ -9,7 +9,7 @@ use jute::{Decode, EnsembleIdentity, Epoch, RawTxn, ServerId, Txn, Zxid};
 use super::Model;
 use ironkeeper::config::Membership;
 
-pub struct Term {
+pub struct EpochStart {
     pub leader: ServerId,
     /// The last transaction of the history that it began with.
     pub start: Zxid,
@@ -19,7 +19,7 @@ pub struct Term {
 }
 
 pub struct Ledger {
-    pub terms: BTreeMap<Epoch, Term>,
+    pub epochs: BTreeMap<Epoch, EpochStart>,
     /// The last transaction that any server has taken for committed.
     pub committed: Zxid,
     /// The first that any server has taken for confirmed.
@@ -33,7 +33,7 @@ pub struct Ledger {
 impl Ledger {
     pub fn new(membership: Membership) -> Self {
         Self {
-            terms: BTreeMap::new(),
+            epochs: BTreeMap::new(),
             committed: Zxid::ZERO,
             identity: None,
             verified: Zxid::ZERO,
@@ -45,7 +45,7 @@ impl Ledger {
     /// The start of an epoch stands for the last transaction before it.
     pub fn resolve(&self, zxid: Zxid) -> Zxid {
         match zxid.counter() == 0 && zxid != Zxid::ZERO {
-            true => self.terms[&zxid.epoch()].start,
+            true => self.epochs[&zxid.epoch()].start,
             false => zxid,
         }
     }
@@ -54,7 +54,7 @@ impl Ledger {
     pub fn includes(&self, end: Zxid, zxid: Zxid) -> bool {
         let (mut end, zxid) = (self.resolve(end), self.resolve(zxid));
         while end.epoch() > zxid.epoch() {
-            end = self.terms[&end.epoch()].start;
+            end = self.epochs[&end.epoch()].start;
         }
         end.epoch() == zxid.epoch() && end >= zxid
     }
@@ -90,7 +90,7 @@ impl Ledger {
             assert!(known == txn, "two transactions have the zxid {zxid}");
             return false;
         }
-        let leader = self.terms[&zxid.epoch()].leader;
+        let leader = self.epochs[&zxid.epoch()].leader;
         assert_eq!(server, leader, "{zxid} is not from its epoch's leader");
         self.txns.insert(zxid, txn.clone());
         let (mut model, Txn { header, body, .. }) = (self.model(previous).clone(), self.txn(zxid));
@@ -130,7 +130,7 @@ impl Ledger {
     /// The membership just before a transaction.
     fn deciders(&self, zxid: Zxid) -> &Rc<Membership> {
         let logged = &self.model(self.previous(zxid)).membership;
-        let filed = &self.terms[&zxid.epoch()].membership;
+        let filed = &self.epochs[&zxid.epoch()].membership;
         std::cmp::max_by_key(logged, filed, |it| it.version)
     }
 }

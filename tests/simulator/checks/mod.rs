@@ -1,9 +1,9 @@
 //! What must hold, judged from outside the servers. A check that fails panics.
 
-mod auditor;
 mod ledger;
 mod model;
+mod server_checker;
 
-pub use auditor::Auditor;
 pub use ledger::Ledger;
 pub use model::Model;
+pub use server_checker::ServerChecker;

@@ -64,7 +64,7 @@ impl Process {
             (Some(id), Arrival::Bytes(bytes)) => self.read_votes(env, id, &bytes),
             (Some(id), Arrival::Closed) => match self.line(id).opened {
                 None => self.end_call(env, id, false),
-                Some(opened) if env.agenda.now - opened > YOUNG => self.call(env, id, false),
+                Some(opened) if env.clock.now - opened > YOUNG => self.call(env, id, false),
                 Some(_) => self.hang_up(env, id),
             },
             (None, Arrival::Bytes(bytes)) => self.read_hello(env, socket, &bytes),
@@ -124,7 +124,7 @@ impl Process {
 
     fn open_line(&mut self, env: &mut Env, id: ServerId) {
         let line = self.line(id);
-        (line.opened, line.is_fresh) = (Some(env.agenda.now), false);
+        (line.opened, line.is_fresh) = (Some(env.clock.now), false);
         env.send(line.socket.unwrap(), &line.latest);
         self.tell_peer(env, Input::Dialled(id, Ok(())));
     }

@@ -59,7 +59,7 @@ impl Process {
                 woken.is_ready()
             };
             if guest.verdict.is_some() || guest.client.as_ref().is_some_and(is_woken) {
-                self.plan(env, SCHEDULING, Task::Converse(*socket));
+                self.schedule(env, SCHEDULING, Task::Converse(*socket));
             }
         }
     }
@@ -75,7 +75,7 @@ impl Process {
             return;
         };
         let (client, mut output, mut writes) = (client.clone(), Vec::new(), Vec::new());
-        let (progress, _) = client.advance(input, &mut output, &mut writes, env.agenda.instant());
+        let (progress, _) = client.advance(input, &mut output, &mut writes, env.clock.instant());
         if !output.is_empty() {
             env.send(socket, &output);
         }
@@ -85,9 +85,9 @@ impl Process {
         match progress {
             Progress::Listening | Progress::Blocked => {}
             Progress::Full | Progress::Throttled => {
-                self.plan(env, SCHEDULING, Task::Converse(socket))
+                self.schedule(env, SCHEDULING, Task::Converse(socket))
             }
-            Progress::Unloaded => self.plan(env, env.recipe.sync_time, Task::Load(socket)),
+            Progress::Unloaded => self.schedule(env, env.params.sync_time, Task::Load(socket)),
             Progress::Sasl => unreachable!("no user sends that"),
             Progress::Closed => self.show_out(env, socket),
         }

@@ -10,7 +10,7 @@ use tokio_util::codec::Decoder;
 use tracing::debug;
 
 use super::{Process, Task};
-use crate::agenda::Event;
+use crate::clock::Event;
 use crate::coverage::CoverageMark;
 use crate::faults::Fault;
 use crate::network::{Arrival, Host, Port, Socket};
@@ -56,14 +56,14 @@ impl Process {
             other => {
                 pipe.commands.push_back(other);
                 if pipe.commands.len() == 1 {
-                    self.plan(env, env.recipe.sync_time, Task::Pump(link));
+                    self.schedule(env, env.params.sync_time, Task::Pump(link));
                 }
             }
         }
     }
 
     /// Such a tree may hold what is never committed, and then the learner must ask for another.
-    pub(super) fn ambush_early_snapshot(&self, env: &mut Env, link: Link) {
+    pub(super) fn cut_off_early_snapshot(&self, env: &mut Env, link: Link) {
         let is_early = self.replica.peer().describe() == "leading - synchronization";
         let learner = self
             .links
@@ -71,12 +71,12 @@ impl Process {
             .and_then(|it| env.network.ends.get(&it.socket.opposite()));
         if let Some(Host::Server(learner)) = learner.map(|it| it.host)
             && is_early
-            && env.ambush_odds.is_some()
-            && !env.recipe.is_gentle
+            && env.aimed_fault_odds.is_some()
+            && !env.params.has_mild_faults
             && env.rng.one_in(2)
         {
             let fault = Fault::CutOff([self.id, learner]);
-            env.agenda.plan(Duration::ZERO, Event::Fault(fault));
+            env.clock.schedule(Duration::ZERO, Event::Fault(fault));
         }
     }
 
@@ -100,7 +100,7 @@ impl Process {
                     if is_moving {
                         self.tell_peer(env, Input::Progress(link));
                     }
-                    return self.plan(env, 10 * env.recipe.latency, Task::Pump(link));
+                    return self.schedule(env, 10 * env.params.latency, Task::Pump(link));
                 }
                 Command::Drain => self.tell_peer(env, Input::Drained(link)),
                 Command::Finish(zxid) => self.tell_peer(env, Input::SnapshotSent(link, zxid)),
@@ -164,8 +164,8 @@ impl Process {
         while !was_cut_short && let Some(packet) = decoder.decode(&mut pipe.input).unwrap() {
             debug!(?link.side, link.number, "{}", describe(&packet));
             self.heard.push(packet.name());
-            if let Some(sight) = CoverageMark::of(&packet, link.side) {
-                env.see_at(self.id, sight);
+            if let Some(mark) = CoverageMark::of(&packet, link.side) {
+                env.cover_at(self.id, mark);
             }
             was_cut_short = !std::mem::replace(&mut pipe.is_introduced, true);
             if let Packet::LearnerInfo(info) = packet {
@@ -173,7 +173,7 @@ impl Process {
                 self.tell_peer(env, Input::Introduced(link, info, proof));
             } else if let Packet::Snap(label) = packet {
                 let (tree, rules) = (MemoryStorage::planted(), self.config.rules.clone().into());
-                let receiver = SnapshotReceiver::new(tree, label, rules, env.recipe.memory_bytes);
+                let receiver = SnapshotReceiver::new(tree, label, rules, env.params.memory_bytes);
                 (pipe.receiver, was_cut_short) = (Some(receiver.unwrap()), true);
             } else {
                 packets.push(packet);

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use jute::ServerId;
 
-use super::agenda::Event;
-use super::checks::Auditor;
+use super::checks::ServerChecker;
+use super::clock::Event;
 use super::coverage::CoverageMark;
 use super::disk::Disk;
 use super::network::{Arrival, Port, Socket};
@@ -20,7 +20,7 @@ use ironkeeper::replica::Now;
 use ironkeeper::replica::{Input, Output, Recovered, Replica};
 use ironkeeper::tree::FlushBatch;
 use ironkeeper::zab::{
-    self, Action, Allowlist, Link, LogOp, LogRead, Memberships, Proof, Settings,
+    self, Action, Allowlist, Link, LogOp, LogRead, Memberships, PeerSettings, Proof,
 };
 
 /// How long a thread takes to get round to something.
@@ -45,7 +45,7 @@ pub struct Process {
     id: ServerId,
     number: u32,
     config: Config,
-    auditor: Auditor,
+    checker: ServerChecker,
     inbox: Vec<Input>,
     wakes_at: Option<Duration>,
     idle_wakes: u32,
@@ -59,22 +59,22 @@ pub struct Process {
 
 impl Process {
     pub fn start(env: &mut Env, config: Config, disk: &Disk, number: u32, now: Now) -> Self {
-        let settings = Settings {
-            epoch_capacity: env.recipe.epoch_capacity,
-            window_bytes: env.recipe.window_bytes,
-            ..Settings::new(&config, || env.rng.below(usize::MAX) as u128)
+        let settings = PeerSettings {
+            epoch_capacity: env.params.epoch_capacity,
+            window_bytes: env.params.window_bytes,
+            ..PeerSettings::new(&config, || env.rng.below(usize::MAX) as u128)
         };
         let recovered = Recovered {
             tree: disk.tree.clone(),
             log: disk.recover(),
-            memory_bytes: env.recipe.memory_bytes,
+            memory_bytes: env.params.memory_bytes,
         };
         let replica = Replica::new(&config, settings, recovered, Default::default(), now).unwrap();
         let mut process = Self {
             id: replica.peer().id(),
             directory: replica.peer().memberships().clone(),
             allowlist: replica.peer().allowlist(),
-            auditor: Auditor::new(&replica, disk),
+            checker: ServerChecker::new(&replica, disk),
             replica,
             log_queue: VecDeque::new(),
             heard: Vec::new(),
@@ -100,9 +100,9 @@ impl Process {
         }
     }
 
-    pub fn on_chore(&mut self, env: &mut Env, disk: &mut Disk, chore: Task, now: Now) {
-        match chore {
-            Task::Wake if self.wakes_at == Some(env.agenda.now) => self.wake(env, disk, now),
+    pub fn on_task(&mut self, env: &mut Env, disk: &mut Disk, task: Task, now: Now) {
+        match task {
+            Task::Wake if self.wakes_at == Some(env.clock.now) => self.wake(env, disk, now),
             Task::Wake => {}
             Task::Log => self.log(env, disk),
             Task::ReadLog(read) => {
@@ -119,15 +119,15 @@ impl Process {
         }
     }
 
-    /// Takes up a chore that was put off.
-    pub fn resume(&mut self, env: &mut Env, chore: Task) {
-        match chore {
+    /// Takes up a task that was put off.
+    pub fn resume(&mut self, env: &mut Env, task: Task) {
+        match task {
             Task::Wake => {
                 self.wakes_at = None;
-                let delay = env.rng.delay(env.recipe.latency);
+                let delay = env.rng.delay(env.params.latency);
                 self.wake_within(env, delay);
             }
-            other => self.plan(env, SCHEDULING, other),
+            other => self.schedule(env, SCHEDULING, other),
         }
     }
 
@@ -140,7 +140,7 @@ impl Process {
         }
         let mut outputs = Vec::new();
         self.replica.advance(now, |it| outputs.push(it)).unwrap();
-        self.auditor.audit(env, &self.replica, disk, &outputs);
+        self.checker.check_turn(env, &self.replica, disk, &outputs);
         for output in outputs {
             self.perform(env, output);
         }
@@ -154,15 +154,15 @@ impl Process {
     }
 
     fn perform(&mut self, env: &mut Env, output: Output) {
-        let sync_time = env.recipe.sync_time;
+        let sync_time = env.params.sync_time;
         let action = match output {
             Output::Peer(action) => action,
             Output::SendSnapshot(link, tree, label) => {
-                self.ambush_early_snapshot(env, link);
+                self.cut_off_early_snapshot(env, link);
                 return self.command(env, link, links::Command::Snapshot(tree, label));
             }
             Output::Flush(generation) => {
-                return self.plan(env, 5 * sync_time, Task::Flush(generation));
+                return self.schedule(env, 5 * sync_time, Task::Flush(generation));
             }
         };
         match action {
@@ -174,22 +174,22 @@ impl Process {
             Action::Locate(memberships) => self.directory = memberships,
             Action::Allow(allowlist) => {
                 if !allowlist.invited.is_empty() {
-                    env.last_invitation = Some(env.agenda.now);
+                    env.last_invitation = Some(env.clock.now);
                 }
                 self.allowlist = allowlist;
             }
             Action::Log(operations) => {
                 if self.log_queue.is_empty() {
-                    self.plan(env, sync_time, Task::Log);
+                    self.schedule(env, sync_time, Task::Log);
                 }
                 self.log_queue.extend(operations);
             }
             Action::ReadLog(read) => {
-                env.see(match read.link {
+                env.cover(match read.link {
                     Some(_) => CoverageMark::DiffFromDisk,
                     None => CoverageMark::AppliedFromDisk,
                 });
-                self.plan(env, sync_time, Task::ReadLog(read));
+                self.schedule(env, sync_time, Task::ReadLog(read));
             }
             Action::SendSnapshot(..) => unreachable!("the replica adds the tree"),
         }
@@ -207,14 +207,14 @@ impl Process {
         let base = disk.base;
         self.tell_peer(env, zab::Input::Logged { operations, base });
         if !self.log_queue.is_empty() {
-            self.plan(env, env.recipe.sync_time, Task::Log);
+            self.schedule(env, env.params.sync_time, Task::Log);
         }
     }
 
     /// Every server is at its listed address.
     fn proof_of(&self, env: &Env, id: ServerId) -> Proof {
         match self.directory.member(id).is_some() || self.allowlist.invited.contains_key(&id) {
-            _ if env.recipe.is_vouched => Proof::Vouched,
+            _ if env.params.is_vouched => Proof::Vouched,
             true => Proof::Address,
             false => Proof::Unlisted,
         }
@@ -227,21 +227,21 @@ impl Process {
     fn tell(&mut self, env: &mut Env, input: Input) {
         self.inbox.push(input);
         if self.inbox.len() == 1 {
-            let delay = env.rng.delay(SCHEDULING.max(env.recipe.latency / 2));
+            let delay = env.rng.delay(SCHEDULING.max(env.params.latency / 2));
             self.wake_within(env, delay);
         }
     }
 
     fn wake_within(&mut self, env: &mut Env, delay: Duration) {
-        if self.wakes_at.is_none_or(|at| env.agenda.now + delay < at) {
-            self.wakes_at = Some(env.agenda.now + delay);
+        if self.wakes_at.is_none_or(|at| env.clock.now + delay < at) {
+            self.wakes_at = Some(env.clock.now + delay);
             let wake = Event::Task(self.id, self.number, Task::Wake);
-            env.agenda.plan(delay, wake);
+            env.clock.schedule(delay, wake);
         }
     }
 
-    fn plan(&self, env: &mut Env, usual: Duration, chore: Task) {
-        let event = Event::Task(self.id, self.number, chore);
-        env.agenda.plan(env.rng.delay(usual), event);
+    fn schedule(&self, env: &mut Env, usual: Duration, task: Task) {
+        let event = Event::Task(self.id, self.number, task);
+        env.clock.schedule(env.rng.delay(usual), event);
     }
 }

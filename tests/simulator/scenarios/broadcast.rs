@@ -2,25 +2,25 @@ use super::*;
 
 #[test]
 fn zookeeper_1277_an_exhausted_counter_starts_a_new_epoch() {
-    let recipe = Recipe {
+    let params = Params {
         epoch_capacity: 10,
-        ..Recipe::plain(3)
+        ..Params::plain(3)
     };
-    tell(recipe, |world| {
+    run_scenario(params, |world| {
         world.form_all();
         let user = world.user_at(1);
-        let session = world.users[user].witness.session;
+        let session = world.users[user].checker.session;
         let zxids = Vec::from_iter((0..25).map(|index| world.write(1, &format!("/{index}"))));
 
         assert_eq!(zxids.iter().map(|it| it.counter()).max(), Some(10));
         assert_eq!(zxids[24].epoch().0, 3);
-        assert_eq!(world.users[user].witness.session, session);
+        assert_eq!(world.users[user].checker.session, session);
     });
 }
 
 #[test]
 fn zookeeper_2136_1675_a_leader_that_is_cut_off_answers_no_sync() {
-    tell(Recipe::plain(3), |world| {
+    run_scenario(Params::plain(3), |world| {
         world.form_all();
         world.isolate(3);
         world.break_links(1);
@@ -37,7 +37,7 @@ fn zookeeper_2136_1675_a_leader_that_is_cut_off_answers_no_sync() {
 
 #[test]
 fn zookeeper_4882_what_the_own_log_lacks_is_not_applied() {
-    tell(Recipe::plain(3), |world| {
+    run_scenario(Params::plain(3), |world| {
         world.form_all();
         world.stall_log(1);
         let zxid = world.write(3, "/x");
@@ -53,7 +53,7 @@ fn zookeeper_4882_what_the_own_log_lacks_is_not_applied() {
 
 #[test]
 fn a_write_waits_for_the_disks_of_a_quorum() {
-    tell(Recipe::plain(3), |world| {
+    run_scenario(Params::plain(3), |world| {
         world.form_all();
         world.stall_log(1);
         world.stall_log(2);
@@ -70,7 +70,7 @@ fn a_write_waits_for_the_disks_of_a_quorum() {
 /// it had applied them and trimmed the log before the read was done.
 #[test]
 fn a_read_of_the_log_may_be_overtaken_by_its_trimming() {
-    tell(forgetful(3), |world| {
+    run_scenario(minimal_memory(3), |world| {
         world.form_all();
         let user = world.user_at(3);
         for index in 0..200 {

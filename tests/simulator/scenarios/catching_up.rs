@@ -1,17 +1,17 @@
 use super::*;
 use crate::coverage::CoverageMark;
 
-/// Packets come one at a time, so that a story can step in between them.
-fn trickling(recipe: Recipe) -> Recipe {
-    Recipe {
+/// Packets come one at a time, so that a scenario can step in between them.
+fn trickling(params: Params) -> Params {
+    Params {
         segment_bytes: 20,
-        ..recipe
+        ..params
     }
 }
 
 #[test]
 fn a_proposal_that_only_its_leader_logged_is_truncated() {
-    tell(Recipe::plain(3), |world| {
+    run_scenario(Params::plain(3), |world| {
         world.form_all();
         world.strand(3, create("/lost"));
         let leader = world.form(&[1, 2]);
@@ -25,7 +25,7 @@ fn a_proposal_that_only_its_leader_logged_is_truncated() {
 
 #[test]
 fn zookeeper_3911_3023_4646_a_leader_serves_only_once_its_diff_is_on_a_quorum_of_disks() {
-    tell(Recipe::plain(3), |world| {
+    run_scenario(Params::plain(3), |world| {
         world.form_all();
         world.strand(3, create("/x"));
         world.crash(&[1, 2, 3]);
@@ -46,7 +46,7 @@ fn zookeeper_3911_3023_4646_a_leader_serves_only_once_its_diff_is_on_a_quorum_of
 #[test]
 fn zookeeper_4643_4785_a_crash_cannot_leave_the_new_epoch_without_its_history() {
     for log_writes in 0..=2 {
-        tell(Recipe::plain(3), |world| {
+        run_scenario(Params::plain(3), |world| {
             world.form_all();
             world.crash(&[1]);
             world.write(3, "/x");
@@ -64,7 +64,7 @@ fn zookeeper_4643_4785_a_crash_cannot_leave_the_new_epoch_without_its_history() 
 
 #[test]
 fn zookeeper_4685_no_ack_overtakes_that_of_newleader() {
-    tell(Recipe::plain(3), |world| {
+    run_scenario(Params::plain(3), |world| {
         world.form_all();
         world.crash(&[1]);
         world.start(&[1]);
@@ -79,7 +79,7 @@ fn zookeeper_4685_no_ack_overtakes_that_of_newleader() {
 
 #[test]
 fn zookeeper_4394_a_proposal_may_be_open_at_newleader_and_commit_before_uptodate() {
-    tell(Recipe::plain(3), |world| {
+    run_scenario(Params::plain(3), |world| {
         world.form_all();
         world.crash(&[1]);
         world.stall_log(2);
@@ -99,7 +99,7 @@ fn zookeeper_4394_a_proposal_may_be_open_at_newleader_and_commit_before_uptodate
 
 #[test]
 fn zookeeper_4925_what_came_in_a_diff_goes_out_in_the_next_one() {
-    tell(Recipe::plain(3), |world| {
+    run_scenario(Params::plain(3), |world| {
         world.form_all();
         world.crash(&[1]);
         world.write(3, "/first");
@@ -119,19 +119,19 @@ fn zookeeper_4925_what_came_in_a_diff_goes_out_in_the_next_one() {
 #[test]
 fn zookeeper_2418_a_diff_spans_disk_and_memory_or_else_becomes_a_snap() {
     for (retained_txns, way) in [(usize::MAX, "DIFF"), (0, "SNAP")] {
-        let recipe = Recipe {
+        let params = Params {
             retained_txns,
             window_bytes: 100 << 10,
-            ..forgetful(3)
+            ..minimal_memory(3)
         };
-        tell(recipe, |world| {
+        run_scenario(params, |world| {
             world.form_all();
             world.crash(&[1]);
-            world.write_ballast(3);
+            world.write_bulk(3);
             world.form(&[1, 2, 3]);
 
             assert_eq!(world.times_heard(1, way), 1);
-            assert!(way == "SNAP" || world.env.sights.contains(&CoverageMark::DiffFromDisk));
+            assert!(way == "SNAP" || world.env.covered.contains(&CoverageMark::DiffFromDisk));
             assert!(world.shows(1, "/ballast-0") && world.shows(1, "/ballast-11"));
         });
     }
@@ -139,7 +139,7 @@ fn zookeeper_2418_a_diff_spans_disk_and_memory_or_else_becomes_a_snap() {
 
 #[test]
 fn zookeeper_5094_the_link_may_break_between_trunc_and_newleader() {
-    tell(trickling(Recipe::plain(3)), |world| {
+    run_scenario(trickling(Params::plain(3)), |world| {
         world.form_all();
         world.strand(3, create("/lost"));
         let leader = world.form(&[1, 2]);
@@ -162,7 +162,7 @@ fn zookeeper_5094_the_link_may_break_between_trunc_and_newleader() {
 
 #[test]
 fn zookeeper_2355_a_diff_that_breaks_off_skips_no_close_of_a_session() {
-    tell(trickling(Recipe::plain(3)), |world| {
+    run_scenario(trickling(Params::plain(3)), |world| {
         world.form_all();
         world.ask(3, Request::create("/owned", 0, CreateMode::EPHEMERAL));
         assert!(world.shows(1, "/owned"));
@@ -183,10 +183,10 @@ fn zookeeper_2355_a_diff_that_breaks_off_skips_no_close_of_a_session() {
 
 #[test]
 fn zookeeper_3642_no_diff_is_built_on_a_snap_that_is_not_durable() {
-    tell(forgetful(3), |world| {
+    run_scenario(minimal_memory(3), |world| {
         world.form_all();
         world.crash(&[1]);
-        world.write_ballast(3);
+        world.write_bulk(3);
         world.start(&[1]);
         world.stall_catch_up(1, "SNAP");
         world.crash(&[3]);
@@ -204,15 +204,15 @@ fn zookeeper_3642_no_diff_is_built_on_a_snap_that_is_not_durable() {
 
 #[test]
 fn zookeeper_3104_a_snap_counts_only_with_the_transactions_that_complete_it() {
-    let recipe = Recipe {
+    let params = Params {
         segment_bytes: 500,
-        ..forgetful(3)
+        ..minimal_memory(3)
     };
-    tell(recipe, |world| {
+    run_scenario(params, |world| {
         world.form_all();
         world.crash(&[1]);
         let before = world.disk(1).last();
-        world.write_ballast(3);
+        world.write_bulk(3);
         let last = world.write(3, "/unstored");
         assert!(world.disk(3).stored() < last);
         world.start(&[1]);
@@ -225,10 +225,10 @@ fn zookeeper_3104_a_snap_counts_only_with_the_transactions_that_complete_it() {
 
 #[test]
 fn zookeeper_1549_a_snap_with_an_uncommitted_transaction_is_replaced_by_another() {
-    tell(forgetful(5), |world| {
+    run_scenario(minimal_memory(5), |world| {
         world.form_all();
         world.crash(&[1]);
-        world.write_ballast(5);
+        world.write_bulk(5);
         world.strand(5, create("/lost"));
         world.crash(&[2, 3, 4, 5]);
         world.join_all();

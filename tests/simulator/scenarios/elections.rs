@@ -2,16 +2,16 @@ use super::*;
 
 #[test]
 fn on_a_cold_start_with_servers_1_and_2_up_2_leads_and_3_joins_it_later() {
-    tell(Recipe::plain(3), |world| {
+    run_scenario(Params::plain(3), |world| {
         assert_eq!(world.form(&[1, 2]), 2);
         assert_eq!(world.form(&[1, 2, 3]), 2);
-        assert_eq!(world.env.ledger.terms.len(), 1);
+        assert_eq!(world.env.ledger.epochs.len(), 1);
     });
 }
 
 #[test]
 fn when_leader_2_dies_with_1_at_zxid_123_and_3_at_122_1_leads() {
-    tell(Recipe::plain(3), |world| {
+    run_scenario(Params::plain(3), |world| {
         assert_eq!(world.form(&[1, 2]), 2);
         world.form(&[1, 2, 3]);
         while world.ask(2, create("/x")).zxid.counter() < 122 {}
@@ -28,7 +28,7 @@ fn when_leader_2_dies_with_1_at_zxid_123_and_3_at_122_1_leads() {
 
 #[test]
 fn a_later_epoch_beats_a_later_zxid() {
-    tell(Recipe::plain(3), |world| {
+    run_scenario(Params::plain(3), |world| {
         world.form_all();
         world.strand(3, create("/lost"));
         world.form(&[1, 2]);
@@ -43,7 +43,7 @@ fn a_later_epoch_beats_a_later_zxid() {
 
 #[test]
 fn zookeeper_2845_a_vote_tells_of_the_log_and_not_of_the_tree() {
-    tell(Recipe::plain(3), |world| {
+    run_scenario(Params::plain(3), |world| {
         world.form_all();
         world.cut(3, 2);
         world.cut(1, 3);
@@ -58,7 +58,7 @@ fn zookeeper_2845_a_vote_tells_of_the_log_and_not_of_the_tree() {
 
 #[test]
 fn zookeeper_4712_4541_a_vote_waits_for_the_log_writes_of_the_last_role() {
-    tell(Recipe::plain(3), |world| {
+    run_scenario(Params::plain(3), |world| {
         world.form_all();
         world.cut(3, 2);
         world.stall_log(1);
@@ -76,7 +76,7 @@ fn zookeeper_4712_4541_a_vote_waits_for_the_log_writes_of_the_last_role() {
 
 #[test]
 fn zookeeper_3109_a_winner_whose_voter_changes_its_mind_gives_up_at_once() {
-    tell(Recipe::plain(3), |world| {
+    run_scenario(Params::plain(3), |world| {
         world.isolate(3);
         world.start(&[1, 2, 3]);
         world.run_for(Duration::from_millis(100));
@@ -87,14 +87,22 @@ fn zookeeper_3109_a_winner_whose_voter_changes_its_mind_gives_up_at_once() {
 
         world.join_all();
         world.run_until("2 follows", MOMENT, |it| it.mode(2) == Some(Mode::Follower));
-        assert_eq!(world.process(2).replica.peer().counts().terms_deserted, 1);
+        assert_eq!(
+            world
+                .process(2)
+                .replica
+                .peer()
+                .counts()
+                .disloyal_voter_quits,
+            1
+        );
     });
 }
 
 #[test]
 fn zookeeper_2938_a_server_rejoins_over_half_open_election_links() {
     for id in [1, 3] {
-        tell(Recipe::plain(3), |world| {
+        run_scenario(Params::plain(3), |world| {
             world.form(&[1, 2]);
             world.form(&[1, 2, 3]);
             world.run_for(MOMENT);

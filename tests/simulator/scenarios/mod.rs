@@ -13,8 +13,8 @@ use jute::{CreateMode, ErrorCode, ReplyHeader, ServerId, Zxid};
 
 use super::disk::Disk;
 use super::network::{Host, Port};
+use super::params::Params;
 use super::process::Process;
-use super::recipe::Recipe;
 use super::rng::Rng;
 use super::server::Server;
 use super::users::Request;
@@ -27,23 +27,23 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// Time enough for all that does not wait for a timeout.
 const MOMENT: Duration = Duration::from_millis(400);
 
-/// Tells a story with a few different timings. The ensemble must recover after each.
-fn tell(recipe: Recipe, story: impl Fn(&mut World)) {
+/// Tells a scenario with a few different timings. The ensemble must recover after each.
+fn run_scenario(params: Params, scenario: impl Fn(&mut World)) {
     for seed in 0..TIMINGS {
         let _trace = super::trace(tracing::Level::INFO);
-        let mut world = World::new(recipe.clone(), Rng::new(seed));
-        story(&mut world);
+        let mut world = World::new(params.clone(), Rng::new(seed));
+        scenario(&mut world);
         world.recover();
     }
 }
 
 /// Servers that keep next to nothing in memory, and no more log than their trees need.
-fn forgetful(voters: i64) -> Recipe {
-    Recipe {
+fn minimal_memory(voters: i64) -> Params {
+    Params {
         window_bytes: 0,
         memory_bytes: 0,
         retained_txns: 0,
-        ..Recipe::plain(voters)
+        ..Params::plain(voters)
     }
 }
 
@@ -122,11 +122,11 @@ impl World {
     /// The highest id leads, and has a client.
     #[track_caller]
     fn form_all(&mut self) {
-        let voters = self.env.recipe.voters;
+        let voters = self.env.params.voters;
         let highest = Vec::from_iter(voters / 2 + voters % 2..=voters);
         assert_eq!(self.form(&highest), voters);
-        self.start(&Vec::from_iter(self.env.recipe.ids().map(|id| id.0)));
-        self.form(&Vec::from_iter(1..=voters + self.env.recipe.observers));
+        self.start(&Vec::from_iter(self.env.params.ids().map(|id| id.0)));
+        self.form(&Vec::from_iter(1..=voters + self.env.params.observers));
         self.user_at(voters);
         self.run_for(MOMENT);
     }
@@ -147,7 +147,7 @@ impl World {
     }
 
     fn isolate(&mut self, id: i64) {
-        for other in self.env.recipe.ids() {
+        for other in self.env.params.ids() {
             self.cut(id, other.0);
             self.cut(other.0, id);
         }
@@ -155,7 +155,7 @@ impl World {
 
     fn join_all(&mut self) {
         self.env.network.cuts.clear();
-        self.env.stir_all();
+        self.env.retry_all();
     }
 
     /// Only this server notices.
@@ -210,7 +210,7 @@ impl World {
     }
 
     /// Enough for the trees to be stored, and the logs trimmed.
-    fn write_ballast(&mut self, via: i64) {
+    fn write_bulk(&mut self, via: i64) {
         for index in 0..12 {
             let path = format!("/ballast-{index}");
             self.ask(via, Request::create(&path, 4000, CreateMode::PERSISTENT));

@@ -1,16 +1,16 @@
 use super::*;
-use crate::recipe::{RECONFIG, server_line};
+use crate::params::{RECONFIG, server_line};
 
-fn changeable(voters: i64, spares: i64) -> Recipe {
-    Recipe {
+fn changeable(voters: i64, spares: i64) -> Params {
+    Params {
         spares,
-        switches: vec![RECONFIG],
-        ..Recipe::plain(voters)
+        settings: vec![RECONFIG],
+        ..Params::plain(voters)
     }
 }
 
-fn with_a_spare_that_follows() -> Recipe {
-    Recipe {
+fn with_a_spare_that_follows() -> Params {
+    Params {
         is_vouched: true,
         ..changeable(3, 1)
     }
@@ -40,7 +40,7 @@ fn prepare_a_swap(world: &mut World) -> Request {
 
 #[test]
 fn a_spare_gets_no_data_before_a_reconfiguration_which_then_waits_for_it() {
-    tell(changeable(3, 1), |world| {
+    run_scenario(changeable(3, 1), |world| {
         let swap = prepare_a_swap(world);
         world.write(3, "/x");
         assert_eq!(
@@ -55,7 +55,7 @@ fn a_spare_gets_no_data_before_a_reconfiguration_which_then_waits_for_it() {
 
 #[test]
 fn a_leader_that_is_removed_hands_over_without_an_election() {
-    tell(changeable(3, 0), |world| {
+    run_scenario(changeable(3, 0), |world| {
         world.form_all();
         let elections =
             |it: &World| [1, 2].map(|id| it.process(id).replica.peer().counts().elections);
@@ -71,10 +71,10 @@ fn a_leader_that_is_removed_hands_over_without_an_election() {
 
 #[test]
 fn zookeeper_3829_a_membership_grows_by_a_rolling_restart() {
-    tell(Recipe::plain(4), |world| {
+    run_scenario(Params::plain(4), |world| {
         let configure = |world: &mut World, id, voters| {
             let server = world.server_mut(id);
-            server.config = Recipe::plain(voters).config(server.id);
+            server.config = Params::plain(voters).config(server.id);
             server.disk.memberships.active = server.config.ensemble.clone().unwrap().membership;
         };
         (1..=3).for_each(|id| configure(world, id, 3));
@@ -93,7 +93,7 @@ fn zookeeper_3829_a_membership_grows_by_a_rolling_restart() {
 /// The others once ignored its vote for nobody, and so never came to its round.
 #[test]
 fn a_joining_voter_in_a_later_round_takes_part_in_the_election() {
-    tell(with_a_spare_that_follows(), |world| {
+    run_scenario(with_a_spare_that_follows(), |world| {
         let swap = prepare_a_swap(world);
         world.form(&[2, 3, 4]);
         world.cut(4, 3);
@@ -111,7 +111,7 @@ fn a_joining_voter_in_a_later_round_takes_part_in_the_election() {
 /// It once could not stand, and every other leader gave up on meeting it.
 #[test]
 fn a_joining_voter_with_the_latest_history_wins_even_the_votes_of_those_who_never_heard_of_it() {
-    tell(with_a_spare_that_follows(), |world| {
+    run_scenario(with_a_spare_that_follows(), |world| {
         let swap = prepare_a_swap(world);
         world.form(&[2, 3, 4]);
         world.stall_log(2);
@@ -132,11 +132,11 @@ fn a_joining_voter_with_the_latest_history_wins_even_the_votes_of_those_who_neve
 /// Votes for it once lacked the pending membership, so those who had not heard of it never agreed.
 #[test]
 fn a_voter_that_is_about_to_gain_weight_blocks_no_election() {
-    let recipe = Recipe {
+    let params = Params {
         hierarchy: "group.1=1:2:3\nweight.1=0",
         ..changeable(3, 0)
     };
-    tell(recipe, |world| {
+    run_scenario(params, |world| {
         world.form_all();
         world.stall_log(2);
         world.stall_log(3);
@@ -158,7 +158,7 @@ fn a_voter_that_is_about_to_gain_weight_blocks_no_election() {
 /// It once waited for a quorum of its pending membership, which needed itself.
 #[test]
 fn a_server_rejoins_after_its_reconfiguration_is_abandoned() {
-    tell(changeable(3, 0), |world| {
+    run_scenario(changeable(3, 0), |world| {
         world.form_all();
         world.strand(3, remove(1));
         world.form(&[1, 2]);
@@ -173,7 +173,7 @@ fn a_server_rejoins_after_its_reconfiguration_is_abandoned() {
 /// Once it had learnt its role, no leader could get the new membership's quorum.
 #[test]
 fn a_new_observer_that_still_follows_does_not_count_for_the_next_membership() {
-    tell(changeable(3, 0), |world| {
+    run_scenario(changeable(3, 0), |world| {
         world.form_all();
         world.cut(3, 1);
         let demotion = Request::reconfig(Some(server_line(ServerId(1), true, 2888)), None);

@@ -44,7 +44,7 @@ fn dial_early(world: &mut World) {
 
 #[test]
 fn a_wiped_server_helps_nobody_to_a_quorum() {
-    tell(Recipe::plain(3), |world| {
+    run_scenario(Params::plain(3), |world| {
         world.form_all();
         world.crash(&[1]);
         world.write(3, "/x");
@@ -61,7 +61,7 @@ fn a_wiped_server_helps_nobody_to_a_quorum() {
 
 #[test]
 fn half_a_diff_gives_a_wiped_server_no_vote() {
-    tell(Recipe::plain(3), |world| {
+    run_scenario(Params::plain(3), |world| {
         world.form_all();
         world.crash(&[1]);
         world.write(3, "/x");
@@ -83,7 +83,7 @@ fn half_a_diff_gives_a_wiped_server_no_vote() {
 
 #[test]
 fn of_two_voters_either_disk_can_be_replaced() {
-    tell(Recipe::plain(2), |world| {
+    run_scenario(Params::plain(2), |world| {
         world.form(&[1, 2]);
         world.write(1, "/x");
         for id in [1, 2] {
@@ -97,7 +97,7 @@ fn of_two_voters_either_disk_can_be_replaced() {
 #[test]
 fn a_stray_disturbs_no_leader_and_wins_no_election() {
     for (ensemble, epoch) in [(OTHER, 1), (OTHER, 1000), (EnsembleId::NONE, 1000)] {
-        tell(Recipe::plain(3), |world| {
+        run_scenario(Params::plain(3), |world| {
             world.form_all();
             world.write(3, "/x");
             let before = elections(world, 3);
@@ -119,7 +119,7 @@ fn a_stray_disturbs_no_leader_and_wins_no_election() {
 #[test]
 fn data_that_comes_just_before_a_founding_prevents_it() {
     for (ensemble, epoch) in [(OTHER, 1), (EnsembleId::NONE, 1), (EnsembleId::NONE, 0)] {
-        tell(Recipe::plain(3), |world| {
+        run_scenario(Params::plain(3), |world| {
             world.swap(1, ensemble, epoch);
             dial_early(world);
             world.crash(&[1]);
@@ -134,7 +134,7 @@ fn data_that_comes_just_before_a_founding_prevents_it() {
 fn a_stray_that_comes_before_the_leader_is_sure_of_its_id_is_refused() {
     // The leader learns the id from its follower, or else they confirm it anew.
     for unsure in [&[3][..], &[2, 3]] {
-        tell(Recipe::plain(3), |world| {
+        run_scenario(Params::plain(3), |world| {
             world.form_all();
             world.write(3, "/x");
             world.crash(&[1, 2, 3]);
@@ -155,7 +155,7 @@ fn a_stray_that_comes_before_the_leader_is_sure_of_its_id_is_refused() {
 
 #[test]
 fn a_leader_that_has_proposed_an_id_does_not_take_a_strays() {
-    tell(Recipe::plain(3), |world| {
+    run_scenario(Params::plain(3), |world| {
         world.form_all();
         world.write(3, "/x");
         world.crash(&[1, 2, 3]);
@@ -173,10 +173,10 @@ fn a_leader_that_has_proposed_an_id_does_not_take_a_strays() {
 
 #[test]
 fn a_member_gets_the_id_only_with_the_history() {
-    tell(forgetful(3), |world| {
+    run_scenario(minimal_memory(3), |world| {
         world.form_all();
         world.crash(&[1]);
-        world.write_ballast(3);
+        world.write_bulk(3);
         world.server_mut(1).disk.record = Default::default();
         world.start(&[1]);
         world.until("it has the id", |it| {
@@ -188,14 +188,14 @@ fn a_member_gets_the_id_only_with_the_history() {
 
 #[test]
 fn a_term_that_is_cut_short_does_not_count_against_a_member_without_the_id() {
-    let recipe = Recipe {
+    let params = Params {
         segment_bytes: 500,
-        ..Recipe::plain(3)
+        ..Params::plain(3)
     };
-    tell(recipe, |world| {
+    run_scenario(params, |world| {
         world.form_all();
         world.crash(&[1]);
-        world.write_ballast(3);
+        world.write_bulk(3);
         world.crash(&[2, 3]);
         // Server 2 has just been upgraded.
         world.server_mut(2).disk.record = Default::default();
@@ -217,11 +217,11 @@ fn a_term_that_is_cut_short_does_not_count_against_a_member_without_the_id() {
 
 #[test]
 fn an_observer_of_a_later_epoch_is_refused_if_it_comes_early() {
-    let recipe = Recipe {
+    let params = Params {
         observers: 1,
-        ..Recipe::plain(3)
+        ..Params::plain(3)
     };
-    tell(recipe, |world| {
+    run_scenario(params, |world| {
         world.form_all();
         world.crash(&[1, 2, 3, 4]);
         unconfirm(world, &[1, 2, 3]);
@@ -240,7 +240,7 @@ fn an_observer_of_a_later_epoch_is_refused_if_it_comes_early() {
 #[test]
 fn a_diverged_member_is_repaired_once_whether_it_follows_or_leads() {
     for id in [1, 3] {
-        tell(Recipe::plain(3), |world| {
+        run_scenario(Params::plain(3), |world| {
             world.form_all();
             world.crash(&[1, 2, 3]);
             world.diverge(id);

@@ -1,7 +1,7 @@
 //! A client library and its program: it keeps a session alive, and moves it between servers.
 
 mod requests;
-mod witness;
+mod session_checker;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -16,11 +16,11 @@ use tracing::debug;
 
 pub use requests::Request;
 
-use super::agenda::Event;
+use super::clock::Event;
 use super::coverage::CoverageMark;
 use super::network::{Arrival, Host, Port, Socket};
 use super::world::Env;
-use witness::{Sent, Witness};
+use session_checker::{Sent, SessionChecker};
 
 const MAX_PIPELINE: usize = 12;
 
@@ -35,9 +35,9 @@ pub struct User {
     pub script: VecDeque<Request>,
     /// The replies to all but pings.
     pub replies: Vec<ReplyHeader>,
-    pub witness: Witness,
+    pub checker: SessionChecker,
     index: usize,
-    line: Option<Line>,
+    connection: Option<Connection>,
     last_server: Option<ServerId>,
     /// Whether its session has been seen among the committed ones, and it has not closed it.
     holds_global_session: bool,
@@ -45,7 +45,7 @@ pub struct User {
     last_xid: i32,
 }
 
-struct Line {
+struct Connection {
     socket: Socket,
     is_admitted: bool,
     input: BytesMut,
@@ -55,16 +55,16 @@ struct Line {
 
 impl User {
     pub fn new(env: &mut Env, index: usize, home: Option<ServerId>) -> Self {
-        env.agenda.plan(Duration::ZERO, Event::UserTurn(index));
+        env.clock.schedule(Duration::ZERO, Event::UserTurn(index));
         Self {
             home,
             is_busy: false,
             is_gone: false,
             script: VecDeque::new(),
             replies: Vec::new(),
-            witness: Witness::default(),
+            checker: SessionChecker::default(),
             index,
-            line: None,
+            connection: None,
             last_server: None,
             holds_global_session: false,
             password: Vec::new(),
@@ -73,13 +73,13 @@ impl User {
     }
 
     pub fn is_connected(&self) -> bool {
-        let is_admitted = self.line.as_ref().is_some_and(|it| it.is_admitted);
-        is_admitted && !self.witness.is_read_only
+        let is_admitted = self.connection.as_ref().is_some_and(|it| it.is_admitted);
+        is_admitted && !self.checker.is_read_only
     }
 
     /// Whether it is connected, with nothing to send and nothing to wait for.
     pub fn is_done(&self) -> bool {
-        let is_answered = self.line.iter().all(|it| it.unanswered.is_empty());
+        let is_answered = self.connection.iter().all(|it| it.unanswered.is_empty());
         self.is_connected() && self.script.is_empty() && is_answered
     }
 
@@ -87,24 +87,29 @@ impl User {
         if self.is_gone {
             return;
         }
-        let pause = env.rng.millis(1..=env.recipe.tick.as_millis() as u64);
-        env.agenda.plan(pause, Event::UserTurn(self.index));
-        let Some(line) = &self.line else {
+        let pause = env.rng.millis(1..=env.params.tick.as_millis() as u64);
+        env.clock.schedule(pause, Event::UserTurn(self.index));
+        let Some(connection) = &self.connection else {
             return self.connect(env);
         };
-        let (silence, timeout) = (env.agenda.now - line.heard, env.recipe.session_timeout());
-        let waiting = line.unanswered.len();
+        let (silence, timeout) = (
+            env.clock.now - connection.heard,
+            env.params.session_timeout(),
+        );
+        let waiting = connection.unanswered.len();
         if silence > timeout * 2 / 3 {
-            let wait = env.recipe.init_limit();
-            let is_excused = env.last_invitation.is_some_and(|at| at + wait > line.heard);
+            let wait = env.params.init_limit();
+            let is_excused = env
+                .last_invitation
+                .is_some_and(|at| at + wait > connection.heard);
             assert!(
-                !env.is_calm || is_excused,
+                !env.expects_replies || is_excused,
                 "a server leaves a client without an answer"
             );
             self.hang_up(env);
         } else if self.is_busy && env.rng.one_in(60) {
             self.hang_up(env);
-        } else if line.is_admitted {
+        } else if connection.is_admitted {
             if self.is_busy && waiting < MAX_PIPELINE {
                 let count = env.rng.pick(&[0, 1, 1, 2, 6]);
                 self.script.extend((0..count).map(|_| Request::random(env)));
@@ -123,18 +128,20 @@ impl User {
     }
 
     pub fn on_arrival(&mut self, env: &mut Env, arrival: Arrival) {
-        match (arrival, &mut self.line) {
+        match (arrival, &mut self.connection) {
             _ if self.is_gone => {}
-            (Arrival::Bytes(bytes), Some(line)) => line.input.extend_from_slice(&bytes),
+            (Arrival::Bytes(bytes), Some(connection)) => connection.input.extend_from_slice(&bytes),
             (Arrival::Closed, _) => self.hang_up(env),
             _ => {}
         }
-        while let Some(line) = &mut self.line
-            && let Some(frame) = FrameDecoder::new(1 << 20).decode(&mut line.input).unwrap()
+        while let Some(connection) = &mut self.connection
+            && let Some(frame) = FrameDecoder::new(1 << 20)
+                .decode(&mut connection.input)
+                .unwrap()
         {
-            line.heard = env.agenda.now;
-            match std::mem::replace(&mut line.is_admitted, true) {
-                false => self.on_verdict(env, ConnectResponse::decode(&frame).unwrap()),
+            connection.heard = env.clock.now;
+            match std::mem::replace(&mut connection.is_admitted, true) {
+                false => self.on_connect_response(env, ConnectResponse::decode(&frame).unwrap()),
                 true => self.on_frame(env, &frame),
             }
         }
@@ -142,48 +149,51 @@ impl User {
 
     fn connect(&mut self, env: &mut Env) {
         let again = self.last_server.filter(|_| env.rng.one_in(4));
-        let server = self.home.or(again).or(env.rng.any(env.recipe.ids()));
+        let server = self.home.or(again).or(env.rng.any(env.params.ids()));
         self.last_server = server;
         let socket = env.dial(Host::User(self.index), server.unwrap(), Port::Clients);
         let request = ConnectRequest {
             protocol_version: 0,
-            last_zxid_seen: self.witness.last_seen,
-            timeout_ms: env.recipe.session_timeout().as_millis() as i32,
-            session: self.witness.session,
+            last_zxid_seen: self.checker.last_seen,
+            timeout_ms: env.params.session_timeout().as_millis() as i32,
+            session: self.checker.session,
             password: Some(&self.password),
             read_only: Trailing(Some(self.is_busy && self.index.is_multiple_of(2))),
         };
         let mut frame = Vec::new();
         put_frame(&mut frame, request);
         env.send(socket, &frame);
-        self.line = Some(Line {
+        self.connection = Some(Connection {
             socket,
             is_admitted: false,
             input: BytesMut::new(),
             unanswered: VecDeque::new(),
-            heard: env.agenda.now,
+            heard: env.clock.now,
         });
     }
 
-    fn on_verdict(&mut self, env: &mut Env, response: ConnectResponse) {
-        let (asked, session) = (self.witness.session, response.session);
+    fn on_connect_response(&mut self, env: &mut Env, response: ConnectResponse) {
+        let (asked, session) = (self.checker.session, response.session);
         debug!(server = %self.last_server.unwrap(), %asked, %session, "handshake");
         if session == SessionId::NONE {
             if self.holds_global_session {
                 let is_alive = env.ledger.latest().sessions.contains_key(&asked);
                 assert!(!is_alive, "the live session {asked} is called expired");
-                assert!(!env.recipe.is_gentle, "a live client has lost {asked}");
+                assert!(
+                    !env.params.has_mild_faults,
+                    "a live client has lost {asked}"
+                );
             }
             return self.forget_session(env);
         }
         if asked == session {
-            env.see(CoverageMark::SessionResumed);
+            env.cover(CoverageMark::SessionResumed);
         }
         self.holds_global_session |=
             asked == SessionId::NONE && env.ledger.latest().sessions.contains_key(&session);
-        (self.witness.session, self.password) = (session, response.password.into());
-        self.witness.is_read_only = response.read_only.0 == Some(true);
-        if let Some(request) = self.witness.restore_watches() {
+        (self.checker.session, self.password) = (session, response.password.into());
+        self.checker.is_read_only = response.read_only.0 == Some(true);
+        if let Some(request) = self.checker.restore_watches() {
             self.send(env, request);
         }
     }
@@ -193,11 +203,17 @@ impl User {
         debug!(header.xid, zxid = %header.zxid, error = header.error.0, "reply");
         if header.xid == EVENT_XID {
             let event = WatchEvent::decode(body).unwrap();
-            return self.witness.on_event(env, header.zxid, event);
+            return self.checker.on_event(env, header.zxid, event);
         }
-        let sent = self.line.as_mut().unwrap().unanswered.pop_front().unwrap();
+        let sent = self
+            .connection
+            .as_mut()
+            .unwrap()
+            .unanswered
+            .pop_front()
+            .unwrap();
         assert_eq!(header.xid, sent.xid, "replies are out of order");
-        self.witness.on_reply(env, &sent, header, body);
+        self.checker.on_reply(env, &sent, header, body);
         match sent.request.opcode {
             OpCode::PING | OpCode::SET_WATCHES => {}
             OpCode::CLOSE_SESSION if header.error == ErrorCode::OK => self.forget_session(env),
@@ -206,7 +222,7 @@ impl User {
     }
 
     fn send(&mut self, env: &mut Env, request: Request) {
-        let (line, opcode) = (self.line.as_mut().unwrap(), request.opcode);
+        let (connection, opcode) = (self.connection.as_mut().unwrap(), request.opcode);
         self.last_xid += 1;
         self.holds_global_session &= opcode != OpCode::CLOSE_SESSION;
         let xid = match opcode {
@@ -216,8 +232,8 @@ impl User {
         debug!(xid, opcode = opcode.0, "request");
         let size = (size_of::<RequestHeader>() + request.body.len()) as i32;
         let head = jute::Encode::to_bytes(&(size, RequestHeader { xid, opcode }));
-        env.send(line.socket, &[&head[..], &request.body].concat());
-        line.unanswered.push_back(Sent {
+        env.send(connection.socket, &[&head[..], &request.body].concat());
+        connection.unanswered.push_back(Sent {
             xid,
             request,
             committed: env.ledger.committed,
@@ -225,11 +241,13 @@ impl User {
     }
 
     fn forget_session(&mut self, env: &mut Env) {
-        (self.witness, self.holds_global_session) = Default::default();
+        (self.checker, self.holds_global_session) = Default::default();
         self.hang_up(env);
     }
 
     fn hang_up(&mut self, env: &mut Env) {
-        self.line.take().inspect(|line| env.close(line.socket));
+        self.connection
+            .take()
+            .inspect(|connection| env.close(connection.socket));
     }
 }

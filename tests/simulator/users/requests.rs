@@ -5,7 +5,7 @@ use jute::{
     Read, ReadRequest, ReconfigRequest, ServerId, SetDataRequest, VersionedPath, Write,
 };
 
-use crate::recipe::{RECONFIG, server_line};
+use crate::params::{RECONFIG, server_line};
 use crate::world::Env;
 
 /// Few, so that users get in each other's way. `/box` is a container.
@@ -88,7 +88,7 @@ impl Request {
                 Self::write(Write::CreateTtl(CreateTtlRequest { create, ttl_ms }))
             }
             88 if env.rng.one_in(3) => Self::write(Write::CloseSession(())),
-            89..93 if env.recipe.has(RECONFIG) => random_reconfig(env),
+            89..93 if env.params.has(RECONFIG) => random_reconfig(env),
             _ => Self::sync(),
         }
     }
@@ -122,8 +122,8 @@ fn random_write(env: &mut Env) -> Write<'static> {
 
 /// Adds, removes, moves or recasts a server, often the leader, or replaces the whole membership.
 fn random_reconfig(env: &mut Env) -> Request {
-    let leader = env.ledger.terms.values().last().map(|term| term.leader);
-    let (rng, ids) = (&mut env.rng, Vec::from_iter(env.recipe.ids()));
+    let leader = env.ledger.epochs.values().last().map(|term| term.leader);
+    let (rng, ids) = (&mut env.rng, Vec::from_iter(env.params.ids()));
     let id = leader.filter(|_| rng.one_in(4));
     let id = id.unwrap_or_else(|| rng.pick(&ids));
     let port = rng.pick(&[2888, 2888, 2888, 2889]);

@@ -19,21 +19,21 @@ pub enum Event {
     Fault(Fault),
 }
 
-pub struct Agenda {
+pub struct Clock {
     /// Since the start of the run.
     pub now: Duration,
     origin: Instant,
     events: BTreeMap<(Duration, u64), Event>,
-    planned: u64,
+    scheduled: u64,
 }
 
-impl Agenda {
+impl Clock {
     pub fn new() -> Self {
         Self {
             now: Duration::ZERO,
             origin: Instant::now(),
             events: BTreeMap::new(),
-            planned: 0,
+            scheduled: 0,
         }
     }
 
@@ -41,9 +41,10 @@ impl Agenda {
         self.origin + self.now
     }
 
-    pub fn plan(&mut self, delay: Duration, event: Event) {
-        self.planned += 1;
-        self.events.insert((self.now + delay, self.planned), event);
+    pub fn schedule(&mut self, delay: Duration, event: Event) {
+        self.scheduled += 1;
+        self.events
+            .insert((self.now + delay, self.scheduled), event);
     }
 
     /// Moves the time on to the next event, or else to the limit.

@@ -8,18 +8,18 @@ use jute::{
 };
 use tokio_util::codec::Decoder;
 
-use super::ledger::Term;
+use super::ledger::EpochStart;
 use super::model::has_failed;
 use crate::coverage::CoverageMark;
 use crate::disk::Disk;
-use crate::recipe::LOCAL_SESSIONS;
+use crate::params::LOCAL_SESSIONS;
 use crate::world::Env;
 use ironkeeper::config::Membership;
 use ironkeeper::replica::Mode;
 use ironkeeper::replica::{Output, Replica};
 use ironkeeper::zab::{Action, LogOp, Side};
 
-pub struct Auditor {
+pub struct ServerChecker {
     id: ServerId,
     /// Where the log will end once its queue is done.
     last: Zxid,
@@ -30,7 +30,7 @@ pub struct Auditor {
     candidacy: (bool, Zxid),
 }
 
-impl Auditor {
+impl ServerChecker {
     pub fn new(replica: &Replica, disk: &Disk) -> Self {
         Self {
             id: replica.peer().id(),
@@ -41,9 +41,15 @@ impl Auditor {
         }
     }
 
-    pub fn audit(&mut self, env: &mut Env, replica: &Replica, disk: &Disk, outputs: &[Output]) {
+    pub fn check_turn(
+        &mut self,
+        env: &mut Env,
+        replica: &Replica,
+        disk: &Disk,
+        outputs: &[Output],
+    ) {
         if disk.is_foreign {
-            return check_stray(replica, outputs);
+            return check_foreign_disk(replica, outputs);
         }
         let before = std::mem::replace(&mut self.candidacy, candidacy(replica));
         let is_candidate = before.0 && before == self.candidacy;
@@ -57,7 +63,7 @@ impl Auditor {
                     let (mut decoder, mut bytes) =
                         (PacketDecoder::new(0), BytesMut::from(&**bytes));
                     while let Some(packet) = decoder.decode(&mut bytes).unwrap() {
-                        self.on_word_to_leader(env, disk, packet);
+                        self.on_packet_to_leader(env, disk, packet);
                     }
                 }
                 _ => {}
@@ -71,7 +77,7 @@ impl Auditor {
         let (history, phase) = (peer.history(), peer.describe());
         if matches!(phase, "leading - synchronization" | "leading - broadcast") {
             let epoch = history.current_epoch;
-            let leader = ledger.terms[&epoch].leader;
+            let leader = ledger.epochs[&epoch].leader;
             assert_eq!(leader, self.id, "epoch {epoch} has two leaders");
         }
         // Until a quorum confirms it, a SNAP's tree may hold what is never committed.
@@ -119,7 +125,7 @@ impl Auditor {
             } => {
                 if *keeps_old {
                     assert!(env.has_diverged, "a sound tree is set aside");
-                    env.see(CoverageMark::SetAside);
+                    env.cover(CoverageMark::SetAside);
                 }
                 (self.last, self.installed) = (*base, *base);
                 self.on_enter(env, *epoch);
@@ -131,10 +137,10 @@ impl Auditor {
     /// The first to enter an epoch is its leader, and the others must have its history.
     fn on_enter(&self, env: &mut Env, epoch: Epoch) {
         let last = env.ledger.resolve(self.last);
-        let term = env.ledger.terms.entry(epoch).or_insert(Term {
+        let term = env.ledger.epochs.entry(epoch).or_insert(EpochStart {
             leader: self.id,
             start: last,
-            began: env.agenda.now,
+            began: env.clock.now,
             membership: self.membership.clone(),
         });
         let start = term.start;
@@ -146,17 +152,17 @@ impl Auditor {
 
     fn on_proposal(&self, env: &mut Env, raw: &RawTxn) {
         let (txn, zxid) = (env.ledger.txn(raw.zxid), raw.zxid);
-        let capacity = env.recipe.epoch_capacity;
+        let capacity = env.params.epoch_capacity;
         assert!(zxid.counter() <= capacity, "{zxid} is past the capacity");
-        let sight = match txn.body {
+        let mark = match txn.body {
             _ if zxid.counter() == capacity => CoverageMark::Exhaustion,
             TxnBody::CloseSession(_) if txn.header.cxid == 0 => {
-                let in_office = env.agenda.now - env.ledger.terms[&zxid.epoch()].began;
-                let is_early = in_office < env.recipe.session_timeout();
+                let in_office = env.clock.now - env.ledger.epochs[&zxid.epoch()].began;
+                let is_early = in_office < env.params.session_timeout();
                 assert!(!is_early, "{zxid} ends a session before its timeout");
                 CoverageMark::SessionExpired
             }
-            TxnBody::CreateSession(_) if env.recipe.has(LOCAL_SESSIONS) => {
+            TxnBody::CreateSession(_) if env.params.has(LOCAL_SESSIONS) => {
                 CoverageMark::SessionUpgraded
             }
             TxnBody::DeleteContainer(_) => CoverageMark::Reaped,
@@ -166,7 +172,7 @@ impl Auditor {
             }
             _ => return,
         };
-        env.see_at(self.id, sight);
+        env.cover_at(self.id, mark);
     }
 
     /// A vote for oneself tells of the disk, and any other is for a history at least as late.
@@ -182,7 +188,7 @@ impl Auditor {
         );
     }
 
-    fn on_word_to_leader(&self, env: &mut Env, disk: &Disk, packet: Packet) {
+    fn on_packet_to_leader(&self, env: &mut Env, disk: &Disk, packet: Packet) {
         match packet {
             Packet::Ack(zxid) => assert!(
                 disk.current_epoch() >= zxid.epoch() && env.ledger.includes(disk.last(), zxid),
@@ -192,14 +198,14 @@ impl Auditor {
                 assert_eq!(last, disk.last(), "ACKEPOCH does not tell of the disk");
             }
             Packet::AckEpoch { .. } if !disk.is_blank && !env.has_diverged => {
-                env.see(CoverageMark::RedialForSnap)
+                env.cover(CoverageMark::RedialForSnap)
             }
             _ => {}
         }
     }
 }
 
-fn check_stray(replica: &Replica, outputs: &[Output]) {
+fn check_foreign_disk(replica: &Replica, outputs: &[Output]) {
     assert_eq!(replica.mode(), None, "another ensemble's data is served");
     for output in outputs {
         if let Output::Peer(Action::Log(operations)) = output {

@@ -8,14 +8,14 @@ use super::rng::Rng;
 use ironkeeper::config::Config;
 
 #[derive(Debug, Clone)]
-pub struct Recipe {
+pub struct Params {
     /// Voters have the lowest ids, then come observers, then servers that wait to be added.
     pub voters: i64,
     pub observers: i64,
     pub spares: i64,
     /// The `group` and `weight` lines.
     pub hierarchy: &'static str,
-    pub switches: Vec<&'static str>,
+    pub settings: Vec<&'static str>,
     pub tick: Duration,
     pub epoch_capacity: u32,
     pub window_bytes: usize,
@@ -27,7 +27,7 @@ pub struct Recipe {
     /// The most that a socket delivers at once.
     pub segment_bytes: usize,
     /// Whether faults are only those that peers notice at once, which must cost no session.
-    pub is_gentle: bool,
+    pub has_mild_faults: bool,
     /// Whether something like TLS lets a spare follow before it is added.
     pub is_vouched: bool,
 }
@@ -40,14 +40,14 @@ const FORCED_SNAPSHOTS: &str = "forceSnapshotSync=true";
 const WEIGHTS: &str = "group.1=1:2:3:4:5\nweight.1=2\nweight.4=0\nweight.5=3";
 const GROUPS: &str = "group.1=1:2:3\ngroup.2=4\ngroup.3=5";
 
-impl Recipe {
+impl Params {
     pub fn plain(voters: i64) -> Self {
         Self {
             voters,
             observers: 0,
             spares: 0,
             hierarchy: "",
-            switches: Vec::new(),
+            settings: Vec::new(),
             tick: Duration::from_millis(200),
             epoch_capacity: u32::MAX - 1,
             window_bytes: 1 << 20,
@@ -56,7 +56,7 @@ impl Recipe {
             latency: Duration::from_millis(1),
             sync_time: Duration::from_millis(2),
             segment_bytes: 64 << 10,
-            is_gentle: false,
+            has_mild_faults: false,
             is_vouched: false,
         }
     }
@@ -69,8 +69,8 @@ impl Recipe {
             (LOCAL_SESSIONS, 4),
             (FORCED_SNAPSHOTS, 20),
         ];
-        let switches = odds.into_iter().filter(|(_, odds)| rng.one_in(*odds));
-        let switches: Vec<_> = switches.map(|(switch, _)| switch).collect();
+        let settings = odds.into_iter().filter(|(_, odds)| rng.one_in(*odds));
+        let settings: Vec<_> = settings.map(|(setting, _)| setting).collect();
         let (voters, hierarchy) = rng.pick(&[
             (3, ""),
             (3, ""),
@@ -83,9 +83,9 @@ impl Recipe {
         Self {
             voters,
             observers: rng.pick(&[0, 0, 1, 2]),
-            spares: switches.contains(&RECONFIG).into(),
+            spares: settings.contains(&RECONFIG).into(),
             hierarchy,
-            switches,
+            settings,
             tick: rng.millis(200..=400),
             epoch_capacity: rng.pick(&[40, 150, u32::MAX - 1, u32::MAX - 1]),
             window_bytes: rng.pick(&[0, 4 << 10, 1 << 20]),
@@ -94,13 +94,13 @@ impl Recipe {
             latency: rng.pick(&[1, 1, 4, 10]) * Duration::from_millis(1),
             sync_time: rng.pick(&[1, 5, 20]) * Duration::from_millis(1),
             segment_bytes: rng.pick(&[1500, 64 << 10]),
-            is_gentle: rng.one_in(6),
+            has_mild_faults: rng.one_in(6),
             is_vouched: rng.one_in(2),
         }
     }
 
-    pub fn has(&self, switch: &str) -> bool {
-        self.switches.contains(&switch)
+    pub fn has(&self, setting: &str) -> bool {
+        self.settings.contains(&setting)
     }
 
     pub fn ids(&self) -> impl Iterator<Item = ServerId> + use<> {
@@ -112,7 +112,7 @@ impl Recipe {
     }
 
     pub fn session_timeout(&self) -> Duration {
-        self.tick * if self.is_gentle { 20 } else { 12 }
+        self.tick * if self.has_mild_faults { 20 } else { 12 }
     }
 
     /// A spare lists itself as an observer, beside the members.
@@ -124,7 +124,7 @@ impl Recipe {
             "tickTime={}\nclientPort=2181\nstandaloneEnabled=false\nskipACL=yes\n\
              extendedTypesEnabled=true\nznode.container.checkIntervalMs=700\n{}\n{}\n{}",
             self.tick.as_millis(),
-            self.switches.join("\n"),
+            self.settings.join("\n"),
             Vec::from_iter(members).join("\n"),
             self.hierarchy,
         );

@@ -12,16 +12,16 @@ const MAX_ABOUT_STRANGERS: usize = 16;
 const MAX_MESSAGES: usize = 256;
 
 #[derive(Default)]
-pub struct Notices {
+pub struct RateLimitedLog {
     logged: BTreeMap<String, Instant>,
 }
 
-impl Notices {
+impl RateLimitedLog {
     pub fn warn(&mut self, now: Instant, message: impl Display) {
         self.warn_within(MAX_MESSAGES, now, message.to_string());
     }
 
-    pub fn warn_of_stranger(&mut self, now: Instant, message: impl Display) {
+    pub fn warn_untrusted(&mut self, now: Instant, message: impl Display) {
         self.warn_within(MAX_ABOUT_STRANGERS, now, message.to_string());
     }
 

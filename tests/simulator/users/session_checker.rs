@@ -26,7 +26,7 @@ enum Watched {
 }
 
 #[derive(Default)]
-pub struct Witness {
+pub struct SessionChecker {
     pub session: SessionId,
     pub last_seen: Zxid,
     pub is_read_only: bool,
@@ -34,7 +34,7 @@ pub struct Witness {
     watches: BTreeMap<(String, Watched), Option<Zxid>>,
 }
 
-impl Witness {
+impl SessionChecker {
     /// What a client library sends first on a new connection.
     pub fn restore_watches(&mut self) -> Option<Request> {
         if self.is_read_only {
@@ -62,14 +62,14 @@ impl Witness {
         let watch = self.watches.remove(&(event.path.to_string(), kind));
         let seen = watch.unwrap_or_else(|| panic!("{event:?} comes without a watch"));
         if zxid == Zxid::NONE {
-            return env.see(CoverageMark::WatchFiredOnReconnect);
+            return env.cover(CoverageMark::WatchFiredOnReconnect);
         }
         assert!(env.ledger.is_committed(zxid), "an event tells of {zxid}");
         let before = env.ledger.model(env.ledger.previous(zxid));
         let is_first = last_change(before, &event.path, kind) == seen;
         assert!(is_first, "{event:?} at {zxid} is not for the first change");
         assert!(zxid > self.last_seen, "{event:?} comes after its change");
-        env.see(CoverageMark::WatchFired);
+        env.cover(CoverageMark::WatchFired);
     }
 
     pub fn on_reply(&mut self, env: &mut Env, sent: &Sent, header: ReplyHeader, body: &[u8]) {
@@ -90,13 +90,13 @@ impl Witness {
         }
         if self.is_read_only && (opcode == OpCode::SYNC || Write::has_opcode(opcode)) {
             assert!(header.error == ErrorCode::NOT_READ_ONLY || opcode == OpCode::CLOSE_SESSION);
-            return env.see(CoverageMark::ReadOnlyReply);
+            return env.cover(CoverageMark::ReadOnlyReply);
         }
         match Read::decode(opcode, &sent.request.body) {
             Ok(Read::Sync(_)) => {
                 let missed = sent.committed;
                 assert!(ledger.includes(zxid, missed), "a sync misses {missed}");
-                env.see(CoverageMark::Synced);
+                env.cover(CoverageMark::Synced);
             }
             Ok(read) => self.on_read(model, &read, header, body),
             // A local session ends without a transaction.
