@@ -6,9 +6,9 @@ use std::sync::{Arc, LazyLock};
 use bytes::BytesMut;
 use jute::{Decode, Malformed, RawTxn, SessionId, Txn, TxnHeader, Write};
 
-pub use ironkeeper::tree::memory::MemoryStorage;
+pub use ironkeeper::tree::MemoryStorage;
 
-use ironkeeper::config::{self, Config, Rules};
+use ironkeeper::config::{self, Config, RequestRules};
 use ironkeeper::tree::{self, Credentials, Import, Requester, Staged, Storage, TreeWriter};
 
 pub const SESSION: SessionId = SessionId(1);
@@ -25,12 +25,12 @@ pub static CONFIG: LazyLock<Config> = LazyLock::new(|| {
     loaded.unwrap().config
 });
 
-pub fn rules() -> Arc<Rules> {
+pub fn rules() -> Arc<RequestRules> {
     Arc::new(CONFIG.rules.clone())
 }
 
 pub fn new_writer() -> TreeWriter {
-    TreeWriter::open(MemoryStorage::planted(), rules(), MEMORY_BYTES).unwrap()
+    TreeWriter::open(MemoryStorage::initialized(), rules(), MEMORY_BYTES).unwrap()
 }
 
 pub fn credentials() -> Credentials {
@@ -84,7 +84,7 @@ pub fn follow(follower: &mut TreeWriter, raw: &RawTxn) {
 pub fn check_stored(storage: Arc<dyn Storage>) {
     let mut body = Vec::new();
     tree::dump(&*storage, &mut body).unwrap();
-    let mut import = Import::new(MemoryStorage::planted(), rules(), MEMORY_BYTES).unwrap();
+    let mut import = Import::new(MemoryStorage::initialized(), rules(), MEMORY_BYTES).unwrap();
     assert!(import.read_body(&mut BytesMut::from(&*body)).unwrap());
     let (copy, _) = import
         .finish(tree::stored_zxid(&*storage).unwrap())

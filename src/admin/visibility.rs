@@ -6,7 +6,7 @@ use ahash::HashMap;
 use jute::{Permissions, SessionId};
 
 use super::Admin;
-use crate::config::Rules;
+use crate::config::RequestRules;
 use crate::tree::{Credentials, StorageError, Tree, path};
 
 /// What a caller would get by listing a node.
@@ -19,7 +19,7 @@ enum Access {
 
 struct Visibility<'a> {
     tree: &'a Tree,
-    rules: &'a Rules,
+    rules: &'a RequestRules,
     credentials: &'a Credentials,
     /// Siblings share their ancestors, which are looked up once.
     known: HashMap<Box<str>, Access>,
@@ -46,8 +46,11 @@ impl Visibility<'_> {
             return Ok(*access);
         }
         // The ACL is matched outside the tree's lock, since it may be long.
-        let node = self.tree.look(|view| Ok(view.node(path)?.cloned()))?;
-        let check = |acl| self.credentials.check(self.rules, acl, Permissions::READ);
+        let node = self.tree.query(|view| Ok(view.node(path)?.cloned()))?;
+        let check = |acl| {
+            self.credentials
+                .check_acl(self.rules, acl, Permissions::READ)
+        };
         let access = match &node {
             Some(node) if check(node.acl()).is_ok() => Access::Granted,
             Some(_) => Access::Denied,
@@ -70,7 +73,7 @@ impl Admin {
         self.list(credentials, |visibility| {
             let (tree, mut shown) = (visibility.tree, PathsBySession::new());
             for &owner in owners {
-                let paths = tree.look(|view| Ok(view.ephemerals(owner)?.into_owned()))?;
+                let paths = tree.query(|view| Ok(view.ephemerals(owner)?.into_owned()))?;
                 for path in paths.iter() {
                     if visibility.shows(path)? {
                         shown.entry(owner).or_default().push(path.clone());

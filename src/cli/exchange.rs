@@ -7,7 +7,7 @@ use jute::{Epoch, Zxid};
 use tracing::{info, warn};
 
 use super::{Defines, Failure, bad_data};
-use crate::interop::{self, Restore, Source};
+use crate::interop::{self, RestoreOptions, Source};
 use crate::tree;
 
 #[derive(clap::Args)]
@@ -73,7 +73,7 @@ pub fn export(options: &ExportOptions) -> Result<(), Failure> {
 
 pub fn import(options: &ImportOptions) -> Result<(), Failure> {
     let config = options.defines.load(Some(&options.zoo_cfg))?.config;
-    let restore = Restore {
+    let restore = RestoreOptions {
         replace: options.replace,
         epoch: options.epoch.map(Epoch),
         allow_fuzzy: options.allow_fuzzy,
@@ -89,7 +89,7 @@ pub fn import(options: &ImportOptions) -> Result<(), Failure> {
 /// A restore from the member's own data: clients may have seen writes and locks that are lost.
 pub fn accept_loss(options: &AcceptLossOptions) -> Result<(), Failure> {
     let config = options.defines.load(Some(&options.zoo_cfg))?.config;
-    let restore = Restore {
+    let restore = RestoreOptions {
         replace: true,
         epoch: None,
         allow_fuzzy: false,

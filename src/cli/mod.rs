@@ -17,7 +17,7 @@ use tracing::{error, warn};
 use tracing_subscriber::EnvFilter;
 
 use crate::bench;
-use crate::config::{self, Loaded};
+use crate::config::{self, LoadedConfig};
 
 /// ZooKeeper's exit codes.
 const UNEXPECTED_ERROR: u8 = 1;
@@ -118,7 +118,7 @@ struct Defines {
 }
 
 impl Defines {
-    fn load(&self, zoo_cfg: Option<&Path>) -> Result<Loaded, Failure> {
+    fn load(&self, zoo_cfg: Option<&Path>) -> Result<LoadedConfig, Failure> {
         config::load(zoo_cfg, &self.defines, &jvm_flags())
             .map_err(|cause| (BAD_CONFIGURATION, cause.into()))
     }

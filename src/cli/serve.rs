@@ -17,7 +17,7 @@ use super::{
 use crate::admin::{self, Admin, AdminServerError, Restoration};
 use crate::auth::{self, Audit, Security};
 use crate::config::Config;
-use crate::interop::{self, Restore, Source};
+use crate::interop::{self, RestoreOptions, Source};
 use crate::server::{ELECTIONS, Monitor, PortError, Server};
 use crate::store::StoreError;
 use crate::tree::StorageError;
@@ -145,7 +145,7 @@ async fn run_until_signalled(
         }
         let (source, options) = (
             Source::Snapshot(snapshot),
-            Restore {
+            RestoreOptions {
                 replace: true,
                 epoch: None,
                 allow_fuzzy,

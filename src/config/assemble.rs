@@ -12,7 +12,7 @@ use super::sources::Entry;
 use super::table::{PROMETHEUS_PROVIDER, SILENT_METRICS_PROVIDERS};
 use super::{
     AdminConfig, ClientAuth, ClientConfig, ClientPorts, CommandsConfig, Config, ConfigError,
-    IpVersions, ReaperConfig, Rules, StorageConfig,
+    IpVersions, ReaperConfig, RequestRules, StorageConfig,
 };
 use super::{schemes, security, throttles};
 
@@ -20,7 +20,7 @@ const ANY: RangeInclusive<i32> = i32::MIN..=i32::MAX;
 const MEBIBYTE: u64 = 1 << 20;
 
 #[derive(Debug)]
-pub struct Loaded {
+pub struct LoadedConfig {
     pub config: Config,
     /// What the operator should be told, a line each.
     pub notices: Vec<String>,
@@ -148,8 +148,8 @@ fn session_timeouts(settings: &Settings, tick_ms: i32) -> Result<RangeInclusive<
     Ok(min_ms..=max_ms)
 }
 
-fn rules(settings: &mut Settings, ports: &ClientPorts) -> Result<Rules, ConfigError> {
-    Ok(Rules {
+fn rules(settings: &mut Settings, ports: &ClientPorts) -> Result<RequestRules, ConfigError> {
+    Ok(RequestRules {
         skip_acl: settings.is("skipACL", "yes", "no")?,
         schemes: schemes::assemble(settings, ports.secure.is_some())?,
         ttl_nodes: settings.flag("extendedTypesEnabled")?,

@@ -11,7 +11,7 @@ use super::settings::{POSITIVE, Settings, ZERO_OR_MORE, millis, optional};
 use super::sources::{self, Entry, Origin};
 use super::{
     ClientPorts, ConfigError, EnsembleConfig, IpVersions, Member, Membership, MembershipFiles,
-    Rules, client_address, files, table,
+    RequestRules, client_address, files, table,
 };
 
 /// A session's id begins with a byte of its server's id.
@@ -84,7 +84,7 @@ pub fn assemble(
         redial_pause: millis(settings, "leaderConnectDelayDuringRetryMs", POSITIVE)?,
         election_timeout: or_sync_limit(optional(settings, "quorumCnxnTimeoutMs", 1)?),
         election_bind_attempts: optional(settings, "electionPortBindRetry", 1)?,
-        epoch_patience: or_sync_limit(optional(settings, "leader.maxTimeToWaitForEpoch", 1)?),
+        max_epoch_wait: or_sync_limit(optional(settings, "leader.maxTimeToWaitForEpoch", 1)?),
         observer_election_delay: millis(settings, "observer.election.DelayMs", ZERO_OR_MORE)?,
         observer_reconnect_delay: millis(settings, "observer.reconnectDelayMs", ZERO_OR_MORE)?,
         max_snapshot_transfers: count("leader.maxConcurrentSnapSyncs")?,
@@ -135,7 +135,7 @@ pub fn assemble(
 pub fn syncs_its_log(
     settings: &mut Settings,
     ensemble: &EnsembleConfig,
-    rules: &Rules,
+    rules: &RequestRules,
 ) -> Result<bool, ConfigError> {
     let entry = match settings.find("observer.syncEnabled") {
         Some(entry) => entry,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::assemble::{Loaded, assemble};
+use super::assemble::{LoadedConfig, assemble};
 use super::ensemble::Surroundings;
 use super::protection::Unread;
 use super::settings::Settings;
@@ -14,7 +14,7 @@ pub fn load(
     file: Option<&Path>,
     defines: &[String],
     jvm_flags: &[String],
-) -> Result<Loaded, ConfigError> {
+) -> Result<LoadedConfig, ConfigError> {
     let entries = read_entries(file, defines, jvm_flags)?;
     match file {
         Some(_) => load_entries(entries, file),
@@ -75,10 +75,10 @@ fn review_entries(entries: Vec<Entry>, surroundings: Surroundings) -> Review {
 }
 
 impl Review {
-    fn finish(self) -> Result<Loaded, ConfigError> {
+    fn finish(self) -> Result<LoadedConfig, ConfigError> {
         let notices = self.notices;
         match (self.faults.into_iter().next(), self.config) {
-            (None, Some(config)) => Ok(Loaded { config, notices }),
+            (None, Some(config)) => Ok(LoadedConfig { config, notices }),
             (fault, _) => Err(fault.expect("only a fault leaves no configuration")),
         }
     }
@@ -100,12 +100,12 @@ fn read_entries(
     Ok(entries)
 }
 
-fn load_entries(entries: Vec<Entry>, zoo_cfg: Option<&Path>) -> Result<Loaded, ConfigError> {
+fn load_entries(entries: Vec<Entry>, zoo_cfg: Option<&Path>) -> Result<LoadedConfig, ConfigError> {
     let surroundings = Surroundings { zoo_cfg, id: None };
     review_entries(entries, surroundings).finish()
 }
 
-fn load_without_file(defines: Vec<Entry>) -> Result<Loaded, ConfigError> {
+fn load_without_file(defines: Vec<Entry>) -> Result<LoadedConfig, ConfigError> {
     let entries = sources::built_in().chain(defines).collect();
     let mut loaded = load_entries(entries, None)?;
     let config = &loaded.config;

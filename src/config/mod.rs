@@ -30,7 +30,7 @@ use std::time::Duration;
 
 use jute::ServerId;
 
-pub use assemble::Loaded;
+pub use assemble::LoadedConfig;
 pub use error::ConfigError;
 pub use files::{FileChange, MembershipFiles};
 pub use ip_versions::IpVersions;
@@ -51,7 +51,7 @@ pub struct Config {
     pub ip_versions: IpVersions,
     pub storage: StorageConfig,
     pub clients: ClientConfig,
-    pub rules: Rules,
+    pub rules: RequestRules,
     pub reaper: ReaperConfig,
     pub admin: AdminConfig,
     pub security: SecurityConfig,
@@ -81,7 +81,7 @@ pub struct EnsembleConfig {
     pub election_timeout: Duration,
     pub election_bind_attempts: Option<u64>,
     /// How long a new leader waits for a quorum to connect.
-    pub epoch_patience: Duration,
+    pub max_epoch_wait: Duration,
     pub observer_election_delay: Duration,
     pub observer_reconnect_delay: Duration,
     pub max_snapshot_transfers: usize,
@@ -179,7 +179,7 @@ impl ClientConfig {
 
 /// The settings that decide what a request may do.
 #[derive(Debug, Clone)]
-pub struct Rules {
+pub struct RequestRules {
     pub skip_acl: bool,
     pub schemes: Schemes,
     pub ttl_nodes: bool,

@@ -299,7 +299,7 @@ pub const TABLE: &[Row] = &[
     honoured("SASLAuthenticationProvider.superPassword", EITHER, None,
         "Replaces the JAAS password of `super`."),
     honoured("letAnySaslUserDoX", EITHER, None, "In an ACL, this id is every SASL user."),
-    honoured("security.auth_to_local", EITHER, Some("DEFAULT"), "Rules that shorten principals.")
+    honoured("security.auth_to_local", EITHER, Some("DEFAULT"), "RequestRules that shorten principals.")
         .protects(Sasl, Exactly),
     honoured("kerberos.removeHostFromPrincipal", EITHER, Some("false"), "Ids have no host."),
     honoured("kerberos.removeRealmFromPrincipal", EITHER, Some("false"), "Ids have no realm."),

@@ -7,9 +7,9 @@ use anyhow::{bail, ensure};
 use jute::{Encode, ErrorCode, RawTxn, SessionId, Txn, TxnBody, TxnHeader, Zxid};
 use tracing::warn;
 
-use super::custody::{self, Standing};
 use super::directory::{self, ACCEPTED_EPOCH, CURRENT_EPOCH, JavaDirectories, VERSION_2};
 use super::load::Tail;
+use super::migration::{self, Standing};
 use super::source::{self, Contents, Source};
 use super::{log, snapshot};
 use crate::config::Config;
@@ -23,9 +23,9 @@ pub fn export(config: &Config) -> anyhow::Result<Option<Zxid>> {
     let nothing = || format!("{}: it holds no data", config.storage.data_dir.display());
     ensure!(Source::of_server(&config.storage)?.is_some(), nothing());
     let mut last = None;
-    let _locks = custody::with_directories(config, |directories| {
+    let _locks = migration::with_directories(config, |directories| {
         let log = &mut directories.log;
-        match custody::standing(&config.storage, log.custody())? {
+        match migration::standing(&config.storage, log.custody())? {
             Standing::Empty => bail!(nothing()),
             Standing::Javas(_) => {}
             Standing::Ours => {
@@ -37,7 +37,7 @@ pub fn export(config: &Config) -> anyhow::Result<Option<Zxid>> {
                          ironkeeper.keyedPasswords=false until they have reconnected, and export again"
                     );
                 }
-                custody::settle(log, &java)?;
+                migration::settle(log, &java)?;
                 log.hand_to(MigrationState::Changing)?;
                 last = Some(history.write(&java, config)?);
                 log.hand_to(MigrationState::Javas)?;
@@ -98,7 +98,7 @@ impl History {
             None => Tail::Committed,
         };
         let (contents, open) = source::read_ours(storage, config, tail)?;
-        tree::audit(&*contents.tree).at(&storage.data_dir)?;
+        tree::verify(&*contents.tree).at(&storage.data_dir)?;
         Ok(Self { contents, open })
     }
 

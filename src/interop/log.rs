@@ -8,7 +8,7 @@ use adler2::adler32_slice;
 use jute::{Decode, Encode, Malformed, OpCode, RawTxn, Txn, TxnHeader, Zxid};
 use tracing::warn;
 
-use crate::config::Rules;
+use crate::config::RequestRules;
 use crate::store::StoreError;
 use crate::store::files::Context;
 
@@ -44,7 +44,7 @@ enum Record {
 }
 
 impl LogFile {
-    pub fn open(path: &Path, rules: &Rules) -> Result<Self, StoreError> {
+    pub fn open(path: &Path, rules: &RequestRules) -> Result<Self, StoreError> {
         let mut log = Self {
             path: path.to_owned(),
             reader: BufReader::new(File::open(path).at(path)?),

@@ -2,12 +2,12 @@
 //!
 //! `docs/migration.md` describes what an operator sees, and `docs/storage.md` the order of steps.
 
-mod custody;
 mod damage;
 mod directory;
 mod export;
 mod load;
 pub mod log;
+mod migration;
 mod progress;
 mod restore;
 pub mod snappy;
@@ -16,8 +16,8 @@ mod source;
 #[cfg(test)]
 mod tests;
 
-pub use custody::open;
 pub use export::{export, export_copy};
-pub use restore::{FuzzySnapshot, Restore, restore};
+pub use migration::open;
+pub use restore::{FuzzySnapshot, RestoreOptions, restore};
 pub use snapshot::{verify as verify_snapshot, write as write_snapshot};
 pub use source::Source;

@@ -7,8 +7,8 @@ use anyhow::{Context, bail, ensure};
 use jute::{Encode, EnsembleRecord, Epoch, LastVoters, Zxid};
 use tracing::{info, warn};
 
-use super::custody;
 use super::directory::{Epochs, JavaDirectories};
+use super::migration;
 use super::source::Source;
 use crate::config::Config;
 use crate::store::{LOG, Reading, TREES};
@@ -16,7 +16,7 @@ use crate::store::{LOG, Reading, TREES};
 /// Leaves room for the elections to come.
 const MAX_EPOCH: Epoch = Epoch(1 << 30);
 
-pub struct Restore {
+pub struct RestoreOptions {
     /// Whether data that the server has may be given up.
     pub replace: bool,
     pub epoch: Option<Epoch>,
@@ -36,7 +36,7 @@ pub struct Restore {
 pub struct FuzzySnapshot(&'static str);
 
 /// Gives the zxid that the server starts from.
-pub fn restore(config: &Config, source: &Source, options: &Restore) -> anyhow::Result<Zxid> {
+pub fn restore(config: &Config, source: &Source, options: &RestoreOptions) -> anyhow::Result<Zxid> {
     let java = JavaDirectories::of(&config.storage);
     if let Source::Java(source) = source {
         ensure!(
@@ -50,7 +50,7 @@ pub fn restore(config: &Config, source: &Source, options: &Restore) -> anyhow::R
         format!("the server's own data cannot be read; move {TREES} and {LOG} away first")
     })?;
     let mut base = Zxid::ZERO;
-    custody::with_directories(config, |directories| {
+    migration::with_directories(config, |directories| {
         let (log, found) = (&directories.log, java.list()?);
         ensure!(
             options.replace || (log.custody().is_none() && found.first().is_none()),
@@ -58,7 +58,7 @@ pub fn restore(config: &Config, source: &Source, options: &Restore) -> anyhow::R
             config.storage.data_dir.display()
         );
         if found.first().is_some() {
-            custody::require_java_stopped(config)?;
+            migration::require_java_stopped(config)?;
         }
         let (accepted, current) = log.epochs();
         let named = found.snapshots.iter().chain(&found.logs);
@@ -72,7 +72,7 @@ pub fn restore(config: &Config, source: &Source, options: &Restore) -> anyhow::R
         // A wrong option should not wait for a long import to be refused.
         choose_epoch(options, known)?;
 
-        let mut loaded = source.load(directories.plant()?, config)?;
+        let mut loaded = source.load(directories.create_tree()?, config)?;
         if let Some(evidence) = loaded.fuzziness {
             ensure!(options.allow_fuzzy, FuzzySnapshot(evidence));
             warn!("importing a fuzzy snapshot, as asked: {evidence}");
@@ -96,8 +96,8 @@ pub fn restore(config: &Config, source: &Source, options: &Restore) -> anyhow::R
         };
         // So that a member with another id is refused, until this one is confirmed again too.
         record.identity.proposed_in = epoch;
-        custody::take_over(directories, &java, loaded, record)?;
-        custody::settle(&mut directories.log, &java)
+        migration::take_over(directories, &java, loaded, record)?;
+        migration::settle(&mut directories.log, &java)
     })?;
     Ok(base)
 }
@@ -110,7 +110,7 @@ fn first_zxid(epoch: Epoch, backup: Zxid, digest: u64, sessions: usize) -> Zxid 
     Zxid(epoch.start().0 + i64::from(LEAST_COUNTER + fingerprint % LEAST_COUNTER))
 }
 
-fn choose_epoch(options: &Restore, known: Epoch) -> anyhow::Result<Epoch> {
+fn choose_epoch(options: &RestoreOptions, known: Epoch) -> anyhow::Result<Epoch> {
     // The lost history may have gone on for epochs that nothing here knows of, and its clients
     // and members must find this one newer. The minutes since 1970 outrun any count of elections.
     let minutes = SystemTime::UNIX_EPOCH

@@ -12,7 +12,7 @@ use jute::{Decode, Encode, Malformed, SNAPSHOT_END, SnapshotItem, TxnDigest, Zxi
 
 use super::progress::Progress;
 use super::snappy::{self, SnappyReader};
-use crate::config::Rules;
+use crate::config::RequestRules;
 use crate::store::StoreError;
 use crate::store::files::Context;
 use crate::tree::{self, Import, Records, TransferError};
@@ -44,7 +44,7 @@ pub struct Flaw {
 }
 
 impl Snapshot {
-    pub fn verify(path: &Path, rules: &Rules) -> Result<Self, Flaw> {
+    pub fn verify(path: &Path, rules: &RequestRules) -> Result<Self, Flaw> {
         let mut offset = 0;
         let verified = Stream::open(path).and_then(|mut stream| {
             let verified = stream.verify(path, rules);
@@ -196,7 +196,7 @@ impl Stream {
         Ok(())
     }
 
-    fn verify(&mut self, path: &Path, rules: &Rules) -> io::Result<Snapshot> {
+    fn verify(&mut self, path: &Path, rules: &RequestRules) -> io::Result<Snapshot> {
         self.need(HEADER_BYTES)?;
         if !self.buffer.starts_with(FORMAT) {
             let cause = "it does not begin as a ZooKeeper snapshot of version 2 does";
@@ -231,7 +231,7 @@ impl Stream {
     }
 
     /// Gives the latest zxid in any node.
-    fn verify_body(&mut self, path: &Path, rules: &Rules) -> io::Result<Zxid> {
+    fn verify_body(&mut self, path: &Path, rules: &RequestRules) -> io::Result<Zxid> {
         let (mut parser, mut latest) = (Import::parser(rules), Zxid::ZERO);
         let mut progress = Progress::new("checking the snapshot");
         let file_bytes = self.file.metadata()?.len();
@@ -272,7 +272,7 @@ pub fn seal(checksum: &Adler32) -> Vec<u8> {
 /// Writes an exact snapshot. `records` must not change meanwhile.
 pub fn write(
     records: &dyn Records,
-    rules: &Rules,
+    rules: &RequestRules,
     out: &mut dyn Write,
 ) -> Result<(), TransferError> {
     let summary = tree::summary(records)?;
@@ -320,7 +320,7 @@ impl Write for Sealing<'_> {
 }
 
 /// Checks a file's form and checksums.
-pub fn verify(path: &Path, rules: &Rules) -> Result<(), StoreError> {
+pub fn verify(path: &Path, rules: &RequestRules) -> Result<(), StoreError> {
     Snapshot::verify(path, rules)
         .map(drop)
         .map_err(|flaw| flaw.error)

@@ -9,10 +9,10 @@ use bytes::BytesMut;
 use jute::RawTxn;
 use tracing::warn;
 
-use super::custody::{Standing, standing};
 use super::directory::{Epochs, JavaDirectories, LOG, VERSION_2};
 use super::load::{self, Loaded, Tail};
 use super::log::LogFile;
+use super::migration::{Standing, standing};
 use crate::config::{Config, StorageConfig};
 use crate::store::files::Context;
 use crate::store::{Log, MigrationState, Reading, Scratch, TREES};
@@ -122,7 +122,7 @@ impl Source {
     pub fn verify(&self, config: &Config) -> anyhow::Result<Contents> {
         let contents = self.contents(config)?;
         if let Self::Ours(storage) = self {
-            tree::audit(&*contents.tree).at(&storage.data_dir)?;
+            tree::verify(&*contents.tree).at(&storage.data_dir)?;
             beside_a_server(storage, |reading| visit_ours(reading.log(), |_| Ok(())))?;
         }
         Ok(contents)

@@ -196,7 +196,7 @@ fn a_node_whose_acl_java_has_lost_is_open_to_nobody() {
     home.write("snapshot.0", snapshot(&[], &[(UNLISTED_ACL, owned_by(0))]));
     for _ in 0..2 {
         let (_, node) = home.nodes().pop().unwrap();
-        let read = Credentials::default().check(&home.1.rules, node.acl(), Permissions::ALL);
+        let read = Credentials::default().check_acl(&home.1.rules, node.acl(), Permissions::ALL);
         assert_eq!(read, Err(ErrorCode::NO_AUTH));
         export(&home.1).unwrap();
     }
@@ -218,7 +218,7 @@ fn a_lone_snapshot_without_a_digest_is_refused_if_it_shows_a_mix_of_states() {
         let (source, home) = (Home::new(""), Home::new(""));
         source.write(name, snapshot(&[SESSION], &[node]));
         let import = |allow_fuzzy| {
-            let options = Restore {
+            let options = RestoreOptions {
                 stands_alone: true,
                 replace: true,
                 epoch: None,

@@ -16,7 +16,7 @@ use super::Client;
 use super::outbox::Outbox;
 use super::watches::Kinds;
 use crate::meter::NamespaceTable;
-use crate::tree::{Credentials, Names, Node, Unloaded, View};
+use crate::tree::{Credentials, NameSet, Node, Unloaded, View};
 
 /// Whatever `multiRead.maxResponseBytes` allows, a frame's length must fit in 31 bits.
 const MAX_MULTI_READ_BYTES: usize = 1 << 30;
@@ -317,7 +317,10 @@ impl<'a> Reading<'a> {
         kinds: Kinds,
     ) -> Result<(), Failure> {
         let rules = &self.client.service.rules;
-        let check = |node: &Node| self.credentials.check(rules, node.acl(), Permissions::READ);
+        let check = |node: &Node| {
+            self.credentials
+                .check_acl(rules, node.acl(), Permissions::READ)
+        };
         match missed {
             Some(_) if node.is_some_and(|it| check(it).is_err()) => {}
             Some(event) => self.outbox.event(Zxid::NONE, event, path),
@@ -345,7 +348,7 @@ impl<'a> Reading<'a> {
     fn permitted(&self, path: &str, wanted: Permissions) -> Result<&'a Node, Failure> {
         let node = self.view.node(path)?.ok_or(ErrorCode::NO_NODE)?;
         self.credentials
-            .check(&self.client.service.rules, node.acl(), wanted)?;
+            .check_acl(&self.client.service.rules, node.acl(), wanted)?;
         Ok(node)
     }
 
@@ -384,13 +387,13 @@ impl<'a> Reading<'a> {
 }
 
 struct List<'a> {
-    names: &'a Names,
+    names: &'a NameSet,
     /// Known once the list is encoded, which saves a second pass over a long one.
     name_bytes: Cell<usize>,
 }
 
 impl<'a> List<'a> {
-    fn new(names: &'a Names) -> Self {
+    fn new(names: &'a NameSet) -> Self {
         let name_bytes = Cell::new(0);
         Self { names, name_bytes }
     }

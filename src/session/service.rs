@@ -10,7 +10,7 @@ use super::budget::Budget;
 use super::throttle::RequestThrottle;
 use super::watches::Watches;
 use super::{Client, Turn};
-use crate::config::{ClientConfig, Rules};
+use crate::config::{ClientConfig, RequestRules};
 use crate::meter::{Amount, Count, Meter};
 use crate::tree::{Lifetime, Published, Staged, StorageError, Tree, TreeWriter};
 
@@ -21,7 +21,7 @@ const TXNS_PER_LOCK: usize = 256;
 
 pub struct Service {
     pub tree: Arc<Tree>,
-    pub rules: Arc<Rules>,
+    pub rules: Arc<RequestRules>,
     pub(super) limits: ClientConfig,
     pub meter: Arc<Meter>,
     pub(super) throttle: RequestThrottle,
@@ -33,7 +33,7 @@ pub struct Service {
 impl Service {
     pub fn new(
         tree: Arc<Tree>,
-        rules: Arc<Rules>,
+        rules: Arc<RequestRules>,
         limits: ClientConfig,
         meter: Arc<Meter>,
     ) -> Arc<Self> {

@@ -2,7 +2,7 @@
 
 pub mod files;
 mod log;
-mod reading;
+mod read_only;
 mod rocks;
 pub mod rocks_manifest;
 #[cfg(test)]
@@ -16,7 +16,7 @@ use std::sync::Arc;
 use files::Context;
 pub use files::{StoreError, apply as change_file, remove as remove_file};
 pub use log::{Log, LogReader, MigrationState};
-pub use reading::{Reading, Scratch};
+pub use read_only::{Reading, Scratch};
 pub use trees::Trees;
 
 use crate::config::StorageConfig;
@@ -66,13 +66,13 @@ impl Directories {
     }
 
     /// A tree to fill and install. Those that earlier attempts have left are deleted.
-    pub fn plant(&self) -> Result<Arc<dyn Storage>, StoreError> {
+    pub fn create_tree(&self) -> Result<Arc<dyn Storage>, StoreError> {
         // If the named tree is not here, the others belong to another log.
         let named = self.log.tree();
         if named.is_none_or(|number| files::path_of(&self.paths[0], number).is_dir()) {
             self.trees.keep_only(named);
         }
-        self.trees.plant()
+        self.trees.create_tree()
     }
 
     /// Opens the tree that the log names, or begins an empty history.
@@ -80,7 +80,7 @@ impl Directories {
         let tree = match self.log.tree() {
             Some(number) => self.trees.open(number)?,
             None => {
-                let tree = self.plant()?;
+                let tree = self.create_tree()?;
                 self.trees
                     .install(&mut self.log, &*tree, jute::Zxid::ZERO, None)?;
                 tree

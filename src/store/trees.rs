@@ -68,9 +68,9 @@ impl Trees {
     }
 
     /// A tree with a new server's nodes. It is deleted when dropped, unless it is installed.
-    pub fn plant(self: &Arc<Self>) -> Result<Arc<dyn Storage>, StoreError> {
+    pub fn create_tree(self: &Arc<Self>) -> Result<Arc<dyn Storage>, StoreError> {
         let tree = RocksTree::create(self.lease(files::random_number()), self.memory_bytes)?;
-        tree::plant(&tree).at(&self.directory)?;
+        tree::initialize(&tree).at(&self.directory)?;
         files::sync_directory(&self.directory)?;
         Ok(Arc::new(tree))
     }

@@ -84,7 +84,7 @@ mod tests {
     use rand::prelude::*;
 
     use super::*;
-    use crate::tree::memory::MemoryStorage;
+    use crate::tree::MemoryStorage;
 
     fn scan(records: &dyn Records, from: [u8; 2], limit: usize) -> Batch {
         let mut found = Batch::new();

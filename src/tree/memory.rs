@@ -18,9 +18,9 @@ impl Default for MemoryStorage {
 }
 
 impl MemoryStorage {
-    pub fn planted() -> Arc<Self> {
+    pub fn initialized() -> Arc<Self> {
         let storage = Self::default();
-        super::plant(&storage).unwrap();
+        super::initialize(&storage).unwrap();
         Arc::new(storage)
     }
 }

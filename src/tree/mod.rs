@@ -4,52 +4,32 @@
 //! committed, and hands them to storage a [`FlushBatch`] at a time. Any thread reads the published
 //! tree through a [`View`].
 
-mod access;
 mod acl;
-mod apply;
-mod cache;
-mod children;
-mod counters;
-mod dump;
-mod edit;
-mod generation;
+mod credentials;
 pub mod ids;
-mod import;
+mod initial;
 mod ip;
 mod keys;
 mod layered;
-pub mod memory;
+mod memory;
 mod node;
-mod overlay;
 pub mod path;
-mod prepare;
-mod published;
-mod quota;
-mod reap;
+mod snapshot;
+mod state;
 mod storage;
-mod survey;
-mod tally;
+mod summary;
 #[cfg(test)]
 mod tests;
-mod unwritten;
-mod view;
-mod writer;
+mod txn;
 
-pub use access::Credentials;
 pub use acl::Acl;
-pub use apply::{Effect, Outcome};
-pub use children::Names;
-pub use dump::{TransferError, dump};
-pub use edit::Staged;
-pub use generation::{FlushBatch, plant};
-
-pub use import::Import;
+pub use credentials::Credentials;
+pub use initial::initialize;
 pub use layered::Layered;
+pub use memory::MemoryStorage;
 pub use node::{Lifetime, Node};
-pub use prepare::Requester;
-pub use published::{Published, Summary, Tree};
-pub use quota::QuotaNode;
+pub use snapshot::{Import, TransferError, all_acls, dump, root_acl, sessions, verify, walk};
+pub use state::{FlushBatch, Loads, Missing, NameSet, Published, Tree, Unloaded, View};
 pub use storage::{Batch, Records, Storage, StorageError, Visitor};
-pub use survey::{all_acls, audit, root_acl, sessions, stored_zxid, summary, walk};
-pub use view::{Loads, Missing, Unloaded, View};
-pub use writer::{ChangeCounts, TreeWriter};
+pub use summary::{Summary, stored_zxid, summary};
+pub use txn::{ChangeCounts, Effect, Outcome, QuotaNode, Requester, Staged, TreeWriter};

@@ -255,3 +255,15 @@ impl Node {
         })
     }
 }
+
+/// The keys that list a node, apart from its own. They never change in its life.
+pub(super) fn index_keys(path: &str, node: &Node) -> impl Iterator<Item = keys::Key> + use<> {
+    let by_lifetime = match node.lifetime() {
+        Lifetime::Persistent => None,
+        Lifetime::Ephemeral(session) => Some(keys::member(&keys::ephemerals(session), path)),
+        Lifetime::Container | Lifetime::Ttl { .. } => Some(keys::member(keys::REAPABLE, path)),
+    };
+    by_lifetime
+        .into_iter()
+        .chain(path::limited_by(path).map(|root| keys::member(keys::QUOTAS, root)))
+}

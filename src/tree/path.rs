@@ -8,6 +8,9 @@ pub const ROOT: &str = "/";
 pub const SYSTEM: &str = "/zookeeper";
 pub const QUOTAS: &str = "/zookeeper/quota";
 pub const CONFIG: &str = "/zookeeper/config";
+/// The ends of the paths of a quota's two nodes.
+pub const LIMITS: &str = "/zookeeper_limits";
+pub const USAGE: &str = "/zookeeper_stats";
 
 pub fn is_valid(path: &str) -> bool {
     // Java tests UTF-16 units, so it refuses the surrogates of everything above U+FFFF too.
@@ -28,6 +31,21 @@ pub fn is_valid(path: &str) -> bool {
 /// The nodes that every tree has, and that nobody may delete.
 pub fn is_reserved(path: &str) -> bool {
     matches!(path, ROOT | SYSTEM | QUOTAS | CONFIG)
+}
+
+/// The path whose quota has its limits in this node.
+pub fn limited_by(path: &str) -> Option<&str> {
+    quota_root(path, LIMITS)
+}
+
+/// The path whose quota has its usage in this node.
+pub fn counted_by(path: &str) -> Option<&str> {
+    quota_root(path, USAGE)
+}
+
+fn quota_root<'a>(path: &'a str, leaf: &str) -> Option<&'a str> {
+    let root = path.strip_prefix(QUOTAS)?.strip_suffix(leaf)?;
+    root.starts_with('/').then_some(root)
 }
 
 /// Java finds the root under the empty path as well.

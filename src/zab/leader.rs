@@ -350,7 +350,7 @@ impl Leader {
             return Ok(());
         }
         let patience = match phase {
-            Phase::Gathering => cx.ensemble().epoch_patience,
+            Phase::Gathering => cx.ensemble().max_epoch_wait,
             Phase::Offering | Phase::Syncing => REDIAL_GRACE,
             Phase::Established | Phase::Serving => return give_up("no quorum follows any more"),
         };

@@ -9,7 +9,7 @@ use jute::{Encode, Epoch, Packet, PacketDecoder, RawTxn, SNAP_SIGNATURE, Zxid};
 use tokio_util::codec::Decoder;
 use tracing::info;
 
-use crate::config::Rules;
+use crate::config::RequestRules;
 use crate::tree::{self, Import, Storage, TransferError};
 
 /// How much a leader may propose before NEWLEADER without committing it.
@@ -56,7 +56,7 @@ impl SnapshotReceiver {
     pub fn new(
         tree: Arc<dyn Storage>,
         label: Zxid,
-        rules: Arc<Rules>,
+        rules: Arc<RequestRules>,
         memory_bytes: usize,
     ) -> Result<Self, TransferError> {
         info!(by = %"SNAP", %label, "catching up");

@@ -7,7 +7,7 @@ use jute::{Encode, EnsembleId, EnsembleRecord, Epoch, RawTxn, Zxid};
 
 use super::rng::Rng;
 use ironkeeper::config::Config;
-use ironkeeper::tree::memory::MemoryStorage;
+use ironkeeper::tree::MemoryStorage;
 use ironkeeper::tree::{Import, Storage, StorageError, dump, stored_zxid};
 use ironkeeper::zab::{LogOp, LogRead, LogState, Memberships};
 
@@ -32,7 +32,7 @@ pub struct Disk {
 impl Disk {
     pub fn new(memberships: Memberships, retained_txns: usize) -> Self {
         Self {
-            tree: MemoryStorage::planted(),
+            tree: MemoryStorage::initialized(),
             base: Zxid::ZERO,
             txns: Vec::new(),
             accepted_epoch: Epoch(0),
@@ -101,7 +101,7 @@ impl Disk {
         dump(&*self.tree.snapshot(), &mut body).unwrap();
         change(&mut body);
         let mut import =
-            Import::new(MemoryStorage::planted(), config.rules.clone().into(), 0).unwrap();
+            Import::new(MemoryStorage::initialized(), config.rules.clone().into(), 0).unwrap();
         assert!(import.read_body(&mut BytesMut::from(&*body)).unwrap());
         self.tree = import.finish(zxid).unwrap().0;
     }

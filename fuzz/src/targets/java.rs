@@ -17,7 +17,7 @@ pub fn run(input: &[u8]) -> Option<()> {
         return Some(());
     }
     let snapshot = Snapshot::verify(file.path(), &CONFIG.rules).ok()?;
-    let tree = MemoryStorage::planted();
+    let tree = MemoryStorage::initialized();
     let mut import = Import::new(tree, fixtures::rules(), fixtures::MEMORY_BYTES).unwrap();
     snapshot.read_into(&mut import).ok()
 }

@@ -19,7 +19,7 @@ pub fn run(input: &[u8]) -> Option<()> {
 }
 
 fn receive(label: Zxid, bytes: &[u8]) -> Result<Option<()>, TransferError> {
-    let tree = MemoryStorage::planted();
+    let tree = MemoryStorage::initialized();
     let mut receiver =
         SnapshotReceiver::new(tree, label, fixtures::rules(), fixtures::MEMORY_BYTES)?;
     let mut input = BytesMut::new();

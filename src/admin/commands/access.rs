@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 use super::{Call, Refusal};
 use crate::admin::Admin;
 use crate::auth::tls::Chain;
-use crate::config::Rules;
+use crate::config::RequestRules;
 use crate::tree::{self, Acl, Credentials, Records, path};
 
 /// As in Java, only the scheme that the `Authorization` header names gives an id.
@@ -68,7 +68,7 @@ pub async fn check_root(call: &Call) -> Result<(), Refusal> {
         return Err(Refusal::new(StatusCode::FORBIDDEN, message));
     }
     let tree = call.tree.clone();
-    let root = spawn_blocking(move || tree.look(|view| Ok(view.node(path::ROOT)?.cloned()))).await;
+    let root = spawn_blocking(move || tree.query(|view| Ok(view.node(path::ROOT)?.cloned()))).await;
     let root = root.map_err(Refusal::failure)?.map_err(Refusal::failure)?;
     let root = root.ok_or_else(|| Refusal::failure("the root is missing"))?;
     check_root_acl(call, root.acl())
@@ -83,7 +83,7 @@ pub fn check_tree(call: &Call, records: &dyn Records) -> Result<(), Refusal> {
     let (rules, credentials) = (&call.server.admin.config.rules, &call.credentials);
     let suffices = |acl: &Acl| match call.purpose {
         Purpose::Snapshot => {
-            let has = |permission| credentials.check(rules, acl, permission).is_ok();
+            let has = |permission| credentials.check_acl(rules, acl, permission).is_ok();
             has(Permissions::READ) && (!acl.holds_password_hash() || has(Permissions::ADMIN))
         }
         _ => may_do_all(credentials, rules, acl),
@@ -120,7 +120,7 @@ pub fn passes_every_acl(call: &Call) -> bool {
     call.credentials.is_super() || call.server.admin.config.rules.skip_acl
 }
 
-fn may_do_all(credentials: &Credentials, rules: &Rules, acl: &Acl) -> bool {
+fn may_do_all(credentials: &Credentials, rules: &RequestRules, acl: &Acl) -> bool {
     let mut each = (0..Permissions::ALL.0.count_ones()).map(|bit| Permissions(1 << bit));
-    each.all(|permission| credentials.check(rules, acl, permission).is_ok())
+    each.all(|permission| credentials.check_acl(rules, acl, permission).is_ok())
 }

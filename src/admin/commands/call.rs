@@ -26,10 +26,10 @@ pub struct Call {
 impl Call {
     /// Waits until storage has every write that this server has acknowledged so far.
     pub async fn await_storage(&self) -> Result<(), Refusal> {
-        let (generation, began) = (self.tree.store_soon(), Instant::now());
+        let (generation, began) = (self.tree.request_flush(), Instant::now());
         loop {
             let tree = self.tree.clone();
-            let is_stored = spawn_blocking(move || tree.has_stored(generation)).await;
+            let is_stored = spawn_blocking(move || tree.has_flushed(generation)).await;
             if is_stored
                 .map_err(Refusal::failure)?
                 .map_err(Refusal::failure)?

@@ -107,8 +107,8 @@ impl Anonymous<'_> {
     fn node(&self, path: &str) -> Result<Option<Node>, StorageError> {
         let (Service { tree, rules, .. }, nobody) = (self.0, Credentials::default());
         // The ACL is matched outside the tree's lock, since it may be long.
-        let node = tree.look_and_cache(|view| Ok(view.node(path)?.cloned()))?;
-        let may_read = |it: &Node| nobody.check(rules, it.acl(), Permissions::READ).is_ok();
+        let node = tree.query_and_cache(|view| Ok(view.node(path)?.cloned()))?;
+        let may_read = |it: &Node| nobody.check_acl(rules, it.acl(), Permissions::READ).is_ok();
         Ok(node.filter(|it| nobody.could_be_client(rules) && may_read(it)))
     }
 
@@ -128,7 +128,7 @@ impl Anonymous<'_> {
     /// The first `most`. A name too long for any use here is cut, to a length that is still too long.
     fn children(&self, path: &str, most: usize) -> Result<Vec<Box<str>>, StorageError> {
         let cut = |name: &str| name[..name.ceil_char_boundary(MAX_QUOTA_PATH_BYTES)].into();
-        self.0.tree.look_and_cache(|view| match view.node(path)? {
+        self.0.tree.query_and_cache(|view| match view.node(path)? {
             Some(node) => Ok(view
                 .children(path, node)?
                 .iter()
@@ -175,10 +175,13 @@ impl Anonymous<'_> {
                 return Ok(None);
             };
             *nodes_left = left;
-            let figures = self.0.tree.look_and_cache(|view| match view.node(&path)? {
-                Some(node) => QuotaNode::read(view, &path, node),
-                None => Ok(None),
-            })?;
+            let figures = self
+                .0
+                .tree
+                .query_and_cache(|view| match view.node(&path)? {
+                    Some(node) => QuotaNode::read(view, &path, node),
+                    None => Ok(None),
+                })?;
             figures.into_iter().for_each(|it| quotas.add(it));
             paths.extend(
                 self.children(&path, children)?

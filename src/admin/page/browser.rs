@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::{JSON, respond};
 use crate::admin::{Admin, Effort, NOT_SERVING, http};
-use crate::config::Rules;
+use crate::config::RequestRules;
 use crate::tree::{Credentials, Unloaded, View, path};
 
 const MAX_CHILDREN: usize = 500;
@@ -67,7 +67,7 @@ pub async fn node(
             .monitor
             .tree()
             .ok_or((StatusCode::SERVICE_UNAVAILABLE, NOT_SERVING))?;
-        tree.look(|view| show(view, path, &credentials, rules))
+        tree.query(|view| show(view, path, &credentials, rules))
             .unwrap_or_else(|cause| {
                 tracing::error!("the tree browser cannot read a node: {cause}");
                 Err((
@@ -98,13 +98,13 @@ fn show(
     view: &View,
     path: &str,
     credentials: &Credentials,
-    rules: &Rules,
+    rules: &RequestRules,
 ) -> Result<Shown, Unloaded> {
     let Some(node) = view.node(path)? else {
         return Ok(Err((StatusCode::NOT_FOUND, "There is no such node")));
     };
     if credentials
-        .check(rules, node.acl(), Permissions::READ)
+        .check_acl(rules, node.acl(), Permissions::READ)
         .is_err()
     {
         return Ok(Err((

@@ -40,7 +40,7 @@ impl Home {
         self.write("zoo.cfg", format!("{old}\n{pointer}"));
     }
 
-    fn load(&self, defines: &[&str]) -> Result<Loaded, ConfigError> {
+    fn load(&self, defines: &[&str]) -> Result<LoadedConfig, ConfigError> {
         load(Some(&self.path("zoo.cfg")), &strings(defines), &[])
     }
 
@@ -73,7 +73,7 @@ fn membership(lines: &str, version: &str) -> Membership {
 
 #[test]
 fn defaults_are_zookeepers() {
-    let Loaded { config, notices } = Home::new(THREE).load(&[]).unwrap();
+    let LoadedConfig { config, notices } = Home::new(THREE).load(&[]).unwrap();
     assert_eq!(notices, [""; 0]);
     assert_eq!(
         (
@@ -133,7 +133,7 @@ fn each_setting_reaches_its_field() {
 
 #[test]
 fn one_voter_is_an_ensemble_only_on_request() {
-    let Loaded { config, notices } = Home::new("server.2=b:1:2;3").load(&[]).unwrap();
+    let LoadedConfig { config, notices } = Home::new("server.2=b:1:2;3").load(&[]).unwrap();
     assert!(config.ensemble.is_none());
     assert!(notices[0].contains("initLimit has no effect: only an ensemble"));
     let home = Home::new("server.2=b:1:2;3\nstandaloneEnabled=false");
@@ -182,7 +182,7 @@ fn reconfig_needs_a_zoo_cfg() {
 #[test]
 fn the_server_line_decides_the_role() {
     let loaded = Home::new(&format!("{THREE}peerType=observer")).load(&[]);
-    let Loaded { config, notices } = loaded.unwrap();
+    let LoadedConfig { config, notices } = loaded.unwrap();
     assert!(config.ensemble.unwrap().membership.is_voter(ServerId(2)));
     assert!(notices[0].contains("peerType has no effect"));
 }

@@ -17,7 +17,7 @@ fn strings(texts: &[&str]) -> Vec<String> {
     texts.iter().map(|text| text.to_string()).collect()
 }
 
-fn load_bytes(file: &[u8], defines: &[&str], flags: &[&str]) -> Result<Loaded, ConfigError> {
+fn load_bytes(file: &[u8], defines: &[&str], flags: &[&str]) -> Result<LoadedConfig, ConfigError> {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("zoo.cfg");
     fs::write(&path, file).unwrap();
@@ -33,11 +33,11 @@ fn load_bytes(file: &[u8], defines: &[&str], flags: &[&str]) -> Result<Loaded, C
     load(Some(&path), &strings(defines), &options)
 }
 
-fn load_with(lines: &str, defines: &[&str], flags: &[&str]) -> Result<Loaded, ConfigError> {
+fn load_with(lines: &str, defines: &[&str], flags: &[&str]) -> Result<LoadedConfig, ConfigError> {
     load_bytes(format!("{MINIMAL}{lines}").as_bytes(), defines, flags)
 }
 
-fn outcome(result: Result<Loaded, ConfigError>) -> String {
+fn outcome(result: Result<LoadedConfig, ConfigError>) -> String {
     let mut config = result.unwrap().config;
     config.admin.written.clear();
     config
@@ -49,14 +49,14 @@ fn outcome(result: Result<Loaded, ConfigError>) -> String {
 }
 
 #[track_caller]
-fn assert_fails(result: Result<Loaded, ConfigError>, part: &str) {
+fn assert_fails(result: Result<LoadedConfig, ConfigError>, part: &str) {
     let message = result.unwrap_err().to_string();
     assert!(message.contains(part), "{message:?} lacks {part:?}");
 }
 
 #[test]
 fn defaults_are_zookeepers() {
-    let Loaded { config, notices } = load_with("", &[], &[]).unwrap();
+    let LoadedConfig { config, notices } = load_with("", &[], &[]).unwrap();
     assert!(notices.is_empty());
     assert_eq!(config.tick, Duration::from_secs(3));
     assert_eq!(config.storage.data_log_dir, Path::new("/d"));
@@ -80,7 +80,7 @@ fn defaults_are_zookeepers() {
 
 #[test]
 fn without_a_file_it_stays_on_loopback_and_any_define_applies() {
-    let Loaded { config, notices } = load(None, &[], &[]).unwrap();
+    let LoadedConfig { config, notices } = load(None, &[], &[]).unwrap();
     assert_eq!(
         config.clients.first_address().specific_host(),
         Some("127.0.0.1")
@@ -93,14 +93,14 @@ fn without_a_file_it_stays_on_loopback_and_any_define_applies() {
         ]
     );
     let defines = strings(&["clientPort=1", "zookeeper.dataDir=x"]);
-    let Loaded { notices, .. } = load(None, &defines, &[]).unwrap();
+    let LoadedConfig { notices, .. } = load(None, &defines, &[]).unwrap();
     assert!(notices[0].contains("127.0.0.1:1, data in \"x\""));
 }
 
 #[test]
 fn the_sample_loads_without_a_notice() {
     let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("conf/zoo_sample.cfg");
-    let Loaded { config, notices } = load(Some(&sample), &[], &[]).unwrap();
+    let LoadedConfig { config, notices } = load(Some(&sample), &[], &[]).unwrap();
     assert_eq!(notices, [""; 0]);
     assert_eq!(config.admin.metrics, "127.0.0.1:7000".parse().ok());
 }
@@ -267,7 +267,8 @@ fn a_key_without_effect_gets_one_notice_and_changes_nothing() {
 #[test]
 fn a_comment_or_quotes_that_became_part_of_a_path_get_a_notice() {
     for path in ["/d # fast disk", "\"/d\""] {
-        let Loaded { config, notices } = load_with(&format!("dataDir={path}"), &[], &[]).unwrap();
+        let LoadedConfig { config, notices } =
+            load_with(&format!("dataDir={path}"), &[], &[]).unwrap();
         assert_eq!(config.storage.data_dir, Path::new(path));
         assert!(notices[0].contains("dataDir keeps its quotes or # comment"));
     }

@@ -13,7 +13,7 @@ const NOT_ASKED: &str = "has no effect";
 const NOT_APPLICABLE: &str = "nothing that it would protect";
 const ON: &str = "on anyway";
 
-fn load_member(lines: &str, defines: &[&str]) -> Result<Loaded, ConfigError> {
+fn load_member(lines: &str, defines: &[&str]) -> Result<LoadedConfig, ConfigError> {
     let home = tempfile::tempdir().unwrap();
     fs::write(home.path().join("myid"), "1").unwrap();
     load_with(

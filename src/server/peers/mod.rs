@@ -27,7 +27,7 @@ use super::events::{Event, Events};
 use super::listener::{self, Address};
 use crate::auth::Security;
 use crate::config::host::ANY_HOST;
-use crate::config::{EnsembleConfig, Member, PeerAddress, Rules};
+use crate::config::{EnsembleConfig, Member, PeerAddress, RequestRules};
 use crate::net::dns;
 use crate::replica::Input;
 use crate::store::Trees;
@@ -44,7 +44,7 @@ const RESOLVE_INTERVAL: Duration = Duration::from_secs(5);
 /// What every peer connection needs.
 pub struct PeerNetwork {
     pub ensemble: EnsembleConfig,
-    pub rules: Arc<Rules>,
+    pub rules: Arc<RequestRules>,
     pub trees: Arc<Trees>,
     /// For the cache of a tree that is being received.
     pub import_bytes: usize,

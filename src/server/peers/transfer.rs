@@ -66,7 +66,7 @@ pub async fn receive(
 ) -> io::Result<BytesMut> {
     let owner = network.clone();
     let mut receiver = run(network, move || {
-        let tree = owner.trees.plant().map_err(StorageError::from)?;
+        let tree = owner.trees.create_tree().map_err(StorageError::from)?;
         SnapshotReceiver::new(tree, label, owner.rules.clone(), owner.import_bytes)
     })
     .await?;

@@ -58,7 +58,7 @@ impl Client {
         if state.phase == Phase::Closed
             || state
                 .credentials
-                .check(&self.service.rules, acl, Permissions::READ)
+                .check_acl(&self.service.rules, acl, Permissions::READ)
                 .is_err()
         {
             return false;

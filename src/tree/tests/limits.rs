@@ -19,10 +19,10 @@ struct Pair {
 
 impl Pair {
     fn new() -> Self {
-        let storage = MemoryStorage::planted();
+        let storage = MemoryStorage::initialized();
         Self {
             leader: open_writer(&storage, 0),
-            follower: open_writer(&MemoryStorage::planted(), 0),
+            follower: open_writer(&MemoryStorage::initialized(), 0),
             storage,
         }
     }
@@ -69,7 +69,7 @@ impl Pair {
     }
 
     fn store(&mut self) {
-        self.leader.seal_generation().write().unwrap();
+        self.leader.write_behind.seal().write().unwrap();
         self.leader.on_flushed();
     }
 
@@ -189,12 +189,12 @@ fn closing_a_session_scans_storage_only_if_it_has_had_ephemerals() {
         );
         assert_eq!(pair.stat(path), None);
     }
-    assert!(pair.leader.owners.is_empty());
+    assert!(pair.leader.owners().next().is_none());
 }
 
-/// A count used to hold its ticket, and writes stopped once two generations were full.
+/// A count used to hold its read pin, and writes stopped once two flush batches were full.
 #[test]
-fn generations_are_retired_while_descendants_are_counted() {
+fn batches_are_retired_while_descendants_are_counted() {
     let mut pair = Pair::new();
     for path in ["/big", "/big/stored"] {
         pair.write(create(path, CreateMode::PERSISTENT));
@@ -202,7 +202,7 @@ fn generations_are_retired_while_descendants_are_counted() {
     pair.store();
 
     let tree = pair.leader.tree().clone();
-    let ticket = tree.read().ticket.clone();
+    let mut loads = Loads::new(&tree);
     let mut scans = 0;
     let storage = pair.storage.clone();
     let records = Interrupted(
@@ -214,10 +214,17 @@ fn generations_are_retired_while_descendants_are_counted() {
             assert!(!pair.leader.awaits_readers());
         }),
     );
-    let tally = tally::DescendantCount::take(&tree, &records, "/big".into(), ticket).unwrap();
+    loads
+        .count_descendants(&tree, &records, "/big".into())
+        .unwrap();
     drop(records);
     pair.write(create("/big/unwritten", CreateMode::PERSISTENT));
-    assert_eq!((scans, tally.current(&tree.read())), (2, 4));
+    let big = tree
+        .query(|view| Ok(view.node("/big")?.cloned()))
+        .unwrap()
+        .unwrap();
+    let count = attempt(&tree, &loads, |view| view.descendants("/big", &big));
+    assert_eq!((scans, count), (2, Ok(4)));
 }
 
 /// Records that do something else before each scan.

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use jute::{SessionId, TxnHeader, Zxid};
 
-use super::memory::MemoryStorage;
 use super::*;
 use crate::config::Config;
 
@@ -32,13 +31,7 @@ fn publish(writer: &mut TreeWriter, staged: Staged) -> Outcome {
 
 /// Runs a read to its end, fetching whatever it misses.
 fn read<T>(tree: &Tree, read: impl Fn(&View) -> Result<T, Unloaded>) -> T {
-    let mut loads = Loads::new(tree);
-    loop {
-        match attempt(tree, &loads, &read) {
-            Ok(answer) => return answer,
-            Err(missing) => loads.fetch(tree, missing).unwrap(),
-        }
-    }
+    tree.query(read).unwrap()
 }
 
 fn attempt<T>(
@@ -53,7 +46,7 @@ fn attempt<T>(
 
 #[test]
 fn a_new_tree_has_javas_digest() {
-    let writer = open_writer(&MemoryStorage::planted(), 0);
+    let writer = open_writer(&MemoryStorage::initialized(), 0);
     let summary = writer.tree().read().summary;
     assert_eq!((summary.digest, summary.nodes), (1_371_985_504, 4));
 }

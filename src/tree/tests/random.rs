@@ -33,19 +33,19 @@ static DATA: [u8; 2000] = {
 
 #[test]
 fn the_tree_matches_the_model() {
-    let (mut generations, mut misses) = (0, 0);
+    let (mut batches, mut misses) = (0, 0);
     for seed in 0..SEEDS {
         println!("seed {seed}");
         // No cache at all, room for a few nodes, and room for all.
         let mut run = Run::new(seed, [0, 13 << 10, 128 << 10][seed as usize % 3]);
         (0..STEPS).for_each(|_| run.step());
         run.crash();
-        generations += run.generations;
+        batches += run.batches;
         misses += run.misses;
     }
     assert!(
-        generations > 10 * SEEDS && misses > 100 * SEEDS,
-        "only {generations} generations and {misses} misses"
+        batches > 10 * SEEDS && misses > 100 * SEEDS,
+        "only {batches} batches and {misses} misses"
     );
 }
 
@@ -59,14 +59,14 @@ struct Run {
     published: Model,
     /// Each with what the model said of it, and the model after it.
     staged: VecDeque<(Staged, Outcome, Model)>,
-    write_behind: WriteBehind,
+    write_behind: FlushStep,
     readers: [Option<Reader>; 2],
-    generations: u64,
+    batches: u64,
     misses: u64,
 }
 
 #[derive(Default)]
-enum WriteBehind {
+enum FlushStep {
     #[default]
     Idle,
     Sealed(FlushBatch),
@@ -81,7 +81,7 @@ struct Reader {
 
 impl Run {
     fn new(seed: u64, memory_bytes: usize) -> Self {
-        let storage = MemoryStorage::planted();
+        let storage = MemoryStorage::initialized();
         Self {
             rng: StdRng::seed_from_u64(seed),
             memory_bytes,
@@ -90,9 +90,9 @@ impl Run {
             log: Vec::new(),
             published: Model::default(),
             staged: VecDeque::new(),
-            write_behind: WriteBehind::Idle,
+            write_behind: FlushStep::Idle,
             readers: [None, None],
-            generations: 0,
+            batches: 0,
             misses: 0,
         }
     }
@@ -103,7 +103,7 @@ impl Run {
             0..600 => self.publish(),
             600..700 => self.write_behind(),
             700..965 => self.read(0),
-            // So slow that whole generations pass between its steps.
+            // So slow that whole batches pass between its steps.
             965..978 => self.read(1),
             978..998 => self.check_everything(),
             _ => self.crash(),
@@ -154,20 +154,20 @@ impl Run {
 
     fn write_behind(&mut self) {
         match std::mem::take(&mut self.write_behind) {
-            WriteBehind::Idle => {
+            FlushStep::Idle => {
                 if self.rng.random_ratio(1, 20) {
-                    self.writer.tree().store_soon();
+                    self.writer.tree().request_flush();
                 }
-                if let Some(generation) = self.writer.poll_flush() {
-                    self.write_behind = WriteBehind::Sealed(generation);
+                if let Some(batch) = self.writer.poll_flush() {
+                    self.write_behind = FlushStep::Sealed(batch);
                 }
             }
-            WriteBehind::Sealed(generation) => {
-                generation.write().unwrap();
-                self.generations += 1;
-                self.write_behind = WriteBehind::Stored;
+            FlushStep::Sealed(batch) => {
+                batch.write().unwrap();
+                self.batches += 1;
+                self.write_behind = FlushStep::Stored;
             }
-            WriteBehind::Stored => self.writer.on_flushed(),
+            FlushStep::Stored => self.writer.on_flushed(),
         }
     }
 
@@ -204,7 +204,7 @@ impl Run {
         }
         assert_eq!(self.writer.sessions(), &model.sessions);
 
-        let mut summary = published::Summary::default();
+        let mut summary = Summary::default();
         let reserved = [path::ROOT, path::SYSTEM, path::QUOTAS, path::CONFIG];
         for path in reserved.into_iter().chain(PATHS) {
             if let Some(node) = read(tree, |view| Ok(view.node(path)?.cloned())) {
@@ -265,7 +265,7 @@ impl Question {
     }
 
     fn ask(self, view: &View) -> Result<Answer, Unloaded> {
-        let list = |names: &Names| Answer::Names(names.iter().map(Box::to_string).collect());
+        let list = |names: &NameSet| Answer::Names(names.iter().map(Box::to_string).collect());
         let path = match self {
             Self::Ephemerals(session) => return Ok(list(&*view.ephemerals(session)?)),
             Self::Node(path) | Self::Children(path) | Self::Descendants(path) => path,

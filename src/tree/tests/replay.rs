@@ -13,7 +13,7 @@ struct Replay(TreeWriter);
 
 impl Replay {
     fn with_nodes(paths: &[&str]) -> Self {
-        let mut replay = Self(open_writer(&MemoryStorage::planted(), 0));
+        let mut replay = Self(open_writer(&MemoryStorage::initialized(), 0));
         for path in paths {
             replay.apply(TxnBody::Create(create(path)));
         }

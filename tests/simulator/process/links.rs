@@ -15,8 +15,8 @@ use crate::coverage::CoverageMark;
 use crate::faults::Fault;
 use crate::network::{Arrival, Host, Port, Socket};
 use crate::world::Env;
+use ironkeeper::tree::MemoryStorage;
 use ironkeeper::tree::Storage;
-use ironkeeper::tree::memory::MemoryStorage;
 use ironkeeper::zab::{Input, Link, Side, SnapshotReceiver, send_snapshot};
 
 pub enum Command {
@@ -172,7 +172,10 @@ impl Process {
                 let proof = self.proof_of(env, info.id);
                 self.tell_peer(env, Input::Introduced(link, info, proof));
             } else if let Packet::Snap(label) = packet {
-                let (tree, rules) = (MemoryStorage::planted(), self.config.rules.clone().into());
+                let (tree, rules) = (
+                    MemoryStorage::initialized(),
+                    self.config.rules.clone().into(),
+                );
                 let receiver = SnapshotReceiver::new(tree, label, rules, env.params.memory_bytes);
                 (pipe.receiver, was_cut_short) = (Some(receiver.unwrap()), true);
             } else {

@@ -7,7 +7,7 @@ use bytes::BytesMut;
 use jute::*;
 
 use ironkeeper::config::Config;
-use ironkeeper::tree::memory::MemoryStorage;
+use ironkeeper::tree::MemoryStorage;
 use ironkeeper::zab::SnapshotReceiver;
 
 const SESSION: SessionId = SessionId(5);
@@ -63,7 +63,10 @@ fn receive(dump: &Dump, label: usize, history: &[TxnBody], from: usize) -> Dump 
     let (epoch, membership) = (Epoch(1), Default::default());
     Packet::NewLeader { epoch, membership }.encode(&mut bytes);
 
-    let (tree, rules) = (MemoryStorage::planted(), Config::for_tests("").rules.into());
+    let (tree, rules) = (
+        MemoryStorage::initialized(),
+        Config::for_tests("").rules.into(),
+    );
     let mut receiver = SnapshotReceiver::new(tree, zxid(label), rules, 0).unwrap();
     assert!(receiver.feed(&mut BytesMut::from(&*bytes)).unwrap());
     let mut body = Vec::new();

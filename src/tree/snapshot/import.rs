@@ -14,11 +14,12 @@ use jute::{
 };
 use tracing::warn;
 
-use super::acl::OPEN_ID;
-use super::edit::{Edit, SessionChange};
-use super::node::{Content, Lifetime};
-use super::{Acl, Node, Staged, Storage, StorageError, TransferError, TreeWriter, path, quota};
-use crate::config::Rules;
+use super::TransferError;
+use crate::config::RequestRules;
+use crate::tree::acl::OPEN_ID;
+use crate::tree::node::Content;
+use crate::tree::txn::{Edit, SessionChange};
+use crate::tree::{Acl, Lifetime, Node, Staged, Storage, StorageError, TreeWriter, path};
 
 pub struct Import {
     writer: TreeWriter,
@@ -43,7 +44,7 @@ impl Import {
     /// `storage` is newly planted, unless there are only transactions to replay.
     pub fn new(
         storage: Arc<dyn Storage>,
-        rules: Arc<Rules>,
+        rules: Arc<RequestRules>,
         memory_bytes: usize,
     ) -> Result<Self, StorageError> {
         let parser = Some(Self::parser(&rules));
@@ -65,7 +66,7 @@ impl Import {
         })
     }
 
-    pub fn parser(rules: &Rules) -> SnapshotParser {
+    pub fn parser(rules: &RequestRules) -> SnapshotParser {
         // A node's path and its data may each have come in a transaction of their own.
         SnapshotParser::new(2 * rules.max_txn_bytes)
     }
@@ -77,7 +78,7 @@ impl Import {
         {
             self.take(item)?;
             input.advance(size);
-            self.writer.store_if_due()?;
+            self.writer.write_behind.flush_if_due()?;
         }
         Ok(self.parser.is_none())
     }
@@ -146,7 +147,7 @@ impl Import {
         let staged = self.stage(raw, label)?;
         let tree = self.writer.tree.clone();
         self.writer.publish(&mut tree.write(), staged);
-        Ok(self.writer.store_if_due()?)
+        Ok(self.writer.write_behind.flush_if_due()?)
     }
 
     /// Checks later transactions and their digests, and leaves the tree without them.
@@ -236,7 +237,7 @@ impl Import {
             let close = TxnBody::CloseSession(CloseSessionTxn { paths: None });
             edit.apply(&close).map(drop)
         })?;
-        self.writer.store_if_due()
+        self.writer.write_behind.flush_if_due()
     }
 
     /// Makes the tree durable, and gives it with its zxid.
@@ -254,7 +255,7 @@ impl Import {
         }
         self.writer.summary.zxid = zxid;
         self.writer.amend(|_| Ok::<_, StorageError>(()))?;
-        self.writer.seal_generation().write()?;
+        self.writer.write_behind.seal().write()?;
         Ok((self.writer.tree.storage.clone(), zxid))
     }
 }
@@ -288,6 +289,6 @@ fn add_node(edit: &mut Edit, node: &SnapshotNode, acl: Arc<Acl>) -> Result<(), T
     }
     edit.writer
         .quota_roots
-        .extend(quota::limited_by(path).map(Box::from));
+        .extend(path::limited_by(path).map(Box::from));
     Ok(())
 }

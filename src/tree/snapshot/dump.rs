@@ -5,9 +5,9 @@ use std::ops::ControlFlow;
 
 use jute::{Encode, Malformed, SNAPSHOT_END, SnapshotNode};
 
-use super::node::NodeRecord;
-use super::writer::load_sessions;
-use super::{Acl, Records, StorageError, keys, path};
+use crate::tree::node::NodeRecord;
+use crate::tree::summary::load_sessions;
+use crate::tree::{Acl, Records, StorageError, keys, path};
 
 /// Why a snapshot could not be written or read. Only `Storage` is a fault of this server.
 #[derive(Debug, thiserror::Error)]

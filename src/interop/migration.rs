@@ -107,7 +107,7 @@ fn convert(
         Some(_) => Tail::Open,
         None => Tail::Committed,
     };
-    let import = load::begin_import(directories.plant()?, config)?;
+    let import = load::begin_import(directories.create_tree()?, config)?;
     let loaded = load::load_directories(java, found, import, tail, config)?;
     ensure!(
         java.list()? == *found,

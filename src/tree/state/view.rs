@@ -10,10 +10,10 @@ use std::sync::Arc;
 use ahash::{HashMap, HashSet};
 use jute::{Buffer, SessionId};
 
-use super::children::Names;
-use super::published::Lookup;
-use super::tally::DescendantCount;
-use super::{Node, Published, StorageError, Tree, keys, path};
+use super::descendant_count::DescendantCount;
+use super::published::ReadPin;
+use super::{Lookup, NameSet, Published, Tree};
+use crate::tree::{Node, Records, StorageError, keys, path};
 
 /// The view has noted what is missing.
 #[derive(Debug, Clone, Copy)]
@@ -37,14 +37,14 @@ pub struct View<'a> {
 
 /// What one reader has fetched from storage.
 ///
-/// While its ticket is held no generation is retired that storage lacked when the ticket was
+/// While its read pin is held, no flush batch is retired that storage lacked when the pin was
 /// taken. So whatever is stale here is superseded in memory, where a view looks first.
 pub struct Loads {
-    ticket: Arc<()>,
+    read_pin: ReadPin,
     nodes: HashMap<path::Path, Option<Node>>,
     data: HashMap<path::Path, Option<Arc<[u8]>>>,
-    children: HashMap<path::Path, Names>,
-    ephemerals: HashMap<SessionId, Names>,
+    children: HashMap<path::Path, NameSet>,
+    ephemerals: HashMap<SessionId, NameSet>,
     descendants: Option<Arc<DescendantCount>>,
 }
 
@@ -106,7 +106,7 @@ impl<'a> View<'a> {
         .map(Some)
     }
 
-    pub fn children(&self, path: &str, node: &Node) -> Result<Cow<'a, Names>, Unloaded> {
+    pub fn children(&self, path: &str, node: &Node) -> Result<Cow<'a, NameSet>, Unloaded> {
         let path = path::resolve(path);
         if let Some(names) = self
             .published
@@ -126,7 +126,7 @@ impl<'a> View<'a> {
         Ok(self.corrected(&keys::children(path), stored))
     }
 
-    pub fn ephemerals(&self, session: SessionId) -> Result<Cow<'a, Names>, Unloaded> {
+    pub fn ephemerals(&self, session: SessionId) -> Result<Cow<'a, NameSet>, Unloaded> {
         let stored = self.loaded(
             |loads| loads.ephemerals.get(&session),
             || Missing::Ephemerals(session),
@@ -143,11 +143,11 @@ impl<'a> View<'a> {
             _ if node.children == 0 => return Ok(0),
             _ => {}
         }
-        let tally = self.loaded(
+        let count = self.loaded(
             |loads| loads.descendants.as_ref().filter(|it| &*it.path == path),
             || Missing::Descendants(path.into()),
         )?;
-        Ok(tally.current(self.published))
+        Ok(count.current(&self.published.unwritten))
     }
 
     fn loaded<T: ?Sized>(
@@ -162,7 +162,7 @@ impl<'a> View<'a> {
         })
     }
 
-    fn corrected(&self, prefix: &[u8], stored: &'a Names) -> Cow<'a, Names> {
+    fn corrected(&self, prefix: &[u8], stored: &'a NameSet) -> Cow<'a, NameSet> {
         let mut names = Cow::Borrowed(stored);
         if self.published.unwritten.under(prefix).next().is_some() {
             self.published.correct(prefix, names.to_mut());
@@ -173,25 +173,25 @@ impl<'a> View<'a> {
 
 impl Tree {
     /// Asks until memory has all that the question needs, so it may block.
-    pub fn look<T>(
+    pub fn query<T>(
         &self,
         question: impl Fn(&View) -> Result<T, Unloaded>,
     ) -> Result<T, StorageError> {
-        self.look_with(&mut Loads::new(self), question)
+        self.query_with(&mut Loads::new(self), question)
     }
 
     /// The same, for a question that comes again and again: what it needed stays in the cache.
-    pub fn look_and_cache<T>(
+    pub fn query_and_cache<T>(
         &self,
         question: impl Fn(&View) -> Result<T, Unloaded>,
     ) -> Result<T, StorageError> {
         let mut loads = Loads::new(self);
-        let answer = self.look_with(&mut loads, question)?;
+        let answer = self.query_with(&mut loads, question)?;
         loads.share(self);
         Ok(answer)
     }
 
-    fn look_with<T>(
+    fn query_with<T>(
         &self,
         loads: &mut Loads,
         question: impl Fn(&View) -> Result<T, Unloaded>,
@@ -212,7 +212,7 @@ impl Tree {
 impl Loads {
     pub fn new(tree: &Tree) -> Self {
         Self {
-            ticket: tree.read().ticket.clone(),
+            read_pin: tree.read().read_pin.clone(),
             nodes: HashMap::default(),
             data: HashMap::default(),
             children: HashMap::default(),
@@ -247,21 +247,31 @@ impl Loads {
                         .insert(session, tree.load_names(&keys::ephemerals(session))?);
                 }
                 Missing::Descendants(path) => {
-                    let snapshot = tree.storage.snapshot();
-                    let tally = DescendantCount::take(
-                        tree,
-                        &*snapshot,
-                        path,
-                        std::mem::take(&mut self.ticket),
-                    )?;
-                    // All else was good only under that ticket.
-                    *self = Self::new(tree);
-                    self.descendants = Some(tally);
+                    self.count_descendants(tree, &*tree.storage.snapshot(), path)?;
                 }
             }
         }
         let nodes = tree.load_nodes(&paths)?;
         self.nodes.extend(paths.into_iter().zip(nodes));
+        Ok(())
+    }
+
+    /// `snapshot` was made under the read pin, which is given up before the scan.
+    pub(in crate::tree) fn count_descendants(
+        &mut self,
+        tree: &Tree,
+        snapshot: &dyn Records,
+        path: path::Path,
+    ) -> Result<(), StorageError> {
+        let count = Arc::new(DescendantCount::new(path, snapshot)?);
+        let mut published = tree.write();
+        published.counts.retain(|other| other.strong_count() > 0);
+        published.counts.push(Arc::downgrade(&count));
+        drop((published, std::mem::take(&mut self.read_pin)));
+        count.scan(snapshot)?;
+        // All other loads were good only under that pin.
+        *self = Self::new(tree);
+        self.descendants = Some(count);
         Ok(())
     }
 

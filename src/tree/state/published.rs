@@ -3,71 +3,35 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use jute::{Decode, Zxid, records};
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use super::acl::AclTable;
-use super::cache::{Cache, Place};
-use super::children::Names;
-use super::edit::Change;
-use super::node::Lifetime;
-use super::path::{self, Path};
-use super::tally::DescendantCount;
+use super::cache::Cache;
+use super::descendant_count::DescendantCount;
 use super::unwritten::Unwritten;
-use super::{Node, Records, Storage, StorageError, keys, quota};
+use super::{Change, NameSet, PositionHint};
+use crate::tree::acl::AclTable;
+use crate::tree::node::index_keys;
+use crate::tree::path::{self, Path};
+use crate::tree::{Node, Records, Storage, StorageError, Summary, keys};
+
+/// Held by a reader that loads from storage, to keep newer changes in memory meanwhile.
+pub(super) type ReadPin = Arc<()>;
 
 pub struct Tree {
     published: RwLock<Published>,
-    pub(super) storage: Arc<dyn Storage>,
-    pub(super) acls: AclTable,
+    pub(in crate::tree) storage: Arc<dyn Storage>,
+    pub(in crate::tree) acls: AclTable,
     misses: AtomicU64,
     /// Asks the writer for a generation, however small.
-    pub(super) is_store_wanted: AtomicBool,
+    pub(super) is_flush_requested: AtomicBool,
 }
 
 pub struct Published {
     pub summary: Summary,
     pub(super) cache: Cache,
-    pub(super) unwritten: Unwritten,
-    /// Each reader that is loading holds a clone. See [`super::Loads`].
-    pub(super) ticket: Arc<()>,
-    pub(super) tallies: Vec<Weak<DescendantCount>>,
-}
-
-records! {
-    /// What is known of the whole tree without a scan.
-    #[derive(Copy, Default)]
-    pub struct Summary {
-        zxid: Zxid,
-        digest: u64,
-        nodes: u64,
-        ephemerals: u64,
-        /// Of all paths and data.
-        bytes: u64,
-    }
-}
-
-impl Summary {
-    /// The number of the last generation written, and the summary as of then.
-    pub(super) fn load(records: &dyn Records) -> Result<(u64, Self), StorageError> {
-        let value = records.get(keys::SUMMARY)?;
-        let decoded = value.and_then(|value| Decode::decode(&value).ok());
-        decoded.ok_or_else(|| StorageError::bad_record(keys::SUMMARY))
-    }
-
-    pub(super) fn add(&mut self, path: &str, node: &Node) {
-        self.digest = self.digest.wrapping_add(node.hash(path));
-        self.nodes += 1;
-        self.ephemerals += u64::from(node.session().is_some());
-        self.bytes += (path.len() + node.content.len()) as u64;
-    }
-
-    pub(super) fn subtract(&mut self, path: &str, node: &Node) {
-        self.digest = self.digest.wrapping_sub(node.hash(path));
-        self.nodes -= 1;
-        self.ephemerals -= u64::from(node.session().is_some());
-        self.bytes -= (path.len() + node.content.len()) as u64;
-    }
+    pub(in crate::tree) unwritten: Unwritten,
+    pub(super) read_pin: ReadPin,
+    pub(super) counts: Vec<Weak<DescendantCount>>,
 }
 
 impl Tree {
@@ -80,8 +44,8 @@ impl Tree {
             summary,
             cache: Cache::new(cache_bytes, generation),
             unwritten: Unwritten::new(generation + 1),
-            ticket: Arc::new(()),
-            tallies: Vec::new(),
+            read_pin: Arc::new(()),
+            counts: Vec::new(),
         };
         let acls = AclTable::load(&*storage)?;
         Ok(Self {
@@ -89,7 +53,7 @@ impl Tree {
             storage,
             acls,
             misses: 0.into(),
-            is_store_wanted: false.into(),
+            is_flush_requested: false.into(),
         })
     }
 
@@ -108,13 +72,13 @@ impl Tree {
     }
 
     /// Has all that is published so far stored soon, and gives the generation that will do it.
-    pub fn store_soon(&self) -> u64 {
-        let generation = self.read().unwritten.generation;
-        self.is_store_wanted.store(true, Relaxed);
+    pub fn request_flush(&self) -> u64 {
+        let generation = self.read().unwritten.open_batch;
+        self.is_flush_requested.store(true, Relaxed);
         generation
     }
 
-    pub fn has_stored(&self, generation: u64) -> Result<bool, StorageError> {
+    pub fn has_flushed(&self, generation: u64) -> Result<bool, StorageError> {
         Ok(Summary::load(&*self.storage)?.0 >= generation)
     }
 
@@ -123,12 +87,12 @@ impl Tree {
     }
 
     /// Storage, for a read that the cache could not answer.
-    pub(super) fn missed(&self) -> &dyn Records {
+    pub(in crate::tree) fn missed(&self) -> &dyn Records {
         self.misses.fetch_add(1, Relaxed);
         &*self.storage
     }
 
-    pub(super) fn load_node(&self, path: &str) -> Result<Option<Node>, StorageError> {
+    fn load_node(&self, path: &str) -> Result<Option<Node>, StorageError> {
         Node::load(self.missed(), &self.acls, path)
     }
 
@@ -146,13 +110,13 @@ impl Tree {
 
     /// A node from memory or else from storage, with a shared copy of its path.
     /// For the writer only: anyone else could be overtaken by a change between the two.
-    pub(super) fn published_node(
+    pub(in crate::tree) fn published_node(
         &self,
         path: &str,
-    ) -> Result<(Path, Option<Node>, Place), StorageError> {
+    ) -> Result<(Path, Option<Node>, PositionHint), StorageError> {
         let published = self.read();
-        if let Some((place, path, entry)) = published.cache.find(path) {
-            return Ok((path.clone(), entry.node.clone(), place));
+        if let Some((hint, path, entry)) = published.cache.find(path) {
+            return Ok((path.clone(), entry.node.clone(), hint));
         }
         let is_absent = published.rules_out(path);
         drop(published);
@@ -161,21 +125,21 @@ impl Tree {
         } else {
             self.load_node(path)?
         };
-        Ok((path.into(), node, Place::UNKNOWN))
+        Ok((path.into(), node, PositionHint::UNKNOWN))
     }
 
     /// What follows the prefix in each stored key that has it.
-    pub(super) fn load_names(&self, prefix: &[u8]) -> Result<Names, StorageError> {
+    pub(in crate::tree) fn load_names(&self, prefix: &[u8]) -> Result<NameSet, StorageError> {
         let mut names = Vec::new();
         self.missed().scan(prefix, |key, _| {
             names.push(keys::text_after(prefix, key)?.into());
             Ok(())
         })?;
-        Ok(Names::from_iter(names))
+        Ok(NameSet::from_iter(names))
     }
 }
 
-pub(super) enum Lookup<'a> {
+pub enum Lookup<'a> {
     Present(&'a Node),
     Absent,
     Unknown,
@@ -188,7 +152,7 @@ impl Published {
 
     /// What memory alone says of a path.
     #[inline]
-    pub(super) fn lookup(&self, path: &str) -> Lookup<'_> {
+    pub(in crate::tree) fn lookup(&self, path: &str) -> Lookup<'_> {
         match self.cache.get(path) {
             Some(entry) => entry.node.as_ref().map_or(Lookup::Absent, Lookup::Present),
             None if self.rules_out(path) => Lookup::Absent,
@@ -208,7 +172,7 @@ impl Published {
     }
 
     /// Brings the result of [`Tree::load_names`] up to date.
-    pub(super) fn correct(&self, prefix: &[u8], names: &mut Names) {
+    pub(in crate::tree) fn correct(&self, prefix: &[u8], names: &mut NameSet) {
         for (key, exists) in self.unwritten.under(prefix) {
             let name = keys::text_after(prefix, key).expect("our own key");
             if exists {
@@ -220,7 +184,7 @@ impl Published {
     }
 
     /// Gives the node's number among those that this generation changes. A new one gets `next`.
-    pub(super) fn take(&mut self, change: &Change, place: Place, next: usize) -> usize {
+    pub(super) fn take(&mut self, change: &Change, hint: PositionHint, next: usize) -> usize {
         let path = &change.path;
         if let (Some(node), None) | (None, Some(node)) = (&change.before, &change.after) {
             let exists = change.after.is_some();
@@ -232,20 +196,8 @@ impl Published {
                 self.cache.set_child(parent, name, exists);
             }
         }
-        let revision = (self.unwritten.generation, next);
+        let revision = (self.unwritten.open_batch, next);
         self.cache
-            .put_changed(path, place, change.after.clone(), revision)
+            .put_changed(path, hint, change.after.clone(), revision)
     }
-}
-
-/// The keys that list a node, apart from its own. They never change in its life.
-pub(super) fn index_keys(path: &str, node: &Node) -> impl Iterator<Item = keys::Key> + use<> {
-    let by_lifetime = match node.lifetime() {
-        Lifetime::Persistent => None,
-        Lifetime::Ephemeral(session) => Some(keys::member(&keys::ephemerals(session), path)),
-        Lifetime::Container | Lifetime::Ttl { .. } => Some(keys::member(keys::REAPABLE, path)),
-    };
-    by_lifetime
-        .into_iter()
-        .chain(quota::limited_by(path).map(|root| keys::member(keys::QUOTAS, root)))
 }

@@ -3,89 +3,31 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use jute::{Encode, ErrorCode, EventType, SessionId, TxnHeader};
+use jute::{Encode, EventType, SessionId, TxnHeader};
 
-use super::children::Names;
-use super::node::{NodeRecord, load_long_data};
 use super::overlay::Slot;
-use super::path::{self, Path};
-use super::published::{Lookup, Summary};
-use super::{Effect, Node, Outcome, Records, StorageError, TreeWriter, keys};
+use super::{Effect, Outcome, SessionChange, Staged, TreeWriter};
+use crate::tree::node::{NodeRecord, load_long_data};
+use crate::tree::path::{self, Path};
+use crate::tree::state::{Change, Lookup};
+use crate::tree::{NameSet, Node, Records, StorageError, Summary, keys};
 
-/// A transaction worked out to its last detail, so that publishing it is quick and cannot fail.
-pub struct Staged {
-    pub header: TxnHeader,
-    pub(super) changes: Vec<Change>,
-    pub(super) session: Option<SessionChange>,
-    pub(super) summary: Summary,
-    pub(super) outcome: Outcome,
-    pub(super) log_bytes: usize,
-    /// The path whose hard limit has refused the write.
-    pub exceeded_quota: Option<Box<str>>,
-}
-
-pub(super) struct Change {
-    /// It holds this in the overlay.
-    pub slot: Slot,
-    pub path: Path,
-    pub before: Option<Node>,
-    pub after: Option<Node>,
-    pub event: Option<EventType>,
-    pub data_changed: bool,
-}
-
-impl Change {
-    pub fn new_ephemeral(&self) -> Option<(SessionId, Path)> {
-        let created = self.after.as_ref().filter(|_| self.before.is_none())?;
-        Some((created.session()?, self.path.clone()))
+impl TreeWriter {
+    /// Makes and publishes a change that is no transaction. Nothing may be staged.
+    pub(in crate::tree) fn amend<E>(
+        &mut self,
+        change: impl FnOnce(&mut Edit) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let tree = self.tree.clone();
+        let mut edit = Edit::outside_txn(self);
+        change(&mut edit)?;
+        let staged = edit.conclude(Outcome::Single(Effect::Passed), 0);
+        self.show(&mut tree.write(), staged);
+        Ok(())
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum SessionChange {
-    Opened { timeout_ms: i32 },
-    Closed,
-}
-
-impl Staged {
-    /// What watchers are told, in order, and the node whose ACL decides who may hear it.
-    pub fn events(&self) -> impl Iterator<Item = (EventType, &str, &Node)> {
-        self.changes.iter().filter_map(|change| {
-            let node = change.after.as_ref().or(change.before.as_ref())?;
-            Some((change.event?, &*change.path, node))
-        })
-    }
-
-    pub fn outcome(&self) -> &Outcome {
-        &self.outcome
-    }
-
-    pub fn digest(&self) -> u64 {
-        self.summary.digest
-    }
-
-    /// With its timeout in milliseconds.
-    pub fn opens_session(&self) -> Option<i32> {
-        match self.session? {
-            SessionChange::Opened { timeout_ms } => Some(timeout_ms),
-            SessionChange::Closed => None,
-        }
-    }
-
-    pub fn finds_session_moved(&self) -> bool {
-        let moved = Effect::Failed(ErrorCode::SESSION_MOVED);
-        match &self.outcome {
-            Outcome::Single(effect) => *effect == moved,
-            Outcome::Multi(effects) => effects.contains(&moved),
-        }
-    }
-
-    pub fn closes_session(&self) -> bool {
-        self.session == Some(SessionChange::Closed)
-    }
-}
-
-pub(super) struct Edit<'a> {
+pub struct Edit<'a> {
     pub writer: &'a mut TreeWriter,
     pub header: TxnHeader,
     pub session: Option<SessionChange>,
@@ -96,7 +38,7 @@ pub(super) struct Edit<'a> {
     /// The ACLs of undone changes stay interned until a generation ends, so they bring that nearer.
     undone_bytes: usize,
     /// What the session may own, once that has been looked up.
-    ephemerals: Option<Names>,
+    ephemerals: Option<NameSet>,
 }
 
 impl<'a> Edit<'a> {
@@ -243,7 +185,7 @@ impl<'a> Edit<'a> {
                 names.extend(staged.map(|path| Box::from(&**path)));
                 names
             }
-            None => Names::new(),
+            None => NameSet::new(),
         };
         let mut owned = Vec::new();
         for path in &candidates {

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use indexmap::IndexMap;
 
-use super::Node;
-use super::children::{Children, Names};
-use super::path::Path;
+use super::children::{Children, NameSet};
+use crate::tree::Node;
+use crate::tree::path::Path;
 
 /// A slot in the table and its index, and the headers and padding of two allocations.
 const ENTRY_OVERHEAD: usize = size_of::<(u64, Path, Entry)>() + 64;
@@ -39,15 +39,15 @@ pub struct Entry {
     children: Option<Box<Children>>,
     changed_in: u64,
     /// Its number among the nodes that changed in that generation.
-    revision: u32,
+    dirty_index: u32,
     used: AtomicBool,
 }
 
 /// Where an entry was last seen. It saves a search if the entry has not moved since.
 #[derive(Clone, Copy)]
-pub struct Place(usize);
+pub struct PositionHint(usize);
 
-impl Place {
+impl PositionHint {
     pub const UNKNOWN: Self = Self(usize::MAX);
 }
 
@@ -57,17 +57,17 @@ impl Entry {
             node,
             children: None,
             changed_in: 0,
-            revision: 0,
+            dirty_index: 0,
             used: false.into(),
         }
     }
 
-    pub fn revision(&self) -> usize {
-        self.revision as usize
+    pub fn dirty_index(&self) -> usize {
+        self.dirty_index as usize
     }
 
     /// The complete list, if it is cached.
-    pub fn children(&self) -> Option<&Names> {
+    pub fn children(&self) -> Option<&NameSet> {
         self.children.as_ref()?.names()
     }
 
@@ -107,13 +107,13 @@ impl Cache {
     }
 
     #[inline]
-    pub fn find(&self, path: &str) -> Option<(Place, &Path, &Entry)> {
+    pub fn find(&self, path: &str) -> Option<(PositionHint, &Path, &Entry)> {
         let (index, path, entry) = self.entries.get_full(path)?;
         // Writing only when it differs keeps the line shared between cores.
         if !entry.used.load(Relaxed) {
             entry.used.store(true, Relaxed);
         }
-        Some((Place(index), path, entry))
+        Some((PositionHint(index), path, entry))
     }
 
     /// Takes a change, and keeps it until its generation is retired.
@@ -121,7 +121,7 @@ impl Cache {
     pub fn put_changed(
         &mut self,
         path: &Path,
-        place: Place,
+        place: PositionHint,
         node: Option<Node>,
         (generation, next): (u64, usize),
     ) -> usize {
@@ -138,11 +138,11 @@ impl Cache {
         }
         entry.node = node;
         if entry.changed_in != generation {
-            (entry.changed_in, entry.revision) = (generation, next as u32);
+            (entry.changed_in, entry.dirty_index) = (generation, next as u32);
         }
-        let revision = entry.revision as usize;
+        let dirty_index = entry.dirty_index as usize;
         self.evict(PATIENCE);
-        revision
+        dirty_index
     }
 
     /// Takes what a reader loaded, unless the cache has the node, which may be newer. A full cache
@@ -179,7 +179,7 @@ impl Cache {
     }
 
     /// Takes a complete and current list.
-    pub fn offer_children(&mut self, path: &str, names: Names) {
+    pub fn offer_children(&mut self, path: &str, names: NameSet) {
         let children = Children::listed(names);
         let bytes = children.bytes();
         // A list that pushed everything else out would not last, either.

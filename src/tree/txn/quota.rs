@@ -4,16 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Bound;
 
-use jute::ErrorCode;
 use tracing::warn;
 
 use super::edit::Edit;
-use super::node::Content;
-use super::prepare::Failure;
-use super::{Node, StorageError, Unloaded, View, path};
+use crate::tree::node::Content;
+use crate::tree::path::{self, LIMITS, USAGE};
+use crate::tree::{Node, StorageError, Unloaded, View};
 
-const LIMITS: &str = "/zookeeper_limits";
-const USAGE: &str = "/zookeeper_stats";
 /// Usage is rewritten for each operation of a multi, so longer text sets nothing.
 const MAX_TEXT_BYTES: usize = 256;
 /// The name of each, and that of its hard limit.
@@ -21,17 +18,12 @@ const QUANTITIES: [(&str, &str); 2] = [("count", "countHardLimit"), ("bytes", "b
 const UNSET: i64 = -1;
 const WARNING_INTERVAL_MS: i64 = 10_000;
 
-/// The path whose limits this node holds.
-pub fn limited_by(path: &str) -> Option<&str> {
-    subject_of(path, LIMITS)
-}
-
 /// Whether a client may write this data there. Only the two nodes of a quota are particular.
 pub fn may_hold(path: &str, data: Option<&[u8]>) -> bool {
     let is_well_formed = |data| entries(&String::from_utf8_lossy(data)).all(|it| it.is_some());
     match path.strip_prefix(path::QUOTAS) {
         Some(LIMITS | USAGE) => false,
-        Some(_) if limited_by(path).or(subject_of(path, USAGE)).is_some() => {
+        Some(_) if path::limited_by(path).or(path::counted_by(path)).is_some() => {
             data.is_some_and(is_well_formed)
         }
         _ => true,
@@ -53,12 +45,6 @@ fn entries(text: &str) -> impl Iterator<Item = Option<(&str, i64)>> {
             value => Some((name, value.parse().ok()?)),
         }
     }))
-}
-
-fn subject_of<'a>(path: &'a str, leaf: &str) -> Option<&'a str> {
-    path.strip_prefix(path::QUOTAS)?
-        .strip_suffix(leaf)
-        .filter(|root| root.starts_with('/'))
 }
 
 fn node_of(root: &str, leaf: &str) -> String {
@@ -121,10 +107,10 @@ impl QuotaNode {
             true => Ok(Figures::default()),
             false => view.data(path, node).map(Figures::parse),
         };
-        Ok(if limited_by(path).is_some() {
+        Ok(if path::limited_by(path).is_some() {
             let limits = figures()?;
             Some(Self::Limits(QUANTITIES.map(|names| limits.limit(names).0)))
-        } else if subject_of(path, USAGE).is_some() {
+        } else if path::counted_by(path).is_some() {
             let usage = figures()?;
             Some(Self::Usage(QUANTITIES.map(|(name, _)| usage.get(name))))
         } else {
@@ -134,10 +120,10 @@ impl QuotaNode {
 }
 
 impl Edit<'_> {
-    /// Refuses growth past a hard limit, and warns of growth past a soft one.
-    pub fn check_quota(&mut self, path: &str, nodes: i64, bytes: i64) -> Result<(), Failure> {
+    /// Whether this growth stays within the hard limits. Passing any limit logs a warning.
+    pub fn fits_quota(&mut self, path: &str, nodes: i64, bytes: i64) -> Result<bool, StorageError> {
         if !self.writer.rules.enforce_quota {
-            return Ok(());
+            return Ok(true);
         }
         // As in Java, only what is applied counts, so a multi or a pipeline can overshoot.
         let mut found = None;
@@ -150,7 +136,7 @@ impl Edit<'_> {
             }
         }
         let Some((root, limits, usage)) = found else {
-            return Ok(());
+            return Ok(true);
         };
 
         for (names @ (name, _), growth) in QUANTITIES.into_iter().zip([nodes, bytes]) {
@@ -165,19 +151,19 @@ impl Edit<'_> {
             }
             if is_hard {
                 self.exceeded_quota = Some(root.into());
-                return Err(ErrorCode::QUOTA_EXCEEDED.into());
+                return Ok(false);
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Acts on a new node, if it is one of the two that make a quota.
     pub fn start_quota(&mut self, created: &str) -> Result<(), StorageError> {
-        if let Some(root) = limited_by(created) {
+        if let Some(root) = path::limited_by(created) {
             if self.writer.quota_roots.insert(root.into()) {
                 self.new_quota_roots.push(root.into());
             }
-        } else if let Some(root) = subject_of(created, USAGE) {
+        } else if let Some(root) = path::counted_by(created) {
             self.recount_quota(root)?;
         }
         Ok(())

@@ -74,7 +74,7 @@ impl Scratch {
             .at(&std::env::temp_dir())?;
         let trees = Trees::new(directory.path().into(), config.cache_bytes / ROCKSDB_SHARE);
         Ok(Self {
-            tree: trees.plant()?,
+            tree: trees.create_tree()?,
             _directory: directory,
         })
     }

@@ -6,7 +6,7 @@ use std::collections::btree_map::Entry;
 use std::ops::{Bound, RangeInclusive};
 use std::sync::Arc;
 
-use super::keys::Key;
+use crate::tree::keys::Key;
 
 /// For each key whose existence one generation changed: whether it exists afterwards.
 /// A key that came and went is not listed, so short-lived nodes leave no tombstones.
@@ -14,16 +14,16 @@ pub type KeyChanges = BTreeMap<Key, bool>;
 
 pub struct Unwritten {
     /// The generation that takes new changes.
-    pub generation: u64,
+    pub open_batch: u64,
     open: KeyChanges,
     /// The generation before, until it is retired.
     sealed: Option<Arc<KeyChanges>>,
 }
 
 impl Unwritten {
-    pub fn new(generation: u64) -> Self {
+    pub fn new(open_batch: u64) -> Self {
         Self {
-            generation,
+            open_batch,
             open: KeyChanges::new(),
             sealed: None,
         }
@@ -41,7 +41,7 @@ impl Unwritten {
 
     pub fn seal(&mut self) -> Arc<KeyChanges> {
         assert!(self.sealed.is_none(), "one generation is written at a time");
-        self.generation += 1;
+        self.open_batch += 1;
         self.sealed
             .insert(Arc::new(std::mem::take(&mut self.open)))
             .clone()
@@ -70,10 +70,10 @@ impl Unwritten {
 
     /// How many keys these generations add to a prefix, as far as they are not retired.
     pub fn growth(&self, generations: &RangeInclusive<u64>, prefix: &[u8]) -> i64 {
-        let sealed = self.sealed.as_deref().map(|it| (self.generation - 1, it));
+        let sealed = self.sealed.as_deref().map(|it| (self.open_batch - 1, it));
         let changes = sealed
             .into_iter()
-            .chain([(self.generation, &self.open)])
+            .chain([(self.open_batch, &self.open)])
             .filter(|(number, _)| generations.contains(number))
             .flat_map(|(_, changes)| range(changes, prefix, prefix));
         changes.map(|(_, exists)| if exists { 1 } else { -1 }).sum()

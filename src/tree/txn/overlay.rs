@@ -6,11 +6,11 @@ use ahash::RandomState;
 use hashbrown::HashTable;
 use slab::Slab;
 
-use super::Node;
-use super::cache::Place;
-use super::path::Path;
+use crate::tree::Node;
+use crate::tree::path::Path;
+use crate::tree::state::PositionHint;
 
-/// Names a path for as long as it is held, which saves hashing it again.
+/// NameSet a path for as long as it is held, which saves hashing it again.
 pub type Slot = usize;
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ pub struct Overlay {
 pub struct Held {
     pub path: Path,
     pub node: Option<Node>,
-    pub place: Place,
+    pub hint: PositionHint,
     hash: u64,
     holders: u32,
 }
@@ -49,11 +49,15 @@ impl Overlay {
     }
 
     /// The caller is its first holder.
-    pub fn insert(&mut self, hash: u64, (path, node, place): (Path, Option<Node>, Place)) -> Slot {
+    pub fn insert(
+        &mut self,
+        hash: u64,
+        (path, node, hint): (Path, Option<Node>, PositionHint),
+    ) -> Slot {
         let slot = self.entries.insert(Held {
             path,
             node,
-            place,
+            hint,
             hash,
             holders: 1,
         });

@@ -10,7 +10,7 @@ use subtle::ConstantTimeEq;
 
 use super::ids::{self, Principal};
 use super::{Acl, ip};
-use crate::config::{Rules, Secret};
+use crate::config::{RequestRules, Secret};
 
 /// The identities of a connection travel with each of its writes, so their size is limited.
 const MAX_IDENTITY_BYTES: usize = 64 << 10;
@@ -30,7 +30,7 @@ impl Credentials {
     /// Takes an `auth` request. Any password succeeds: a wrong one just gives another identity.
     pub fn authenticate(
         &mut self,
-        rules: &Rules,
+        rules: &RequestRules,
         scheme: &str,
         credential: Option<&[u8]>,
     ) -> Result<(), ErrorCode> {
@@ -56,24 +56,24 @@ impl Credentials {
         }
     }
 
-    pub fn certify(&mut self, rules: &Rules, subject: String) -> Result<(), ErrorCode> {
+    pub fn certify(&mut self, rules: &RequestRules, subject: String) -> Result<(), ErrorCode> {
         let is_super = rules.schemes.super_subject.as_ref() == Some(&subject);
         self.add_user("x509", subject, is_super)
     }
 
-    pub fn add_sasl_user(&mut self, rules: &Rules, id: String) -> Result<(), ErrorCode> {
+    pub fn add_sasl_user(&mut self, rules: &RequestRules, id: String) -> Result<(), ErrorCode> {
         let is_super = rules.schemes.super_users.contains(&id);
         self.add_user("sasl", id, is_super)
     }
 
     /// Whether it has an id of a scheme that is demanded, if any is.
-    pub fn is_admitted(&self, rules: &Rules) -> bool {
+    pub fn is_admitted(&self, rules: &RequestRules) -> bool {
         let demanded = &rules.schemes.demanded;
         demanded.is_empty() || demanded.iter().any(|scheme| self.has(scheme))
     }
 
     /// For a caller who has not come through a client port: whether it could use the tree there.
-    pub fn could_be_client(&self, rules: &Rules) -> bool {
+    pub fn could_be_client(&self, rules: &RequestRules) -> bool {
         let could_connect = !rules.schemes.needs_certificate || self.has("x509");
         (could_connect && self.is_admitted(rules)) || self.is_super()
     }
@@ -119,7 +119,12 @@ impl Credentials {
 
     /// Passes if the ACL grants any one of the wanted rights.
     #[inline]
-    pub fn check(&self, rules: &Rules, acl: &Acl, wanted: Permissions) -> Result<(), ErrorCode> {
+    pub fn check_acl(
+        &self,
+        rules: &RequestRules,
+        acl: &Acl,
+        wanted: Permissions,
+    ) -> Result<(), ErrorCode> {
         let grants = |entry: &AclEntry| {
             entry.permissions.intersects(wanted) && self.matches(rules, &entry.who)
         };
@@ -136,7 +141,7 @@ impl Credentials {
         self.has("super")
     }
 
-    fn matches(&self, rules: &Rules, who: &Identity) -> bool {
+    fn matches(&self, rules: &RequestRules, who: &Identity) -> bool {
         let mut held = self
             .identities
             .iter()
@@ -158,9 +163,9 @@ impl Credentials {
     }
 
     /// An ACL as this caller may see it: password hashes are for its administrators.
-    pub fn visible_entries<'a>(&self, rules: &Rules, acl: &'a Acl) -> Vec<AclEntry<'a>> {
+    pub fn visible_entries<'a>(&self, rules: &RequestRules, acl: &'a Acl) -> Vec<AclEntry<'a>> {
         let mut entries: Vec<AclEntry> = acl.entries.clone();
-        if self.check(rules, acl, Permissions::ADMIN).is_err() {
+        if self.check_acl(rules, acl, Permissions::ADMIN).is_err() {
             for entry in entries
                 .iter_mut()
                 .filter(|entry| entry.who.scheme() == "digest")
@@ -175,7 +180,7 @@ impl Credentials {
     /// (Java's `PrepRequestProcessor.fixupACL`).
     pub(super) fn settle_acl<'a>(
         &self,
-        rules: &Rules,
+        rules: &RequestRules,
         requested: Option<Vec<AclEntry<'a>>>,
         expansion_budget: &mut usize,
     ) -> Result<Vec<AclEntry<'a>>, ErrorCode> {
@@ -212,7 +217,7 @@ impl Credentials {
     }
 }
 
-fn check_id(rules: &Rules, who: &Identity) -> Result<(), ErrorCode> {
+fn check_id(rules: &RequestRules, who: &Identity) -> Result<(), ErrorCode> {
     let id = || who.id.as_deref().ok_or(ErrorCode::MARSHALLING_ERROR);
     let is_valid = match who.scheme() {
         "world" => id()? == "anyone",
@@ -230,7 +235,7 @@ fn check_id(rules: &Rules, who: &Identity) -> Result<(), ErrorCode> {
     }
 }
 
-fn digest_id(rules: &Rules, credential: &str) -> Result<String, ErrorCode> {
+fn digest_id(rules: &RequestRules, credential: &str) -> Result<String, ErrorCode> {
     let algorithm = MessageDigest::from_nid(rules.schemes.digest_hash);
     let hashed = algorithm.and_then(|it| hash(it, credential.as_bytes()).ok());
     let hashed = BASE64_STANDARD.encode(hashed.ok_or(ErrorCode::AUTH_FAILED)?);

@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use jute::{AclEntry, Encode, Identity, Permissions, StoredStat, Zxid};
+use jute::{Encode, Zxid};
 
-use super::acl::AclTable;
-use super::edit::Change;
-use super::node::Content;
-use super::path::{self, Path};
-use super::published::Summary;
 use super::unwritten::KeyChanges;
-use super::{Batch, Node, Storage, StorageError, Tree, cache, keys};
+use super::{Change, Tree, cache};
+use crate::tree::node::Content;
+use crate::tree::path::Path;
+use crate::tree::{Batch, Node, StorageError, Summary, keys};
 
 /// How much more log than memory a generation may stand for. Writes that come back to the same
 /// nodes are then stored less often, and are quick to replay.
@@ -20,14 +18,14 @@ const RECORD_BYTES: usize = 96;
 
 /// The latest state of each node that has changed. The cache knows its number in here.
 #[derive(Default)]
-pub(super) struct DirtySet {
-    nodes: Vec<Revision>,
+pub struct DirtySet {
+    nodes: Vec<DirtyNode>,
     pub records: Batch,
     node_bytes: usize,
     pub log_bytes: usize,
 }
 
-struct Revision {
+struct DirtyNode {
     path: Path,
     node: Option<Node>,
     long_data_changed: bool,
@@ -42,13 +40,13 @@ impl DirtySet {
         }
     }
 
-    pub fn next_number(&self) -> usize {
+    pub fn next_index(&self) -> usize {
         self.nodes.len()
     }
 
     /// Reads both ends of a revision, if there is one of that number.
     pub fn peek(&self, number: usize) -> Option<(usize, Option<i32>, bool)> {
-        let Revision {
+        let DirtyNode {
             path,
             node,
             long_data_changed,
@@ -78,7 +76,7 @@ impl DirtySet {
                 revision.node = node;
                 revision.long_data_changed |= long_data_changed;
             }
-            None => self.nodes.push(Revision {
+            None => self.nodes.push(DirtyNode {
                 path,
                 node,
                 long_data_changed,
@@ -91,7 +89,7 @@ pub struct FlushBatch {
     pub(super) tree: Arc<Tree>,
     pub(super) number: u64,
     pub(super) summary: Summary,
-    pub(super) journal: DirtySet,
+    pub(super) dirty: DirtySet,
     pub(super) keys: Arc<KeyChanges>,
 }
 
@@ -102,12 +100,12 @@ impl FlushBatch {
 
     /// Stores the changes, so it blocks. The log up to the returned zxid is then no longer needed.
     pub fn write(self) -> Result<Zxid, StorageError> {
-        let mut batch = Batch::with_capacity(self.journal.nodes.len() + 1);
-        for Revision {
+        let mut batch = Batch::with_capacity(self.dirty.nodes.len() + 1);
+        for DirtyNode {
             path,
             node,
             long_data_changed,
-        } in self.journal.nodes
+        } in self.dirty.nodes
         {
             let key = keys::node(&path);
             if node.is_none() && !self.keys.contains_key(&key) {
@@ -129,7 +127,7 @@ impl FlushBatch {
             .iter()
             .filter(|(key, _)| !key.starts_with(keys::NODES));
         batch.extend(indexes.map(|(key, exists)| (key.clone(), exists.then(Vec::new))));
-        batch.extend(self.journal.records);
+        batch.extend(self.dirty.records);
         batch.push((
             keys::SUMMARY.to_vec(),
             Some((self.number, self.summary).to_bytes()),
@@ -137,38 +135,4 @@ impl FlushBatch {
         self.tree.storage.write(batch)?;
         Ok(self.summary.zxid)
     }
-}
-
-/// Gives empty storage the nodes of a new ZooKeeper server.
-pub fn plant(storage: &dyn Storage) -> Result<(), StorageError> {
-    let read_only = AclEntry {
-        permissions: Permissions::READ,
-        who: Identity::ANYONE,
-    };
-    let acls = AclTable::new();
-    let mut summary = Summary::default();
-    let mut batch = Batch::new();
-    for (path, children, acl, aversion) in [
-        (path::ROOT, 1, AclEntry::OPEN, 0),
-        (path::SYSTEM, 2, AclEntry::OPEN, 0),
-        (path::QUOTAS, 0, AclEntry::OPEN, 0),
-        (path::CONFIG, 0, read_only, -1),
-    ] {
-        let stat = StoredStat {
-            aversion,
-            ..StoredStat::default()
-        };
-        let node = Node {
-            stat,
-            children,
-            acl: acls.intern(&[acl]),
-            content: Content::new(path, Some(&[])),
-        };
-        acls.recount(None, Some(&node.acl));
-        summary.add(path, &node);
-        batch.push((keys::node(path), Some(node.to_record())));
-    }
-    batch.extend(acls.take_changes());
-    batch.push((keys::SUMMARY.to_vec(), Some((0_u64, summary).to_bytes())));
-    storage.write(batch)
 }

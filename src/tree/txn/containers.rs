@@ -5,15 +5,13 @@ use std::ops::ControlFlow;
 use bytes::BytesMut;
 use jute::{TxnBody, TxnHeader};
 
-use super::children::Names;
-use super::edit::Edit;
-use super::node::Lifetime;
-use super::{Outcome, Staged, StorageError, TreeWriter, keys};
+use super::{Edit, Outcome, Staged, TreeWriter};
+use crate::tree::{Lifetime, NameSet, StorageError, keys};
 
 impl TreeWriter {
     /// The next `limit` paths after `after` that are, or lately were, containers or TTL nodes.
     pub fn reapable_after(&self, after: &str, limit: usize) -> Result<Vec<Box<str>>, StorageError> {
-        let mut unwritten = Names::new();
+        let mut unwritten = NameSet::new();
         let from = keys::member(keys::REAPABLE, &format!("{after}\0"));
         for (key, _) in self
             .tree
@@ -23,7 +21,7 @@ impl TreeWriter {
         {
             unwritten.insert(keys::text_after(keys::REAPABLE, key)?.into());
         }
-        let mut stored = Names::new();
+        let mut stored = NameSet::new();
         self.tree
             .storage
             .scan_from(keys::REAPABLE, &from, &mut |key, _| {

@@ -3,21 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use jute::{Buffer, SessionId, Zxid};
+use jute::{Buffer, SessionId};
 
-use super::acl::{AclTable, OPEN_ID};
-use super::node::{Content, NodeRecord};
-use super::published::index_keys;
-use super::writer::load_sessions;
-use super::{Acl, Node, Records, StorageError, Summary, keys, path};
-
-pub fn summary(records: &dyn Records) -> Result<Summary, StorageError> {
-    Ok(Summary::load(records)?.1)
-}
-
-pub fn stored_zxid(records: &dyn Records) -> Result<Zxid, StorageError> {
-    Ok(summary(records)?.zxid)
-}
+use crate::tree::acl::{AclTable, OPEN_ID};
+use crate::tree::node::{Content, NodeRecord, index_keys};
+use crate::tree::summary::load_sessions;
+use crate::tree::{Acl, Node, Records, StorageError, Summary, keys, path, summary};
 
 /// Each session's timeout in milliseconds, and its ephemerals.
 pub fn sessions(
@@ -91,7 +82,7 @@ pub fn walk<E: From<StorageError>>(
 }
 
 /// Reads every node, and checks that they add up to the stored digest and counts.
-pub fn audit(records: &dyn Records) -> Result<(), StorageError> {
+pub fn verify(records: &dyn Records) -> Result<(), StorageError> {
     let stored = summary(records)?;
     let mut found = Summary {
         zxid: stored.zxid,

@@ -4,35 +4,12 @@
 //! may meet a tree that is ahead of it, so each case ends in what later transactions expect.
 
 use jute::{
-    ErrorCode, EventType, NewNode, SetAclTxn, SetDataTxn, Stat, StoredStat, Txn, TxnBody,
-    TxnDigest, TxnPart, Zxid,
+    ErrorCode, EventType, NewNode, SetAclTxn, SetDataTxn, StoredStat, Txn, TxnBody, TxnPart, Zxid,
 };
 
-use super::edit::{Edit, SessionChange};
-use super::node::{Content, Lifetime};
-use super::path::{self, Path};
-use super::{Node, Staged, StorageError, TreeWriter};
-
-/// What the client that asked for a transaction is told.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Outcome {
-    Single(Effect),
-    Multi(Vec<Effect>),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Effect {
-    Created(Path),
-    CreatedWithStat(Path, Stat),
-    Changed(Stat),
-    /// With the membership's text.
-    Reconfigured(Vec<u8>, Stat),
-    Deleted,
-    /// Success with nothing to report.
-    Passed,
-    /// Within a failed multi, the operations before the failure have the code `OK`.
-    Failed(ErrorCode),
-}
+use super::{Edit, Effect, Outcome, SessionChange, Staged, TreeWriter};
+use crate::tree::node::Content;
+use crate::tree::{Lifetime, Node, StorageError, path};
 
 /// In place of a `parent_cversion`, asks for one more than the parent has.
 const NEXT_CVERSION: i32 = -1;
@@ -66,15 +43,6 @@ impl TreeWriter {
         self.amend(|edit| {
             (edit.header.zxid, edit.header.time_ms) = (version, time_ms);
             edit.set_data(&config_change(text)).map(drop)
-        })
-    }
-}
-
-impl Staged {
-    /// Whether the tree came out as it did on the server that made the transaction.
-    pub fn agrees_with(&self, digest: Option<TxnDigest>) -> bool {
-        digest.is_none_or(|digest| {
-            digest.version != TxnDigest::VERSION || digest.tree == self.summary.digest
         })
     }
 }

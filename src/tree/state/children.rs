@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use ahash::RandomState;
 use hashbrown::HashTable;
 
-pub type Names = BTreeSet<Box<str>>;
+pub type NameSet = BTreeSet<Box<str>>;
 
 const NAME_OVERHEAD: usize = 40;
 /// Growing a larger table would hold the tree's lock for too long.
@@ -15,7 +15,7 @@ static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 pub enum Children {
     Listed {
-        names: Names,
+        names: NameSet,
         bytes: usize,
     },
     /// Kept from a node's first child on, so that creating the next need not ask storage.
@@ -23,12 +23,12 @@ pub enum Children {
 }
 
 impl Children {
-    pub fn listed(names: Names) -> Self {
+    pub fn listed(names: NameSet) -> Self {
         let bytes = names.iter().map(|name| NAME_OVERHEAD + name.len()).sum();
         Self::Listed { names, bytes }
     }
 
-    pub fn names(&self) -> Option<&Names> {
+    pub fn names(&self) -> Option<&NameSet> {
         match self {
             Self::Listed { names, .. } => Some(names),
             Self::Hashed(_) => None,
@@ -66,7 +66,7 @@ impl Children {
             }
             Self::Hashed(hashes) => {
                 let hash = hash_of(name);
-                // Names with one hash each have an entry, so that one may go and the other stay.
+                // NameSet with one hash each have an entry, so that one may go and the other stay.
                 if exists {
                     hashes.insert_unique(spread(&hash), hash, spread);
                 } else if let Ok(entry) = hashes.find_entry(spread(&hash), |it| *it == hash) {

@@ -1,0 +1,41 @@
+//! The nodes of a new ZooKeeper server.
+
+use jute::{AclEntry, Encode, Identity, Permissions, StoredStat};
+
+use super::acl::AclTable;
+use super::node::Content;
+use super::{Batch, Node, Storage, StorageError, Summary, keys, path};
+
+/// `storage` must be empty.
+pub fn initialize(storage: &dyn Storage) -> Result<(), StorageError> {
+    let read_only = AclEntry {
+        permissions: Permissions::READ,
+        who: Identity::ANYONE,
+    };
+    let acls = AclTable::new();
+    let mut summary = Summary::default();
+    let mut batch = Batch::new();
+    for (path, children, acl, aversion) in [
+        (path::ROOT, 1, AclEntry::OPEN, 0),
+        (path::SYSTEM, 2, AclEntry::OPEN, 0),
+        (path::QUOTAS, 0, AclEntry::OPEN, 0),
+        (path::CONFIG, 0, read_only, -1),
+    ] {
+        let stat = StoredStat {
+            aversion,
+            ..StoredStat::default()
+        };
+        let node = Node {
+            stat,
+            children,
+            acl: acls.intern(&[acl]),
+            content: Content::new(path, Some(&[])),
+        };
+        acls.recount(None, Some(&node.acl));
+        summary.add(path, &node);
+        batch.push((keys::node(path), Some(node.to_record())));
+    }
+    batch.extend(acls.take_changes());
+    batch.push((keys::SUMMARY.to_vec(), Some((0_u64, summary).to_bytes())));
+    storage.write(batch)
+}

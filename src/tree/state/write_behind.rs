@@ -1,0 +1,130 @@
+//! Write-behind: published changes gather in a dirty set, which is sealed as a flush batch, written,
+//! and then retired. Only then may the cache evict its nodes.
+
+use std::hint::black_box;
+use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use super::flush_batch::DirtySet;
+use super::published::ReadPin;
+use super::{Change, FlushBatch, PositionHint, Published, Tree};
+use crate::tree::{Node, Storage, StorageError};
+
+/// A batch is sealed at this share of the memory budget, within these bounds. The upper one limits
+/// how much log a start replays.
+const BATCH_SHARE: usize = 5;
+const MIN_BATCH_BYTES: usize = 8 << 10;
+const MAX_BATCH_BYTES: usize = 40 << 20;
+
+pub struct WriteBehind {
+    pub tree: Arc<Tree>,
+    pub dirty: DirtySet,
+    batch_bytes: usize,
+    sealed: Option<Sealed>,
+}
+
+enum Sealed {
+    Writing,
+    /// In storage, but the holders of this pin may have read storage before that.
+    Written(ReadPin),
+}
+
+impl WriteBehind {
+    pub fn open(storage: Arc<dyn Storage>, memory_bytes: usize) -> Result<Self, StorageError> {
+        let batch_bytes = (memory_bytes / BATCH_SHARE).clamp(MIN_BATCH_BYTES, MAX_BATCH_BYTES);
+        // Batches share their data with the cache, but one is copied as it is stored.
+        let cache_bytes = memory_bytes.saturating_sub(batch_bytes * 5 / 4);
+        Ok(Self {
+            tree: Arc::new(Tree::open(storage, cache_bytes)?),
+            dirty: DirtySet::default(),
+            batch_bytes,
+            sealed: None,
+        })
+    }
+
+    /// Staging waits for one place in memory at a time, where these loops wait for many at once.
+    pub fn warm_up(&self, paths: &[&str]) {
+        let published = self.tree.read();
+        let entries = Vec::from_iter(paths.iter().filter_map(|path| published.cache.get(path)));
+        for entry in entries {
+            let data = entry.node.as_ref().and_then(|it| it.content.bytes.as_ref());
+            let dirty = self.dirty.peek(entry.dirty_index());
+            black_box((data.map(Arc::strong_count), dirty));
+        }
+    }
+
+    /// Shows a change to readers, and keeps it for the next batch.
+    #[inline]
+    pub fn publish(&mut self, published: &mut Published, change: Change, hint: PositionHint) {
+        let index = published.take(&change, hint, self.dirty.next_index());
+        let [before, after] = [&change.before, &change.after].map(|it| it.as_ref().map(Node::acl));
+        self.tree.acls.recount(before, after);
+        self.dirty.add(index, change);
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        self.sealed.is_some() && self.dirty.bytes() >= self.batch_bytes
+    }
+
+    /// The next batch, once enough has gathered and the one before is retired.
+    pub fn poll_flush(&mut self) -> Option<FlushBatch> {
+        self.retire_if_unpinned();
+        let is_due = self.sealed.is_none()
+            && (self.tree.is_flush_requested.swap(false, Relaxed)
+                || self.dirty.bytes() >= self.batch_bytes);
+        is_due.then(|| self.seal())
+    }
+
+    /// For a writer that may block.
+    pub fn flush_if_due(&mut self) -> Result<(), StorageError> {
+        if let Some(batch) = self.poll_flush() {
+            batch.write()?;
+            self.on_flushed();
+        }
+        Ok(())
+    }
+
+    pub fn seal(&mut self) -> FlushBatch {
+        self.sealed = Some(Sealed::Writing);
+        let successor = self.dirty.successor();
+        let mut dirty = mem::replace(&mut self.dirty, successor);
+        dirty.records.extend(self.tree.acls.take_changes());
+        let mut published = self.tree.write();
+        FlushBatch {
+            tree: self.tree.clone(),
+            number: published.unwritten.open_batch,
+            summary: published.summary,
+            dirty,
+            keys: published.unwritten.seal(),
+        }
+    }
+
+    pub fn on_flushed(&mut self) {
+        let pin = mem::take(&mut self.tree.write().read_pin);
+        self.sealed = Some(Sealed::Written(pin));
+        self.retire_if_unpinned();
+    }
+
+    pub fn awaits_readers(&self) -> bool {
+        matches!(self.sealed, Some(Sealed::Written(_)))
+    }
+
+    fn retire_if_unpinned(&mut self) {
+        if !matches!(&self.sealed, Some(Sealed::Written(pin)) if Arc::strong_count(pin) == 1) {
+            return;
+        }
+        self.sealed = None;
+        let mut published = self.tree.write();
+        let batch = published.unwritten.open_batch - 1;
+        published.cache.retire(batch);
+        for count in published.counts.iter().filter_map(Weak::upgrade) {
+            count.add_batch(&published.unwritten, batch);
+        }
+        let keys = published.unwritten.retire();
+        // Freeing the keys takes too long for the lock.
+        drop(published);
+        drop(keys);
+        self.tree.acls.forget_unused();
+    }
+}

@@ -1,0 +1,66 @@
+//! What a start reads in place of the nodes: the tree's totals, and its sessions.
+
+use std::collections::BTreeMap;
+
+use jute::{Decode, SessionId, Zxid, records};
+
+use super::{Node, Records, StorageError, keys};
+
+records! {
+    /// What is known of the whole tree without a scan.
+    #[derive(Copy, Default)]
+    pub struct Summary {
+        zxid: Zxid,
+        digest: u64,
+        nodes: u64,
+        ephemerals: u64,
+        /// Of all paths and data.
+        bytes: u64,
+    }
+}
+
+impl Summary {
+    /// The number of the last generation written, and the summary as of then.
+    pub(super) fn load(records: &dyn Records) -> Result<(u64, Self), StorageError> {
+        let value = records.get(keys::SUMMARY)?;
+        let decoded = value.and_then(|value| Decode::decode(&value).ok());
+        decoded.ok_or_else(|| StorageError::bad_record(keys::SUMMARY))
+    }
+
+    pub(super) fn add(&mut self, path: &str, node: &Node) {
+        self.digest = self.digest.wrapping_add(node.hash(path));
+        self.nodes += 1;
+        self.ephemerals += u64::from(node.session().is_some());
+        self.bytes += (path.len() + node.content.len()) as u64;
+    }
+
+    pub(super) fn subtract(&mut self, path: &str, node: &Node) {
+        self.digest = self.digest.wrapping_sub(node.hash(path));
+        self.nodes -= 1;
+        self.ephemerals -= u64::from(node.session().is_some());
+        self.bytes -= (path.len() + node.content.len()) as u64;
+    }
+}
+
+pub fn summary(records: &dyn Records) -> Result<Summary, StorageError> {
+    Ok(Summary::load(records)?.1)
+}
+
+pub fn stored_zxid(records: &dyn Records) -> Result<Zxid, StorageError> {
+    Ok(summary(records)?.zxid)
+}
+
+pub(super) fn load_sessions(
+    records: &dyn Records,
+) -> Result<BTreeMap<SessionId, i32>, StorageError> {
+    let mut sessions = BTreeMap::new();
+    records.scan(keys::SESSIONS, |key, value| {
+        let timeout_ms = i32::decode(value).map_err(|_| StorageError::bad_record(key))?;
+        sessions.insert(
+            SessionId(keys::number_after(keys::SESSIONS, key)?),
+            timeout_ms,
+        );
+        Ok(())
+    })?;
+    Ok(sessions)
+}

@@ -1,0 +1,161 @@
+//! Turns a write into its transaction, as Java's `PrepRequestProcessor` does. `validate` has the
+//! checks. A refused write becomes a transaction too.
+
+use bytes::BytesMut;
+use jute::{
+    CreateMode, Encode, ErrorCode, Malformed, Txn, TxnBody, TxnDigest, TxnHeader, TxnPart, Write,
+};
+
+use super::apply::failed_multi;
+use super::validate::{PrepareError, Validator};
+use super::{Edit, Effect, Outcome, Requester, Staged, TreeWriter};
+use crate::tree::{Credentials, StorageError};
+
+impl TreeWriter {
+    /// Stages the write's transaction, and appends its bytes to `out`.
+    pub fn prepare(
+        &mut self,
+        header: TxnHeader,
+        requester: &Requester,
+        write: Result<Write, Malformed>,
+        out: &mut BytesMut,
+    ) -> Result<Staged, StorageError> {
+        let max_bytes = self.rules.max_txn_bytes;
+        let mut validator = Validator {
+            edit: Edit::new(self, header),
+            requester,
+            expansion_budget: max_bytes,
+        };
+        let prepared = write
+            .map_err(|_| ErrorCode::MARSHALLING_ERROR.into())
+            .and_then(|write| validator.run(write));
+        let (mut edit, start) = (validator.edit, out.len());
+        let refusal = match prepared {
+            Ok((body, outcome)) => {
+                edit.encode(body, out);
+                if out.len() - start <= max_bytes {
+                    return Ok(edit.finish(outcome, out.len() - start));
+                }
+                // We never log what a peer could not read.
+                out.truncate(start);
+                ErrorCode::MARSHALLING_ERROR
+            }
+            Err(PrepareError::Refused(code)) => code,
+            Err(PrepareError::Storage(error)) => return Err(error),
+        };
+        edit.undo();
+        edit.encode(TxnBody::Error(refusal), out);
+        Ok(edit.finish(Outcome::Single(Effect::Failed(refusal)), out.len() - start))
+    }
+
+    /// Whether [`Self::prepare`] would find that these credentials allow a `reconfig`.
+    pub fn may_reconfigure(&mut self, credentials: &Credentials) -> Result<bool, StorageError> {
+        let requester = Requester {
+            credentials,
+            session: Ok(()),
+            membership: Ok(&[]),
+        };
+        let mut validator = Validator {
+            edit: Edit::outside_txn(self),
+            requester: &requester,
+            expansion_budget: 0,
+        };
+        match validator.reconfig() {
+            Err(PrepareError::Storage(error)) => Err(error),
+            other => Ok(other.is_ok()),
+        }
+    }
+}
+
+impl Edit<'_> {
+    /// Appends the transaction of an edit that has applied `body`.
+    pub fn encode(&self, body: TxnBody, out: &mut BytesMut) {
+        let has_digest = self.writer.rules.txn_digests && !matches!(body, TxnBody::Error(_));
+        let digest = has_digest.then_some(TxnDigest {
+            version: TxnDigest::VERSION,
+            tree: self.writer.summary.digest,
+        });
+        Txn {
+            header: self.header,
+            body,
+            digest,
+        }
+        .encode(out);
+    }
+}
+
+impl<'a> Validator<'_, 'a> {
+    fn run(&mut self, write: Write<'a>) -> Result<(TxnBody<'a>, Outcome), PrepareError> {
+        if let Write::Multi(operations) = write {
+            return self.multi(operations.0);
+        }
+        let body = self.validate(write)?;
+        let effect = self.edit.apply(&body)?;
+        Ok((body, Outcome::Single(effect)))
+    }
+
+    fn multi(
+        &mut self,
+        operations: Vec<Write<'a>>,
+    ) -> Result<(TxnBody<'a>, Outcome), PrepareError> {
+        let operations = operations
+            .into_iter()
+            .map(as_in_multi)
+            .collect::<Option<Vec<_>>>();
+        let operations = operations.ok_or(ErrorCode::MARSHALLING_ERROR)?;
+        let count = operations.len();
+        self.edit.expect(count);
+        let (mut parts, mut effects) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        for operation in operations {
+            match self.validate(operation) {
+                Ok(body) => {
+                    effects.push(self.edit.apply(&body)?);
+                    parts.push(TxnPart(body));
+                }
+                Err(PrepareError::Refused(code)) if code != ErrorCode::MARSHALLING_ERROR => {
+                    self.edit.undo();
+                    parts.push(TxnPart(TxnBody::Error(code)));
+                    parts.resize(
+                        count,
+                        TxnPart(TxnBody::Error(ErrorCode::RUNTIME_INCONSISTENCY)),
+                    );
+                    break;
+                }
+                Err(failure) => return Err(failure),
+            }
+        }
+        let effects = failed_multi(&parts).unwrap_or(effects);
+        Ok((TxnBody::Multi(parts), Outcome::Multi(effects)))
+    }
+}
+
+/// Within a multi the mode of a create overrides its opcode, and some faults that get an error
+/// of their own elsewhere spoil the whole request (Java's `MultiOperationRecord`).
+fn as_in_multi(mut write: Write) -> Option<Write> {
+    if let Write::Create(create) | Write::Create2(create) | Write::CreateContainer(create) = &write
+    {
+        (create.mode.is_known() && !create.mode.has_ttl()).then_some(())?;
+    }
+    write = match write {
+        Write::CreateTtl(request) if !request.create.mode.has_ttl() => {
+            Write::Create(request.create)
+        }
+        other => other,
+    };
+    write = match write {
+        Write::Create(create) | Write::Create2(create) if create.mode == CreateMode::CONTAINER => {
+            Write::CreateContainer(create)
+        }
+        other => other,
+    };
+    let path = match &write {
+        Write::Create(create) | Write::Create2(create) | Write::CreateContainer(create) => {
+            &create.path
+        }
+        Write::CreateTtl(request) => &request.create.path,
+        Write::Delete(request) | Write::Check(request) => &request.path,
+        Write::SetData(request) => &request.path,
+        _ => &None,
+    };
+    path.is_some().then_some(write)
+}

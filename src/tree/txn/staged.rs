@@ -1,0 +1,91 @@
+//! A transaction that waits for its commit, and what its client will be told.
+
+use jute::{ErrorCode, EventType, Stat, TxnDigest, TxnHeader};
+
+use crate::tree::path::Path;
+use crate::tree::state::Change;
+use crate::tree::{Node, Summary};
+
+/// What the client that asked for a transaction is told.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    Single(Effect),
+    Multi(Vec<Effect>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Effect {
+    Created(Path),
+    CreatedWithStat(Path, Stat),
+    Changed(Stat),
+    /// With the membership's text.
+    Reconfigured(Vec<u8>, Stat),
+    Deleted,
+    /// Success with nothing to report.
+    Passed,
+    /// Within a failed multi, the operations before the failure have the code `OK`.
+    Failed(ErrorCode),
+}
+
+/// A transaction worked out to its last detail, so that publishing it is quick and cannot fail.
+pub struct Staged {
+    pub header: TxnHeader,
+    pub(super) changes: Vec<Change>,
+    pub(super) session: Option<SessionChange>,
+    pub(super) summary: Summary,
+    pub(super) outcome: Outcome,
+    pub(super) log_bytes: usize,
+    /// The path whose hard limit has refused the write.
+    pub exceeded_quota: Option<Box<str>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SessionChange {
+    Opened { timeout_ms: i32 },
+    Closed,
+}
+
+impl Staged {
+    /// What watchers are told, in order, and the node whose ACL decides who may hear it.
+    pub fn events(&self) -> impl Iterator<Item = (EventType, &str, &Node)> {
+        self.changes.iter().filter_map(|change| {
+            let node = change.after.as_ref().or(change.before.as_ref())?;
+            Some((change.event?, &*change.path, node))
+        })
+    }
+
+    pub fn outcome(&self) -> &Outcome {
+        &self.outcome
+    }
+
+    pub fn digest(&self) -> u64 {
+        self.summary.digest
+    }
+
+    /// With its timeout in milliseconds.
+    pub fn opens_session(&self) -> Option<i32> {
+        match self.session? {
+            SessionChange::Opened { timeout_ms } => Some(timeout_ms),
+            SessionChange::Closed => None,
+        }
+    }
+
+    pub fn finds_session_moved(&self) -> bool {
+        let moved = Effect::Failed(ErrorCode::SESSION_MOVED);
+        match &self.outcome {
+            Outcome::Single(effect) => *effect == moved,
+            Outcome::Multi(effects) => effects.contains(&moved),
+        }
+    }
+
+    pub fn closes_session(&self) -> bool {
+        self.session == Some(SessionChange::Closed)
+    }
+
+    /// Whether the tree came out as it did on the server that made the transaction.
+    pub fn agrees_with(&self, digest: Option<TxnDigest>) -> bool {
+        digest.is_none_or(|digest| {
+            digest.version != TxnDigest::VERSION || digest.tree == self.summary.digest
+        })
+    }
+}

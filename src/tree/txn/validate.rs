@@ -1,0 +1,272 @@
+//! Where a write is validated against the tree: its session, path, ACL, version and quota. These are
+//! the checks of Java's `PrepRequestProcessor.pRequest2Txn`, in its order, so that a write with two
+//! faults gets the same error.
+
+use jute::{
+    ANY_VERSION, CheckTxn, CloseSessionTxn, CreateContainerTxn, CreateRequest, CreateTtlTxn,
+    CreateTxn, ErrorCode, NewNode, OpCode, Permissions, SetAclRequest, SetAclTxn, SetDataRequest,
+    SetDataTxn, Text, TxnBody, VersionedPath, Write,
+};
+
+use super::apply::config_change;
+use super::{Edit, quota};
+use crate::tree::{Credentials, Lifetime, Node, StorageError, path};
+
+/// What stands in for the TTL of a create that has none.
+const NO_TTL: i64 = -1;
+
+pub struct Requester<'a> {
+    pub credentials: &'a Credentials,
+    /// Whether the session may write, which matters only after some other checks.
+    pub session: Result<(), ErrorCode>,
+    /// For a `reconfig`: the text of the membership that it leads to, or the leader's refusal.
+    pub membership: Result<&'a [u8], ErrorCode>,
+}
+
+pub enum PrepareError {
+    Refused(ErrorCode),
+    Storage(StorageError),
+}
+
+impl From<ErrorCode> for PrepareError {
+    fn from(code: ErrorCode) -> Self {
+        Self::Refused(code)
+    }
+}
+
+impl From<StorageError> for PrepareError {
+    fn from(error: StorageError) -> Self {
+        Self::Storage(error)
+    }
+}
+
+type Validated<'a> = Result<TxnBody<'a>, PrepareError>;
+
+pub struct Validator<'w, 'r> {
+    pub edit: Edit<'w>,
+    pub requester: &'r Requester<'r>,
+    /// How many bytes `auth` entries may still expand to.
+    pub expansion_budget: usize,
+}
+
+impl<'a> Validator<'_, 'a> {
+    /// Validates one operation, and gives the body of its transaction. Nothing is changed yet.
+    pub fn validate(&mut self, write: Write<'a>) -> Validated<'a> {
+        let opcode = write.opcode();
+        match write {
+            Write::Create(request) | Write::Create2(request) | Write::CreateContainer(request) => {
+                self.create(opcode, request, NO_TTL)
+            }
+            Write::CreateTtl(request) => self.create(opcode, request.create, request.ttl_ms),
+            Write::Delete(request) => self.delete(request),
+            Write::SetData(request) => self.set_data(request),
+            Write::SetAcl(request) => self.set_acl(request),
+            Write::Check(request) => self.check_version(request),
+            Write::Reconfig(_) => self.reconfig(),
+            Write::CreateSession(timeout_ms) => Ok(TxnBody::CreateSession(timeout_ms)),
+            Write::CloseSession(()) => self.close_session(),
+            Write::Multi(_) => Err(ErrorCode::MARSHALLING_ERROR.into()),
+        }
+    }
+
+    fn create(&mut self, opcode: OpCode, request: CreateRequest<'a>, ttl_ms: i64) -> Validated<'a> {
+        let CreateRequest {
+            path,
+            data,
+            acl,
+            mode,
+        } = request;
+        let rules = &self.edit.writer.rules;
+        require(mode.is_known(), ErrorCode::BAD_ARGUMENTS)?;
+        require(rules.ttl_nodes || !mode.has_ttl(), ErrorCode::UNIMPLEMENTED)?;
+        let ttl_fits = match opcode {
+            OpCode::CREATE_TTL => mode.has_ttl() && (1..=Lifetime::MAX_TTL_MS).contains(&ttl_ms),
+            _ => !mode.has_ttl(),
+        };
+        require(ttl_fits, ErrorCode::BAD_ARGUMENTS)?;
+        self.requester.session?;
+
+        let mut path = path.ok_or(ErrorCode::MARSHALLING_ERROR)?;
+        let parent_path = claimed_parent(&path)?;
+        let acl = self
+            .requester
+            .credentials
+            .settle_acl(rules, acl, &mut self.expansion_budget)?;
+        let parent = self.check_acl(parent_path, Permissions::CREATE)?;
+        let (cversion, parent_is_ephemeral) = (parent.stat.cversion, parent.session().is_some());
+        if mode.is_sequential() {
+            path = format!("{path}{cversion:010}").into();
+        }
+        require(path::is_valid(&path), ErrorCode::BAD_ARGUMENTS)?;
+        require(self.edit.node(&path)?.is_none(), ErrorCode::NODE_EXISTS)?;
+        require(!parent_is_ephemeral, ErrorCode::NO_CHILDREN_FOR_EPHEMERALS)?;
+        require(quota::may_hold(&path, data), ErrorCode::BAD_ARGUMENTS)?;
+        self.check_quota(&path, 1, length(data))?;
+
+        // Outside a multi it is the opcode, and not the mode, that makes a container.
+        let (node, parent_cversion) = (NewNode { path, data, acl }, cversion.wrapping_add(1));
+        let ephemeral = mode.is_ephemeral();
+        Ok(match opcode {
+            OpCode::CREATE => TxnBody::Create(CreateTxn {
+                node,
+                ephemeral,
+                parent_cversion,
+            }),
+            OpCode::CREATE2 => TxnBody::Create2(CreateTxn {
+                node,
+                ephemeral,
+                parent_cversion,
+            }),
+            OpCode::CREATE_TTL => TxnBody::CreateTtl(CreateTtlTxn {
+                node,
+                parent_cversion,
+                ttl_ms,
+            }),
+            _ => TxnBody::CreateContainer(CreateContainerTxn {
+                node,
+                parent_cversion,
+            }),
+        })
+    }
+
+    fn delete(&mut self, request: VersionedPath<'a>) -> Validated<'a> {
+        self.requester.session?;
+        let path = request.path.ok_or(ErrorCode::MARSHALLING_ERROR)?;
+        require(!path::is_reserved(&path), ErrorCode::BAD_ARGUMENTS)?;
+        self.check_acl(claimed_parent(&path)?, Permissions::DELETE)?;
+        let node = self.edit.node(&path)?.ok_or(ErrorCode::NO_NODE)?;
+        next_version(node.stat.version, request.version)?;
+        require(node.children == 0, ErrorCode::NOT_EMPTY)?;
+        Ok(TxnBody::Delete(path))
+    }
+
+    fn set_data(&mut self, request: SetDataRequest<'a>) -> Validated<'a> {
+        let path = self.validate_path(request.path)?;
+        let stat = self.check_acl(&path, Permissions::WRITE)?.stat();
+        require(
+            quota::may_hold(&path, request.data),
+            ErrorCode::BAD_ARGUMENTS,
+        )?;
+        self.check_quota(&path, 0, length(request.data) - i64::from(stat.data_length))?;
+        let version = next_version(stat.version, request.version)?;
+        Ok(TxnBody::SetData(SetDataTxn {
+            path,
+            data: request.data,
+            version,
+        }))
+    }
+
+    fn set_acl(&mut self, request: SetAclRequest<'a>) -> Validated<'a> {
+        let path = self.validate_path(request.path)?;
+        let acl = self.requester.credentials.settle_acl(
+            &self.edit.writer.rules,
+            request.acl,
+            &mut self.expansion_budget,
+        )?;
+        let aversion = next_version(
+            self.check_acl(&path, Permissions::ADMIN)?.stat.aversion,
+            request.version,
+        )?;
+        Ok(TxnBody::SetAcl(SetAclTxn {
+            path,
+            acl,
+            aversion,
+        }))
+    }
+
+    fn check_version(&mut self, request: VersionedPath<'a>) -> Validated<'a> {
+        let path = self.validate_path(request.path)?;
+        let version = next_version(
+            self.check_acl(&path, Permissions::READ)?.stat.version,
+            request.version,
+        )?;
+        Ok(TxnBody::Check(CheckTxn { path, version }))
+    }
+
+    pub fn reconfig(&mut self) -> Validated<'a> {
+        require(
+            self.edit.writer.rules.reconfig,
+            ErrorCode::RECONFIG_DISABLED,
+        )?;
+        self.requester.session?;
+        let text = self.requester.membership?;
+        self.check_acl(path::CONFIG, Permissions::WRITE)?;
+        Ok(TxnBody::Reconfig(config_change(text)))
+    }
+
+    fn close_session(&mut self) -> Validated<'static> {
+        // A connection that the session has left may not end it. An expiry has no cxid.
+        if self.requester.session == Err(ErrorCode::SESSION_MOVED) && self.edit.header.cxid != 0 {
+            return Err(ErrorCode::SESSION_MOVED.into());
+        }
+        if !self.edit.writer.rules.close_session_lists {
+            return Ok(TxnBody::CloseSession(CloseSessionTxn { paths: None }));
+        }
+        // Every server also deletes what is not listed, so any number of ephemerals can go.
+        let (mut bytes, max_bytes) = (0, self.edit.writer.rules.max_txn_bytes / 2);
+        let listed = self.edit.ephemerals()?.into_iter().take_while(|path| {
+            bytes += size_of::<i32>() + path.len();
+            bytes <= max_bytes
+        });
+        let paths = Some(listed.map(|path| path.into_string().into()).collect());
+        Ok(TxnBody::CloseSession(CloseSessionTxn { paths }))
+    }
+
+    /// The first two checks of a write to an existing node.
+    fn validate_path(&self, path: Option<Text<'a>>) -> Result<Text<'a>, ErrorCode> {
+        self.requester.session?;
+        path.filter(|path| path::is_valid(path))
+            .ok_or(ErrorCode::BAD_ARGUMENTS)
+    }
+
+    fn check_quota(&mut self, path: &str, nodes: i64, bytes: i64) -> Result<(), PrepareError> {
+        let fits = self.edit.fits_quota(path, nodes, bytes)?;
+        Ok(require(fits, ErrorCode::QUOTA_EXCEEDED)?)
+    }
+
+    /// Gives the node, if it exists and its ACL grants the permission.
+    fn check_acl(&mut self, path: &str, wanted: Permissions) -> Result<&Node, PrepareError> {
+        let slot = self.edit.slot(path)?;
+        let writer = &*self.edit.writer;
+        let node = writer
+            .overlay
+            .at(slot)
+            .node
+            .as_ref()
+            .ok_or(ErrorCode::NO_NODE)?;
+        self.requester
+            .credentials
+            .check_acl(&writer.rules, &node.acl, wanted)?;
+        Ok(node)
+    }
+}
+
+/// The parent of a path that has not been validated yet.
+fn claimed_parent(path: &str) -> Result<&str, ErrorCode> {
+    let (parent, _) = path
+        .rsplit_once('/')
+        .filter(|_| !path.contains('\0'))
+        .ok_or(ErrorCode::BAD_ARGUMENTS)?;
+    Ok(path::resolve(parent))
+}
+
+/// As in ZooKeeper 3.10, a version that wraps skips -1, with which no write could be conditional.
+/// The transaction carries the result, so a member of any release comes to the same.
+fn next_version(current: i32, expected: i32) -> Result<i32, ErrorCode> {
+    require(
+        expected == ANY_VERSION || expected == current,
+        ErrorCode::BAD_VERSION,
+    )?;
+    Ok(match current.wrapping_add(1) {
+        ANY_VERSION => 0,
+        next => next,
+    })
+}
+
+fn require(condition: bool, otherwise: ErrorCode) -> Result<(), ErrorCode> {
+    if condition { Ok(()) } else { Err(otherwise) }
+}
+
+fn length(data: jute::Buffer) -> i64 {
+    data.map_or(0, |data| data.len() as i64)
+}

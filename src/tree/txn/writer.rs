@@ -1,0 +1,197 @@
+//! The tree's one writer: it stages transactions, publishes them, and paces write-behind.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use ahash::HashSet;
+use jute::{Encode, SessionId, Zxid};
+
+use super::overlay::{Overlay, Slot};
+use super::{Outcome, SessionChange, Staged};
+use crate::config::RequestRules;
+use crate::tree::path::{self, Path};
+use crate::tree::state::WriteBehind;
+use crate::tree::summary::load_sessions;
+use crate::tree::{FlushBatch, Published, Records, Storage, StorageError, Summary, Tree, keys};
+
+pub struct TreeWriter {
+    pub(in crate::tree) tree: Arc<Tree>,
+    pub(in crate::tree) rules: Arc<RequestRules>,
+    /// The staged transactions' changes, above the published tree.
+    pub(super) overlay: Overlay,
+    /// What the current edit has brought into it.
+    pub(super) borrowed: Vec<Slot>,
+    /// As of the last staged transaction.
+    pub(in crate::tree) summary: Summary,
+    /// Every path with a quota, published or staged, and perhaps some that have lost theirs.
+    pub(in crate::tree) quota_roots: BTreeSet<Box<str>>,
+    pub(super) last_quota_warning_ms: i64,
+    /// The ephemerals that staged transactions create, and the last zxid to do so.
+    pub(super) new_ephemerals: BTreeMap<(SessionId, Path), Zxid>,
+    /// Every session with ephemerals, published or staged, and perhaps some that have none left.
+    pub(super) owners: HashSet<SessionId>,
+    /// The published sessions and their timeouts in milliseconds.
+    sessions: BTreeMap<SessionId, i32>,
+    pub change_counts: ChangeCounts,
+    pub(in crate::tree) write_behind: WriteBehind,
+}
+
+/// How many changes to nodes have been staged, and how many of those published or discarded.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct ChangeCounts {
+    pub staged: u64,
+    pub removed: u64,
+}
+
+impl TreeWriter {
+    /// `memory_bytes` covers the cache and the changes that wait for storage.
+    pub fn open(
+        storage: Arc<dyn Storage>,
+        rules: Arc<RequestRules>,
+        memory_bytes: usize,
+    ) -> Result<Self, StorageError> {
+        let write_behind = WriteBehind::open(storage, memory_bytes)?;
+        let tree = write_behind.tree.clone();
+        let summary = tree.read().summary;
+        Ok(Self {
+            rules,
+            overlay: Overlay::default(),
+            borrowed: Vec::new(),
+            summary,
+            quota_roots: tree.load_names(keys::QUOTAS)?,
+            last_quota_warning_ms: 0,
+            new_ephemerals: BTreeMap::new(),
+            owners: load_owners(&*tree.storage)?,
+            sessions: load_sessions(&*tree.storage)?,
+            change_counts: ChangeCounts::default(),
+            write_behind,
+            tree,
+        })
+    }
+
+    pub fn tree(&self) -> &Arc<Tree> {
+        &self.tree
+    }
+
+    pub fn sessions(&self) -> &BTreeMap<SessionId, i32> {
+        &self.sessions
+    }
+
+    /// Every session with ephemerals, and perhaps some that have none left.
+    pub fn owners(&self) -> impl Iterator<Item = SessionId> {
+        self.owners.iter().copied()
+    }
+
+    /// Brings into the processor's cache what changes to these nodes will touch.
+    pub fn warm_up(&self, paths: &[&str]) {
+        self.write_behind.warm_up(paths);
+    }
+
+    /// Shows the oldest staged transaction to readers.
+    pub fn publish(&mut self, published: &mut Published, staged: Staged) -> Outcome {
+        let (last, zxid) = (published.summary.zxid, staged.summary.zxid);
+        assert!(zxid > last, "transaction {zxid} is published after {last}");
+        self.show(published, staged)
+    }
+
+    /// Forgets the staged transactions, which must never be published.
+    pub fn discard_staged(&mut self) {
+        self.overlay = Overlay::default();
+        self.new_ephemerals.clear();
+        self.change_counts.removed = self.change_counts.staged;
+        self.summary = self.tree.read().summary;
+    }
+
+    /// The last transaction staged.
+    pub fn staged_zxid(&self) -> Zxid {
+        self.summary.zxid
+    }
+
+    pub fn staged_digest(&self) -> u64 {
+        self.summary.digest
+    }
+
+    pub(super) fn show(&mut self, published: &mut Published, staged: Staged) -> Outcome {
+        let zxid = staged.summary.zxid;
+        self.change_counts.removed += staged.changes.len() as u64;
+        for change in staged.changes {
+            let hint = self.overlay.at(change.slot).hint;
+            self.overlay.release(change.slot);
+            if let Some(key) = change.new_ephemeral()
+                && self.new_ephemerals.get(&key) == Some(&zxid)
+            {
+                self.new_ephemerals.remove(&key);
+            }
+            if let (None, Some(root)) = (&change.after, path::limited_by(&change.path))
+                && self.overlay.find(&change.path).is_none()
+            {
+                self.quota_roots.remove(root);
+            }
+            self.write_behind.publish(published, change, hint);
+        }
+        if let Some(change) = staged.session {
+            self.publish_session(staged.header.session, change);
+        }
+        self.write_behind.dirty.log_bytes += staged.log_bytes;
+        published.summary = staged.summary;
+        staged.outcome
+    }
+
+    fn publish_session(&mut self, session: SessionId, change: SessionChange) {
+        let record = match change {
+            SessionChange::Opened { timeout_ms } => {
+                self.sessions.insert(session, timeout_ms);
+                Some(timeout_ms.to_bytes())
+            }
+            SessionChange::Closed => {
+                self.sessions.remove(&session);
+                if self.staged_ephemerals(session).next().is_none() {
+                    self.owners.remove(&session);
+                }
+                None
+            }
+        };
+        let key = keys::numbered(keys::SESSIONS, session.0);
+        self.write_behind.dirty.records.push((key, record));
+    }
+
+    pub(super) fn staged_ephemerals(&self, session: SessionId) -> impl Iterator<Item = &Path> {
+        let from_first = self.new_ephemerals.range((session, Path::default())..);
+        from_first.map_while(move |((owner, path), _)| (*owner == session).then_some(path))
+    }
+
+    /// Whether storage is so far behind that nothing more should be published.
+    pub fn is_backed_up(&self) -> bool {
+        self.write_behind.is_backed_up()
+    }
+
+    /// The next flush batch, if one is due. Write it, then call [`Self::on_flushed`].
+    pub fn poll_flush(&mut self) -> Option<FlushBatch> {
+        self.write_behind.poll_flush()
+    }
+
+    pub fn on_flushed(&mut self) {
+        self.write_behind.on_flushed();
+    }
+
+    /// Whether [`Self::poll_flush`] waits for readers, which do not say when they are done.
+    pub fn awaits_readers(&self) -> bool {
+        self.write_behind.awaits_readers()
+    }
+}
+
+/// Reads one key for each.
+fn load_owners(records: &dyn Records) -> Result<HashSet<SessionId>, StorageError> {
+    let (mut owners, mut next) = (HashSet::default(), Some(keys::EPHEMERALS.to_vec()));
+    while let Some(from) = next.take() {
+        records.scan_from(keys::EPHEMERALS, &from, &mut |key, _| {
+            let owner = keys::owner_of_ephemeral(key)?;
+            owners.insert(owner);
+            // No path begins with this byte, or a later one.
+            next = Some([keys::ephemerals(owner), vec![u8::MAX]].concat());
+            Ok(ControlFlow::Break(()))
+        })?;
+    }
+    Ok(owners)
+}
