@@ -13,7 +13,7 @@ use indexmap::IndexSet;
 
 pub use audit::{Audit, AuditedWrite};
 pub use exposure::exposure;
-pub use passwords::{Password, Passwords};
+pub use passwords::Passwords;
 
 use crate::config::{SecurityConfig, TlsConfig};
 use sasl::Sasl;

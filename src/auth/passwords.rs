@@ -11,11 +11,10 @@ use openssl::sign::Signer;
 use subtle::ConstantTimeEq;
 
 use crate::config::SecretStep;
+use crate::session::Password;
 
 const MIN_SECRET_BYTES: usize = 16;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-
-pub type Password = [u8; 16];
 
 #[derive(Clone, Default)]
 pub struct Passwords {

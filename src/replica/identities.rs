@@ -1,4 +1,5 @@
-//! Who sent a forwarded request. Requests come in runs from one sender, so the last is kept.
+//! Who sent a forwarded request. Requests come in runs from one sender, so the last
+//! sender's ids are kept in both forms.
 
 use std::sync::Arc;
 
@@ -8,13 +9,13 @@ use jute::{Decode, Encode, Identity};
 use crate::tree::Credentials;
 
 #[derive(Default)]
-pub struct Identities {
+pub struct IdentityCache {
     decoded: Arc<Credentials>,
-    /// Empty until there is a first.
+    /// Empty until the first request.
     encoded: Bytes,
 }
 
-impl Identities {
+impl IdentityCache {
     pub fn encode(&mut self, credentials: &Arc<Credentials>) -> Bytes {
         if self.encoded.is_empty() || self.decoded.identities != credentials.identities {
             self.encoded = credentials.identities.to_bytes().into();

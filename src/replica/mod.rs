@@ -1,18 +1,23 @@
-//! The server's logic in one struct: events and the time go in, and work for the drivers comes out.
+//! One server's logic, with no I/O: inputs and the time go in, and work for the drivers comes out.
+//!
+//! A write goes from [`Sessions`] to the [`ServerRole`], which gives it to the leader's
+//! [`Proposer`]. Zab commits the transaction, and the [`Applier`] publishes it and has it answered.
 
-mod admitting;
-mod applying;
-mod awaited;
-mod clock;
-mod desk;
+mod applier;
+mod connections;
+mod container_reaper;
+mod context;
+mod expiry;
+mod handshakes;
+mod held_reconfig;
 mod identities;
-mod joining;
-mod office;
+mod latencies;
 mod passwords;
-mod reaper;
-mod reporting;
-mod routing;
-mod stages;
+mod pending;
+mod proposer;
+mod role;
+mod role_timers;
+mod sessions;
 mod status;
 mod timeline;
 
@@ -20,35 +25,31 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jute::{OpCode, Touch, Zxid};
+use jute::Zxid;
 use tracing::info;
 
-pub use clock::Now;
-pub use desk::HandshakeOutcome;
-pub use desk::PendingConnect;
-pub use reporting::SessionDump;
-pub use stages::{Stages, TurnTimes};
-pub use status::{EnsembleStatus, Mode, ReplicaStatus, Sizes};
+pub use context::Now;
+pub use latencies::{LatencyTracker, TurnTimes};
+pub use status::{EnsembleStatus, Mode, ReplicaStatus, SessionDump, Sizes};
 
 use crate::auth::{Audit, Passwords};
-use crate::config::{Config, EnsembleConfig};
+use crate::config::Config;
 use crate::meter::{Count, Meter};
-use crate::session::{Client, HandshakeThrottle, Service, SessionIds, Submission, Tracker};
-use crate::tree::{FlushBatch, Staged, Storage, StorageError, TreeWriter};
-use crate::zab::{
-    self, Action, Event, LeaderReply, Link, LogState, Origin, Peer, PeerSettings, RateLimitedLog,
-    Role,
+use crate::session::{
+    ClientService, Connection, PendingConnect, RequestBody, SessionTracker, Submission,
 };
-use desk::Desk;
-use identities::Identities;
-use office::Office;
-use passwords::SessionPasswords;
-use reporting::Records;
+use crate::tree::{FlushBatch, Storage, StorageError, TreeWriter};
+use crate::zab::{self, Action, Event, Link, LogState, Origin, Peer, PeerSettings, Role};
+use applier::Applier;
+use context::Context;
+use expiry::ExpiryTimer;
+use proposer::Proposer;
+use role::ServerRole;
+use role_timers::RoleTimers;
+use sessions::{Sessions, local_kind};
 
 /// How soon to look again whether readers have finished their loads.
 const READER_POLL: Duration = Duration::from_millis(1);
-/// How often in a tick the leader is given news of our clients.
-const SWEEPS_PER_TICK: u32 = 4;
 /// With this much waiting for the log, nothing more is read from peers.
 const MAX_UNSYNCED_BYTES: usize = 32 << 20;
 /// An election that takes less than this, or than a tick, does not bring read-only mode.
@@ -56,15 +57,15 @@ const READ_ONLY_DELAY: Duration = Duration::from_secs(2);
 
 pub enum Input {
     Handshake(PendingConnect),
-    Submissions(Arc<Client>, Vec<Submission>),
+    Submissions(Arc<Connection>, Vec<Submission>),
     Peer(zab::Input),
-    /// The tree with this number is stored this far.
+    /// The tree with this number is stored up to this zxid.
     Flushed(u64, Zxid),
 }
 
 pub enum Output {
     Peer(Action),
-    /// In place of the peer's action, with the tree.
+    /// The peer's action of that name, with the tree to send.
     SendSnapshot(Link, Arc<dyn Storage>, Zxid),
     Flush(FlushBatch),
 }
@@ -73,39 +74,19 @@ pub enum Output {
 pub struct Recovered {
     pub tree: Arc<dyn Storage>,
     pub log: LogState,
-    /// For the tree's cache.
+    /// The budget of the tree's cache.
     pub memory_bytes: usize,
 }
 
 pub struct Replica {
-    config: Config,
+    cx: Context,
+    role: ServerRole,
+    sessions: Sessions,
+    applier: Applier,
+    expiry: ExpiryTimer,
+    timers: RoleTimers,
     memory_bytes: usize,
-    meter: Arc<Meter>,
-    peer: Peer,
-    writer: TreeWriter,
-    /// Worked out and not yet applied, each with the opcode that its client knows it by.
-    staged: VecDeque<(OpCode, Staged)>,
-    /// Each holds once that zxid is applied.
-    answers: VecDeque<(Zxid, LeaderReply)>,
-    /// `None` while no client is served.
-    mode: Option<Mode>,
-    unserved_since: Instant,
-    /// The leader's.
-    office: Option<Office>,
-    desk: Desk,
-    session_ids: SessionIds,
-    /// The sessions that only this server knows.
-    local_sessions: Tracker<()>,
-    passwords: SessionPasswords,
-    identities: Identities,
-    throttle: Option<HandshakeThrottle>,
-    records: Records,
-    warnings: RateLimitedLog,
-    digest_mismatches: u64,
-    next_sweep: Instant,
-    next_expiry: Instant,
-    congested_since: Option<Instant>,
-    pub audit: Option<Arc<Audit>>,
+    flushed_at_ms: i64,
 }
 
 impl Replica {
@@ -116,155 +97,192 @@ impl Replica {
         meter: Arc<Meter>,
         now: Now,
     ) -> Result<Self, StorageError> {
-        let Recovered {
-            tree,
-            log,
-            memory_bytes,
-        } = recovered;
-        let (writer, service) = open_tree(config, tree, memory_bytes, &meter)?;
-        let mut peer = Peer::new(settings, log, writer.staged_zxid(), now.instant);
-        peer.on_applied(writer.staged_zxid(), writer.staged_digest());
-        let records = Records::new(peer.history(), now);
-        Ok(Self {
+        let (tree, service) = open_tree(config, recovered.tree, recovered.memory_bytes, &meter)?;
+        let mut peer = Peer::new(settings, recovered.log, tree.staged_zxid(), now.instant);
+        peer.on_applied(tree.staged_zxid(), tree.staged_digest());
+        let cx = Context {
             config: config.clone(),
-            memory_bytes,
             meter,
-            session_ids: SessionIds::new(peer.id().0 as u8, now.wall_ms),
             peer,
-            writer,
+            tree,
+            service,
             staged: VecDeque::new(),
-            answers: VecDeque::new(),
-            mode: None,
-            unserved_since: now.instant,
-            office: None,
-            desk: Desk::new(service),
-            local_sessions: Tracker::default(),
-            passwords: SessionPasswords::default(),
-            identities: Identities::default(),
-            throttle: (config.clients.handshakes.clone())
-                .map(|it| HandshakeThrottle::new(it, now.instant)),
-            records,
-            warnings: RateLimitedLog::default(),
-            digest_mismatches: 0,
-            next_sweep: now.instant,
-            next_expiry: now.instant + config.tick,
-            congested_since: None,
+            passwords: Default::default(),
+            identities: Default::default(),
             audit: None,
+            now,
+        };
+        Ok(Self {
+            role: ServerRole::Unavailable { since: now.instant },
+            sessions: Sessions::new(&cx),
+            applier: Applier::default(),
+            expiry: ExpiryTimer::new(config.tick, now.instant),
+            timers: RoleTimers::new(&cx),
+            memory_bytes: recovered.memory_bytes,
+            flushed_at_ms: now.wall_ms,
+            cx,
         })
     }
 
-    /// Call it before the first turn.
-    pub fn use_passwords(&mut self, passwords: Passwords) {
-        self.passwords.keys = passwords;
-    }
-
-    pub fn service(&self) -> &Arc<Service> {
-        &self.desk.service
-    }
-
-    pub fn peer(&self) -> &Peer {
-        &self.peer
-    }
-
-    pub fn mode(&self) -> Option<Mode> {
-        self.mode
-    }
-
-    pub fn session_count(&self) -> usize {
-        self.writer.sessions().len()
-    }
-
-    pub fn digest_mismatches(&self) -> u64 {
-        self.digest_mismatches
-    }
-
-    /// Ends every connection.
-    pub fn close(&mut self, now: Instant) {
-        self.stop_serving(now);
-    }
-
-    /// Whether what peers send must wait for the disk. That ends without them.
-    pub fn is_congested(&self) -> bool {
-        self.peer.history().unsynced_bytes() > MAX_UNSYNCED_BYTES
-            || (self.office.is_some() && self.writer.is_backed_up())
-    }
-
-    /// When to call [`Self::advance`] if nothing happens before.
-    pub fn deadline(&self, now: Instant) -> Instant {
-        let timers = [
-            self.peer.deadline(),
-            self.office.as_ref().map(Office::deadline),
-            self.desk.holds_until(),
-            self.writer.awaits_readers().then(|| now + READER_POLL),
-            self.can_apply().then_some(now),
-        ];
-        let timers = timers.into_iter().flatten();
-        timers.fold(self.next_sweep, Instant::min)
+    /// Call it before the first input.
+    pub fn secure(&mut self, passwords: Passwords, audit: Option<Arc<Audit>>) {
+        (self.cx.passwords.keys, self.cx.audit) = (passwords, audit);
     }
 
     pub fn handle(&mut self, input: Input, now: Now) -> Result<(), StorageError> {
+        let (cx, role, sessions) = (&mut self.cx, &mut self.role, &mut self.sessions);
+        cx.now = now;
         match input {
-            Input::Handshake(applicant) if self.passes_throttle(&applicant, now.instant) => {
-                self.on_handshake(applicant, now)?;
-            }
-            Input::Handshake(_) => self.meter.count(Count::ConnectionsRefused),
-            Input::Submissions(client, submissions) if self.desk.is_current(&client) => {
-                if self.office.is_some() {
-                    self.warm_up(&submissions);
-                }
-                for submission in submissions {
-                    self.on_submission(&client, submission, now)?;
+            Input::Handshake(connect) => {
+                let (is_local, handshakes) =
+                    (local_kind(cx, role).is_some(), &mut sessions.handshakes);
+                if handshakes.passes_throttle(connect.session, is_local, &cx.meter, now.instant) {
+                    sessions.on_connect_request(cx, role, connect)?;
                 }
             }
+            Input::Submissions(connection, all) => sessions.submit(cx, role, &connection, all)?,
             Input::Peer(input) => {
-                self.peer.handle(input, now.instant)?;
-                self.take_events(now)?;
+                cx.peer.handle(input, now.instant)?;
+                self.take_events()?;
             }
-            Input::Flushed(tree, zxid) if tree == self.writer.tree().storage().number() => {
-                self.writer.on_flushed();
-                self.peer.on_stored(zxid);
-                self.records.stored_at_ms = now.wall_ms;
+            Input::Flushed(tree, zxid) if tree == cx.service.tree.storage().number() => {
+                cx.tree.on_flushed();
+                cx.peer.on_stored(zxid);
+                self.flushed_at_ms = now.wall_ms;
             }
-            // From a connection or a tree that has been replaced.
-            Input::Submissions(..) | Input::Flushed(..) => {}
+            // A SNAP has replaced that tree.
+            Input::Flushed(..) => {}
         }
         Ok(())
     }
 
     /// Does what the inputs so far and the time call for.
     pub fn advance(&mut self, now: Now, mut emit: impl FnMut(Output)) -> Result<(), StorageError> {
-        self.keep_time(now)?;
-        // The log and the peers get their work first, and do it while we apply.
-        self.advance_peer(now, &mut emit)?;
-        self.write_behind(&mut emit);
-        if self.apply(now)? {
-            self.advance_peer(now, &mut emit)?;
-            self.write_behind(&mut emit);
+        self.cx.now = now;
+        self.run_timers()?;
+        // The log and the peers get their work first, and do it while transactions are applied.
+        self.advance_peer(&mut emit)?;
+        self.cx.tree.poll_flush().map(Output::Flush).map(&mut emit);
+        if Applier::has_work(&self.cx) {
+            (self.applier).apply(&mut self.cx, &mut self.role, &mut self.sessions)?;
+            self.advance_peer(&mut emit)?;
+            self.cx.tree.poll_flush().map(Output::Flush).map(&mut emit);
         }
-        // An answer may bring a question, and the clients' renewal a new record.
-        while self.give_answers(now.instant)
-            | self.keep_passwords(now.instant)
-            | self.release_reconfig(now)?
-        {
-            self.advance_peer(now, &mut emit)?;
+        while self.release_waiting()? {
+            self.advance_peer(&mut emit)?;
         }
-        self.keep_records(now.instant);
+        (self.timers).update(&self.cx, self.role.mode(), self.applier.applied);
         Ok(())
     }
 
-    fn write_behind(&mut self, mut emit: impl FnMut(Output)) {
-        if let Some(generation) = self.writer.poll_flush() {
-            emit(Output::Flush(generation));
+    /// When to call [`Self::advance`] if nothing happens before.
+    pub fn deadline(&self, now: Instant) -> Instant {
+        let timers = [
+            self.cx.peer.deadline(),
+            self.role.proposer().map(Proposer::deadline),
+            self.sessions.handshakes.holds_until,
+            self.cx.tree.awaits_readers().then(|| now + READER_POLL),
+            Applier::has_work(&self.cx).then_some(now),
+        ];
+        let timers = timers.into_iter().flatten();
+        timers.fold(self.expiry.next_sweep, Instant::min)
+    }
+
+    /// Whether what peers send must wait for the disk. Congestion ends without the peers' help.
+    pub fn is_congested(&self) -> bool {
+        self.cx.peer.history().unsynced_bytes() > MAX_UNSYNCED_BYTES
+            || (self.role.proposer().is_some() && self.cx.tree.is_backed_up())
+    }
+
+    /// Closes every connection.
+    pub fn stop_serving(&mut self) {
+        let since = self.cx.now.instant;
+        self.role = ServerRole::Unavailable { since };
+        self.sessions.disconnect_all();
+        self.applier.leader_replies.clear();
+        self.cx.staged.clear();
+        self.cx.tree.discard_staged();
+    }
+
+    fn start_serving(&mut self, role: Role) -> Result<(), StorageError> {
+        // Clients of the read-only mode must connect again.
+        self.stop_serving();
+        let (cx, sessions) = (&mut self.cx, &mut self.sessions);
+        if cx.ensemble().is_some() {
+            let active = &cx.peer.memberships().active;
+            let text = active.to_string();
+            (cx.tree).show_membership(text.as_bytes(), active.version, cx.now.wall_ms)?;
+        }
+        self.role = match role {
+            Role::Leader if cx.ensemble().is_none() => ServerRole::Standalone(Proposer::new(cx)),
+            Role::Leader => ServerRole::Leader(Proposer::new(cx)),
+            Role::Follower => ServerRole::Follower,
+            Role::Observer => ServerRole::Observer,
+        };
+        match cx.ensemble().is_some_and(|it| it.local_sessions) {
+            true => sessions.local.restart(cx.now.instant),
+            false => sessions.local = SessionTracker::default(),
+        }
+        let mode = self.role.mode().expect("the role serves clients");
+        info!(?mode, zxid = %cx.peer.history().applied(), "the tree is up to date");
+        sessions.follow_passwords(cx, &self.role);
+        let mut held = sessions.handshakes.stop_holding().into_iter();
+        held.try_for_each(|connect| sessions.on_connect_request(cx, &mut self.role, connect))
+    }
+
+    fn start_read_only_if_due(&mut self) {
+        let (cx, history) = (&self.cx, self.cx.peer.history());
+        if let ServerRole::Unavailable { since } = self.role
+            && cx.ensemble().is_some_and(|it| it.read_only_mode)
+            && cx.now.instant >= since + cx.config.tick.max(READ_ONLY_DELAY)
+            && cx.peer.has_sound_tree()
+            && history.applied() == history.applicable()
+        {
+            info!(zxid = %history.applied(), "serving reads without a quorum");
+            self.role = ServerRole::ReadOnly;
+            self.sessions.local.restart(cx.now.instant);
+            self.sessions.follow_passwords(&mut self.cx, &self.role);
         }
     }
 
-    fn advance_peer(&mut self, now: Now, emit: impl FnMut(Output)) -> Result<(), StorageError> {
-        self.peer.advance(now.instant);
-        while self.take_events(now)? {
-            self.peer.advance(now.instant);
+    fn run_timers(&mut self) -> Result<(), StorageError> {
+        let (now, handshakes) = (self.cx.now.instant, &mut self.sessions.handshakes);
+        if handshakes.holds_until.is_some_and(|at| now >= at) {
+            handshakes.stop_holding();
         }
-        let tree = self.writer.tree().storage();
-        let outputs = self.peer.take_actions().map(|action| match action {
+        let mut is_expiry_due = false;
+        if self.expiry.is_sweep_due(self.is_congested(), now) {
+            self.sessions.touch_connected(&mut self.cx, &mut self.role);
+            self.start_read_only_if_due();
+            is_expiry_due = self.expiry.is_expiry_due(now) && self.mode().is_some();
+        }
+        if is_expiry_due {
+            self.sessions.expire_local_sessions(&mut self.cx);
+        }
+        if let Some(proposer) = self.role.proposer_mut() {
+            if is_expiry_due {
+                proposer.expire_sessions(&mut self.cx)?;
+            }
+            proposer.reap(&mut self.cx)?;
+        }
+        Ok(())
+    }
+
+    /// Lets go what waited for transactions to be applied. Says whether that gave the peer work.
+    fn release_waiting(&mut self) -> Result<bool, StorageError> {
+        let (cx, role, sessions) = (&mut self.cx, &mut self.role, &mut self.sessions);
+        Ok(self.applier.release_replies(cx, role, sessions)?
+            | sessions.advance_passwords(cx, role)
+            | (role.proposer_mut()).map_or(Ok(false), |it| it.release_reconfig(cx))?)
+    }
+
+    fn advance_peer(&mut self, emit: impl FnMut(Output)) -> Result<(), StorageError> {
+        self.cx.peer.advance(self.cx.now.instant);
+        while self.take_events()? {
+            self.cx.peer.advance(self.cx.now.instant);
+        }
+        let tree = self.cx.service.tree.storage();
+        let outputs = self.cx.peer.take_actions().map(|action| match action {
             Action::SendSnapshot(link, label) => Output::SendSnapshot(link, tree.clone(), label),
             other => Output::Peer(other),
         });
@@ -272,146 +290,121 @@ impl Replica {
         Ok(())
     }
 
-    /// Says whether there were any.
-    fn take_events(&mut self, now: Now) -> Result<bool, StorageError> {
-        let mut any = self.keep_passwords(now.instant);
-        while let Some(event) = self.peer.next_event() {
+    /// Says whether the peer had any events.
+    fn take_events(&mut self) -> Result<bool, StorageError> {
+        let mut any = self.sessions.advance_passwords(&mut self.cx, &self.role);
+        while let Some(event) = self.cx.peer.next_event() {
             any = true;
+            let (cx, role) = (&mut self.cx, &mut self.role);
             match event {
-                Event::Serving(role) => self.begin_serving(role, now)?,
+                Event::Serving(role) => self.start_serving(role)?,
                 Event::Stopped => {
                     info!("no longer serving clients");
-                    self.stop_serving(now.instant);
-                    self.desk.hold_applicants(now.instant);
+                    self.sessions.handshakes.start_holding(cx.now.instant);
+                    self.stop_serving();
                 }
-                Event::Request(link, request) => self.on_forwarded(link, request, now)?,
+                Event::Request(link, forwarded) => {
+                    let request = Submission {
+                        session: forwarded.session,
+                        header: forwarded.header,
+                        body: RequestBody::decode(forwarded.header.opcode, forwarded.body),
+                        credentials: cx.identities.decode(&forwarded.identities),
+                    };
+                    role.submit(cx, Origin::Learner(link), request)?;
+                }
                 Event::Revalidate(link, touch) => {
-                    self.meter.count(Count::SessionsRevalidated);
-                    self.revalidate(Origin::Learner(link), touch, now.instant)
+                    cx.meter.count(Count::SessionsRevalidated);
+                    role.revalidate(cx, Origin::Learner(link), touch);
                 }
-                Event::Touched(touches) => touches
-                    .into_iter()
-                    .for_each(|it| self.touch(it, now.instant)),
-                Event::Answered(zxid, answer) => self.answers.push_back((zxid, answer)),
+                Event::Touched(touches) => {
+                    for touch in touches {
+                        self.sessions.touch(cx, role, touch, cx.now.instant);
+                    }
+                }
+                Event::Answered(zxid, reply) => {
+                    self.applier.leader_replies.push_back((zxid, reply))
+                }
                 Event::Installed(snapshot) => {
-                    self.stop_serving(now.instant);
-                    (self.writer, self.desk.service) =
-                        open_tree(&self.config, snapshot.tree, self.memory_bytes, &self.meter)?;
-                    self.peer
-                        .on_applied(snapshot.zxid, self.writer.staged_digest());
+                    self.stop_serving();
+                    let cx = &mut self.cx;
+                    (cx.tree, cx.service) =
+                        open_tree(&cx.config, snapshot.tree, self.memory_bytes, &cx.meter)?;
+                    cx.peer.on_applied(snapshot.zxid, cx.tree.staged_digest());
                 }
             }
         }
         Ok(any)
     }
+}
 
-    fn begin_serving(&mut self, role: Role, now: Now) -> Result<(), StorageError> {
-        // Clients of the read-only mode must connect again.
-        self.stop_serving(now.instant);
-        let mode = match role {
-            _ if self.ensemble().is_none() => Mode::Standalone,
-            Role::Leader => Mode::Leader,
-            Role::Follower => Mode::Follower,
-            Role::Observer => Mode::Observer,
-        };
-        if mode != Mode::Standalone {
-            let active = &self.peer.memberships().active;
-            self.writer.show_membership(
-                active.to_string().as_bytes(),
-                active.version,
-                now.wall_ms,
-            )?;
-        }
-        if role == Role::Leader {
-            self.office = Some(Office::new(&self.config, &self.writer, now.instant));
-        }
-        match self.ensemble().is_some_and(|it| it.local_sessions) {
-            true => self.local_sessions.restart(now.instant),
-            false => self.local_sessions = Tracker::default(),
-        }
-        info!(?mode, zxid = %self.peer.history().applied(), "the tree is up to date");
-        self.mode = Some(mode);
-        self.follow_passwords(now.instant);
-        let mut held = self.desk.take_held().into_iter();
-        held.try_for_each(|applicant| self.on_handshake(applicant, now))
+/// What the drivers and the operators can see.
+impl Replica {
+    pub fn service(&self) -> &Arc<ClientService> {
+        &self.cx.service
     }
 
-    fn stop_serving(&mut self, now: Instant) {
-        (self.mode, self.office, self.unserved_since) = (None, None, now);
-        self.desk.dismiss_all();
-        self.answers.clear();
-        self.staged.clear();
-        self.writer.discard_staged();
+    pub fn peer(&self) -> &Peer {
+        &self.cx.peer
     }
 
-    fn keep_time(&mut self, now: Now) -> Result<(), StorageError> {
-        let tick = self.config.tick;
-        if self.desk.holds_until().is_some_and(|at| now.instant >= at) {
-            self.desk.take_held();
-        }
-        // While the learners' reports are not read, it is not their clients that are silent.
-        self.congested_since = self
-            .is_congested()
-            .then(|| self.congested_since.unwrap_or(now.instant));
-        if self
-            .congested_since
-            .is_some_and(|since| now.instant - since > tick / SWEEPS_PER_TICK)
-        {
-            self.next_expiry = now.instant + tick;
-        }
-        if now.instant >= self.next_sweep {
-            self.next_sweep = now.instant + tick / SWEEPS_PER_TICK;
-            for (touch, heard) in self.desk.sweep() {
-                self.touch(touch, heard);
-            }
-            self.consider_read_only(now.instant);
-            if now.instant >= self.next_expiry {
-                // If this server has stalled, it is not the clients that were silent.
-                let has_stalled = now.instant - self.next_expiry > tick;
-                self.next_expiry = now.instant + tick;
-                if !has_stalled {
-                    self.expire_sessions(now)?;
-                }
-            }
-        }
-        match &mut self.office {
-            Some(office) => office.reap(&mut self.peer, &mut self.writer, &mut self.staged, now),
-            None => Ok(()),
+    /// `None` while no client is served.
+    pub fn mode(&self) -> Option<Mode> {
+        self.role.mode()
+    }
+
+    pub fn session_count(&self) -> usize {
+        self.cx.tree.sessions().len()
+    }
+
+    pub fn digest_mismatches(&self) -> u64 {
+        self.applier.digest_mismatches
+    }
+
+    pub fn digests(&self) -> Vec<(Zxid, u64)> {
+        let kept = self.applier.digests.iter().copied();
+        kept.filter(|_| self.cx.config.rules.txn_digests).collect()
+    }
+
+    pub fn session_dump(&self) -> SessionDump {
+        SessionDump {
+            timeouts_ms: self.cx.tree.sessions().clone().into_iter().collect(),
+            expiries: self.role.proposer().map(|it| it.sessions.expiries()),
+            local_expiries: local_kind(&self.cx, &self.role)
+                .map(|_| self.sessions.local.expiries()),
+            owners: self.cx.tree.owners().collect(),
         }
     }
 
-    fn touch(&mut self, touch: Touch, heard: Instant) {
-        let Touch {
-            session,
-            timeout_ms,
-        } = touch;
-        self.passwords.on_heard(session);
-        if self.local_sessions.knows(session) {
-            self.local_sessions.touch(session, timeout_ms, heard);
-        } else if let Some(office) = &mut self.office {
-            office.sessions.touch(session, timeout_ms, heard);
-        } else {
-            self.peer.touch(touch);
+    pub fn status(&self) -> ReplicaStatus {
+        let (peer, counts) = (&self.cx.peer, self.cx.peer.counts());
+        let ensemble = self.cx.ensemble().map(|_| EnsembleStatus {
+            id: peer.id(),
+            leader: peer.leader(),
+            master: peer.master(),
+            phase: peer.describe(),
+            leading_for: self
+                .timers
+                .leading_since()
+                .map(|it| self.cx.now.instant - it),
+            learners: peer.learners(),
+            is_tree_disputed: peer.is_tree_disputed(),
+            pending_syncs: peer.pending_answers() as u64,
+            elections: counts.elections,
+            disloyal_voter_quits: counts.disloyal_voter_quits,
+            diffs_sent: counts.diffs_sent,
+            snapshots_sent: counts.snapshots_sent,
+            proposal_sizes: self.role.proposer().and_then(|it| it.proposal_sizes),
+        });
+        let throttle = self.sessions.handshakes.throttle.as_ref();
+        ReplicaStatus {
+            mode: self.mode(),
+            sessions: self.session_count() as u64,
+            local_sessions: self.sessions.local.count() as u64,
+            handshake_drop_chance: throttle.map_or(0.0, |it| it.drop_chance()),
+            has_keyed_passwords: peer.record().passwords.issues_keyed(),
+            stored: (peer.history().stored(), self.flushed_at_ms),
+            ensemble,
         }
-    }
-
-    fn consider_read_only(&mut self, now: Instant) {
-        let history = self.peer.history();
-        if self.mode.is_none()
-            && self.ensemble().is_some_and(|it| it.read_only_mode)
-            && now >= self.unserved_since + self.config.tick.max(READ_ONLY_DELAY)
-            && self.peer.has_sound_tree()
-            && history.applied() == history.applicable()
-        {
-            info!(zxid = %history.applied(), "serving reads without a quorum");
-            self.mode = Some(Mode::ReadOnly);
-            self.local_sessions.restart(now);
-            self.follow_passwords(now);
-        }
-    }
-
-    fn ensemble(&self) -> Option<&EnsembleConfig> {
-        self.config.ensemble.as_ref()
     }
 }
 
@@ -420,9 +413,12 @@ fn open_tree(
     storage: Arc<dyn Storage>,
     memory_bytes: usize,
     meter: &Arc<Meter>,
-) -> Result<(TreeWriter, Arc<Service>), StorageError> {
+) -> Result<(TreeWriter, Arc<ClientService>), StorageError> {
     let rules = Arc::new(config.rules.clone());
     let writer = TreeWriter::open(storage, rules.clone(), memory_bytes)?;
     let (tree, limits) = (writer.tree().clone(), config.clients.clone());
-    Ok((writer, Service::new(tree, rules, limits, meter.clone())))
+    Ok((
+        writer,
+        ClientService::new(tree, rules, limits, meter.clone()),
+    ))
 }

@@ -1,8 +1,8 @@
 //! What the replica says about itself after each turn.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use jute::{ServerId, Zxid};
+use jute::{ServerId, SessionId, Zxid};
 
 use crate::zab::LearnerStatus;
 
@@ -41,7 +41,19 @@ pub struct EnsembleStatus {
     pub proposal_sizes: Option<Sizes>,
 }
 
-/// In bytes.
+/// The sessions, as far as this server knows them.
+#[derive(Default)]
+pub struct SessionDump {
+    pub timeouts_ms: Vec<(SessionId, i32)>,
+    /// Of the global sessions. Only the leader knows when those expire.
+    pub expiries: Option<Vec<(SessionId, Instant)>>,
+    /// Of this server's own sessions, where local sessions are enabled or it is read-only.
+    pub local_expiries: Option<Vec<(SessionId, Instant)>>,
+    /// The sessions that may have ephemerals.
+    pub owners: Vec<SessionId>,
+}
+
+/// The sizes of messages, in bytes.
 #[derive(Debug, Clone, Copy)]
 pub struct Sizes {
     pub last: u64,

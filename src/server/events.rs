@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 
 use super::peers::{Credit, LinkHandle};
 use crate::replica::{Input, Replica};
-use crate::session::{Client, Submission};
+use crate::session::{Connection, Submission};
 use crate::zab::Link;
 
 /// The queue needs no bound of its own: each sender limits what it has outstanding.
@@ -15,8 +15,8 @@ pub type Events = mpsc::UnboundedSender<Event>;
 
 pub enum Event {
     Input(Input),
-    /// With the time at which the connection passed them on.
-    Submitted(Arc<Client>, Vec<Submission>, Instant),
+    /// Writes, and the time at which their connection submitted them.
+    Submitted(Arc<Connection>, Vec<Submission>, Instant),
     Paced(Input, Credit),
     Accepted(Link, LinkHandle),
     Ask(Box<dyn FnOnce(&Replica) + Send>),

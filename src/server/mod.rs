@@ -1,6 +1,8 @@
 //! The drivers: they own the sockets, disks and clocks, and join the parts.
 
 mod clients;
+mod clock;
+mod connection_registry;
 mod disk;
 mod events;
 mod handshake_limiter;
@@ -28,14 +30,14 @@ use crate::auth::{Audit, Security};
 use crate::config::Config;
 use crate::interop;
 use crate::meter::Span;
-use crate::replica::{Now, Recovered, Replica};
+use crate::replica::{Recovered, Replica};
 use crate::store::{self, Store, Trees};
 use crate::tree;
 use crate::zab::{LogState, PeerSettings};
-use clients::Context;
+use clients::ClientContext;
 use clients::Loaders;
 use disk::DiskWatchdog;
-use disk::{LogKeeper, LogQueue};
+use disk::{LogAppender, LogQueue};
 use events::{Event, Events};
 use peers::{PeerNetwork, Peers};
 use writer::{DiskTimeouts, Drivers};
@@ -80,11 +82,11 @@ impl Server {
             memory_bytes: store.spare_bytes,
         };
 
-        let (meter, now) = (monitor.meter.clone(), Now::read());
+        let (meter, now) = (monitor.meter.clone(), clock::now());
         let settings = PeerSettings::new(config, rand::random);
         let replica = Replica::new(config, settings, recovered, meter, now)?;
         monitor.meter.time(Span::Opening, began.elapsed());
-        monitor.observe(&replica, now.instant);
+        monitor.report(&replica, replica.status());
         Ok(Self {
             config: config.clone(),
             store,
@@ -111,8 +113,7 @@ impl Server {
             mut replica,
             monitor,
         } = self;
-        replica.audit = audit;
-        replica.use_passwords(security.passwords.clone());
+        replica.secure(security.passwords.clone(), audit);
         let Store {
             log,
             tree,
@@ -120,14 +121,14 @@ impl Server {
             spare_bytes,
             locks,
         } = store;
-        // A snapshot may replace it, and then it is deleted as soon as nobody holds it.
+        // A SNAP may replace the tree, which is then deleted as soon as nobody holds it.
         drop(tree);
         let (events, event_queue) = mpsc::unbounded_channel();
         let writer_runtime = runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
 
-        let (generations, generation_queue) = unbounded();
+        let (flushes, flush_queue) = unbounded();
         let (ready, is_ready) = oneshot::channel();
         let directory = watch::Sender::new(replica.peer().memberships().clone());
         monitor.attach(events.clone(), directory.subscribe());
@@ -150,7 +151,7 @@ impl Server {
             };
             Peers::start(network, &mut listeners)
         });
-        let context = Context {
+        let context = ClientContext {
             limits: config.clients,
             events: events.clone(),
             monitor: monitor.clone(),
@@ -172,14 +173,14 @@ impl Server {
             running: JoinSet::new(),
             events: events.clone(),
         };
-        let errands = DiskWatchdog::default();
-        let (logging, storing) = (errands.clone(), errands.clone());
-        let patience = config.ensemble.as_ref().map(|it| DiskTimeouts {
+        let watchdog = DiskWatchdog::default();
+        let (logging, storing) = (watchdog.clone(), watchdog.clone());
+        let timeouts = config.ensemble.as_ref().map(|it| DiskTimeouts {
             turn: it.sync_limit,
-            errand: it.init_limit,
+            disk_call: it.init_limit,
         });
         let log_reader = log.reader();
-        let (log, log_work) = LogQueue::new(LogKeeper {
+        let (log, log_work) = LogQueue::new(LogAppender {
             log,
             trees,
             files: config.ensemble.map(|it| it.files),
@@ -192,8 +193,8 @@ impl Server {
             log,
             lone_append: None,
             log_reader,
-            generations,
-            errands,
+            flushes,
+            watchdog,
             peers,
             events,
             runtime: Handle::current(),
@@ -201,11 +202,9 @@ impl Server {
         };
         threads.spawn(move |events| log_work(events, &logging));
         let (meter, observer) = (monitor.meter.clone(), monitor.clone());
-        threads.spawn(move |events| {
-            disk::run_write_behind(&generation_queue, events, &meter, &storing)
-        });
+        threads.spawn(move |events| disk::run_write_behind(&flush_queue, events, &meter, &storing));
         threads.spawn(move |_| {
-            let work = writer::run(replica, event_queue, drivers, &observer, patience);
+            let work = writer::run(replica, event_queue, drivers, &observer, timeouts);
             writer_runtime.block_on(work)
         });
 
@@ -237,7 +236,7 @@ impl Threads {
         self.running.spawn_blocking(move || work(&events));
     }
 
-    /// The writer stops first. The others follow when they have done what it gave them.
+    /// The writer thread stops first. The others follow when they have done what it gave them.
     async fn stop(self) -> anyhow::Result<()> {
         let _ = self.events.send(Event::Stop(Ok(())));
         self.running.join_all().await.into_iter().collect()

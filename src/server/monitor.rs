@@ -12,25 +12,25 @@ use jute::{SessionId, Zxid};
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
-use super::clients::ConnectionRegistry;
+use super::connection_registry::ConnectionRegistry;
 use super::events::{Event, Events};
 use super::status::{ConnectionStatus, DiskStatus, Mode, ReplicaStatus, Status};
 use crate::config::StorageConfig;
 use crate::meter::{Meter, micros};
 use crate::replica::{Replica, SessionDump};
-use crate::session::Service;
+use crate::session::ClientService;
 use crate::store;
 use crate::tree::Tree;
 use crate::zab::{Memberships, RateLimitedLog};
 
-/// It outlasts a restore, which replaces the server.
+/// A monitor outlasts a restore, which replaces the server.
 pub struct Monitor {
     pub began: Instant,
     started: SystemTime,
     pub meter: Arc<Meter>,
     /// Turns true once the client port is open.
     pub is_listening: watch::Sender<bool>,
-    pub(super) lines: Arc<ConnectionRegistry>,
+    pub(super) connections: Arc<ConnectionRegistry>,
     attached: Mutex<Option<(Events, watch::Receiver<Memberships>)>>,
     observed: Mutex<Observed>,
     warnings: Mutex<RateLimitedLog>,
@@ -40,13 +40,13 @@ pub struct Monitor {
 
 #[derive(Default)]
 struct Observed {
-    latest: Option<(Arc<Service>, ReplicaStatus)>,
+    latest: Option<(Arc<ClientService>, ReplicaStatus)>,
     /// Of the trees that a SNAP or a restore has replaced, so that the count never falls.
     earlier_misses: u64,
 }
 
 impl Observed {
-    fn replace(&mut self, latest: Option<(Arc<Service>, ReplicaStatus)>) {
+    fn replace(&mut self, latest: Option<(Arc<ClientService>, ReplicaStatus)>) {
         let is_kept = |tree| {
             latest
                 .as_ref()
@@ -69,7 +69,7 @@ impl Monitor {
         Arc::new(Self {
             began: Instant::now(),
             started: SystemTime::now(),
-            lines: ConnectionRegistry::new(meter.clone()),
+            connections: ConnectionRegistry::new(meter.clone()),
             meter,
             is_listening: watch::Sender::new(false),
             attached: Mutex::default(),
@@ -88,10 +88,6 @@ impl Monitor {
         self.observed.lock().replace(None);
         self.is_listening.send_replace(false);
         self.expect_turn_by(None);
-    }
-
-    pub(super) fn observe(&self, replica: &Replica, now: Instant) {
-        self.report(replica, replica.status(now));
     }
 
     pub(super) fn report(&self, replica: &Replica, status: ReplicaStatus) {
@@ -120,7 +116,7 @@ impl Monitor {
         mode.filter(|_| !self.is_stalled(Instant::now()))
     }
 
-    fn service(&self) -> Option<Arc<Service>> {
+    fn service(&self) -> Option<Arc<ClientService>> {
         Some(self.observed.lock().latest.as_ref()?.0.clone())
     }
 
@@ -133,8 +129,8 @@ impl Monitor {
         let mut status = Status {
             started: Some(self.started),
             uptime: self.began.elapsed(),
-            connections: self.lines.count() as u64,
-            tls_handshakes: self.lines.in_handshake() as u64,
+            connections: self.connections.count() as u64,
+            tls_handshakes: self.connections.in_handshake() as u64,
             outstanding_requests: self.meter.outstanding_requests() as u64,
             metrics: Box::new(self.meter.since_reset(Instant::now())),
             ..Status::default()
@@ -160,20 +156,21 @@ impl Monitor {
         status
     }
 
-    /// Says how many it has closed.
+    /// Says how many connections it has closed.
     pub fn shed_connections(&self, percentage: u32) -> usize {
-        self.lines.shed(|| rand::random_ratio(percentage, 100))
+        self.connections
+            .shed(|| rand::random_ratio(percentage, 100))
     }
 
     pub fn reset_connections(&self) {
-        self.lines.reset();
+        self.connections.reset();
     }
 }
 
-/// These block, or take a time that grows with the server's load.
+/// These methods block, or take a time that grows with the server's load.
 impl Monitor {
     pub fn connections(&self) -> Vec<ConnectionStatus> {
-        self.lines.list()
+        self.connections.list()
     }
 
     /// The sessions that watch each path's data.
@@ -184,7 +181,7 @@ impl Monitor {
     }
 
     pub fn sessions(&self) -> SessionDump {
-        self.ask(Replica::roll).unwrap_or_default()
+        self.ask(Replica::session_dump).unwrap_or_default()
     }
 
     pub fn digests(&self) -> Vec<(Zxid, u64)> {

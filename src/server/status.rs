@@ -1,4 +1,4 @@
-//! What a server says about itself. The words, the JSON, the metrics and the page all read this.
+//! What a server says about itself. The four-letter words, commands, metrics and page read this.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use jute::{OpCode, SessionId, Zxid};
 use crate::config::Membership;
 use crate::meter::{MeterSnapshot, Totals};
 pub use crate::replica::{EnsembleStatus, Mode, ReplicaStatus, Sizes};
-use crate::session::Service;
+use crate::session::ClientService;
 pub use crate::zab::LearnerStatus;
 
 #[derive(Clone, Default)]
@@ -34,10 +34,10 @@ pub struct Status {
     /// `None` for a standalone server.
     pub membership: Option<Membership>,
     /// For the metrics that take a look at the tree. `None` while no client is served.
-    pub service: Option<Arc<Service>>,
+    pub service: Option<Arc<ClientService>>,
 }
 
-/// It takes a look at the disk, so it is asked for apart from the rest.
+/// Gathering this reads directories, so it is asked for apart from the rest.
 #[derive(Debug, Clone, Default)]
 pub struct DiskStatus {
     pub tree_bytes: u64,
@@ -51,7 +51,7 @@ pub struct DiskStatus {
 #[derive(Debug, Clone)]
 pub struct ConnectionStatus {
     pub peer: SocketAddr,
-    /// Whether it came to `secureClientPort`.
+    /// Whether the connection came to `secureClientPort`.
     pub is_secure: bool,
     pub established_ms: i64,
     pub received: u64,

@@ -1,5 +1,5 @@
-//! The thread that runs the replica. It serves the peers' sockets too, which halves the number of
-//! threads that a write has to wake.
+//! The writer thread, which runs the replica. It serves the peers' sockets too, which halves the
+//! number of threads that a write has to wake.
 
 use std::collections::VecDeque;
 use std::pin::pin;
@@ -12,19 +12,19 @@ use tokio::task::yield_now;
 use tokio::time::sleep_until;
 use tracing::warn;
 
+use super::clock;
 use super::disk::DiskWatchdog;
 use super::disk::{LogJob, LogQueue};
 use super::events::{Event, Events};
 use super::monitor::Monitor;
 use super::peers::Peers;
 use crate::meter::{Amount, Count, Span};
-use crate::replica::Now;
-use crate::replica::{Input, Output, Replica, Stages, TurnTimes};
+use crate::replica::{Input, LatencyTracker, Output, Replica, TurnTimes};
 use crate::store::LogReader;
 use crate::tree::FlushBatch;
 use crate::zab::{self, Action, LogOp};
 
-/// How many bytes of requests one turn takes on. What it stages is then still in the processor's
+/// How many bytes of requests one turn takes on. What it latencies is then still in the processor's
 /// cache when it is applied, and the log syncs one part while the next is prepared.
 const TURN_BYTES: usize = 32 << 10;
 const REQUEST_OVERHEAD: usize = 32;
@@ -35,8 +35,8 @@ pub struct Drivers {
     /// A lone append, which waits for the end of the turn in case more work comes.
     pub lone_append: Option<Vec<LogOp>>,
     pub log_reader: LogReader,
-    pub generations: Sender<FlushBatch>,
-    pub errands: DiskWatchdog,
+    pub flushes: Sender<FlushBatch>,
+    pub watchdog: DiskWatchdog,
     pub peers: Option<Peers>,
     pub events: Events,
     pub runtime: Handle,
@@ -46,19 +46,19 @@ pub struct Drivers {
 
 /// How long a member waits for its disk before it counts as stalled.
 pub struct DiskTimeouts {
-    /// For the writer itself, which hears no peer meanwhile.
+    /// For a turn of the writer thread, which hears no peer meanwhile.
     pub turn: Duration,
     /// For a write of the log or the tree, or a read of the log, on another thread.
-    pub errand: Duration,
+    pub disk_call: Duration,
 }
 
 impl DiskTimeouts {
     /// A member without its disk falls silent, so that its clients move and another leads.
-    fn wait_out_hung(&self, errands: &DiskWatchdog, monitor: &Monitor) {
-        while let Some(began) = errands.oldest().filter(|it| it.elapsed() > self.errand) {
+    fn wait_out_hung(&self, watchdog: &DiskWatchdog, monitor: &Monitor) {
+        while let Some(began) = watchdog.oldest().filter(|it| it.elapsed() > self.disk_call) {
             warn!("the disk has not answered for initLimit; serving nobody until it does");
             monitor.expect_turn_by(Some(began));
-            errands.join(began);
+            watchdog.join(began);
         }
     }
 }
@@ -68,11 +68,11 @@ pub async fn run(
     mut events: mpsc::UnboundedReceiver<Event>,
     mut drivers: Drivers,
     monitor: &Monitor,
-    patience: Option<DiskTimeouts>,
+    timeouts: Option<DiskTimeouts>,
 ) -> anyhow::Result<()> {
     let (mut credits, mut batch, mut submitted) = (Vec::new(), Vec::new(), VecDeque::new());
     let mut alarm = pin!(sleep_until(Instant::now().into()));
-    let (mut stages, mut queued_writes) = (Stages::default(), 0);
+    let (mut latencies, mut queued_writes) = (LatencyTracker::default(), 0);
     loop {
         // The links send what the last turn gave them.
         if drivers.peers.is_some() {
@@ -97,16 +97,16 @@ pub async fn run(
                 () = &mut alarm => {}
             }
         }
-        if let Some(patience) = &patience {
-            patience.wait_out_hung(&drivers.errands, monitor);
-            monitor.expect_turn_by(Some(Instant::now() + patience.turn));
+        if let Some(timeouts) = &timeouts {
+            timeouts.wait_out_hung(&drivers.watchdog, monitor);
+            monitor.expect_turn_by(Some(Instant::now() + timeouts.turn));
         }
-        let now = Now::read();
+        let now = clock::now();
         for event in batch.drain(..) {
             match event {
-                Event::Submitted(client, writes, at) => {
+                Event::Submitted(connection, writes, at) => {
                     queued_writes += writes.len() as u64;
-                    submitted.push_back((client, writes, at))
+                    submitted.push_back((connection, writes, at))
                 }
                 Event::Input(input) => replica.handle(input, now)?,
                 Event::Paced(input, credit) => {
@@ -122,7 +122,7 @@ pub async fn run(
                 }
                 Event::Ask(question) => question(&replica),
                 Event::Stop(result) => {
-                    replica.close(now.instant);
+                    replica.stop_serving();
                     if result.is_ok() {
                         drivers.log.send(LogJob::Seal);
                     }
@@ -131,7 +131,7 @@ pub async fn run(
             }
         }
         let mut bytes = 0;
-        while let Some((client, writes, at)) = submitted.pop_front_if(|_| bytes < TURN_BYTES) {
+        while let Some((connection, writes, at)) = submitted.pop_front_if(|_| bytes < TURN_BYTES) {
             let (mut samples, count) = (monitor.meter.writer_samples(None), writes.len() as u64);
             if bytes == 0 {
                 samples.amount(Amount::WriterQueue, queued_writes);
@@ -142,17 +142,17 @@ pub async fn run(
             queued_writes -= count;
             bytes += writes
                 .iter()
-                .map(|it| REQUEST_OVERHEAD + it.body.len())
+                .map(|it| REQUEST_OVERHEAD + it.body.bytes().len())
                 .sum::<usize>();
-            replica.handle(Input::Submissions(client, writes), now)?;
+            replica.handle(Input::Submissions(connection, writes), now)?;
         }
         let handled = Instant::now();
         replica.advance(now, |output| drivers.perform(output))?;
         if !replica.is_congested() {
             credits.clear();
         }
-        let (status, ended) = (replica.status(now.instant), Instant::now());
-        stages.on_turn(
+        let (status, ended) = (replica.status(), Instant::now());
+        latencies.on_turn(
             &replica,
             &status,
             TurnTimes {
@@ -175,16 +175,16 @@ pub async fn run(
 impl Drivers {
     fn perform(&mut self, output: Output) {
         match output {
-            Output::Flush(generation) => drop(self.generations.send(generation)),
+            Output::Flush(batch) => drop(self.flushes.send(batch)),
             Output::SendSnapshot(link, tree, label) => {
                 self.peers().send_snapshot(link, tree, label)
             }
             Output::Peer(Action::Log(operations)) => self.log(operations),
             Output::Peer(Action::ReadLog(read)) => {
                 let (reader, events) = (self.log_reader.clone(), self.events.clone());
-                let errands = self.errands.clone();
+                let watchdog = self.watchdog.clone();
                 self.runtime.spawn_blocking(move || {
-                    let txns = errands.run(|| Ok(reader.read(read.after, read.through)?));
+                    let txns = watchdog.run(|| Ok(reader.read(read.after, read.through)?));
                     let _ = events.send(Event::Input(Input::Peer(zab::Input::LogRead(read, txns))));
                 });
             }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// So much of a buffer is not counted. Ordinary traffic thus never waits, and shares no counter.
+/// This much of a buffer is not counted. Ordinary traffic thus never waits, and shares no counter.
 pub const FREE_BYTES: usize = 64 << 10;
 /// How far events and the replies to writes, which cannot wait, may take a budget past its limit.
 const OVERDRAFT_BYTES: usize = 64 << 20;
 
-/// Twice what a node can hold by default.
+/// The most that a buffer may hold once the budget is used up: twice a default node's limit.
 const MAX_MODEST_BYTES: usize = 2 << 20;
 
 pub struct Budget {
@@ -18,7 +18,7 @@ pub struct Budget {
 }
 
 /// One buffer's part of a budget.
-pub struct Share {
+pub struct BudgetShare {
     budget: Arc<Budget>,
     charged: usize,
 }
@@ -32,8 +32,8 @@ impl Budget {
         })
     }
 
-    pub fn share(self: &Arc<Self>) -> Share {
-        Share {
+    pub fn share(self: &Arc<Self>) -> BudgetShare {
+        BudgetShare {
             budget: self.clone(),
             charged: 0,
         }
@@ -44,7 +44,7 @@ impl Budget {
     }
 }
 
-impl Share {
+impl BudgetShare {
     /// Notes what the buffer holds now.
     #[inline]
     pub fn set(&mut self, bytes: usize) {
@@ -81,12 +81,12 @@ impl Share {
         bytes <= FREE_BYTES || !budget.is_used_up() || is_modest()
     }
 
-    /// Whether others may be waiting for what this holds.
-    pub fn is_in_the_way(&self) -> bool {
+    /// Whether others may be waiting for what this buffer holds.
+    pub fn blocks_others(&self) -> bool {
         self.is_charged() && self.budget.is_used_up()
     }
 
-    /// Whether even the overdraft is gone, and this holds at least an equal part of it all.
+    /// Whether even the overdraft is gone, and this buffer holds at least an equal part.
     #[inline]
     pub fn is_excessive(&self) -> bool {
         let (budget, most) = (&*self.budget, self.budget.limit + OVERDRAFT_BYTES);
@@ -96,7 +96,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for BudgetShare {
     fn drop(&mut self) {
         self.set(0);
     }
@@ -112,11 +112,11 @@ mod tests {
         let [mut idle, mut modest, mut greedy] = [(); 3].map(|()| budget.share());
         idle.set(FREE_BYTES);
         modest.set(3 << 20);
-        assert!(idle.may_hold(usize::MAX) && !modest.is_in_the_way());
+        assert!(idle.may_hold(usize::MAX) && !modest.blocks_others());
 
         greedy.set(4 << 20);
         assert!(idle.may_hold(1 << 20) && !idle.may_hold(2 << 20));
-        assert!(!idle.is_in_the_way() && modest.is_in_the_way() && !greedy.is_excessive());
+        assert!(!idle.blocks_others() && modest.blocks_others() && !greedy.is_excessive());
 
         greedy.set(OVERDRAFT_BYTES + (4 << 20));
         assert!(greedy.is_excessive() && !modest.is_excessive());

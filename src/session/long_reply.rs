@@ -2,7 +2,7 @@
 
 use jute::{Decode, MultiHeader, OpCode, Text};
 
-use super::intake::Request;
+use super::request::Request;
 
 /// The default of `jute.maxbuffer`, which each client sets for itself.
 pub const DEFAULT_CLIENT_LIMIT: u64 = 0xfffff;

@@ -1,15 +1,9 @@
 //! The frames that wait to be sent on one connection.
 
-use bytes::BufMut;
-use jute::{
-    EVENT_XID, Encode, ErrorCode, EventType, MultiHeader, OpCode, ReplyHeader, WatchEvent, Zxid,
-    put_frame,
-};
+use jute::{EVENT_XID, Encode, ErrorCode, EventType, ReplyHeader, WatchEvent, Zxid, put_frame};
 
-use super::Share;
-use super::budget::FREE_BYTES;
+use super::budget::{BudgetShare, FREE_BYTES};
 use crate::meter::SentFrames;
-use crate::tree::{Effect, Outcome};
 
 /// From here on a connection's requests wait until it has taken its replies.
 const FULL_BYTES: usize = 256 << 10;
@@ -19,20 +13,42 @@ pub struct Outbox {
     frames: SentFrames,
     /// An empty outbox has no buffer. The next one is as long as the last.
     last_len: usize,
-    share: Share,
+    share: BudgetShare,
     /// What the next reply needs of the budget, while it waits for that.
     wanted: Option<usize>,
 }
 
-/// Where an outbox ended at some time.
+/// What has become of a request that the server answers without a transaction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Handled {
+    Replied,
+    /// The connection closes after this request.
+    Closing,
+    /// Nothing has changed. The view has noted what is missing from the cache.
+    Unloaded,
+    /// Nothing has changed. The outbox is full until the budget has room.
+    Postponed,
+}
+
+impl Handled {
+    pub fn closing_if(condition: bool) -> Self {
+        if condition {
+            Self::Closing
+        } else {
+            Self::Replied
+        }
+    }
+}
+
+/// Where an outbox ended before a reply that may have to be taken back.
 #[derive(Clone, Copy)]
-pub struct Mark {
+pub struct Checkpoint {
     bytes: usize,
     frames: SentFrames,
 }
 
 impl Outbox {
-    pub fn new(share: Share) -> Self {
+    pub fn new(share: BudgetShare) -> Self {
         Self {
             bytes: Vec::new(),
             frames: Default::default(),
@@ -53,7 +69,7 @@ impl Outbox {
         self.share.may_hold(total).then_some(()).ok_or(total)
     }
 
-    /// Stays full until it is emptied or the budget has room for that total.
+    /// The outbox counts as full until it is emptied or the budget has room for that total.
     pub fn await_budget(&mut self, total: usize) {
         self.wanted = Some(total);
         self.bytes.shrink_to(FREE_BYTES);
@@ -66,28 +82,28 @@ impl Outbox {
 
     /// Charges the budget for what is queued.
     #[inline]
-    pub fn settle(&mut self) -> &Share {
+    pub fn settle(&mut self) -> &BudgetShare {
         self.share.set(self.bytes.len());
         &self.share
     }
 
     #[inline]
-    pub fn mark(&self) -> Mark {
-        Mark {
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint {
             bytes: self.bytes.len(),
             frames: self.frames,
         }
     }
 
-    /// 0 if there is no frame.
+    /// The length of the last frame, or 0 if there is none.
     #[inline]
     pub fn last_frame_bytes(&self) -> u64 {
         self.frames.last_bytes
     }
 
-    pub fn rewind(&mut self, mark: Mark) {
-        self.bytes.truncate(mark.bytes);
-        self.frames = mark.frames;
+    pub fn rewind(&mut self, to: Checkpoint) {
+        self.bytes.truncate(to.bytes);
+        self.frames = to.frames;
     }
 
     pub fn discard(&mut self) {
@@ -107,14 +123,8 @@ impl Outbox {
 
     #[inline]
     pub fn reply(&mut self, xid: i32, zxid: Zxid, body: impl Encode) {
-        self.push((
-            ReplyHeader {
-                xid,
-                zxid,
-                error: ErrorCode::OK,
-            },
-            body,
-        ));
+        let error = ErrorCode::OK;
+        self.push((ReplyHeader { xid, zxid, error }, body));
     }
 
     pub fn refuse(&mut self, xid: i32, zxid: Zxid, error: ErrorCode) {
@@ -126,14 +136,6 @@ impl Outbox {
         self.frames.event_bytes += self.frames.last_bytes;
     }
 
-    pub fn outcome(&mut self, xid: i32, zxid: Zxid, outcome: &Outcome) {
-        match outcome {
-            Outcome::Single(Effect::Failed(error)) => self.refuse(xid, zxid, *error),
-            Outcome::Single(effect) => self.reply(xid, zxid, Body(effect)),
-            Outcome::Multi(effects) => self.reply(xid, zxid, Results(effects)),
-        }
-    }
-
     #[inline]
     pub fn push(&mut self, message: impl Encode) {
         if self.bytes.capacity() == 0 {
@@ -142,41 +144,5 @@ impl Outbox {
         let start = self.bytes.len() + size_of::<u32>();
         put_frame(&mut self.bytes, message);
         self.frames.record(self.bytes.len() - start);
-    }
-}
-
-struct Body<'a>(&'a Effect);
-
-impl Encode for Body<'_> {
-    fn encode(&self, out: &mut impl BufMut) {
-        match self.0 {
-            Effect::Created(path) => path.encode(out),
-            Effect::CreatedWithStat(path, stat) => (&**path, stat).encode(out),
-            Effect::Changed(stat) => stat.encode(out),
-            Effect::Reconfigured(text, stat) => (text.as_slice(), stat).encode(out),
-            Effect::Deleted | Effect::Passed | Effect::Failed(_) => {}
-        }
-    }
-}
-
-struct Results<'a>(&'a [Effect]);
-
-impl Encode for Results<'_> {
-    fn encode(&self, out: &mut impl BufMut) {
-        for effect in self.0 {
-            let opcode = match effect {
-                Effect::Created(_) => OpCode::CREATE,
-                Effect::CreatedWithStat(..) => OpCode::CREATE2,
-                Effect::Changed(_) | Effect::Reconfigured(..) => OpCode::SET_DATA,
-                Effect::Deleted => OpCode::DELETE,
-                Effect::Passed => OpCode::CHECK,
-                Effect::Failed(error) => {
-                    MultiHeader::failure(*error).encode(out);
-                    continue;
-                }
-            };
-            (MultiHeader::success(opcode), Body(effect)).encode(out);
-        }
-        MultiHeader::END.encode(out);
     }
 }

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use bytes::BufMut;
 use jute::{
     Decode, Encode, ErrorCode, EventType, MultiHeader, OpCode, PING_XID, Permissions, Read,
-    ReadRequest, SetWatchesRequest, Text, WatchRequest, Zxid,
+    ReadRequest, SetWatchesRequest, Stat, Text, WatchRequest, Zxid,
 };
 use tracing::warn;
 
-use super::Client;
-use super::outbox::Outbox;
-use super::watches::Kinds;
+use super::outbox::{Handled, Outbox};
+use super::service::ClientService;
+use super::watches::{WatchKinds, Watcher};
 use crate::meter::NamespaceTable;
 use crate::tree::{Credentials, NameSet, Node, Unloaded, View};
 
@@ -23,8 +23,9 @@ const MAX_MULTI_READ_BYTES: usize = 1 << 30;
 /// An event's frame, without its path.
 const EVENT_BYTES: usize = 32;
 
-pub struct Reading<'a> {
-    pub client: &'a Arc<Client>,
+pub struct ReadProcessor<'a, W> {
+    pub service: &'a ClientService,
+    pub watcher: &'a Arc<W>,
     pub credentials: &'a Credentials,
     pub view: &'a View<'a>,
     pub outbox: &'a mut Outbox,
@@ -34,31 +35,20 @@ pub struct Reading<'a> {
     pub may_wait: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Answer {
-    Given,
-    /// The connection closes after it.
-    Last,
-    /// Nothing has changed. The view has noted what is missing.
-    Unloaded,
-    /// Nothing has changed. The outbox is full until there is room.
-    Postponed,
-}
-
-enum Failure {
+enum ReadError {
     Refused(ErrorCode),
     Unloaded,
-    /// With the bytes that the outbox would have to hold.
+    /// The budget lacks room for an outbox of this many bytes.
     NoRoom(usize),
 }
 
-impl From<ErrorCode> for Failure {
+impl From<ErrorCode> for ReadError {
     fn from(code: ErrorCode) -> Self {
         Self::Refused(code)
     }
 }
 
-impl From<Unloaded> for Failure {
+impl From<Unloaded> for ReadError {
     fn from(_: Unloaded) -> Self {
         Self::Unloaded
     }
@@ -77,39 +67,39 @@ pub fn look_ahead(view: &View, opcode: OpCode, body: &[u8]) {
     }
 }
 
-impl<'a> Reading<'a> {
+impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
     #[inline]
-    pub fn answer(&mut self, opcode: OpCode, body: &[u8]) -> Answer {
-        let mark = self.outbox.mark();
+    pub fn answer(&mut self, opcode: OpCode, body: &[u8]) -> Handled {
+        let checkpoint = self.outbox.checkpoint();
         let read = Read::decode(opcode, body).map_err(|_| ErrorCode::MARSHALLING_ERROR.into());
         let Err(failure) = read.and_then(|read| self.run(&read)) else {
             self.namespaces.confirm_reads();
-            return Answer::Given;
+            return Handled::Replied;
         };
         self.namespaces.discard_reads();
-        self.outbox.rewind(mark);
+        self.outbox.rewind(checkpoint);
         match failure {
-            Failure::Refused(error) => {
+            ReadError::Refused(error) => {
                 self.outbox.refuse(self.xid, self.view.zxid(), error);
                 // Clients ignore this reply, and would wait for events that never come.
                 if error == ErrorCode::QUOTA_EXCEEDED
                     && matches!(opcode, OpCode::SET_WATCHES | OpCode::SET_WATCHES2)
                 {
-                    warn!(session = %self.client.session, "closing a connection whose watches do not fit (ironkeeper.watchLimitMb)");
-                    return Answer::Last;
+                    warn!(session = %self.watcher.session(), "closing a connection whose watches do not fit (ironkeeper.watchLimitMb)");
+                    return Handled::Closing;
                 }
-                Answer::Given
+                Handled::Replied
             }
-            Failure::Unloaded => Answer::Unloaded,
-            Failure::NoRoom(total) => {
+            ReadError::Unloaded => Handled::Unloaded,
+            ReadError::NoRoom(total) => {
                 self.outbox.await_budget(total);
-                Answer::Postponed
+                Handled::Postponed
             }
         }
     }
 
     #[inline]
-    fn run(&mut self, read: &Read) -> Result<(), Failure> {
+    fn run(&mut self, read: &Read) -> Result<(), ReadError> {
         match read {
             Read::Exists(request) => self.exists(request),
             Read::GetData(request) => {
@@ -117,7 +107,7 @@ impl<'a> Reading<'a> {
                 let stat = node.stat();
                 self.room_for(stat.data_length as usize)?;
                 let data = self.view.data(&request.path, node)?;
-                self.watch_if_asked(request, Kinds::DATA)?;
+                self.watch_if_asked(request, WatchKinds::DATA)?;
                 self.namespaces
                     .on_read(&request.path, stat.data_length as usize);
                 self.reply((data, stat))
@@ -126,11 +116,11 @@ impl<'a> Reading<'a> {
                 let node = self.permitted(&request.path, Permissions::READ)?;
                 let children = self.view.children(&request.path, node)?;
                 let stat = matches!(read, Read::GetChildren2(_)).then(|| node.stat());
-                let list = List::new(&children);
+                let list = ChildList::new(&children);
                 self.reply_if_room((&list, jute::Trailing(stat)))?;
                 self.namespaces
                     .on_read(&request.path, list.name_bytes.get());
-                self.watch_if_asked(request, Kinds::CHILD)
+                self.watch_if_asked(request, WatchKinds::CHILD)
             }
             Read::GetAcl(path) => {
                 let node = self.permitted(
@@ -139,7 +129,7 @@ impl<'a> Reading<'a> {
                 )?;
                 self.reply_if_room((
                     self.credentials
-                        .visible_entries(&self.client.service.rules, node.acl()),
+                        .visible_entries(&self.service.rules, node.acl()),
                     node.stat(),
                 ))
             }
@@ -160,18 +150,17 @@ impl<'a> Reading<'a> {
             Read::AddWatch(request) => {
                 self.watch(
                     &request.path,
-                    Kinds::from_mode(request.kind).ok_or(ErrorCode::MARSHALLING_ERROR)?,
+                    WatchKinds::from_mode(request.kind).ok_or(ErrorCode::MARSHALLING_ERROR)?,
                 )?;
                 self.reply(ErrorCode::OK)
             }
             Read::CheckWatches(request) => self.find_watches(request).and_then(|_| self.reply(())),
             Read::RemoveWatches(request) => {
                 let kinds = self.find_watches(request)?;
-                self.client
-                    .service
+                self.service
                     .watches
                     .lock()
-                    .remove(self.client.id, &request.path, kinds);
+                    .remove(self.watcher.id(), &request.path, kinds);
                 self.reply(())
             }
             Read::SetWatches(request) => {
@@ -179,34 +168,32 @@ impl<'a> Reading<'a> {
             }
             Read::SetWatches2(request) => {
                 self.restore_watches(&request.one_shot)?;
-                request
-                    .persistent
-                    .iter()
-                    .try_for_each(|path| self.watch(path, Kinds::PERSISTENT))?;
-                request
-                    .recursive
-                    .iter()
-                    .try_for_each(|path| self.watch(path, Kinds::RECURSIVE))?;
+                for (paths, kinds) in [
+                    (&request.persistent, WatchKinds::PERSISTENT),
+                    (&request.recursive, WatchKinds::RECURSIVE),
+                ] {
+                    paths.iter().try_for_each(|path| self.watch(path, kinds))?;
+                }
                 self.reply(())
             }
         }
     }
 
-    fn exists(&mut self, request: &ReadRequest) -> Result<(), Failure> {
+    fn exists(&mut self, request: &ReadRequest) -> Result<(), ReadError> {
         if request.path.contains('\0') {
             return Err(ErrorCode::BAD_ARGUMENTS.into());
         }
         let found = self.permitted(&request.path, Permissions::READ);
-        if matches!(found, Ok(_) | Err(Failure::Refused(ErrorCode::NO_NODE))) {
-            self.watch_if_asked(request, Kinds::DATA)?;
+        if matches!(found, Ok(_) | Err(ReadError::Refused(ErrorCode::NO_NODE))) {
+            self.watch_if_asked(request, WatchKinds::DATA)?;
         }
         self.namespaces.on_read(&request.path, 0);
         self.reply(found?.stat())
     }
 
-    fn ephemerals(&mut self, prefix: &str) -> Result<(), Failure> {
+    fn ephemerals(&mut self, prefix: &str) -> Result<(), ReadError> {
         let is_all = matches!(prefix.trim_matches(|character| character <= ' '), "" | "/");
-        let owned = self.view.ephemerals(self.client.session)?;
+        let owned = self.view.ephemerals(self.watcher.session())?;
         let paths = owned
             .iter()
             .map(Box::as_ref)
@@ -214,8 +201,8 @@ impl<'a> Reading<'a> {
         self.reply_if_room(paths.collect::<Vec<&str>>())
     }
 
-    fn multi_read(&mut self, reads: &[Read]) -> Result<(), Failure> {
-        let rules = &self.client.service.rules;
+    fn multi_read(&mut self, reads: &[Read]) -> Result<(), ReadError> {
+        let rules = &self.service.rules;
         if rules
             .multi_read_max_ops
             .is_some_and(|most| reads.len() > most)
@@ -245,7 +232,7 @@ impl<'a> Reading<'a> {
                 }
                 Ok(node) => match self.view.children(&request.path, node) {
                     Ok(children) => {
-                        let list = List::new(&children);
+                        let list = ChildList::new(&children);
                         (header, &list).encode(&mut results);
                         loaded_bytes += children.len() * size_of::<i32>() + list.name_bytes.get();
                         self.namespaces
@@ -255,8 +242,8 @@ impl<'a> Reading<'a> {
                         unloaded_bytes += node.stat().num_children as usize * size_of::<i32>()
                     }
                 },
-                Err(Failure::Refused(error)) => MultiHeader::failure(error).encode(&mut results),
-                Err(Failure::Unloaded | Failure::NoRoom(_)) => {}
+                Err(ReadError::Refused(error)) => MultiHeader::failure(error).encode(&mut results),
+                Err(ReadError::Unloaded | ReadError::NoRoom(_)) => {}
             }
             if loaded_bytes + unloaded_bytes > most_bytes {
                 return Err(ErrorCode::BAD_ARGUMENTS.into());
@@ -268,7 +255,7 @@ impl<'a> Reading<'a> {
     }
 
     /// Sets one-shot watches again after a reconnect, or fires those whose event was missed.
-    fn restore_watches(&mut self, request: &SetWatchesRequest) -> Result<(), Failure> {
+    fn restore_watches(&mut self, request: &SetWatchesRequest) -> Result<(), ReadError> {
         let lists = [&request.data, &request.exist, &request.child];
         let all = lists.into_iter().flatten();
         self.room_for(all.map(|path| EVENT_BYTES + path.len()).sum())?;
@@ -280,29 +267,25 @@ impl<'a> Reading<'a> {
         });
         self.view.complete()?;
 
-        let since = request.relative_zxid;
+        let missed = |node: Option<&Node>, event, changed_at: fn(Stat) -> Zxid| match node {
+            Some(node) => (changed_at(node.stat()) > request.relative_zxid).then_some(event),
+            None => Some(EventType::DELETED),
+        };
         for (path, node) in data {
-            let changed =
-                |node: &Node| (node.stat().mzxid > since).then_some(EventType::DATA_CHANGED);
-            self.fire_or_watch(
-                path,
-                node,
-                node.map_or(Some(EventType::DELETED), changed),
-                Kinds::DATA,
-            )?;
+            let event = missed(node, EventType::DATA_CHANGED, |it| it.mzxid);
+            self.fire_or_watch(path, node, event, WatchKinds::DATA)?;
         }
         for (path, node) in exist {
-            self.fire_or_watch(path, node, node.map(|_| EventType::CREATED), Kinds::DATA)?;
-        }
-        for (path, node) in child {
-            let changed =
-                |node: &Node| (node.stat().pzxid > since).then_some(EventType::CHILDREN_CHANGED);
             self.fire_or_watch(
                 path,
                 node,
-                node.map_or(Some(EventType::DELETED), changed),
-                Kinds::CHILD,
+                node.map(|_| EventType::CREATED),
+                WatchKinds::DATA,
             )?;
+        }
+        for (path, node) in child {
+            let event = missed(node, EventType::CHILDREN_CHANGED, |it| it.pzxid);
+            self.fire_or_watch(path, node, event, WatchKinds::CHILD)?;
         }
         Ok(())
     }
@@ -314,13 +297,10 @@ impl<'a> Reading<'a> {
         path: &Text,
         node: Option<&Node>,
         missed: Option<EventType>,
-        kinds: Kinds,
-    ) -> Result<(), Failure> {
-        let rules = &self.client.service.rules;
-        let check = |node: &Node| {
-            self.credentials
-                .check_acl(rules, node.acl(), Permissions::READ)
-        };
+        kinds: WatchKinds,
+    ) -> Result<(), ReadError> {
+        let rules = &self.service.rules;
+        let check = |node: &Node| self.credentials.check_acl(rules, node.acl(), Permissions::READ);
         match missed {
             Some(_) if node.is_some_and(|it| check(it).is_err()) => {}
             Some(event) => self.outbox.event(Zxid::NONE, event, path),
@@ -329,77 +309,70 @@ impl<'a> Reading<'a> {
         Ok(())
     }
 
-    fn find_watches(&self, request: &WatchRequest) -> Result<Kinds, Failure> {
-        let kinds = Kinds::from_type(request.kind).ok_or(ErrorCode::MARSHALLING_ERROR)?;
-        let is_held = self
-            .client
-            .service
-            .watches
-            .lock()
-            .has(self.client.id, &request.path, kinds);
-        if is_held {
-            Ok(kinds)
-        } else {
-            Err(ErrorCode::NO_WATCHER.into())
+    fn find_watches(&self, request: &WatchRequest) -> Result<WatchKinds, ReadError> {
+        let kinds = WatchKinds::from_type(request.kind).ok_or(ErrorCode::MARSHALLING_ERROR)?;
+        match (self.service.watches.lock()).has(self.watcher.id(), &request.path, kinds) {
+            true => Ok(kinds),
+            false => Err(ErrorCode::NO_WATCHER.into()),
         }
     }
 
     #[inline]
-    fn permitted(&self, path: &str, wanted: Permissions) -> Result<&'a Node, Failure> {
+    fn permitted(&self, path: &str, wanted: Permissions) -> Result<&'a Node, ReadError> {
         let node = self.view.node(path)?.ok_or(ErrorCode::NO_NODE)?;
         self.credentials
-            .check_acl(&self.client.service.rules, node.acl(), wanted)?;
+            .check_acl(&self.service.rules, node.acl(), wanted)?;
         Ok(node)
     }
 
     #[inline]
-    fn watch_if_asked(&self, request: &ReadRequest, kinds: Kinds) -> Result<(), Failure> {
+    fn watch_if_asked(&self, request: &ReadRequest, kinds: WatchKinds) -> Result<(), ReadError> {
         if request.watch {
             self.watch(&request.path, kinds)?;
         }
         Ok(())
     }
 
-    fn watch(&self, path: &str, kinds: Kinds) -> Result<(), Failure> {
-        let mut watches = self.client.service.watches.lock();
-        Ok(watches.add(self.client, path, kinds)?)
+    fn watch(&self, path: &str, kinds: WatchKinds) -> Result<(), ReadError> {
+        let mut watches = self.service.watches.lock();
+        Ok(watches.add(self.watcher, path, kinds)?)
     }
 
     #[inline]
-    fn room_for(&self, bytes: usize) -> Result<(), Failure> {
+    fn room_for(&self, bytes: usize) -> Result<(), ReadError> {
         match self.may_wait {
-            true => self.outbox.room_for(bytes).map_err(Failure::NoRoom),
+            true => self.outbox.room_for(bytes).map_err(ReadError::NoRoom),
             false => Ok(()),
         }
     }
 
-    /// For a reply that may be long. It must come before anything is changed.
+    /// Queues a reply that may be long. Call it before anything is changed.
     #[inline]
-    fn reply_if_room(&mut self, body: impl Encode) -> Result<(), Failure> {
+    fn reply_if_room(&mut self, body: impl Encode) -> Result<(), ReadError> {
         self.reply(body).and_then(|()| self.room_for(0))
     }
 
     #[inline]
-    fn reply(&mut self, body: impl Encode) -> Result<(), Failure> {
+    fn reply(&mut self, body: impl Encode) -> Result<(), ReadError> {
         self.outbox.reply(self.xid, self.view.zxid(), body);
         Ok(())
     }
 }
 
-struct List<'a> {
+struct ChildList<'a> {
     names: &'a NameSet,
     /// Known once the list is encoded, which saves a second pass over a long one.
     name_bytes: Cell<usize>,
 }
 
-impl<'a> List<'a> {
+impl<'a> ChildList<'a> {
     fn new(names: &'a NameSet) -> Self {
         let name_bytes = Cell::new(0);
         Self { names, name_bytes }
     }
 }
 
-impl Encode for List<'_> {
+impl Encode for ChildList<'_> {
     fn encode(&self, out: &mut impl BufMut) {
         (self.names.len() as i32).encode(out);
         let encoded = self.names.iter().inspect(|name| name.encode(out));

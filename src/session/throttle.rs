@@ -76,20 +76,20 @@ pub struct RequestThrottle {
 
 /// What becomes of a write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum ThrottleDecision {
     Pass,
     Wait,
     Refuse,
-    /// Its connection closes.
+    /// The write has waited for longer than its session's timeout, so its connection closes.
     Stale,
 }
 
-struct Counted(
+struct LargeFrame(
     Bytes,
     #[expect(dead_code, reason = "it is only held")] OwnedSemaphorePermit,
 );
 
-impl AsRef<[u8]> for Counted {
+impl AsRef<[u8]> for LargeFrame {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
@@ -122,29 +122,29 @@ impl RequestThrottle {
             .large_bytes
             .clone()
             .try_acquire_many_owned(frame.len() as u32);
-        Some(Bytes::from_owner(Counted(frame, permit.ok()?)))
+        Some(Bytes::from_owner(LargeFrame(frame, permit.ok()?)))
     }
 
     #[inline]
-    pub fn judge(
+    pub fn decide(
         &self,
         outstanding: impl FnOnce() -> usize,
         waited: impl FnOnce() -> Duration,
         timeout_ms: i32,
-    ) -> Verdict {
+    ) -> ThrottleDecision {
         let limits = &self.limits;
         let Some(most) = limits.max_requests else {
-            return Verdict::Pass;
+            return ThrottleDecision::Pass;
         };
         let waited = waited();
         if limits.drops_late && waited.as_millis() > timeout_ms as u128 {
-            Verdict::Stale
+            ThrottleDecision::Stale
         } else if limits.max_wait.is_some_and(|limit| waited > limit) {
-            Verdict::Refuse
+            ThrottleDecision::Refuse
         } else if outstanding() >= most {
-            Verdict::Wait
+            ThrottleDecision::Wait
         } else {
-            Verdict::Pass
+            ThrottleDecision::Pass
         }
     }
 }
@@ -180,14 +180,14 @@ mod tests {
         let settings = "request_throttle_max_requests=2\nthrottled_op_wait_time=50\n\
             request_stale_latency_check=true\nlargeRequestThreshold=4\nlargeRequestMaxBytes=9";
         let throttle = RequestThrottle::new(Config::for_tests(settings).clients.requests);
-        let judge = |(count, ms)| throttle.judge(|| count, || Duration::from_millis(ms), 100);
-        let verdicts = [
-            Verdict::Pass,
-            Verdict::Wait,
-            Verdict::Refuse,
-            Verdict::Stale,
+        let decide = |(count, ms)| throttle.decide(|| count, || Duration::from_millis(ms), 100);
+        let decisions = [
+            ThrottleDecision::Pass,
+            ThrottleDecision::Wait,
+            ThrottleDecision::Refuse,
+            ThrottleDecision::Stale,
         ];
-        assert_eq!([(1, 0), (2, 50), (2, 51), (2, 101)].map(judge), verdicts);
+        assert_eq!([(1, 0), (2, 50), (2, 51), (2, 101)].map(decide), decisions);
 
         let count = |length| throttle.count(vec![0; length].into());
         let held = count(5);

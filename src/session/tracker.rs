@@ -1,12 +1,12 @@
-//! Which sessions are alive, as far as the server that decides their expiry knows.
+//! Which sessions are alive and when each expires, on the server that decides that.
 
 use std::time::{Duration, Instant};
 
 use ahash::HashMap;
 use jute::{ErrorCode, SessionId, Touch};
 
-/// An `Owner` is a way by which requests come.
-pub struct Tracker<Owner> {
+/// An `Owner` is the server, or the link to it, by which a session's requests come.
+pub struct SessionTracker<Owner> {
     sessions: HashMap<SessionId, Tracked<Owner>>,
 }
 
@@ -15,11 +15,11 @@ struct Tracked<Owner> {
     owner: Option<Owner>,
     timeout: Duration,
     expiry: Instant,
-    /// Its last transaction is proposed, and not yet applied.
+    /// Its `closeSession` is proposed, and not yet applied.
     closing: bool,
 }
 
-impl<Owner> Default for Tracker<Owner> {
+impl<Owner> Default for SessionTracker<Owner> {
     fn default() -> Self {
         Self {
             sessions: HashMap::default(),
@@ -27,7 +27,7 @@ impl<Owner> Default for Tracker<Owner> {
     }
 }
 
-impl<Owner: Copy + PartialEq> Tracker<Owner> {
+impl<Owner: Copy + PartialEq> SessionTracker<Owner> {
     pub fn knows(&self, session: SessionId) -> bool {
         self.sessions.contains_key(&session)
     }
@@ -83,26 +83,26 @@ impl<Owner: Copy + PartialEq> Tracker<Owner> {
         }
     }
 
-    /// Whether the session may write by this way.
-    pub fn check(&mut self, session: SessionId, way: Owner) -> Result<(), ErrorCode> {
+    /// Whether the session may write by way of this owner.
+    pub fn check(&mut self, session: SessionId, owner: Owner) -> Result<(), ErrorCode> {
         let tracked = self.sessions.get_mut(&session);
         let tracked = tracked.ok_or(ErrorCode::UNKNOWN_SESSION)?;
         if tracked.closing {
             return Err(ErrorCode::SESSION_EXPIRED);
         }
-        match *tracked.owner.get_or_insert(way) == way {
+        match *tracked.owner.get_or_insert(owner) == owner {
             true => Ok(()),
             false => Err(ErrorCode::SESSION_MOVED),
         }
     }
 
-    /// Moves a session to another way, with the timeout negotiated there. Says whether it is alive.
-    pub fn resume(&mut self, touch: Touch, way: Owner, now: Instant) -> bool {
+    /// Moves a session to another owner, with the timeout negotiated there. Says whether it is alive.
+    pub fn resume(&mut self, touch: Touch, owner: Owner, now: Instant) -> bool {
         let tracked = self.sessions.get_mut(&touch.session);
         let Some(alive) = tracked.filter(|it| !it.closing) else {
             return false;
         };
-        (alive.owner, alive.timeout) = (Some(way), duration(touch.timeout_ms));
+        (alive.owner, alive.timeout) = (Some(owner), duration(touch.timeout_ms));
         alive.expiry = now + alive.timeout;
         true
     }
@@ -118,16 +118,16 @@ impl<Owner: Copy + PartialEq> Tracker<Owner> {
     }
 
     /// The sessions that have been silent for their whole timeout.
-    pub fn overdue(&self, now: Instant) -> Vec<SessionId> {
-        let is_overdue = |tracked: &Tracked<Owner>| !tracked.closing && now >= tracked.expiry;
-        let mut overdue: Vec<_> = self
+    pub fn expired(&self, now: Instant) -> Vec<SessionId> {
+        let is_expired = |tracked: &Tracked<Owner>| !tracked.closing && now >= tracked.expiry;
+        let mut expired: Vec<_> = self
             .sessions
             .iter()
-            .filter(|(_, tracked)| is_overdue(tracked))
+            .filter(|(_, tracked)| is_expired(tracked))
             .map(|(id, _)| *id)
             .collect();
-        overdue.sort_unstable();
-        overdue
+        expired.sort_unstable();
+        expired
     }
 }
 
@@ -143,15 +143,15 @@ mod tests {
     fn a_session_lasts_its_latest_timeout_from_when_it_was_last_heard() {
         let (start, session) = (Instant::now(), SessionId(7));
         let at = |ms| start + Duration::from_millis(ms);
-        let mut tracker = Tracker::default();
+        let mut tracker = SessionTracker::default();
         tracker.open(session, 100, at(0));
         tracker.touch(session, 200, at(50));
         tracker.touch(session, 100, at(40));
-        assert_eq!(tracker.overdue(at(249)), []);
-        assert_eq!(tracker.overdue(at(250)), [session]);
+        assert_eq!(tracker.expired(at(249)), []);
+        assert_eq!(tracker.expired(at(250)), [session]);
 
         tracker.begin_closing(session);
-        assert_eq!(tracker.overdue(at(250)), []);
+        assert_eq!(tracker.expired(at(250)), []);
         assert_eq!(tracker.check(session, ()), Err(ErrorCode::SESSION_EXPIRED));
     }
 
@@ -159,7 +159,7 @@ mod tests {
     fn only_a_resumption_brings_the_expiry_nearer() {
         let (start, session) = (Instant::now(), SessionId(7));
         let at = |ms| start + Duration::from_millis(ms);
-        let mut tracker = Tracker::default();
+        let mut tracker = SessionTracker::default();
         tracker.open(session, 1000, at(0));
         tracker.touch(session, 100, at(10));
         assert_eq!(tracker.expiries(), [(session, at(1000))]);

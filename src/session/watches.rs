@@ -1,4 +1,5 @@
-//! Who watches which path, and how. Each path and client is kept once, and a watch is two numbers.
+//! Who watches which path, and how (Java's `WatchManager`). Each path and each watcher is kept
+//! once, and a watch is two numbers.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -6,21 +7,32 @@ use std::sync::Arc;
 
 use ahash::{HashMap, HashSet, RandomState};
 use hashbrown::HashTable;
-use jute::{ErrorCode, EventType, SessionId};
+use jute::{ErrorCode, EventType, SessionId, Zxid};
 use parking_lot::{Mutex, MutexGuard};
 use slab::Slab;
 
-use super::{Client, ClientId};
-use crate::tree::path;
+use crate::tree::{Acl, path};
 
 /// What a watch is charged, apart from its path's text.
 const OVERHEAD_BYTES: usize = 256;
-/// Long work lets others have the lock after this many, since every write needs it.
+/// Long work lets others have the lock after this many paths, since every write needs it.
 const PATHS_PER_LOCK: usize = 256;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(pub u64);
+
+/// A connection, as its watches see it.
+pub trait Watcher: Send + Sync {
+    fn id(&self) -> ConnectionId;
+    fn session(&self) -> SessionId;
+    /// Queues an event, if the client may read its node. Says whether to call [`Self::wake`].
+    fn notify(&self, zxid: Zxid, event: EventType, path: &str, acl: &Acl) -> bool;
+    fn wake(&self);
+}
 
 bitflags::bitflags! {
     #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-    pub struct Kinds: u8 {
+    pub struct WatchKinds: u8 {
         const DATA = 1;
         const CHILD = 2;
         const PERSISTENT = 4;
@@ -29,7 +41,7 @@ bitflags::bitflags! {
     }
 }
 
-impl Kinds {
+impl WatchKinds {
     /// The mode of an `addWatch`.
     pub fn from_mode(mode: i32) -> Option<Self> {
         [Self::PERSISTENT, Self::RECURSIVE]
@@ -49,7 +61,7 @@ impl Kinds {
         }
     }
 
-    fn hearing(event: EventType) -> Self {
+    fn triggered_by(event: EventType) -> Self {
         match event {
             EventType::DELETED => Self::all(),
             EventType::CHILDREN_CHANGED => Self::CHILD | Self::PERSISTENT,
@@ -59,7 +71,7 @@ impl Kinds {
 
     /// Java counts the entries in its two tables: one for data and one for children.
     fn count(self) -> u64 {
-        let tables = [EventType::DATA_CHANGED, EventType::CHILDREN_CHANGED].map(Self::hearing);
+        let tables = [EventType::DATA_CHANGED, EventType::CHILDREN_CHANGED].map(Self::triggered_by);
         tables
             .into_iter()
             .map(|table| u64::from(self.intersects(table)))
@@ -74,8 +86,8 @@ pub struct Watches {
     paths: Slab<Watched>,
     path_index: HashTable<PathKey>,
     hasher: RandomState,
-    watchers: Slab<Watcher>,
-    watcher_index: HashMap<ClientId, WatcherKey>,
+    watchers: Slab<WatcherEntry>,
+    watcher_index: HashMap<ConnectionId, WatcherKey>,
     count: u64,
     /// How many clients have a recursive watch on each path that has any.
     recursive: BTreeMap<Box<str>, usize>,
@@ -85,11 +97,11 @@ pub struct Watches {
 struct Watched {
     path: Box<str>,
     /// Ascending, and never empty.
-    by: Vec<(WatcherKey, Kinds)>,
+    by: Vec<(WatcherKey, WatchKinds)>,
 }
 
-struct Watcher {
-    client: Arc<Client>,
+struct WatcherEntry {
+    watcher: Arc<dyn Watcher>,
     paths: HashSet<PathKey>,
     bytes: usize,
 }
@@ -118,10 +130,15 @@ impl Watches {
         self.count
     }
 
-    pub fn add(&mut self, client: &Arc<Client>, path: &str, kinds: Kinds) -> Result<(), ErrorCode> {
-        let watcher = *self.watcher_index.entry(client.id).or_insert_with(|| {
-            self.watchers.insert(Watcher {
-                client: client.clone(),
+    pub fn add(
+        &mut self,
+        client: &Arc<impl Watcher + 'static>,
+        path: &str,
+        kinds: WatchKinds,
+    ) -> Result<(), ErrorCode> {
+        let watcher = *self.watcher_index.entry(client.id()).or_insert_with(|| {
+            self.watchers.insert(WatcherEntry {
+                watcher: client.clone(),
                 paths: HashSet::default(),
                 bytes: 0,
             }) as WatcherKey
@@ -140,7 +157,7 @@ impl Watches {
             if watched.by.len() == watched.by.capacity() {
                 watched.by.reserve_exact(1 + watched.by.len() / 4);
             }
-            watched.by.insert(position, (watcher, Kinds::empty()));
+            watched.by.insert(position, (watcher, WatchKinds::empty()));
             let own = &mut self.watchers[watcher as usize];
             own.paths.insert(key);
             own.bytes += weight(path);
@@ -151,12 +168,12 @@ impl Watches {
         Ok(())
     }
 
-    pub fn has(&self, client: ClientId, path: &str, kinds: Kinds) -> bool {
+    pub fn has(&self, client: ConnectionId, path: &str, kinds: WatchKinds) -> bool {
         let held = self.locate(client, self.find(path));
         held.is_some_and(|(.., held)| held.intersects(kinds))
     }
 
-    pub fn remove(&mut self, client: ClientId, path: &str, kinds: Kinds) {
+    pub fn remove(&mut self, client: ConnectionId, path: &str, kinds: WatchKinds) {
         if let Some((key, position, held)) = self.locate(client, self.find(path)) {
             self.set(key, position, held - kinds);
         }
@@ -164,12 +181,15 @@ impl Watches {
 
     /// What Java keeps in its table for data. Watches may come and go meanwhile.
     pub fn list_data(watches: &Mutex<Self>) -> BTreeMap<Box<str>, Vec<SessionId>> {
-        let (mut listed, kinds) = (Vec::new(), Kinds::hearing(EventType::DATA_CHANGED));
+        let (mut listed, kinds) = (
+            Vec::new(),
+            WatchKinds::triggered_by(EventType::DATA_CHANGED),
+        );
         let mut watches = watches.lock();
         for key in 0..watches.paths.capacity() {
             if let Some(watched) = watches.paths.get(key) {
-                let hearers = watches.hearers(Some(key as PathKey), kinds);
-                let sessions = hearers.map(|it| watches.watchers[it as usize].client.session);
+                let found = watches.watchers_of(Some(key as PathKey), kinds);
+                let sessions = found.map(|it| watches.watchers[it as usize].watcher.session());
                 listed.push((watched.path.clone(), Vec::from_iter(sessions)));
             }
             if key.is_multiple_of(PATHS_PER_LOCK) {
@@ -183,11 +203,11 @@ impl Watches {
             .collect()
     }
 
-    pub fn knows(&self, client: ClientId) -> bool {
+    pub fn knows(&self, client: ConnectionId) -> bool {
         self.watcher_index.contains_key(&client)
     }
 
-    pub fn remove_client(watches: &Mutex<Self>, client: ClientId) {
+    pub fn remove_watcher(watches: &Mutex<Self>, client: ConnectionId) {
         let mut watches = watches.lock();
         let Some(&watcher) = watches.watcher_index.get(&client) else {
             return;
@@ -195,7 +215,7 @@ impl Watches {
         let keys = std::mem::take(&mut watches.watchers[watcher as usize].paths);
         for (number, key) in (1_usize..).zip(keys) {
             if let Some((key, position, _)) = watches.locate(client, Some(key)) {
-                watches.set(key, position, Kinds::empty());
+                watches.set(key, position, WatchKinds::empty());
             }
             if number.is_multiple_of(PATHS_PER_LOCK) {
                 MutexGuard::bump(&mut watches);
@@ -206,33 +226,39 @@ impl Watches {
     }
 
     /// Visits each client that an event concerns, once, and uses up its one-shot watches.
-    pub fn fire(&mut self, event: EventType, path: &str, mut notify: impl FnMut(&Arc<Client>)) {
+    pub fn fire(
+        &mut self,
+        event: EventType,
+        path: &str,
+        mut notify: impl FnMut(&Arc<dyn Watcher>),
+    ) {
         if self.paths.is_empty() {
             return;
         }
-        let (hearing, own) = (Kinds::hearing(event), self.find(path));
-        let mut concerned: Vec<_> = self.hearers(own, hearing).collect();
-        if !self.recursive.is_empty() && hearing.contains(Kinds::RECURSIVE) {
+        let (triggered, own) = (WatchKinds::triggered_by(event), self.find(path));
+        let mut concerned: Vec<_> = self.watchers_of(own, triggered).collect();
+        if !self.recursive.is_empty() && triggered.contains(WatchKinds::RECURSIVE) {
             let last_up_to = |path: &str| {
                 let range = (Bound::Unbounded, Bound::Included(path));
                 let last = self.recursive.range::<str, _>(range).next_back();
                 last.map(|(path, _)| &**path)
             };
             concerned.extend(
-                path::lineage_among(path, last_up_to)
-                    .flat_map(|ancestor| self.hearers(self.find(ancestor), Kinds::RECURSIVE)),
+                path::lineage_among(path, last_up_to).flat_map(|ancestor| {
+                    self.watchers_of(self.find(ancestor), WatchKinds::RECURSIVE)
+                }),
             );
             concerned.sort_unstable();
             concerned.dedup();
         }
         for watcher in &concerned {
-            notify(&self.watchers[*watcher as usize].client);
+            notify(&self.watchers[*watcher as usize].watcher);
         }
         if let Some(key) = own.filter(|_| !concerned.is_empty()) {
             // From the end, so that a removal moves only those that stay.
             for position in (0..self.paths[key as usize].by.len()).rev() {
                 let held = self.paths[key as usize].by[position].1;
-                self.set(key, position, held - (hearing & Kinds::ONE_SHOT));
+                self.set(key, position, held - (triggered & WatchKinds::ONE_SHOT));
             }
         }
     }
@@ -251,26 +277,34 @@ impl Watches {
         key
     }
 
-    fn locate(&self, client: ClientId, key: Option<PathKey>) -> Option<(PathKey, usize, Kinds)> {
+    fn locate(
+        &self,
+        client: ConnectionId,
+        key: Option<PathKey>,
+    ) -> Option<(PathKey, usize, WatchKinds)> {
         let watched = self.paths.get(key? as usize)?;
         let position = watched.position(*self.watcher_index.get(&client)?).ok()?;
         Some((key?, position, watched.by[position].1))
     }
 
-    fn hearers(&self, key: Option<PathKey>, kinds: Kinds) -> impl Iterator<Item = WatcherKey> {
+    fn watchers_of(
+        &self,
+        key: Option<PathKey>,
+        kinds: WatchKinds,
+    ) -> impl Iterator<Item = WatcherKey> {
         let all = key.into_iter().flat_map(|key| &self.paths[key as usize].by);
         all.filter(move |(_, held)| held.intersects(kinds))
             .map(|(watcher, _)| *watcher)
     }
 
     /// Changes one client's watches on one path. What is left empty goes.
-    fn set(&mut self, key: PathKey, position: usize, after: Kinds) {
+    fn set(&mut self, key: PathKey, position: usize, after: WatchKinds) {
         let Watched { path, by } = &mut self.paths[key as usize];
         let before = std::mem::replace(&mut by[position].1, after);
         self.count = self.count + after.count() - before.count();
-        if (after - before).contains(Kinds::RECURSIVE) {
+        if (after - before).contains(WatchKinds::RECURSIVE) {
             *self.recursive.entry(path.clone()).or_default() += 1;
-        } else if (before - after).contains(Kinds::RECURSIVE) {
+        } else if (before - after).contains(WatchKinds::RECURSIVE) {
             let clients = self.recursive.get_mut(path).expect("it was counted");
             *clients -= 1;
             if *clients == 0 {

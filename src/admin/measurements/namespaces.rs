@@ -9,7 +9,7 @@ use tracing::error;
 use super::{Measurement, Value};
 use crate::meter::{MAX_NAME_BYTES, MAX_NAMESPACES, NamespaceUsage, Totals};
 use crate::server::status::Status;
-use crate::session::Service;
+use crate::session::ClientService;
 use crate::tree::{Credentials, Node, QuotaNode, StorageError, path};
 
 /// The key of all namespaces without a series. No node can have this name.
@@ -31,7 +31,7 @@ struct Quotas {
     usage: Option<[i64; 2]>,
 }
 
-struct Anonymous<'a>(&'a Service);
+struct Anonymous<'a>(&'a ClientService);
 
 /// It may read the disk.
 pub fn by_namespace(status: &Status, since: Since) -> Vec<Measurement> {
@@ -105,7 +105,7 @@ impl Quotas {
 impl Anonymous<'_> {
     /// `None` if it is missing, or the client may not read it.
     fn node(&self, path: &str) -> Result<Option<Node>, StorageError> {
-        let (Service { tree, rules, .. }, nobody) = (self.0, Credentials::default());
+        let (ClientService { tree, rules, .. }, nobody) = (self.0, Credentials::default());
         // The ACL is matched outside the tree's lock, since it may be long.
         let node = tree.query_and_cache(|view| Ok(view.node(path)?.cloned()))?;
         let may_read = |it: &Node| nobody.check_acl(rules, it.acl(), Permissions::READ).is_ok();

@@ -1,59 +1,53 @@
-//! One client connection, over any stream: its handshake, then its reads and writes of bytes.
+//! Moves one client's bytes, over any stream: a four-letter word, or a handshake and then whatever
+//! its [`Transport`] asks for.
 
+use std::future::poll_fn;
 use std::io;
+use std::mem::take;
 use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use bytes::BytesMut;
-
-use jute::{ConnectRequest, ConnectResponse, Decode, FrameDecoder, SessionId, Trailing, put_frame};
-
+use bytes::{Bytes, BytesMut};
+use jute::{FrameDecoder, SessionId};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tokio_util::codec::Decoder;
+use tokio_util::io::poll_read_buf;
 use tracing::warn;
 
-use super::buffers::{Incoming, MIN_READ_BYTES, Outgoing, Pace};
 use super::loaders::Loaders;
-use super::registry::Line;
 use super::sasl;
 use crate::auth::Security;
 use crate::config::ClientConfig;
 use crate::meter::{Count, LongReply, Span, Traffic};
-use crate::replica::{Input, PendingConnect};
+use crate::replica::Input;
+use crate::server::connection_registry::ConnectionStats;
 use crate::server::events::{Event, Events};
 use crate::server::monitor::Monitor;
-use crate::session::{Client, Progress};
+use crate::session::{
+    Connection, Incoming, MAX_HANDSHAKE_BYTES, MIN_READ_BYTES, Next, PendingConnect, Transport,
+};
 
-/// A handshake has 45 bytes.
-const MAX_HANDSHAKE_BYTES: usize = 4 << 10;
-/// How often a connection looks again whether a budget has room, or its client has stalled.
-const BUDGET_POLL: Duration = Duration::from_millis(20);
-const STALL_POLL: Duration = Duration::from_millis(250);
-/// How long a closing connection may take over its last bytes.
-const LINGER: Duration = Duration::from_secs(5);
-
-/// Is given the first bytes of a connection, its address and its certificate's subject.
+/// Answers a four-letter word, given the first bytes of a connection, its address and its certificate's subject.
 pub type WordHandler = Arc<dyn Fn(&[u8], IpAddr, Option<&str>) -> Word + Send + Sync>;
 type WordAnswer = Pin<Box<dyn Future<Output = String> + Send>>;
 
 pub enum Word {
     None,
-    /// It takes an argument, which has yet to come.
+    /// The word takes an argument, which has yet to come.
     Unfinished,
     Answer(WordAnswer),
 }
 
-enum Opening {
-    Handshake(bytes::Bytes),
+enum FirstMessage {
+    Handshake(Bytes),
     Word(WordAnswer),
     Nothing,
 }
 
-pub struct Context {
+pub struct ClientContext {
     pub limits: ClientConfig,
     pub events: Events,
     pub monitor: Arc<Monitor>,
@@ -62,9 +56,9 @@ pub struct Context {
     pub loaders: Loaders,
 }
 
-impl Context {
+impl ClientContext {
     fn tell_writer(&self, event: Event) {
-        // The writer is gone only when the server is stopping.
+        // The writer thread is gone only when the server is stopping.
         let _ = self.events.send(event);
     }
 
@@ -78,10 +72,10 @@ impl Context {
     }
 }
 
-struct Connection<'a, S> {
+struct ClientSocket<'a, S> {
     stream: S,
-    line: &'a Line,
-    context: &'a Context,
+    stats: &'a ConnectionStats,
+    context: &'a ClientContext,
     input: BytesMut,
     output: Vec<u8>,
 }
@@ -90,22 +84,24 @@ struct Connection<'a, S> {
 pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     stream: S,
     subject: Option<String>,
-    line: &Line,
-    context: &Context,
+    stats: &ConnectionStats,
+    context: &ClientContext,
 ) -> io::Result<()> {
-    line.on_stream();
-    let mut connection = Connection {
+    stats.on_stream();
+    let mut socket = ClientSocket {
         stream,
-        line,
+        stats,
         context,
         input: BytesMut::new(),
         output: Vec::new(),
     };
-    if let Some(client) = connection.open(subject.as_deref()).await? {
-        subject.into_iter().for_each(|it| client.certify(it));
-        let result = connection.converse(&client).await;
-        let cleaning = client.has_ever_watched().then(Instant::now);
-        client.leave();
+    if let Some(connection) = socket.open(subject.as_deref()).await? {
+        subject
+            .into_iter()
+            .for_each(|it| connection.on_certificate(it));
+        let result = socket.run(&connection).await;
+        let cleaning = connection.has_ever_watched().then(Instant::now);
+        connection.clean_up();
         if let Some(began) = cleaning {
             let meter = &context.monitor.meter;
             meter.count(Count::WatchersCleared);
@@ -113,203 +109,116 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
         }
         result?;
     }
-    timeout(LINGER, connection.close()).await?
+    timeout(Transport::LINGER, socket.close()).await?
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
+impl<S: AsyncRead + AsyncWrite + Unpin> ClientSocket<'_, S> {
     /// Deals with a four-letter word or a handshake, and leaves the answer in the output.
-    async fn open(&mut self, subject: Option<&str>) -> io::Result<Option<Arc<Client>>> {
+    async fn open(&mut self, subject: Option<&str>) -> io::Result<Option<Arc<Connection>>> {
         let (limits, meter) = (&self.context.limits, &self.context.monitor.meter);
-        let opening = timeout(limits.handshake_timeout, self.read_opening(subject)).await;
-        let opening = opening.inspect_err(|_| meter.count(Count::HandshakesOverdue))??;
+        let first = timeout(limits.handshake_timeout, self.read_first_message(subject)).await;
+        let first = first.inspect_err(|_| meter.count(Count::HandshakesOverdue))??;
         let mut traffic = Traffic {
             received: 1,
             ..Traffic::default()
         };
-        let frame = match opening {
-            Opening::Handshake(frame) => frame,
-            Opening::Word(answer) => {
-                self.line.add(&traffic, Instant::now());
+        let frame = match first {
+            FirstMessage::Handshake(frame) => frame,
+            FirstMessage::Word(answer) => {
+                self.stats.add(&traffic, Instant::now());
                 self.output = answer.await.into_bytes();
                 return Ok(None);
             }
-            Opening::Nothing => return Ok(None),
+            FirstMessage::Nothing => return Ok(None),
         };
         meter.count(Count::Handshakes);
-        let request = ConnectRequest::decode(&frame).map_err(io::Error::other)?;
-        let (verdict, answer) = oneshot::channel();
-        self.context
-            .tell_writer(Event::Input(Input::Handshake(PendingConnect {
-                peer: self.line.peer.ip(),
-                last_zxid_seen: request.last_zxid_seen,
-                session: request.session,
-                password: request.password.and_then(|it| it.try_into().ok()),
-                timeout_ms: request
-                    .timeout_ms
-                    .clamp(limits.min_session_timeout_ms, limits.max_session_timeout_ms),
-                accepts_read_only: request.read_only.0 == Some(true),
-                verdict,
-            })));
-        let Ok(admitted) = answer.await else {
-            meter.add(
-                Count::HandshakesUnserved,
-                self.context.monitor.mode().is_none().into(),
-            );
+        let decoded = PendingConnect::decode(&frame, self.stats.peer.ip(), limits);
+        let (connect, reply) = decoded.map_err(io::Error::other)?;
+        let is_new_session = connect.session == SessionId::NONE;
+        (self.context).tell_writer(Event::Input(Input::Handshake(connect)));
+        let Ok(reply) = reply.await else {
+            let is_unserved = self.context.monitor.mode().is_none();
+            meter.add(Count::HandshakesUnserved, is_unserved.into());
             return Ok(None);
         };
-
-        let (session, timeout_ms, password) = match &admitted {
-            Some((client, password)) => (client.session, client.timeout_ms, *password),
-            None => Default::default(),
-        };
-        let client = admitted.map(|(client, _)| client);
-        let read_only = Trailing(
-            request
-                .read_only
-                .0
-                .map(|_| client.as_ref().is_some_and(|it| it.is_read_only())),
-        );
-        put_frame(
-            &mut self.output,
-            ConnectResponse {
-                protocol_version: 0,
-                timeout_ms,
-                session,
-                password: &password,
-                read_only,
-            },
-        );
+        self.output = reply.frame;
         traffic.sent.record(self.output.len());
-        if client.is_some() && request.session == SessionId::NONE {
-            meter.count(Count::OpCreateSession);
-            meter.count(Count::OpTotal);
+        if let Some(connection) = &reply.connection {
+            self.stats.on_session(connection);
+            meter.add(Count::OpCreateSession, is_new_session.into());
+            meter.add(Count::OpTotal, is_new_session.into());
         }
-        client
-            .iter()
-            .for_each(|client| self.line.on_session(client));
-        self.line.add(&traffic, Instant::now());
-        Ok(client)
+        self.stats.add(&traffic, Instant::now());
+        Ok(reply.connection)
     }
 
-    async fn read_opening(&mut self, subject: Option<&str>) -> io::Result<Opening> {
+    async fn read_first_message(&mut self, subject: Option<&str>) -> io::Result<FirstMessage> {
         let mut frames = FrameDecoder::new(MAX_HANDSHAKE_BYTES);
         loop {
-            match (self.context.words)(&self.input, self.line.peer.ip(), subject) {
-                Word::Answer(answer) => return Ok(Opening::Word(answer)),
+            match (self.context.words)(&self.input, self.stats.peer.ip(), subject) {
+                Word::Answer(answer) => return Ok(FirstMessage::Word(answer)),
                 Word::Unfinished => {}
                 Word::None => match frames.decode(&mut self.input) {
                     Ok(None) => {}
-                    Ok(Some(frame)) => return Ok(Opening::Handshake(frame)),
+                    Ok(Some(frame)) => return Ok(FirstMessage::Handshake(frame)),
                     // Most likely a word that we do not know, which gets a clean close and no text.
-                    Err(_) => return Ok(Opening::Nothing),
+                    Err(_) => return Ok(FirstMessage::Nothing),
                 },
             }
             self.input.reserve(MIN_READ_BYTES);
             if self.stream.read_buf(&mut self.input).await? == 0 {
-                return Ok(Opening::Nothing);
+                return Ok(FirstMessage::Nothing);
             }
         }
     }
 
-    /// Ends when the client is closed and has taken all of its replies.
-    async fn converse(&mut self, client: &Arc<Client>) -> io::Result<()> {
+    /// Ends when the connection is closed and the client has taken all of its replies.
+    async fn run(&mut self, connection: &Arc<Connection>) -> io::Result<()> {
+        let (context, session) = (self.context, connection.session);
         let (mut reader, mut writer) = tokio::io::split(&mut self.stream);
-        let [input_share, output_share] = client.shares();
-        let mut input = Incoming::new(std::mem::take(&mut self.input), input_share);
-        let mut output = Outgoing::new(std::mem::take(&mut self.output), output_share);
-        let (mut sending, mut taking, mut closed_at) = (Pace::default(), Pace::default(), None);
-        let frames = FrameDecoder::new(self.context.limits.max_frame_bytes);
+        let (input, output) = (take(&mut self.input), take(&mut self.output));
+        let mut transport = Transport::new(connection.clone(), input, output);
         let (mut is_flushed, mut exchange) = (true, None);
         loop {
             let (mut writes, now) = (Vec::new(), Instant::now());
-            if self.context.monitor.is_stalled(now) {
-                warn!(session = %client.session, "closing a connection: this server has been held up for too long, most likely by its disk");
+            if context.monitor.is_stalled(now) {
+                warn!(%session, "closing a connection: this server has been held up for too long, most likely by its disk");
                 return Err(io::ErrorKind::TimedOut.into());
             }
-            let (progress, traffic) =
-                client.advance(&mut input.bytes, &mut output.bytes, &mut writes, now);
-            output.share.set(output.bytes.len());
-            input.tidy();
+            let (next, traffic) = transport.poll(&mut writes, now);
             if !writes.is_empty() {
-                self.context
-                    .tell_writer(Event::Submitted(client.clone(), writes, now));
+                context.tell_writer(Event::Submitted(connection.clone(), writes, now));
             }
             if !traffic.is_empty() {
-                self.line.add(&traffic, Instant::now());
+                self.stats.add(&traffic, Instant::now());
             }
             if let Some(reply) = &traffic.long_reply {
-                self.context.warn_of_long_reply(client.session, reply);
+                context.warn_of_long_reply(session, reply);
             }
             drop(traffic);
-            let has_output = !output.bytes.is_empty();
-            let (mut is_reading, mut awaits_budget) = (false, false);
-            match progress {
-                Progress::Closed if !has_output => return Ok(()),
-                Progress::Closed if now > *closed_at.get_or_insert(now) + LINGER => {
-                    return Err(io::ErrorKind::TimedOut.into());
+            let unsent = transport.output.unsent();
+            match next {
+                Next::Close => return Ok(()),
+                Next::Abort => return Err(io::ErrorKind::TimedOut.into()),
+                Next::Load => load(connection, context).await?,
+                Next::Sasl => {
+                    let (own, token) = (&context.security.sasl.clients, connection.sasl_token());
+                    let reply = Box::pin(sasl::answer(own.as_ref(), &mut exchange, session, token));
+                    connection.answer_sasl(reply.await);
                 }
-                // Replies that are ready go out first.
-                Progress::Unloaded if !has_output => {
-                    load(client, self.context).await?;
-                    continue;
-                }
-                Progress::Sasl => {
-                    let (own, token) = (
-                        self.context.security.sasl.clients.as_ref(),
-                        client.sasl_token(),
-                    );
-                    let reply = Box::pin(sasl::answer(own, &mut exchange, client.session, token));
-                    client.answer_sasl(reply.await);
-                    continue;
-                }
-                Progress::Full | Progress::Throttled => awaits_budget = !has_output,
-                Progress::Listening => {
-                    is_reading = input.make_room(frames);
-                    awaits_budget = !is_reading;
-                }
-                _ => {}
-            }
-
-            let awaits_input = is_reading && input.share.is_charged();
-            let awaits_client = has_output || awaits_input;
-            if (sending.has_stalled(awaits_input, now) | taking.has_stalled(has_output, now))
-                && (input.share.is_in_the_way()
-                    || output.share.is_in_the_way()
-                    || client.is_in_the_way())
-            {
-                warn!(session = %client.session, "closing a stalled connection (ironkeeper.clientBufferMb)");
-                return Err(io::ErrorKind::TimedOut.into());
-            }
-            // It is we who keep its pings from being read.
-            if awaits_budget && !awaits_client {
-                client.hear(now);
-            }
-
-            let unsent = output.unsent();
-
-            let poll = match progress {
-                Progress::Throttled => self.context.limits.requests.stall,
-                _ if awaits_budget => BUDGET_POLL,
-                _ => STALL_POLL,
-            };
-            tokio::select! {
-                biased;
-                sent = send(&mut writer, unsent), if has_output || !is_flushed => {
-                    let count = sent?;
-                    // While its pings are not read, taking its replies is a client's sign of life.
-                    if count > 0 && !is_reading {
-                        client.hear(Instant::now());
+                Next::Wait { read, timeout } => tokio::select! {
+                    biased;
+                    sent = send(&mut writer, unsent), if !unsent.is_empty() || !is_flushed => {
+                        let count = sent?;
+                        is_flushed = count == 0;
+                        transport.on_written(count, Instant::now);
                     }
-                    is_flushed = count == 0;
-                    taking.moved += count;
-                    output.on_written(count);
-                }
-                () = client.wake.notified() => {}
-                count = input.read(&mut reader), if is_reading => match count? {
-                    0 => client.close(),
-                    count => sending.moved += count,
+                    () = connection.wake.notified() => {}
+                    count = receive(&mut reader, &mut transport.input), if read => {
+                        transport.on_read(count?)
+                    }
+                    () = async { sleep(timeout.unwrap_or_default()).await }, if timeout.is_some() => {}
                 },
-                () = async { sleep(poll).await }, if awaits_budget || awaits_client => {}
             }
         }
     }
@@ -325,6 +234,15 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     }
 }
 
+async fn receive(reader: &mut (impl AsyncRead + Unpin), input: &mut Incoming) -> io::Result<usize> {
+    poll_fn(|cx| {
+        let poll = poll_read_buf(Pin::new(&mut *reader), cx, &mut input.room());
+        input.shrink();
+        poll
+    })
+    .await
+}
+
 /// Writes some bytes. With none to write it flushes, which a stream with a buffer needs.
 async fn send(writer: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<usize> {
     if bytes.is_empty() {
@@ -336,12 +254,10 @@ async fn send(writer: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Resul
     }
 }
 
-async fn load(client: &Arc<Client>, context: &Context) -> io::Result<()> {
-    let loaded = Box::pin(context.loaders.load(client)).await?;
+async fn load(connection: &Arc<Connection>, context: &ClientContext) -> io::Result<()> {
+    let loaded = Box::pin(context.loaders.load(connection)).await?;
     loaded.map_err(|failure| {
-        let _ = context
-            .events
-            .send(Event::Stop(Err(failure.clone().into())));
+        context.tell_writer(Event::Stop(Err(failure.clone().into())));
         io::Error::other(failure)
     })
 }

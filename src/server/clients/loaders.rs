@@ -8,12 +8,12 @@ use rustix::thread::gettid;
 use tokio::runtime::{self, Runtime};
 use tokio::sync::Semaphore;
 
-use crate::session::{Client, Turn};
+use crate::session::{Connection, Lane};
 use crate::tree::{Loads, Missing, StorageError};
 
 /// Bounds how many misses read the disk at once.
 const MAX_THREADS: usize = 16;
-/// They give way to cached reads and to writes, and so must hold no lock that those need.
+/// The loader threads give way to cached reads and to writes, and so must hold no lock that those need.
 const NICENESS: i32 = 10;
 
 /// Some threads are kept from batches and scans, so that a lone miss does not queue behind those.
@@ -40,16 +40,16 @@ impl Loaders {
         })
     }
 
-    /// Answers the reads that are due, like [`Client::load`].
-    pub async fn load(&self, client: &Arc<Client>) -> io::Result<Result<(), StorageError>> {
+    /// Answers the reads that are due, like [`Connection::load`].
+    pub async fn load(&self, connection: &Arc<Connection>) -> io::Result<Result<(), StorageError>> {
         let (runtime, tree) = (
             self.runtime.as_ref().expect("it is not dropped"),
-            client.tree(),
+            &connection.service.tree,
         );
         let mut loads = Loads::new(tree);
-        while let Err(missing) = client.answer_from(Turn::Connection, &loads) {
+        while let Err(missing) = connection.answer_from(Lane::Waiting, &loads) {
             let is_brief = matches!(missing[..], [Missing::Node(_) | Missing::Data(_)]);
-            let _turn = self.batches.acquire_many((!is_brief).into()).await;
+            let _permit = self.batches.acquire_many((!is_brief).into()).await;
             let tree = tree.clone();
             let fetch = move || loads.fetch(&tree, missing).map(|()| loads);
             loads = match runtime.spawn_blocking(fetch).await? {

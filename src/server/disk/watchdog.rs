@@ -1,4 +1,4 @@
-//! Lets the writer notice that another thread is stuck in a call to the disk.
+//! Lets the writer thread notice that another thread is stuck in a call to the disk.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 
-/// When each piece of work that the writer depends on began, oldest first.
+/// When each piece of work that the writer thread depends on began, oldest first.
 #[derive(Clone, Default)]
 pub struct DiskWatchdog(Arc<(Mutex<VecDeque<Instant>>, Condvar)>);
 

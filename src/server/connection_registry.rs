@@ -11,11 +11,11 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use slab::Slab;
 
+use super::clock;
+use super::status::{ConnectionStatus, SessionStatus};
 use crate::config::ClientConfig;
 use crate::meter::{Count, Meter, Traffic, micros};
-use crate::replica::Now;
-use crate::server::status::{ConnectionStatus, SessionStatus};
-use crate::session::Client;
+use crate::session::Connection;
 
 /// Clients may not take these descriptors, up to half of all: the server must stop if it cannot
 /// open a file. RocksDB keeps up to 512 open.
@@ -23,26 +23,26 @@ const RESERVED_FILES: u64 = 4096;
 
 pub struct ConnectionRegistry {
     meter: Arc<Meter>,
-    open: Mutex<Open>,
+    open: Mutex<OpenConnections>,
     in_handshake: AtomicUsize,
 }
 
 #[derive(Default)]
-struct Open {
+struct OpenConnections {
     all: Slab<Entry>,
     by_address: HashMap<IpAddr, usize>,
 }
 
 struct Entry {
     status: Arc<Mutex<ConnectionStatus>>,
-    /// Once it has a session.
-    client: Weak<Client>,
+    /// Empty until the connection has a session.
+    connection: Weak<Connection>,
 }
 
-/// One connection's place among them.
-pub struct Line {
+/// One connection's entry in the registry. Dropping this removes the entry.
+pub struct ConnectionStats {
     pub peer: SocketAddr,
-    lines: Arc<ConnectionRegistry>,
+    registry: Arc<ConnectionRegistry>,
     key: usize,
     is_in_handshake: AtomicBool,
     status: Arc<Mutex<ConnectionStatus>>,
@@ -70,7 +70,7 @@ impl ConnectionRegistry {
         for status in self.each() {
             let status = &mut *status.lock();
             let session = status.session.take();
-            *status = ConnectionStatus::new(status.peer, status.is_secure, Now::read().wall_ms);
+            *status = ConnectionStatus::new(status.peer, status.is_secure, clock::now().wall_ms);
             status.session = session.map(|it| SessionStatus::new(it.id, it.timeout_ms));
         }
     }
@@ -81,36 +81,42 @@ impl ConnectionRegistry {
 
     /// Closes the connections with a session that `is_picked` picks, and counts them.
     pub fn shed(&self, mut is_picked: impl FnMut() -> bool) -> usize {
-        let open = Vec::from_iter(self.open.lock().all.iter().map(|(_, it)| it.client.clone()));
+        let open = Vec::from_iter(
+            self.open
+                .lock()
+                .all
+                .iter()
+                .map(|(_, it)| it.connection.clone()),
+        );
         let clients = open.iter().filter_map(Weak::upgrade);
         let picked = clients.filter(|client| !client.is_closed() && is_picked());
         picked.map(|client| client.close()).count()
     }
 
-    /// How many on `secureClientPort` have yet to finish their TLS handshake.
+    /// How many connections on `secureClientPort` have yet to finish their TLS handshake.
     pub fn in_handshake(&self) -> usize {
         self.in_handshake.load(Relaxed)
     }
 
-    /// Fails with the name of the limit.
-    pub fn take(
+    /// Fails with the name of the limit that leaves no room for the connection.
+    pub fn register(
         self: &Arc<Self>,
         peer: SocketAddr,
         is_secure: bool,
         limits: &ClientConfig,
-    ) -> Result<Line, &'static str> {
-        let taken = self.take_if_room(peer, is_secure, limits);
+    ) -> Result<ConnectionStats, &'static str> {
+        let taken = self.register_if_room(peer, is_secure, limits);
         taken.inspect_err(|_| self.meter.count(Count::ConnectionsRefused))
     }
 
-    fn take_if_room(
+    fn register_if_room(
         self: &Arc<Self>,
         peer: SocketAddr,
         is_secure: bool,
         limits: &ClientConfig,
-    ) -> Result<Line, &'static str> {
+    ) -> Result<ConnectionStats, &'static str> {
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let Open { all, by_address } = &mut *self.open.lock();
+        let OpenConnections { all, by_address } = &mut *self.open.lock();
         if limits
             .max_connections
             .is_some_and(|limit| all.len() >= limit)
@@ -131,37 +137,40 @@ impl ConnectionRegistry {
         let status = Arc::new(Mutex::new(ConnectionStatus::new(
             peer,
             is_secure,
-            Now::read().wall_ms,
+            clock::now().wall_ms,
         )));
         self.in_handshake.fetch_add(is_secure.into(), Relaxed);
-        Ok(Line {
+        Ok(ConnectionStats {
             is_in_handshake: is_secure.into(),
             peer,
-            lines: self.clone(),
+            registry: self.clone(),
             key: all.insert(Entry {
                 status: status.clone(),
-                client: Weak::new(),
+                connection: Weak::new(),
             }),
             status,
         })
     }
 }
 
-impl Line {
+impl ConnectionStats {
     /// The TLS handshake, if there was one, is over.
     pub fn on_stream(&self) {
         if self.is_in_handshake.swap(false, Relaxed) {
-            self.lines.in_handshake.fetch_sub(1, Relaxed);
+            self.registry.in_handshake.fetch_sub(1, Relaxed);
         }
     }
 
-    pub fn on_session(&self, client: &Arc<Client>) {
-        self.lines.open.lock().all[self.key].client = Arc::downgrade(client);
-        self.status.lock().session = Some(SessionStatus::new(client.session, client.timeout_ms));
+    pub fn on_session(&self, connection: &Arc<Connection>) {
+        self.registry.open.lock().all[self.key].connection = Arc::downgrade(connection);
+        self.status.lock().session = Some(SessionStatus::new(
+            connection.session,
+            connection.timeout_ms,
+        ));
     }
 
     pub fn add(&self, traffic: &Traffic, now: Instant) {
-        self.lines.meter.add_traffic(self.key, traffic, now);
+        self.registry.meter.add_traffic(self.key, traffic, now);
         let status = &mut *self.status.lock();
         status.received += traffic.received;
         status.sent += traffic.sent.lengths.count;
@@ -183,11 +192,11 @@ impl Line {
     }
 }
 
-impl Drop for Line {
+impl Drop for ConnectionStats {
     fn drop(&mut self) {
         self.on_stream();
-        self.lines.meter.count(Count::ConnectionsEnded);
-        let Open { all, by_address } = &mut *self.lines.open.lock();
+        self.registry.meter.count(Count::ConnectionsEnded);
+        let OpenConnections { all, by_address } = &mut *self.registry.open.lock();
         all.remove(self.key);
         let from_peer = by_address.get_mut(&self.peer.ip()).expect("it was counted");
         *from_peer -= 1;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use jute::{Decode, Epoch, ServerId, TxnHeader, Zxid};
 
 use super::Replica;
-use super::clock::Now;
+use super::context::Now;
 use super::status::{Mode, ReplicaStatus};
 use super::timeline::{Timeline, distance};
 use crate::meter::{Amount, Count, Samples, Span};
@@ -19,14 +19,14 @@ use crate::zab::PeerCounts;
 #[derive(Clone, Copy)]
 pub struct TurnTimes {
     pub began: Now,
-    /// When its inputs were handled, and applying began.
+    /// When the turn's inputs were handled, and applying began.
     pub handled: Instant,
     pub ended: Instant,
 }
 
 #[derive(Default)]
-pub struct Stages {
-    /// After the last turn. `None` without a quorum, so that catching up is not timed.
+pub struct LatencyTracker {
+    /// As of the last turn. `None` without a quorum, so that catching up is not timed.
     positions: Option<Positions>,
     arrivals: Timeline<Arrival>,
     commits: Timeline<Instant>,
@@ -49,12 +49,12 @@ struct Positions {
 #[derive(Clone, Copy)]
 struct Arrival {
     at: Instant,
-    /// How long before that the leader made the proposal, by the two servers' clocks.
+    /// How long before the arrival the leader made the proposal, by the two servers' clocks.
     delay: Duration,
 }
 
-/// One turn, with what it has moved.
-struct Turn<'a> {
+/// One turn of the writer thread, with the replica's positions before and after it.
+struct TurnProgress<'a> {
     replica: &'a Replica,
     times: TurnTimes,
     before: Positions,
@@ -69,30 +69,31 @@ impl Arrival {
 
 impl Positions {
     fn of(replica: &Replica) -> Option<Self> {
-        let (history, mode) = (replica.peer.history(), replica.mode?);
+        let (history, mode) = (replica.cx.peer.history(), replica.mode()?);
         (mode != Mode::ReadOnly).then(|| Self {
             role: (mode, history.current_epoch),
             last: history.last(),
             durable: history.durable(),
             committed: history.committed(),
             applied: history.applied(),
-            own_writes: replica.records.own_writes,
+            own_writes: replica.applier.own_writes,
         })
     }
 }
 
-impl Stages {
+impl LatencyTracker {
     pub fn on_turn(&mut self, replica: &Replica, status: &ReplicaStatus, times: TurnTimes) {
-        let membership = &replica.peer.memberships().active;
+        let membership = &replica.cx.peer.memberships().active;
         if replace(&mut self.membership_version, membership.version) != membership.version {
             replica
+                .cx
                 .meter
                 .keep_members(|id| membership.members.contains_key(&id));
             self.acked
                 .retain(|id, _| membership.members.contains_key(id));
         }
         let learners = status.ensemble.as_ref().map_or(&[][..], |it| &it.learners);
-        let samples = &mut *replica.meter.writer_samples(Some(times.ended));
+        let samples = &mut *replica.cx.meter.writer_samples(Some(times.ended));
         self.count_changes(replica, samples);
         self.count_transfers(replica, learners, samples);
 
@@ -103,7 +104,7 @@ impl Stages {
             (self.arrivals, self.commits, self.acked) = Default::default();
             return;
         };
-        let turn = &Turn {
+        let turn = &TurnProgress {
             replica,
             times,
             before,
@@ -120,7 +121,7 @@ impl Stages {
     }
 
     fn count_changes(&mut self, replica: &Replica, samples: &mut Samples) {
-        let after = replica.writer.change_counts;
+        let after = replica.cx.tree.change_counts;
         let before = replace(&mut self.changes, after);
         // The counts begin again with a tree that a snapshot brings.
         samples.add(
@@ -139,7 +140,7 @@ impl Stages {
         learners: &[LearnerStatus],
         samples: &mut Samples,
     ) {
-        let after = replica.peer.counts();
+        let after = replica.cx.peer.counts();
         let before = replace(&mut self.transfers, after);
         for (amount, is_snapshot, begun) in [
             (
@@ -160,23 +161,19 @@ impl Stages {
         }
     }
 
-    fn time_arrivals(&mut self, turn: &Turn, samples: &mut Samples) {
-        let Turn {
-            times,
-            before,
-            after,
-            ..
-        } = turn;
+    fn time_arrivals(&mut self, turn: &TurnProgress, samples: &mut Samples) {
+        let (times, before, after) = (turn.times, turn.before, turn.after);
         let (count, (mode, _)) = (distance(before.last, after.last), after.role);
         if count == 0 {
             return;
         }
         let (at, mut delay) = (times.began.instant, Duration::ZERO);
-        if turn.replica.office.is_some() {
+        if turn.replica.role.proposer().is_some() {
             samples.time_shared(Span::Prepare, times.handled - at, count);
         } else {
             let first = turn
                 .replica
+                .cx
                 .peer
                 .history()
                 .after(before.last)
@@ -197,13 +194,8 @@ impl Stages {
             .push(before.last, after.last, Arrival { at, delay });
     }
 
-    fn time_syncs(&self, turn: &Turn, samples: &mut Samples) {
-        let Turn {
-            times,
-            before,
-            after,
-            ..
-        } = turn;
+    fn time_syncs(&self, turn: &TurnProgress, samples: &mut Samples) {
+        let (times, before, after) = (turn.times, turn.before, turn.after);
         let (now, (mode, _)) = (times.began.instant, after.role);
         for (arrival, count) in self.arrivals.between(before.durable, after.durable) {
             samples.time(Span::Logged, now - arrival.at, count);
@@ -211,7 +203,7 @@ impl Stages {
                 samples.time(Span::OwnAck, arrival.age(now), count);
             }
             if mode == Mode::Leader {
-                samples.ack(turn.replica.peer.id(), arrival.age(now), count);
+                samples.ack(turn.replica.cx.peer.id(), arrival.age(now), count);
             }
         }
     }
@@ -219,12 +211,12 @@ impl Stages {
     /// Gives the last zxid that every follower has acknowledged.
     fn time_acks(
         &mut self,
-        turn: &Turn,
+        turn: &TurnProgress,
         learners: &[LearnerStatus],
         samples: &mut Samples,
     ) -> Zxid {
         let (members, mut by_all) = (
-            &turn.replica.peer.memberships().active.members,
+            &turn.replica.cx.peer.memberships().active.members,
             turn.after.last,
         );
         // Anyone may follow under any id, so only members get a series.
@@ -249,13 +241,8 @@ impl Stages {
         by_all
     }
 
-    fn time_commits(&mut self, turn: &Turn, samples: &mut Samples) {
-        let Turn {
-            times,
-            before,
-            after,
-            ..
-        } = turn;
+    fn time_commits(&mut self, turn: &TurnProgress, samples: &mut Samples) {
+        let (times, before, after) = (turn.times, turn.before, turn.after);
         let (count, now) = (
             distance(before.committed, after.committed),
             times.began.instant,
@@ -278,13 +265,8 @@ impl Stages {
         }
     }
 
-    fn time_applying(&self, turn: &Turn, samples: &mut Samples) {
-        let Turn {
-            times,
-            before,
-            after,
-            ..
-        } = turn;
+    fn time_applying(&self, turn: &TurnProgress, samples: &mut Samples) {
+        let (times, before, after) = (turn.times, turn.before, turn.after);
         let (count, now) = (distance(before.applied, after.applied), times.ended);
         if count == 0 {
             return;

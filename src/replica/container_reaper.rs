@@ -1,4 +1,5 @@
-//! Walks the containers and TTL nodes a page at a time, so that writes go on in between.
+//! Walks the containers and TTL nodes a page at a time, so that writes go on in between
+//! (Java's `ContainerManager`).
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -9,7 +10,7 @@ use crate::tree::{StorageError, TreeWriter};
 const PAGE_NODES: usize = 128;
 const PAGE_PAUSE: Duration = Duration::from_millis(1);
 
-pub struct Reaper {
+pub struct ContainerReaper {
     config: ReaperConfig,
     round_began: Instant,
     pub due: Instant,
@@ -18,7 +19,7 @@ pub struct Reaper {
     position: Box<str>,
 }
 
-impl Reaper {
+impl ContainerReaper {
     pub fn new(config: ReaperConfig, now: Instant) -> Self {
         let due = now + config.interval;
         Self {
@@ -39,7 +40,7 @@ impl Reaper {
     /// The next node to look at, if it is time for that.
     pub fn next(
         &mut self,
-        writer: &TreeWriter,
+        tree: &TreeWriter,
         now: Instant,
     ) -> Result<Option<Box<str>>, StorageError> {
         if now < self.due {
@@ -48,7 +49,7 @@ impl Reaper {
         if let Some(path) = self.page.pop_front() {
             return Ok(Some(path));
         }
-        self.page = writer.reapable_after(&self.position, PAGE_NODES)?.into();
+        self.page = tree.reapable_after(&self.position, PAGE_NODES)?.into();
         self.position = self.page.back().cloned().unwrap_or_default();
         if self.page.is_empty() {
             self.round_began = (self.round_began + self.config.interval).max(now);

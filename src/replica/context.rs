@@ -1,0 +1,43 @@
+//! What a replica keeps across its roles, and lends to its sessions, its proposer and its applier.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::identities::IdentityCache;
+use super::passwords::SessionPasswords;
+use crate::auth::Audit;
+use crate::config::{Config, EnsembleConfig};
+use crate::meter::Meter;
+use crate::session::ClientService;
+use crate::tree::{Staged, TreeWriter};
+use crate::zab::Peer;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Now {
+    /// For every timeout.
+    pub instant: Instant,
+    /// Milliseconds since 1970, for what clients see and for TTLs. This clock can jump.
+    pub wall_ms: i64,
+}
+
+pub struct Context {
+    pub config: Config,
+    pub meter: Arc<Meter>,
+    pub peer: Peer,
+    pub tree: TreeWriter,
+    /// The connections' side of `tree`. A SNAP replaces both.
+    pub service: Arc<ClientService>,
+    /// The transactions that are worked out against the tree and not yet applied.
+    pub staged: VecDeque<Staged>,
+    pub passwords: SessionPasswords,
+    pub identities: IdentityCache,
+    pub audit: Option<Arc<Audit>>,
+    pub now: Now,
+}
+
+impl Context {
+    pub fn ensemble(&self) -> Option<&EnsembleConfig> {
+        self.config.ensemble.as_ref()
+    }
+}

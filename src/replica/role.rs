@@ -1,0 +1,85 @@
+//! What a replica is to its clients, and so where their writes go: to its own proposer, or
+//! forwarded to the leader (Java's `FollowerRequestProcessor`).
+
+use std::time::Instant;
+
+use jute::{Forwarded, Touch};
+
+use super::context::Context;
+use super::proposer::Proposer;
+use super::status::Mode;
+use crate::session::Submission;
+use crate::tree::StorageError;
+use crate::zab::Origin;
+
+pub enum ServerRole {
+    /// No client is served.
+    Unavailable {
+        since: Instant,
+    },
+    ReadOnly,
+    Observer,
+    Follower,
+    Leader(Proposer),
+    Standalone(Proposer),
+}
+
+impl ServerRole {
+    /// `None` while no client is served.
+    pub fn mode(&self) -> Option<Mode> {
+        Some(match self {
+            Self::Unavailable { .. } => return None,
+            Self::ReadOnly => Mode::ReadOnly,
+            Self::Observer => Mode::Observer,
+            Self::Follower => Mode::Follower,
+            Self::Leader(_) => Mode::Leader,
+            Self::Standalone(_) => Mode::Standalone,
+        })
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        matches!(self, Self::ReadOnly)
+    }
+
+    pub fn proposer(&self) -> Option<&Proposer> {
+        match self {
+            Self::Leader(proposer) | Self::Standalone(proposer) => Some(proposer),
+            _ => None,
+        }
+    }
+
+    pub fn proposer_mut(&mut self) -> Option<&mut Proposer> {
+        match self {
+            Self::Leader(proposer) | Self::Standalone(proposer) => Some(proposer),
+            _ => None,
+        }
+    }
+
+    /// Passes a write or a `sync` to whichever server leads.
+    pub fn submit(
+        &mut self,
+        cx: &mut Context,
+        origin: Origin,
+        request: Submission,
+    ) -> Result<(), StorageError> {
+        if let Some(proposer) = self.proposer_mut() {
+            return proposer.submit(cx, origin, request);
+        }
+        let forwarded = Forwarded {
+            session: request.session,
+            header: request.header,
+            identities: cx.identities.encode(&request.credentials),
+            body: request.body.into_owner(),
+        };
+        cx.peer.forward(origin, forwarded);
+        Ok(())
+    }
+
+    /// Asks whichever server leads whether a session is alive, and moves the session to `origin`.
+    pub fn revalidate(&mut self, cx: &mut Context, origin: Origin, touch: Touch) {
+        match self.proposer_mut() {
+            Some(proposer) => proposer.revalidate(cx, origin, touch),
+            None => cx.peer.revalidate(origin, touch),
+        }
+    }
+}

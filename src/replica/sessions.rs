@@ -1,0 +1,352 @@
+//! The sessions of this server's clients: opening and resuming them, submitting their writes, and
+//! expiring the local ones. The [`Proposer`](super::proposer::Proposer) expires global sessions.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use jute::{OpCode, SessionId, Touch, Write};
+use tracing::info;
+
+use super::connections::SessionConnections;
+use super::context::Context;
+use super::handshakes::HandshakeQueue;
+use super::pending::{PendingWrites, SuspectedMove, Waiter};
+use super::role::ServerRole;
+use crate::meter::Count;
+use crate::session::{
+    Connection, PendingConnect, SessionIds, SessionKind, SessionTracker, Submission,
+};
+use crate::tree::{Staged, StorageError};
+use crate::zab::{LeaderReply, Origin};
+
+pub struct Sessions {
+    pub handshakes: HandshakeQueue,
+    /// The sessions that only this server knows.
+    pub local: SessionTracker<()>,
+    ids: SessionIds,
+    connections: SessionConnections,
+    writes: PendingWrites,
+    syncs: VecDeque<SyncWaiter>,
+    revalidations: VecDeque<PendingConnect>,
+}
+
+/// Who waits for a `sync` that this server has submitted.
+enum SyncWaiter {
+    Connection(Arc<Connection>),
+    SuspectedMove(SuspectedMove),
+    /// The password seems wrong, but this server may be behind with the ensemble's record.
+    WrongPassword(PendingConnect),
+    /// The session is alive, but writes of its earlier connection may still be on their way.
+    Revalidated(PendingConnect),
+}
+
+impl Sessions {
+    pub fn new(cx: &Context) -> Self {
+        Self {
+            handshakes: HandshakeQueue::new(&cx.config.clients, cx.now),
+            local: SessionTracker::default(),
+            ids: SessionIds::new(cx.peer.id().0 as u8, cx.now.wall_ms),
+            connections: SessionConnections::default(),
+            writes: PendingWrites::default(),
+            syncs: VecDeque::new(),
+            revalidations: VecDeque::new(),
+        }
+    }
+
+    /// Java's `ZooKeeperServer.processConnectRequest`.
+    pub fn on_connect_request(
+        &mut self,
+        cx: &mut Context,
+        role: &mut ServerRole,
+        connect: PendingConnect,
+    ) -> Result<(), StorageError> {
+        let history = cx.peer.history();
+        let (seen, mut known) = (connect.last_zxid_seen, history.applied());
+        match role {
+            ServerRole::Unavailable { .. } => {
+                self.handshakes.hold(connect);
+                return Ok(());
+            }
+            ServerRole::ReadOnly if connect.read_only != Some(true) => return Ok(()),
+            ServerRole::Leader(_) if cx.ensemble().is_some_and(|it| !it.leader_serves) => {
+                return Ok(());
+            }
+            ServerRole::ReadOnly | ServerRole::Standalone(_) => {}
+            // Java's replies may give the start of the epoch, which no transaction has.
+            _ => known = known.max(history.current_epoch.start()),
+        }
+        if seen > known {
+            info!(peer = %connect.peer, %seen, %known, "refusing a client that has seen more than this server");
+        } else if connect.session == SessionId::NONE {
+            self.create_session(cx, role, connect)?;
+        } else if cx.passwords.accepts(&connect) || matches!(role, ServerRole::Standalone(_)) {
+            self.resume_session(cx, role, connect);
+        } else if cx.peer.shares_record() && !role.is_read_only() {
+            self.sync(
+                cx,
+                role,
+                connect.session,
+                SyncWaiter::WrongPassword(connect),
+            )?;
+        } else if !role.is_read_only() || self.local.knows(connect.session) {
+            connect.refuse_as_expired();
+        }
+        // Without a quorum this server cannot know which passwords the others issue.
+        Ok(())
+    }
+
+    fn create_session(
+        &mut self,
+        cx: &mut Context,
+        role: &mut ServerRole,
+        mut connect: PendingConnect,
+    ) -> Result<(), StorageError> {
+        let session = self.ids.mint(|id| cx.tree.sessions().contains_key(&id));
+        connect.session = session;
+        if let Some(kind) = local_kind(cx, role) {
+            self.local.open(session, connect.timeout_ms, cx.now.instant);
+            self.connections.accept(cx, connect, kind);
+            return Ok(());
+        }
+        let request = Submission::internal(session, OpCode::CREATE_SESSION, connect.timeout_ms);
+        (self.writes).push(session, request.header, Waiter::NewSession(connect));
+        role.submit(cx, Origin::Local, request)
+    }
+
+    fn resume_session(&mut self, cx: &mut Context, role: &mut ServerRole, connect: PendingConnect) {
+        if !cx.passwords.accepts(&connect) {
+            return connect.refuse_as_expired();
+        }
+        cx.meter.count(Count::SessionsResumed);
+        let touch = connect.touch();
+        self.connections.close(touch.session);
+        match local_kind(cx, role) {
+            Some(kind) if self.local.resume(touch, (), cx.now.instant) => {
+                self.connections.accept(cx, connect, kind);
+            }
+            // Without a quorum this server cannot know that any other session has expired.
+            Some(kind @ SessionKind::ReadOnly) => self.accept_if_open(cx, connect, kind),
+            _ => {
+                self.revalidations.push_back(connect);
+                role.revalidate(cx, Origin::Local, touch);
+            }
+        }
+    }
+
+    /// If the session is not in the tree the connection closes, and its client asks again.
+    pub fn accept_if_open(&mut self, cx: &mut Context, connect: PendingConnect, kind: SessionKind) {
+        if cx.tree.sessions().contains_key(&connect.session) {
+            self.connections.accept(cx, connect, kind);
+        }
+    }
+
+    /// Call it once this server has applied everything that came before the reply.
+    pub fn on_leader_reply(
+        &mut self,
+        cx: &mut Context,
+        role: &mut ServerRole,
+        reply: LeaderReply,
+    ) -> Result<(), StorageError> {
+        let LeaderReply::Revalidated(session, is_alive) = reply else {
+            match self.syncs.pop_front() {
+                Some(SyncWaiter::Connection(connection)) => connection.release_barrier(),
+                Some(SyncWaiter::SuspectedMove(it)) => self.writes.confirm_move(it),
+                Some(SyncWaiter::WrongPassword(it)) => self.resume_session(cx, role, it),
+                Some(SyncWaiter::Revalidated(it)) => self.accept_if_open(cx, it, global_kind(cx)),
+                None => {}
+            }
+            return Ok(());
+        };
+        let index = self
+            .revalidations
+            .iter()
+            .position(|it| it.session == session);
+        match index.and_then(|it| self.revalidations.remove(it)) {
+            Some(connect) if !is_alive => connect.refuse_as_expired(),
+            // A leader that keeps no record replies at once, ahead of the session's earlier writes.
+            // One of those could then be taken for a request of the new connection with its cxid.
+            Some(connect) if role.proposer().is_none() && !cx.peer.shares_record() => {
+                self.sync(cx, role, session, SyncWaiter::Revalidated(connect))?;
+            }
+            Some(connect) => self.accept_if_open(cx, connect, global_kind(cx)),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn sync(
+        &mut self,
+        cx: &mut Context,
+        role: &mut ServerRole,
+        session: SessionId,
+        waiter: SyncWaiter,
+    ) -> Result<(), StorageError> {
+        self.syncs.push_back(waiter);
+        let sync = Submission::internal(session, OpCode::SYNC, "/");
+        role.submit(cx, Origin::Local, sync)
+    }
+
+    /// Notes who waits for each write or `sync` of a connection, and passes it towards the leader.
+    pub fn submit(
+        &mut self,
+        cx: &mut Context,
+        role: &mut ServerRole,
+        connection: &Arc<Connection>,
+        requests: Vec<Submission>,
+    ) -> Result<(), StorageError> {
+        if !self.connections.is_current(connection) {
+            return Ok(());
+        }
+        if role.proposer().is_some() {
+            let writes = requests.iter().filter_map(|it| it.body.write());
+            let paths = writes
+                .flat_map(Write::operations)
+                .filter_map(|it| match it {
+                    Write::SetData(request) => request.path.as_deref(),
+                    _ => None,
+                });
+            cx.tree.warm_up(&Vec::from_iter(paths));
+        }
+        for request in requests {
+            let (session, opcode) = (request.session, request.header.opcode);
+            let is_local = self.local.knows(session);
+            if opcode == OpCode::CLOSE_SESSION && (is_local || role.is_read_only()) {
+                self.local.forget(session);
+                cx.passwords.on_ended(session);
+                connection.release_barrier();
+                continue;
+            }
+            // The first ephemeral node upgrades a local session to a global one.
+            if is_local && request.body.write().is_some_and(Write::creates_ephemeral) {
+                self.local.forget(session);
+                let upgrade =
+                    Submission::internal(session, OpCode::CREATE_SESSION, connection.timeout_ms);
+                role.submit(cx, Origin::Local, upgrade)?;
+            }
+            if opcode == OpCode::SYNC {
+                self.syncs
+                    .push_back(SyncWaiter::Connection(connection.clone()));
+            } else {
+                let audited = cx.audit.as_ref().map(|audit| {
+                    let (credentials, body) = (request.credentials.clone(), request.body.bytes());
+                    Box::new(audit.begin(session, credentials, opcode, body.clone()))
+                });
+                let waiter = Waiter::Connection(connection.clone(), audited);
+                self.writes.push(session, request.header, waiter);
+            }
+            role.submit(cx, Origin::Local, request)?;
+        }
+        Ok(())
+    }
+
+    /// Whoever waits on this server for a transaction that is about to be applied.
+    pub fn take_waiter(
+        &mut self,
+        cx: &mut Context,
+        role: &mut ServerRole,
+        txn: &Staged,
+    ) -> Result<Option<Waiter>, StorageError> {
+        if !txn.finds_session_moved() {
+            return Ok(self.writes.take_waiter(txn));
+        }
+        if let Some(suspicion) = self.writes.suspect_move(txn) {
+            self.sync(
+                cx,
+                role,
+                txn.header.session,
+                SyncWaiter::SuspectedMove(suspicion),
+            )?;
+        }
+        Ok(None)
+    }
+
+    pub fn on_session_ended(&mut self, cx: &mut Context, session: SessionId) {
+        self.connections.close(session);
+        cx.passwords.on_ended(session);
+    }
+
+    /// Puts off a session's expiry, on whichever server decides that.
+    pub fn touch(&mut self, cx: &mut Context, role: &mut ServerRole, touch: Touch, heard: Instant) {
+        cx.passwords.on_heard(touch.session);
+        if self.local.knows(touch.session) {
+            self.local.touch(touch.session, touch.timeout_ms, heard);
+        } else if let Some(proposer) = role.proposer_mut() {
+            proposer
+                .sessions
+                .touch(touch.session, touch.timeout_ms, heard);
+        } else {
+            cx.peer.touch(touch);
+        }
+    }
+
+    pub fn touch_connected(&mut self, cx: &mut Context, role: &mut ServerRole) {
+        for (touch, heard) in self.connections.take_touches() {
+            self.touch(cx, role, touch, heard);
+        }
+    }
+
+    pub fn expire_local_sessions(&mut self, cx: &mut Context) {
+        for session in self.local.expired(cx.now.instant) {
+            info!(%session, "the local session has expired");
+            cx.meter.count(Count::SessionsExpired);
+            self.local.forget(session);
+            self.on_session_ended(cx, session);
+        }
+    }
+
+    /// Closes every connection but those whose handshake is held.
+    pub fn disconnect_all(&mut self) {
+        self.connections.close_all();
+        (self.writes, self.syncs, self.revalidations) = Default::default();
+    }
+
+    /// Takes up the key and the step of session passwords that the ensemble's record has.
+    pub fn follow_passwords(&mut self, cx: &mut Context, role: &ServerRole) {
+        if role.mode().is_some() {
+            info!(
+                "session passwords are {}",
+                cx.peer.record().passwords.describe()
+            );
+        }
+        let (global, now) = (cx.tree.sessions(), cx.now.instant);
+        (cx.passwords).follow(&cx.config, &cx.peer, global, &self.local, now);
+        self.connections.close_outdated(cx, &self.writes);
+    }
+
+    /// Says whether the leader may now take the next step in a change of session passwords.
+    pub fn advance_passwords(&mut self, cx: &mut Context, role: &ServerRole) -> bool {
+        if cx.passwords.is_behind(cx.peer.record()) {
+            self.follow_passwords(cx, role);
+        } else if self.connections.has_answered_spared(&self.writes) {
+            self.connections.close_outdated(cx, &self.writes);
+        }
+        let Some(caller) = role.proposer().map(|it| it.reconfig_caller()) else {
+            return false;
+        };
+        // The caller of a reconfig keeps its old password until it has its reply. That reply may
+        // be waiting for the return to derived passwords.
+        let is_exempt = |it| self.local.knows(it) || caller == Some(it);
+        let is_renewed = (caller.is_none() || !cx.passwords.issues_keyed())
+            && (cx.passwords).take_renewal(cx.peer.history().applied(), is_exempt, cx.now.instant);
+        if is_renewed {
+            cx.peer.on_passwords_renewed();
+        }
+        is_renewed
+    }
+}
+
+pub fn global_kind(cx: &Context) -> SessionKind {
+    cx.ensemble()
+        .map_or(SessionKind::Standalone, |_| SessionKind::Global)
+}
+
+/// What a new session is, if the leader is not to hear of it.
+pub fn local_kind(cx: &Context, role: &ServerRole) -> Option<SessionKind> {
+    let ensemble = cx.ensemble()?;
+    let upgradable = ensemble.upgrade_local_sessions;
+    match role {
+        ServerRole::ReadOnly => Some(SessionKind::ReadOnly),
+        _ => (ensemble.local_sessions).then_some(SessionKind::Local { upgradable }),
+    }
+}

@@ -1,0 +1,134 @@
+//! Accepts client connections within their limits, and runs their TLS handshakes.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use socket2::SockRef;
+use tokio::net::TcpStream;
+use tokio::sync::{Semaphore, watch};
+use tracing::{debug, warn};
+
+use super::connection::{self, ClientContext};
+use crate::auth::tls::{Chain, Stream};
+use crate::config::{ClientPort, ClientPorts, EnsembleConfig, IpVersions};
+use crate::meter::Count;
+use crate::server::listener::{self, Port};
+use crate::zab::Memberships;
+
+/// The kernel takes no more than this beyond what is on its way. Otherwise it would hold megabytes
+/// for each client, and hide for seconds that a slow one is reading.
+const MAX_UNSENT_BYTES: u32 = 128 << 10;
+
+struct ClientAcceptor {
+    context: ClientContext,
+    handshakes: Semaphore,
+}
+
+/// Ends only if a port cannot be had. A reconfiguration may move, open or close either.
+pub async fn serve(
+    context: ClientContext,
+    ip_versions: IpVersions,
+    ensemble: Option<EnsembleConfig>,
+    directory: watch::Receiver<Memberships>,
+) -> anyhow::Result<()> {
+    let handshakes = Semaphore::new(context.limits.max_tls_handshakes);
+    let acceptor = Arc::new(ClientAcceptor {
+        context,
+        handshakes,
+    });
+    let follow = |purpose, kind: ClientPort| {
+        let (limits, ensemble) = (&acceptor.context.limits, &ensemble);
+        let is_secure = kind == ClientPort::Secure;
+        let lacks_tls = is_secure && acceptor.context.security.client_tls.is_none();
+        let port = Port {
+            purpose,
+            ip_versions,
+            advice: "check the client port's settings, and that no other server runs with them",
+            backlog: limits.listen_backlog,
+            keep_alive: limits.tcp_keep_alive,
+            attempts: Some(1),
+            is_open: Some(acceptor.context.monitor.is_listening.clone()),
+        };
+        let bindable = move |ports: ClientPorts| {
+            let address = ports.get(kind).map(|it| (it.listen_host().into(), it.port));
+            if address.is_some() && lacks_tls {
+                warn!(
+                    "this server's line now has a secure client port, which opens only after a restart. \
+                     That restart needs ssl.keyStore.location"
+                );
+                return Vec::new();
+            }
+            Vec::from_iter(address)
+        };
+        let listed =
+            move |it: &Memberships| ensemble.as_ref()?.client_ports(&it.active).map(bindable);
+        let acceptor = acceptor.clone();
+        listener::follow(
+            port,
+            bindable(limits.ports()),
+            directory.clone(),
+            listed,
+            move |stream, peer| admit(&acceptor, stream, peer, is_secure),
+        )
+    };
+    tokio::select! {
+        biased;
+        ended = follow("clients with TLS", ClientPort::Secure) => ended,
+        ended = follow("clients", ClientPort::Plain) => ended,
+    }
+}
+
+fn admit(acceptor: &Arc<ClientAcceptor>, stream: TcpStream, peer: SocketAddr, is_secure: bool) {
+    let stats = match acceptor.context.monitor.connections.register(
+        peer,
+        is_secure,
+        &acceptor.context.limits,
+    ) {
+        Ok(stats) => stats,
+        Err(setting) => return warn!(%peer, "refusing a connection, because of {setting}"),
+    };
+    if let Err(cause) = SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT_BYTES) {
+        return debug!(%peer, "a connection broke at once: {cause}");
+    }
+    let acceptor = acceptor.clone();
+    tokio::spawn(async move {
+        // The box keeps the handshake's state out of every connection's task.
+        let stream = match Box::pin(acceptor.accept_tls(stream, peer, is_secure)).await {
+            Ok(stream) => stream,
+            Err(cause) => return warn!(%peer, "refusing a connection: {cause:#}"),
+        };
+        let subject = Chain::of(&stream).subject();
+        if let Err(cause) = connection::serve(stream, subject, &stats, &acceptor.context).await {
+            debug!(%peer, "a connection ended: {cause}");
+        }
+    });
+}
+
+impl ClientAcceptor {
+    async fn accept_tls(
+        &self,
+        stream: TcpStream,
+        peer: SocketAddr,
+        is_secure: bool,
+    ) -> anyhow::Result<Stream> {
+        let tls = self.context.security.client_tls.as_ref();
+        let Some(tls) = tls.filter(|it| is_secure || it.config.is_unified) else {
+            return Ok(Stream::Left(stream));
+        };
+        let meter = &self.context.monitor.meter;
+        let Ok(_permit) = self.handshakes.try_acquire() else {
+            meter.count(Count::TlsRefused);
+            anyhow::bail!("too many are in a handshake (netty.server.outstandingHandshake.limit)");
+        };
+        let accepted = tls.accept(stream, !is_secure).await;
+        match &accepted {
+            Err(_) => meter.count(Count::TlsFailures),
+            Ok(Stream::Left(_)) if !is_secure && peer.ip().is_loopback() => {
+                meter.count(Count::PlainLocal)
+            }
+            Ok(Stream::Left(_)) if !is_secure => meter.count(Count::PlainRemote),
+            Ok(_) => {}
+        }
+        accepted
+    }
+}

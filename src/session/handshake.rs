@@ -1,0 +1,96 @@
+//! A connection's first exchange: the `ConnectRequest` that opens or resumes a session.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use jute::{
+    ConnectRequest, ConnectResponse, Decode, Malformed, SessionId, Touch, Trailing, Zxid, put_frame,
+};
+use tokio::sync::oneshot;
+
+use super::connection::Connection;
+use crate::config::ClientConfig;
+
+/// A `ConnectRequest` has 45 bytes.
+pub const MAX_HANDSHAKE_BYTES: usize = 4 << 10;
+
+pub type Password = [u8; 16];
+
+/// A connection that waits for its `ConnectResponse`. Dropping this closes it with none.
+pub struct PendingConnect {
+    pub peer: IpAddr,
+    pub last_zxid_seen: Zxid,
+    /// `NONE` asks for a new session.
+    pub session: SessionId,
+    /// `None` if what the client has sent is not as long as a password.
+    pub password: Option<Password>,
+    /// The negotiated session timeout.
+    pub timeout_ms: i32,
+    /// Whether the client accepts a read-only server. `None` if its library predates those.
+    pub read_only: Option<bool>,
+    reply: oneshot::Sender<HandshakeReply>,
+}
+
+pub struct HandshakeReply {
+    pub frame: Vec<u8>,
+    /// `None` if the frame says that the session has expired.
+    pub connection: Option<Arc<Connection>>,
+}
+
+impl PendingConnect {
+    pub fn decode(
+        frame: &[u8],
+        peer: IpAddr,
+        limits: &ClientConfig,
+    ) -> Result<(Self, oneshot::Receiver<HandshakeReply>), Malformed> {
+        let (request, (reply, receiver)) = (ConnectRequest::decode(frame)?, oneshot::channel());
+        let (shortest, longest) = (limits.min_session_timeout_ms, limits.max_session_timeout_ms);
+        let connect = Self {
+            peer,
+            last_zxid_seen: request.last_zxid_seen,
+            session: request.session,
+            password: request.password.and_then(|it| it.try_into().ok()),
+            timeout_ms: request.timeout_ms.clamp(shortest, longest),
+            read_only: request.read_only.0,
+            reply,
+        };
+        Ok((connect, receiver))
+    }
+
+    pub fn touch(&self) -> Touch {
+        Touch {
+            session: self.session,
+            timeout_ms: self.timeout_ms,
+        }
+    }
+
+    /// Says whether the client is still there.
+    pub fn accept(self, connection: Arc<Connection>, password: Password, read_only: bool) -> bool {
+        self.respond(Some(connection), password, read_only)
+    }
+
+    pub fn refuse_as_expired(mut self) {
+        (self.session, self.timeout_ms) = (SessionId::NONE, 0);
+        self.respond(None, Password::default(), false);
+    }
+
+    fn respond(
+        self,
+        connection: Option<Arc<Connection>>,
+        password: Password,
+        read_only: bool,
+    ) -> bool {
+        let response = ConnectResponse {
+            protocol_version: 0,
+            timeout_ms: self.timeout_ms,
+            session: self.session,
+            password: &password,
+            read_only: Trailing(self.read_only.map(|_| read_only)),
+        };
+        let mut frame = Vec::new();
+        put_frame(&mut frame, response);
+        self.reply
+            .send(HandshakeReply { frame, connection })
+            .is_ok()
+    }
+}

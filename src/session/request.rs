@@ -1,0 +1,208 @@
+//! A client's request, which is decoded and validated once, as its frame arrives.
+//!
+//! Only what needs no tree is validated here. The leader checks paths, ACLs, versions and quotas
+//! in the tree's `prepare`, as Java does in `PrepRequestProcessor`.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::{Buf, Bytes};
+use jute::{
+    AclEntry, Buffer, Decode, Encode, ErrorCode, Malformed, OpCode, Read, RequestHeader, SessionId,
+    Write,
+};
+
+use super::write_reply::ReplyShape;
+use crate::tree::Credentials;
+
+/// What a connection's session is to the other servers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SessionKind {
+    /// There are no other servers.
+    Standalone,
+    Global,
+    /// Only this server knows the session. An upgradable one turns global with its first ephemeral.
+    Local {
+        upgradable: bool,
+    },
+    /// The other servers cannot be reached.
+    ReadOnly,
+}
+
+pub struct Request {
+    pub header: RequestHeader,
+    pub body: Bytes,
+    pub route: Route,
+    pub received: Instant,
+    /// The memory that the request is charged for, its decoded form included.
+    pub bytes: usize,
+    /// Of a write or a barrier, until that is submitted.
+    pub decoded: Option<RequestBody>,
+    pub shape: ReplyShape,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    /// Answered by its transaction.
+    Write,
+    /// A `sync`, or the end of a local session: submitted alone, and answered once it is released.
+    Barrier,
+    /// Answered by this server, in a time that does not depend on the tree's shape.
+    Quick,
+    /// Answered by this server, before any later request goes ahead.
+    Local,
+    /// Like `Local`, but answered outside every lock, since a SASL step may block.
+    Sasl,
+    Refused(ErrorCode),
+}
+
+impl Request {
+    /// `None` if the frame is too short for a header.
+    #[inline]
+    pub fn decode(mut frame: Bytes, kind: &mut SessionKind, received: Instant) -> Option<Self> {
+        let (header, body) = RequestHeader::split(&frame).ok()?;
+        let route = match (header.opcode, *kind) {
+            (OpCode::GET_DATA | OpCode::EXISTS | OpCode::PING, _) => Route::Quick,
+            (OpCode::CLOSE_SESSION, SessionKind::Local { .. } | SessionKind::ReadOnly) => {
+                Route::Barrier
+            }
+            (opcode, SessionKind::ReadOnly)
+                if opcode == OpCode::SYNC || is_client_write(opcode) =>
+            {
+                Route::Refused(ErrorCode::NOT_READ_ONLY)
+            }
+            (OpCode::SYNC, _) if Read::decode(OpCode::SYNC, body).is_ok() => Route::Barrier,
+            (opcode, _) if is_client_write(opcode) => Route::Write,
+            (OpCode::SASL, _) if Buffer::decode(body).is_ok() => Route::Sasl,
+            _ => Route::Local,
+        };
+        frame.advance(frame.len() - body.len());
+        let mut request = Self {
+            header,
+            bytes: frame.len(),
+            body: frame,
+            route,
+            received,
+            decoded: None,
+            shape: ReplyShape::default(),
+        };
+        if let Route::Write | Route::Barrier = route {
+            request.decode_write(kind);
+        }
+        Some(request)
+    }
+
+    fn decode_write(&mut self, kind: &mut SessionKind) {
+        let decoded = RequestBody::decode(self.header.opcode, self.body.clone());
+        if self.route == Route::Write
+            && let Err(error) = validate_write(self.header.opcode, decoded.write(), kind)
+        {
+            self.route = Route::Refused(error);
+            return;
+        }
+        self.bytes = decoded.memory_bytes();
+        self.shape = decoded.write().map(ReplyShape::of).unwrap_or_default();
+        self.decoded = Some(decoded);
+    }
+}
+
+/// Refuses the writes that get no zxid, and upgrades a local session that needs it.
+fn validate_write(
+    opcode: OpCode,
+    write: Option<&Write>,
+    kind: &mut SessionKind,
+) -> Result<(), ErrorCode> {
+    // As in Java, a malformed multi uses a zxid and any other malformed write does not.
+    if *kind == SessionKind::Standalone && (write.is_some() || opcode == OpCode::MULTI) {
+        return Ok(());
+    }
+    let write = write.ok_or(ErrorCode::MARSHALLING_ERROR)?;
+    // No client library sends these two and no leader accepts them, so no leader is sent them.
+    let mut creates = write.operations().iter().filter_map(Write::as_create);
+    match (write, *kind) {
+        (Write::Multi(_), _) if creates.any(|create| create.acl.is_none()) => {
+            return Err(ErrorCode::MARSHALLING_ERROR);
+        }
+        (Write::CreateTtl(it), _) if !it.create.mode.has_ttl() && it.ttl_ms < 0 => {
+            return Err(ErrorCode::BAD_ARGUMENTS);
+        }
+        (_, SessionKind::Local { upgradable }) if write.creates_ephemeral() => match upgradable {
+            true => *kind = SessionKind::Global,
+            false => return Err(ErrorCode::EPHEMERAL_ON_LOCAL_SESSION),
+        },
+        _ => {}
+    }
+    Ok(())
+}
+
+fn is_client_write(opcode: OpCode) -> bool {
+    Write::has_opcode(opcode) && !matches!(opcode, OpCode::CHECK | OpCode::CREATE_SESSION)
+}
+
+/// Lists of short operations or ACL entries take several times their encoded length.
+fn decoded_bytes(write: &Write) -> usize {
+    let acl = match write {
+        Write::Multi(it) => return it.0.iter().map(decoded_bytes).sum(),
+        Write::SetAcl(it) => it.acl.as_ref(),
+        other => other.as_create().and_then(|it| it.acl.as_ref()),
+    };
+    size_of::<Write>() + acl.map_or(0, Vec::capacity) * size_of::<AclEntry>()
+}
+
+type Decoded<'a> = Result<Write<'a>, Malformed>;
+
+self_cell::self_cell! {
+    /// A request's bytes, and the write that borrows from them, so that both can change threads.
+    pub struct RequestBody {
+        owner: Bytes,
+        #[covariant]
+        dependent: Decoded,
+    }
+}
+
+impl RequestBody {
+    pub fn decode(opcode: OpCode, bytes: Bytes) -> Self {
+        Self::new(bytes, |bytes| match opcode {
+            // Older followers forward a lone check, which no server can read as a transaction.
+            OpCode::CHECK => Err(Malformed::Invalid),
+            _ => Write::decode(opcode, bytes),
+        })
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        self.borrow_owner()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.bytes().len() + self.write().map_or(0, decoded_bytes)
+    }
+
+    /// `None` for a `sync`, and for a malformed write.
+    pub fn write(&self) -> Option<&Write<'_>> {
+        self.borrow_dependent().as_ref().ok()
+    }
+
+    pub fn into_write<T>(mut self, consume: impl FnOnce(Decoded) -> T) -> T {
+        self.with_dependent_mut(|_, it| consume(std::mem::replace(it, Err(Malformed::Invalid))))
+    }
+}
+
+/// A write or a barrier, on its way from its connection to the leader.
+pub struct Submission {
+    pub session: SessionId,
+    pub header: RequestHeader,
+    pub body: RequestBody,
+    pub credentials: Arc<Credentials>,
+}
+
+impl Submission {
+    /// A request that the server makes itself for a session. As in Java, its xid is 0.
+    pub fn internal(session: SessionId, opcode: OpCode, body: impl Encode) -> Self {
+        Self {
+            session,
+            header: RequestHeader { xid: 0, opcode },
+            body: RequestBody::decode(opcode, body.to_bytes().into()),
+            credentials: Arc::default(),
+        }
+    }
+}
