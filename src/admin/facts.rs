@@ -8,7 +8,7 @@ use std::time::Instant;
 use jute::{OpCode, SessionId};
 
 use super::{Admin, VERSION};
-use crate::replica::Now;
+use crate::server::clock;
 use crate::server::status::{SessionStatus, Status};
 
 /// A server's id, where a standalone one has none.
@@ -76,7 +76,7 @@ impl Admin {
         &self,
         expiries: Vec<(SessionId, Instant)>,
     ) -> BTreeMap<i64, Vec<SessionId>> {
-        let (now, tick) = (Now::read(), self.config.tick.as_millis() as i64);
+        let (now, tick) = (clock::now(), self.config.tick.as_millis() as i64);
         let mut sets = BTreeMap::<_, Vec<_>>::new();
         for (session, at) in expiries {
             let ms = now.wall_ms + (at - now.instant).as_millis() as i64;

@@ -197,9 +197,7 @@ impl Book {
                 Write::Reconfig(_) => ("reconfig", Some(crate::tree::path::CONFIG)),
                 _ => continue,
             };
-            if let Some(Effect::Created(made) | Effect::CreatedWithStat(made, _)) =
-                effects.get(index)
-            {
+            if let Some(Effect::Created(made, _)) = effects.get(index) {
                 path = Some(made);
             }
             let what = [

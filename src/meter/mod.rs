@@ -217,6 +217,12 @@ impl Meter {
         self.samples().time(span, took, 1);
     }
 
+    pub fn time_call<T>(&self, span: Span, call: impl FnOnce() -> T) -> T {
+        let (began, result) = (Instant::now(), call());
+        self.time(span, began.elapsed());
+        result
+    }
+
     /// `connection` is any number that tells connections apart.
     pub fn add_traffic(&self, connection: usize, traffic: &Traffic, now: Instant) {
         self.shard(connection % SHARDS, Some(now))

@@ -1,7 +1,7 @@
 //! The drivers: they own the sockets, disks and clocks, and join the parts.
 
 mod clients;
-mod clock;
+pub mod clock;
 mod connection_registry;
 mod disk;
 mod events;

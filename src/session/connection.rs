@@ -499,7 +499,10 @@ impl Watcher for Connection {
     fn notify(&self, zxid: Zxid, event: EventType, path: &str, acl: &Acl) -> bool {
         let state = &mut *self.state.lock();
         let (rules, credentials) = (&self.service.rules, &state.auth.credentials);
-        if state.phase == Phase::Closed || credentials.check_acl(rules, acl, Permissions::READ).is_err()
+        if state.phase == Phase::Closed
+            || credentials
+                .check_acl(rules, acl, Permissions::READ)
+                .is_err()
         {
             return false;
         }

@@ -41,6 +41,7 @@ impl<'a> Publisher<'a> {
         staged: Staged,
         requester: Option<&Arc<Connection>>,
     ) -> Result<(), StorageError> {
+        self.count_writes(&staged);
         let published = self.lock.get_or_insert_with(|| self.service.tree.write());
         let mut watches = self.service.watches.lock();
         for (event, path, node) in staged.events() {
@@ -57,7 +58,6 @@ impl<'a> Publisher<'a> {
             }
         }
         drop(watches);
-        self.count_writes(&staged);
 
         let outcome = tree.publish(published, staged);
         if let Some(connection) = requester {

@@ -300,7 +300,10 @@ impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
         kinds: WatchKinds,
     ) -> Result<(), ReadError> {
         let rules = &self.service.rules;
-        let check = |node: &Node| self.credentials.check_acl(rules, node.acl(), Permissions::READ);
+        let check = |node: &Node| {
+            self.credentials
+                .check_acl(rules, node.acl(), Permissions::READ)
+        };
         match missed {
             Some(_) if node.is_some_and(|it| check(it).is_err()) => {}
             Some(event) => self.outbox.event(Zxid::NONE, event, path),

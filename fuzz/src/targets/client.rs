@@ -11,74 +11,77 @@ use tokio_util::codec::Decoder;
 use crate::fixtures::{self, CONFIG};
 use crate::samples;
 use ironkeeper::session::{
-    Client, ClientId, Progress, Publication, SaslReply, Service, SessionKind, Turn,
+    ClientService, Connection, ConnectionId, Lane, Next, Publisher, SaslReply, SessionKind,
+    Transport,
 };
 
 pub fn run(input: &[u8]) -> Option<()> {
     let mut input = BytesMut::from(input);
     let limits = CONFIG.clients.clone();
     let handshake = FrameDecoder::new(limits.max_frame_bytes).decode(&mut input);
-    let standing = match ConnectRequest::decode(&handshake.ok()??).ok()?.timeout_ms % 4 {
+    let kind = match ConnectRequest::decode(&handshake.ok()??).ok()?.timeout_ms % 4 {
         0 => SessionKind::Standalone,
         1 => SessionKind::Local { upgradable: true },
         2 => SessionKind::ReadOnly,
         _ => SessionKind::Global,
     };
     let (mut leader, mut follower) = (fixtures::new_writer(), fixtures::new_writer());
-    let service = Service::new(
+    let service = ClientService::new(
         leader.tree().clone(),
         fixtures::rules(),
         limits,
         Arc::default(),
     );
     let (peer, now) = (Ipv4Addr::LOCALHOST.into(), Instant::now());
-    let client = Client::new(
-        service.clone(),
-        ClientId(1),
-        fixtures::SESSION,
-        1,
-        standing,
-        peer,
-        now,
-    );
+    let session = Touch {
+        session: fixtures::SESSION,
+        timeout_ms: 1,
+    };
+    let client = Connection::new(service.clone(), ConnectionId(1), session, kind, peer, now);
+    let mut transport = Transport::new(client.clone(), input, Vec::new());
     loop {
-        let (mut output, mut writes) = (Vec::new(), Vec::new());
-        let (progress, _) = client.advance(&mut input, &mut output, &mut writes, now);
-        check_replies(&output);
-        match progress {
-            Progress::Unloaded => client.load(Turn::Connection).unwrap(),
-            Progress::Sasl => client.answer_sasl(match String::from_utf8(client.sasl_token()) {
+        let mut writes = Vec::new();
+        let (next, _) = transport.poll(&mut writes, now);
+        let sent = transport.output.unsent().len();
+        check_replies(transport.output.unsent());
+        transport.on_written(sent, || now);
+        match next {
+            Next::Load => client.load(Lane::Waiting).unwrap(),
+            Next::Sasl => client.answer_sasl(match String::from_utf8(client.sasl_token()) {
                 Ok(id) => SaslReply::Authenticated(None, id),
                 Err(_) => SaslReply::Failed,
             }),
-            Progress::Full => {}
-            Progress::Blocked => assert!(!writes.is_empty(), "it would wait for ever"),
-            _ if writes.is_empty() => break,
-            _ => {}
+            _ if sent > 0 || !writes.is_empty() => {}
+            Next::Wait {
+                read: false,
+                timeout: None,
+            } => panic!("it would wait for ever"),
+            _ => break,
         }
-        let is_local = matches!(standing, SessionKind::Local { .. } | SessionKind::ReadOnly);
+        let is_local = matches!(kind, SessionKind::Local { .. } | SessionKind::ReadOnly);
         for write in writes {
             let opcode = write.header.opcode;
             if opcode == OpCode::SYNC || (opcode == OpCode::CLOSE_SESSION && is_local) {
-                client.release();
+                client.release_barrier();
                 // A session that has turned global waits for a transaction instead.
                 if opcode == OpCode::CLOSE_SESSION {
                     client.close();
                 }
                 continue;
             }
-            let decoded = Write::decode(opcode, &write.body);
-            let (staged, txn) = fixtures::prepare(&mut leader, &write.credentials, decoded);
-            let published = Publication::new(&service).publish(&mut leader, staged, Some(&client));
+            let prepare =
+                |it: Result<Write, _>| fixtures::prepare(&mut leader, &write.credentials, it);
+            let (staged, txn) = write.body.into_write(prepare);
+            let published = Publisher::new(&service).publish(&mut leader, staged, Some(&client));
             published.unwrap();
             fixtures::store_if_due(&mut leader);
             fixtures::follow(&mut follower, &txn);
         }
     }
-    client.leave();
+    client.clean_up();
     assert_eq!(service.watch_count(), 0);
     fixtures::check_stored(fixtures::flush(&mut leader));
-    input.is_empty().then_some(())
+    transport.input.bytes.is_empty().then_some(())
 }
 
 fn check_replies(mut output: &[u8]) {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::admin::{Admin, VERSION, facts};
 use crate::config::Member;
 use crate::meter::Operation;
-use crate::replica::Now;
+use crate::server::clock;
 use crate::server::status::{ConnectionStatus, EnsembleStatus, Mode};
 
 const BUSIEST: usize = 10;
@@ -72,7 +72,7 @@ fn member(id: ServerId, member: &Member, ensemble: &EnsembleStatus) -> Value {
 }
 
 fn busiest(mut lines: Vec<ConnectionStatus>) -> Vec<Value> {
-    let now_ms = Now::read().wall_ms;
+    let now_ms = clock::now().wall_ms;
     let rate =
         |it: &ConnectionStatus| it.received * 1000 / (now_ms - it.established_ms).max(1000) as u64;
     lines.sort_unstable_by_key(|it| Reverse((rate(it), it.received)));

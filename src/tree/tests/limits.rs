@@ -94,8 +94,11 @@ fn create(path: &str, mode: CreateMode) -> Write<'_> {
     })
 }
 
-fn created(path: &str) -> Effect {
-    Effect::Created(path.into())
+fn created(effect: Effect) -> String {
+    let Effect::Created(path, _) = effect else {
+        panic!("nothing is created: {effect:?}");
+    };
+    path.to_string()
 }
 
 #[test]
@@ -112,20 +115,20 @@ fn the_last_sequence_number_is_refused_while_it_is_taken() {
         parent_cversion: i32::MAX - 1,
     }));
     let next = || create("/q/", CreateMode::PERSISTENT_SEQUENTIAL);
-    assert_eq!(pair.write(next()), created("/q/2147483646"));
-    assert_eq!(pair.write(next()), created("/q/2147483647"));
+    assert_eq!(created(pair.write(next())), "/q/2147483646");
+    assert_eq!(created(pair.write(next())), "/q/2147483647");
     for _ in 0..2 {
         assert_eq!(pair.write(next()), Effect::Failed(ErrorCode::NODE_EXISTS));
         pair.restart();
     }
     let named = create("/q/named", CreateMode::PERSISTENT);
-    assert_eq!(pair.write(named), created("/q/named"));
+    assert_eq!(created(pair.write(named)), "/q/named");
 
     pair.write(Write::Delete(VersionedPath {
         path: Some("/q/2147483647".into()),
         version: ANY_VERSION,
     }));
-    assert_eq!(pair.write(next()), created("/q/2147483647"));
+    assert_eq!(created(pair.write(next())), "/q/2147483647");
     assert_eq!(pair.stat("/q").unwrap().num_children, 4);
 }
 

@@ -78,7 +78,7 @@ impl Model {
                 let stat = &mut node.stat;
                 (stat.czxid, stat.pzxid, stat.ctime) = (zxid, zxid, time_ms);
                 stat.ephemeral_owner = if is_ephemeral { header.session.0 } else { 0 };
-                let effect = Effect::CreatedWithStat(path.into(), *stat);
+                let effect = Effect::Created(path.into(), *stat);
                 self.nodes.insert(path.into(), node);
                 self.tell_parent(header, path, 1);
                 Ok(effect)

@@ -78,14 +78,7 @@ impl Edit<'_> {
                 } else {
                     Lifetime::Persistent
                 };
-                Ok(
-                    match (body, self.create(&txn.node, lifetime, txn.parent_cversion)?) {
-                        (TxnBody::Create(_), Effect::CreatedWithStat(path, _)) => {
-                            Effect::Created(path)
-                        }
-                        (_, effect) => effect,
-                    },
-                )
+                self.create(&txn.node, lifetime, txn.parent_cversion)
             }
             TxnBody::CreateContainer(txn) => {
                 self.create(&txn.node, Lifetime::Container, txn.parent_cversion)
@@ -173,7 +166,7 @@ impl Edit<'_> {
         self.put(parent_path, Some(parent), Some(EventType::CHILDREN_CHANGED));
         self.start_quota(&path)?;
         self.charge_quota(&path, 1, stat.data_length.into())?;
-        Ok(Effect::CreatedWithStat(path, stat))
+        Ok(Effect::Created(path, stat))
     }
 
     fn delete(&mut self, path: &str) -> Result<Effect, StorageError> {

@@ -15,8 +15,7 @@ pub enum Outcome {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Effect {
-    Created(Path),
-    CreatedWithStat(Path, Stat),
+    Created(Path, Stat),
     Changed(Stat),
     /// With the membership's text.
     Reconfigured(Vec<u8>, Stat),

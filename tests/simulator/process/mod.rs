@@ -1,7 +1,7 @@
 //! A running server: the real `Replica`, and stand-ins for the drivers in `src/server`.
 
 mod ballots;
-mod guests;
+mod clients;
 mod links;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -33,7 +33,7 @@ pub enum Task {
     ReadLog(LogRead),
     Flush(FlushBatch),
     Pump(Link),
-    Converse(Socket),
+    PollClient(Socket),
     Load(Socket),
 }
 
@@ -54,7 +54,7 @@ pub struct Process {
     ballots: ballots::Ballots,
     links: BTreeMap<Link, links::Pipe>,
     accepted_links: u64,
-    guests: BTreeMap<Socket, guests::Guest>,
+    clients: BTreeMap<Socket, clients::ClientSocket>,
 }
 
 impl Process {
@@ -86,7 +86,7 @@ impl Process {
             ballots: Default::default(),
             links: BTreeMap::new(),
             accepted_links: 0,
-            guests: BTreeMap::new(),
+            clients: BTreeMap::new(),
         };
         process.wake_within(env, Duration::ZERO);
         process
@@ -114,7 +114,7 @@ impl Process {
                 self.tell(env, Input::Flushed(tree, stored));
             }
             Task::Pump(link) => self.pump(env, link),
-            Task::Converse(socket) => self.converse(env, socket),
+            Task::PollClient(socket) => self.poll_client(env, socket),
             Task::Load(socket) => self.load(env, socket),
         }
     }
@@ -144,7 +144,7 @@ impl Process {
         for output in outputs {
             self.perform(env, output);
         }
-        self.rouse_guests(env);
+        self.wake_clients(env);
 
         let sleep = self.replica.deadline(now.instant) - now.instant;
         let spins = is_idle && sleep.is_zero();

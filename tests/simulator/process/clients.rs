@@ -1,0 +1,133 @@
+//! Stands in for the sockets of the client port.
+
+use std::mem::take;
+use std::net::Ipv4Addr;
+use std::pin::pin;
+use std::task::{Context, Waker};
+
+use bytes::BytesMut;
+use ironkeeper::replica::Input;
+use ironkeeper::session::{
+    HandshakeReply, Lane, MAX_HANDSHAKE_BYTES, Next, PendingConnect, Transport,
+};
+use jute::FrameDecoder;
+use tokio::sync::oneshot::{self, error::TryRecvError};
+use tokio_util::codec::Decoder;
+
+use super::{Process, SCHEDULING, Task};
+use crate::network::{Arrival, Socket};
+use crate::world::Env;
+
+#[derive(Default)]
+pub struct ClientSocket {
+    unread: BytesMut,
+    handshake: Option<oneshot::Receiver<HandshakeReply>>,
+    transport: Option<Transport>,
+}
+
+impl Process {
+    pub(super) fn on_client_socket(&mut self, env: &mut Env, socket: Socket, arrival: Arrival) {
+        let Arrival::Bytes(bytes) = arrival else {
+            return self.close_client(env, socket);
+        };
+        let client = self.clients.entry(socket).or_default();
+        client.unread.extend_from_slice(&bytes);
+        if client.transport.is_some() {
+            self.poll_client(env, socket);
+        } else if let Ok(Some(frame)) =
+            FrameDecoder::new(MAX_HANDSHAKE_BYTES).decode(&mut client.unread)
+        {
+            let (peer, limits) = (Ipv4Addr::LOCALHOST.into(), &self.config.clients);
+            let (connect, reply) = PendingConnect::decode(&frame, peer, limits).unwrap();
+            client.handshake = Some(reply);
+            self.tell(env, Input::Handshake(connect));
+        }
+    }
+
+    /// A connection runs only if it is woken, so a lost wake-up shows as a hang.
+    pub(super) fn wake_clients(&mut self, env: &mut Env) {
+        let mut context = Context::from_waker(Waker::noop());
+        for (socket, client) in &self.clients {
+            let is_woken = |it: &Transport| {
+                pin!(it.connection.wake.notified())
+                    .poll(&mut context)
+                    .is_ready()
+            };
+            if client.handshake.is_some() || client.transport.as_ref().is_some_and(is_woken) {
+                self.plan(env, SCHEDULING, Task::PollClient(*socket));
+            }
+        }
+    }
+
+    pub(super) fn poll_client(&mut self, env: &mut Env, socket: Socket) {
+        self.take_handshake_reply(env, socket);
+        while let Some(client) = self.clients.get_mut(&socket)
+            && let Some(transport) = &mut client.transport
+        {
+            let (mut writes, now) = (Vec::new(), env.agenda.instant());
+            let (next, _) = transport.poll(&mut writes, now);
+            let (connection, sent) = (
+                transport.connection.clone(),
+                transport.output.unsent().len(),
+            );
+            let reads = matches!(next, Next::Wait { read: true, .. }) && !client.unread.is_empty();
+            if sent > 0 {
+                env.send(socket, transport.output.unsent());
+                transport.on_written(sent, || now);
+            } else if reads {
+                transport.on_read(client.unread.len());
+                transport.input.bytes.unsplit(take(&mut client.unread));
+            }
+            if !writes.is_empty() {
+                self.tell(env, Input::Submissions(connection, writes));
+            }
+            match next {
+                Next::Wait { .. } if sent > 0 || reads => continue,
+                Next::Wait { timeout: None, .. } => {}
+                Next::Wait {
+                    timeout: Some(it), ..
+                } => self.plan(env, it, Task::PollClient(socket)),
+                Next::Load => self.plan(env, env.recipe.sync_time, Task::Load(socket)),
+                Next::Sasl => unreachable!("no simulated client uses SASL"),
+                Next::Close | Next::Abort => self.close_client(env, socket),
+            }
+            return;
+        }
+    }
+
+    pub(super) fn load(&mut self, env: &mut Env, socket: Socket) {
+        if let Some(transport) = self
+            .clients
+            .get(&socket)
+            .and_then(|it| it.transport.as_ref())
+        {
+            transport.connection.load(Lane::Waiting).unwrap();
+            self.poll_client(env, socket);
+        }
+    }
+
+    fn take_handshake_reply(&mut self, env: &mut Env, socket: Socket) {
+        let Some(client) = self.clients.get_mut(&socket) else {
+            return;
+        };
+        match client.handshake.as_mut().map(|it| it.try_recv()) {
+            None | Some(Err(TryRecvError::Empty)) => return,
+            Some(Err(TryRecvError::Closed)) => {}
+            Some(Ok(HandshakeReply { frame, connection })) => {
+                env.send(socket, &frame);
+                client.transport =
+                    connection.map(|it| Transport::new(it, BytesMut::new(), Vec::new()));
+            }
+        }
+        client.handshake = None;
+        if client.transport.is_none() {
+            self.close_client(env, socket);
+        }
+    }
+
+    fn close_client(&mut self, env: &mut Env, socket: Socket) {
+        env.close(socket);
+        let transport = self.clients.remove(&socket).and_then(|it| it.transport);
+        transport.inspect(|it| it.connection.clean_up());
+    }
+}
