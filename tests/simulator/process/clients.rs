@@ -54,7 +54,7 @@ impl Process {
                     .is_ready()
             };
             if client.handshake.is_some() || client.transport.as_ref().is_some_and(is_woken) {
-                self.plan(env, SCHEDULING, Task::PollClient(*socket));
+                self.schedule(env, SCHEDULING, Task::PollClient(*socket));
             }
         }
     }
@@ -64,7 +64,7 @@ impl Process {
         while let Some(client) = self.clients.get_mut(&socket)
             && let Some(transport) = &mut client.transport
         {
-            let (mut writes, now) = (Vec::new(), env.agenda.instant());
+            let (mut writes, now) = (Vec::new(), env.clock.instant());
             let (next, _) = transport.poll(&mut writes, now);
             let (connection, sent) = (
                 transport.connection.clone(),
@@ -86,8 +86,8 @@ impl Process {
                 Next::Wait { timeout: None, .. } => {}
                 Next::Wait {
                     timeout: Some(it), ..
-                } => self.plan(env, it, Task::PollClient(socket)),
-                Next::Load => self.plan(env, env.recipe.sync_time, Task::Load(socket)),
+                } => self.schedule(env, it, Task::PollClient(socket)),
+                Next::Load => self.schedule(env, env.params.sync_time, Task::Load(socket)),
                 Next::Sasl => unreachable!("no simulated client uses SASL"),
                 Next::Close | Next::Abort => self.close_client(env, socket),
             }
