@@ -29,15 +29,15 @@ plant() {
     cp "$file" "$copy/$file"
 }
 
-plant ack-before-sync src/zab/learner.rs \
+plant ack-before-sync src/zab/learner/broadcast.rs \
     'let durable = cx.history.durable();' \
     'let durable = cx.history.last();' \
     'is acknowledged before it is on disk'
-plant vote-ignores-epoch src/zab/election.rs \
+plant vote-ignores-epoch src/zab/election/mod.rs \
     'cx.vote = cx.vote.max(vote);' \
     'cx.vote = std::cmp::max_by_key(cx.vote, vote, |it| (it.zxid, it.leader));' \
     'a server whose history is'
-plant skipped-trunc src/zab/learner.rs \
+plant skipped-trunc src/zab/learner/mod.rs \
     'history.truncate(keep);' \
     '' \
     'histories differ'
@@ -45,11 +45,11 @@ plant apply-before-commit src/zab/history.rs \
     'self.committed.min(self.durable)' \
     'self.durable' \
     'is applied, and not committed'
-plant blank-member-counts src/zab/provenance.rs \
+plant blank-member-counts src/zab/data_checks.rs \
     'memberships.is_quorum(holds)' \
     'memberships.is_quorum(|id| has_data(id).is_some())' \
     'has two leaders'
-plant id-ignored src/zab/provenance.rs \
+plant id-ignored src/zab/data_checks.rs \
     'theirs != identity.id =>' \
     'theirs == EnsembleId::NONE =>' \
     "another ensemble's data is"
@@ -62,6 +62,6 @@ plant no-repair src/zab/digests.rs \
     'false && leader_agrees' \
     'the trees are equal'
 plant needless-repair src/zab/digests.rs \
-    'if is_right {' \
-    'if !is_right {' \
+    'if has_quorum(ours) {' \
+    'if !has_quorum(ours) {' \
     'a sound tree is set aside'

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
-use super::peers::{Credit, LinkHandle};
+use super::link_handle::LinkHandle;
 use crate::replica::{Input, Replica};
 use crate::session::{Connection, Submission};
 use crate::zab::Link;
 
 /// The queue needs no bound of its own: each sender limits what it has outstanding.
 pub type Events = mpsc::UnboundedSender<Event>;
+
+/// A connection reads on once the writer drops this.
+pub type Credit = OwnedSemaphorePermit;
 
 pub enum Event {
     Input(Input),

@@ -6,6 +6,7 @@ mod connection_registry;
 mod disk;
 mod events;
 mod handshake_limiter;
+mod link_handle;
 mod listener;
 mod monitor;
 mod peers;

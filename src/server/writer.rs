@@ -198,7 +198,7 @@ impl Drivers {
         }
         match &operations[..] {
             // A member's writer never waits for a sync: it must go on hearing its peers.
-            [LogOp::Append { txns, .. }] if txns.len() == 1 && self.peers.is_none() => {
+            [LogOp::Append(txns, _)] if txns.len() == 1 && self.peers.is_none() => {
                 self.lone_append = Some(operations)
             }
             _ => self.log.send(LogJob::Run(operations)),

@@ -1,24 +1,27 @@
 //! What a peer keeps across its roles, and lends to the one that it has.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use jute::{
-    EnsembleId, EnsembleIdentity, EnsembleRecord, Features, Key, Notification, Packet,
-    PeerCredentials, PeerInfo, PeerState, ServerId, Vote, Zxid,
+    EnsembleId, EnsembleIdentity, EnsembleRecord, Epoch, Features, Key, LastVoters, Notification,
+    Packet, PeerCredentials, PeerInfo, PeerState, ServerId, Vote, Zxid,
 };
 use tracing::info;
 
-use super::contacts::Contacts;
 use super::digests::DigestChecks;
-use super::history::Mark;
-use super::messages::Outputs;
+use super::history::LogBarrier;
+use super::messages::{DialOutcome, Outputs};
 use super::own_hosts::OwnHosts;
 use super::{
-    Action, Allowlist, Event, History, LeaderReply, LogOp, Memberships, Origin, RateLimitedLog,
+    Action, Allowlist, Event, History, LeaderReply, LogOp, LogState, Memberships, Origin,
+    RateLimitedLog,
 };
 use crate::config::{Config, EnsembleConfig, Member, Membership};
 
+/// The top byte of a standalone server's session ids.
+const STANDALONE_ID: ServerId = ServerId(1);
 /// The share of the memory budget for transactions that are durable and wait to be applied.
 const WINDOW_SHARE: usize = 16;
 const MAX_WINDOW_BYTES: usize = 32 << 20;
@@ -32,9 +35,9 @@ pub struct PeerSettings {
     pub epoch_capacity: u32,
     pub ensemble: Option<EnsembleConfig>,
     pub features: Features,
-    /// By this a callback tells our connections from an impostor's.
+    /// The secret by which a callback tells our connections from an impostor's.
     pub token: Key,
-    /// For this server to propose, should it lead an ensemble that has none.
+    /// The identity that this server proposes, should it lead an ensemble that has none.
     pub new_identity: EnsembleIdentity,
 }
 
@@ -65,7 +68,7 @@ impl PeerSettings {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct PeerCounts {
     pub elections: u64,
-    /// Terms given up before they began, because voters had turned to another leader.
+    /// How often we gave up before leading, because voters had turned to another leader.
     pub disloyal_voter_quits: u64,
     pub diffs_sent: u64,
     pub snapshots_sent: u64,
@@ -74,15 +77,15 @@ pub struct PeerCounts {
 /// Why a role ends.
 #[derive(Debug)]
 pub enum Exit {
-    Elect(String),
+    LookForLeader(String),
     /// An election or a reconfiguration has named the leader.
-    Settle(ServerId),
+    LeaderChosen(ServerId),
 }
 
-pub type Step = Result<(), Exit>;
+pub type RoleResult = Result<(), Exit>;
 
 pub fn give_up<T>(reason: impl Into<String>) -> Result<T, Exit> {
-    Err(Exit::Elect(reason.into()))
+    Err(Exit::LookForLeader(reason.into()))
 }
 
 pub struct Context {
@@ -104,10 +107,13 @@ pub struct Context {
     pub vote: Vote,
     /// Whether the leader had our vote, and we did not just find it in office.
     pub has_backed_leader: bool,
-    pub contacts: Contacts,
-    pub own_hosts: OwnHosts,
+    /// How each member's election port was last found.
+    pub dial_outcomes: BTreeMap<ServerId, DialOutcome>,
+    /// How many links to a leader or an observer master this server has dialled.
+    pub dials: u64,
+    own_hosts: OwnHosts,
     /// Whether the role came from a reconfiguration. Java closes its election port for a moment
-    /// at each, so a failed dial then says nothing.
+    /// at each one, so a failed dial then says nothing.
     pub is_handed_over: bool,
     pub out: Outputs,
     pub events: VecDeque<Event>,
@@ -116,12 +122,79 @@ pub struct Context {
 }
 
 impl Context {
-    /// For what a standalone server never does.
+    pub fn new(settings: PeerSettings, mut log: LogState, stored: Zxid, now: Instant) -> Self {
+        let (id, active, pending) = match &settings.ensemble {
+            Some(it) => (it.id, it.membership.clone(), it.pending.clone()),
+            None => (STANDALONE_ID, Membership::alone(STANDALONE_ID), None),
+        };
+        // A record is worth something only beside the history that it came with.
+        let mut record = std::mem::take(&mut log.record);
+        let history = History::new(log, stored, settings.window_bytes);
+        if history.blank {
+            record = EnsembleRecord::default();
+        }
+        if record.version == Zxid::ZERO && record.last_voters == LastVoters::Current {
+            record.last_voters = last_voters_without_record(history.current_epoch);
+        }
+        Self {
+            id,
+            history,
+            record,
+            invited: Default::default(),
+            peers: Default::default(),
+            has_joined: false,
+            digests: Default::default(),
+            warnings: Default::default(),
+            has_backed_leader: false,
+            settings,
+            memberships: Memberships { active, pending },
+            state: PeerState::LEADING,
+            round: 0,
+            vote: Vote::NOBODY,
+            dial_outcomes: BTreeMap::new(),
+            dials: 0,
+            own_hosts: Default::default(),
+            is_handed_over: false,
+            out: Default::default(),
+            events: VecDeque::new(),
+            counts: PeerCounts::default(),
+            now,
+        }
+    }
+
+    /// Panics on a standalone server, which has no peers.
     pub fn ensemble(&self) -> &EnsembleConfig {
         let ensemble = self.settings.ensemble.as_ref();
         ensemble.expect("only a member of an ensemble has peers")
     }
 
+    pub fn warn(&mut self, message: impl Display) {
+        self.warnings.warn(self.now, message);
+    }
+
+    /// Whether a server is a member, or is invited to become one.
+    pub fn is_expected(&self, id: ServerId) -> bool {
+        self.memberships.member(id).is_some() || self.invited.contains_key(&id)
+    }
+
+    pub fn note_own_host(&mut self, from: ServerId, membership: &[u8]) {
+        let own = self.memberships.member(self.id);
+        if self.settings.reconfig && own.is_some_and(Member::listens_on_wildcard) {
+            self.own_hosts.note(self.id, from, membership);
+        }
+    }
+
+    pub fn forget_unlisted_hosts(&mut self) {
+        let mut hosts = std::mem::take(&mut self.own_hosts);
+        hosts.0.retain(|id, _| self.is_expected(*id));
+        self.own_hosts = hosts;
+    }
+
+    pub fn as_known_to(&self, other: ServerId, membership: &Membership) -> Membership {
+        self.own_hosts.as_known_to(self.id, other, membership)
+    }
+
+    /// Sends our vote.
     pub fn notify(&mut self, to: impl IntoIterator<Item = ServerId>) {
         let sender = self.own_info();
         for id in to.into_iter().filter(|id| *id != self.id) {
@@ -166,7 +239,7 @@ impl Context {
         (self.history.blank && !self.ensemble().create_database) || self.digests.is_diverged()
     }
 
-    /// The last zxid as others are told it. Ask only after a [`Mark`] is passed.
+    /// The last zxid as others are told it. Valid only after a [`LogBarrier`] is passed.
     pub fn reported(&self) -> Zxid {
         match self.abstains() {
             true => Zxid::NONE,
@@ -174,7 +247,7 @@ impl Context {
         }
     }
 
-    pub fn save_record(&mut self, record: EnsembleRecord) -> Mark {
+    pub fn save_record(&mut self, record: EnsembleRecord) -> LogBarrier {
         let (before, identity) = (self.allowlist(), record.identity);
         if identity.is_confirmed && identity != self.record.identity {
             info!(id = %identity.id, "this server's data belongs to an ensemble");
@@ -212,12 +285,23 @@ impl Context {
         }
     }
 
+    pub fn on_dialled(&mut self, id: ServerId, outcome: DialOutcome) {
+        match self.memberships.member(id) {
+            Some(_) => self.dial_outcomes.insert(id, outcome),
+            None => self.dial_outcomes.remove(&id),
+        };
+    }
+
+    pub fn is_unreachable(&self, id: ServerId) -> bool {
+        self.dial_outcomes.get(&id).is_some_and(Result::is_err)
+    }
+
     pub fn is_known_down(&self, id: ServerId) -> bool {
-        !self.is_handed_over && self.contacts.is_absent(id)
+        !self.is_handed_over && self.is_unreachable(id)
     }
 
     /// Whether the sender has turned away from the leader that we have settled on.
-    pub fn is_desertion(&self, notification: &Notification) -> bool {
+    pub fn is_disloyal(&self, notification: &Notification) -> bool {
         let Notification { vote, round, .. } = *notification;
         match notification.state {
             PeerState::LOOKING => (round, vote) > (self.round, self.vote),
@@ -239,7 +323,7 @@ impl Context {
         }
     }
 
-    /// Makes this the pending membership, or leaves none pending if it is not newer.
+    /// Sets the pending membership, or leaves none pending if it is not newer.
     pub fn announce(&mut self, membership: Membership) {
         let is_newer = membership.version > self.memberships.active.version;
         let pending = (is_newer && self.settings.reconfig).then(|| self.completed(membership));
@@ -277,5 +361,13 @@ impl Context {
         self.history
             .issue(LogOp::SaveMemberships(memberships.clone()));
         self.out.act(Action::Locate(memberships.clone()));
+    }
+}
+
+/// Only an ensemble's leader begins an epoch, so a server in epoch 0 was standalone.
+pub fn last_voters_without_record(current_epoch: Epoch) -> LastVoters {
+    match current_epoch {
+        Epoch(0) => LastVoters::Alone,
+        _ => LastVoters::Current,
     }
 }

@@ -2,14 +2,19 @@
 //! zxid. The questions and answers travel with votes, since followers have no other link.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use jute::{DigestProbe, Features, PeerInfo, ServerId, Zxid};
+use jute::{DigestProbe, PeerInfo, ServerId, Zxid};
 
-use super::context::{Context, Step, give_up};
+use crate::config::Membership;
 
-/// How far behind a probe may be. It is a tenth of a second at the highest rate of writes.
+/// How far behind a probe may be: a tenth of a second at the highest rate of writes.
 const RECENT_TXNS: usize = 16 << 10;
+const BEYOND_REPAIR: &str =
+    "this server's tree differs from a quorum's, and the leader's snapshot would not mend that";
+const UNDECIDED: &str = "this server's tree differs from another member's, and no quorum says \
+    which is right. Both go on serving. Start the members that are down, or compare the trees with \
+    `ironkeeper inspect`";
 
 #[derive(Default)]
 pub struct DigestChecks {
@@ -18,15 +23,15 @@ pub struct DigestChecks {
     proposed: Option<(Zxid, u64)>,
     probe: DigestProbe,
     probes_sent: u64,
-    /// For our probe.
+    /// The other members' answers to our probe.
     others: BTreeMap<ServerId, u64>,
-    /// What the transaction that we probe for carried, which may be all that a leader says.
+    /// The digest in the transaction that we probe for. A Java leader gives no other answer.
     leaders_digest: Option<u64>,
-    is_wanted: bool,
+    wants_probe: bool,
     last_probed: Option<Instant>,
     /// Each member's latest probe, and our answer once there is one.
     asked: BTreeMap<ServerId, (DigestProbe, Option<DigestProbe>)>,
-    has_news: bool,
+    has_changed: bool,
     is_disputed: bool,
     is_diverged: bool,
     /// The leaders whose snapshots have not brought agreement. None is asked for a second.
@@ -54,7 +59,7 @@ impl DigestChecks {
     /// `differing` is the digest that the leader's transaction carries, unless it is ours too.
     pub fn on_proposed(&mut self, zxid: Zxid, differing: Option<u64>) {
         self.proposed = differing.map(|digest| (zxid, digest));
-        self.is_wanted |= differing.is_some();
+        self.wants_probe |= differing.is_some();
     }
 
     pub fn on_installed(&mut self, leader: ServerId) {
@@ -68,10 +73,10 @@ impl DigestChecks {
     /// Each role begins with a probe.
     pub fn on_role_change(&mut self) {
         (self.probe, self.proposed, self.leaders_digest) = Default::default();
-        (self.is_wanted, self.last_probed) = (true, None);
+        (self.wants_probe, self.last_probed) = (true, None);
         self.others.clear();
         self.asked.values_mut().for_each(|(_, it)| *it = None);
-        self.has_news = true;
+        self.has_changed = true;
     }
 
     pub fn on_peer_info(&mut self, from: ServerId, PeerInfo { probe, answer, .. }: &PeerInfo) {
@@ -85,7 +90,7 @@ impl DigestChecks {
         {
             self.others.insert(from, answer.digest);
         }
-        self.has_news = true;
+        self.has_changed = true;
     }
 
     /// Our probe, and our answer to that server's.
@@ -99,27 +104,32 @@ impl DigestChecks {
         Some(self.recent[index].1)
     }
 
-    /// Gives those who have a new answer.
-    fn answer(&mut self, applied: Zxid) -> Vec<ServerId> {
-        let open = self
-            .asked
-            .iter()
-            .filter(|(_, (_, answer))| answer.is_none());
+    /// Answers the probes up to `applied`, and returns who has a new answer. `None` if nothing has
+    /// changed since the last call.
+    pub fn answer(&mut self, applied: Zxid) -> Option<Vec<ServerId>> {
+        if !self.has_changed {
+            return None;
+        }
+        let open = self.asked.iter().filter(|(_, (_, it))| it.is_none());
         let open = Vec::from_iter(open.map(|(id, (probe, _))| (*id, *probe)));
-        self.has_news = open.iter().any(|(_, probe)| probe.zxid > applied);
+        self.has_changed = open.iter().any(|(_, probe)| probe.zxid > applied);
         let mut answered = Vec::new();
         for (id, probe) in open {
             if let Some(digest) = self.digest_at(probe.zxid) {
                 self.asked
                     .insert(id, (probe, Some(DigestProbe { digest, ..probe })));
-                self.is_wanted |= digest != probe.digest;
+                self.wants_probe |= digest != probe.digest;
                 answered.push(id);
             }
         }
-        answered
+        Some(answered)
     }
 
-    fn begin_probe(&mut self, now: Instant) {
+    /// Says whether there is a new probe to send.
+    pub fn probe_if_due(&mut self, now: Instant, tick: Duration) -> bool {
+        if !self.wants_probe || self.last_probed.is_some_and(|at| now - at < tick) {
+            return false;
+        }
         let proposed = self
             .proposed
             .and_then(|(zxid, theirs)| Some((zxid, self.digest_at(zxid)?, theirs)));
@@ -135,78 +145,50 @@ impl DigestChecks {
         };
         self.leaders_digest = proposed.map(|(.., theirs)| theirs);
         self.others.clear();
-        (self.is_wanted, self.last_probed) = (self.is_disputed, Some(now));
+        (self.wants_probe, self.last_probed) = (self.is_disputed, Some(now));
+        true
     }
 
     fn has_dissent(&self) -> bool {
         self.others.values().any(|it| *it != self.probe.digest)
     }
-}
 
-/// For a member that serves. Its role ends if its tree has diverged.
-pub fn advance(cx: &mut Context) -> Step {
-    let checks = &mut cx.digests;
-    if checks.has_news {
-        let answered = checks.answer(cx.history.applied());
-        cx.notify(answered);
-        weigh_answers(cx)?;
-    }
-    let is_due = |at| cx.now - at >= cx.settings.tick;
-    if cx.digests.is_wanted && cx.digests.last_probed.is_none_or(is_due) {
-        cx.digests.begin_probe(cx.now);
-        let voters = cx.memberships.active.voters();
-        cx.notify(Vec::from_iter(
-            voters.filter(|id| cx.peer_has(*id, Features::DIGEST_PROBES)),
-        ));
-    }
-    Ok(())
-}
-
-fn weigh_answers(cx: &mut Context) -> Step {
-    let (checks, leader) = (&cx.digests, cx.vote.leader);
-    let DigestProbe {
-        zxid, digest: ours, ..
-    } = checks.probe;
-    if checks.others.is_empty() {
-        return Ok(());
-    }
-    let digest_of = |id| match checks.others.get(&id) {
-        _ if id == cx.id => Some(ours),
-        None if id == leader => checks.leaders_digest,
-        answer => answer.copied(),
-    };
-    let active = &cx.memberships.active;
-    let has_quorum = |digest| active.is_quorum(|id| digest_of(id) == Some(digest));
-    // Java's digests can be wrong for a correct tree, so a transaction's counts only beside an answer.
-    let answers = checks.others.iter().filter(|(id, _)| active.is_voter(**id));
-    let agreed = answers
-        .map(|(_, digest)| *digest)
-        .find(|it| has_quorum(*it));
-    let leader_agrees = leader == cx.id || digest_of(leader) == agreed;
-    let (is_right, has_dissent) = (has_quorum(ours), checks.has_dissent());
-
-    let checks = &mut cx.digests;
-    if is_right {
-        checks.is_disputed = false;
-        checks.repaired_by.clear();
-    } else if agreed.is_some() && leader_agrees && !checks.repaired_by.contains(&leader) {
-        checks.is_diverged = true;
-        return give_up(format!(
-            "this server's tree has diverged: a quorum has another digest at {zxid}. It serves \
-             nobody until it has set its copy aside and taken a snapshot"
-        ));
-    } else if has_dissent {
-        (checks.is_disputed, checks.is_wanted) = (true, true);
-        let message = match agreed {
-            Some(_) => {
-                "this server's tree differs from a quorum's, and the leader's snapshot would not mend that"
-            }
-            None => {
-                "this server's tree differs from another member's, and no quorum says which is right. \
-                     Both go on serving. Start the members that are down, or compare the trees with `ironkeeper inspect`"
-            }
+    /// Weighs the answers to our probe. Fails if our tree has diverged, and returns a warning if
+    /// the trees differ and no repair is possible.
+    pub fn compare(
+        &mut self,
+        own: ServerId,
+        leader: ServerId,
+        active: &Membership,
+    ) -> Result<Option<&'static str>, String> {
+        let (zxid, ours) = (self.probe.zxid, self.probe.digest);
+        if self.others.is_empty() {
+            return Ok(None);
+        }
+        let digest_of = |id| match self.others.get(&id) {
+            _ if id == own => Some(ours),
+            None if id == leader => self.leaders_digest,
+            answer => answer.copied(),
         };
-        cx.warnings.warn(cx.now, message);
+        let has_quorum = |digest| active.is_quorum(|id| digest_of(id) == Some(digest));
+        // Java's digests can be wrong for a correct tree, so a transaction's counts only beside an
+        // answer.
+        let answers = self.others.iter().filter(|(id, _)| active.is_voter(**id));
+        let agreed = answers.map(|it| *it.1).find(|it| has_quorum(*it));
+        let leader_agrees = leader == own || digest_of(leader) == agreed;
+        if has_quorum(ours) {
+            self.is_disputed = false;
+            self.repaired_by.clear();
+        } else if agreed.is_some() && leader_agrees && !self.repaired_by.contains(&leader) {
+            self.is_diverged = true;
+            return Err(format!(
+                "this server's tree has diverged: a quorum has another digest at {zxid}. It serves \
+                 nobody until it has set its copy aside and taken a snapshot"
+            ));
+        } else if self.has_dissent() {
+            (self.is_disputed, self.wants_probe) = (true, true);
+            return Ok(Some(agreed.map_or(UNDECIDED, |_| BEYOND_REPAIR)));
+        }
+        Ok(None)
     }
-    Ok(())
 }

@@ -1,16 +1,16 @@
 //! How far this server's transactions have come: logged, durable, committed, applied and stored.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use jute::{EnsembleRecord, Epoch, RawTxn, Zxid};
 
-use super::{Link, Memberships};
-use crate::tree::{Storage, StorageError};
+use super::messages::NewTree;
+use super::{Link, LogOp, LogRead};
+use crate::tree::StorageError;
 
 /// A transaction's cost in memory, beside its bytes.
 const TXN_OVERHEAD: usize = size_of::<RawTxn>();
-/// How much less of the window is kept when nobody is known to need it.
+/// Only this share of the window is kept while no learner is known to need it.
 const IDLE_WINDOW_SHARE: usize = 16;
 
 /// What the log holds at a start.
@@ -26,42 +26,9 @@ pub struct LogState {
     pub record: EnsembleRecord,
 }
 
-pub enum LogOp {
-    Append {
-        txns: Vec<RawTxn>,
-        committed: Zxid,
-    },
-    /// Drops everything after this zxid.
-    Truncate(Zxid),
-    AcceptEpoch(Epoch),
-    /// With this the server is blank no more.
-    EnterEpoch(Epoch),
-    /// In one step: names the tree, empties the log, and enters the epoch.
-    Install {
-        tree: Arc<dyn Storage>,
-        base: Zxid,
-        epoch: Epoch,
-        /// Whether the tree and the log that it replaces are set aside, and not deleted.
-        keeps_old: bool,
-    },
-    SaveMemberships(Memberships),
-    SaveRecord(Box<EnsembleRecord>),
-    /// Nobody needs the log up to this zxid.
-    Trim(Zxid),
-}
-
-/// Asks for the transactions after `after`: at least one, and none past `through`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct LogRead {
-    /// `None` if they are for our own tree.
-    pub link: Option<Link>,
-    pub after: Zxid,
-    pub through: Zxid,
-}
-
 /// A point in the sequence of log operations.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Mark(u64);
+pub struct LogBarrier(u64);
 
 pub struct History {
     pub accepted_epoch: Epoch,
@@ -146,7 +113,7 @@ impl History {
         self.stored
     }
 
-    /// How far the tree may go.
+    /// How far transactions may be applied to the tree.
     pub fn applicable(&self) -> Zxid {
         self.committed.min(self.durable)
     }
@@ -157,7 +124,7 @@ impl History {
 
     /// The greatest zxid up to this one that the log holds or begins after.
     pub fn floor(&self, zxid: Zxid) -> Option<Zxid> {
-        let above = self.epoch_ends.partition_point(|mark| *mark <= zxid);
+        let above = self.epoch_ends.partition_point(|end| *end <= zxid);
         let below = self.epoch_ends[above.checked_sub(1)?];
         let is_in_run = |end: &Zxid| end.epoch() == zxid.epoch() && zxid.counter() > 0;
         let is_held = self.epoch_ends.get(above).is_some_and(is_in_run);
@@ -170,12 +137,12 @@ impl History {
         holds(zxid) || (zxid.counter() == 0 && zxid > self.base() && holds(zxid.next()))
     }
 
-    /// What follows `after`, unless it has to be read from the log.
+    /// The transactions after `after`, unless they have to be read from the log.
     pub fn after(&self, after: Zxid) -> Option<impl Iterator<Item = &RawTxn>> {
         (after >= self.window_after).then(|| tail(&self.window, after))
     }
 
-    /// What follows `after`, may be applied, and is in memory.
+    /// The transactions after `after` that may be applied and are in memory.
     pub fn applicable_after(&self, after: Zxid) -> impl Iterator<Item = &RawTxn> {
         let source = match after >= self.window_after {
             true => &self.window,
@@ -210,7 +177,7 @@ impl History {
         }
         match txns {
             Ok(txns) => self.backlog = txns.into(),
-            // So may transactions that were staged, and the log no longer has to hold those.
+            // Staged transactions may have overtaken it too, and the log no longer has to hold those.
             Err(_) if read.after < self.applied => {}
             Err(cause) => return Err(cause),
         }
@@ -243,8 +210,8 @@ impl History {
             keep >= committed,
             "{committed} is committed, and cut to {keep}"
         );
-        assert!(self.is_quiet(), "the log is cut while it grows");
-        self.epoch_ends.retain(|mark| *mark < keep);
+        assert!(self.is_synced(), "the log is cut while it grows");
+        self.epoch_ends.retain(|end| *end < keep);
         self.epoch_ends.push(keep);
         while let Some(txn) = self.window.pop_back_if(|txn| txn.zxid > keep) {
             self.window_bytes -= weight(&txn);
@@ -254,24 +221,19 @@ impl History {
         self.issue(LogOp::Truncate(keep));
     }
 
-    pub(super) fn accept_epoch(&mut self, epoch: Epoch) -> Mark {
+    pub(super) fn accept_epoch(&mut self, epoch: Epoch) -> LogBarrier {
         self.accepted_epoch = epoch;
         self.issue(LogOp::AcceptEpoch(epoch))
     }
 
-    pub(super) fn enter_epoch(&mut self, epoch: Epoch) -> Mark {
+    pub(super) fn enter_epoch(&mut self, epoch: Epoch) -> LogBarrier {
         (self.current_epoch, self.blank) = (epoch, false);
         self.issue(LogOp::EnterEpoch(epoch))
     }
 
-    pub(super) fn install(
-        &mut self,
-        tree: Arc<dyn Storage>,
-        base: Zxid,
-        epoch: Epoch,
-        keeps_old: bool,
-    ) {
-        assert!(self.is_quiet(), "the log is replaced while it grows");
+    pub(super) fn install(&mut self, new: NewTree) {
+        let NewTree { base, epoch, .. } = new;
+        assert!(self.is_synced(), "the log is replaced while it grows");
         let log = LogState {
             epoch_ends: vec![base],
             accepted_epoch: epoch,
@@ -281,12 +243,7 @@ impl History {
         let old = std::mem::replace(self, Self::new(log, base, self.window_budget));
         (self.unissued, self.undone, self.done) = (old.unissued, old.undone, old.done);
         self.undone.iter_mut().for_each(|(end, _)| *end = base);
-        self.issue(LogOp::Install {
-            tree,
-            base,
-            epoch,
-            keeps_old,
-        });
+        self.issue(LogOp::Install(new));
     }
 
     pub(super) fn on_applied(&mut self, zxid: Zxid) {
@@ -303,12 +260,12 @@ impl History {
     /// Offers nobody a DIFF from before this zxid.
     pub(super) fn raise_base(&mut self, base: Zxid) {
         if base > self.base() {
-            self.epoch_ends.retain(|mark| *mark > base);
+            self.epoch_ends.retain(|end| *end > base);
             self.epoch_ends.insert(0, base);
         }
     }
 
-    /// Lets go of what the tree has, in the log as far as `pin` and in memory as far as `settled`.
+    /// Trims the log as far as the stored tree and `pin`, and the window as far as `settled`.
     pub(super) fn release(&mut self, pin: Option<Zxid>, settled: Zxid) {
         let obsolete = pin.map_or(self.stored, |pin| pin.min(self.stored));
         if obsolete > self.trimmed {
@@ -327,11 +284,11 @@ impl History {
         }
     }
 
-    pub(super) fn issue(&mut self, operation: LogOp) -> Mark {
+    pub(super) fn issue(&mut self, operation: LogOp) -> LogBarrier {
         self.issue_append();
         self.unissued.push(operation);
         self.undone.push_back((self.last(), 0));
-        self.mark()
+        self.barrier()
     }
 
     fn issue_append(&mut self) {
@@ -340,7 +297,7 @@ impl History {
             self.undone
                 .push_back((self.last(), txns.iter().map(weight).sum()));
             let committed = self.committed;
-            self.unissued.push(LogOp::Append { txns, committed });
+            self.unissued.push(LogOp::Append(txns, committed));
         }
     }
 
@@ -358,14 +315,14 @@ impl History {
         self.raise_base(base.min(self.stored));
     }
 
-    /// It is passed once everything so far is durable.
-    pub(super) fn mark(&mut self) -> Mark {
+    /// The log passes this barrier once everything so far is durable.
+    pub(super) fn barrier(&mut self) -> LogBarrier {
         self.issue_append();
-        Mark(self.done + self.undone.len() as u64)
+        LogBarrier(self.done + self.undone.len() as u64)
     }
 
-    pub(super) fn has_passed(&self, mark: Mark) -> bool {
-        self.done >= mark.0
+    pub(super) fn has_passed(&self, barrier: LogBarrier) -> bool {
+        self.done >= barrier.0
     }
 
     /// Whether the log has done all that it was given.
@@ -374,7 +331,7 @@ impl History {
     }
 
     /// Whether every transaction is durable.
-    fn is_quiet(&self) -> bool {
+    fn is_synced(&self) -> bool {
         self.unsynced_bytes == 0
     }
 }

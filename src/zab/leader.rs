@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use jute::{Epoch, Notification, RawTxn, ServerId, Zxid};
 use tracing::info;
 
-use super::admission::{PendingLearner, Verdict};
-use super::context::{Context, Exit, Step, give_up};
-use super::downstream::{LearnerHandler, LearnerMaster, Phase, Stage};
-use super::history::Mark;
+use super::admission::{Admission, PendingLearner};
+use super::context::{Context, Exit, RoleResult, give_up};
+use super::history::LogBarrier;
+use super::learner_master::{HandlerStage, LearnerHandler, LearnerMaster, Phase};
 use super::reconfig::Reconfigs;
 use super::record::RecordKeeper;
 use super::{Event, LeaderReply, Origin, Refusal, Role, memberships};
@@ -23,19 +23,19 @@ pub struct Leader {
     pub record: RecordKeeper,
     pub reconfigs: Reconfigs,
     /// The log write that the next phase waits for.
-    promise: Option<Mark>,
+    epoch_write: Option<LogBarrier>,
     lacks_quorum_since: Option<Instant>,
-    deserters: BTreeSet<ServerId>,
-    barriers: VecDeque<Barrier>,
+    disloyal_voters: BTreeSet<ServerId>,
+    replies: VecDeque<PendingReply>,
     /// Since when we wait for the followers to go over to our successor.
     handing_over: Option<Instant>,
     is_exhausted: bool,
-    /// What a learner has shown that rules out this term.
-    objection: Option<String>,
+    /// Why we must stop leading, by what a learner has shown.
+    quit_reason: Option<String>,
 }
 
-/// An answer that waits for the proposals before it, and for proof that we still lead.
-struct Barrier {
+/// A reply that waits for the proposals before it, and for proof that we still lead.
+struct PendingReply {
     after: Zxid,
     /// A quorum's answer to this ping is proof, and so is the commit of any later proposal.
     ping: i64,
@@ -49,13 +49,13 @@ impl Leader {
             learners: LearnerMaster::new(cx, Phase::Gathering),
             record: RecordKeeper::default(),
             reconfigs: Reconfigs::default(),
-            promise: None,
+            epoch_write: None,
             lacks_quorum_since: None,
-            deserters: BTreeSet::new(),
-            barriers: VecDeque::new(),
+            disloyal_voters: BTreeSet::new(),
+            replies: VecDeque::new(),
             handing_over: None,
             is_exhausted: false,
-            objection: None,
+            quit_reason: None,
         }
     }
 
@@ -66,7 +66,7 @@ impl Leader {
         leader
     }
 
-    pub fn admit(&mut self, cx: &mut Context, pending: &PendingLearner) -> Verdict {
+    pub fn admit(&mut self, cx: &mut Context, pending: &PendingLearner) -> Admission {
         let (info, phase, epoch) = (&pending.info, self.learners.phase, self.learners.epoch);
         if info.id == cx.id || info.accepted_epoch.0 == i32::MAX {
             let message = format!(
@@ -74,7 +74,7 @@ impl Leader {
                 info.id
             );
             cx.warnings.warn_untrusted(cx.now, message);
-            return Verdict::Closed;
+            return Admission::Closed;
         }
         let established = (phase >= Phase::Established).then_some(epoch);
         if let Err(refusal) = pending.check(cx, established) {
@@ -84,43 +84,44 @@ impl Leader {
             {
                 self.record.on_later_history(id, theirs, &self.learners);
             }
-            return Verdict::Refused(refusal);
+            return Admission::Refused(refusal);
         }
         // Only an established epoch shows whether an observer's is too late, and no quorum needs it.
         if info.observer
             && established.is_none()
             && info.peer.current_epoch > cx.history.current_epoch
         {
-            return Verdict::Held;
+            return Admission::Held;
         }
-        // A founding would overwrite its data. If it cannot lead instead, it is refused afterwards.
+        // A new ensemble would overwrite the learner's data. If the learner cannot lead instead, it
+        // is refused afterwards.
         if cx.history.blank && info.peer.last > Zxid::ZERO {
             if cx.memberships.may_lead(info.id) {
-                self.objection = Some(format!("server {} has data, and we have none", info.id));
+                self.quit_reason = Some(format!("server {} has data, and we have none", info.id));
             }
-            return Verdict::Closed;
+            return Admission::Closed;
         }
         self.record.on_report(pending.report(), cx.now);
-        let has_epoch = phase > Phase::Gathering || self.promise.is_some();
-        // If the others have not made a quorum by the first ping, they need this one.
+        let has_epoch = phase > Phase::Gathering || self.epoch_write.is_some();
+        // If the others have not made a quorum by the first ping, they need this learner.
         if pending.would_lose_sessions(cx) && (has_epoch || self.learners.pings == 0) {
             self.reconfigs.on_held(cx, info.id);
-            return Verdict::Held;
+            return Admission::Held;
         }
-        self.deserters.remove(&info.id);
+        self.disloyal_voters.remove(&info.id);
         self.learners.admit(cx, pending.link, info.clone());
         let is_member = cx.memberships.member(info.id).is_some();
         if has_epoch && is_member && info.accepted_epoch > epoch.max(cx.history.accepted_epoch) {
-            // It would refuse our epoch for ever. The next will be high enough.
+            // The learner would refuse our epoch for ever. The next epoch will be high enough.
             cx.history.accept_epoch(info.accepted_epoch);
-            self.objection = Some(format!("server {} has accepted a later epoch", info.id));
+            self.quit_reason = Some(format!("server {} has accepted a later epoch", info.id));
         }
-        Verdict::Admitted
+        Admission::Admitted
     }
 
     pub fn on_notification(&mut self, cx: &Context, from: ServerId, notification: &Notification) {
-        if cx.memberships.is_voter(from) && cx.is_desertion(notification) {
-            self.deserters.insert(from);
+        if cx.memberships.is_voter(from) && cx.is_disloyal(notification) {
+            self.disloyal_voters.insert(from);
         }
     }
 
@@ -143,7 +144,7 @@ impl Leader {
     }
 
     pub fn answer_when_sure(&mut self, cx: &Context, origin: Origin, answer: LeaderReply) {
-        self.barriers.push_back(Barrier {
+        self.replies.push_back(PendingReply {
             after: cx.history.last(),
             ping: self.learners.pings + 1,
             origin,
@@ -152,15 +153,15 @@ impl Leader {
     }
 
     pub fn pending_answers(&self) -> usize {
-        self.barriers.len()
+        self.replies.len()
     }
 
-    pub fn advance(&mut self, cx: &mut Context) -> Step {
-        if let Some(objection) = self.objection.take() {
-            return give_up(objection);
+    pub fn advance(&mut self, cx: &mut Context) -> RoleResult {
+        if let Some(quit_reason) = self.quit_reason.take() {
+            return give_up(quit_reason);
         }
-        self.reconfigs.keep_time(cx);
-        self.learners.keep_time(cx);
+        self.reconfigs.check_timeouts(cx);
+        self.learners.check_timeouts(cx);
         if let Some(since) = self.handing_over {
             return self.hand_over(cx, since);
         }
@@ -192,12 +193,12 @@ impl Leader {
         }
         match self.handing_over {
             Some(_) => Ok(()),
-            None => self.check_support(cx),
+            None => self.check_quorum(cx),
         }
     }
 
-    fn choose_epoch(&mut self, cx: &mut Context) -> Step {
-        match self.promise {
+    fn choose_epoch(&mut self, cx: &mut Context) -> RoleResult {
+        match self.epoch_write {
             None if self.has_sound_quorum(cx, |it| Some(!it.info.peer.is_blank)) => {
                 let accepted = self.learners.all().map(|it| it.info.accepted_epoch);
                 let highest = accepted.fold(cx.history.accepted_epoch, Epoch::max);
@@ -205,25 +206,28 @@ impl Leader {
                     return give_up("the epochs are used up");
                 };
                 self.learners.epoch = epoch;
-                self.promise = Some(cx.history.accept_epoch(epoch));
+                self.epoch_write = Some(cx.history.accept_epoch(epoch));
             }
-            Some(mark) if cx.history.has_passed(mark) => self.learners.phase = Phase::Offering,
+            Some(barrier) if cx.history.has_passed(barrier) => {
+                self.learners.phase = Phase::Offering
+            }
             _ => {}
         }
         Ok(())
     }
 
-    fn enter_epoch(&mut self, cx: &mut Context) -> Step {
+    /// Waits for a quorum's ACKEPOCH.
+    fn enter_epoch(&mut self, cx: &mut Context) -> RoleResult {
         let ours = (cx.history.current_epoch, cx.history.last());
         if let Some(ahead) = self.learners.followers().find(|it| {
-            promised(it).is_some_and(|theirs| theirs > ours)
+            acked_epoch_with(it).is_some_and(|theirs| theirs > ours)
                 && cx.memberships.may_lead(it.info.id)
                 && !cx.has_lost_id(it.info.id, &it.info.peer)
         }) {
             return give_up(format!("server {} has a later history", ahead.info.id));
         }
         let has_data = |it: &LearnerHandler| {
-            let theirs = promised(it).filter(|theirs| *theirs <= ours)?;
+            let theirs = acked_epoch_with(it).filter(|theirs| *theirs <= ours)?;
             Some(theirs != (Epoch(0), Zxid::ZERO))
         };
         if !self.has_sound_quorum(cx, has_data) {
@@ -237,16 +241,17 @@ impl Leader {
             cx.announce(numbered);
         }
         if cx.history.blank {
-            self.record.found(cx);
+            self.record.begin_ensemble(cx);
         }
         self.learners.phase = Phase::Syncing;
         self.record.advance(cx, &self.learners);
-        self.promise = Some(cx.history.enter_epoch(epoch));
+        self.epoch_write = Some(cx.history.enter_epoch(epoch));
         Ok(())
     }
 
-    fn establish(&mut self, cx: &mut Context) -> Step {
-        let has_entered = self.promise.is_some_and(|it| cx.history.has_passed(it));
+    /// Waits for a quorum to acknowledge NEWLEADER.
+    fn establish(&mut self, cx: &mut Context) -> RoleResult {
+        let has_entered = self.epoch_write.is_some_and(|it| cx.history.has_passed(it));
         if !has_entered || !self.learners.is_quorum(cx, is_synced) {
             return Ok(());
         }
@@ -262,10 +267,11 @@ impl Leader {
         }
     }
 
+    /// Commits what a quorum has acknowledged, as Java's `processAck` and `tryToCommit` do.
     fn commit(&mut self, cx: &mut Context) {
         if let Some(version) = cx.memberships.pending.as_ref().map(|it| it.version) {
-            let before = self.acknowledged(cx, &cx.memberships.active);
-            let after = self.acknowledged(cx, cx.memberships.latest());
+            let before = self.quorum_acked(cx, &cx.memberships.active);
+            let after = self.quorum_acked(cx, cx.memberships.latest());
             if before.min(after) < version {
                 let limit = cx.history.floor(Zxid(version.0 - 1)).unwrap_or(Zxid::NONE);
                 return self.commit_through(cx, before.min(limit));
@@ -279,36 +285,32 @@ impl Leader {
                 return;
             }
         }
-        self.commit_through(cx, self.acknowledged(cx, &cx.memberships.active));
+        self.commit_through(cx, self.quorum_acked(cx, &cx.memberships.active));
     }
 
     /// A Java follower needs its answers in their place among the commits.
     fn commit_through(&mut self, cx: &mut Context, zxid: Zxid) {
         let zxid = zxid.max(cx.history.committed());
-        while let Some(&Barrier { after, ping, .. }) = self.barriers.front() {
+        while let Some(&PendingReply { after, ping, .. }) = self.replies.front() {
             let is_sure = || self.learners.is_quorum(cx, |it| it.answered_ping >= ping);
             if zxid < after || (zxid == after && !is_sure()) {
                 break;
             }
             cx.history.commit(after);
             self.learners.advance(cx);
-            let barrier = self.barriers.pop_front().expect("it was at the front");
-            if !matches!(barrier.origin, Origin::Learner(link) if !self.learners.has(link)) {
-                cx.answer(barrier.origin, barrier.answer);
+            let reply = self.replies.pop_front().expect("it was at the front");
+            if !matches!(reply.origin, Origin::Learner(link) if !self.learners.has(link)) {
+                cx.answer(reply.origin, reply.answer);
             }
         }
         cx.history.commit(zxid);
-        if self
-            .barriers
-            .back()
-            .is_some_and(|it| it.ping > self.learners.pings)
-        {
+        if self.replies.back().map(|it| it.ping) > Some(self.learners.pings) {
             self.learners.ping(cx);
         }
     }
 
     /// The last zxid that a quorum of this membership has on disk.
-    fn acknowledged(&self, cx: &Context, membership: &Membership) -> Zxid {
+    fn quorum_acked(&self, cx: &Context, membership: &Membership) -> Zxid {
         let acked = |id| match id == cx.id {
             true => Some(cx.history.durable()),
             false => Some(self.learners.follower(id).filter(|it| is_synced(it))?.acked),
@@ -329,45 +331,46 @@ impl Leader {
     }
 
     /// The followers hang up first, which shows that they have the commit.
-    fn hand_over(&self, cx: &Context, since: Instant) -> Step {
+    fn hand_over(&self, cx: &Context, since: Instant) -> RoleResult {
         let has_applied = cx.history.applied() == cx.history.committed();
         let are_gone = self.learners.all().next().is_none();
         match (has_applied && are_gone) || cx.now - since > cx.settings.tick {
-            true => Err(Exit::Settle(self.learners.successor)),
+            true => Err(Exit::LeaderChosen(self.learners.successor)),
             false => Ok(()),
         }
     }
 
-    fn check_support(&mut self, cx: &mut Context) -> Step {
+    fn check_quorum(&mut self, cx: &mut Context) -> RoleResult {
         let phase = self.learners.phase;
-        let is_support = |learner: &LearnerHandler| match (phase, learner.stage) {
-            (Phase::Offering, Stage::Agreed { .. }) => promised(learner).is_some(),
+        let is_following = |learner: &LearnerHandler| match (phase, learner.stage) {
+            (Phase::Offering, HandlerStage::Agreed { .. }) => acked_epoch_with(learner).is_some(),
             (Phase::Established | Phase::Serving, _) => is_synced(learner),
             _ => true,
         };
-        if self.learners.is_quorum(cx, is_support) {
+        if self.learners.is_quorum(cx, is_following) {
             self.lacks_quorum_since = None;
             return Ok(());
         }
-        let patience = match phase {
+        let timeout = match phase {
             Phase::Gathering => cx.ensemble().max_epoch_wait,
             Phase::Offering | Phase::Syncing => REDIAL_GRACE,
             Phase::Established | Phase::Serving => return give_up("no quorum follows any more"),
         };
         let may_come = |id| {
-            self.learners.counts(cx, id, is_support)
-                || !(self.deserters.contains(&id) || cx.is_known_down(id))
+            self.learners.counts(cx, id, is_following)
+                || !(self.disloyal_voters.contains(&id) || cx.is_known_down(id))
         };
         let is_hopeless = !cx.memberships.is_quorum(may_come);
-        cx.counts.disloyal_voter_quits += u64::from(is_hopeless && !self.deserters.is_empty());
-        match is_hopeless || cx.now - *self.lacks_quorum_since.get_or_insert(cx.now) > patience {
+        cx.counts.disloyal_voter_quits +=
+            u64::from(is_hopeless && !self.disloyal_voters.is_empty());
+        match is_hopeless || cx.now - *self.lacks_quorum_since.get_or_insert(cx.now) > timeout {
             true => give_up("no quorum has come"),
             false => Ok(()),
         }
     }
 
-    /// `has_data` is `None` for a follower that does not count. One without data may have forgotten
-    /// a write, so it counts only beside those that cannot have missed one.
+    /// `has_data` is `None` for a follower that does not count. A follower without data may have
+    /// forgotten a write, so it counts only beside servers that cannot have missed one.
     fn has_sound_quorum(
         &self,
         cx: &mut Context,
@@ -391,13 +394,13 @@ impl Leader {
 }
 
 fn is_synced(learner: &LearnerHandler) -> bool {
-    learner.stage >= Stage::Synced
+    learner.stage >= HandlerStage::Synced
 }
 
-/// The history of a learner that has accepted our epoch from us, and from nobody else.
-fn promised(learner: &LearnerHandler) -> Option<(Epoch, Zxid)> {
+/// The history in the ACKEPOCH of a learner that has accepted our epoch from us alone.
+fn acked_epoch_with(learner: &LearnerHandler) -> Option<(Epoch, Zxid)> {
     match learner.stage {
-        Stage::Agreed { current, last } if current != Epoch::NONE && last != Zxid::NONE => {
+        HandlerStage::Agreed { current, last } if current != Epoch::NONE && last != Zxid::NONE => {
             Some((current, last))
         }
         _ => None,

@@ -5,13 +5,13 @@ use jute::{Decode, OpCode, RawTxn, ServerId, Txn, TxnBody};
 
 use crate::config::{Member, Membership};
 
-/// Java takes a line that begins so for a comment.
+/// Java takes a line with this prefix for a comment.
 const PENDING_PREFIX: &str = "#pending ";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Memberships {
     pub active: Membership,
-    /// Newer, and not known to be committed.
+    /// A newer membership that is not known to be committed.
     pub pending: Option<Membership>,
 }
 
@@ -37,7 +37,7 @@ impl Memberships {
         self.both().any(|it| it.may_lead(id))
     }
 
-    /// Everyone in either, once.
+    /// Each server of either membership, once.
     pub fn members(&self) -> impl Iterator<Item = ServerId> {
         let joining = self.pending.iter().flat_map(|it| it.members.keys());
         let joining = joining.filter(|id| !self.active.members.contains_key(id));
@@ -69,7 +69,7 @@ impl Memberships {
         (text + &self.active.to_string()).into()
     }
 
-    /// Whether a leader can stay in office when the pending membership takes over.
+    /// Whether a leader can go on leading when the pending membership takes over.
     pub fn keeps_leader(&self, leader: ServerId) -> bool {
         let addresses = |it: &Membership| {
             let peers = it.members.get(&leader).map(|member| &member.peers);

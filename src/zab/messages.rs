@@ -1,14 +1,15 @@
 //! What goes into a peer and comes out of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use jute::{
-    Encode, Forwarded, LearnerInfo, Notification, Packet, RawTxn, ServerId, SessionId, Touch, Zxid,
+    Encode, EnsembleRecord, Epoch, Forwarded, LearnerInfo, Notification, Packet, RawTxn, ServerId,
+    SessionId, Touch, Zxid,
 };
 
-use super::contacts::DialOutcome;
-use super::{Allowlist, LogOp, LogRead, Memberships, Proof, Snapshot};
-use crate::tree::StorageError;
+use super::{Allowlist, Memberships, PeerTrust, Snapshot};
+use crate::tree::{Storage, StorageError};
 
 /// One connection between a learner and its leader or observer master.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,17 +26,20 @@ pub enum Side {
     MasterPort,
 }
 
+/// An error names the address, the cause and a remedy.
+pub type DialOutcome = Result<(), String>;
+
 pub enum Input {
-    Notified(ServerId, Box<Notification>, Proof),
+    Notified(ServerId, Box<Notification>, PeerTrust),
     /// An election connection to a server has come up, or a dial has failed.
     Dialled(ServerId, DialOutcome),
-    /// The first packet of an accepted link.
-    Introduced(Link, Box<LearnerInfo>, Proof),
+    /// The FOLLOWERINFO or OBSERVERINFO with which an accepted link begins.
+    Introduced(Link, Box<LearnerInfo>, PeerTrust),
     Packets(Link, Vec<Packet>),
     /// A snapshot is moving, in either direction.
     Progress(Link),
     SnapshotReceived(Link, Snapshot),
-    /// With the last transaction that it held.
+    /// A snapshot that ends at this zxid has been written to the socket.
     SnapshotSent(Link, Zxid),
     Drained(Link),
     Closed(Link),
@@ -48,22 +52,72 @@ pub enum Input {
 }
 
 pub enum Action {
-    /// It replaces whatever has not been sent to that server yet.
+    /// A vote, which replaces any that has not been sent to that server yet.
     Notify(ServerId, Box<Notification>),
     /// Connects to a server's quorum port or master port. What is sent meanwhile waits.
     Dial(Link, ServerId, Side),
     Send(Link, Vec<u8>),
     /// Asks for [`Input::Drained`] once everything so far has been sent.
     Drain(Link),
-    /// Asks for [`super::send_snapshot`] of the stored tree, labelled at least so.
+    /// Asks for [`super::send_snapshot`] of the stored tree, labelled with at least this zxid.
     SendSnapshot(Link, Zxid),
     Close(Link),
-    /// To be done in order.
+    /// Operations to be done in order.
     Log(Vec<LogOp>),
     ReadLog(LogRead),
     /// Says where the servers are, this one included.
     Locate(Memberships),
     Allow(Allowlist),
+}
+
+pub enum LogOp {
+    /// Transactions, and the commit point to write beside them.
+    Append(Vec<RawTxn>, Zxid),
+    /// Drops everything after this zxid.
+    Truncate(Zxid),
+    AcceptEpoch(Epoch),
+    /// Java's `setCurrentEpoch`. After it the server is no longer blank.
+    EnterEpoch(Epoch),
+    /// In one step: names the tree, empties the log, and enters the epoch.
+    Install(NewTree),
+    SaveMemberships(Memberships),
+    SaveRecord(Box<EnsembleRecord>),
+    /// Nobody needs the log up to this zxid.
+    Trim(Zxid),
+}
+
+pub struct NewTree {
+    pub tree: Arc<dyn Storage>,
+    pub base: Zxid,
+    pub epoch: Epoch,
+    /// Whether the tree and the log that this replaces are set aside, and not deleted.
+    pub keeps_old: bool,
+}
+
+impl LogOp {
+    /// Takes the next operation, and counts those that it stands for. Appends that follow one
+    /// another are merged up to `max_txns`, so that they share one sync (group commit).
+    pub fn pop_merged(queue: &mut VecDeque<Self>, max_txns: usize) -> Option<(Self, usize)> {
+        let (mut first, mut count) = (queue.pop_front()?, 1);
+        while let Self::Append(txns, committed) = &mut first
+            && let Some(Self::Append(more, later)) = queue.front_mut()
+            && txns.len() + more.len() <= max_txns
+        {
+            txns.append(more);
+            (*committed, count) = (*later, count + 1);
+            queue.pop_front();
+        }
+        Some((first, count))
+    }
+}
+
+/// Asks for the transactions after `after`: at least one, and none past `through`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct LogRead {
+    /// `None` if the transactions are for our own tree.
+    pub link: Option<Link>,
+    pub after: Zxid,
+    pub through: Zxid,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -88,13 +142,13 @@ pub enum Event {
     Request(Link, Forwarded),
     Revalidate(Link, Touch),
     Touched(Vec<Touch>),
-    /// It holds once this zxid is applied.
+    /// The leader's reply, which holds once this zxid is applied.
     Answered(Zxid, LeaderReply),
     /// This tree replaces the one in use.
     Installed(Snapshot),
 }
 
-/// Those to `sync` come in the order of their questions, and so do those about one session.
+/// Replies to `sync` come in the order of their requests, and so do replies about one session.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LeaderReply {
     Synced,

@@ -1,95 +1,41 @@
-//! One server's part in the protocol: it has one role at a time, and this changes between them.
+//! One server's part in the protocol, as the replica and the drivers see it. Java's is QuorumPeer.
 
-use std::collections::VecDeque;
 use std::time::Instant;
 
 use jute::{
-    EnsembleRecord, ErrorCode, Features, Forwarded, Key, LastVoters, Notification, PeerState,
-    RawTxn, ReconfigRequest, ServerId, Touch, Vote, Zxid,
+    EnsembleRecord, ErrorCode, Features, Forwarded, Key, Notification, PeerState, RawTxn,
+    ReconfigRequest, ServerId, Touch, Zxid,
 };
-use tracing::{info, warn};
 
-use super::admission::{PendingLearners, Verdict};
-use super::context::{Context, Exit, Step};
-use super::downstream::{LearnerMaster, Phase};
-use super::election::Election;
-use super::leader::Leader;
-use super::learner::Learner;
+use super::admission::PendingLearners;
+use super::context::{Context, Exit};
+use super::learner_master::LearnerMaster;
+use super::role::RoleState;
 use super::{
     Action, Allowlist, Event, History, Input, LeaderReply, LearnerStatus, Link, LogRead, LogState,
-    Memberships, Origin, PeerCounts, PeerSettings, Proof, Side, digests, provenance,
+    Memberships, Origin, PeerCounts, PeerSettings, PeerTrust,
 };
 use crate::config::Membership;
 use crate::tree::StorageError;
-
-/// The top byte of a standalone server's session ids.
-const STANDALONE_ID: ServerId = ServerId(1);
-
-enum RoleState {
-    Looking(Election),
-    Leading(Leader),
-    Learning(Learner),
-}
 
 pub struct Peer {
     cx: Context,
     role: RoleState,
     pending_learners: PendingLearners,
-    last_dialled: Link,
+
     has_served: bool,
 }
 
 impl Peer {
     /// `stored` is the tree's zxid.
-    pub fn new(settings: PeerSettings, mut log: LogState, stored: Zxid, now: Instant) -> Self {
-        let (id, active, pending) = match &settings.ensemble {
-            Some(it) => (it.id, it.membership.clone(), it.pending.clone()),
-            None => (STANDALONE_ID, Membership::alone(STANDALONE_ID), None),
-        };
-        // A record is worth something only beside the history that it came with.
-        let mut record = std::mem::take(&mut log.record);
-        let history = History::new(log, stored, settings.window_bytes);
-        if history.blank {
-            record = EnsembleRecord::default();
-        }
-        if record.version == Zxid::ZERO && record.last_voters == LastVoters::Current {
-            record.last_voters = provenance::last_voters_without_record(history.current_epoch);
-        }
-        let mut cx = Context {
-            id,
-            history,
-            record,
-            invited: Default::default(),
-            peers: Default::default(),
-            has_joined: false,
-            digests: Default::default(),
-            warnings: Default::default(),
-            has_backed_leader: false,
-            settings,
-            memberships: Memberships { active, pending },
-            state: PeerState::LEADING,
-            round: 0,
-            vote: Vote::NOBODY,
-            contacts: Default::default(),
-            own_hosts: Default::default(),
-            is_handed_over: false,
-            out: Default::default(),
-            events: VecDeque::new(),
-            counts: PeerCounts::default(),
-            now,
-        };
-        let role = match cx.settings.ensemble {
-            Some(_) => RoleState::Looking(Election::new(&mut cx, false)),
-            None => RoleState::Leading(Leader::standalone(&mut cx)),
-        };
+    pub fn new(settings: PeerSettings, log: LogState, stored: Zxid, now: Instant) -> Self {
+        let mut cx = Context::new(settings, log, stored, now);
+        let role = RoleState::first(&mut cx);
         Self {
             cx,
             role,
             pending_learners: PendingLearners::default(),
-            last_dialled: Link {
-                side: Side::Dialled,
-                number: 0,
-            },
+
             has_served: false,
         }
     }
@@ -129,7 +75,7 @@ impl Peer {
 
     /// Whether the tree is worth reading without a quorum.
     pub fn has_sound_tree(&self) -> bool {
-        !(self.cx.history.blank || self.cx.digests.is_diverged() || self.cx.may_be_the_stray())
+        !(self.cx.history.blank || self.cx.digests.is_diverged() || self.cx.may_have_foreign_data())
     }
 
     pub fn is_tree_disputed(&self) -> bool {
@@ -137,7 +83,7 @@ impl Peer {
     }
 
     pub fn has_learner(&self, link: Link) -> bool {
-        self.downstream().is_some_and(|it| it.has(link))
+        self.role.learner_master().is_some_and(|it| it.has(link))
     }
 
     pub fn counts(&self) -> PeerCounts {
@@ -145,7 +91,11 @@ impl Peer {
     }
 
     pub fn learners(&self) -> Vec<LearnerStatus> {
-        let all = self.downstream().into_iter().flat_map(LearnerMaster::all);
+        let all = self
+            .role
+            .learner_master()
+            .into_iter()
+            .flat_map(LearnerMaster::all);
         all.map(|learner| learner.status()).collect()
     }
 
@@ -175,67 +125,38 @@ impl Peer {
 
     /// In the words of Java's `zk_peer_state`.
     pub fn describe(&self) -> &'static str {
-        let phase = match &self.role {
-            RoleState::Looking(_) => return "leaderelection - election",
-            RoleState::Leading(leader) => leader.learners.phase,
-            RoleState::Learning(learner) => learner.phase(),
-        };
-        macro_rules! phases {
-            ($role:literal) => {
-                match phase {
-                    Phase::Gathering | Phase::Offering => concat!($role, " - discovery"),
-                    Phase::Syncing | Phase::Established => concat!($role, " - synchronization"),
-                    Phase::Serving => concat!($role, " - broadcast"),
-                }
-            };
-        }
-        match self.cx.state {
-            PeerState::LEADING => phases!("leading"),
-            PeerState::FOLLOWING => phases!("following"),
-            _ => phases!("observing"),
-        }
+        self.role.describe(self.cx.state)
     }
 
     /// When to call [`Self::advance`] if nothing happens before.
     pub fn deadline(&self) -> Option<Instant> {
-        let role = match &self.role {
-            RoleState::Looking(election) => election.deadline(&self.cx),
-            RoleState::Leading(leader) => Some(leader.learners.next_ping),
-            RoleState::Learning(learner) => Some(learner.deadline(&self.cx)),
-        };
-        role.into_iter()
-            .chain(self.pending_learners.deadline())
-            .min()
+        let role = self.role.deadline(&self.cx).into_iter();
+        role.chain(self.pending_learners.deadline()).min()
     }
 
     /// Fails if the log cannot give back what the tree needs.
     pub fn handle(&mut self, input: Input, now: Instant) -> Result<(), StorageError> {
         self.cx.now = now;
         match input {
-            Input::Notified(from, notification, proof) => {
-                self.cx.note_own_host(from, &notification.membership);
-                self.on_notification(from, *notification, proof);
-                self.cx.forget_own_hosts_of_strangers();
+            Input::Notified(from, notification, trust) => {
+                self.on_notification(from, *notification, trust);
+                // Anyone can vote under an id that is not listed, so its host serves only for the answer.
+                self.cx.forget_unlisted_hosts();
             }
-            Input::Introduced(link, info, proof) => {
-                self.pending_learners.add(&self.cx, link, *info, proof)
+            Input::Introduced(link, info, trust) => {
+                self.pending_learners.add(&self.cx, link, *info, trust)
             }
             Input::Dialled(id, outcome) => self.cx.on_dialled(id, outcome),
             Input::Logged { operations, base } => self.cx.history.on_logged(operations, base),
-            Input::LogRead(read @ LogRead { link: None, .. }, txns) => {
-                self.cx.history.on_backlog(read, txns)?;
-            }
-            Input::LogRead(
-                read @ LogRead {
-                    link: Some(link), ..
-                },
-                ref txns,
-            ) => {
-                if let Err(cause) = txns {
-                    self.on_unreadable(link, read, cause)?;
+            Input::LogRead(read, txns) => match read.link {
+                None => self.cx.history.on_backlog(read, txns)?,
+                Some(link) => {
+                    if let Err(cause) = &txns {
+                        self.on_unreadable(link, read, cause)?;
+                    }
+                    self.on_link(link, Input::LogRead(read, txns));
                 }
-                self.on_link(link, input);
-            }
+            },
             Input::Packets(link, _)
             | Input::Progress(link)
             | Input::SnapshotReceived(link, _)
@@ -250,35 +171,20 @@ impl Peer {
     pub fn advance(&mut self, now: Instant) {
         self.cx.now = now;
         loop {
-            self.admit_learners();
-            let step = match &mut self.role {
-                RoleState::Looking(election) => match election.advance(&mut self.cx) {
-                    true => Err(Exit::Settle(self.cx.vote.leader)),
-                    false => Ok(()),
-                },
-                RoleState::Leading(leader) => leader.advance(&mut self.cx),
-                RoleState::Learning(learner) => learner.advance(&mut self.cx),
-            };
-            let is_comparable = self.has_served && self.cx.settings.ensemble.is_some();
-            let step = step.and_then(|()| match is_comparable {
-                true => digests::advance(&mut self.cx),
-                false => Ok(()),
-            });
+            let admit = |cx: &mut _, pending: &_| self.role.admit(cx, pending);
+            self.pending_learners.admit_with(&mut self.cx, admit);
+            let mut step = self.role.advance(&mut self.cx);
+            if step.is_ok() && self.has_served && self.cx.settings.ensemble.is_some() {
+                step = self.cx.check_digests();
+            }
             match step {
                 Ok(()) => break,
                 Err(exit) => self.change_role(exit),
             }
         }
-        let pin = self.downstream().and_then(LearnerMaster::pin);
+        let pin = self.role.learner_master().and_then(LearnerMaster::pin);
         let history = &mut self.cx.history;
-        let settled = match &self.role {
-            RoleState::Leading(it) if it.learners.phase >= Phase::Established => {
-                history.committed()
-            }
-            RoleState::Learning(learner) => learner.settled(),
-            _ => history.last(),
-        };
-        history.release(pin, settled);
+        history.release(pin, self.role.settled(history));
         if let Some(read) = history.poll_backlog() {
             self.cx.out.act(Action::ReadLog(read));
         }
@@ -315,33 +221,31 @@ impl Peer {
     /// `differing` is the digest that a logged transaction carries, unless the tree agrees.
     pub fn on_txn_digest(&mut self, zxid: Zxid, differing: Option<u64>) {
         let is_leaders = zxid.epoch() == self.cx.history.current_epoch;
-        self.cx
-            .digests
-            .on_proposed(zxid, differing.filter(|_| is_leaders));
+        let differing = differing.filter(|_| is_leaders);
+        self.cx.digests.on_proposed(zxid, differing);
     }
 
-    /// For a leader: the clients that are there hold the passwords of the record's step.
+    /// For a leader: the connected clients hold the passwords of the record's step.
     pub fn on_passwords_renewed(&mut self) {
         if let RoleState::Leading(leader) = &mut self.role {
             leader.record.on_passwords_renewed(&self.cx);
         }
     }
 
-    /// For a leader with an authorised request. Says whether that should wait for new servers.
+    /// For a leader with an authorised request. Says whether the request should wait for new servers.
     pub fn invite(&mut self, request: &ReconfigRequest) -> bool {
-        match &mut self.role {
-            RoleState::Leading(leader) => leader.reconfigs.invite(
-                &mut self.cx,
-                &leader.learners,
-                &mut self.pending_learners,
-                request,
-            ),
-            _ => false,
-        }
+        let RoleState::Leading(leader) = &mut self.role else {
+            return false;
+        };
+        let (cx, pending) = (&mut self.cx, &mut self.pending_learners);
+        (leader.reconfigs).invite(cx, &leader.learners, pending, request)
     }
 
     pub fn awaits_invited(&self) -> bool {
-        matches!(&self.role, RoleState::Leading(leader) if leader.reconfigs.awaits_invited(&self.cx, &leader.learners))
+        match &self.role {
+            RoleState::Leading(it) => it.reconfigs.awaits_invited(&self.cx, &it.learners),
+            _ => false,
+        }
     }
 
     pub fn stop_awaiting_invited(&mut self) {
@@ -375,16 +279,12 @@ impl Peer {
         zxid: Zxid,
     ) -> Result<Membership, ErrorCode> {
         match &self.role {
-            RoleState::Leading(leader) => {
-                leader
-                    .reconfigs
-                    .check(&self.cx, &leader.learners, request, zxid)
-            }
+            RoleState::Leading(it) => it.reconfigs.check(&self.cx, &it.learners, request, zxid),
             _ => Err(ErrorCode::UNIMPLEMENTED),
         }
     }
 
-    /// For a leader: gives the answer once all before it is committed and a quorum still follows.
+    /// For a leader: replies once every earlier proposal is committed and a quorum still follows.
     pub fn answer_when_sure(&mut self, origin: Origin, answer: LeaderReply) {
         if let RoleState::Leading(leader) = &mut self.role {
             leader.answer_when_sure(&self.cx, origin, answer);
@@ -393,36 +293,29 @@ impl Peer {
 
     pub fn forward(&mut self, origin: Origin, request: Forwarded) {
         if let RoleState::Learning(learner) = &mut self.role {
-            learner.forward(&mut self.cx, origin, request);
+            (learner.forwarding).request(&mut self.cx, learner.link, origin, request);
         }
     }
 
     pub fn revalidate(&mut self, origin: Origin, touch: Touch) {
         if let RoleState::Learning(learner) = &mut self.role {
-            learner.revalidate(&mut self.cx, origin, touch);
+            (learner.forwarding).revalidate(&mut self.cx, learner.link, origin, touch);
         }
     }
 
     pub fn touch(&mut self, touch: Touch) {
         if let RoleState::Learning(learner) = &mut self.role {
-            learner.touch(touch);
+            learner.forwarding.touch(touch);
         }
     }
 
-    fn downstream(&self) -> Option<&LearnerMaster> {
-        match &self.role {
-            RoleState::Looking(_) => None,
-            RoleState::Leading(leader) => Some(&leader.learners),
-            RoleState::Learning(learner) => learner.observers.as_ref(),
-        }
-    }
-
-    fn on_notification(&mut self, from: ServerId, notification: Notification, proof: Proof) {
+    fn on_notification(&mut self, from: ServerId, notification: Notification, trust: PeerTrust) {
         let (cx, sender) = (&mut self.cx, &notification.sender);
+        cx.note_own_host(from, &notification.membership);
         let identity = &cx.record.identity;
-        // One that we do not list may be a member by a reconfiguration that we have missed.
+        // A server that we do not list may be a member by a reconfiguration that we have missed.
         let is_known = cx.memberships.member(from).is_some()
-            || (proof == Proof::Vouched && cx.check_ensemble(from, sender).is_ok())
+            || (trust == PeerTrust::Vouched && cx.check_ensemble(from, sender).is_ok())
             || (identity.is_confirmed && sender.credentials.member_key == identity.member_key);
         if !is_known {
             return match &mut self.role {
@@ -435,18 +328,18 @@ impl Peer {
             cx.note_peer(from, &notification);
             match cx.check_ensemble(from, sender) {
                 Ok(()) => cx.digests.on_peer_info(from, sender),
-                Err(refusal) => cx.warnings.warn(cx.now, refusal),
+                Err(refusal) => cx.warn(refusal),
             }
         }
-        let step = match &mut self.role {
-            RoleState::Looking(_) => Ok(()),
-            RoleState::Leading(leader) => {
-                leader.on_notification(&self.cx, from, &notification);
-                Ok(())
+        match &mut self.role {
+            RoleState::Looking(_) => {}
+            RoleState::Leading(leader) => leader.on_notification(cx, from, &notification),
+            RoleState::Learning(learner) => {
+                if let Err(exit) = learner.on_notification(cx, from, &notification) {
+                    self.change_role(exit);
+                }
             }
-            RoleState::Learning(learner) => learner.on_notification(&self.cx, from, &notification),
-        };
-        self.follow_up(step);
+        }
         match &mut self.role {
             RoleState::Looking(election) => {
                 election.on_notification(&mut self.cx, from, notification)
@@ -456,7 +349,7 @@ impl Peer {
         }
     }
 
-    /// What the tree has stored is only kept for others, and they can have a SNAP instead.
+    /// The log behind the stored tree is kept only for learners, which can have a SNAP instead.
     fn on_unreadable(
         &mut self,
         link: Link,
@@ -475,85 +368,31 @@ impl Peer {
     }
 
     fn on_link(&mut self, link: Link, input: Input) {
-        let cx = &mut self.cx;
-        match &mut self.role {
-            RoleState::Learning(learner) if learner.link() == link => {
-                let step = learner.handle(cx, input);
-                self.follow_up(step);
+        if let RoleState::Learning(learner) = &mut self.role
+            && learner.link == link
+        {
+            if let Err(exit) = learner.handle(&mut self.cx, input) {
+                self.change_role(exit);
             }
-            RoleState::Leading(Leader { learners, .. })
-            | RoleState::Learning(Learner {
-                observers: Some(learners),
-                ..
-            }) if learners.has(link) => learners.handle(cx, link, input),
-            _ => {
-                self.pending_learners.remove(link);
-                cx.out.act(Action::Close(link));
-            }
-        }
-    }
-
-    fn admit_learners(&mut self) {
-        self.pending_learners.judge(&mut self.cx, |cx, pending| {
-            match (&mut self.role, pending.link.side) {
-                (RoleState::Leading(leader), Side::QuorumPort) => leader.admit(cx, pending),
-                (RoleState::Leading(_), _) => Verdict::Closed,
-                (RoleState::Learning(learner), Side::MasterPort) if pending.info.observer => {
-                    learner.admit(cx, pending)
-                }
-                // After a handover the followers may come before we have left the old leader.
-                _ => Verdict::Early,
-            }
-        });
-    }
-
-    fn follow_up(&mut self, step: Step) {
-        if let Err(exit) = step {
-            self.change_role(exit);
+        } else if let Some(master) = self.role.learner_master_mut().filter(|it| it.has(link)) {
+            master.handle(&mut self.cx, link, input);
+        } else {
+            self.pending_learners.remove(link);
+            self.cx.out.act(Action::Close(link));
         }
     }
 
     fn change_role(&mut self, exit: Exit) {
         let cx = &mut self.cx;
-        match &mut self.role {
-            RoleState::Looking(_) => {}
-            RoleState::Leading(leader) => leader.learners.close(cx),
-            RoleState::Learning(learner) => {
-                self.last_dialled = learner.link();
-                cx.out.act(Action::Close(learner.link()));
-                learner.observers.iter_mut().for_each(|it| it.close(cx));
-            }
-        }
-        cx.is_handed_over = !matches!(self.role, RoleState::Looking(_));
-        cx.invite(Default::default());
-        cx.digests.on_role_change();
+        self.role.end(cx);
         self.pending_learners.reconsider(cx.now, |_| true);
         // What the old role has not passed on yet must not be taken for the new one's.
-        cx.events
-            .retain(|event| matches!(event, Event::Installed(_) | Event::Stopped));
+        let is_kept = |it: &Event| matches!(it, Event::Installed(_) | Event::Stopped);
+        cx.events.retain(is_kept);
         let has_served = std::mem::take(&mut self.has_served);
         if has_served {
             cx.events.push_back(Event::Stopped);
         }
-        self.role = match exit {
-            Exit::Elect(reason) => {
-                warn!("looking for a leader: {reason}");
-                RoleState::Looking(Election::new(cx, !has_served))
-            }
-            Exit::Settle(leader) if leader == cx.id => {
-                info!(last_zxid = %cx.history.last(), "leading");
-                (cx.state, cx.vote.leader) = (PeerState::LEADING, leader);
-                RoleState::Leading(Leader::new(cx))
-            }
-            Exit::Settle(leader) => {
-                info!(%leader, last_zxid = %cx.history.last(), "joining a leader");
-                cx.vote.leader = leader;
-                cx.state = match cx.memberships.active.is_observer(cx.id) {
-                    true => PeerState::OBSERVING,
-                    false => PeerState::FOLLOWING,
-                };
-                RoleState::Learning(Learner::new(cx, self.last_dialled))
-            }
-        };
+        self.role = RoleState::after(cx, exit, has_served);
     }
 }

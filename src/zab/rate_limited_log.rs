@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use tracing::warn;
 
 const REPEAT_AFTER: Duration = Duration::from_secs(60);
-/// For each interval. Strangers choose their ids, and so could make every message a new one.
-const MAX_ABOUT_STRANGERS: usize = 16;
+/// For each interval. An untrusted host chooses its id, and so could make every message a new one.
+const MAX_UNTRUSTED_MESSAGES: usize = 16;
 const MAX_MESSAGES: usize = 256;
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ impl RateLimitedLog {
     }
 
     pub fn warn_untrusted(&mut self, now: Instant, message: impl Display) {
-        self.warn_within(MAX_ABOUT_STRANGERS, now, message.to_string());
+        self.warn_within(MAX_UNTRUSTED_MESSAGES, now, message.to_string());
     }
 
     fn warn_within(&mut self, limit: usize, now: Instant, message: String) {

@@ -1,5 +1,5 @@
-//! A leader's checks of a `reconfig`, and its wait for the servers which that adds. They may not
-//! catch up before it names them.
+//! A leader's checks of a `reconfig`, and its wait for the servers that the request adds. A server
+//! may not catch up before a request names it.
 
 use std::time::{Duration, Instant};
 
@@ -8,17 +8,17 @@ use tracing::{info, warn};
 
 use super::admission::PendingLearners;
 use super::context::Context;
-use super::downstream::{LearnerMaster, Stage};
+use super::learner_master::{HandlerStage, LearnerMaster};
 use crate::config::Membership;
 
 /// How long a new server has to connect. Catching up may then take until `initLimit`.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Reconfigs {
     /// Until then the servers that the last request named may connect, though they are not members.
     invited_until: Option<Instant>,
-    /// While a request waits: until when it does so for a server that has not connected.
+    /// While a request waits: how long it waits for a server that has not connected.
     connect_by: Option<Instant>,
 }
 
@@ -83,53 +83,54 @@ impl Reconfigs {
             .any(|id| pending.has_lately_refused(cx.now, *id));
         cx.invite(invited);
         self.invited_until = Some(cx.now + cx.ensemble().init_limit);
-        self.connect_by = Some(cx.now + CONNECT_PATIENCE);
+        self.connect_by = Some(cx.now + CONNECT_TIMEOUT);
         let waits = (is_there || !has_synced_quorum(cx, learners, &next))
             && self.awaits_invited(cx, learners);
         self.connect_by.take_if(|_| !waits);
         waits
     }
 
-    /// For a server that has connected, and that we keep waiting.
+    /// A server has connected, and the leader keeps it waiting.
     pub fn on_held(&mut self, cx: &Context, id: ServerId) {
         if cx.invited.contains_key(&id) {
-            self.connect_by = self.connect_by.map(|_| cx.now + CONNECT_PATIENCE);
+            self.connect_by = self.connect_by.map(|_| cx.now + CONNECT_TIMEOUT);
         }
     }
 
     pub fn awaits_invited(&self, cx: &Context, learners: &LearnerMaster) -> bool {
         let is_awaited = |id: &ServerId, by| match learners.all().find(|it| it.info.id == *id) {
-            Some(learner) => learner.stage < Stage::UpToDate,
+            Some(learner) => learner.stage < HandlerStage::UpToDate,
             None => *id != cx.id && cx.now < by,
         };
         self.connect_by
             .is_some_and(|by| cx.invited.keys().any(|id| is_awaited(id, by)))
     }
 
-    /// Those who have connected go on catching up, so that the request can be made again.
+    /// The servers that have connected go on catching up, so that the request can be made again.
     pub fn stop_waiting(&mut self) {
         self.connect_by = None;
     }
 
-    pub fn keep_time(&mut self, cx: &mut Context) {
+    pub fn check_timeouts(&mut self, cx: &mut Context) {
         if self.invited_until.take_if(|at| cx.now >= *at).is_some() {
             cx.invite(Default::default());
         }
     }
 }
 
-/// All get the same transaction, so our wildcard gives way to a host that has led a learner to us.
+/// Every server gets the same transaction, so our wildcard gives way to a host at which a learner
+/// has reached us.
 fn with_own_host(cx: &Context, learners: &LearnerMaster, next: Membership) -> Membership {
     // A name would change where we listen.
     if !cx.ensemble().listen_on_all {
         return next;
     }
-    let synced = learners.all().filter(|it| it.stage >= Stage::Synced);
+    let synced = learners.all().filter(|it| it.stage >= HandlerStage::Synced);
     synced.fold(next, |next, it| cx.as_known_to(it.info.id, &next))
 }
 
 /// An observer on a follower's link has yet to learn its role, and then it will not vote.
 fn has_synced_quorum(cx: &Context, learners: &LearnerMaster, next: &Membership) -> bool {
-    let is_synced = |id| learners.counts(cx, id, |it| it.stage >= Stage::Synced);
+    let is_synced = |id| learners.counts(cx, id, |it| it.stage >= HandlerStage::Synced);
     next.is_quorum(|id| !cx.memberships.active.is_observer(id) && is_synced(id))
 }

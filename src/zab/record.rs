@@ -14,22 +14,22 @@ use jute::{
 use tracing::info;
 
 use super::context::Context;
-use super::downstream::{LearnerHandler, LearnerMaster, Phase, Stage};
-use super::history::Mark;
+use super::history::LogBarrier;
+use super::learner_master::{HandlerStage, LearnerHandler, LearnerMaster, Phase};
 
 #[derive(Default)]
 pub struct RecordKeeper {
     /// The write of our latest version, until a quorum has stored that.
-    unsettled: Option<Mark>,
+    unsettled: Option<LogBarrier>,
     /// Whether the record has changed under its old version.
     is_adopted: bool,
-    /// Whether there is news for the record.
+    /// Whether the record may need a new version.
     is_due: bool,
     /// Learners that the record does not list yet, or never will, and when each was last reported.
     reports: BTreeMap<ServerId, (LearnerReport, Instant)>,
     /// Histories of later epochs, each with the ping whose answers show that we were not deposed.
-    suspects: BTreeMap<ServerId, (Epoch, i64)>,
-    /// The step at which every client that is there has been given a new password.
+    later_epochs: BTreeMap<ServerId, (Epoch, i64)>,
+    /// The step at which every connected client has been given a new password.
     renewed: Option<PasswordStep>,
     reviewed: Option<(Phase, Zxid)>,
 }
@@ -41,7 +41,7 @@ impl RecordKeeper {
     }
 
     pub fn on_later_history(&mut self, id: ServerId, epoch: Epoch, learners: &LearnerMaster) {
-        self.suspects.insert(id, (epoch, learners.pings + 1));
+        self.later_epochs.insert(id, (epoch, learners.pings + 1));
     }
 
     pub fn on_passwords_renewed(&mut self, cx: &Context) {
@@ -55,14 +55,14 @@ impl RecordKeeper {
 
     /// Takes in what the learners have shown.
     pub fn learn(&mut self, cx: &mut Context, learners: &mut LearnerMaster) {
-        let (phase, news) = (learners.phase, learners.take_news());
-        self.is_due |= news.has_changed;
-        news.reports
-            .into_iter()
-            .for_each(|it| self.on_report(it, cx.now));
+        let (phase, updates) = (learners.phase, learners.take_updates());
+        self.is_due |= updates.has_changed;
+        for report in updates.reports {
+            self.on_report(report, cx.now);
+        }
         let rank =
             |it: &EnsembleIdentity| (it.is_confirmed, it.id != EnsembleId::NONE, it.proposed_in);
-        for mut theirs in news.records {
+        for mut theirs in updates.records {
             let ours = &cx.record;
             // A confirmed identity is the same whenever it was proposed.
             let is_same = ours.identity.is_confirmed && theirs.identity.is_confirmed;
@@ -87,14 +87,14 @@ impl RecordKeeper {
         }
         // A report lifts a refusal, so it stands only if the adopted record admits its learner.
         if self.is_adopted && phase < Phase::Syncing {
-            learners.expel_strays(cx);
+            learners.disconnect_refused(cx);
             self.reports
                 .retain(|id, _| learners.all().any(|it| it.info.id == *id));
         }
     }
 
     /// For a leader that has no data, and so begins an ensemble.
-    pub fn found(&mut self, cx: &mut Context) {
+    pub fn begin_ensemble(&mut self, cx: &mut Context) {
         info!("no member has data, so this is a new ensemble");
         let mut record = cx.record.clone();
         for id in cx.memberships.members() {
@@ -103,10 +103,10 @@ impl RecordKeeper {
         (cx.record, self.is_adopted) = (record, true);
     }
 
-    /// Writes the next version, if one is due. The learners are sent it by their feeds.
+    /// Writes the next version, if one is due. Each LearnerHandler sends it to its learner.
     pub fn advance(&mut self, cx: &mut Context, learners: &LearnerMaster) {
         let has_stored =
-            |it: &LearnerHandler| it.stage >= Stage::Synced && it.has_stored(&cx.record);
+            |it: &LearnerHandler| it.stage >= HandlerStage::Synced && it.has_stored(&cx.record);
         if self.unsettled.is_some_and(|it| cx.history.has_passed(it))
             && learners.is_quorum(cx, |it| has_stored(it) || !it.has(Features::RECORD))
         {
@@ -117,7 +117,7 @@ impl RecordKeeper {
         };
         self.is_due |= self.reports.extract_if(.., is_old).count() > 0;
         let circumstances = Some((learners.phase, cx.memberships.latest().version));
-        let is_due = self.is_due || !self.suspects.is_empty() || self.reviewed != circumstances;
+        let is_due = self.is_due || !self.later_epochs.is_empty() || self.reviewed != circumstances;
         if !is_due || learners.phase < Phase::Syncing {
             return;
         }
@@ -164,16 +164,14 @@ impl RecordKeeper {
             |it: &MemberRecord| it.has_joined && !it.features.has(Features::RECORD);
         if cx.ensemble().observer_master_port.is_some() && next.members.iter().any(is_silent_master)
         {
-            let observers = next
-                .members
-                .iter_mut()
-                .filter(|it| !cx.memberships.is_voter(it.id));
+            let members = next.members.iter_mut();
+            let observers = members.filter(|it| !cx.memberships.is_voter(it.id));
             observers.for_each(|it| it.must_be_empty = false);
         }
         let is_certain = |_: &ServerId, (_, ping): &mut (Epoch, i64)| {
             learners.is_quorum(cx, |it| it.answered_ping >= *ping)
         };
-        for (id, (epoch, _)) in self.suspects.extract_if(.., is_certain) {
+        for (id, (epoch, _)) in self.later_epochs.extract_if(.., is_certain) {
             next.member_mut(id).refused_epoch = epoch;
         }
         next.members.retain(|it| is_listed(it.id));
@@ -194,8 +192,8 @@ impl RecordKeeper {
         };
         if next.id != EnsembleId::NONE && next.proposed_in == learners.epoch {
             next.is_confirmed = self.is_settled()
-                && is_quorum(&|it| it.stage >= Stage::Synced && it.has_stored(&cx.record));
-        } else if is_quorum(&|it| it.stage > Stage::Offered) {
+                && is_quorum(&|it| it.stage >= HandlerStage::Synced && it.has_stored(&cx.record));
+        } else if is_quorum(&|it| it.stage > HandlerStage::Offered) {
             if next.id == EnsembleId::NONE {
                 *next = cx.settings.new_identity;
             }
@@ -210,12 +208,12 @@ impl RecordKeeper {
         next: &EnsembleRecord,
     ) -> PasswordStep {
         const KEYED: Features = Features::KEYED_PASSWORDS;
-        // Such a learner is admitted early only if the quorum needs it.
+        // A learner without keyed passwords is admitted early only if the quorum needs it.
         if learners.all().any(|it| !it.has(KEYED)) {
             return PasswordStep::DERIVED;
         }
         let step = next.passwords;
-        // One that has never joined holds up the change to keyed passwords, but does not undo it.
+        // A member that never joined holds up the change to keyed passwords, but does not undo it.
         let can_check = |id| match next.member(id) {
             _ if id == cx.id => cx.settings.features.has(KEYED),
             member => member.features.has(KEYED) || (step.issues_keyed() && !member.has_joined),

@@ -1,4 +1,4 @@
-//! A SNAP, at each end. Both run where blocking is allowed, and neither holds the tree in memory.
+//! A SNAP, at each end. Both ends run where blocking is allowed, and neither holds the tree in memory.
 
 use std::collections::VecDeque;
 use std::io;
@@ -19,13 +19,13 @@ const MAX_OPEN_BYTES: usize = 256 << 20;
 pub struct Snapshot {
     pub tree: Arc<dyn Storage>,
     pub zxid: Zxid,
-    pub(super) epoch: Epoch,
-    pub(super) membership: Bytes,
-    /// Proposed, and not committed.
+    pub epoch: Epoch,
+    pub membership: Bytes,
+    /// The proposals that are not committed yet.
     pub(super) open: VecDeque<RawTxn>,
 }
 
-/// Returns the last transaction in it. Those after that must follow, whatever the label.
+/// Returns the snapshot's last zxid. The transactions after it must follow, whatever the label.
 pub fn send_snapshot(
     tree: &dyn Storage,
     least_label: Zxid,
@@ -52,7 +52,7 @@ pub struct SnapshotReceiver {
 }
 
 impl SnapshotReceiver {
-    /// `tree` is newly planted.
+    /// `tree` is new and empty.
     pub fn new(
         tree: Arc<dyn Storage>,
         label: Zxid,
@@ -101,23 +101,17 @@ impl SnapshotReceiver {
             Packet::Commit(zxid, _) if self.open.front().is_some_and(|it| it.zxid == zxid) => {
                 let txn = self.open.pop_front().expect("it was at the front");
                 self.open_bytes -= txn.bytes.len();
-                self.replay(&txn)?;
+                self.import.replay(&txn, self.label)?;
             }
-            Packet::Inform(txn, _) => self.replay(&txn)?,
+            Packet::Inform(txn, _) => self.import.replay(&txn, self.label)?,
             Packet::NewLeader { epoch, membership } => self.new_leader = Some((epoch, membership)),
             Packet::Ping(_) | Packet::Unknown(_) => {}
             other => {
-                return Err(TransferError::invalid(format!(
-                    "{} follows it",
-                    other.name()
-                )));
+                let cause = format!("{} follows it", other.name());
+                return Err(TransferError::invalid(cause));
             }
         }
         Ok(())
-    }
-
-    fn replay(&mut self, txn: &RawTxn) -> Result<(), TransferError> {
-        self.import.replay(txn, self.label)
     }
 
     pub fn finish(self) -> Result<Snapshot, TransferError> {

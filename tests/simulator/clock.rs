@@ -5,18 +5,47 @@ use std::time::{Duration, Instant};
 
 use jute::ServerId;
 
-use super::faults::Fault;
-use super::network::Socket;
-use super::process::Task;
+use super::sockets::{Host, Socket};
+use ironkeeper::tree::FlushBatch;
+use ironkeeper::zab::{Link, LogRead};
 
 pub enum Event {
     Arrive(Socket),
     /// The kernel gives up on what this socket has been waiting for.
     TimeOut(Socket),
-    /// For the process that was the server's nth.
+    /// The number says which of the server's processes the task belongs to.
     Task(ServerId, u32, Task),
     UserTurn(usize),
     Fault(Fault),
+}
+
+/// Work that one of a process's threads does.
+pub enum Task {
+    Wake,
+    Log,
+    ReadLog(LogRead),
+    Flush(FlushBatch),
+    Write(Link),
+    PollClient(Socket),
+    Load(Socket),
+}
+
+#[derive(Debug)]
+pub enum Fault {
+    /// Something happens to some server, and the next such fault is scheduled.
+    Next,
+    /// Something happens to this server or to the leader, just after a `CoverageMark`.
+    Aimed(ServerId),
+    /// A leader without a quorum is left alone with the learner that it is sending a SNAP.
+    CutOff([ServerId; 2]),
+    /// The server is down for this long.
+    PowerCut(ServerId, Duration),
+    /// The first server is wiped, and left alone for this long with the second, which has lagged.
+    WipeBeside(ServerId, ServerId, Duration),
+    Start(ServerId),
+    Remount(ServerId),
+    Resume(ServerId),
+    Reconnect(Vec<(Host, Host)>),
 }
 
 pub struct Clock {

@@ -7,8 +7,7 @@ use jute::{Encode, EnsembleId, EnsembleRecord, Epoch, RawTxn, Zxid};
 
 use super::rng::Rng;
 use ironkeeper::config::Config;
-use ironkeeper::tree::MemoryStorage;
-use ironkeeper::tree::{Import, Storage, StorageError, dump, stored_zxid};
+use ironkeeper::tree::{Import, MemoryStorage, Storage, StorageError, dump, stored_zxid};
 use ironkeeper::zab::{LogOp, LogRead, LogState, Memberships};
 
 pub struct Disk {
@@ -108,7 +107,7 @@ impl Disk {
 
     pub fn perform(&mut self, operation: LogOp) {
         match operation {
-            LogOp::Append { txns, committed } => {
+            LogOp::Append(txns, committed) => {
                 for txn in txns {
                     let (zxid, last) = (txn.zxid, self.last());
                     assert!(zxid.follows(last), "{zxid} is logged after {last}");
@@ -127,15 +126,10 @@ impl Disk {
             }
             LogOp::EnterEpoch(epoch) => (self.entered_epoch, self.is_blank) = (epoch, false),
             LogOp::SaveRecord(record) => self.record = *record,
-            LogOp::Install {
-                tree,
-                base,
-                epoch,
-                keeps_old,
-            } => {
-                self.copies_set_aside += usize::from(keeps_old);
-                (self.tree, self.entered_epoch, self.is_blank) = (tree, epoch, false);
-                (self.base, self.committed, self.installed) = (base, base, base);
+            LogOp::Install(new) => {
+                self.copies_set_aside += usize::from(new.keeps_old);
+                (self.tree, self.entered_epoch, self.is_blank) = (new.tree, new.epoch, false);
+                (self.base, self.committed, self.installed) = (new.base, new.base, new.base);
                 self.txns.clear();
             }
             LogOp::SaveMemberships(memberships) => self.memberships = memberships,
@@ -150,13 +144,10 @@ impl Disk {
     /// Does as much of an operation as a crash might let through.
     pub fn tear(&mut self, operation: LogOp, rng: &mut Rng) {
         match operation {
-            LogOp::Append {
-                mut txns,
-                committed,
-            } => {
+            LogOp::Append(mut txns, committed) => {
                 txns.truncate(rng.below(txns.len()));
                 if !txns.is_empty() {
-                    self.perform(LogOp::Append { txns, committed });
+                    self.perform(LogOp::Append(txns, committed));
                 }
             }
             LogOp::SaveMemberships(Memberships { active, .. }) if rng.one_in(2) => {

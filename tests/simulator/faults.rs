@@ -5,27 +5,9 @@ use std::time::Duration;
 use jute::ServerId;
 use tracing::info;
 
-use super::clock::Event;
-use super::network::{Host, Port};
+use super::clock::{Event, Fault};
+use super::sockets::{Host, Port};
 use super::world::World;
-
-#[derive(Debug)]
-pub enum Fault {
-    /// Something happens to some server, and the next such fault is scheduled.
-    Next,
-    /// Something happens to this server or to the leader, at a delicate moment.
-    Aimed(ServerId),
-    /// A leader without a quorum is left alone with the learner that it is sending a SNAP.
-    CutOff([ServerId; 2]),
-    /// For this long.
-    PowerCut(ServerId, Duration),
-    /// The first is wiped, and left alone for this long with the second, which has been down.
-    WipeBeside(ServerId, ServerId, Duration),
-    Start(ServerId),
-    Remount(ServerId),
-    Resume(ServerId),
-    Join(Vec<(Host, Host)>),
-}
 
 impl World {
     pub(super) fn on_fault(&mut self, fault: Fault) {
@@ -50,7 +32,7 @@ impl World {
                 self.start(&[id.0]);
             }
             Fault::Resume(id) => self.resume(id.0),
-            Fault::Join(pairs) => {
+            Fault::Reconnect(pairs) => {
                 self.env.network.cuts.retain(|it| !pairs.contains(it));
                 self.env.retry_all();
             }
@@ -122,8 +104,8 @@ impl World {
         match env.rng.below(3) {
             _ if is_noticed => [one, other].into_iter().for_each(|it| env.reset(it)),
             0 => env.reset(one),
-            1 => env.deafen(one),
-            _ => [one, other].into_iter().for_each(|it| env.deafen(it)),
+            1 => env.black_hole(one),
+            _ => [one, other].into_iter().for_each(|it| env.black_hole(it)),
         }
     }
 
@@ -143,7 +125,7 @@ impl World {
                 Fault::PowerCut(id, outage + 8 * self.env.params.tick),
             );
         }
-        self.schedule_fault(2 * unheard_for, Fault::Join(pairs));
+        self.schedule_fault(2 * unheard_for, Fault::Reconnect(pairs));
     }
 
     /// Cuts a server, and perhaps some companions, from some or all of the others.
@@ -173,7 +155,7 @@ impl World {
             }
         }
         self.env.network.cuts.extend(&pairs);
-        self.schedule_fault(outage, Fault::Join(pairs));
+        self.schedule_fault(outage, Fault::Reconnect(pairs));
     }
 
     pub(super) fn schedule_fault(&mut self, outage: Duration, fault: Fault) {

@@ -1,90 +1,15 @@
 //! TCP, as far as a server can tell: ordered bytes that come late, in pieces, or no more.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::time::Duration;
 
 use bytes::BytesMut;
 use jute::ServerId;
 
 use super::clock::Event;
-use super::world::Env;
-use ironkeeper::zab::Side;
+use super::env::Env;
+use super::sockets::{Arrival, End, Host, Port, Socket, State};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Host {
-    Server(ServerId),
-    User(usize),
-}
-
-impl fmt::Display for Host {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Server(id) => write!(f, "server.{id}"),
-            Self::User(index) => write!(f, "user.{index}"),
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Port {
-    Election,
-    Learners(Side),
-    Clients,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Socket {
-    wire: u64,
-    is_dialler: bool,
-}
-
-impl Socket {
-    pub fn opposite(self) -> Self {
-        let is_dialler = !self.is_dialler;
-        Self { is_dialler, ..self }
-    }
-}
-
-pub enum Arrival {
-    Connected,
-    /// The first of these introduces an accepted socket.
-    Bytes(BytesMut),
-    Closed,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    Dialling,
-    Open,
-    /// Its owner is about to learn that it has failed.
-    Reset,
-    Closed,
-    /// Gone without a word. The other end finds out by sending.
-    Vanished,
-}
-
-pub struct End {
-    pub host: Host,
-    pub port: Port,
-    state: State,
-    incoming: BytesMut,
-    is_due: bool,
-    is_deaf: bool,
-    times_out: Option<Duration>,
-}
-
-#[derive(Default)]
-pub struct Network {
-    pub ends: BTreeMap<Socket, End>,
-    /// Nothing passes from the first to the second, until they are joined again.
-    pub cuts: BTreeSet<(Host, Host)>,
-    pub running: BTreeSet<Host>,
-    pub paused: BTreeSet<Host>,
-    wires: u64,
-}
 
 impl Env {
     pub fn dial(&mut self, from: Host, to: ServerId, port: Port) -> Socket {
@@ -98,7 +23,7 @@ impl Env {
                 state: State::Dialling,
                 incoming: BytesMut::new(),
                 is_due: false,
-                is_deaf: false,
+                is_black_hole: false,
                 times_out: None,
             };
             self.network.ends.insert(socket, end);
@@ -138,9 +63,9 @@ impl Env {
     }
 
     /// Nothing ever reaches this end again.
-    pub fn deafen(&mut self, socket: Socket) {
+    pub fn black_hole(&mut self, socket: Socket) {
         if let Some(end) = self.network.ends.get_mut(&socket) {
-            end.is_deaf = true;
+            end.is_black_hole = true;
         }
     }
 
@@ -265,16 +190,16 @@ impl Env {
         }
     }
 
-    fn time_out(&mut self, socket: Socket, patience: Duration) {
+    fn time_out(&mut self, socket: Socket, timeout: Duration) {
         if self.end_mut(socket).times_out.is_none() {
-            self.end_mut(socket).times_out = Some(self.clock.now + patience);
-            self.clock.schedule(patience, Event::TimeOut(socket));
+            self.end_mut(socket).times_out = Some(self.clock.now + timeout);
+            self.clock.schedule(timeout, Event::TimeOut(socket));
         }
     }
 
     fn passes_to(&self, socket: Socket) -> bool {
         let [from, to] = [socket.opposite(), socket].map(|it| &self.network.ends[&it]);
-        !to.is_deaf && !self.network.cuts.contains(&(from.host, to.host))
+        !to.is_black_hole && !self.network.cuts.contains(&(from.host, to.host))
     }
 
     fn is_running(&self, socket: Socket) -> bool {

@@ -2,15 +2,15 @@
 
 use jute::{ServerId, Zxid};
 
+use super::clock::Task;
 use super::coverage::CoverageMark;
 use super::disk::Disk;
-use super::network::Host;
+use super::env::Env;
 use super::params::{Params, RECONFIG};
-use super::process::{Process, Task};
-use super::world::Env;
+use super::process::Process;
+use super::sockets::Host;
 use ironkeeper::config::Config;
-use ironkeeper::replica::Mode;
-use ironkeeper::replica::Now;
+use ironkeeper::replica::{Mode, Now};
 use ironkeeper::zab::Memberships;
 
 const WALL_START_MS: i64 = 1_700_000_000_000;

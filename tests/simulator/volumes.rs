@@ -5,8 +5,8 @@ use std::time::Duration;
 use jute::{EnsembleId, Features, ServerId};
 use tracing::info;
 
+use super::clock::Fault;
 use super::coverage::CoverageMark;
-use super::faults::Fault;
 use super::params::{READ_ONLY, RECONFIG};
 use super::world::World;
 

@@ -1,59 +1,18 @@
 //! Everything in one run, and the loop that moves it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jute::ServerId;
 use tracing::{info, info_span};
 
-use super::checks::Ledger;
-use super::clock::{Clock, Event};
-use super::coverage::CoverageMark;
-use super::faults::Fault;
-use super::network::{Host, Network};
+use super::clock::Event;
+use super::env::Env;
 use super::params::Params;
 use super::rng::Rng;
 use super::server::Server;
+use super::sockets::Host;
 use super::users::User;
-
-/// What servers and users share.
-pub struct Env {
-    pub params: Params,
-    pub rng: Rng,
-    pub clock: Clock,
-    pub network: Network,
-    pub ledger: Ledger,
-    pub covered: BTreeSet<CoverageMark>,
-    /// Of every byte that was sent.
-    pub fingerprint: crc32fast::Hasher,
-    /// One in so many delicate moments brings a fault.
-    pub aimed_fault_odds: Option<usize>,
-    /// Whether nothing can excuse a server's silence.
-    pub expects_replies: bool,
-    /// When a reconfiguration last named new servers. Its member's writes wait for those.
-    pub last_invitation: Option<Duration>,
-    /// Whether some server's tree has been altered, so that digests may differ.
-    pub has_diverged: bool,
-}
-
-impl Env {
-    pub fn cover(&mut self, mark: CoverageMark) {
-        self.covered.insert(mark);
-    }
-
-    pub fn cover_at(&mut self, id: ServerId, mark: CoverageMark) {
-        self.cover(mark);
-        let is_delicate = mark != CoverageMark::FailedMulti;
-        if is_delicate
-            && self
-                .aimed_fault_odds
-                .is_some_and(|odds| self.rng.one_in(odds))
-        {
-            let delay = self.rng.delay(self.params.sync_time + self.params.latency);
-            self.clock.schedule(delay, Event::Fault(Fault::Aimed(id)));
-        }
-    }
-}
 
 pub struct World {
     pub env: Env,
@@ -67,19 +26,7 @@ impl World {
         info!(?params);
         let servers = BTreeMap::from_iter(params.ids().map(|id| (id, Server::new(id, &params))));
         let membership = servers[&ServerId(1)].disk.memberships.active.clone();
-        let env = Env {
-            expects_replies: params.has_mild_faults,
-            params,
-            rng,
-            clock: Clock::new(),
-            network: Network::default(),
-            ledger: Ledger::new(membership),
-            covered: BTreeSet::new(),
-            fingerprint: crc32fast::Hasher::new(),
-            aimed_fault_odds: None,
-            has_diverged: false,
-            last_invitation: None,
-        };
+        let env = Env::new(params, rng, membership);
         Self {
             env,
             servers,

@@ -129,22 +129,9 @@ impl LogAppender {
         Ok(())
     }
 
-    /// Appends that follow one another share one sync.
     fn run(&mut self, operations: Vec<LogOp>, events: &Events) -> anyhow::Result<()> {
-        let mut operations = operations.into_iter().peekable();
-        while let Some(mut operation) = operations.next() {
-            let mut count = 1;
-            while let LogOp::Append { txns, committed } = &mut operation
-                && let Some(LogOp::Append {
-                    txns: more,
-                    committed: later,
-                }) = operations.peek_mut()
-                && txns.len() + more.len() <= self.config.max_batch_txns
-            {
-                txns.append(more);
-                (*committed, count) = (*later, count + 1);
-                operations.next();
-            }
+        let (mut queue, max_txns) = (operations.into(), self.config.max_batch_txns);
+        while let Some((operation, count)) = LogOp::pop_merged(&mut queue, max_txns) {
             self.perform(operation)?;
             let logged = zab::Input::Logged {
                 operations: count,
@@ -170,7 +157,7 @@ impl LogAppender {
                 return (operations, true);
             };
             for operation in &more {
-                if let LogOp::Append { txns, .. } = operation {
+                if let LogOp::Append(txns, _) = operation {
                     txn_count += txns.len();
                     (self.meter.samples()).time(Span::LogWait, began - sent, txns.len() as u64);
                 }
@@ -192,7 +179,7 @@ impl LogAppender {
     fn perform(&mut self, operation: LogOp) -> anyhow::Result<()> {
         let log = &mut self.log;
         match operation {
-            LogOp::Append { txns, committed } => {
+            LogOp::Append(txns, committed) => {
                 for batch in txns.chunks(self.config.max_batch_txns) {
                     self.append(batch, committed)?;
                 }
@@ -200,16 +187,12 @@ impl LogAppender {
             LogOp::Truncate(keep) => log.truncate(keep)?,
             LogOp::AcceptEpoch(epoch) => log.accept_epoch(epoch)?,
             LogOp::EnterEpoch(epoch) => log.enter_epoch(epoch)?,
-            LogOp::Install {
-                tree,
-                base,
-                epoch,
-                keeps_old,
-            } => {
-                if keeps_old {
+            LogOp::Install(new) => {
+                if new.keeps_old {
                     self.trees.set_aside(log)?;
                 }
-                self.trees.install(log, &*tree, base, Some(epoch))?
+                self.trees
+                    .install(log, &*new.tree, new.base, Some(new.epoch))?
             }
             LogOp::SaveMemberships(memberships) => {
                 self.save(&memberships)

@@ -9,16 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::config::{EnsembleConfig, IpVersions, host};
 use crate::net::dns;
-
-/// A host and a port.
-pub type Endpoint = (String, u16);
-
-pub fn spell((host, port): &Endpoint) -> String {
-    match host.contains(':') {
-        true => format!("[{host}]:{port}"),
-        false => format!("{host}:{port}"),
-    }
-}
+use crate::zab::Endpoint;
 
 /// Tries all of a server's addresses at once. An error names each, with a cause and a remedy.
 pub async fn dial(
@@ -33,7 +24,7 @@ pub async fn dial(
     let attempt = |endpoint: Endpoint| async move {
         match connect(&endpoint, versions, deadline).await {
             Ok(stream) => Ok((stream, endpoint)),
-            Err(cause) => Err(format!("{} {cause}", spell(&endpoint))),
+            Err(cause) => Err(format!("{endpoint} {cause}")),
         }
     };
     let mut attempts: JoinSet<_> = endpoints.into_iter().map(attempt).collect();
@@ -60,7 +51,7 @@ pub async fn dial(
 }
 
 async fn connect(
-    (host, port): &Endpoint,
+    Endpoint(host, port): &Endpoint,
     versions: IpVersions,
     deadline: Instant,
 ) -> Result<TcpStream, String> {

@@ -1,157 +1,37 @@
 //! The connections to other servers.
 
-mod ballot;
 mod dial;
-mod link;
-mod proof;
+mod election_port;
+mod network;
+mod quorum_port;
+mod read;
 mod sasl;
 mod socket;
-mod transfer;
-mod votes;
+mod verify;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use jute::{Key, ServerId, Zxid};
-use parking_lot::Mutex;
-use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, watch};
+use jute::Zxid;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
 use tracing::warn;
 
-pub use link::{Credit, LinkHandle};
+pub use network::PeerNetwork;
 
-use super::events::{Event, Events};
-use super::listener::{self, Address};
-use crate::auth::Security;
-use crate::config::host::ANY_HOST;
-use crate::config::{EnsembleConfig, Member, PeerAddress, RequestRules};
-use crate::net::dns;
-use crate::replica::Input;
-use crate::store::Trees;
+use super::link_handle::LinkHandle;
+use super::listener;
 use crate::tree::Storage;
-use crate::zab::{self, Action, Allowlist, Link, Memberships, RateLimitedLog, Side};
-use ballot::Ballots;
-use dial::Endpoint;
-use link::Command;
+use crate::zab::{Action, Link, Memberships, Outgoing, Side};
+use election_port::ElectionPort;
 
 /// The purpose of the election port.
 pub const ELECTIONS: &str = "elections";
-const RESOLVE_INTERVAL: Duration = Duration::from_secs(5);
 
-/// What every peer connection needs.
-pub struct PeerNetwork {
-    pub ensemble: EnsembleConfig,
-    pub rules: Arc<RequestRules>,
-    pub trees: Arc<Trees>,
-    /// For the cache of a tree that is being received.
-    pub import_bytes: usize,
-    pub events: Events,
-    pub directory: watch::Sender<Memberships>,
-    pub allowlist: Mutex<Allowlist>,
-    pub token: Key,
-    pub warnings: Mutex<RateLimitedLog>,
-    /// The writer thread's, on which the connections live.
-    pub runtime: Handle,
-    /// Where handshakes are worked out, so that strangers take no time from writes.
-    pub workers: Handle,
-    pub security: Arc<Security>,
-}
-
-impl PeerNetwork {
-    fn tell(&self, input: zab::Input) {
-        self.send(Event::Input(Input::Peer(input)));
-    }
-
-    fn send(&self, event: Event) {
-        // The writer is gone only when the server is stopping.
-        let _ = self.events.send(event);
-    }
-
-    /// Where a member can be dialled.
-    fn peers(&self, id: ServerId) -> Vec<PeerAddress> {
-        let directory = self.directory.borrow();
-        let member = directory.member(id).into_iter();
-        member
-            .flat_map(|it| it.dialable(&self.ensemble.own))
-            .collect()
-    }
-
-    /// The election ports of a member, or of one that is invited. `None` for any other server.
-    fn expected_endpoints(&self, id: ServerId) -> Option<Vec<Endpoint>> {
-        let listed = self.directory.borrow().member(id).cloned();
-        let invited = self.allowlist.lock().invited.get(&id).cloned();
-        let lines = Vec::from_iter(listed.into_iter().chain(invited));
-        let peers = lines.iter().flat_map(|it| it.dialable(&self.ensemble.own));
-        (!lines.is_empty()).then(|| peers.map(election_endpoint).collect())
-    }
-
-    fn hosts(&self) -> Vec<String> {
-        let directory = self.directory.borrow();
-        let members = directory.members().filter_map(|id| directory.member(id));
-        members
-            .flat_map(|it| &it.peers)
-            .map(|it| it.host.clone())
-            .collect()
-    }
-
-    /// Logs a lasting condition once a minute. A stranger may be its cause.
-    fn warn(&self, message: String) {
-        self.warnings.lock().warn_untrusted(Instant::now(), message);
-    }
-
-    /// Has an answer ready for each member's name, should DNS fail before that member is needed.
-    async fn keep_resolving(self: Arc<Self>) -> anyhow::Result<()> {
-        let mut directory = self.directory.subscribe();
-        let (tls, sasl) = (&self.security.peer_tls, &self.security.sasl.peers);
-        let with_names = tls
-            .as_ref()
-            .is_some_and(|it| it.config.checks_server_names && it.config.reverse_lookup)
-            || sasl.as_ref().is_some_and(|it| it.config.canonical_hosts);
-        loop {
-            dns::keep(&self.hosts(), with_names).await;
-            let _ = timeout(RESOLVE_INTERVAL, directory.changed()).await;
-        }
-    }
-
-    fn port(&self, side: Side, address: &PeerAddress) -> Option<u16> {
-        match side {
-            Side::MasterPort => self.ensemble.observer_master_port,
-            _ => Some(address.quorum_port),
-        }
-    }
-
-    /// Where this server listens for one kind of connection.
-    fn own_addresses(
-        &self,
-        member: &Member,
-        port: impl Fn(&PeerAddress) -> Option<u16>,
-    ) -> Vec<Address> {
-        let host = |it: &PeerAddress| match self.ensemble.listen_on_all {
-            true => ANY_HOST.to_owned(),
-            false => it.host.clone(),
-        };
-        let mut all: Vec<_> = member
-            .peers
-            .iter()
-            .filter_map(|it| Some((host(it), port(it)?)))
-            .collect();
-        all.sort_unstable();
-        all.dedup();
-        all
-    }
-}
-
-fn election_endpoint(peer: PeerAddress) -> Endpoint {
-    (peer.host, peer.election_port)
-}
-
-/// The writer thread's hold on the network.
+/// Listens on the peer ports, and performs Zab's actions on their connections.
 pub struct Peers {
     network: Arc<PeerNetwork>,
-    ballots: Arc<Ballots>,
+    elections: Arc<ElectionPort>,
     links: BTreeMap<Link, LinkHandle>,
 }
 
@@ -160,7 +40,7 @@ impl Peers {
     pub fn start(network: PeerNetwork, tasks: &mut JoinSet<anyhow::Result<()>>) -> Self {
         let network = Arc::new(network);
         let _within = network.runtime.enter();
-        let ballots = Arc::new(Ballots::new(network.clone()));
+        let elections = Arc::new(ElectionPort::new(network.clone()));
         let (id, keep_alive) = (network.ensemble.id, network.ensemble.tcp_keep_alive);
         let port = |purpose, is_vital: bool| listener::Port {
             purpose,
@@ -173,7 +53,7 @@ impl Peers {
         };
 
         tasks.spawn(network.clone().keep_resolving());
-        let (owner, acceptor) = (network.clone(), ballots.clone());
+        let (owner, acceptor) = (network.clone(), elections.clone());
         tasks.spawn(listener::follow(
             port(ELECTIONS, true),
             network.own_addresses(&network.ensemble.own, |it| Some(it.election_port)),
@@ -186,27 +66,26 @@ impl Peers {
             (Side::MasterPort, "observers"),
         ] {
             let (owner, acceptor) = (network.clone(), network.clone());
-            let places = Arc::new(Semaphore::new(socket::room()));
-            let is_needed = move |it: &Memberships| side == Side::QuorumPort || it.is_voter(id);
+            let permits = Arc::new(Semaphore::new(socket::max_accepted()));
+            let addresses = move |all: &Memberships| {
+                let own = all
+                    .member(id)
+                    .filter(|_| side == Side::QuorumPort || all.is_voter(id))?;
+                Some(owner.own_addresses(own, |it| owner.port(side, it)))
+            };
             tasks.spawn(listener::follow(
                 port(purpose, side == Side::QuorumPort),
                 Vec::new(),
                 network.directory.subscribe(),
-                move |it| {
-                    Some(
-                        owner.own_addresses(it.member(id).filter(|_| is_needed(it))?, |it| {
-                            owner.port(side, it)
-                        }),
-                    )
-                },
+                addresses,
                 socket::bounded(move |stream, peer| {
-                    link::accept(acceptor.clone(), side, places.clone(), stream, peer)
+                    quorum_port::accept(acceptor.clone(), side, permits.clone(), stream, peer)
                 }),
             ));
         }
         Self {
             network: network.clone(),
-            ballots,
+            elections,
             links: BTreeMap::new(),
         }
     }
@@ -217,15 +96,19 @@ impl Peers {
 
     pub fn perform(&mut self, action: Action) {
         match action {
-            Action::Notify(to, notification) => self.ballots.send(to, *notification),
+            Action::Notify(to, vote) => self.elections.update(|links| links.send(to, *vote)),
             Action::Dial(link, id, side) => {
-                let handle = link::dial(&self.network, link, id, side);
+                let handle = quorum_port::dial(&self.network, link, id, side);
                 self.links.insert(link, handle);
             }
-            Action::Send(link, bytes) => self.command(link, Command::Send(bytes)),
-            Action::Drain(link) => self.command(link, Command::Drain),
+            Action::Send(link, bytes) => self.push(link, Outgoing::Bytes(bytes)),
+            Action::Drain(link) => self.push(link, Outgoing::Drain),
             Action::Close(link) => drop(self.links.remove(&link)),
-            Action::Locate(memberships) => drop(self.network.directory.send_replace(memberships)),
+            Action::Locate(memberships) => {
+                self.elections
+                    .update(|it| it.memberships = memberships.clone());
+                self.network.directory.send_replace(memberships);
+            }
             Action::Allow(allowlist) => *self.network.allowlist.lock() = allowlist,
             Action::SendSnapshot(..) | Action::Log(_) | Action::ReadLog(_) => {
                 unreachable!("these need the disk")
@@ -234,11 +117,11 @@ impl Peers {
     }
 
     pub fn send_snapshot(&mut self, link: Link, tree: Arc<dyn Storage>, label: Zxid) {
-        self.command(link, Command::Snapshot(tree, label));
+        self.push(link, Outgoing::Snapshot(tree, label));
     }
 
-    fn command(&mut self, link: Link, command: Command) {
-        if self.links.get(&link).is_some_and(|it| !it.queue(command)) {
+    fn push(&mut self, link: Link, outgoing: Outgoing) {
+        if self.links.get(&link).is_some_and(|it| !it.push(outgoing)) {
             warn!("closing a link to a server that does not take what it is sent");
             self.links.remove(&link);
         }

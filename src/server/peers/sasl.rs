@@ -2,22 +2,21 @@
 
 use std::time::Duration;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{bail, ensure};
 use bytes::{Buf, BytesMut};
 use jute::{AUTH_MAGIC, AuthPacket, AuthStatus, Decode, Encode, Malformed};
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use super::PeerNetwork;
-use super::link::read_more;
+use super::network::PeerNetwork;
+use super::read::{SHORT_READ_BYTES, read_message, read_more};
 use crate::auth::sasl::{PeerSasl, Step};
 use crate::auth::tls::Stream;
 
 const MAX_PACKET_BYTES: usize = 64 << 10;
-const READ_BYTES: usize = 4 << 10;
 
 /// What follows the exchange stays in `input`. Where SASL is optional, a server that is silent for
-/// `silence` is taken to do without. Says whether it has passed.
+/// `silence` is taken to do without. Says whether the server has passed.
 pub async fn accept(
     network: &PeerNetwork,
     silence: Duration,
@@ -28,15 +27,14 @@ pub async fn accept(
         return Ok(false);
     };
     let demands = sasl.config.demands;
-    let mut wire = Wire { stream, input };
+    let mut wire = SaslStream { stream, input };
     if wire.input.is_empty() {
-        let wait = if demands {
-            network.ensemble.init_limit
-        } else {
-            silence
+        let wait = match demands {
+            true => network.ensemble.init_limit,
+            false => silence,
         };
-        // If it has hung up, the next read says so again.
-        let _ = timeout(wait, read_more(wire.stream, wire.input, READ_BYTES)).await;
+        // If the other end has hung up, the next read says so again.
+        let _ = timeout(wait, read_more(wire.stream, wire.input, SHORT_READ_BYTES)).await;
     }
     if wire.input.first() != AUTH_MAGIC.to_be_bytes().first() {
         ensure!(
@@ -49,14 +47,14 @@ pub async fn accept(
         return Ok(true);
     };
     let _ = wire.send(AuthStatus::ERROR, Some(&[])).await;
-    if !demands {
-        let cause = format!("{cause:#}");
-        network.warn(format!(
-            "a server has failed SASL, which it need not pass: {}",
-            cause.escape_debug()
-        ));
+    if demands {
+        return Err(cause);
     }
-    if demands { Err(cause) } else { Ok(false) }
+    let cause = format!("{cause:#}").escape_debug().to_string();
+    network.warn(format!(
+        "a server has failed SASL, which it need not pass: {cause}"
+    ));
+    Ok(false)
 }
 
 pub async fn offer(
@@ -65,16 +63,11 @@ pub async fn offer(
     stream: &mut Stream,
     input: &mut BytesMut,
 ) -> anyhow::Result<()> {
-    let Some(sasl) = network
-        .security
-        .sasl
-        .peers
-        .as_ref()
-        .filter(|it| it.config.offers)
-    else {
+    let sasl = network.security.sasl.peers.as_ref();
+    let Some(sasl) = sasl.filter(|it| it.config.offers) else {
         return Ok(());
     };
-    let (exchange, mut wire) = (sasl.dial(host).await, Wire { stream, input });
+    let (exchange, mut wire) = (sasl.dial(host).await, SaslStream { stream, input });
     let (mut status, mut token) = (AuthStatus::IN_PROGRESS, Vec::new());
     loop {
         let (reply, is_done) = match exchange.step(token).await? {
@@ -98,12 +91,12 @@ pub async fn offer(
     }
 }
 
-struct Wire<'a> {
+struct SaslStream<'a> {
     stream: &'a mut Stream,
     input: &'a mut BytesMut,
 }
 
-impl Wire<'_> {
+impl SaslStream<'_> {
     async fn answer(&mut self, sasl: &PeerSasl, hosts: Vec<String>) -> anyhow::Result<()> {
         let exchange = sasl.accept();
         loop {
@@ -128,25 +121,18 @@ impl Wire<'_> {
     }
 
     async fn receive(&mut self) -> anyhow::Result<(AuthStatus, Vec<u8>)> {
-        loop {
-            match AuthPacket::split(self.input) {
-                Ok((
-                    AuthPacket {
-                        magic: AUTH_MAGIC,
-                        status,
-                        token,
-                    },
-                    rest,
-                )) => {
-                    let (token, rest) = (token.unwrap_or_default().to_vec(), rest.len());
-                    self.input.advance(self.input.len() - rest);
-                    return Ok((status, token));
-                }
-                Err(Malformed::Truncated) if self.input.len() <= MAX_PACKET_BYTES => {
-                    read_more(self.stream, self.input, READ_BYTES).await?;
-                }
-                _ => return Err(anyhow!("its SASL packet is malformed or too long")),
-            }
+        read_message(self.stream, self.input, take_packet).await
+    }
+}
+
+fn take_packet(input: &mut BytesMut) -> anyhow::Result<Option<(AuthStatus, Vec<u8>)>> {
+    match AuthPacket::split(input) {
+        Ok((packet, rest)) if packet.magic == AUTH_MAGIC => {
+            let taken = (packet.status, packet.token.unwrap_or_default().to_vec());
+            input.advance(input.len() - rest.len());
+            Ok(Some(taken))
         }
+        Err(Malformed::Truncated) if input.len() <= MAX_PACKET_BYTES => Ok(None),
+        _ => bail!("its SASL packet is malformed or too long"),
     }
 }

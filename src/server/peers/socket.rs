@@ -1,7 +1,7 @@
 //! Making and accepting the connections of both peer ports.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -10,23 +10,23 @@ use rustix::process::{Resource, getrlimit};
 use socket2::SockRef;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
-use super::dial::{self, Endpoint};
-use super::{PeerNetwork, proof, sasl};
-use crate::auth::tls::{self, Stream};
+use super::network::PeerNetwork;
+use super::sasl;
+use crate::auth::tls::{self, Chain, Stream};
 use crate::config::EnsembleConfig;
-use crate::server::HandshakeLimiter;
+use crate::server::handshake_limiter::HandshakeLimiter;
+use crate::zab::Endpoint;
 
-/// For each port: of connections that have not introduced themselves, and of those that have.
+/// Each peer port takes this many connections in their handshake, and as many established ones.
 const MAX_ACCEPTED: u64 = 256;
-/// Nor may either sort take more than this share of the open files that are allowed.
+/// Neither kind may take more than this share of the open files that are allowed.
 const FILES_SHARE: u64 = 32;
 
-/// Past TLS and SASL, with what has been read beyond them.
+/// A connection past TLS and SASL, with what has been read beyond them.
 pub type Opened = (Stream, BytesMut);
 
 /// `hello` goes between TLS and SASL. An error names the address and the step.
@@ -72,7 +72,7 @@ pub async fn decrypt(network: &PeerNetwork, stream: TcpStream) -> io::Result<Str
     shaken.map_err(|cause| refusal(network, peer, cause))
 }
 
-/// The last step. Nothing that the other end says counts before it. Says whether it is vouched for.
+/// The last step, before which nothing that the other end says counts. Also says [`is_vouched`].
 pub async fn authenticate(
     network: &PeerNetwork,
     silence: Duration,
@@ -82,8 +82,21 @@ pub async fn authenticate(
     let exchange = sasl::accept(network, silence, &mut stream, &mut input);
     let has_passed = with_sasl(network, exchange).await;
     let has_passed = has_passed.map_err(|cause| refusal(network, peer, cause))?;
-    let is_vouched = proof::is_vouched(network, &stream, peer.ip(), has_passed);
+    let is_vouched = is_vouched(network, &stream, peer.ip(), has_passed);
     Ok(((stream, input), is_vouched))
+}
+
+/// Whether the other end has shown a certificate that we trust, passed SASL, or come from a trusted address.
+pub fn is_vouched(
+    network: &PeerNetwork,
+    stream: &Stream,
+    source: IpAddr,
+    has_passed_sasl: bool,
+) -> bool {
+    let mut trusted = network.ensemble.trusted_addresses.iter();
+    has_passed_sasl
+        || Chain::of(stream).subject().is_some()
+        || trusted.any(|it| it.contains(&source.to_canonical()))
 }
 
 async fn with_sasl<T>(
@@ -101,7 +114,7 @@ fn describe(cause: &anyhow::Error) -> String {
 }
 
 fn failure(dialled: &Endpoint, cause: &anyhow::Error) -> io::Error {
-    io::Error::other(format!("{} {}", dial::spell(dialled), describe(cause)))
+    io::Error::other(format!("{dialled} {}", describe(cause)))
 }
 
 /// The port is left out, so that each new attempt is the same message.
@@ -122,7 +135,7 @@ pub fn watch_for_breaks(ensemble: &EnsembleConfig, stream: &TcpStream) -> io::Re
     SockRef::from(stream).set_tcp_user_timeout(Some(ensemble.election_timeout))
 }
 
-pub fn room() -> usize {
+pub fn max_accepted() -> usize {
     let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     MAX_ACCEPTED.min(files / FILES_SHARE) as usize
 }
@@ -134,17 +147,19 @@ pub fn bounded<F>(
 where
     F: Future<Output = io::Result<()>> + Send + 'static,
 {
-    let lobby = HandshakeLimiter::default();
+    let limiter = HandshakeLimiter::default();
     move |stream, peer| {
-        let ((seat, eviction), introduction) =
-            (lobby.enter(peer.ip(), room()), introduce(stream, peer));
+        let ((permit, eviction), introduction) = (
+            limiter.enter(peer.ip(), max_accepted()),
+            introduce(stream, peer),
+        );
         tokio::spawn(async move {
             match eviction.or(introduction).await {
                 None => warn!(%peer, "closing a silent connection to a peer port, to make room"),
                 Some(Err(cause)) => debug!(%peer, "a connection to a peer port ended: {cause}"),
                 Some(Ok(())) => {}
             }
-            drop(seat);
+            drop(permit);
         });
     }
 }

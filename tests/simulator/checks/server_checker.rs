@@ -12,11 +12,10 @@ use super::ledger::EpochStart;
 use super::model::has_failed;
 use crate::coverage::CoverageMark;
 use crate::disk::Disk;
+use crate::env::Env;
 use crate::params::LOCAL_SESSIONS;
-use crate::world::Env;
 use ironkeeper::config::Membership;
-use ironkeeper::replica::Mode;
-use ironkeeper::replica::{Output, Replica};
+use ironkeeper::replica::{Mode, Output, Replica};
 use ironkeeper::zab::{Action, LogOp, Side};
 
 pub struct ServerChecker {
@@ -101,7 +100,7 @@ impl ServerChecker {
 
     fn on_log(&mut self, env: &mut Env, operation: &LogOp) {
         match operation {
-            LogOp::Append { txns, .. } => {
+            LogOp::Append(txns, _) => {
                 for txn in txns {
                     if env.ledger.on_append(self.id, self.last, txn) {
                         self.on_proposal(env, txn);
@@ -117,18 +116,13 @@ impl ServerChecker {
                 let [first, now] = [*first, record.identity].map(|it| (it.id, it.password_key));
                 assert_eq!(first, now, "the ensemble has two identities");
             }
-            LogOp::Install {
-                base,
-                epoch,
-                keeps_old,
-                ..
-            } => {
-                if *keeps_old {
+            LogOp::Install(new) => {
+                if new.keeps_old {
                     assert!(env.has_diverged, "a sound tree is set aside");
                     env.cover(CoverageMark::SetAside);
                 }
-                (self.last, self.installed) = (*base, *base);
-                self.on_enter(env, *epoch);
+                (self.last, self.installed) = (new.base, new.base);
+                self.on_enter(env, new.epoch);
             }
             _ => {}
         }

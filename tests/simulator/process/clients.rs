@@ -1,11 +1,13 @@
 //! Stands in for the sockets of the client port.
 
+use std::collections::BTreeMap;
 use std::mem::take;
 use std::net::Ipv4Addr;
 use std::pin::pin;
 use std::task::{Context, Waker};
 
 use bytes::BytesMut;
+use ironkeeper::config::ClientConfig;
 use ironkeeper::replica::Input;
 use ironkeeper::session::{
     HandshakeReply, Lane, MAX_HANDSHAKE_BYTES, Next, PendingConnect, Transport,
@@ -14,9 +16,15 @@ use jute::FrameDecoder;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio_util::codec::Decoder;
 
-use super::{Process, SCHEDULING, Task};
-use crate::network::{Arrival, Socket};
-use crate::world::Env;
+use super::runtime::{Runtime, SCHEDULING};
+use crate::clock::Task;
+use crate::env::Env;
+use crate::sockets::{Arrival, Socket};
+
+pub struct ClientPort {
+    pub limits: ClientConfig,
+    pub sockets: BTreeMap<Socket, ClientSocket>,
+}
 
 #[derive(Default)]
 pub struct ClientSocket {
@@ -25,43 +33,49 @@ pub struct ClientSocket {
     transport: Option<Transport>,
 }
 
-impl Process {
-    pub(super) fn on_client_socket(&mut self, env: &mut Env, socket: Socket, arrival: Arrival) {
+impl ClientPort {
+    pub fn on_arrival(
+        &mut self,
+        env: &mut Env,
+        rt: &mut Runtime,
+        socket: Socket,
+        arrival: Arrival,
+    ) {
         let Arrival::Bytes(bytes) = arrival else {
             return self.close_client(env, socket);
         };
-        let client = self.clients.entry(socket).or_default();
+        let client = self.sockets.entry(socket).or_default();
         client.unread.extend_from_slice(&bytes);
         if client.transport.is_some() {
-            self.poll_client(env, socket);
+            self.poll_client(env, rt, socket);
         } else if let Ok(Some(frame)) =
             FrameDecoder::new(MAX_HANDSHAKE_BYTES).decode(&mut client.unread)
         {
-            let (peer, limits) = (Ipv4Addr::LOCALHOST.into(), &self.config.clients);
+            let (peer, limits) = (Ipv4Addr::LOCALHOST.into(), &self.limits);
             let (connect, reply) = PendingConnect::decode(&frame, peer, limits).unwrap();
             client.handshake = Some(reply);
-            self.tell(env, Input::Handshake(connect));
+            rt.tell(env, Input::Handshake(connect));
         }
     }
 
     /// A connection runs only if it is woken, so a lost wake-up shows as a hang.
-    pub(super) fn wake_clients(&mut self, env: &mut Env) {
+    pub fn wake_clients(&self, env: &mut Env, rt: &Runtime) {
         let mut context = Context::from_waker(Waker::noop());
-        for (socket, client) in &self.clients {
+        for (socket, client) in &self.sockets {
             let is_woken = |it: &Transport| {
                 pin!(it.connection.wake.notified())
                     .poll(&mut context)
                     .is_ready()
             };
             if client.handshake.is_some() || client.transport.as_ref().is_some_and(is_woken) {
-                self.schedule(env, SCHEDULING, Task::PollClient(*socket));
+                rt.schedule(env, SCHEDULING, Task::PollClient(*socket));
             }
         }
     }
 
-    pub(super) fn poll_client(&mut self, env: &mut Env, socket: Socket) {
+    pub fn poll_client(&mut self, env: &mut Env, rt: &mut Runtime, socket: Socket) {
         self.take_handshake_reply(env, socket);
-        while let Some(client) = self.clients.get_mut(&socket)
+        while let Some(client) = self.sockets.get_mut(&socket)
             && let Some(transport) = &mut client.transport
         {
             let (mut writes, now) = (Vec::new(), env.clock.instant());
@@ -79,15 +93,15 @@ impl Process {
                 transport.input.bytes.unsplit(take(&mut client.unread));
             }
             if !writes.is_empty() {
-                self.tell(env, Input::Submissions(connection, writes));
+                rt.tell(env, Input::Submissions(connection, writes));
             }
             match next {
                 Next::Wait { .. } if sent > 0 || reads => continue,
                 Next::Wait { timeout: None, .. } => {}
                 Next::Wait {
                     timeout: Some(it), ..
-                } => self.schedule(env, it, Task::PollClient(socket)),
-                Next::Load => self.schedule(env, env.params.sync_time, Task::Load(socket)),
+                } => rt.schedule(env, it, Task::PollClient(socket)),
+                Next::Load => rt.schedule(env, env.params.sync_time, Task::Load(socket)),
                 Next::Sasl => unreachable!("no simulated client uses SASL"),
                 Next::Close | Next::Abort => self.close_client(env, socket),
             }
@@ -95,19 +109,17 @@ impl Process {
         }
     }
 
-    pub(super) fn load(&mut self, env: &mut Env, socket: Socket) {
-        if let Some(transport) = self
-            .clients
-            .get(&socket)
-            .and_then(|it| it.transport.as_ref())
+    pub fn load(&mut self, env: &mut Env, rt: &mut Runtime, socket: Socket) {
+        if let Some(client) = self.sockets.get(&socket)
+            && let Some(transport) = &client.transport
         {
             transport.connection.load(Lane::Waiting).unwrap();
-            self.poll_client(env, socket);
+            self.poll_client(env, rt, socket);
         }
     }
 
     fn take_handshake_reply(&mut self, env: &mut Env, socket: Socket) {
-        let Some(client) = self.clients.get_mut(&socket) else {
+        let Some(client) = self.sockets.get_mut(&socket) else {
             return;
         };
         match client.handshake.as_mut().map(|it| it.try_recv()) {
@@ -127,7 +139,7 @@ impl Process {
 
     fn close_client(&mut self, env: &mut Env, socket: Socket) {
         env.close(socket);
-        let transport = self.clients.remove(&socket).and_then(|it| it.transport);
+        let transport = self.sockets.remove(&socket).and_then(|it| it.transport);
         transport.inspect(|it| it.connection.clean_up());
     }
 }

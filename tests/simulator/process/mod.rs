@@ -1,60 +1,38 @@
 //! A running server: the real `Replica`, and stand-ins for the drivers in `src/server`.
 
-mod ballots;
 mod clients;
-mod links;
+mod election_port;
+mod quorum_port;
+mod runtime;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use jute::ServerId;
-
 use super::checks::ServerChecker;
-use super::clock::Event;
+use super::clock::{Event, Fault, Task};
 use super::coverage::CoverageMark;
 use super::disk::Disk;
-use super::network::{Arrival, Port, Socket};
-use super::world::Env;
+use super::env::Env;
+use super::sockets::{Arrival, Host, Port, Socket};
+use clients::ClientPort;
+use election_port::ElectionPort;
 use ironkeeper::config::Config;
-use ironkeeper::replica::Now;
-use ironkeeper::replica::{Input, Output, Recovered, Replica};
-use ironkeeper::tree::FlushBatch;
-use ironkeeper::zab::{
-    self, Action, Allowlist, Link, LogOp, LogRead, Memberships, PeerSettings, Proof,
-};
+use ironkeeper::replica::{Input, Now, Output, Recovered, Replica};
+use ironkeeper::zab::{self, Action, ElectionLinks, Link, LogOp, Outgoing, PeerSettings};
+use quorum_port::QuorumPort;
+use runtime::{Runtime, SCHEDULING};
 
-/// How long a thread takes to get round to something.
-const SCHEDULING: Duration = Duration::from_micros(300);
 const MAX_IDLE_WAKES: u32 = 200;
-
-pub enum Task {
-    Wake,
-    Log,
-    ReadLog(LogRead),
-    Flush(FlushBatch),
-    Pump(Link),
-    PollClient(Socket),
-    Load(Socket),
-}
 
 pub struct Process {
     pub replica: Replica,
     pub log_queue: VecDeque<LogOp>,
-    /// The names of the packets that have come from leaders and learners.
-    pub heard: Vec<&'static str>,
-    id: ServerId,
-    number: u32,
-    config: Config,
+    pub quorum_port: QuorumPort,
+    election_port: ElectionPort,
+    rt: Runtime,
     checker: ServerChecker,
-    inbox: Vec<Input>,
-    wakes_at: Option<Duration>,
     idle_wakes: u32,
-    directory: Memberships,
-    allowlist: Allowlist,
-    ballots: ballots::Ballots,
-    links: BTreeMap<Link, links::Pipe>,
-    accepted_links: u64,
-    clients: BTreeMap<Socket, clients::ClientSocket>,
+    client_port: ClientPort,
 }
 
 impl Process {
@@ -70,72 +48,71 @@ impl Process {
             memory_bytes: env.params.memory_bytes,
         };
         let replica = Replica::new(&config, settings, recovered, Default::default(), now).unwrap();
-        let mut process = Self {
-            id: replica.peer().id(),
-            directory: replica.peer().memberships().clone(),
-            allowlist: replica.peer().allowlist(),
+        let rt = Runtime::new(env, replica.peer(), number);
+        let links = ElectionLinks::new(config.ensemble.as_ref().unwrap(), rt.directory.clone());
+        Self {
             checker: ServerChecker::new(&replica, disk),
             replica,
             log_queue: VecDeque::new(),
-            heard: Vec::new(),
-            number,
-            config,
-            inbox: Vec::new(),
-            wakes_at: None,
+            quorum_port: QuorumPort::new(config.rules.into()),
+            election_port: ElectionPort::new(links),
+            rt,
             idle_wakes: 0,
-            ballots: Default::default(),
-            links: BTreeMap::new(),
-            accepted_links: 0,
-            clients: BTreeMap::new(),
-        };
-        process.wake_within(env, Duration::ZERO);
-        process
+            client_port: ClientPort {
+                limits: config.clients,
+                sockets: BTreeMap::new(),
+            },
+        }
     }
 
     pub fn on_arrival(&mut self, env: &mut Env, socket: Socket, port: Port, arrival: Arrival) {
+        let rt = &mut self.rt;
         match port {
-            Port::Election => self.on_ballot_socket(env, socket, arrival),
-            Port::Learners(side) => self.on_link_socket(env, socket, side, arrival),
-            Port::Clients => self.on_client_socket(env, socket, arrival),
+            Port::Election => self.election_port.on_arrival(env, rt, socket, arrival),
+            Port::Learners(side) => {
+                let link = self.quorum_port.link_of(env, socket, side);
+                self.quorum_port.on_arrival(env, rt, link, arrival);
+            }
+            Port::Clients => self.client_port.on_arrival(env, rt, socket, arrival),
         }
     }
 
     pub fn on_task(&mut self, env: &mut Env, disk: &mut Disk, task: Task, now: Now) {
         match task {
-            Task::Wake if self.wakes_at == Some(env.clock.now) => self.wake(env, disk, now),
+            Task::Wake if self.rt.wakes_at == Some(env.clock.now) => self.wake(env, disk, now),
             Task::Wake => {}
             Task::Log => self.log(env, disk),
             Task::ReadLog(read) => {
                 let txns = disk.read(read, 1 + env.rng.below(100));
-                self.tell_peer(env, zab::Input::LogRead(read, txns));
+                self.rt.tell_peer(env, zab::Input::LogRead(read, txns));
             }
-            Task::Flush(generation) => {
-                let (tree, stored) = (generation.tree_number(), generation.write().unwrap());
-                self.tell(env, Input::Flushed(tree, stored));
+            Task::Flush(batch) => {
+                let (tree, stored) = (batch.tree_number(), batch.write().unwrap());
+                self.rt.tell(env, Input::Flushed(tree, stored));
             }
-            Task::Pump(link) => self.pump(env, link),
-            Task::PollClient(socket) => self.poll_client(env, socket),
-            Task::Load(socket) => self.load(env, socket),
+            Task::Write(link) => self.quorum_port.write(env, &mut self.rt, link),
+            Task::PollClient(socket) => self.client_port.poll_client(env, &mut self.rt, socket),
+            Task::Load(socket) => self.client_port.load(env, &mut self.rt, socket),
         }
     }
 
-    /// Takes up a task that was put off.
+    /// Takes up a task that was deferred.
     pub fn resume(&mut self, env: &mut Env, task: Task) {
         match task {
             Task::Wake => {
-                self.wakes_at = None;
+                self.rt.wakes_at = None;
                 let delay = env.rng.delay(env.params.latency);
-                self.wake_within(env, delay);
+                self.rt.wake_within(env, delay);
             }
-            other => self.schedule(env, SCHEDULING, other),
+            other => self.rt.schedule(env, SCHEDULING, other),
         }
     }
 
     /// One turn of the loop in `server::writer`.
     fn wake(&mut self, env: &mut Env, disk: &Disk, now: Now) {
-        self.wakes_at = None;
-        let is_idle = self.inbox.is_empty();
-        for input in self.inbox.drain(..) {
+        self.rt.wakes_at = None;
+        let is_idle = self.rt.inbox.is_empty();
+        for input in self.rt.inbox.drain(..) {
             self.replica.handle(input, now).unwrap();
         }
         let mut outputs = Vec::new();
@@ -144,13 +121,13 @@ impl Process {
         for output in outputs {
             self.perform(env, output);
         }
-        self.wake_clients(env);
+        self.client_port.wake_clients(env, &self.rt);
 
         let sleep = self.replica.deadline(now.instant) - now.instant;
         let spins = is_idle && sleep.is_zero();
         self.idle_wakes = if spins { self.idle_wakes + 1 } else { 0 };
         assert!(self.idle_wakes < MAX_IDLE_WAKES, "the writer spins");
-        self.wake_within(env, sleep + Duration::from_micros(10));
+        self.rt.wake_within(env, sleep + Duration::from_micros(10));
     }
 
     fn perform(&mut self, env: &mut Env, output: Output) {
@@ -159,28 +136,40 @@ impl Process {
             Output::Peer(action) => action,
             Output::SendSnapshot(link, tree, label) => {
                 self.cut_off_early_snapshot(env, link);
-                return self.command(env, link, links::Command::Snapshot(tree, label));
+                return self.quorum_port.push(
+                    env,
+                    &mut self.rt,
+                    link,
+                    Outgoing::Snapshot(tree, label),
+                );
             }
-            Output::Flush(generation) => {
-                return self.schedule(env, 5 * sync_time, Task::Flush(generation));
+            Output::Flush(batch) => {
+                return self.rt.schedule(env, 5 * sync_time, Task::Flush(batch));
             }
         };
+        let (rt, links) = (&mut self.rt, &mut self.quorum_port);
         match action {
-            Action::Notify(to, notification) => self.notify(env, to, &notification),
-            Action::Dial(link, to, side) => self.dial(env, link, to, side),
-            Action::Send(link, bytes) => self.command(env, link, links::Command::Send(bytes)),
-            Action::Drain(link) => self.command(env, link, links::Command::Drain),
-            Action::Close(link) => self.close_link(env, link),
-            Action::Locate(memberships) => self.directory = memberships,
+            Action::Notify(to, vote) => {
+                self.election_port.links.send(to, *vote);
+                self.election_port.perform(env, rt);
+            }
+            Action::Dial(link, to, side) => links.dial(env, rt, link, to, side),
+            Action::Send(link, bytes) => links.push(env, rt, link, Outgoing::Bytes(bytes)),
+            Action::Drain(link) => links.push(env, rt, link, Outgoing::Drain),
+            Action::Close(link) => links.close(env, rt, link),
+            Action::Locate(memberships) => {
+                self.election_port.links.memberships = memberships.clone();
+                rt.directory = memberships;
+            }
             Action::Allow(allowlist) => {
                 if !allowlist.invited.is_empty() {
                     env.last_invitation = Some(env.clock.now);
                 }
-                self.allowlist = allowlist;
+                self.rt.allowlist = allowlist;
             }
             Action::Log(operations) => {
                 if self.log_queue.is_empty() {
-                    self.schedule(env, sync_time, Task::Log);
+                    self.rt.schedule(env, sync_time, Task::Log);
                 }
                 self.log_queue.extend(operations);
             }
@@ -189,59 +178,39 @@ impl Process {
                     Some(_) => CoverageMark::DiffFromDisk,
                     None => CoverageMark::AppliedFromDisk,
                 });
-                self.schedule(env, sync_time, Task::ReadLog(read));
+                self.rt.schedule(env, sync_time, Task::ReadLog(read));
             }
             Action::SendSnapshot(..) => unreachable!("the replica adds the tree"),
         }
     }
 
-    /// Appends that have queued share a sync.
+    /// A small limit on the batch stands for appends that came just after a sync began.
     fn log(&mut self, env: &mut Env, disk: &mut Disk) {
-        let is_append = |it: &&LogOp| matches!(it, LogOp::Append { .. });
-        let appends = self.log_queue.iter().take_while(is_append).count();
-        let operations = 1 + env.rng.below(appends.max(1));
-        let operations = env.rng.pick(&[operations, appends.max(1)]);
-        for operation in self.log_queue.drain(..operations) {
-            disk.perform(operation);
-        }
+        let max_txns = env.rng.pick(&[0, 4, usize::MAX, usize::MAX]);
+        let (operation, operations) = LogOp::pop_merged(&mut self.log_queue, max_txns).unwrap();
+        disk.perform(operation);
         let base = disk.base;
-        self.tell_peer(env, zab::Input::Logged { operations, base });
+        let logged = zab::Input::Logged { operations, base };
+        self.rt.tell_peer(env, logged);
         if !self.log_queue.is_empty() {
-            self.schedule(env, env.params.sync_time, Task::Log);
+            self.rt.schedule(env, env.params.sync_time, Task::Log);
         }
     }
 
-    /// Every server is at its listed address.
-    fn proof_of(&self, env: &Env, id: ServerId) -> Proof {
-        match self.directory.member(id).is_some() || self.allowlist.invited.contains_key(&id) {
-            _ if env.params.is_vouched => Proof::Vouched,
-            true => Proof::Address,
-            false => Proof::Unlisted,
+    /// A SNAP from a leader without a quorum may hold what is never committed, and then the
+    /// learner must ask for another.
+    fn cut_off_early_snapshot(&self, env: &mut Env, link: Link) {
+        let is_early = self.replica.peer().describe() == "leading - synchronization";
+        let socket = self.quorum_port.socket(link);
+        let learner = socket.and_then(|it| env.network.ends.get(&it.opposite()));
+        if let Some(Host::Server(learner)) = learner.map(|it| it.host)
+            && is_early
+            && env.aimed_fault_odds.is_some()
+            && !env.params.has_mild_faults
+            && env.rng.one_in(2)
+        {
+            let fault = Fault::CutOff([self.rt.id, learner]);
+            env.clock.schedule(Duration::ZERO, Event::Fault(fault));
         }
-    }
-
-    fn tell_peer(&mut self, env: &mut Env, input: zab::Input) {
-        self.tell(env, Input::Peer(input));
-    }
-
-    fn tell(&mut self, env: &mut Env, input: Input) {
-        self.inbox.push(input);
-        if self.inbox.len() == 1 {
-            let delay = env.rng.delay(SCHEDULING.max(env.params.latency / 2));
-            self.wake_within(env, delay);
-        }
-    }
-
-    fn wake_within(&mut self, env: &mut Env, delay: Duration) {
-        if self.wakes_at.is_none_or(|at| env.clock.now + delay < at) {
-            self.wakes_at = Some(env.clock.now + delay);
-            let wake = Event::Task(self.id, self.number, Task::Wake);
-            env.clock.schedule(delay, wake);
-        }
-    }
-
-    fn schedule(&self, env: &mut Env, usual: Duration, task: Task) {
-        let event = Event::Task(self.id, self.number, task);
-        env.clock.schedule(env.rng.delay(usual), event);
     }
 }

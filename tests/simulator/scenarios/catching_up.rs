@@ -16,7 +16,7 @@ fn a_proposal_that_only_its_leader_logged_is_truncated() {
         world.strand(3, create("/lost"));
         let leader = world.form(&[1, 2]);
         world.write(leader, "/kept");
-        world.join_all();
+        world.reconnect_all();
 
         assert!(world.shows(3, "/kept") && !world.shows(3, "/lost"));
         assert_eq!(["TRUNC", "SNAP"].map(|it| world.times_heard(3, it)), [1, 0]);
@@ -29,7 +29,7 @@ fn zookeeper_3911_3023_4646_a_leader_serves_only_once_its_diff_is_on_a_quorum_of
         world.form_all();
         world.strand(3, create("/x"));
         world.crash(&[1, 2, 3]);
-        world.join_all();
+        world.reconnect_all();
         world.start(&[1, 3]);
         world.stall_catch_up(1, "DIFF");
         world.run_for(MOMENT);
@@ -105,7 +105,7 @@ fn zookeeper_4925_what_came_in_a_diff_goes_out_in_the_next_one() {
         world.write(3, "/first");
         world.strand(3, create("/second"));
         world.crash(&[2, 3]);
-        world.join_all();
+        world.reconnect_all();
         world.form(&[1, 3]);
         world.write(3, "/third");
         world.crash(&[3]);
@@ -146,7 +146,7 @@ fn zookeeper_5094_the_link_may_break_between_trunc_and_newleader() {
         let kept = world.write(leader, "/kept");
         world.crash(&[3]);
         let stranded = world.disk(3).last();
-        world.join_all();
+        world.reconnect_all();
         world.start(&[3]);
         world.until_heard(3, "TRUNC");
         world.isolate(3);
@@ -154,7 +154,7 @@ fn zookeeper_5094_the_link_may_break_between_trunc_and_newleader() {
         world.break_links(3);
         assert!(world.applied(3) <= world.disk(3).last());
 
-        world.join_all();
+        world.reconnect_all();
         assert!(world.shows(3, "/kept") && !world.shows(3, "/lost"));
         assert!(world.disk(3).txns.iter().any(|txn| txn.zxid == kept));
     });
@@ -231,7 +231,7 @@ fn zookeeper_1549_a_snap_with_an_uncommitted_transaction_is_replaced_by_another(
         world.write_bulk(5);
         world.strand(5, create("/lost"));
         world.crash(&[2, 3, 4, 5]);
-        world.join_all();
+        world.reconnect_all();
         world.start(&[1, 2, 5]);
         world.stall_catch_up(2, "DIFF");
         world.until("1 has it", |it| it.disk(1).stored() == it.disk(5).last());

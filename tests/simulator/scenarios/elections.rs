@@ -33,7 +33,7 @@ fn a_later_epoch_beats_a_later_zxid() {
         world.strand(3, create("/lost"));
         world.form(&[1, 2]);
         world.crash(&[1, 2, 3]);
-        world.join_all();
+        world.reconnect_all();
         assert!(world.disk(3).last() > world.disk(1).last());
 
         assert_eq!(world.form(&[1, 3]), 1);
@@ -80,12 +80,12 @@ fn zookeeper_3109_a_winner_whose_voter_changes_its_mind_gives_up_at_once() {
         world.isolate(3);
         world.start(&[1, 2, 3]);
         world.run_for(Duration::from_millis(100));
-        world.join_all();
+        world.reconnect_all();
         world.isolate(2);
         world.until("2 has won", |it| it.phase(2) == "leading - discovery");
         assert_eq!(world.form(&[1, 3]), 3);
 
-        world.join_all();
+        world.reconnect_all();
         world.run_until("2 follows", MOMENT, |it| it.mode(2) == Some(Mode::Follower));
         assert_eq!(
             world

@@ -12,11 +12,11 @@ use std::time::Duration;
 use jute::{CreateMode, ErrorCode, ReplyHeader, ServerId, Zxid};
 
 use super::disk::Disk;
-use super::network::{Host, Port};
 use super::params::Params;
 use super::process::Process;
 use super::rng::Rng;
 use super::server::Server;
+use super::sockets::{Host, Port};
 use super::users::Request;
 use super::world::World;
 use ironkeeper::replica::Mode;
@@ -77,7 +77,7 @@ impl World {
     }
 
     fn times_heard(&self, id: i64, packet: &str) -> usize {
-        let heard = self.process(id).heard.iter();
+        let heard = self.process(id).quorum_port.heard.iter();
         heard.filter(|it| **it == packet).count()
     }
 
@@ -97,7 +97,7 @@ impl World {
         self.until_heard(id, packet);
         self.stall_log(id);
         self.until("the new epoch is queued", |it| {
-            let enters = |it: &LogOp| matches!(it, LogOp::EnterEpoch(_) | LogOp::Install { .. });
+            let enters = |it: &LogOp| matches!(it, LogOp::EnterEpoch(_) | LogOp::Install(_));
             it.process(id).log_queue.iter().any(enters)
         });
     }
@@ -153,7 +153,7 @@ impl World {
         }
     }
 
-    fn join_all(&mut self) {
+    fn reconnect_all(&mut self) {
         self.env.network.cuts.clear();
         self.env.retry_all();
     }

@@ -100,7 +100,7 @@ fn a_joining_voter_in_a_later_round_takes_part_in_the_election() {
         world.send(3, swap);
         world.run_for(MOMENT);
         world.crash(&[2, 3]);
-        world.join_all();
+        world.reconnect_all();
         world.run_for(MOMENT);
 
         world.form(&[2, 3, 4]);
@@ -163,7 +163,7 @@ fn a_server_rejoins_after_its_reconfiguration_is_abandoned() {
         world.strand(3, remove(1));
         world.form(&[1, 2]);
         world.crash(&[3]);
-        world.join_all();
+        world.reconnect_all();
 
         world.form(&[1, 2, 3]);
         assert_eq!(voters(world, 3), [1, 2, 3]);

@@ -210,7 +210,7 @@ fn a_term_that_is_cut_short_does_not_count_against_a_member_without_the_id() {
         world.isolate(3);
         world.run_for(MOMENT / 8);
         world.crash(&[1, 2, 3]);
-        world.join_all();
+        world.reconnect_all();
         world.form(&[1, 2]);
     });
 }

@@ -18,8 +18,8 @@ pub use requests::Request;
 
 use super::clock::Event;
 use super::coverage::CoverageMark;
-use super::network::{Arrival, Host, Port, Socket};
-use super::world::Env;
+use super::env::Env;
+use super::sockets::{Arrival, Host, Port, Socket};
 use session_checker::{Sent, SessionChecker};
 
 const MAX_PIPELINE: usize = 12;

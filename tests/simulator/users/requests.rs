@@ -5,8 +5,8 @@ use jute::{
     Read, ReadRequest, ReconfigRequest, ServerId, SetDataRequest, VersionedPath, Write,
 };
 
+use crate::env::Env;
 use crate::params::{RECONFIG, server_line};
-use crate::world::Env;
 
 /// Few, so that users get in each other's way. `/box` is a container.
 const PATHS: &[&str] = &["/a", "/b", "/c", "/d", "/box/x", "/box/y"];

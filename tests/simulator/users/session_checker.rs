@@ -10,7 +10,7 @@ use jute::{
 use super::Request;
 use crate::checks::Model;
 use crate::coverage::CoverageMark;
-use crate::world::Env;
+use crate::env::Env;
 
 pub struct Sent {
     pub xid: i32,

@@ -3,37 +3,76 @@
 use std::time::Instant;
 
 use jute::{
-    Encode, EnsembleRecord, Epoch, Features, LearnerInfo, OpCode, Packet, PeerInfo, RawTxn,
-    ServerId, Zxid,
+    Encode, EnsembleRecord, Epoch, Features, LearnerInfo, LearnerReport, OpCode, Packet, PeerInfo,
+    RawTxn, ServerId, Zxid,
 };
 use tracing::info;
 
-use super::plan::{self, Plan};
-use super::{LearnerStatus, News, Phase};
+use super::sync_plan::{self, SyncPlan};
 use crate::zab::context::Context;
 use crate::zab::memberships::text_of;
 use crate::zab::{Action, Event, Input, Link};
 
+/// How far a leader or an observer master has come, which is how far its learners may go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
+pub enum Phase {
+    /// No epoch is chosen yet (Java's `getEpochToPropose`).
+    Gathering,
+    /// LEADERINFO goes out (`waitForEpochAck`).
+    Offering,
+    /// A quorum has accepted the epoch, and NEWLEADER goes out (`waitForNewLeaderAck`).
+    Syncing,
+    /// A quorum has our history, so it is committed.
+    Established,
+    Serving,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct LearnerStatus {
+    pub id: ServerId,
+    pub is_observer: bool,
+    pub is_synced: bool,
+    /// The last commit that the learner was sent.
+    pub sent: Zxid,
+    /// The proposals that a synced follower has yet to acknowledge.
+    pub lag: Option<u64>,
+    pub acked: Zxid,
+    /// While the learner catches up: whether it does so by a SNAP.
+    pub takes_snapshot: Option<bool>,
+}
+
+/// What learners have said that bears on the ensemble's record.
+#[derive(Default)]
+pub struct RecordUpdates {
+    pub records: Vec<EnsembleRecord>,
+    pub reports: Vec<LearnerReport>,
+    /// Whether a learner has come further, has stored the record, or has gone.
+    pub has_changed: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HandlerStage {
+    /// FOLLOWERINFO or OBSERVERINFO has come.
     Introduced,
+    /// LEADERINFO is sent.
     Offered,
-    Agreed {
-        current: Epoch,
-        last: Zxid,
-    },
-    /// A snapshot, or a part of the log, is on its way.
+    /// ACKEPOCH has come.
+    Agreed { current: Epoch, last: Zxid },
+    /// A DIFF, TRUNC or SNAP is on its way.
     Transferring,
     /// NEWLEADER is sent, and every transaction from here on.
     Announced,
+    /// The ACK of NEWLEADER has come.
     Synced,
+    /// UPTODATE is sent.
     UpToDate,
 }
 
 pub struct LearnerHandler {
+    link: Link,
     pub info: LearnerInfo,
-    pub stage: Stage,
-    /// Everything up to here is durable there.
+    pub stage: HandlerStage,
+    /// Everything up to here is durable on the learner.
     pub acked: Zxid,
     pub answered_ping: i64,
     sent_proposals: Zxid,
@@ -54,8 +93,9 @@ pub struct Transfers {
     diffs: usize,
 }
 
+/// What a handler needs to know of its leader or observer master.
 #[derive(Clone, Copy)]
-pub struct Term {
+pub struct MasterState {
     pub phase: Phase,
     pub epoch: Epoch,
     /// Where the history ends that a learner takes as committed.
@@ -63,10 +103,11 @@ pub struct Term {
 }
 
 impl LearnerHandler {
-    pub(super) fn new(info: LearnerInfo, now: Instant) -> Self {
+    pub fn new(link: Link, info: LearnerInfo, now: Instant) -> Self {
         Self {
+            link,
             info,
-            stage: Stage::Introduced,
+            stage: HandlerStage::Introduced,
             acked: Zxid::NONE,
             answered_ping: 0,
             sent_proposals: Zxid::NONE,
@@ -87,15 +128,16 @@ impl LearnerHandler {
         self.stored_record == record.version
     }
 
-    pub(super) fn send_record(&mut self, cx: &mut Context, link: Link) {
+    pub fn send_record(&mut self, cx: &mut Context) {
         if self.has(Features::RECORD) && self.sent_record != cx.record.version {
             self.sent_record = cx.record.version;
-            cx.out.send(link, &Packet::Record(cx.record.clone().into()));
+            cx.out
+                .send(self.link, &Packet::Record(cx.record.clone().into()));
         }
     }
 
     pub fn status(&self) -> LearnerStatus {
-        let is_synced = self.stage >= Stage::Synced;
+        let is_synced = self.stage >= HandlerStage::Synced;
         let acked = self.acked.max(self.sent_proposals.epoch().start());
         let lag = (self.sent_proposals.0 - acked.0).max(0) as u64;
         LearnerStatus {
@@ -110,10 +152,13 @@ impl LearnerHandler {
     }
 
     fn is_catching_up(&self) -> bool {
-        matches!(self.stage, Stage::Transferring | Stage::Announced)
+        matches!(
+            self.stage,
+            HandlerStage::Transferring | HandlerStage::Announced
+        )
     }
 
-    pub(super) fn count_in(&self, transfers: &mut Transfers) {
+    pub fn count_in(&self, transfers: &mut Transfers) {
         if self.is_catching_up() {
             *match self.takes_snapshot {
                 true => &mut transfers.snapshots,
@@ -122,36 +167,35 @@ impl LearnerHandler {
         }
     }
 
-    pub(super) fn pin(&self) -> Option<Zxid> {
-        (self.stage == Stage::Transferring).then_some(self.sent_commits)
+    pub fn pin(&self) -> Option<Zxid> {
+        (self.stage == HandlerStage::Transferring).then_some(self.sent_commits)
     }
 
     /// An error says why the link must end.
-    pub(super) fn handle(
+    pub fn handle(
         &mut self,
         cx: &mut Context,
-        link: Link,
-        term: Term,
+        master: MasterState,
         input: Input,
-        news: &mut News,
+        updates: &mut RecordUpdates,
     ) -> Result<(), String> {
         self.heard = cx.now;
         match input {
             Input::Packets(_, packets) => {
                 for packet in packets {
-                    self.on_packet(cx, link, term.epoch, packet, news)?;
+                    self.on_packet(cx, master.epoch, packet, updates)?;
                 }
             }
             Input::SnapshotSent(_, zxid) => {
                 self.sent_commits = zxid;
-                self.transfer(cx, link, term);
+                self.transfer(cx, master);
             }
             Input::LogRead(_, txns) => {
                 let txns = txns.map_err(|cause| format!("its DIFF cannot be read: {cause}"))?;
-                self.send_history(cx.out.buffer(link), txns.iter());
-                cx.out.act(Action::Drain(link));
+                self.send_history(cx.out.buffer(self.link), txns.iter());
+                cx.out.act(Action::Drain(self.link));
             }
-            Input::Drained(_) => self.transfer(cx, link, term),
+            Input::Drained(_) => self.transfer(cx, master),
             Input::Closed(_) => return Err("its connection has ended".into()),
             _ => {}
         }
@@ -161,43 +205,48 @@ impl LearnerHandler {
     fn on_packet(
         &mut self,
         cx: &mut Context,
-        link: Link,
         epoch: Epoch,
         packet: Packet,
-        news: &mut News,
+        updates: &mut RecordUpdates,
     ) -> Result<(), String> {
         let has_record = self.has(Features::RECORD);
         match (self.stage, packet) {
-            (Stage::Offered, Packet::Record(record)) if has_record => match *record == cx.record {
+            (HandlerStage::Offered, Packet::Record(record)) if has_record => match *record
+                == cx.record
+            {
                 true => (self.sent_record, self.stored_record) = (record.version, record.version),
-                false => news.records.push(*record),
+                false => updates.records.push(*record),
             },
             (_, Packet::RecordStored(version)) if has_record => {
-                (self.stored_record, news.has_changed) = (version, true);
+                (self.stored_record, updates.has_changed) = (version, true);
             }
-            (Stage::UpToDate, Packet::ObserverReport(report)) if has_record => {
-                news.reports.push(report)
+            (HandlerStage::UpToDate, Packet::ObserverReport(report)) if has_record => {
+                updates.reports.push(report)
             }
-            (Stage::Offered, Packet::AckEpoch { last, current }) if last.epoch() <= epoch => {
-                self.stage = Stage::Agreed { current, last };
+            (HandlerStage::Offered, Packet::AckEpoch { last, current })
+                if last.epoch() <= epoch =>
+            {
+                self.stage = HandlerStage::Agreed { current, last };
             }
-            (Stage::Announced, Packet::Ack(zxid)) if zxid == epoch.start() => {
-                self.stage = Stage::Synced;
+            (HandlerStage::Announced, Packet::Ack(zxid)) if zxid == epoch.start() => {
+                self.stage = HandlerStage::Synced;
             }
             // Older servers acknowledge the transactions of a DIFF too.
             (_, Packet::Ack(zxid)) if zxid.counter() == 0 || zxid <= self.acked => {}
-            (Stage::Synced | Stage::UpToDate, Packet::Ack(zxid)) if zxid <= self.sent_proposals => {
+            (HandlerStage::Synced | HandlerStage::UpToDate, Packet::Ack(zxid))
+                if zxid <= self.sent_proposals =>
+            {
                 self.acked = zxid
             }
-            (Stage::UpToDate, Packet::Pong(number, touches)) => {
+            (HandlerStage::UpToDate, Packet::Pong(number, touches)) => {
                 self.answered_ping = number;
                 cx.events.push_back(Event::Touched(touches));
             }
-            (Stage::UpToDate, Packet::Request(request)) => {
-                cx.events.push_back(Event::Request(link, request));
+            (HandlerStage::UpToDate, Packet::Request(request)) => {
+                cx.events.push_back(Event::Request(self.link, request));
             }
-            (Stage::UpToDate, Packet::Revalidate(touch)) => {
-                cx.events.push_back(Event::Revalidate(link, touch));
+            (HandlerStage::UpToDate, Packet::Revalidate(touch)) => {
+                cx.events.push_back(Event::Revalidate(self.link, touch));
             }
             (_, Packet::Pong(..) | Packet::Unknown(_)) => {}
             (stage, packet) => return Err(format!("it sent {} when {stage:?}", packet.name())),
@@ -205,110 +254,105 @@ impl LearnerHandler {
         Ok(())
     }
 
-    pub(super) fn advance(
-        &mut self,
-        cx: &mut Context,
-        link: Link,
-        term: Term,
-        transfers: &mut Transfers,
-    ) {
+    pub fn advance(&mut self, cx: &mut Context, master: MasterState, transfers: &mut Transfers) {
         // An observer has no say, so it is not troubled with an epoch that may come to nothing.
-        let is_wanted = !self.info.observer || term.phase >= Phase::Established;
+        let is_wanted = !self.info.observer || master.phase >= Phase::Established;
         match self.stage {
-            Stage::Introduced if is_wanted && term.phase >= Phase::Offering => {
+            HandlerStage::Introduced if is_wanted && master.phase >= Phase::Offering => {
                 let info = PeerInfo {
                     features: self.info.peer.features,
                     credentials: Default::default(),
                     ..cx.own_info()
                 };
                 cx.out
-                    .send(link, &Packet::LeaderInfo(term.epoch, info.into()));
-                (self.stage, self.heard) = (Stage::Offered, cx.now);
+                    .send(self.link, &Packet::LeaderInfo(master.epoch, info.into()));
+                (self.stage, self.heard) = (HandlerStage::Offered, cx.now);
             }
-            Stage::Agreed { last, .. } if term.phase >= Phase::Syncing => {
-                self.send_record(cx, link);
-                self.begin_transfer(cx, link, term, last, transfers);
+            HandlerStage::Agreed { last, .. } if master.phase >= Phase::Syncing => {
+                self.send_record(cx);
+                self.begin_sync(cx, master, last, transfers);
                 self.count_in(transfers);
             }
-            Stage::Synced if term.phase == Phase::Serving => {
+            HandlerStage::Synced if master.phase == Phase::Serving => {
                 info!(server = %self.info.id, "a learner is up to date");
-                self.send_record(cx, link);
-                cx.out.send(link, &Packet::UpToDate);
-                (self.stage, self.heard) = (Stage::UpToDate, cx.now);
+                self.send_record(cx);
+                cx.out.send(self.link, &Packet::UpToDate);
+                (self.stage, self.heard) = (HandlerStage::UpToDate, cx.now);
             }
             _ => {}
         }
     }
 
-    fn begin_transfer(
+    /// Chooses and begins a DIFF, TRUNC or SNAP, as Java's `syncFollower` does.
+    fn begin_sync(
         &mut self,
         cx: &mut Context,
-        link: Link,
-        term: Term,
+        master: MasterState,
         theirs: Zxid,
         others: &Transfers,
     ) {
-        let established = (term.phase >= Phase::Established).then_some(term.epoch);
-        let mut plan = plan::choose(&cx.history, theirs, established);
-        if cx.ensemble().force_snapshots && matches!(plan, Plan::Diff(_)) {
-            plan = plan::choose(&cx.history, Zxid::NONE, established);
+        let established = (master.phase >= Phase::Established).then_some(master.epoch);
+        let mut plan = sync_plan::choose(&cx.history, theirs, established);
+        if cx.ensemble().force_snapshots && matches!(plan, SyncPlan::Diff(_)) {
+            plan = sync_plan::choose(&cx.history, Zxid::NONE, established);
         }
         // Java cuts after the first transaction at or above a TRUNC, so it must name a real one.
-        if !self.has(Features::CATCH_UP) && matches!(plan, Plan::Trunc(keep) if keep.counter() == 0)
+        if !self.has(Features::CATCH_UP)
+            && matches!(plan, SyncPlan::Trunc(keep) if keep.counter() == 0)
         {
-            plan = Plan::Snap(term.epoch.start());
+            plan = SyncPlan::Snap(master.epoch.start());
         }
-        self.takes_snapshot = matches!(plan, Plan::Snap(_));
-        let is_crowded = match self.takes_snapshot {
+        self.takes_snapshot = matches!(plan, SyncPlan::Snap(_));
+        let is_throttled = match self.takes_snapshot {
             true => others.snapshots >= cx.ensemble().max_snapshot_transfers,
             false => others.diffs >= cx.ensemble().max_diff_transfers,
         };
         // As in Java, a follower never waits: the quorum may need it.
-        if is_crowded && self.info.observer {
+        if is_throttled && self.info.observer {
             return;
         }
         let (opening, after) = match plan {
-            Plan::Wait => return,
-            Plan::Diff(after) => (Some(Packet::Diff(term.end)), after),
-            Plan::Trunc(after) => (Some(Packet::Trunc(after)), after),
-            Plan::Snap(label) => {
-                cx.out.act(Action::SendSnapshot(link, label));
+            SyncPlan::Wait => return,
+            SyncPlan::Diff(after) => (Some(Packet::Diff(master.end)), after),
+            SyncPlan::Trunc(after) => (Some(Packet::Trunc(after)), after),
+            SyncPlan::Snap(label) => {
+                cx.out.act(Action::SendSnapshot(self.link, label));
                 (None, cx.history.stored())
             }
         };
         let way = opening.as_ref().map_or("SNAP", Packet::name);
         info!(server = %self.info.id, last_zxid = %theirs, "sending a {way}");
-        (self.stage, self.sent_commits, self.heard) = (Stage::Transferring, after, cx.now);
+        (self.stage, self.sent_commits, self.heard) = (HandlerStage::Transferring, after, cx.now);
         match opening {
             Some(packet) => {
                 cx.counts.diffs_sent += 1;
-                cx.out.send(link, &packet);
-                self.transfer(cx, link, term);
+                cx.out.send(self.link, &packet);
+                self.transfer(cx, master);
             }
             None => cx.counts.snapshots_sent += 1,
         }
     }
 
-    /// Sends the history a part at a time, until the rest of it is in memory.
-    fn transfer(&mut self, cx: &mut Context, link: Link, term: Term) {
+    /// Sends the history a part at a time, until the rest is in memory. Then sends NEWLEADER.
+    fn transfer(&mut self, cx: &mut Context, master: MasterState) {
         let Some(rest) = cx.history.after(self.sent_commits) else {
-            let read = cx
-                .history
-                .read_request(Some(link), self.sent_commits, term.end);
+            let read = (cx.history).read_request(Some(self.link), self.sent_commits, master.end);
             return cx.out.act(Action::ReadLog(read));
         };
-        let rest = rest.take_while(|txn| txn.zxid <= term.end);
-        self.send_history(cx.out.buffer(link), rest);
-        // Java activates this at UPTODATE, so an open reconfiguration has to follow as a proposal.
-        let membership = match term.phase >= Phase::Established {
+        let rest = rest.take_while(|txn| txn.zxid <= master.end);
+        self.send_history(cx.out.buffer(self.link), rest);
+        // Java activates NEWLEADER's membership at UPTODATE, so an open reconfiguration has to
+        // follow as a proposal.
+        let membership = match master.phase >= Phase::Established {
             true => &cx.memberships.active,
             false => cx.memberships.latest(),
         };
         let membership = text_of(&cx.as_known_to(self.info.id, membership));
-        let epoch = term.epoch;
-        cx.out.send(link, &Packet::NewLeader { epoch, membership });
-        (self.stage, self.sent_proposals) = (Stage::Announced, term.end);
-        (self.sent_commits, self.acked) = (term.end, term.end);
+        let epoch = master.epoch;
+        cx.out
+            .send(self.link, &Packet::NewLeader { epoch, membership });
+        (self.stage, self.sent_proposals) = (HandlerStage::Announced, master.end);
+        (self.sent_commits, self.acked) = (master.end, master.end);
     }
 
     fn send_history<'a>(&mut self, out: &mut Vec<u8>, txns: impl Iterator<Item = &'a RawTxn>) {
@@ -319,16 +363,17 @@ impl LearnerHandler {
         }
     }
 
-    pub(super) fn broadcast(&mut self, cx: &mut Context, link: Link, successor: ServerId) {
+    /// Sends what is new: PROPOSAL and COMMIT to a follower, INFORM to an observer.
+    pub fn broadcast(&mut self, cx: &mut Context, successor: ServerId) {
         let (history, committed) = (&cx.history, cx.history.committed());
         let after = |zxid| history.after(zxid).expect("what is unsent stays in memory");
         if !self.info.observer && self.sent_proposals < history.last() {
-            let out = cx.out.buffer(link);
+            let out = cx.out.buffer(self.link);
             after(self.sent_proposals).for_each(|txn| Packet::Proposal(txn.clone()).encode(out));
             self.sent_proposals = history.last();
         }
         if self.sent_commits < committed {
-            let out = cx.out.buffer(link);
+            let out = cx.out.buffer(self.link);
             for txn in after(self.sent_commits).take_while(|txn| txn.zxid <= committed) {
                 let successor = (txn.opcode() == OpCode::RECONFIG).then_some(successor);
                 match self.info.observer {
@@ -340,13 +385,13 @@ impl LearnerHandler {
         }
     }
 
-    pub(super) fn lateness(&mut self, cx: &Context) -> Option<&'static str> {
+    pub fn timeout_reason(&mut self, cx: &Context) -> Option<&'static str> {
         let (init_limit, sync_limit) = (cx.ensemble().init_limit, cx.ensemble().sync_limit);
         let silence = cx.now - self.heard;
         match self.stage {
-            Stage::Synced => None,
-            Stage::UpToDate if silence > sync_limit => Some("it was silent for syncLimit"),
-            Stage::UpToDate => {
+            HandlerStage::Synced => None,
+            HandlerStage::UpToDate if silence > sync_limit => Some("it was silent for syncLimit"),
+            HandlerStage::UpToDate => {
                 self.timed.take_if(|(zxid, _)| *zxid <= self.acked);
                 if self.sent_proposals <= self.acked {
                     return None;

@@ -1,42 +1,47 @@
-//! Fast Leader Election. It only proposes a leader: discovery is what makes the choice safe.
+//! Leader election, as in Java's FastLeaderElection. It only proposes a leader: discovery is what
+//! makes the choice safe.
+
+mod candidates;
+mod explain;
+pub mod links;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use jute::{Notification, PeerInfo, PeerState, ServerId, Vote, Zxid};
 
-use super::candidacy::{is_acceptable, is_candidate, is_founding, knows_of_data, objection};
-use super::context::Context;
-use super::history::Mark;
+use super::context::{Context, Exit, RoleResult};
+use super::history::LogBarrier;
 use super::memberships;
 use crate::config::Membership;
+use candidates::{history_refusal, is_acceptable, is_candidate, is_founding, knows_of_data};
 
-/// How long a quorum waits for a better vote from a server that may be alive.
+/// How long a quorum waits for a better vote from a server that may be alive (finalizeWait).
 const WAIT_FOR_BETTER: Duration = Duration::from_millis(200);
-/// The same before a new ensemble is founded, since that server may have the only data.
+/// The same wait before a new ensemble is founded, since that server may have the only data.
 const WAIT_FOR_DATA: Duration = Duration::from_secs(1);
 /// A process that is dying may still accept a connection, so a silent voter is dialled again.
-const SECOND_LOOK: Duration = Duration::from_millis(20);
-/// Connections are only mended when there is something to send, so resending must not get rare.
+const RECHECK_AFTER: Duration = Duration::from_millis(20);
+/// Connections are only redialled when there is something to send, so resending must not get rare.
 const MAX_RESEND_INTERVAL: Duration = Duration::from_secs(1);
 /// An election that takes less needs no explanation.
 const EXPLAIN_AFTER: Duration = Duration::from_secs(1);
-/// After a role that came to nothing, so that a lasting fault does not spin.
+/// The pause after a role that never served, so that a lasting fault does not spin.
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub struct Election {
-    /// Until the log has passed this mark and this time has come, we have no vote to give.
-    begins: Option<(Mark, Instant)>,
-    early: BTreeMap<ServerId, Notification>,
+    /// Until the log has passed this barrier and this time has come, we have no vote to give.
+    begins: Option<(LogBarrier, Instant)>,
+    early_votes: BTreeMap<ServerId, Notification>,
     own: Vote,
     /// The votes of this round.
-    tally: BTreeMap<ServerId, Vote>,
-    /// Those who have a leader, from whichever round.
-    settled: BTreeMap<ServerId, (PeerState, Vote)>,
-    /// The membership of the last to say that it leads. It is not ours while the servers are
-    /// restarted with more members, one by one.
+    votes: BTreeMap<ServerId, Vote>,
+    /// The votes of servers that have a leader, from whichever round.
+    out_of_election: BTreeMap<ServerId, (PeerState, Vote)>,
+    /// The membership of the last server to say that it leads. It differs from ours while servers
+    /// are restarted with more members, one by one.
     leaders_membership: Option<(ServerId, Membership)>,
-    /// Who has been answered since our vote last went out. It keeps answers from echoing.
+    /// Who has been answered since our vote last went out. This keeps answers from echoing.
     answered: BTreeSet<ServerId>,
     resend_interval: Duration,
     resend_at: Instant,
@@ -45,7 +50,7 @@ pub struct Election {
     /// Who has sent anything during this election.
     heard: BTreeSet<ServerId>,
     is_decided: bool,
-    /// Whether our last role came to nothing.
+    /// Whether our last role ended before it served.
     is_retry: bool,
 }
 
@@ -59,11 +64,11 @@ impl Election {
         cx.state = PeerState::LOOKING;
         cx.counts.elections += 1;
         Self {
-            begins: Some((cx.history.mark(), cx.now + pause)),
-            early: BTreeMap::new(),
+            begins: Some((cx.history.barrier(), cx.now + pause)),
+            early_votes: BTreeMap::new(),
             own: Vote::NOBODY,
-            tally: BTreeMap::new(),
-            settled: BTreeMap::new(),
+            votes: BTreeMap::new(),
+            out_of_election: BTreeMap::new(),
             leaders_membership: None,
             answered: BTreeSet::new(),
             resend_interval: Duration::ZERO,
@@ -78,28 +83,32 @@ impl Election {
 
     pub fn deadline(&self, cx: &Context) -> Option<Instant> {
         match self.begins {
-            Some((mark, time)) => cx.history.has_passed(mark).then_some(time),
-            None => Some(
-                self.decide_at
-                    .map_or(self.resend_at, |at| at.min(self.resend_at)),
-            ),
+            Some((barrier, time)) => cx.history.has_passed(barrier).then_some(time),
+            None => self.decide_at.into_iter().chain([self.resend_at]).min(),
         }
     }
 
-    /// Says whether the context's vote is final.
-    pub fn advance(&mut self, cx: &mut Context) -> bool {
-        if let Some((mark, time)) = self.begins {
-            if !cx.history.has_passed(mark) || cx.now < time {
+    /// Java's `lookForLeader`. Ends once the context's vote is final.
+    pub fn advance(&mut self, cx: &mut Context) -> RoleResult {
+        match self.decide(cx) {
+            true => Err(Exit::LeaderChosen(cx.vote.leader)),
+            false => Ok(()),
+        }
+    }
+
+    fn decide(&mut self, cx: &mut Context) -> bool {
+        if let Some((barrier, time)) = self.begins {
+            if !cx.history.has_passed(barrier) || cx.now < time {
                 return false;
             }
             // What a blank server logged before it could enter an epoch is only part of a history.
             if cx.history.blank && cx.history.last() > cx.history.base() {
                 cx.history.truncate(cx.history.base());
-                self.begins = Some((cx.history.mark(), time));
+                self.begins = Some((cx.history.barrier(), time));
                 return false;
             }
             self.begin(cx);
-            for (from, notification) in std::mem::take(&mut self.early) {
+            for (from, notification) in std::mem::take(&mut self.early_votes) {
                 self.on_notification(cx, from, notification);
             }
         }
@@ -116,7 +125,7 @@ impl Election {
             // Java answers no worse vote of its own round, and our resending keeps it from
             // resending. A later round makes it speak.
             let is_silent =
-                |id| id != cx.id && !self.tally.contains_key(&id) && !cx.contacts.is_absent(id);
+                |id| id != cx.id && !self.votes.contains_key(&id) && !cx.is_unreachable(id);
             if !self.has_quorum(cx, cx.vote) {
                 if interval == most && cx.memberships.voters().any(is_silent) {
                     self.enter_round(cx, cx.round.saturating_add(1));
@@ -124,10 +133,10 @@ impl Election {
                 if cx.now >= self.explain_at + EXPLAIN_AFTER {
                     cx.explain_missing_quorum(|id| self.heard.contains(&id));
                 }
-                if cx.now >= self.explain_at && self.settled.is_empty() {
+                if cx.now >= self.explain_at && self.out_of_election.is_empty() {
                     cx.explain_wait(|cx, id| match id == cx.id {
                         true => Some(!cx.history.blank),
-                        false if cx.contacts.is_absent(id) || !cx.heeds(id) => None,
+                        false if cx.is_unreachable(id) || !cx.listens_to(id) => None,
                         false => cx.peers.get(&id).map(|it| !it.is_blank),
                     });
                 }
@@ -140,24 +149,23 @@ impl Election {
         }
         cx.has_backed_leader = true;
         let is_accounted_for =
-            |id| self.backs(cx, id, cx.vote) || cx.contacts.is_absent(id) || !cx.heeds(id);
+            |id| self.backs(cx, id, cx.vote) || cx.is_unreachable(id) || !cx.listens_to(id);
         if cx.memberships.voters().all(is_accounted_for) {
             return true;
         }
         let decide_at = self.decide_at.get_or_insert_with(|| {
-            self.resend_at = self.resend_at.min(cx.now + SECOND_LOOK);
-            cx.now
-                + match is_founding(cx, cx.vote) {
-                    true => WAIT_FOR_DATA,
-                    false => WAIT_FOR_BETTER,
-                }
+            self.resend_at = self.resend_at.min(cx.now + RECHECK_AFTER);
+            match is_founding(cx, cx.vote) {
+                true => cx.now + WAIT_FOR_DATA,
+                false => cx.now + WAIT_FOR_BETTER,
+            }
         });
         cx.now >= *decide_at
     }
 
     fn begin(&mut self, cx: &mut Context) {
-        // One that is only about to become a voter may have the latest history. But a Java voter
-        // may not know of it, so the others have the first try.
+        // A server that is only about to become a voter may have the latest history. But a Java
+        // voter may not know of it, so the others have the first try.
         let stands = cx.memberships.active.may_lead(cx.id) || self.is_retry;
         self.own = match stands && cx.memberships.may_lead(cx.id) {
             true => Vote {
@@ -171,14 +179,14 @@ impl Election {
             false => Vote::NOBODY,
         };
         self.begins = None;
-        self.settled.clear();
+        self.out_of_election.clear();
         self.enter_round(cx, cx.round.saturating_add(1));
         self.broadcast(cx, Duration::ZERO);
     }
 
     fn enter_round(&mut self, cx: &mut Context, round: i64) {
         (cx.round, cx.vote) = (round, self.own);
-        self.tally.clear();
+        self.votes.clear();
         self.decide_at = None;
     }
 
@@ -195,22 +203,20 @@ impl Election {
         from: ServerId,
         notification: Notification,
     ) {
-        let Notification {
-            state, vote, round, ..
-        } = notification;
+        let (state, vote, round) = (notification.state, notification.vote, notification.round);
         self.heard.extend(cx.memberships.member(from).map(|_| from));
         if self.begins.is_some() {
             if cx.memberships.member(from).is_some() {
-                self.early.insert(from, notification);
+                self.early_votes.insert(from, notification);
             }
             return;
         }
         if self.is_decided {
             return;
         }
-        if !cx.heeds(from) {
-            self.tally.retain(|id, _| cx.heeds(*id));
-            self.settled.retain(|id, _| cx.heeds(*id));
+        if !cx.listens_to(from) {
+            self.votes.retain(|id, _| cx.listens_to(*id));
+            self.out_of_election.retain(|id, _| cx.listens_to(*id));
             return self.on_outsider(cx, from, state);
         }
         // A server announces only the membership that it knows to be committed.
@@ -237,17 +243,17 @@ impl Election {
             && (vote.leader != cx.id || vote == self.own);
         match state {
             PeerState::LOOKING => {
-                self.settled.remove(&from);
+                self.out_of_election.remove(&from);
                 if round == cx.round {
-                    self.tally.remove(&from);
+                    self.votes.remove(&from);
                 }
-                if let Some(refusal) = objection(cx, vote).filter(|_| vote.leader == from) {
-                    cx.warnings.warn(cx.now, refusal);
+                if let Some(refusal) = history_refusal(cx, vote).filter(|_| vote.leader == from) {
+                    cx.warn(refusal);
                 }
                 if counts && is_candidate(cx, vote) && is_acceptable(cx, vote) {
                     self.on_vote(cx, from, vote, round);
                 } else if cx.memberships.is_voter(from) && round > cx.round {
-                    // Its candidate does not count, but it will back ours only in its own round.
+                    // The sender's candidate does not count, but it backs ours only in its round.
                     self.enter_round(cx, round);
                     self.broadcast(cx, Duration::ZERO);
                 }
@@ -260,13 +266,13 @@ impl Election {
                     let theirs = memberships::parse(&notification.membership).ok();
                     self.leaders_membership = theirs.map(|it| (from, it));
                 }
-                self.on_settled(cx, from, state, vote, round);
+                self.on_out_of_election(cx, from, state, vote, round);
             }
             _ => {}
         }
     }
 
-    /// A server whose word does not count is still told ours, from which it can learn why.
+    /// A server whose vote does not count is still told ours, from which it can learn why.
     pub fn on_outsider(&mut self, cx: &mut Context, from: ServerId, state: PeerState) {
         let has_vote = self.begins.is_none() && !self.is_decided;
         if state == PeerState::LOOKING && has_vote && self.answered.insert(from) {
@@ -280,7 +286,7 @@ impl Election {
             self.enter_round(cx, round);
         }
         if round == cx.round {
-            self.tally.insert(from, vote);
+            self.votes.insert(from, vote);
             if !cx.history.blank || is_founding(cx, vote) || self.is_complete(cx, vote) {
                 cx.vote = cx.vote.max(vote);
             }
@@ -299,8 +305,8 @@ impl Election {
             .is_none_or(|first| ensembles.all(|it| it == first));
         let has_data = |id| match cx.peers.get(&id) {
             _ if id == cx.id => Some(false),
-            Some(peer) if peer.is_blank => (!cx.contacts.is_absent(id)).then_some(false),
-            Some(_) => (self.tally.get(&id) == Some(&vote)).then_some(true),
+            Some(peer) if peer.is_blank => (!cx.is_unreachable(id)).then_some(false),
+            Some(_) => (self.votes.get(&id) == Some(&vote)).then_some(true),
             None => None,
         };
         let candidate = cx.peers.get(&vote.leader).filter(|it| !it.is_blank);
@@ -308,7 +314,7 @@ impl Election {
             && candidate.is_some_and(|it| cx.hold_every_write(&it.last_voters, has_data))
     }
 
-    fn on_settled(
+    fn on_out_of_election(
         &mut self,
         cx: &mut Context,
         from: ServerId,
@@ -316,39 +322,38 @@ impl Election {
         vote: Vote,
         round: i64,
     ) {
-        self.settled.insert(from, (state, vote));
+        self.out_of_election.insert(from, (state, vote));
         if round == cx.round {
-            self.tally.insert(from, vote);
+            self.votes.insert(from, vote);
         }
-        let is_in_office = match self.settled.get(&vote.leader) {
+        let is_leading = match self.out_of_election.get(&vote.leader) {
             Some((state, _)) => *state == PeerState::LEADING,
             None => vote.leader == cx.id && round == cx.round,
         };
         // The zxid and the round differ between servers that joined a leader at different times.
         let follows = |id| {
-            let theirs = self.settled.get(&id).map(|(_, it)| (it.leader, it.epoch));
+            let theirs = self
+                .out_of_election
+                .get(&id)
+                .map(|(_, it)| (it.leader, it.epoch));
             theirs == Some((vote.leader, vote.epoch))
         };
         // To follow is always safe. So a leader that needs us has us (ZOOKEEPER-3109), and a
         // pending membership, which it may never have seen, does not keep us away.
         let would_follow =
             |id| id == cx.id && vote >= self.own && !cx.history.blank && is_acceptable(cx, vote);
-        let has_own_quorum = self
-            .leaders_membership
-            .as_ref()
-            .is_some_and(|(leader, theirs)| {
-                let is_part_of_ours = theirs.voters().all(|id| cx.memberships.is_voter(id));
-                *leader == vote.leader
-                    && is_part_of_ours
-                    && theirs.voters().count() > 1
-                    && theirs.is_quorum(follows)
-            });
+        let has_own_quorum = |(leader, theirs): &(ServerId, Membership)| {
+            *leader == vote.leader
+                && theirs.voters().all(|id| cx.memberships.is_voter(id))
+                && theirs.voters().count() > 1
+                && theirs.is_quorum(follows)
+        };
         let active = &cx.memberships.active;
         let has_quorum = (vote.leader != cx.id
             && active.is_quorum(|id| follows(id) || would_follow(id)))
-            || has_own_quorum
+            || self.leaders_membership.as_ref().is_some_and(has_own_quorum)
             || (round == cx.round && self.has_quorum(cx, vote));
-        if is_in_office && has_quorum {
+        if is_leading && has_quorum {
             cx.has_backed_leader = cx.vote == vote;
             (cx.round, cx.vote, self.is_decided) = (round, vote, true);
         }
@@ -361,7 +366,7 @@ impl Election {
     fn backs(&self, cx: &Context, id: ServerId, vote: Vote) -> bool {
         match id == cx.id {
             true => cx.vote == vote,
-            false => self.tally.get(&id) == Some(&vote),
+            false => self.votes.get(&id) == Some(&vote),
         }
     }
 }

@@ -1,11 +1,11 @@
-//! Where a member's history comes from: whether it is this ensemble's, and whether it is complete.
+//! Checks of a member's data: whether it is this ensemble's, is complete, and has not diverged.
 
 use jute::{
     EnsembleId, Epoch, Features, LastVoters, Notification, PeerInfo, PeerState, ServerId, Zxid,
 };
 
 use super::Refusal;
-use super::context::Context;
+use super::context::{Context, RoleResult, give_up, last_voters_without_record};
 
 impl Context {
     /// A server without [`Features::RECORD`] shows its history only in a vote for itself.
@@ -55,16 +55,17 @@ impl Context {
     }
 
     /// Whether what a server says in an election counts.
-    pub fn heeds(&self, id: ServerId) -> bool {
+    pub fn listens_to(&self, id: ServerId) -> bool {
         match self.peers.get(&id) {
             Some(peer) if self.is_of_our_ensemble(peer) => true,
             Some(peer) if self.check_ensemble(id, peer).is_err() => false,
-            _ => id == self.id || !self.may_be_the_stray(),
+            _ => id == self.id || !self.may_have_foreign_data(),
         }
     }
 
-    /// Members without an id cannot tell two ensembles apart, so they must not settle the matter.
-    pub fn may_be_the_stray(&self) -> bool {
+    /// Whether more members have another ensemble id than have ours. Members without an id cannot
+    /// tell two ensembles apart, so they do not count.
+    pub fn may_have_foreign_data(&self) -> bool {
         let peers = self.peers.iter();
         let others = peers.filter(|(id, it)| self.check_ensemble(**id, it).is_err());
         let ours = self.peers.values().filter(|it| self.is_of_our_ensemble(it));
@@ -99,11 +100,11 @@ impl Context {
         };
         let should_have_id =
             || member.features.has(Features::RECORD) || self.memberships.is_quorum(is_holder);
-        let is_stray = !(is_ours && peer.is_confirmed)
-            && self.can_judge()
+        let is_foreign = !(is_ours && peer.is_confirmed)
+            && self.is_sure_of_id()
             && is_unknown_epoch()
             && should_have_id();
-        match is_stray || (epoch > Epoch(0) && epoch == member.refused_epoch) {
+        match is_foreign || (epoch > Epoch(0) && epoch == member.refused_epoch) {
             true => Err(Refusal::LaterEpoch(id, epoch)),
             false => Ok(()),
         }
@@ -111,7 +112,7 @@ impl Context {
 
     /// Whether our history may hold acknowledged writes that no other member of this leader's has.
     pub fn may_have_only_copy(&self, leader: &PeerInfo) -> bool {
-        let was_alone = is_standalone(self.history.current_epoch)
+        let was_alone = last_voters_without_record(self.history.current_epoch) == LastVoters::Alone
             || match &self.record.last_voters {
                 LastVoters::Alone | LastVoters::Forming => true,
                 LastVoters::Listed(all) => *all == [self.id],
@@ -123,21 +124,39 @@ impl Context {
         !self.history.blank && self.history.last() > Zxid::ZERO && (was_alone || may_be_foreign)
     }
 
-    fn can_judge(&self) -> bool {
+    fn is_sure_of_id(&self) -> bool {
         self.record.identity.is_confirmed && !self.history.blank
     }
 
     /// Whether a member that had the id has come back without it. Its volume may be the wrong one,
     /// so it may follow, but nobody takes its history if the others can do without.
     pub fn has_lost_id(&self, id: ServerId, peer: &PeerInfo) -> bool {
-        self.can_judge()
+        self.is_sure_of_id()
             && !self.is_of_our_ensemble(peer)
             && self.record.member(id).features.has(Features::RECORD)
             && self.memberships.is_quorum(|other| other != id)
     }
 
+    /// For a member that serves. Its role ends if its tree has diverged.
+    pub fn check_digests(&mut self) -> RoleResult {
+        if let Some(answered) = self.digests.answer(self.history.applied()) {
+            self.notify(answered);
+            let compared =
+                (self.digests).compare(self.id, self.vote.leader, &self.memberships.active);
+            if let Some(dispute) = compared.or_else(give_up)? {
+                self.warn(dispute);
+            }
+        }
+        if self.digests.probe_if_due(self.now, self.settings.tick) {
+            let voters = self.memberships.active.voters();
+            let able = voters.filter(|id| self.peer_has(*id, Features::DIGEST_PROBES));
+            self.notify(Vec::from_iter(able));
+        }
+        Ok(())
+    }
+
     /// Whether the servers that have data must, between them, hold each write that was ever
-    /// committed. Only then may those without make up a quorum with them. `has_data` is `None` for
+    /// committed. Only then may servers without data make up a quorum with them. `has_data` is `None` for
     /// a server that takes no part.
     pub fn hold_every_write(
         &self,
@@ -155,42 +174,5 @@ impl Context {
                     2 * all.iter().filter(|id| holds(**id)).count() >= all.len()
                 }
             }
-    }
-
-    /// Says why there is no leader, if it is for want of members that have data.
-    pub fn explain_wait(&mut self, has_data: impl Fn(&Self, ServerId) -> Option<bool>) {
-        let list = |wanted| {
-            let is_relevant =
-                |id: &ServerId| wanted == Some(true) || self.memberships.is_voter(*id);
-            let members = self.memberships.members().filter(is_relevant);
-            let members = members.filter(|id| has_data(self, *id) == wanted);
-            Vec::from_iter(members.map(|id| id.to_string())).join(", ")
-        };
-        let (blank, holders, missing) = (list(Some(false)), list(Some(true)), list(None));
-        if blank.is_empty() || holders.is_empty() {
-            return;
-        }
-        let start = match missing.is_empty() {
-            true => String::new(),
-            false => format!("Start server {missing}. "),
-        };
-        let message = format!(
-            "waiting for more members that have data: server {blank} has none, and server \
-             {holders} may lack acknowledged writes. {start}If a majority's data is lost for \
-             good, run `ironkeeper accept-loss` on the member with the latest zxid"
-        );
-        self.warnings.warn(self.now, message);
-    }
-}
-
-/// Only an ensemble's leader begins an epoch.
-fn is_standalone(current_epoch: Epoch) -> bool {
-    current_epoch == Epoch(0)
-}
-
-pub fn last_voters_without_record(current_epoch: Epoch) -> LastVoters {
-    match is_standalone(current_epoch) {
-        true => LastVoters::Alone,
-        false => LastVoters::Current,
     }
 }

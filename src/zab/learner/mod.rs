@@ -1,41 +1,47 @@
-//! A follower or an observer: it catches up with the leader, then logs and commits as it is told.
+//! A follower or an observer (Java's Learner, Follower and Observer): it connects to the leader,
+//! agrees on the epoch, and synchronizes by DIFF, TRUNC or SNAP. Then `broadcast` takes over.
 
-use std::collections::VecDeque;
+mod broadcast;
+mod forwarding;
+mod observer_master;
+
 use std::time::{Duration, Instant};
 
 use jute::{
-    EnsembleRecord, Epoch, Features, Forwarded, LearnerInfo, Notification, OpCode, Packet,
-    PeerInfo, RawTxn, ServerId, SessionId, Touch, Zxid,
+    EnsembleRecord, Epoch, Features, LearnerInfo, Notification, Packet, PeerInfo, RawTxn, ServerId,
+    Zxid,
 };
 use tracing::{info, warn};
 
-use super::admission::{PendingLearner, Verdict};
-use super::context::{Context, Exit, Step, give_up};
-use super::downstream::{LearnerMaster, Phase};
-use super::history::Mark;
-use super::master::ObserverReports;
-use super::touches::Touches;
-use super::{
-    Action, Event, Input, LeaderReply, Link, Origin, Refusal, Role, Side, Snapshot, memberships,
-    record,
-};
-use crate::config::Membership;
+use super::context::{Context, Exit, RoleResult, give_up};
+use super::history::LogBarrier;
+use super::learner_master::{LearnerMaster, Phase};
+use super::messages::NewTree;
+use super::{Action, Event, Input, LeaderReply, Link, Origin, Refusal, Role, Side, Snapshot};
+use super::{memberships, record};
+use broadcast::Broadcast;
+use forwarding::Forwarding;
+use observer_master::ObserverMaster;
 
 /// A Java leader opens its port only once it has won.
-const DIAL_PATIENCE: Duration = Duration::from_secs(2);
+const MIN_DIAL_TIME: Duration = Duration::from_secs(2);
 /// Java dials this often.
 const MIN_DIALS: u32 = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum LearnerStage {
     Undialled(Instant),
+    /// FOLLOWERINFO or OBSERVERINFO is sent.
     Introduced,
-    /// ACKEPOCH waits for the log. It will give this epoch.
-    Accepting(Mark, Epoch),
+    /// LEADERINFO has come. Our ACKEPOCH waits for the log, and will give this epoch.
+    Accepting(LogBarrier, Epoch),
+    /// ACKEPOCH is sent.
     Agreed,
+    /// A DIFF or a TRUNC has begun.
     CatchingUp,
     /// The ACK of NEWLEADER waits for the log.
-    Entering(Mark),
+    Entering(LogBarrier),
+    /// NEWLEADER is acknowledged.
     Entered,
     /// Clients wait until this zxid is applied.
     UpToDate(Zxid),
@@ -43,141 +49,104 @@ enum Stage {
 }
 
 pub struct Learner {
-    /// Those that we are the master of.
-    pub observers: Option<LearnerMaster>,
+    /// The leader, or the observer master that we learn from.
     pub master: ServerId,
+    pub link: Link,
+    pub broadcast: Broadcast,
+    pub forwarding: Forwarding,
+    pub observer_master: Option<ObserverMaster>,
     is_observer: bool,
-    link: Link,
-    stage: Stage,
+    stage: LearnerStage,
     began: Instant,
     wants_snapshot: bool,
-    /// Of the link.
+    /// The features that the link uses.
     features: Features,
     /// Whether our history must be set aside, should the leader's replace it.
     may_have_only_copy: bool,
     /// The record that waits until we have the history that it describes.
     next_record: Option<Box<EnsembleRecord>>,
     /// The version of the record that is being stored.
-    storing: Option<(Mark, Zxid)>,
-    reports: ObserverReports,
+    storing: Option<(LogBarrier, Zxid)>,
+
     epoch: Epoch,
     heard: Instant,
     /// When to tell the leader next that its transfer is moving. Java would not understand.
     next_report: Option<Instant>,
-
-    /// How far the leader has committed. Before UPTODATE it may still lack a quorum.
-    settled: Zxid,
-    open: VecDeque<Zxid>,
-    unacknowledged: VecDeque<Zxid>,
-    /// Whether the pending membership is part of this leader's history.
-    is_pending_genuine: bool,
-    successor: ServerId,
     /// The role ends in this way once this zxid is applied, so that its client has the reply.
     leaving: Option<(Zxid, Exit)>,
-
-    touches: Touches,
-    syncs: VecDeque<Origin>,
-    revalidations: VecDeque<(SessionId, Origin)>,
 }
 
 impl Learner {
-    /// `link` is the last one that this server dialled.
-    pub fn new(cx: &Context, link: Link) -> Self {
+    pub fn new(cx: &Context) -> Self {
         let is_observer = cx.memberships.active.is_observer(cx.id);
         let delay = cx.observers_share_of(cx.ensemble().observer_reconnect_delay);
         Self {
-            observers: None,
             master: cx.vote.leader,
+            link: Link {
+                side: Side::Dialled,
+                number: cx.dials,
+            },
+            broadcast: Broadcast::new(cx.vote.leader),
+            forwarding: Forwarding::default(),
+            observer_master: None,
             is_observer,
-            link,
-            stage: Stage::Undialled(cx.now + delay),
+            stage: LearnerStage::Undialled(cx.now + delay),
             began: cx.now + delay,
             wants_snapshot: cx.abstains(),
             features: Features::NONE,
             may_have_only_copy: false,
             next_record: None,
             storing: None,
-            reports: ObserverReports::default(),
+
             epoch: Epoch::NONE,
             heard: cx.now + delay,
             next_report: None,
-            settled: Zxid::NONE,
-            open: VecDeque::new(),
-            unacknowledged: VecDeque::new(),
-            is_pending_genuine: false,
-            successor: cx.vote.leader,
             leaving: None,
-            touches: Touches::default(),
-            syncs: VecDeque::new(),
-            revalidations: VecDeque::new(),
         }
-    }
-
-    pub fn link(&self) -> Link {
-        self.link
-    }
-
-    pub fn settled(&self) -> Zxid {
-        self.settled
     }
 
     pub fn has(&self, features: Features) -> bool {
         self.features.has(features)
     }
 
-    /// As an observer master.
-    pub fn admit(&mut self, cx: &mut Context, pending: &PendingLearner) -> Verdict {
-        match &mut self.observers {
-            Some(observers) => self.reports.admit(cx, observers, pending),
-            None => Verdict::Early,
-        }
-    }
-
     pub fn phase(&self) -> Phase {
         match self.stage {
-            Stage::Undialled(_) | Stage::Introduced | Stage::Accepting(..) => Phase::Gathering,
-            Stage::Serving => Phase::Serving,
+            LearnerStage::Undialled(_) | LearnerStage::Introduced | LearnerStage::Accepting(..) => {
+                Phase::Gathering
+            }
+            LearnerStage::Serving => Phase::Serving,
             _ => Phase::Syncing,
         }
     }
 
     pub fn deadline(&self, cx: &Context) -> Instant {
-        match (self.stage, &self.observers) {
-            (Stage::Undialled(at), _) => at,
-            (_, Some(observers)) => observers.next_ping.min(self.heard + self.patience(cx)),
-            (_, None) => self.heard + self.patience(cx),
+        match (self.stage, &self.observer_master) {
+            (LearnerStage::Undialled(at), _) => at,
+            (_, Some(it)) => it.observers.next_ping.min(self.timeout_at(cx)),
+            (_, None) => self.timeout_at(cx),
         }
     }
 
-    fn patience(&self, cx: &Context) -> Duration {
+    fn timeout_at(&self, cx: &Context) -> Instant {
         match self.is_up_to_date() {
-            true => cx.ensemble().sync_limit,
-            false => cx.ensemble().init_limit,
+            true => self.heard + cx.ensemble().sync_limit,
+            false => self.heard + cx.ensemble().init_limit,
         }
     }
 
     fn is_up_to_date(&self) -> bool {
-        matches!(self.stage, Stage::UpToDate(_) | Stage::Serving)
+        matches!(
+            self.stage,
+            LearnerStage::UpToDate(_) | LearnerStage::Serving
+        )
     }
 
-    pub fn forward(&mut self, cx: &mut Context, origin: Origin, request: Forwarded) {
-        if request.header.opcode == OpCode::SYNC {
-            self.syncs.push_back(origin);
-        }
-        cx.out.send(self.link, &Packet::Request(request));
+    fn has_entered(&self) -> bool {
+        self.stage == LearnerStage::Entered || self.is_up_to_date()
     }
 
-    pub fn revalidate(&mut self, cx: &mut Context, origin: Origin, touch: Touch) {
-        if origin == Origin::Local {
-            // A touch would follow this packet, with the timeout of the connection just dismissed.
-            self.touches.forget(touch.session);
-        }
-        self.revalidations.push_back((touch.session, origin));
-        cx.out.send(self.link, &Packet::Revalidate(touch));
-    }
-
-    pub fn touch(&mut self, touch: Touch) {
-        self.touches.note(touch);
+    fn observers(&mut self) -> Option<&mut LearnerMaster> {
+        Some(&mut self.observer_master.as_mut()?.observers)
     }
 
     pub fn on_notification(
@@ -185,16 +154,16 @@ impl Learner {
         cx: &Context,
         from: ServerId,
         notification: &Notification,
-    ) -> Step {
+    ) -> RoleResult {
         let is_waiting = self.phase() == Phase::Gathering && from == cx.vote.leader;
-        match is_waiting && cx.is_desertion(notification) {
+        match is_waiting && cx.is_disloyal(notification) {
             true => give_up("the leader has moved on"),
             false => Ok(()),
         }
     }
 
-    pub fn handle(&mut self, cx: &mut Context, input: Input) -> Step {
-        if matches!(self.stage, Stage::Undialled(_)) || self.leaving.is_some() {
+    pub fn handle(&mut self, cx: &mut Context, input: Input) -> RoleResult {
+        if matches!(self.stage, LearnerStage::Undialled(_)) || self.leaving.is_some() {
             return Ok(());
         }
         match input {
@@ -204,7 +173,7 @@ impl Learner {
             _ => {}
         }
         self.heard = cx.now;
-        if matches!(self.stage, Stage::Agreed | Stage::CatchingUp)
+        if matches!(self.stage, LearnerStage::Agreed | LearnerStage::CatchingUp)
             && self.next_report.is_some_and(|at| cx.now >= at)
         {
             self.next_report = Some(cx.now + cx.settings.tick / 2);
@@ -213,11 +182,11 @@ impl Learner {
         Ok(())
     }
 
-    pub fn advance(&mut self, cx: &mut Context) -> Step {
+    pub fn advance(&mut self, cx: &mut Context) -> RoleResult {
         let history = &cx.history;
         match self.stage {
-            Stage::Undialled(at) if cx.now >= at => self.dial(cx),
-            Stage::Accepting(mark, current) if history.has_passed(mark) => {
+            LearnerStage::Undialled(at) if cx.now >= at => self.dial(cx),
+            LearnerStage::Accepting(barrier, current) if history.has_passed(barrier) => {
                 let last = match self.wants_snapshot {
                     true => Zxid::NONE,
                     false => history.last(),
@@ -227,13 +196,13 @@ impl Learner {
                         .send(self.link, &Packet::Record(cx.record.clone().into()));
                 }
                 cx.out.send(self.link, &Packet::AckEpoch { last, current });
-                self.stage = Stage::Agreed;
+                self.stage = LearnerStage::Agreed;
             }
-            Stage::Entering(mark) if history.has_passed(mark) => {
+            LearnerStage::Entering(barrier) if history.has_passed(barrier) => {
                 cx.out.send(self.link, &Packet::Ack(self.epoch.start()));
-                self.stage = Stage::Entered;
+                self.stage = LearnerStage::Entered;
             }
-            Stage::UpToDate(zxid) if history.applied() >= zxid && self.leaving.is_none() => {
+            LearnerStage::UpToDate(zxid) if history.applied() >= zxid && self.leaving.is_none() => {
                 self.begin_serving(cx);
             }
             _ => {}
@@ -241,25 +210,20 @@ impl Learner {
         if let Some((_, version)) = self.storing.take_if(|(it, _)| cx.history.has_passed(*it)) {
             cx.out.send(self.link, &Packet::RecordStored(version));
         }
-        if self.stage == Stage::Entered || self.is_up_to_date() {
-            let durable = cx.history.durable();
-            while let Some(zxid) = self.unacknowledged.pop_front_if(|zxid| *zxid <= durable) {
-                cx.out.send(self.link, &Packet::Ack(zxid));
-            }
+        // No ACK of a proposal may overtake the ACK of NEWLEADER (ZOOKEEPER-4685).
+        if self.has_entered() {
+            self.broadcast.send_acks(cx, self.link);
         }
-        if let Some(observers) = &mut self.observers {
-            observers.keep_time(cx);
-            // Only a leader has a use for them.
-            observers.take_news();
+        if let Some(observers) = self.observers() {
+            observers.check_timeouts(cx);
+            // Only a leader keeps the record.
+            observers.take_updates();
             observers.advance(cx);
         }
-        if let Some((_, exit)) = self
-            .leaving
-            .take_if(|(zxid, _)| cx.history.applied() >= *zxid)
-        {
+        if let Some((_, exit)) = self.leaving.take_if(|it| cx.history.applied() >= it.0) {
             return Err(exit);
         }
-        match cx.now >= self.heard + self.patience(cx) {
+        match cx.now >= self.timeout_at(cx) {
             true => give_up("the leader is silent"),
             false => Ok(()),
         }
@@ -270,7 +234,8 @@ impl Learner {
         let uses_masters = self.is_observer && cx.ensemble().observer_master_port.is_some();
         let masters = cx.memberships.active.voters();
         let masters: Vec<_> = masters.filter(|id| uses_masters && *id != leader).collect();
-        self.link.number += 1;
+        cx.dials += 1;
+        self.link.number = cx.dials;
         // Observers spread out by their ids, and try the next master after a failure.
         let turn = self.link.number.wrapping_add(cx.id.0.cast_unsigned()) as usize;
         let side;
@@ -287,21 +252,21 @@ impl Learner {
             peer: cx.own_info(),
         };
         cx.out.send(self.link, &Packet::LearnerInfo(info.into()));
-        self.stage = Stage::Introduced;
+        self.stage = LearnerStage::Introduced;
     }
 
-    fn on_closed(&mut self, cx: &Context) -> Step {
+    fn on_closed(&mut self, cx: &Context) -> RoleResult {
         let (pause, limit) = (cx.ensemble().redial_pause, cx.ensemble().connect_limit);
-        let patience = DIAL_PATIENCE.max(MIN_DIALS * pause).min(limit);
-        let may_come = cx.now - self.began < patience && !cx.is_known_down(cx.vote.leader);
-        if self.stage != Stage::Introduced || !may_come {
+        let timeout = MIN_DIAL_TIME.max(MIN_DIALS * pause).min(limit);
+        let may_come = cx.now - self.began < timeout && !cx.is_known_down(cx.vote.leader);
+        if self.stage != LearnerStage::Introduced || !may_come {
             return give_up("the connection to the leader has ended");
         }
-        self.stage = Stage::Undialled(cx.now + pause);
+        self.stage = LearnerStage::Undialled(cx.now + pause);
         Ok(())
     }
 
-    fn on_packets(&mut self, cx: &mut Context, link: Link, packets: Vec<Packet>) -> Step {
+    fn on_packets(&mut self, cx: &mut Context, link: Link, packets: Vec<Packet>) -> RoleResult {
         for packet in packets {
             if link != self.link || self.leaving.is_some() {
                 break;
@@ -311,29 +276,28 @@ impl Learner {
         Ok(())
     }
 
-    fn on_packet(&mut self, cx: &mut Context, packet: Packet) -> Step {
-        let is_receiving = self.phase() > Phase::Gathering && self.stage != Stage::Agreed;
+    fn on_packet(&mut self, cx: &mut Context, packet: Packet) -> RoleResult {
+        let is_receiving = self.phase() > Phase::Gathering && self.stage != LearnerStage::Agreed;
         match (self.stage, packet) {
-            (Stage::Introduced, Packet::LeaderInfo(epoch, info)) => {
+            (LearnerStage::Introduced, Packet::LeaderInfo(epoch, info)) => {
                 self.on_leader_info(cx, epoch, &info)?;
             }
-            (Stage::Introduced, Packet::Refusal(text)) => {
-                cx.warnings
-                    .warn(cx.now, format!("server {} says: {text:?}", self.master));
+            (LearnerStage::Introduced, Packet::Refusal(text)) => {
+                cx.warn(format!("server {} says: {text:?}", self.master));
             }
             (_, Packet::Record(record)) if self.has(Features::RECORD) => {
                 self.on_record(cx, *record)
             }
-            (Stage::Agreed, Packet::Diff(_)) => self.catch_up(cx, "DIFF")?,
-            (Stage::Agreed, Packet::Trunc(zxid)) => self.on_trunc(cx, zxid)?,
-            (Stage::CatchingUp, Packet::NewLeader { epoch, membership }) => {
+            (LearnerStage::Agreed, Packet::Diff(_)) => self.catch_up(cx, "DIFF")?,
+            (LearnerStage::Agreed, Packet::Trunc(zxid)) => self.on_trunc(cx, zxid)?,
+            (LearnerStage::CatchingUp, Packet::NewLeader { epoch, membership }) => {
                 self.on_new_leader(cx, epoch, &membership)?;
                 self.store_record(cx);
-                self.stage = Stage::Entering(cx.history.enter_epoch(epoch));
+                self.stage = LearnerStage::Entering(cx.history.enter_epoch(epoch));
             }
-            (Stage::Entered, Packet::UpToDate) => {
+            (LearnerStage::Entered, Packet::UpToDate) => {
                 cx.out.send(self.link, &Packet::Ack(self.epoch.start()));
-                self.stage = Stage::UpToDate(self.settled);
+                self.stage = LearnerStage::UpToDate(self.broadcast.committed);
                 self.commit(cx);
             }
             (_, Packet::Proposal(txn)) if is_receiving => self.on_proposal(cx, txn)?,
@@ -346,16 +310,9 @@ impl Learner {
                 self.on_commit(cx, zxid, successor)?;
             }
             (_, Packet::Ping(number)) if self.is_up_to_date() => self.answer_ping(cx, number),
-            (Stage::Serving, Packet::Synced) => {
-                let origin = self.syncs.pop_front();
-                self.pass_on(cx, origin, LeaderReply::Synced);
-            }
-            (Stage::Serving, Packet::Revalidated(session, valid)) => {
-                let index = self.revalidations.iter().position(|it| it.0 == session);
-                let origin = index
-                    .and_then(|it| self.revalidations.remove(it))
-                    .map(|it| it.1);
-                self.pass_on(cx, origin, LeaderReply::Revalidated(session, valid));
+            (LearnerStage::Serving, Packet::Synced) => self.on_reply(cx, LeaderReply::Synced),
+            (LearnerStage::Serving, Packet::Revalidated(session, valid)) => {
+                self.on_reply(cx, LeaderReply::Revalidated(session, valid));
             }
             (_, Packet::Ping(_) | Packet::Unknown(_)) => {}
             (stage, packet) => {
@@ -365,18 +322,15 @@ impl Learner {
         Ok(())
     }
 
-    fn on_leader_info(&mut self, cx: &mut Context, epoch: Epoch, leader: &PeerInfo) -> Step {
+    fn on_leader_info(&mut self, cx: &mut Context, epoch: Epoch, leader: &PeerInfo) -> RoleResult {
         if let Err(refusal) = cx.check_ensemble(self.master, leader) {
             return give_up(refusal.to_string());
         }
-        let (current, is_established) = (
-            cx.history.current_epoch,
-            cx.vote.epoch == i64::from(epoch.0),
-        );
+        let current = cx.history.current_epoch;
+        let is_established = cx.vote.epoch == i64::from(epoch.0);
         if epoch < cx.history.accepted_epoch {
             if epoch < current && is_established {
-                cx.warnings
-                    .warn(cx.now, Refusal::LaterEpoch(cx.id, current));
+                cx.warn(Refusal::LaterEpoch(cx.id, current));
             }
             return give_up(format!("the leader's epoch, {epoch}, is behind ours"));
         }
@@ -387,13 +341,13 @@ impl Learner {
             if let Some(record) = record::suspended(cx, epoch) {
                 self.on_record(cx, record);
             }
-            // Such a leader counts any last zxid towards its quorum.
+            // A leader without a record counts any last zxid towards its quorum.
             self.wants_snapshot |= cx.history.blank && !cx.has_backed_leader && !is_established;
         }
         let history = &mut cx.history;
         self.stage = match epoch > history.accepted_epoch {
-            true => Stage::Accepting(history.accept_epoch(epoch), history.current_epoch),
-            false => Stage::Accepting(history.mark(), Epoch::NONE),
+            true => LearnerStage::Accepting(history.accept_epoch(epoch), history.current_epoch),
+            false => LearnerStage::Accepting(history.barrier(), Epoch::NONE),
         };
         Ok(())
     }
@@ -403,8 +357,8 @@ impl Learner {
             record.identity = cx.record.identity;
         }
         self.next_record = Some(record.into());
-        // Stored sooner, it would let a history that is about to go pass for the ensemble's.
-        if matches!(self.stage, Stage::Entering(_) | Stage::Entered) || self.is_up_to_date() {
+        // Stored sooner, the record would let a history that is about to go pass for the ensemble's.
+        if matches!(self.stage, LearnerStage::Entering(_)) || self.has_entered() {
             self.store_record(cx);
         }
     }
@@ -413,15 +367,15 @@ impl Learner {
         let Some(record) = self.next_record.take() else {
             return;
         };
-        // The commits before it reach an observer before it does, and those after it after.
-        self.observers.iter_mut().for_each(|it| it.advance(cx));
+        // An observer gets the record in its place among the commits.
+        self.observers().into_iter().for_each(|it| it.advance(cx));
         let version = record.version;
-        let mark = cx.save_record(*record);
-        self.storing = self.has(Features::RECORD).then_some((mark, version));
-        self.observers.iter_mut().for_each(|it| it.advance(cx));
+        let barrier = cx.save_record(*record);
+        self.storing = self.has(Features::RECORD).then_some((barrier, version));
+        self.observers().into_iter().for_each(|it| it.advance(cx));
     }
 
-    fn on_trunc(&mut self, cx: &mut Context, zxid: Zxid) -> Step {
+    fn on_trunc(&mut self, cx: &mut Context, zxid: Zxid) -> RoleResult {
         let history = &mut cx.history;
         match history.floor(zxid) {
             _ if self.may_have_only_copy => {
@@ -435,8 +389,10 @@ impl Learner {
         }
     }
 
-    fn ask_for_snapshot(&mut self, cx: &mut Context, reason: &str) -> Step {
-        if self.wants_snapshot || !matches!(self.stage, Stage::Agreed | Stage::CatchingUp) {
+    fn ask_for_snapshot(&mut self, cx: &mut Context, reason: &str) -> RoleResult {
+        if self.wants_snapshot
+            || !matches!(self.stage, LearnerStage::Agreed | LearnerStage::CatchingUp)
+        {
             return give_up(reason);
         }
         warn!("asking for a SNAP: {reason}");
@@ -444,25 +400,24 @@ impl Learner {
         *self = Self {
             wants_snapshot: true,
             may_have_only_copy: self.may_have_only_copy,
-            ..Self::new(cx, self.link)
+            ..Self::new(cx)
         };
         self.dial(cx);
         Ok(())
     }
 
-    fn catch_up(&mut self, cx: &Context, way: &str) -> Step {
+    fn catch_up(&mut self, cx: &Context, way: &str) -> RoleResult {
         if self.wants_snapshot {
             return give_up(format!("the leader sent {way} for a SNAP"));
         }
         info!(by = %way, from = %cx.history.last(), "catching up");
-        (self.stage, self.settled) = (Stage::CatchingUp, cx.history.last());
-        let pending = cx.memberships.pending.as_ref();
-        self.is_pending_genuine = pending.is_some_and(|it| cx.history.includes(it.version));
+        self.stage = LearnerStage::CatchingUp;
+        self.broadcast.begin_after_own_log(cx);
         Ok(())
     }
 
-    fn on_snapshot(&mut self, cx: &mut Context, mut snapshot: Snapshot) -> Step {
-        if self.stage != Stage::Agreed
+    fn on_snapshot(&mut self, cx: &mut Context, mut snapshot: Snapshot) -> RoleResult {
+        if self.stage != LearnerStage::Agreed
             || snapshot.epoch != self.epoch
             || snapshot.zxid.epoch() > self.epoch
         {
@@ -483,71 +438,57 @@ impl Learner {
         if cx.history.blank || (is_ours && !self.may_have_only_copy) {
             self.store_record(cx);
         }
-        cx.history
-            .install(tree, snapshot.zxid, self.epoch, keeps_old);
+        let (base, epoch) = (snapshot.zxid, self.epoch);
+        cx.history.install(NewTree {
+            tree,
+            base,
+            epoch,
+            keeps_old,
+        });
         self.store_record(cx);
         cx.digests.on_installed(cx.vote.leader);
-        self.settled = snapshot.zxid;
+        self.broadcast.committed = base;
         let membership = snapshot.membership.clone();
         cx.events.push_back(Event::Installed(snapshot));
         if !adds_pending {
             self.on_new_leader(cx, self.epoch, &membership)?;
         }
-        self.stage = Stage::Entering(cx.history.mark());
+        self.stage = LearnerStage::Entering(cx.history.barrier());
         open.into_iter()
             .try_for_each(|txn| self.on_proposal(cx, txn))
     }
 
-    fn on_new_leader(&mut self, cx: &mut Context, epoch: Epoch, membership: &[u8]) -> Step {
+    fn on_new_leader(&mut self, cx: &mut Context, epoch: Epoch, membership: &[u8]) -> RoleResult {
         if epoch != self.epoch {
             return give_up("the leader has changed its epoch");
         }
         if cx.settings.reconfig && !membership.is_empty() {
-            self.announce(cx, memberships::parse(membership))?;
+            self.broadcast
+                .announce(cx, memberships::parse(membership))?;
         }
         if !self.is_observer {
-            self.unacknowledged = self.open.clone();
+            self.broadcast.ack_uncommitted();
         }
         Ok(())
     }
 
-    /// A leader has one reconfiguration open at a time, so a newer one commits the one before.
-    fn announce(&mut self, cx: &mut Context, parsed: Result<Membership, String>) -> Step {
-        let membership = parsed.or_else(|cause| give_up(format!("a bad membership: {cause}")))?;
-        if self.is_pending_genuine && membership.version > cx.memberships.latest().version {
-            cx.activate_pending();
-        }
-        if !self.is_pending_genuine || membership.version > cx.memberships.latest().version {
-            cx.announce(membership);
-        }
-        self.is_pending_genuine = true;
-        Ok(())
-    }
-
-    fn on_proposal(&mut self, cx: &mut Context, txn: RawTxn) -> Step {
+    fn on_proposal(&mut self, cx: &mut Context, txn: RawTxn) -> RoleResult {
         let (zxid, last) = (txn.zxid, cx.history.last());
         if !zxid.follows(last) || zxid.epoch() > self.epoch {
             return self.ask_for_snapshot(cx, &format!("the leader proposed {zxid} after {last}"));
         }
-        if zxid > cx.memberships.active.version
-            && let Some(membership) = memberships::proposed_by(&txn)
-        {
-            self.announce(cx, membership)?;
-        }
-        cx.history.append(txn);
-        self.open.push_back(zxid);
-        if !self.is_observer && self.stage != Stage::CatchingUp {
-            self.unacknowledged.push_back(zxid);
-        }
-        Ok(())
+        // The ACK of NEWLEADER stands for the proposals before it.
+        let wants_ack = !self.is_observer && self.stage != LearnerStage::CatchingUp;
+        self.broadcast.on_proposal(cx, txn, wants_ack)
     }
 
-    fn on_commit(&mut self, cx: &mut Context, zxid: Zxid, successor: Option<ServerId>) -> Step {
-        if self.open.pop_front() != Some(zxid) {
-            return give_up(format!("the leader committed {zxid} out of order"));
-        }
-        self.settled = zxid;
-        self.successor = successor.unwrap_or(self.successor);
+    fn on_commit(
+        &mut self,
+        cx: &mut Context,
+        zxid: Zxid,
+        successor: Option<ServerId>,
+    ) -> RoleResult {
+        self.broadcast.on_commit(zxid, successor)?;
         if self.is_up_to_date() {
             self.commit(cx);
         }
@@ -555,40 +496,19 @@ impl Learner {
     }
 
     fn commit(&mut self, cx: &mut Context) {
-        cx.history.commit(self.settled);
-        let known = self.settled.max(self.epoch.start());
-        let leader = cx.vote.leader;
-        let is_due = cx
-            .memberships
-            .pending
-            .as_ref()
-            .is_some_and(|it| it.version <= known);
-        if !is_due && self.successor == leader {
-            return;
+        if let Some(exit) = self.broadcast.commit(cx, self.epoch, self.is_observer) {
+            self.leaving = Some((self.broadcast.committed, exit));
         }
-        let keeps_leader = !is_due || cx.memberships.keeps_leader(leader);
-        if is_due {
-            cx.activate_pending();
+        if let Some(master) = &mut self.observer_master {
+            master.observers.successor = self.broadcast.successor;
         }
-        if let Some(observers) = &mut self.observers {
-            observers.successor = self.successor;
-        }
-        let keeps_role = cx.memberships.active.is_observer(cx.id) == self.is_observer;
-        let exit = if self.successor != leader || (keeps_leader && !keeps_role) {
-            Exit::Settle(self.successor)
-        } else if !keeps_leader {
-            Exit::Elect("the new membership needs another leader".into())
-        } else {
-            return;
-        };
-        self.leaving = Some((self.settled, exit));
     }
 
     fn begin_serving(&mut self, cx: &mut Context) {
-        self.stage = Stage::Serving;
+        self.stage = LearnerStage::Serving;
         if !self.is_observer && cx.ensemble().observer_master_port.is_some() {
-            self.observers = Some(LearnerMaster::new(cx, Phase::Serving));
-            self.reports = ObserverReports::over(self.has(Features::RECORD).then_some(self.link));
+            let link = self.has(Features::RECORD).then_some(self.link);
+            self.observer_master = Some(ObserverMaster::new(cx, link));
         }
         cx.events.push_back(Event::Serving(match self.is_observer {
             true => Role::Observer,
@@ -597,17 +517,17 @@ impl Learner {
     }
 
     fn answer_ping(&mut self, cx: &mut Context, number: i64) {
-        self.observers
-            .iter()
-            .for_each(|it| self.reports.renew(cx, it));
-        for part in self.touches.take_parts() {
+        if let Some(master) = &mut self.observer_master {
+            master.renew_reports(cx);
+        }
+        for part in self.forwarding.take_touches() {
             cx.out.send(self.link, &Packet::Pong(number, part));
         }
     }
 
-    /// The commits before an answer reach an observer before it does.
-    fn pass_on(&mut self, cx: &mut Context, origin: Option<Origin>, answer: LeaderReply) {
-        match (origin, &mut self.observers) {
+    /// An observer gets the reply after the commits that came before it.
+    fn on_reply(&mut self, cx: &mut Context, answer: LeaderReply) {
+        match (self.forwarding.take_origin(answer), self.observers()) {
             (Some(Origin::Local), _) => cx.answer(Origin::Local, answer),
             (Some(Origin::Learner(link)), Some(observers)) if observers.has(link) => {
                 observers.advance(cx);

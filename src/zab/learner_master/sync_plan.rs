@@ -1,26 +1,26 @@
-//! How a learner is brought up to date.
+//! The choice between DIFF, TRUNC and SNAP for a learner.
 
 use jute::{Epoch, Zxid};
 
 use crate::zab::History;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Plan {
-    /// It holds proposals of this epoch that are still open, and will need no more than a DIFF.
+pub enum SyncPlan {
+    /// The learner holds proposals of this epoch that are still open, and will need no more than a DIFF.
     Wait,
     /// Sends what follows this zxid.
     Diff(Zxid),
     /// Drops what follows this zxid, and sends ours instead.
     Trunc(Zxid),
-    /// With the least label.
+    /// Sends the tree, labelled with at least this zxid.
     Snap(Zxid),
 }
 
 /// `theirs` is the learner's last zxid, and `established` the epoch once it has had a quorum.
 /// Until then our whole log counts as the history.
-pub fn choose(history: &History, theirs: Zxid, established: Option<Epoch>) -> Plan {
+pub fn choose(history: &History, theirs: Zxid, established: Option<Epoch>) -> SyncPlan {
     // Java keeps its log after a SNAP, and replays whatever in it lies above the label.
-    let snap = Plan::Snap(established.map_or(Zxid::ZERO, Epoch::start));
+    let snap = SyncPlan::Snap(established.map_or(Zxid::ZERO, Epoch::start));
     let end = match established {
         Some(_) => history.committed(),
         None => history.last(),
@@ -30,22 +30,22 @@ pub fn choose(history: &History, theirs: Zxid, established: Option<Epoch>) -> Pl
     };
     // Only an epoch that had a quorum lends its start as a label, so all before it is shared.
     if shared == theirs || theirs.counter() == 0 {
-        return Plan::Diff(shared);
+        return SyncPlan::Diff(shared);
     }
     if established == Some(theirs.epoch()) {
-        return Plan::Wait;
+        return SyncPlan::Wait;
     }
     // Across epochs a zxid of ours may be one that the learner never had.
     let is_theirs_too = shared.epoch() == theirs.epoch() && shared.counter() > 0;
     if is_theirs_too || (theirs > end && established.is_none()) {
-        return Plan::Trunc(shared);
+        return SyncPlan::Trunc(shared);
     }
     snap
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Plan::*;
+    use super::SyncPlan::*;
     use super::*;
     use crate::zab::LogState;
 
@@ -57,7 +57,7 @@ mod tests {
         epoch_ends: &[Zxid],
         committed: Zxid,
         epoch: Option<Epoch>,
-        table: &[(Zxid, Plan)],
+        table: &[(Zxid, SyncPlan)],
     ) {
         let log = LogState {
             epoch_ends: epoch_ends.to_vec(),

@@ -1,54 +1,18 @@
-//! The learners of a leader or of an observer master: each is caught up, then kept up to date.
+//! The learners of a leader or of an observer master: each is synchronized, then kept up to date.
 
-mod feed;
-mod plan;
+mod learner_handler;
+mod sync_plan;
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use jute::{EnsembleRecord, Epoch, LearnerInfo, LearnerReport, Packet, ServerId, Zxid};
+use jute::{Epoch, LearnerInfo, Packet, ServerId, Zxid};
 use tracing::warn;
 
 use super::context::Context;
 use super::{Action, Input, Link};
-pub use feed::{LearnerHandler, Stage};
-use feed::{Term, Transfers};
-
-/// How far the owner has come, which is how far its learners may go.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Phase {
-    /// No epoch is chosen yet.
-    Gathering,
-    Offering,
-    /// A quorum has accepted the epoch.
-    Syncing,
-    /// A quorum has our history, so it is committed.
-    Established,
-    Serving,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct LearnerStatus {
-    pub id: ServerId,
-    pub is_observer: bool,
-    pub is_synced: bool,
-    /// The last commit that it was sent.
-    pub sent: Zxid,
-    /// The proposals that a synced follower has yet to acknowledge.
-    pub lag: Option<u64>,
-    pub acked: Zxid,
-    /// While it catches up: whether it does so from a snapshot.
-    pub takes_snapshot: Option<bool>,
-}
-
-/// What learners have said that bears on the ensemble's record.
-#[derive(Default)]
-pub struct News {
-    pub records: Vec<EnsembleRecord>,
-    pub reports: Vec<LearnerReport>,
-    /// Whether one has come further, has stored the record, or has gone.
-    pub has_changed: bool,
-}
+pub use learner_handler::{HandlerStage, LearnerHandler, LearnerStatus, Phase};
+use learner_handler::{MasterState, RecordUpdates, Transfers};
 
 pub struct LearnerMaster {
     pub phase: Phase,
@@ -58,7 +22,7 @@ pub struct LearnerMaster {
     pub pings: i64,
     pub next_ping: Instant,
     learners: BTreeMap<Link, LearnerHandler>,
-    news: News,
+    updates: RecordUpdates,
 }
 
 impl LearnerMaster {
@@ -70,7 +34,7 @@ impl LearnerMaster {
             pings: 0,
             next_ping: cx.now + cx.settings.tick / 2,
             learners: BTreeMap::new(),
-            news: News::default(),
+            updates: RecordUpdates::default(),
         }
     }
 
@@ -105,8 +69,8 @@ impl LearnerMaster {
         id == cx.id || self.follower(id).is_some_and(condition)
     }
 
-    pub fn take_news(&mut self) -> News {
-        std::mem::take(&mut self.news)
+    pub fn take_updates(&mut self) -> RecordUpdates {
+        std::mem::take(&mut self.updates)
     }
 
     /// The log after this zxid is still to be sent to someone.
@@ -115,36 +79,36 @@ impl LearnerMaster {
     }
 
     pub fn admit(&mut self, cx: &mut Context, link: Link, info: LearnerInfo) {
-        // What it acknowledged over an earlier link must not count: it may be told to drop that.
+        // ACKs over an earlier link must not count: the learner may now be told to TRUNC.
         let is_same =
             |(_, it): &(&Link, &LearnerHandler)| it.info.id == info.id && info.id.0 != i64::MAX;
         if let Some((&earlier, _)) = self.learners.iter().find(is_same) {
-            self.expel(cx, earlier, "it has connected again");
+            self.disconnect(cx, earlier, "it has connected again");
         }
         let version = info.membership_version;
-        self.learners
-            .insert(link, LearnerHandler::new(info, cx.now));
+        let handler = LearnerHandler::new(link, info, cx.now);
+        self.learners.insert(link, handler);
         if cx.settings.reconfig && version > cx.memberships.latest().version {
-            self.expel(cx, link, "it knows a later membership");
+            self.disconnect(cx, link, "it knows a later membership");
         }
     }
 
-    pub fn expel(&mut self, cx: &mut Context, link: Link, reason: &str) {
+    pub fn disconnect(&mut self, cx: &mut Context, link: Link, reason: &str) {
         if let Some(learner) = self.learners.remove(&link) {
             warn!(server = %learner.info.id, "a learner is gone: {reason}");
-            self.news.has_changed = true;
+            self.updates.has_changed = true;
             cx.out.act(Action::Close(link));
         }
     }
 
     /// The record may have come to refuse a history since its learner was admitted.
-    pub fn expel_strays(&mut self, cx: &mut Context) {
+    pub fn disconnect_refused(&mut self, cx: &mut Context) {
         let learners = self.learners.iter();
-        let untouched = learners.filter(|(_, it)| it.stage < Stage::Transferring);
+        let untouched = learners.filter(|(_, it)| it.stage < HandlerStage::Transferring);
         let refusal = |it: &LearnerHandler| cx.check_history(it.info.id, &it.info.peer).err();
-        let strays = untouched.filter_map(|(link, it)| Some((*link, refusal(it)?)));
-        for (link, refusal) in strays.collect::<Vec<_>>() {
-            self.expel(cx, link, &refusal.to_string());
+        let refused = untouched.filter_map(|(link, it)| Some((*link, refusal(it)?)));
+        for (link, refusal) in refused.collect::<Vec<_>>() {
+            self.disconnect(cx, link, &refusal.to_string());
         }
     }
 
@@ -155,44 +119,44 @@ impl LearnerMaster {
     }
 
     pub fn handle(&mut self, cx: &mut Context, link: Link, input: Input) {
-        let term = self.term(cx);
+        let master = self.state(cx);
         let Some(learner) = self.learners.get_mut(&link) else {
             return;
         };
         let stage = learner.stage;
-        let handled = learner.handle(cx, link, term, input, &mut self.news);
-        self.news.has_changed |= learner.stage != stage;
+        let handled = learner.handle(cx, master, input, &mut self.updates);
+        self.updates.has_changed |= learner.stage != stage;
         if let Err(reason) = handled {
-            self.expel(cx, link, &reason);
+            self.disconnect(cx, link, &reason);
         }
     }
 
     /// Takes each learner as far as it can go, and sends it what is new.
     pub fn advance(&mut self, cx: &mut Context) {
-        self.expel_strays(cx);
-        let term = self.term(cx);
+        self.disconnect_refused(cx);
+        let master = self.state(cx);
         let mut transfers = Transfers::default();
-        self.all()
-            .for_each(|learner| learner.count_in(&mut transfers));
-        for (&link, learner) in &mut self.learners {
-            learner.advance(cx, link, term, &mut transfers);
-            if learner.stage >= Stage::Announced {
-                learner.broadcast(cx, link, self.successor);
-                // It follows the commits, so a session that it does not bind is known by then.
-                learner.send_record(cx, link);
+        self.all().for_each(|it| it.count_in(&mut transfers));
+        for learner in self.learners.values_mut() {
+            learner.advance(cx, master, &mut transfers);
+            if learner.stage >= HandlerStage::Announced {
+                learner.broadcast(cx, self.successor);
+                // The record follows the commits, so a session that it does not bind  is known.
+                learner.send_record(cx);
             }
         }
     }
 
-    pub fn keep_time(&mut self, cx: &mut Context) {
+    pub fn check_timeouts(&mut self, cx: &mut Context) {
         if cx.now < self.next_ping {
             return;
         }
         self.next_ping = cx.now + cx.settings.tick / 2;
         let learners = self.learners.iter_mut();
-        let faults = learners.filter_map(|(link, learner)| Some((*link, learner.lateness(cx)?)));
-        for (link, reason) in faults.collect::<Vec<_>>() {
-            self.expel(cx, link, reason);
+        let late =
+            learners.filter_map(|(link, learner)| Some((*link, learner.timeout_reason(cx)?)));
+        for (link, reason) in late.collect::<Vec<_>>() {
+            self.disconnect(cx, link, reason);
         }
         self.ping(cx);
     }
@@ -200,14 +164,14 @@ impl LearnerMaster {
     pub fn ping(&mut self, cx: &mut Context) {
         self.pings += 1;
         for (&link, learner) in &self.learners {
-            if learner.stage >= Stage::Announced {
+            if learner.stage >= HandlerStage::Announced {
                 cx.out.send(link, &Packet::Ping(self.pings));
             }
         }
     }
 
-    fn term(&self, cx: &Context) -> Term {
-        Term {
+    fn state(&self, cx: &Context) -> MasterState {
+        MasterState {
             phase: self.phase,
             epoch: self.epoch,
             end: match self.phase >= Phase::Established {

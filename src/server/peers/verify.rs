@@ -9,32 +9,19 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::debug;
 
-use super::dial::{self, Endpoint};
-use super::{PeerNetwork, socket};
-use crate::auth::tls::{Chain, Stream};
+use super::network::PeerNetwork;
+use super::{dial, socket};
+use crate::auth::tls::Stream;
 use crate::config::IpVersions;
 use crate::net::dns;
-use crate::zab::Proof;
+use crate::zab::{Endpoint, PeerTrust};
 
-/// Whether it has shown a certificate that we trust, passed SASL, or come from a trusted address.
-pub fn is_vouched(
-    network: &PeerNetwork,
-    stream: &Stream,
-    source: IpAddr,
-    has_passed_sasl: bool,
-) -> bool {
-    let mut trusted = network.ensemble.trusted_addresses.iter();
-    has_passed_sasl
-        || Chain::of(stream).subject().is_some()
-        || trusted.any(|it| it.contains(&source.to_canonical()))
-}
-
-/// By where the connection comes from.
-pub async fn by_source(network: &PeerNetwork, id: ServerId, source: IpAddr) -> Proof {
+/// Compares where the connection comes from with the listed addresses.
+pub async fn by_source(network: &PeerNetwork, id: ServerId, source: IpAddr) -> PeerTrust {
     let Some(listed) = network.expected_endpoints(id) else {
-        return Proof::Unlisted;
+        return PeerTrust::Unlisted;
     };
-    let resolve = |(host, port): Endpoint| async move {
+    let resolve = |Endpoint(host, port)| async move {
         dns::resolve(&host, port, IpVersions::default()).await
     };
     let mut lookups: JoinSet<_> = listed.into_iter().map(resolve).collect();
@@ -42,13 +29,13 @@ pub async fn by_source(network: &PeerNetwork, id: ServerId, source: IpAddr) -> P
         while let Some(lookup) = lookups.join_next().await {
             let found = lookup.ok().and_then(Result::ok).unwrap_or_default();
             if found.iter().any(|it| is_same_host(it.ip(), source)) {
-                return Proof::Address;
+                return PeerTrust::Address;
             }
         }
-        Proof::None
+        PeerTrust::Unverified
     };
     let searched = timeout(network.ensemble.dial_timeout, search).await;
-    searched.unwrap_or(Proof::None)
+    searched.unwrap_or(PeerTrust::Unverified)
 }
 
 /// Linux connects from 127.0.0.1 to every address of the loopback network.
@@ -58,9 +45,9 @@ fn is_same_host(listed: IpAddr, source: IpAddr) -> bool {
 }
 
 /// NAT or a proxy hides the source, so we ask at the listed address whose token this is.
-pub async fn by_callback(network: &PeerNetwork, id: ServerId, token: Key) -> Proof {
+pub async fn by_callback(network: &PeerNetwork, id: ServerId, token: Key) -> PeerTrust {
     if token == Key::default() {
-        return Proof::None;
+        return PeerTrust::Unverified;
     }
     let ask = async {
         let listed = network.expected_endpoints(id).unwrap_or_default();
@@ -74,10 +61,10 @@ pub async fn by_callback(network: &PeerNetwork, id: ServerId, token: Key) -> Pro
         stream.read_u8().await
     };
     match timeout(network.ensemble.dial_timeout, ask).await {
-        Ok(Ok(1)) => Proof::Address,
+        Ok(Ok(1)) => PeerTrust::Address,
         answer => {
             debug!(server = %id, ?answer, "a callback has not confirmed a connection");
-            Proof::None
+            PeerTrust::Unverified
         }
     }
 }

@@ -2,24 +2,24 @@
 
 use jute::{Epoch, LastVoters, PeerInfo, Vote, Zxid};
 
-use super::Refusal;
-use super::context::Context;
+use crate::zab::Refusal;
+use crate::zab::context::Context;
 
 pub fn is_candidate(cx: &Context, vote: Vote) -> bool {
     vote.zxid != Zxid::NONE && cx.memberships.may_lead(vote.leader)
 }
 
-/// Whether we could back this vote at all. A blank server asks more before it does.
+/// Whether we could back this vote at all. A blank server also checks `Election::is_complete`.
 pub fn is_acceptable(cx: &Context, vote: Vote) -> bool {
     let is_blank = (vote.epoch, vote.zxid) == (0, Zxid::ZERO);
     !cx.abstains()
-        && cx.heeds(vote.leader)
-        && objection(cx, vote).is_none()
+        && cx.listens_to(vote.leader)
+        && history_refusal(cx, vote).is_none()
         && !(cx.history.blank && is_blank && knows_of_data(cx))
 }
 
 /// Why the candidate's history is not of this ensemble.
-pub fn objection(cx: &Context, vote: Vote) -> Option<Refusal> {
+pub fn history_refusal(cx: &Context, vote: Vote) -> Option<Refusal> {
     let candidate = PeerInfo {
         current_epoch: Epoch(vote.epoch.clamp(0, i32::MAX.into()) as i32),
         last: vote.zxid,
@@ -33,6 +33,7 @@ pub fn objection(cx: &Context, vote: Vote) -> Option<Refusal> {
     refusal.filter(|_| vote.leader != cx.id)
 }
 
+/// Whether this vote would begin a new ensemble.
 pub fn is_founding(cx: &Context, vote: Vote) -> bool {
     let is_blank = cx.peers.get(&vote.leader).is_none_or(|it| it.is_blank);
     cx.history.blank && is_blank && vote.zxid == Zxid::ZERO && !knows_of_data(cx)

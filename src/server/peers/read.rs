@@ -1,0 +1,37 @@
+//! Reading from a peer's socket into a buffer that passes from one step to the next.
+
+use std::io;
+
+use bytes::BytesMut;
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+/// Enough for a handshake or a vote.
+pub const SHORT_READ_BYTES: usize = 4 << 10;
+
+pub async fn read_more(
+    reader: &mut (impl AsyncRead + Unpin),
+    input: &mut BytesMut,
+    room: usize,
+) -> io::Result<()> {
+    if input.capacity() - input.len() < room / 4 {
+        input.reserve(room);
+    }
+    match reader.read_buf(input).await? {
+        0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Reads until `parse` finds a whole message.
+pub async fn read_message<T, E: From<io::Error>>(
+    reader: &mut (impl AsyncRead + Unpin),
+    input: &mut BytesMut,
+    parse: impl Fn(&mut BytesMut) -> Result<Option<T>, E>,
+) -> Result<T, E> {
+    loop {
+        if let Some(message) = parse(input)? {
+            return Ok(message);
+        }
+        read_more(reader, input, SHORT_READ_BYTES).await?;
+    }
+}
