@@ -13,9 +13,9 @@ BARS_LEFT, BARS_RIGHT = 370, 790
 STYLE = """
 text { font: 13px sans-serif; fill: #1f2328; dominant-baseline: middle }
 .heading { font-weight: bold } .label { text-anchor: end } .tick { text-anchor: middle }
-.met { fill: #2f6fb3 } .short { fill: #d9822b } .grid { fill: #d8dee4 } .mark { fill: #1f2328 }
+.bar { fill: #2f6fb3 } .grid { fill: #d8dee4 }
 """
-LEGEND = "Times better than Java ZooKeeper. A black mark is the target; an orange bar misses it."
+LEGEND = "Times better than Java ZooKeeper"
 
 
 def text(x: float, y: float, content: str, style: str = "") -> str:
@@ -29,7 +29,7 @@ def box(left: float, right: float, middle: float, height: float, style: str) -> 
 
 def draw(results: Sequence[Result]) -> str:
     """The scale is logarithmic, and bars start at 1×, so a loss points to the left."""
-    ratios = [ratio for each in results for ratio in (each.ratio, each.wanted_ratio) if ratio]
+    ratios = [each.ratio for each in results if each.ratio]
     least = math.floor(math.log2(min(1, *ratios)))
     most = math.ceil(math.log2(max(2, *ratios)))
     groups = by_topology(results)
@@ -47,9 +47,7 @@ def draw(results: Sequence[Result]) -> str:
     def bar(result: Result, y: int) -> Iterator[str]:
         assert result.ratio
         yield text(BARS_LEFT - 10, y, result.title, "label")
-        yield box(x(1), x(result.ratio), y, 14, "short" if result.is_met is False else "met")
-        if result.wanted_ratio:
-            yield box(x(result.wanted_ratio) - 1, x(result.wanted_ratio) + 1, y, 18, "mark")
+        yield box(x(1), x(result.ratio), y, 14, "bar")
         yield text(WIDTH - MARGIN, y, amount(result.ratio, "×"), "label")
 
     shapes = [text(MARGIN, MARGIN + LINE / 2, LEGEND), *grid()]
