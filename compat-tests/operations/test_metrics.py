@@ -118,7 +118,7 @@ def metrics(seen):
 
 
 def not_exported():
-    section = (ROOT / "docs/monitoring.md").read_text().split("## What is not exported")[1]
+    section = (ROOT / "docs/metrics.md").read_text().split("## What is not exported")[1]
     names = [row.split("|")[1] for row in section.splitlines() if row.startswith("| `")]
     return set(re.findall(r"`(\w+)`", " ".join(names)))
 

@@ -56,8 +56,8 @@ def test_the_manuals_links_work_in_the_debian_package(dist, tmp_path):
 
 
 def test_the_manuals_steps_run_the_tarball_under_systemd(dist, unpacked):
-    manual = (unpacked / "docs/operations.md").read_text()
-    steps = re.search(r"### The tarball\n.*?```sh\n(.*?)```", manual, re.DOTALL)[1]
+    manual = (unpacked / "docs/install.md").read_text()
+    steps = re.search(r"## Install the tarball\n.*?```sh\n(.*?)```", manual, re.DOTALL)[1]
     with with_systemd() as system:
         system.put(dist.tarball, dist.tarball.name)
         system.run(steps)
