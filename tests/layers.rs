@@ -110,7 +110,7 @@ impl Library {
         };
         module.visit_file(&syn::parse_file(&fs::read_to_string(&module.file).unwrap()).unwrap());
         for child in &module.children {
-            self.load([&name[..], &[child.clone()]].concat());
+            self.load(name.iter().chain([child]).cloned().collect());
         }
         self.0.insert(name, module);
     }

@@ -23,19 +23,20 @@ use crate::config::Config;
 use crate::net;
 use crate::server::HandshakeLimiter;
 
-/// Of those that are served, and of those that wait. More could use up the descriptors that clients need.
-pub(super) const MAX_CONNECTIONS: usize = 64;
+/// For the connections that are served, and again for the ones that have yet to send a request.
+/// More could use up the descriptors that clients need.
+pub const MAX_CONNECTIONS: usize = 64;
 
 /// Whether a request came without TLS.
 #[derive(Clone, Copy)]
-pub(super) struct IsPlain(pub bool);
+pub struct IsPlain(pub bool);
 
-pub(super) fn bind(address: SocketAddr, config: &Config) -> std::io::Result<TcpListener> {
+pub fn bind(address: SocketAddr, config: &Config) -> std::io::Result<TcpListener> {
     TcpListener::from_std(net::listen(address, config.ip_versions, None)?)
 }
 
 /// A proxy appends the address that it sees to `X-Forwarded-For`. The caller wrote all before that.
-pub(super) fn caller(peer: SocketAddr, headers: &HeaderMap, trusts_forwarded_for: bool) -> IpAddr {
+pub fn caller(peer: SocketAddr, headers: &HeaderMap, trusts_forwarded_for: bool) -> IpAddr {
     let last_line = headers.get_all("x-forwarded-for").into_iter().next_back();
     let Some(line) = last_line.filter(|_| trusts_forwarded_for) else {
         return peer.ip();
@@ -46,50 +47,46 @@ pub(super) fn caller(peer: SocketAddr, headers: &HeaderMap, trusts_forwarded_for
     address.map_or(Ipv4Addr::UNSPECIFIED.into(), |it: IpAddr| it.to_canonical())
 }
 
-/// A client that does not send its request, or stops reading, is dropped after `patience`.
-pub(super) async fn serve(
+/// A client that does not send its request, or stops reading, is dropped after `idle_timeout`.
+pub async fn serve(
     mut listener: TcpListener,
     tls: Option<Arc<Tls>>,
     routes: Router,
-    patience: Duration,
+    idle_timeout: Duration,
 ) {
-    let (lobby, permits) = (
-        HandshakeLimiter::default(),
-        Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-    );
+    let limiter = HandshakeLimiter::default();
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         // Axum's accept backs off and retries after an error.
         let (stream, peer) = Listener::accept(&mut listener).await;
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-        if SockRef::from(&stream)
-            .set_tcp_user_timeout(Some(patience))
-            .is_err()
-        {
+        let socket = SockRef::from(&stream);
+        if socket.set_tcp_user_timeout(Some(idle_timeout)).is_err() {
             continue;
         }
-        let (seat, eviction) = lobby.enter(peer.ip(), MAX_CONNECTIONS);
-        // A request trades the seat for a permit, which lasts as long as the connection.
-        let (place, permits) = (Arc::new(Mutex::new(Either::Left(seat))), permits.clone());
+        let (waiting, eviction) = limiter.enter(peer.ip(), MAX_CONNECTIONS);
+        // A request trades the limiter's permit for one that lasts as long as the connection.
+        let (held, permits) = (Arc::new(Mutex::new(Either::Left(waiting))), permits.clone());
         let admit = move |request: Request| {
-            let (place, permits) = (place.clone(), permits.clone());
+            let (held, permits) = (held.clone(), permits.clone());
             async move {
                 let permit = permits.acquire_owned().await;
-                *place.lock() = Either::Right(permit);
+                *held.lock() = Either::Right(permit);
                 request
             }
         };
-        let routes = routes
-            .clone()
-            .layer((map_request(admit), Extension(ConnectInfo(peer))));
-        tokio::spawn(eviction.or(exchange(stream, tls.clone(), routes, patience, peer)));
+        let layers = (map_request(admit), Extension(ConnectInfo(peer)));
+        let routes = routes.clone().layer(layers);
+        let serving = serve_connection(stream, tls.clone(), routes, idle_timeout, peer);
+        tokio::spawn(eviction.or(serving));
     }
 }
 
-async fn exchange(
+async fn serve_connection(
     stream: TcpStream,
     tls: Option<Arc<Tls>>,
     routes: Router,
-    patience: Duration,
+    idle_timeout: Duration,
     peer: SocketAddr,
 ) {
     let stream = match tls::accept(tls.as_deref(), stream).await {
@@ -102,7 +99,7 @@ async fn exchange(
         .keep_alive(false)
         .half_close(true)
         .timer(TokioTimer::new())
-        .header_read_timeout(patience)
+        .header_read_timeout(idle_timeout)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes))
         .await;
     tracing::trace!(%peer, ?outcome, "an HTTP connection ended");

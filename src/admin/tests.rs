@@ -1,4 +1,4 @@
-//! `compat-tests/operations` compares the shapes with Java's. These check the figures.
+//! `compat-tests/operations` compares the shapes with Java's. These tests check the figures.
 
 use std::time::Duration;
 
@@ -7,7 +7,8 @@ use regex::Regex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::words::reports;
+use super::four_letter_words::reports;
+use super::metrics::prometheus;
 use super::*;
 use crate::meter::{Distribution, Operation, Span, Times};
 use crate::server::status::{DiskStatus, Mode, Status};
@@ -77,27 +78,25 @@ fn mntr_and_metrics_give_times_in_their_own_units() {
     }
 }
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 async fn listen() -> std::net::SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    tokio::spawn(http::serve(listener, None, Router::new(), PATIENCE));
+    tokio::spawn(http::serve(listener, None, Router::new(), IDLE_TIMEOUT));
     address
 }
 
 async fn get(address: std::net::SocketAddr) -> String {
     let (mut stream, mut response) = (TcpStream::connect(address).await.unwrap(), String::new());
-    stream
-        .write_all(b"GET / HTTP/1.1\r\nHost: test\r\n\r\n")
-        .await
-        .unwrap();
+    let request = b"GET / HTTP/1.1\r\nHost: test\r\n\r\n";
+    stream.write_all(request).await.unwrap();
     stream.read_to_string(&mut response).await.unwrap();
     response
 }
 
 #[tokio::test]
-async fn a_finished_connection_frees_its_place() {
+async fn a_finished_connection_frees_its_permit() {
     let address = listen().await;
     for _ in 0..=http::MAX_CONNECTIONS {
         assert!(get(address).await.starts_with("HTTP/1.1 404"));
@@ -119,5 +118,5 @@ async fn silent_connections_keep_no_probe_out() {
     let began = std::time::Instant::now();
     assert!(get(address).await.starts_with("HTTP/1.1 404"));
     assert_eq!(silent[0].read(&mut [0]).await.unwrap(), 0);
-    assert!(began.elapsed() < PATIENCE);
+    assert!(began.elapsed() < IDLE_TIMEOUT);
 }

@@ -47,10 +47,8 @@ impl Visibility<'_> {
         }
         // The ACL is matched outside the tree's lock, since it may be long.
         let node = self.tree.query(|view| Ok(view.node(path)?.cloned()))?;
-        let check = |acl| {
-            self.credentials
-                .check_acl(self.rules, acl, Permissions::READ)
-        };
+        let (credentials, rules) = (self.credentials, self.rules);
+        let check = |acl| credentials.check_acl(rules, acl, Permissions::READ);
         let access = match &node {
             Some(node) if check(node.acl()).is_ok() => Access::Granted,
             Some(_) => Access::Denied,
@@ -65,7 +63,7 @@ pub type PathsBySession = BTreeMap<SessionId, Vec<Box<str>>>;
 pub type SessionsByPath = BTreeMap<Box<str>, Vec<SessionId>>;
 
 impl Admin {
-    pub(super) fn ephemerals(
+    pub fn ephemerals(
         &self,
         credentials: &Credentials,
         owners: &[SessionId],
@@ -84,7 +82,7 @@ impl Admin {
         })
     }
 
-    pub(super) fn watches_by_path(
+    pub fn watches_by_path(
         &self,
         credentials: &Credentials,
     ) -> Result<SessionsByPath, StorageError> {
@@ -99,7 +97,7 @@ impl Admin {
         })
     }
 
-    pub(super) fn watches_by_session(
+    pub fn watches_by_session(
         &self,
         credentials: &Credentials,
     ) -> Result<PathsBySession, StorageError> {

@@ -1,172 +1,175 @@
 //! Decides whether a session's replies are the ones that its requests must get.
 
+use anyhow::Context;
 use jute::{
-    Buffer, Decode, EVENT_XID, ErrorCode, EventType, Malformed, OpCode, ReplyHeader, Stat, Text,
-    WatchEvent, Zxid,
+    Buffer, Decode, EVENT_XID, ErrorCode, EventType, Malformed, MultiHeader, OpCode, ReplyHeader,
+    Stat, Text, WatchEvent, Zxid,
 };
 
-use super::multi;
 use super::nodes::{Nodes, Request};
+use crate::client::{BadReply, Reply};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum BadReply {
+pub enum WrongReply {
+    #[error(transparent)]
+    Bad(#[from] BadReply),
     #[error(transparent)]
     Malformed(#[from] Malformed),
-    #[error("it has xid {found}, but {expected} is next")]
-    OutOfOrder { expected: i32, found: i32 },
-    #[error("its zxid went back from {before} to {now}")]
-    ZxidWentBack { before: Zxid, now: Zxid },
-    #[error("it has error code {}", .0.0)]
-    Refused(ErrorCode),
     #[error("its data is not what the node holds")]
-    WrongData,
+    Data,
     #[error("it names another node, {0:?}")]
-    WrongPath(String),
+    Path(String),
     #[error("the node cannot have this stat: {0:?}")]
-    WrongStat(Box<Stat>),
+    Stat(Box<Stat>),
     #[error("the write is at zxid {now}, but the session had already written at {before}")]
     WriteNotApplied { before: Zxid, now: Zxid },
     #[error("its results do not match the multi's operations")]
-    WrongResults,
+    Results,
     #[error("it is not the event that the watch must bring")]
-    WrongEvent,
-    #[error("the server refused the session")]
-    NoSession,
+    Event,
 }
 
-/// Follows one session.
-#[derive(Default)]
+/// Checks the replies of one session.
 pub struct Checker {
-    last_seen: Zxid,
+    pub nodes: Nodes,
     last_written: Zxid,
 }
 
 impl Checker {
-    pub fn last_seen(&self) -> Zxid {
-        self.last_seen
+    pub fn new(nodes: Nodes) -> Self {
+        let last_written = Zxid::ZERO;
+        Self {
+            nodes,
+            last_written,
+        }
     }
 
-    /// Checks a reply's place in the session, and returns its error code and its body.
-    pub fn check_header<'a>(
-        &mut self,
-        xid: i32,
-        reply: &'a [u8],
-    ) -> Result<(ErrorCode, &'a [u8]), BadReply> {
-        let (header, body) = ReplyHeader::split(reply)?;
-        if header.xid != xid {
-            return Err(BadReply::OutOfOrder {
-                expected: xid,
-                found: header.xid,
-            });
-        }
-        // Some refusals carry no zxid, and their code says more than that would.
-        if header.error == ErrorCode::OK && header.zxid < self.last_seen {
-            return Err(BadReply::ZxidWentBack {
-                before: self.last_seen,
-                now: header.zxid,
-            });
-        }
-        self.last_seen = self.last_seen.max(header.zxid);
-        Ok((header.error, body))
+    pub fn check(&mut self, request: Request, reply: Reply) -> anyhow::Result<()> {
+        let outcome = self.compare(request, reply);
+        outcome.with_context(|| format!("bad reply to {}", self.nodes.describe(request)))
     }
 
-    pub fn check(
-        &mut self,
-        nodes: &mut Nodes,
-        xid: i32,
-        request: Request,
-        reply: &[u8],
-    ) -> Result<(), BadReply> {
-        let (error, body) = self.check_header(xid, reply)?;
-        if error != ErrorCode::OK {
-            return Err(BadReply::Refused(error));
-        }
+    fn compare(&mut self, request: Request, reply: Reply) -> Result<(), WrongReply> {
+        let ((zxid, body), nodes) = (reply?, &mut self.nodes);
         match request {
             Request::Read(key) | Request::Watch(key) => {
                 let (data, stat) = <(Buffer, Stat)>::decode(body)?;
                 if data != Some(nodes.value(key)) {
-                    return Err(BadReply::WrongData);
+                    return Err(WrongReply::Data);
                 }
-                self.check_stat(&stat, nodes.value_size())
+                self.check_stat(&stat, zxid)
             }
             Request::Write(_) => {
                 let stat = Stat::decode(body)?;
-                self.check_stat(&stat, nodes.value_size())?;
+                self.check_stat(&stat, zxid)?;
                 self.check_written(&stat)
             }
             Request::WriteMany { count, .. } => {
                 let mut last: Option<Stat> = None;
-                multi::check_results(body, OpCode::SET_DATA, count.into(), |_, stat: Stat| {
-                    if last
-                        .replace(stat)
-                        .is_some_and(|last| last.mzxid != stat.mzxid)
-                    {
-                        return Err(BadReply::WrongStat(Box::new(stat)));
-                    }
-                    self.check_stat(&stat, nodes.value_size())
-                })?;
+                check_results(
+                    body,
+                    OpCode::SET_DATA,
+                    count.into(),
+                    |_, stat: Stat| match last.replace(stat) {
+                        Some(last) if last.mzxid != stat.mzxid => {
+                            Err(WrongReply::Stat(stat.into()))
+                        }
+                        _ => self.check_stat(&stat, zxid),
+                    },
+                )?;
                 last.map_or(Ok(()), |stat| self.check_written(&stat))
             }
-            Request::Create(child) => match nodes.family_size() {
-                1 => check_path(Text::decode(body)?, nodes.member(child, 0)),
-                size => multi::check_results(body, OpCode::CREATE, size, |index, path| {
-                    check_path(path, nodes.member(child, index))
+            Request::Create(child) => match nodes.subtree_size() {
+                1 => check_path(Text::decode(body)?, nodes.subtree_path(child, 0)),
+                size => check_results(body, OpCode::CREATE, size, |index, path| {
+                    check_path(path, nodes.subtree_path(child, index))
                 }),
             },
-            Request::Delete(_) => match nodes.family_size() {
+            Request::Delete(_) => match nodes.subtree_size() {
                 1 => Ok(()),
-                size => multi::check_results(body, OpCode::DELETE, size, |_, ()| Ok(())),
+                size => check_results(body, OpCode::DELETE, size, |_, ()| Ok(())),
             },
         }
     }
 
-    fn check_stat(&self, stat: &Stat, value_size: usize) -> Result<(), BadReply> {
-        let possible = usize::try_from(stat.data_length) == Ok(value_size)
+    fn check_stat(&self, stat: &Stat, reply_zxid: Zxid) -> Result<(), WrongReply> {
+        let possible = usize::try_from(stat.data_length) == Ok(self.nodes.value_size())
             && stat.num_children == 0
             && stat.ephemeral_owner == 0
-            && (stat.czxid..=self.last_seen).contains(&stat.mzxid)
+            && (stat.czxid..=reply_zxid).contains(&stat.mzxid)
             && (stat.version == 0) == (stat.mzxid == stat.czxid);
         if !possible {
-            return Err(BadReply::WrongStat(Box::new(*stat)));
+            return Err(WrongReply::Stat(Box::new(*stat)));
         }
         Ok(())
     }
 
-    fn check_written(&mut self, stat: &Stat) -> Result<(), BadReply> {
-        let before = self.last_written.max(stat.czxid);
-        if stat.mzxid <= before {
-            return Err(BadReply::WriteNotApplied {
-                before,
-                now: stat.mzxid,
-            });
+    fn check_written(&mut self, stat: &Stat) -> Result<(), WrongReply> {
+        let (before, now) = (self.last_written.max(stat.czxid), stat.mzxid);
+        if now <= before {
+            return Err(WrongReply::WriteNotApplied { before, now });
         }
-        self.last_written = stat.mzxid;
+        self.last_written = now;
         Ok(())
     }
 }
 
-fn check_path(path: Text, expected: &str) -> Result<(), BadReply> {
+fn check_path(path: Text, expected: &str) -> Result<(), WrongReply> {
     if path != expected {
-        return Err(BadReply::WrongPath(path.into_owned()));
+        return Err(WrongReply::Path(path.into_owned()));
     }
     Ok(())
 }
 
-pub fn check_event(frame: &[u8], kind: EventType, path: &str) -> Result<(), BadReply> {
+pub fn check_event(frame: &[u8], kind: EventType, path: &str) -> Result<(), WrongReply> {
     let (header, body) = ReplyHeader::split(frame)?;
     if header.xid != EVENT_XID || WatchEvent::decode(body)? != WatchEvent::new(kind, path) {
-        return Err(BadReply::WrongEvent);
+        return Err(WrongReply::Event);
     }
     Ok(())
+}
+
+/// Requires `count` successes of one kind in a multi's reply, and hands each to `check` with its index.
+pub fn check_results<'a, T: Decode<'a>>(
+    mut body: &'a [u8],
+    opcode: OpCode,
+    count: usize,
+    mut check: impl FnMut(usize, T) -> Result<(), WrongReply>,
+) -> Result<(), WrongReply> {
+    for index in 0..count {
+        let (header, rest) = MultiHeader::split(body)?;
+        if header != MultiHeader::success(opcode) {
+            let error = first_failure(body).ok_or(WrongReply::Results)?;
+            return Err(BadReply::Refused(error).into());
+        }
+        let (result, rest) = T::split(rest)?;
+        check(index, result)?;
+        body = rest;
+    }
+    if !MultiHeader::decode(body)?.done {
+        return Err(WrongReply::Results);
+    }
+    Ok(())
+}
+
+/// The operations before the one that failed have the code `OK`.
+fn first_failure(mut body: &[u8]) -> Option<ErrorCode> {
+    loop {
+        let ((header, error), rest) = <(MultiHeader, ErrorCode)>::split(body).ok()?;
+        match (header.opcode, error) {
+            (OpCode::ERROR, ErrorCode::OK) => body = rest,
+            (OpCode::ERROR, _) => return Some(error),
+            _ => return None,
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use jute::{Encode, MultiHeader};
+    use jute::Encode;
 
     use super::*;
 
-    const XID: i32 = 5;
     const ZXID: Zxid = Zxid(20);
     const READ: Request = Request::Read(7);
     const WRITE: Request = Request::Write(7);
@@ -186,72 +189,37 @@ mod tests {
         }
     }
 
-    fn reply(xid: i32, zxid: Zxid, error: ErrorCode, body: impl Encode) -> Vec<u8> {
-        (ReplyHeader { xid, zxid, error }, body).to_bytes()
-    }
-
-    fn success(body: impl Encode) -> Vec<u8> {
-        reply(XID, ZXID, ErrorCode::OK, body)
-    }
-
-    /// Checks a reply in a session that has already seen `ZXID`.
-    fn check(request: Request, reply: &[u8]) -> Result<(), BadReply> {
-        let mut checker = Checker::default();
-        checker.check_header(XID, &success(())).unwrap();
-        checker.check(&mut nodes(), XID, request, reply)
+    fn check(request: Request, body: &[u8]) -> Result<(), WrongReply> {
+        Checker::new(nodes()).compare(request, Ok((ZXID, body)))
     }
 
     fn two_results(opcode: OpCode, first: impl Encode, second: impl Encode) -> Vec<u8> {
         let header = MultiHeader::success(opcode);
-        success((((header, first), (header, second)), MultiHeader::END))
+        (((header, first), (header, second)), MultiHeader::END).to_bytes()
     }
 
     fn good_replies() -> [(Request, Vec<u8>); 5] {
         [
             (WRITE_TWO, two_results(OpCode::SET_DATA, stat(), stat())),
-            (READ, success((nodes().value(7), stat()))),
-            (WRITE, success(stat())),
-            (Request::Create(7), success("/root/7")),
-            (Request::Delete(7), success(())),
+            (READ, (nodes().value(7), stat()).to_bytes()),
+            (WRITE, stat().to_bytes()),
+            (Request::Create(7), "/root/7".to_bytes()),
+            (Request::Delete(7), Vec::new()),
         ]
     }
 
     #[test]
-    fn accepts_good_replies() {
+    fn accepts_a_good_reply_unless_it_is_cut_or_the_client_found_a_fault() {
         for (request, reply) in good_replies() {
             assert_eq!(check(request, &reply), Ok(()), "{request:?}");
-        }
-    }
-
-    #[test]
-    fn rejects_a_reply_cut_anywhere() {
-        for (request, reply) in good_replies() {
             for end in 0..reply.len() {
-                let verdict = check(request, &reply[..end]);
-                assert_eq!(verdict, Err(Malformed::Truncated.into()));
+                let outcome = check(request, &reply[..end]);
+                assert_eq!(outcome, Err(Malformed::Truncated.into()));
             }
+            let fault = || BadReply::Refused(ErrorCode::UNIMPLEMENTED);
+            let outcome = Checker::new(nodes()).compare(request, Err(fault()));
+            assert_eq!(outcome, Err(fault().into()));
         }
-    }
-
-    #[test]
-    fn rejects_another_xid() {
-        let (expected, found) = (XID, XID + 1);
-        let verdict = check(WRITE, &reply(found, ZXID, ErrorCode::OK, stat()));
-        assert_eq!(verdict, Err(BadReply::OutOfOrder { expected, found }));
-    }
-
-    #[test]
-    fn rejects_an_earlier_zxid() {
-        let (before, now) = (ZXID, Zxid(19));
-        let verdict = check(Request::Delete(7), &reply(XID, now, ErrorCode::OK, ()));
-        assert_eq!(verdict, Err(BadReply::ZxidWentBack { before, now }));
-    }
-
-    #[test]
-    fn rejects_an_error_by_its_code() {
-        let error = ErrorCode::UNIMPLEMENTED;
-        let verdict = check(READ, &reply(XID, Zxid::NONE, error, ()));
-        assert_eq!(verdict, Err(BadReply::Refused(error)));
     }
 
     #[test]
@@ -260,15 +228,15 @@ mod tests {
         let neighbours = nodes.value(8).to_vec();
         let own = nodes.value(7);
         for data in [Some(&neighbours[..]), Some(&own[..9]), None] {
-            let verdict = check(READ, &success((data, stat())));
-            assert_eq!(verdict, Err(BadReply::WrongData));
+            let outcome = check(READ, &(data, stat()).to_bytes());
+            assert_eq!(outcome, Err(WrongReply::Data));
         }
     }
 
     #[test]
     fn rejects_another_path() {
-        let verdict = check(Request::Create(7), &success("/root/70"));
-        assert_eq!(verdict, Err(BadReply::WrongPath("/root/70".into())));
+        let outcome = check(Request::Create(7), &"/root/70".to_bytes());
+        assert_eq!(outcome, Err(WrongReply::Path("/root/70".into())));
     }
 
     #[test]
@@ -285,9 +253,9 @@ mod tests {
         for fault in faults {
             let mut stat = stat();
             fault(&mut stat);
-            let expected = Err(BadReply::WrongStat(Box::new(stat)));
-            assert_eq!(check(READ, &success((nodes().value(7), stat))), expected);
-            assert_eq!(check(WRITE, &success(stat)), expected);
+            let expected = Err(WrongReply::Stat(Box::new(stat)));
+            assert_eq!(check(READ, &(nodes().value(7), stat).to_bytes()), expected);
+            assert_eq!(check(WRITE, &stat.to_bytes()), expected);
         }
     }
 
@@ -297,56 +265,59 @@ mod tests {
             mzxid: Zxid(19),
             ..stat()
         };
-        let verdict = check(WRITE_TWO, &two_results(OpCode::SET_DATA, stat(), earlier));
-        assert_eq!(verdict, Err(BadReply::WrongStat(Box::new(earlier))));
+        let outcome = check(WRITE_TWO, &two_results(OpCode::SET_DATA, stat(), earlier));
+        assert_eq!(outcome, Err(WrongReply::Stat(Box::new(earlier))));
 
         for count in [1, 3] {
             let request = Request::WriteMany { seed: 1, count };
-            let verdict = check(request, &two_results(OpCode::SET_DATA, stat(), stat()));
-            assert_eq!(verdict, Err(BadReply::WrongResults));
+            let outcome = check(request, &two_results(OpCode::SET_DATA, stat(), stat()));
+            assert_eq!(outcome, Err(WrongReply::Results));
         }
 
         let failures = [ErrorCode::OK, ErrorCode::NO_NODE].map(MultiHeader::failure);
-        let reply = success(((failures[0], failures[1]), MultiHeader::END));
-        assert_eq!(
-            check(WRITE_TWO, &reply),
-            Err(BadReply::Refused(ErrorCode::NO_NODE))
-        );
+        let reply = ((failures[0], failures[1]), MultiHeader::END).to_bytes();
+        let refused = BadReply::Refused(ErrorCode::NO_NODE);
+        assert_eq!(check(WRITE_TWO, &reply), Err(refused.into()));
     }
 
     #[test]
     fn checks_every_path_of_a_new_directory() {
-        let mut nodes = Nodes::new("/root", 10, 100, Some(1));
+        let mut checker = Checker::new(Nodes::new("/root", 10, 100, Some(1)));
         let mut create = |leaf| {
             let reply = two_results(OpCode::CREATE, "/root/7", leaf);
-            Checker::default().check(&mut nodes, XID, Request::Create(7), &reply)
+            checker.compare(Request::Create(7), Ok((ZXID, &reply)))
         };
         assert_eq!(create("/root/7/7"), Ok(()));
         assert_eq!(
             create("/root/7/8"),
-            Err(BadReply::WrongPath("/root/7/8".into()))
+            Err(WrongReply::Path("/root/7/8".into()))
         );
     }
 
     #[test]
     fn rejects_another_event() {
-        let verdict = |xid, kind, path| {
-            let frame = reply(xid, Zxid::NONE, ErrorCode::OK, WatchEvent::new(kind, path));
+        let outcome = |xid, kind, path| {
+            let (zxid, error) = (Zxid::NONE, ErrorCode::OK);
+            let frame = (
+                ReplyHeader { xid, zxid, error },
+                WatchEvent::new(kind, path),
+            )
+                .to_bytes();
             check_event(&frame, EventType::DELETED, "/a")
         };
-        let wrong = Err(BadReply::WrongEvent);
-        assert_eq!(verdict(EVENT_XID, EventType::DELETED, "/a"), Ok(()));
-        assert_eq!(verdict(XID, EventType::DELETED, "/a"), wrong);
-        assert_eq!(verdict(EVENT_XID, EventType::CREATED, "/a"), wrong);
-        assert_eq!(verdict(EVENT_XID, EventType::DELETED, "/b"), wrong);
+        let wrong = Err(WrongReply::Event);
+        assert_eq!(outcome(EVENT_XID, EventType::DELETED, "/a"), Ok(()));
+        assert_eq!(outcome(5, EventType::DELETED, "/a"), wrong);
+        assert_eq!(outcome(EVENT_XID, EventType::CREATED, "/a"), wrong);
+        assert_eq!(outcome(EVENT_XID, EventType::DELETED, "/b"), wrong);
     }
 
     #[test]
     fn rejects_a_write_that_changed_nothing() {
-        let mut checker = Checker::default();
-        let mut write = || checker.check(&mut nodes(), XID, WRITE, &success(stat()));
+        let mut checker = Checker::new(nodes());
+        let mut write = || checker.compare(WRITE, Ok((ZXID, &stat().to_bytes())));
         assert_eq!(write(), Ok(()));
         let (before, now) = (ZXID, ZXID);
-        assert_eq!(write(), Err(BadReply::WriteNotApplied { before, now }));
+        assert_eq!(write(), Err(WrongReply::WriteNotApplied { before, now }));
     }
 }

@@ -6,98 +6,69 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use tokio::time;
 
-use super::check::BadReply;
-use super::fleet::{Fleet, Script};
-use super::meter::Meter;
+use super::check::WrongReply;
+use super::latencies::Recorder;
 use super::nodes::Request;
 use super::options::Options;
-use super::progress::Progress;
-use super::session::Session;
+use super::pool::{LockedWorker, WorkerPool};
+use crate::client::BadReply;
 
+const WRITE: Request = Request::Write(0);
 /// Far more eager than a real client, so that the figure is the servers' and not the client's.
 const RETRY_AFTER: Duration = Duration::from_millis(1);
 /// A server that has yet to find a leader may accept a connection and never answer.
-const HANDSHAKE_PATIENCE: Duration = Duration::from_millis(250);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_millis(250);
 
-pub async fn run(fleet: &mut Fleet, options: &Options) -> Result<Meter> {
+pub async fn run(pool: &WorkerPool, options: &Options) -> Result<Recorder> {
     // After a write of its own, a session's last zxid is of the present epoch.
-    fleet.play(&Default::default(), || FirstWrite).await?;
-    let meter = Meter::new(Duration::ZERO, Duration::ZERO);
-    let writer = || Writer {
-        servers: options.servers.clone(),
-        timeout: options.timeout,
-        duration: options.duration,
-        meter: meter.clone(),
-    };
-    let phase = format!(
-        "Writing until the leader changes, for at most {:?}",
-        options.duration
-    );
-    fleet.run(&phase, writer).await?;
-    Ok(meter)
+    let first_write = |mut worker: LockedWorker| async move { worker.call(WRITE).await };
+    pool.each(first_write).await?;
+    let (recorder, duration) = (Recorder::without_window(), options.duration);
+    let phase = format!("Writing until the leader changes, for at most {duration:?}");
+    let task = |worker| await_new_epoch(worker, options.clone(), recorder.clone());
+    pool.run(&phase, task).await?;
+    Ok(recorder)
 }
 
-async fn write(session: &mut Session) -> Result<()> {
-    let write = session.send(Request::Write(0), Instant::now());
-    session.expect_reply(write).await
-}
-
-struct FirstWrite;
-
-impl Script for FirstWrite {
-    async fn play(&mut self, session: &mut Session, _: &Progress) -> Result<()> {
-        write(session).await
-    }
-}
-
-struct Writer {
-    servers: Vec<String>,
-    timeout: Duration,
-    duration: Duration,
-    meter: Meter,
-}
-
-impl Writer {
-    /// Tries the servers in turn until one acknowledges a write. A wrong answer is never retried.
-    async fn write_anywhere(&self, session: &mut Session) -> Result<()> {
-        let start = Instant::now();
-        let mut outcome = write(session).await;
-        for address in self.servers.iter().cycle() {
-            let is_lost = outcome.as_ref().is_err_and(|error| !error.is::<BadReply>());
-            // One timeout to give up on a silent server, and one to find another.
-            if !is_lost || start.elapsed() > 2 * self.timeout {
-                break;
-            }
-            time::sleep(RETRY_AFTER).await;
-            outcome = async {
-                time::timeout(HANDSHAKE_PATIENCE, session.move_to(address, self.timeout)).await??;
-                write(session).await
-            }
-            .await;
+async fn await_new_epoch(
+    mut worker: LockedWorker,
+    options: Options,
+    recorder: Recorder,
+) -> Result<()> {
+    let epoch = worker.session.last_zxid().epoch();
+    let start = Instant::now();
+    let mut acknowledged = start;
+    while !worker.progress.is_interrupted() {
+        let is_in_time = acknowledged - start < options.duration;
+        ensure!(is_in_time, "the leader did not change");
+        write_anywhere(&mut worker, &options).await?;
+        let now = Instant::now();
+        if worker.session.last_zxid().epoch() != epoch {
+            recorder.record_by_start(acknowledged..now, 1);
+            break;
         }
-        outcome
+        acknowledged = now;
+        worker.progress.add_replies(1);
     }
+    Ok(())
 }
 
-impl Script for Writer {
-    async fn play(&mut self, session: &mut Session, progress: &Progress) -> Result<()> {
-        let epoch = session.last_seen().epoch();
-        let start = Instant::now();
-        let mut acknowledged = start;
-        while !progress.is_interrupted() {
-            ensure!(
-                acknowledged - start < self.duration,
-                "the leader did not change"
-            );
-            self.write_anywhere(session).await?;
-            let now = Instant::now();
-            if session.last_seen().epoch() != epoch {
-                self.meter.record_by_start(acknowledged..now, 1);
-                break;
-            }
-            acknowledged = now;
-            progress.add_replies(1);
+/// Tries the servers in turn until one acknowledges a write. A wrong reply is never retried.
+async fn write_anywhere(worker: &mut LockedWorker, options: &Options) -> Result<()> {
+    let is_lost = |error: &anyhow::Error| !error.is::<BadReply>() && !error.is::<WrongReply>();
+    let start = Instant::now();
+    let mut outcome = worker.call(WRITE).await;
+    for address in options.servers.iter().cycle() {
+        // One timeout to give up on a silent server, and one to find another.
+        if !outcome.as_ref().is_err_and(is_lost) || start.elapsed() > 2 * options.timeout {
+            break;
         }
-        Ok(())
+        time::sleep(RETRY_AFTER).await;
+        outcome = async {
+            time::timeout(HANDSHAKE_TIMEOUT, worker.session.resume(address)).await??;
+            worker.call(WRITE).await
+        }
+        .await;
     }
+    outcome
 }

@@ -8,44 +8,47 @@ use anyhow::Result;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use super::fleet::Fleet;
-use super::meter::Meter;
+use super::latencies::Recorder;
 use super::nodes::{Child, Request};
 use super::options::{Mix, Options};
+use super::pool::{LockedWorker, WorkerPool};
 use super::root::{Children, Root};
-use super::session::Job;
+use super::worker::RequestSource;
 
-pub async fn run(fleet: &mut Fleet, root: &Root, mix: Mix, options: &Options) -> Result<Meter> {
+pub async fn run(pool: &WorkerPool, root: &Root, mix: Mix, options: &Options) -> Result<Recorder> {
     let children = match mix {
-        Mix::CreateDelete => root.children.passing(),
+        Mix::CreateDelete => root.children.transient(),
         _ => root.children.clone(),
     };
     let mut seeds = Xoshiro256PlusPlus::seed_from_u64(options.seed);
-    let meter = Meter::start(options);
+    let recorder = Recorder::start(options);
     let mut schedules = options.rate.map(|rate| {
-        let start = meter.window.start - options.warm_up;
+        let start = recorder.window.start - options.warm_up;
         let connections = u32::from(options.connections);
         let period = Duration::from_secs(connections.into()) / rate;
-        (0..).map(move |turn| Schedule {
-            next: start + period * turn / connections,
+        (0..).map(move |index| Schedule {
+            next: start + period * index / connections,
             period,
         })
     });
-    let job = || Load {
+    let mut new_load = || Load {
         mix,
-        in_flight: options.in_flight.into(),
         keys: options.keys(),
         children: children.clone(),
         to_delete: None,
         random: Xoshiro256PlusPlus::from_rng(&mut seeds),
         schedule: schedules.as_mut().and_then(Iterator::next),
-        meter: meter.clone(),
+        recorder: recorder.clone(),
     };
-    fleet.run(&Meter::phase(options), job).await?;
-    Ok(meter)
+    let task = |mut worker: LockedWorker| {
+        let (load, in_flight) = (new_load(), options.in_flight.into());
+        async move { worker.pipeline(load, in_flight).await }
+    };
+    pool.run(&Recorder::phase(options), task).await?;
+    Ok(recorder)
 }
 
-/// One session's turns in an open loop.
+/// When one session's requests fall due in an open loop.
 #[derive(Clone, Copy)]
 struct Schedule {
     next: Instant,
@@ -54,13 +57,12 @@ struct Schedule {
 
 struct Load {
     mix: Mix,
-    in_flight: usize,
     keys: u32,
     children: Children,
     to_delete: Option<Child>,
     random: Xoshiro256PlusPlus,
     schedule: Option<Schedule>,
-    meter: Meter,
+    recorder: Recorder,
 }
 
 impl Load {
@@ -86,16 +88,12 @@ impl Load {
     }
 }
 
-impl Job for Load {
-    fn in_flight(&self) -> usize {
-        self.in_flight
-    }
-
+impl RequestSource for Load {
     fn next_request(&mut self, now: Instant) -> Option<Request> {
         match &mut self.schedule {
-            None if self.meter.is_over(now) => return self.owed_request(),
+            None if self.recorder.is_over(now) => return self.owed_request(),
             None => {}
-            Some(Schedule { next, .. }) if *next >= self.meter.window.end => {
+            Some(Schedule { next, .. }) if *next >= self.recorder.window.end => {
                 return self.owed_request();
             }
             Some(Schedule { next, .. }) if *next > now => return None,
@@ -106,7 +104,7 @@ impl Job for Load {
 
     fn due(&self) -> Option<Instant> {
         let next = self.schedule?.next;
-        (next < self.meter.window.end).then_some(next)
+        (next < self.recorder.window.end).then_some(next)
     }
 
     fn owed_request(&mut self) -> Option<Request> {
@@ -115,8 +113,8 @@ impl Job for Load {
 
     fn on_replies(&mut self, span: Range<Instant>, count: u64) {
         match self.schedule {
-            None => self.meter.record_by_end(span, count),
-            Some(_) => self.meter.record_by_start(span, count),
+            None => self.recorder.record_by_end(span, count),
+            Some(_) => self.recorder.record_by_start(span, count),
         }
     }
 }

@@ -1,24 +1,22 @@
 //! `ironkeeper bench`: a pipelining load generator for any ZooKeeper server.
 //!
-//! It often shares its cores with the server, so it works in batches and allocates nothing for a
-//! request.
+//! The generator often shares its cores with the server, so it works in batches and allocates
+//! nothing for a request.
 
-mod alarm;
 mod check;
-mod connection;
 mod failover;
-mod fleet;
+mod latencies;
 mod load;
 mod lock;
-mod meter;
-mod multi;
 mod nodes;
 mod options;
+mod pool;
 mod progress;
 mod report;
 mod root;
-mod session;
+mod timer;
 mod watches;
+mod worker;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -26,10 +24,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use tokio::runtime::{Builder, Runtime};
 
-use fleet::{Fleet, Interrupted};
-use meter::Meter;
+use latencies::Recorder;
 use options::Kind;
 pub use options::Options;
+use pool::WorkerPool;
+use progress::Interrupted;
 use report::Report;
 use root::Root;
 
@@ -48,27 +47,22 @@ fn runtime(threads: u16) -> Result<Runtime> {
         1 => Builder::new_current_thread(),
         _ => Builder::new_multi_thread(),
     };
-    Ok(builder
-        .worker_threads(threads.into())
-        .enable_all()
-        .build()?)
+    builder.worker_threads(threads.into());
+    Ok(builder.enable_all().build()?)
 }
 
 async fn bench(options: &Options) -> Result<()> {
     options.check()?;
-    let mut fleet = Fleet::open(options, options.connections).await?;
-    let root = Root::claim(fleet.any_session(), options)
+    let pool = WorkerPool::open(options, options.connections).await?;
+    let root = Root::claim(&mut pool.any_worker().session, options)
         .await
         .with_context(|| format!("cannot work under {:?}", options.root))?;
-    let meter = measure_and_clean_up(fleet, &root, options)
-        .await
-        .inspect_err(|_| {
-            eprintln!(
-                "Nodes may remain under {:?}: zkCli's `deleteall` removes them.",
-                options.root
-            );
-        })??;
-    let report = Report::new(options, &meter)?;
+    let path = &options.root;
+    let warn =
+        |_: &_| eprintln!("Nodes may remain under {path:?}: zkCli's `deleteall` removes them.");
+    let outcome = measure_and_clean_up(pool, &root, options).await;
+    let recorder = outcome.inspect_err(warn)??;
+    let report = Report::new(options, &recorder)?;
     let text = if options.json {
         serde_json::to_string(&report)?
     } else {
@@ -79,38 +73,38 @@ async fn bench(options: &Options) -> Result<()> {
 
 /// Cleans up after an interruption too, but not after a fault, when the nodes are worth a look.
 async fn measure_and_clean_up(
-    mut fleet: Fleet,
+    mut pool: WorkerPool,
     root: &Root,
     options: &Options,
-) -> Result<Result<Meter, Interrupted>> {
-    let outcome = match measure(&mut fleet, root, options).await {
-        Ok(meter) => Ok(meter),
+) -> Result<Result<Recorder, Interrupted>> {
+    let outcome = match measure(&pool, root, options).await {
+        Ok(recorder) => Ok(recorder),
         Err(error) => Err(error.downcast::<Interrupted>()?),
     };
     if let Kind::Hold = options.kind() {
         // The watches must go before their nodes do.
-        fleet.close().await?;
-        fleet = Fleet::open(options, 1).await?;
+        pool.close().await?;
+        pool = WorkerPool::open(options, 1).await?;
     }
     if !options.keep {
-        root.remove(&mut fleet).await?;
+        root.remove(&pool).await?;
     } else if outcome.is_ok() {
-        root.restore(&mut fleet).await?;
+        root.restore(&pool).await?;
     }
-    fleet.close().await?;
+    pool.close().await?;
     Ok(outcome)
 }
 
-async fn measure(fleet: &mut Fleet, root: &Root, options: &Options) -> Result<Meter> {
-    root.restore(fleet).await?;
-    fleet.sync(&options.root).await?;
-    let meter = match options.kind() {
-        Kind::Requests(mix) => load::run(fleet, root, mix, options).await,
-        Kind::Lock => lock::run(fleet, options).await,
-        Kind::Watch => watches::notify(fleet, options).await,
-        Kind::Hold => watches::hold(fleet, options).await,
-        Kind::Failover => failover::run(fleet, options).await,
+async fn measure(pool: &WorkerPool, root: &Root, options: &Options) -> Result<Recorder> {
+    root.restore(pool).await?;
+    pool.sync(&options.root).await?;
+    let recorder = match options.kind() {
+        Kind::Requests(mix) => load::run(pool, root, mix, options).await,
+        Kind::Lock => lock::run(pool, options).await,
+        Kind::Watch => watches::notify(pool, options).await,
+        Kind::Hold => watches::hold(pool, options).await,
+        Kind::Failover => failover::run(pool, options).await,
     }?;
     eprintln!("Measured");
-    Ok(meter)
+    Ok(recorder)
 }

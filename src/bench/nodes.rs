@@ -1,14 +1,15 @@
 //! The numbered nodes that a run works on, and the requests about them.
 
+use bytes::BufMut;
 use jute::{
-    ANY_VERSION, AclEntry, CreateMode, OpCode, ReadRequest, RequestHeader, SetDataRequest,
-    VersionedPath, put_frame,
+    ANY_VERSION, AclEntry, CreateMode, Encode, MultiHeader, OpCode, ReadRequest, SetDataRequest,
+    VersionedPath,
 };
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, RngExt, SeedableRng};
 
-use super::multi::Operations;
 use super::options::Options;
+use crate::client::Session;
 
 /// A node's number, which decides both its name and its value.
 pub type Key = u64;
@@ -33,6 +34,28 @@ pub enum Request {
     Delete(Child),
 }
 
+/// The operations of a multi, already encoded, so that no list of them is allocated.
+#[derive(Default)]
+pub struct MultiBody(Vec<u8>);
+
+impl MultiBody {
+    pub fn push(&mut self, opcode: OpCode, operation: impl Encode) {
+        let header = MultiHeader {
+            opcode,
+            done: false,
+            ..MultiHeader::END
+        };
+        (header, operation).encode(&mut self.0);
+    }
+}
+
+impl Encode for MultiBody {
+    fn encode(&self, out: &mut impl BufMut) {
+        out.put_slice(&self.0);
+        MultiHeader::END.encode(out);
+    }
+}
+
 /// Works out paths and values in buffers that it reuses.
 pub struct Nodes {
     path: String,
@@ -40,18 +63,13 @@ pub struct Nodes {
     value: Vec<u8>,
     keys: u32,
     directory_size: Option<u16>,
-    operations: Operations,
+    multi: MultiBody,
 }
 
 impl From<&Options> for Nodes {
     fn from(options: &Options) -> Self {
-        let value_size = options.value_size as usize;
-        Self::new(
-            &options.root,
-            value_size,
-            options.keys(),
-            options.directory_size,
-        )
+        let (value_size, keys) = (options.value_size as usize, options.keys());
+        Self::new(&options.root, value_size, keys, options.directory_size)
     }
 }
 
@@ -64,7 +82,7 @@ impl Nodes {
             value: vec![0; value_size],
             keys,
             directory_size,
-            operations: Operations::default(),
+            multi: MultiBody::default(),
         }
     }
 
@@ -95,20 +113,20 @@ impl Nodes {
     }
 
     /// Counts a child of the root and the nodes in it.
-    pub fn family_size(&self) -> usize {
+    pub fn subtree_size(&self) -> usize {
         1 + self.directory_size.map_or(0, usize::from)
     }
 
-    /// The key of a family's member, unless that is the directory, which comes first.
-    fn member_key(&self, child: Child, index: usize) -> Option<Key> {
+    /// The key of a node in a child's subtree. `None` for the directory, which comes first.
+    fn subtree_key(&self, child: Child, index: usize) -> Option<Key> {
         match self.directory_size {
             None => Some(child),
             Some(size) => Some(child * u64::from(size) + index.checked_sub(1)? as u64),
         }
     }
 
-    pub fn member(&mut self, child: Child, index: usize) -> &str {
-        match self.member_key(child, index) {
+    pub fn subtree_path(&mut self, child: Child, index: usize) -> &str {
+        match self.subtree_key(child, index) {
             Some(key) => self.path(key),
             None => self.child_path(child),
         }
@@ -120,72 +138,47 @@ impl Nodes {
         self.value(key);
     }
 
-    pub fn put_request(&mut self, out: &mut Vec<u8>, xid: i32, request: Request) {
-        let header = |opcode| RequestHeader { xid, opcode };
+    pub fn send(&mut self, session: &mut Session, request: Request) {
         let is_flat = self.directory_size.is_none();
+        self.multi.0.clear();
         match request {
-            Request::Read(key) => put_frame(out, (header(OpCode::GET_DATA), read(self.path(key)))),
-            Request::Watch(key) => {
-                put_frame(out, (header(OpCode::GET_DATA), watch(self.path(key))));
-            }
+            Request::Read(key) => session.send(OpCode::GET_DATA, read(self.path(key))),
+            Request::Watch(key) => session.send(OpCode::GET_DATA, watch(self.path(key))),
             Request::Write(key) => {
                 self.load(key);
-                put_frame(
-                    out,
-                    (header(OpCode::SET_DATA), write(&self.path, &self.value)),
-                );
+                session.send(OpCode::SET_DATA, write(&self.path, &self.value));
             }
             Request::Create(key) if is_flat => {
                 self.load(key);
-                put_frame(
-                    out,
-                    (header(OpCode::CREATE), create(&self.path, &self.value)),
-                );
+                session.send(OpCode::CREATE, create(&self.path, &self.value));
             }
-            Request::Delete(key) if is_flat => {
-                put_frame(out, (header(OpCode::DELETE), delete(self.path(key))));
-            }
+            Request::Delete(key) if is_flat => session.send(OpCode::DELETE, delete(self.path(key))),
             Request::WriteMany { seed, count } => {
-                put_frame(out, (header(OpCode::MULTI), self.writes(seed, count)));
+                let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+                for _ in 0..count {
+                    self.load(random.random_range(0..self.keys).into());
+                    let operation = write(&self.path, &self.value);
+                    self.multi.push(OpCode::SET_DATA, operation);
+                }
+                session.send(OpCode::MULTI, &self.multi);
             }
             Request::Create(child) => {
-                put_frame(out, (header(OpCode::MULTI), self.creations(child)));
+                for index in 0..self.subtree_size() {
+                    self.subtree_path(child, index);
+                    self.value(self.subtree_key(child, index).unwrap_or(child));
+                    let operation = create(&self.path, &self.value);
+                    self.multi.push(OpCode::CREATE, operation);
+                }
+                session.send(OpCode::MULTI, &self.multi);
             }
             Request::Delete(child) => {
-                put_frame(out, (header(OpCode::MULTI), self.deletions(child)));
+                for index in (0..self.subtree_size()).rev() {
+                    self.subtree_path(child, index);
+                    self.multi.push(OpCode::DELETE, delete(&self.path));
+                }
+                session.send(OpCode::MULTI, &self.multi);
             }
         }
-    }
-
-    fn writes(&mut self, seed: u64, count: u16) -> &Operations {
-        self.operations.clear();
-        let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
-        for _ in 0..count {
-            self.load(random.random_range(0..self.keys).into());
-            self.operations
-                .push(OpCode::SET_DATA, write(&self.path, &self.value));
-        }
-        &self.operations
-    }
-
-    fn creations(&mut self, child: Child) -> &Operations {
-        self.operations.clear();
-        for index in 0..self.family_size() {
-            self.member(child, index);
-            self.value(self.member_key(child, index).unwrap_or(child));
-            self.operations
-                .push(OpCode::CREATE, create(&self.path, &self.value));
-        }
-        &self.operations
-    }
-
-    fn deletions(&mut self, child: Child) -> &Operations {
-        self.operations.clear();
-        for index in (0..self.family_size()).rev() {
-            self.member(child, index);
-            self.operations.push(OpCode::DELETE, delete(&self.path));
-        }
-        &self.operations
     }
 
     pub fn describe(&mut self, request: Request) -> String {
@@ -221,12 +214,12 @@ fn write<'a>(path: &'a str, value: &'a [u8]) -> SetDataRequest<'a> {
     }
 }
 
-pub fn create(path: &str, value: &[u8]) -> impl jute::Encode {
+pub fn create(path: &str, value: &[u8]) -> impl Encode {
     create_as(CreateMode::PERSISTENT, path, value)
 }
 
 /// The fields of a `CreateRequest`, whose own list of ACL entries would cost an allocation.
-pub fn create_as(mode: CreateMode, path: &str, value: &[u8]) -> impl jute::Encode {
+pub fn create_as(mode: CreateMode, path: &str, value: &[u8]) -> impl Encode {
     const OPEN: &[AclEntry] = &[AclEntry::OPEN];
     ((path, value), (OPEN, mode))
 }

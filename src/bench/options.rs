@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use serde::Serialize;
 
-pub const MAX_VALUE_BYTES: u32 = 16 << 20;
+use crate::client::MAX_DATA_BYTES;
+
 const MAX_SECONDS: f64 = 1e6;
 
 /// A server's usual limit on a request.
@@ -65,19 +66,19 @@ pub struct Options {
     pub directory_size: Option<u16>,
 
     /// Bytes in each node
-    #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(..=i64::from(MAX_VALUE_BYTES)))]
+    #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(..=MAX_DATA_BYTES as i64))]
     pub value_size: u32,
 
     /// Seconds to measure for
-    #[arg(long, default_value = "10", value_parser = positive_seconds)]
+    #[arg(long, default_value = "10", value_parser = |text: &str| seconds(text, 0.001))]
     pub duration: Duration,
 
     /// Seconds of load before the measuring starts
-    #[arg(long, default_value = "2", value_parser = seconds)]
+    #[arg(long, default_value = "2", value_parser = |text: &str| seconds(text, 0.0))]
     pub warm_up: Duration,
 
     /// Seconds of silence after which a server counts as failed
-    #[arg(long, default_value = "20", value_parser = positive_seconds)]
+    #[arg(long, default_value = "20", value_parser = |text: &str| seconds(text, 0.001))]
     pub timeout: Duration,
 
     /// Decides the sequence of requests on each connection
@@ -203,15 +204,7 @@ pub enum Mix {
     Multi { size: u16 },
 }
 
-fn seconds(text: &str) -> Result<Duration, String> {
-    seconds_from(0.0, text)
-}
-
-fn positive_seconds(text: &str) -> Result<Duration, String> {
-    seconds_from(0.001, text)
-}
-
-fn seconds_from(least: f64, text: &str) -> Result<Duration, String> {
+fn seconds(text: &str, least: f64) -> Result<Duration, String> {
     text.parse()
         .ok()
         .filter(|seconds| (least..=MAX_SECONDS).contains(seconds))

@@ -5,10 +5,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use tokio::signal;
 use tokio::time::{self, Instant};
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
+
+/// Ctrl-C ended a phase early. Its requests were all answered, so the sessions are still usable.
+#[derive(Debug, thiserror::Error)]
+#[error("interrupted")]
+pub struct Interrupted;
 
 #[derive(Default)]
 pub struct Progress {
@@ -25,14 +31,21 @@ impl Progress {
         self.interrupted.load(Relaxed)
     }
 
-    /// Prints a line every second and listens for Ctrl-C, until it is dropped.
-    pub async fn watch(&self, phase: &str) -> Infallible {
+    /// Prints a line every second while `work` runs, and lets Ctrl-C ask `work` to end.
+    pub async fn phase<T>(&self, name: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.replies.store(0, Relaxed);
         let interrupt = async {
             if signal::ctrl_c().await.is_ok() {
                 self.interrupted.store(true, Relaxed);
             }
         };
-        tokio::join!(interrupt, self.report(phase)).1
+        let outcome = tokio::select! {
+            biased;
+            never = async { tokio::join!(interrupt, self.report(name)).1 } => match never {},
+            outcome = work => outcome?,
+        };
+        ensure!(!self.interrupted.swap(false, Relaxed), Interrupted);
+        Ok(outcome)
     }
 
     async fn report(&self, phase: &str) -> Infallible {

@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::meter::{Meter, Tally};
+use super::latencies::{Latencies, Recorder};
 use super::options::{Kind, Options, Workload};
 
 #[derive(Serialize)]
@@ -20,7 +20,7 @@ pub struct Report {
     nodes: u32,
     value_size: u32,
     seconds: f64,
-    /// Or hand-offs, changes or failovers, in the workloads that measure those.
+    /// Some workloads count hand-offs, changes or failovers instead.
     requests: u64,
     requests_with_warm_up: u64,
     #[serde(skip)]
@@ -39,12 +39,12 @@ struct Percentiles {
 }
 
 impl Report {
-    pub fn new(options: &Options, meter: &Meter) -> Result<Self> {
-        let Tally {
-            latencies_ns,
+    pub fn new(options: &Options, recorder: &Recorder) -> Result<Self> {
+        let Latencies {
+            histogram_ns,
             total,
             finished,
-        } = meter.tally();
+        } = recorder.latencies();
         let (counted, in_flight) = match options.kind() {
             Kind::Requests(_) => ("requests", options.in_flight),
             Kind::Hold => ("watches", options.in_flight),
@@ -53,11 +53,11 @@ impl Report {
             Kind::Failover => ("failovers", 1),
         };
         ensure!(
-            !latencies_ns.is_empty(),
+            !histogram_ns.is_empty(),
             "no reply came during the measuring; try a longer --duration"
         );
-        let seconds = (finished - meter.window.start).as_secs_f64();
-        let micros = |quantile| latencies_ns.value_at_quantile(quantile) as f64 / 1e3;
+        let seconds = (finished - recorder.window.start).as_secs_f64();
+        let micros = |quantile| histogram_ns.value_at_quantile(quantile) as f64 / 1e3;
         Ok(Self {
             workload: options.workload,
             read_percent: (options.workload == Workload::Mixed).then_some(options.read_percent),
@@ -67,10 +67,10 @@ impl Report {
             nodes: options.nodes,
             value_size: options.value_size,
             seconds,
-            requests: latencies_ns.len(),
+            requests: histogram_ns.len(),
             requests_with_warm_up: total,
             counted,
-            requests_per_second: latencies_ns.len() as f64 / seconds,
+            requests_per_second: histogram_ns.len() as f64 / seconds,
             latency_us: Percentiles {
                 p50: micros(0.5),
                 p90: micros(0.9),
@@ -84,41 +84,28 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            workload,
-            connections,
-            in_flight,
-            nodes,
-            value_size,
-            seconds,
-            requests,
-            counted,
-            requests_per_second,
-            ..
-        } = self;
-        let Percentiles {
-            p50,
-            p90,
-            p99,
-            p999,
-            max,
-        } = self.latency_us;
-        write!(f, "Workload    {workload:?}")?;
+        let (nodes, value_size, latency) = (self.nodes, self.value_size, &self.latency_us);
+        write!(f, "Workload    {:?}", self.workload)?;
         if let Some(percent) = self.read_percent {
             write!(f, " ({percent}% reads)")?;
         }
         writeln!(f, ", {nodes} nodes of {value_size} bytes")?;
-        writeln!(
-            f,
-            "Connections {connections}, with {in_flight} in flight on each"
-        )?;
-        writeln!(
-            f,
-            "Throughput  {requests_per_second:.0}/s ({requests} {counted} in {seconds:.3} s)"
-        )?;
         write!(
             f,
-            "Latency, µs p50 {p50:.0}, p90 {p90:.0}, p99 {p99:.0}, p99.9 {p999:.0}, max {max:.0}"
+            "Connections {}, with {} in flight on each\n\
+             Throughput  {:.0}/s ({} {} in {:.3} s)\n\
+             Latency, µs p50 {:.0}, p90 {:.0}, p99 {:.0}, p99.9 {:.0}, max {:.0}",
+            self.connections,
+            self.in_flight,
+            self.requests_per_second,
+            self.requests,
+            self.counted,
+            self.seconds,
+            latency.p50,
+            latency.p90,
+            latency.p99,
+            latency.p999,
+            latency.max,
         )
     }
 }

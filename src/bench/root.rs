@@ -9,12 +9,13 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 use jute::{Buffer, Decode, ErrorCode, OpCode, Stat};
 
-use super::fleet::Fleet;
 use super::nodes::{self, Child, Request};
 use super::options::Options;
-use super::session::{Job, Session};
+use super::pool::{LockedWorker, WorkerPool};
+use super::worker::RequestSource;
+use crate::client::Session;
 
-/// For each session. A directory is a large request, so fewer of those are in flight.
+/// For each session. A directory is a large request, so fewer directories are in flight.
 const NODES_IN_FLIGHT: usize = 64;
 const DIRECTORIES_IN_FLIGHT: usize = 1;
 
@@ -35,7 +36,7 @@ impl Children {
     }
 
     /// Numbers for children that will be gone again when the phase ends, and so do not count.
-    pub fn passing(&self) -> Self {
+    pub fn transient(&self) -> Self {
         Self(Arc::new(self.0.load(Relaxed).into()))
     }
 }
@@ -71,13 +72,13 @@ impl Root {
     }
 
     /// Brings the tree to the size that the options ask for, in whole directories.
-    pub async fn restore(&self, fleet: &mut Fleet) -> Result<()> {
+    pub async fn restore(&self, pool: &WorkerPool) -> Result<()> {
         let children = self.nodes.div_ceil(self.directory_size.unwrap_or(1).into());
-        self.resize(fleet, children.into()).await
+        self.resize(pool, children.into()).await
     }
 
     /// Creates or deletes children until there are `target`.
-    async fn resize(&self, fleet: &mut Fleet, target: u64) -> Result<()> {
+    async fn resize(&self, pool: &WorkerPool, target: u64) -> Result<()> {
         let count = self.children.0.load(Relaxed);
         if count == target {
             return Ok(());
@@ -92,35 +93,31 @@ impl Root {
             Some(_) => ("directories", DIRECTORIES_IN_FLIGHT),
         };
         let phase = format!("{verb} {} {things}", count.abs_diff(target));
-        let job = || Resize {
-            children: self.children.clone(),
-            target,
-            in_flight,
+        let task = |mut worker: LockedWorker| {
+            let children = self.children.clone();
+            async move {
+                worker
+                    .pipeline(Resize { children, target }, in_flight)
+                    .await
+            }
         };
-        fleet.run(&phase, job).await?;
-        Ok(())
+        pool.run(&phase, task).await
     }
 
-    pub async fn remove(&self, fleet: &mut Fleet) -> Result<()> {
-        self.resize(fleet, 0).await?;
-        let deletion = nodes::delete(&self.path);
-        let outcome = fleet.any_session().require(OpCode::DELETE, deletion).await;
-        outcome.context("cannot delete the root")?;
-        Ok(())
+    pub async fn remove(&self, pool: &WorkerPool) -> Result<()> {
+        self.resize(pool, 0).await?;
+        let (session, deletion) = (&mut pool.any_worker().session, nodes::delete(&self.path));
+        let outcome = session.require(OpCode::DELETE, deletion).await;
+        outcome.map(drop).context("cannot delete the root")
     }
 }
 
 struct Resize {
     children: Children,
     target: u64,
-    in_flight: usize,
 }
 
-impl Job for Resize {
-    fn in_flight(&self) -> usize {
-        self.in_flight
-    }
-
+impl RequestSource for Resize {
     fn next_request(&mut self, _: Instant) -> Option<Request> {
         let step = |count| match count {
             _ if count < self.target => Some(count + 1),

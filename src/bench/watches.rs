@@ -10,12 +10,11 @@ use anyhow::{Context, Result};
 use jute::EventType;
 use tokio::time;
 
-use super::fleet::{Fleet, Script, phase};
-use super::meter::Meter;
+use super::latencies::Recorder;
 use super::nodes::{Key, Nodes, Request};
 use super::options::Options;
-use super::progress::Progress;
-use super::session::{Job, Session};
+use super::pool::{LockedWorker, WorkerPool};
+use super::worker::RequestSource;
 
 const WATCHED: Key = 0;
 
@@ -23,117 +22,90 @@ const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(10);
 const NOTICE_INTERRUPT_WITHIN: Duration = Duration::from_millis(50);
 
 /// Changes a node that all sessions watch, again and again. Setting the watches is not timed.
-pub async fn notify(fleet: &mut Fleet, options: &Options) -> Result<Meter> {
+pub async fn notify(pool: &WorkerPool, options: &Options) -> Result<Recorder> {
     let path: Arc<str> = Nodes::from(options).path(WATCHED).into();
-    let meter = Meter::start(options);
-    phase(&Meter::phase(options), async |progress| {
-        while !meter.is_over(Instant::now()) && !progress.is_interrupted() {
-            fleet.play(progress, || SetWatch).await?;
-            let not_listening = Arc::new(AtomicU16::new(options.connections));
-            let listener = || Listener {
-                path: Arc::clone(&path),
-                not_listening: Arc::clone(&not_listening),
-                changed: None,
-                notified: None,
-            };
-            let listeners = fleet.play(progress, listener).await?;
-            let changed = listeners.iter().find_map(|listener| listener.changed);
-            let last = listeners
-                .iter()
-                .filter_map(|listener| listener.notified)
-                .max();
+    let (recorder, progress) = (Recorder::start(options), &pool.progress);
+    let watch =
+        |mut worker: LockedWorker| async move { worker.call(Request::Watch(WATCHED)).await };
+    let changes = async {
+        while !recorder.is_over(Instant::now()) && !progress.is_interrupted() {
+            pool.each(watch).await?;
+            let not_waiting = Arc::new(AtomicU16::new(options.connections));
+            let wait = |worker| await_change(worker, path.clone(), not_waiting.clone());
+            let times = pool.each(wait).await?;
+            let changed = times.iter().find_map(|(changed, _)| *changed);
+            let last = times.iter().map(|(_, notified)| *notified).max();
             let (changed, last) = changed.zip(last).context("nobody changed the node")?;
-            meter.record_by_start(changed..last, 1);
+            recorder.record_by_start(changed..last, 1);
             progress.add_replies(1);
         }
-        Ok(meter)
-    })
-    .await
+        Ok(recorder)
+    };
+    progress.phase(&Recorder::phase(options), changes).await
 }
 
-struct SetWatch;
-
-impl Script for SetWatch {
-    async fn play(&mut self, session: &mut Session, _: &Progress) -> Result<()> {
-        let watch = session.send(Request::Watch(WATCHED), Instant::now());
-        session.expect_reply(watch).await
-    }
-}
-
-/// Waits for the event. The last to start listening makes the change.
-struct Listener {
+/// The last worker to start waiting makes the change. Returns when it did, and when the event came.
+async fn await_change(
+    mut worker: LockedWorker,
     path: Arc<str>,
-    not_listening: Arc<AtomicU16>,
-    changed: Option<Instant>,
-    notified: Option<Instant>,
-}
-
-impl Script for Listener {
-    async fn play(&mut self, session: &mut Session, _: &Progress) -> Result<()> {
-        self.changed = (self.not_listening.fetch_sub(1, Relaxed) == 1).then(Instant::now);
-        let change = self
-            .changed
-            .map(|now| session.send(Request::Write(WATCHED), now));
-        session
-            .expect_event(EventType::DATA_CHANGED, &self.path)
-            .await?;
-        self.notified = Some(Instant::now());
-        match change {
-            Some(change) => session.expect_reply(change).await,
-            None => Ok(()),
-        }
+    not_waiting: Arc<AtomicU16>,
+) -> Result<(Option<Instant>, Instant)> {
+    let changed = (not_waiting.fetch_sub(1, Relaxed) == 1).then(Instant::now);
+    if changed.is_some() {
+        worker.send(Request::Write(WATCHED));
     }
+    worker.expect_event(EventType::DATA_CHANGED, &path).await?;
+    let notified = Instant::now();
+    if changed.is_some() {
+        worker.expect_reply(Request::Write(WATCHED)).await?;
+    }
+    Ok((changed, notified))
 }
 
 /// Spreads watches evenly over the nodes, which is what is timed, and keeps their sessions alive.
-pub async fn hold(fleet: &mut Fleet, options: &Options) -> Result<Meter> {
-    let meter = Meter::new(Duration::ZERO, Duration::ZERO);
-    let each = u64::from(options.watches);
+pub async fn hold(pool: &WorkerPool, options: &Options) -> Result<Recorder> {
+    let recorder = Recorder::without_window();
+    let (each, in_flight) = (u64::from(options.watches), options.in_flight.into());
     let mut total = 0;
-    let job = || {
+    let task = |mut worker: LockedWorker| {
         total += each;
-        SetWatches {
+        let watches = SetWatches {
             numbers: total - each..total,
             keys: options.keys().into(),
-            in_flight: options.in_flight.into(),
-            meter: meter.clone(),
-        }
+            recorder: recorder.clone(),
+        };
+        async move { worker.pipeline(watches, in_flight).await }
     };
-    fleet.run("Setting watches", job).await?;
+    pool.run("Setting watches", task).await?;
 
-    let name = format!("Holding {total} watches for {:?}", options.duration);
-    phase(&name, async |progress| {
+    let holding = async {
         let start = Instant::now();
         let mut keep_alive = start;
-        while start.elapsed() < options.duration && !progress.is_interrupted() {
+        while start.elapsed() < options.duration && !pool.progress.is_interrupted() {
             if Instant::now() >= keep_alive {
                 keep_alive += KEEP_ALIVE_EVERY;
-                fleet.sync(&options.root).await?;
+                pool.sync(&options.root).await?;
             }
             time::sleep(NOTICE_INTERRUPT_WITHIN).await;
         }
-        Ok(meter)
-    })
-    .await
+        Ok(recorder)
+    };
+    let name = format!("Holding {total} watches for {:?}", options.duration);
+    pool.progress.phase(&name, holding).await
 }
 
 struct SetWatches {
     numbers: Range<u64>,
     keys: u64,
-    in_flight: usize,
-    meter: Meter,
+    recorder: Recorder,
 }
 
-impl Job for SetWatches {
-    fn in_flight(&self) -> usize {
-        self.in_flight
-    }
-
+impl RequestSource for SetWatches {
     fn next_request(&mut self, _: Instant) -> Option<Request> {
         Some(Request::Watch(self.numbers.next()? % self.keys))
     }
 
     fn on_replies(&mut self, span: Range<Instant>, count: u64) {
-        self.meter.record_by_start(span, count);
+        self.recorder.record_by_start(span, count);
     }
 }

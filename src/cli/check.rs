@@ -1,10 +1,10 @@
 //! `ironkeeper check`.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::{BAD_CONFIGURATION, BAD_DATA_DIRECTORY, Defines, UNEXPECTED_ERROR, jvm_flags};
+use super::exit::{BAD_CONFIGURATION, BAD_DATA_DIRECTORY, UNEXPECTED_ERROR};
+use super::settings::{ZooCfg, jvm_flags};
 use crate::auth::{self, Security};
 use crate::config::{self, Config};
 use crate::interop::Source;
@@ -17,48 +17,36 @@ In place of Java's habits:
   zkTxnLogToolkit.sh         ironkeeper inspect ZOO_CFG log
   zkSnapShotToolkit.sh       ironkeeper inspect ZOO_CFG tree, sessions or largest";
 
-#[derive(clap::Args)]
-pub struct Options {
-    #[command(flatten)]
-    defines: Defines,
-
-    zoo_cfg: PathBuf,
-}
-
-pub fn run(options: &Options) -> ExitCode {
-    check(options, &mut io::stdout())
-        .unwrap_or(UNEXPECTED_ERROR)
-        .into()
+pub fn run(options: &ZooCfg) -> ExitCode {
+    let code = check(options, &mut io::stdout());
+    code.unwrap_or(UNEXPECTED_ERROR).into()
 }
 
 /// Gives the exit code that a start would.
-fn check(options: &Options, out: &mut dyn Write) -> io::Result<u8> {
+fn check(options: &ZooCfg, out: &mut dyn Write) -> io::Result<u8> {
     let review = config::review(&options.zoo_cfg, &options.defines.defines, &jvm_flags());
     let mut faults = Vec::from_iter(review.faults.iter().map(ToString::to_string));
     let mut notices = review.notices;
-    match review
-        .config
-        .as_ref()
-        .map(|it| Security::load(&it.security))
-    {
+    let config = review.config.as_ref();
+    match config.map(|it| Security::load(&it.security)) {
         Some(Ok(security)) => notices.extend(security.notices),
         Some(Err(cause)) => faults.push(format!("{cause:#}")),
         None => {}
     }
     let is_valid = faults.is_empty();
-    let verdict = if is_valid { "valid" } else { "NOT valid" };
-    writeln!(out, "The configuration is {verdict}.")?;
+    let validity = if is_valid { "valid" } else { "NOT valid" };
+    writeln!(out, "The configuration is {validity}.")?;
     let exposure = review.config.iter().flat_map(auth::exposure).collect();
     for (kind, lines) in [
         ("error", faults),
         ("notice", notices),
         ("exposure", exposure),
     ] {
-        lines
-            .iter()
-            .try_for_each(|line| writeln!(out, "  {kind}: {line}"))?;
+        for line in lines {
+            writeln!(out, "  {kind}: {line}")?;
+        }
     }
-    let data = review.config.as_ref().map(describe_data);
+    let data = config.map(describe_data);
     match &data {
         None => writeln!(out, "The data was not checked.")?,
         Some(Ok(description)) => writeln!(out, "{description}")?,

@@ -1,13 +1,14 @@
 //! The subcommands.
 
 mod check;
-mod exchange;
+mod exit;
+mod export_import;
 mod inspect;
 mod serve;
+mod settings;
 mod status;
 
 use std::io::{self, IsTerminal};
-use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -17,17 +18,8 @@ use tracing::{error, warn};
 use tracing_subscriber::EnvFilter;
 
 use crate::bench;
-use crate::config::{self, LoadedConfig};
-
-/// ZooKeeper's exit codes.
-const UNEXPECTED_ERROR: u8 = 1;
-const BAD_CONFIGURATION: u8 = 2;
-const BAD_DATA_DIRECTORY: u8 = 3;
-const NO_ADMIN_SERVER: u8 = 4;
-const NO_ELECTION_PORT: u8 = 14;
-
-/// With the exit code.
-type Failure = (u8, anyhow::Error);
+use exit::ExitError;
+use settings::ZooCfg;
 
 #[derive(Parser)]
 #[command(version, long_version = crate::admin::VERSION, about)]
@@ -64,16 +56,16 @@ enum Command {
     #[command(hide = true)]
     Setting(status::SettingOptions),
     /// Say whether a configuration is valid and its data is whole, changing nothing
-    Check(check::Options),
+    Check(ZooCfg),
     /// Show the tree, the sessions or the log in our files or Java's, changing nothing
     Inspect(inspect::Options),
     /// Hand a stopped server's data to Java ZooKeeper
-    Export(exchange::ExportOptions),
+    Export(export_import::ExportOptions),
     /// Restore a stopped server from a snapshot or a data directory. It ends every session
-    Import(exchange::ImportOptions),
+    Import(export_import::ImportOptions),
     /// After a majority has lost its data: go on from this stopped member's. Acknowledged writes
     /// that it lacks are lost, and every session ends
-    AcceptLoss(exchange::AcceptLossOptions),
+    AcceptLoss(ZooCfg),
     /// Measure the throughput and latency of any ZooKeeper server, checking every reply
     Bench(bench::Options),
 }
@@ -96,46 +88,21 @@ pub fn run() -> ExitCode {
         Command::Setting(options) => status::print_setting(&options),
         Command::Check(options) => return check::run(&options),
         Command::Inspect(options) => inspect::run(&options),
-        Command::Export(options) => exchange::export(&options),
-        Command::Import(options) => exchange::import(&options),
-        Command::AcceptLoss(options) => exchange::accept_loss(&options),
+        Command::Export(options) => export_import::export(&options),
+        Command::Import(options) => export_import::import(&options),
+        Command::AcceptLoss(options) => export_import::accept_loss(&options),
         Command::Bench(options) => return bench::run(&options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err((code, cause)) => {
+        Err(ExitError(code, cause)) => {
             error!("{cause:#}");
             code.into()
         }
     }
 }
 
-#[derive(clap::Args)]
-struct Defines {
-    /// A setting, as Java takes it. SERVER_JVMFLAGS and JVMFLAGS are read too
-    #[arg(short = 'D', value_name = "KEY=VALUE")]
-    defines: Vec<String>,
-}
-
-impl Defines {
-    fn load(&self, zoo_cfg: Option<&Path>) -> Result<LoadedConfig, Failure> {
-        config::load(zoo_cfg, &self.defines, &jvm_flags())
-            .map_err(|cause| (BAD_CONFIGURATION, cause.into()))
-    }
-}
-
-fn jvm_flags() -> Vec<String> {
-    config::jvm_options(|name| {
-        let value = std::env::var_os(name).unwrap_or_default();
-        value.to_string_lossy().into_owned()
-    })
-}
-
-fn bad_data(cause: anyhow::Error) -> Failure {
-    (BAD_DATA_DIRECTORY, cause)
-}
-
-/// Also by the names of Java's logging libraries, which may list appenders after a comma.
+/// The names of Java's logging libraries count too, and may have appenders after a comma.
 fn level_named(name: &str) -> Option<LevelFilter> {
     let name = name.split(',').next().unwrap_or_default().trim();
     match name.to_ascii_lowercase().as_str() {
@@ -154,12 +121,12 @@ fn start_logging(format: LogFormat, level: LevelFilter) {
                 .with_default_directive(level.into())
                 .from_env_lossy()
                 // No level turns the audit log off.
-                .add_directive("audit=info".parse().expect("it is valid")),
+                .add_directive("audit=info".parse().expect("the directive is valid")),
         )
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         .with_target(false)
-        // It would report a full disk under stderr on stderr, and panic.
+        // The subscriber would report a full disk under stderr on stderr, and panic.
         .log_internal_errors(false);
     match format {
         LogFormat::Text => logging.init(),
@@ -167,7 +134,7 @@ fn start_logging(format: LogFormat, level: LevelFilter) {
     }
 }
 
-/// The JVM does this too, so deployments count on it.
+/// The JVM raises its own limit too, so deployments count on that.
 fn allow_all_open_files() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let limit = Rlimit {

@@ -10,11 +10,9 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::block_in_place;
 use tracing::{info, warn};
 
-use super::{
-    BAD_CONFIGURATION, Defines, Failure, NO_ADMIN_SERVER, NO_ELECTION_PORT, UNEXPECTED_ERROR,
-    bad_data,
-};
-use crate::admin::{self, Admin, AdminServerError, Restoration};
+use super::exit::{ExitError, NO_ADMIN_SERVER, NO_ELECTION_PORT, bad_configuration, bad_data};
+use super::settings::Defines;
+use crate::admin::{self, Admin, AdminServerError};
 use crate::auth::{self, Audit, Security};
 use crate::config::Config;
 use crate::interop::{self, RestoreOptions, Source};
@@ -35,67 +33,48 @@ pub struct Options {
     zoo_cfg: Option<PathBuf>,
 }
 
-pub fn run(options: &Options) -> Result<(), Failure> {
+pub fn run(options: &Options) -> Result<(), ExitError> {
     let loaded = options.defines.load(options.zoo_cfg.as_deref())?;
-    let bad_setting = |cause| (BAD_CONFIGURATION, cause);
-    let security = Arc::new(Security::load(&loaded.config.security).map_err(bad_setting)?);
+    let config = &loaded.config;
+    let security = Arc::new(Security::load(&config.security).map_err(bad_configuration)?);
     info!(version = admin::VERSION, "starting Ironkeeper");
     let notices = loaded.notices.iter().chain(&security.notices);
-    notices.for_each(|notice| warn!("{notice}"));
-    auth::exposure(&loaded.config)
-        .iter()
-        .for_each(|line| warn!("{line}"));
-    let audit = loaded.config.security.audit.as_ref().map(Audit::start);
-    let audit = audit.transpose().map_err(bad_setting)?.map(Arc::new);
+    for notice in notices.chain(&auth::exposure(config)) {
+        warn!("{notice}");
+    }
+    let audit = config.security.audit.as_ref().map(Audit::start);
+    let audit = audit.transpose().map_err(bad_configuration)?.map(Arc::new);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .max_blocking_threads(MAX_BLOCKING_THREADS)
-        .build();
-    let unexpected = |cause: io::Error| (UNEXPECTED_ERROR, cause.into());
-    let runtime = runtime.map_err(unexpected)?;
-    let listen = || {
-        runtime
-            .block_on(async { Signals::new() })
-            .map_err(unexpected)
-    };
+        .build()?;
+    let listen = || runtime.block_on(async { Signals::new() });
     // A conversion can take long, and process 1 ignores the signals that it does not handle.
     let (mut early, signals) = (listen()?, listen()?);
-    let impatient = runtime.spawn(async move {
+    let exit_on_signal = runtime.spawn(async move {
         early.next().await;
         process::exit(0)
     });
     let monitor = Monitor::new();
-    let server = Server::open(&loaded.config, monitor.clone()).map_err(bad_data)?;
-    impatient.abort();
-    let served = runtime.block_on(run_until_signalled(
-        signals,
-        server,
-        monitor,
-        security,
-        audit,
-        &loaded.config,
-    ));
-    served.map_err(|cause| match cause {
-        _ if cause.is::<StorageError>() || cause.is::<StoreError>() => bad_data(cause),
-        _ if cause.is::<AdminServerError>() => (NO_ADMIN_SERVER, cause),
-        _ if cause
-            .downcast_ref()
-            .is_some_and(|it: &PortError| it.purpose == ELECTIONS) =>
-        {
-            (NO_ELECTION_PORT, cause)
-        }
-        _ => (UNEXPECTED_ERROR, cause),
-    })
+    let server = Server::open(config, monitor.clone()).map_err(bad_data)?;
+    exit_on_signal.abort();
+    let serving = run_until_signalled(signals, server, monitor, security, audit, config);
+    runtime
+        .block_on(serving)
+        .map_err(|cause| match cause.downcast_ref::<PortError>() {
+            _ if cause.is::<StorageError>() || cause.is::<StoreError>() => bad_data(cause),
+            _ if cause.is::<AdminServerError>() => ExitError(NO_ADMIN_SERVER, cause),
+            Some(error) if error.purpose == ELECTIONS => ExitError(NO_ELECTION_PORT, cause),
+            _ => cause.into(),
+        })
 }
 
 struct Signals(Signal, Signal);
 
 impl Signals {
     fn new() -> io::Result<Self> {
-        Ok(Self(
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        ))
+        let terminate = signal(SignalKind::terminate())?;
+        Ok(Self(terminate, signal(SignalKind::interrupt())?))
     }
 
     async fn next(&mut self) {
@@ -114,48 +93,42 @@ async fn run_until_signalled(
     audit: Option<Arc<Audit>>,
     config: &Config,
 ) -> anyhow::Result<()> {
-    let (admin, mut restorations) = Admin::new(config.clone(), security.clone(), monitor.clone());
+    let (admin, mut restore_requests) =
+        Admin::new(config.clone(), security.clone(), monitor.clone());
     security.watch_stores();
-    admin::start_metrics(&admin)?;
-    admin::start_commands(admin.clone())?;
+    admin::start_metrics_server(&admin)?;
+    admin::start_admin_server(admin.clone())?;
     tokio::spawn(tell_systemd(monitor.clone()));
     loop {
-        let (trees, mut restoration) = (server.trees(), None);
+        let (trees, mut request) = (server.trees(), None);
         let stop = async {
             tokio::select! {
-            () = signals.next() => {}
-            asked = restorations.recv() => restoration = asked,
+                () = signals.next() => {}
+                asked = restore_requests.recv() => request = asked,
             }
             info!("stopping");
         };
-        let words = admin::word_handler(admin.clone());
+        let words = admin::four_letter_word_handler(admin.clone());
         server
             .run(security.clone(), audit.clone(), words, stop)
             .await?;
-        let Some(Restoration {
-            snapshot,
-            allow_fuzzy,
-            outcome,
-        }) = restoration
-        else {
+        let Some(request) = request else {
             return Ok(());
         };
         while !trees.are_closed() {
             tokio::time::sleep(CLOSE_POLL).await;
         }
-        let (source, options) = (
-            Source::Snapshot(snapshot),
-            RestoreOptions {
-                replace: true,
-                epoch: None,
-                allow_fuzzy,
-                stands_alone: true,
-            },
-        );
+        let source = Source::Snapshot(request.snapshot);
+        let options = RestoreOptions {
+            replace: true,
+            epoch: None,
+            allow_fuzzy: request.allow_fuzzy,
+            stands_alone: true,
+        };
         let restored = block_in_place(|| interop::restore(config, &source, &options));
         server = block_in_place(|| Server::open(config, monitor.clone()))?;
-        // Its caller may be gone.
-        let _ = outcome.send(restored);
+        // The HTTP client that asked may be gone.
+        let _ = request.outcome.send(restored);
     }
 }
 

@@ -1,21 +1,20 @@
-//! `ironkeeper status`, and the other thing that `zkServer.sh` asks.
+//! `ironkeeper status`, and the hidden `setting`, which `zkServer.sh` asks for a directory.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::runtime;
 use tokio::time::timeout;
 
-use super::{BAD_CONFIGURATION, Defines, Failure, UNEXPECTED_ERROR};
-use crate::auth::tls::{Stream, Tls};
+use super::exit::{ExitError, bad_configuration};
+use super::settings::Defines;
+use crate::auth::tls::Tls;
+use crate::client::send_four_letter_word;
 use crate::config;
 
-const PATIENCE: Duration = Duration::from_secs(5);
-const MAX_ANSWER_BYTES: u64 = 64 << 10;
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -35,73 +34,43 @@ pub struct SettingOptions {
     key: String,
 }
 
-/// It looks at nothing else, so that a server can be stopped whatever has become of its zoo.cfg.
-pub fn print_setting(options: &SettingOptions) -> Result<(), Failure> {
+/// Reads only the one key, so that a server can be stopped whatever has become of its zoo.cfg.
+pub fn print_setting(options: &SettingOptions) -> Result<(), ExitError> {
     let directory = config::directory_in(&options.zoo_cfg, &options.key);
-    let directory = directory.map_err(|cause| (BAD_CONFIGURATION, cause.into()))?;
-    writeln!(io::stdout(), "{directory}").map_err(|cause| (UNEXPECTED_ERROR, cause.into()))
+    let directory = directory.map_err(bad_configuration)?;
+    Ok(writeln!(io::stdout(), "{directory}")?)
 }
 
-pub fn run(options: &Options) -> Result<(), Failure> {
+pub fn run(options: &Options) -> Result<(), ExitError> {
     let given = options.server.rsplit_once(':');
     let (host, port, tls) = match given.map(|(host, port)| (host, port.parse())) {
         Some((host, Ok(port))) => (host.trim_matches(['[', ']']).to_owned(), port, None),
         _ => {
-            let config = options
-                .defines
-                .load(Some(Path::new(&options.server)))?
-                .config;
-            let address = config.clients.first_address();
-            let tls = config
-                .security
-                .client_tls
-                .filter(|_| config.clients.address.is_none());
-            let tls = tls
-                .map(Tls::load)
-                .transpose()
-                .map_err(|cause| (BAD_CONFIGURATION, cause))?;
-            (
-                address.specific_host().unwrap_or("localhost").into(),
-                address.port,
-                tls,
-            )
+            let loaded = options.defines.load(Some(Path::new(&options.server)))?;
+            let (clients, tls) = (loaded.config.clients, loaded.config.security.client_tls);
+            let tls = tls.filter(|_| clients.address.is_none()).map(Tls::load);
+            let tls = tls.transpose().map_err(bad_configuration)?;
+            let address = clients.first_address();
+            let host = address.specific_host().unwrap_or("localhost");
+            (host.into(), address.port, tls)
         }
     };
-    let report = || {
-        let (out, has_tls) = (&mut io::stdout(), tls.is_some());
-        // `zkServer.sh status` passes this line on.
-        writeln!(
-            out,
-            "Client port found: {port}. Client address: {host}. Client SSL: {has_tls}."
-        )?;
-        let runtime = runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        let answer =
-            runtime.block_on(async { timeout(PATIENCE, ask(&host, port, tls.as_deref())).await? });
-        let answer = answer.with_context(|| format!("cannot ask {host}:{port}"))?;
-        answer
-            .lines()
-            .try_for_each(|line| writeln!(out, "{}", line.escape_debug()))?;
-        let serves = answer.lines().any(|line| line.starts_with("Mode: "));
-        serves
-            .then_some(())
-            .ok_or(anyhow!("the server is not serving"))
-    };
-    report().map_err(|cause| (UNEXPECTED_ERROR, cause))
-}
-
-async fn ask(host: &str, port: u16, tls: Option<&Tls>) -> anyhow::Result<String> {
-    let stream = TcpStream::connect((host, port)).await?;
-    let mut stream = match tls {
-        Some(tls) => tls.connect_to_self(stream).await?,
-        None => Stream::Left(stream),
-    };
-    stream.write_all(b"srvr").await?;
-    let mut answer = String::new();
-    stream
-        .take(MAX_ANSWER_BYTES)
-        .read_to_string(&mut answer)
-        .await?;
-    Ok(answer)
+    let (out, has_tls) = (&mut io::stdout(), tls.is_some());
+    // `zkServer.sh status` passes this line on.
+    writeln!(
+        out,
+        "Client port found: {port}. Client address: {host}. Client SSL: {has_tls}."
+    )?;
+    let mut runtime = runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_all().build()?;
+    let srvr = send_four_letter_word((&host, port), tls.as_deref(), "srvr");
+    let reply = runtime.block_on(async { timeout(TIMEOUT, srvr).await? });
+    let reply = reply.with_context(|| format!("cannot ask {host}:{port}"))?;
+    for line in reply.lines() {
+        writeln!(out, "{}", line.escape_debug())?;
+    }
+    if !reply.lines().any(|line| line.starts_with("Mode: ")) {
+        return Err(anyhow!("the server is not serving").into());
+    }
+    Ok(())
 }

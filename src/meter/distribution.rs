@@ -6,7 +6,7 @@ use std::time::Duration;
 const BUCKET_SHARE: u64 = 14;
 
 /// The greatest value of each bucket but the last, up to some days. 30, 100, 300, 1000 and so on
-/// are among them, for Prometheus's histograms.
+/// are among the bounds, for Prometheus's histograms.
 static BOUNDS: [u64; 383] = {
     let (mut bounds, mut index, mut round) = ([0; 383], 1, 30_u64);
     while index < bounds.len() {
@@ -37,7 +37,7 @@ pub struct Totals {
 #[derive(Debug, Clone, Default)]
 pub struct Distribution {
     pub totals: Totals,
-    /// Up to the last one that is in use.
+    /// Ends with the last bucket that is in use.
     buckets: Vec<u64>,
 }
 
@@ -111,17 +111,15 @@ impl Distribution {
         }
     }
 
-    /// Exact if `bound` is a bucket's.
+    /// The count is exact if a bucket ends at `bound`.
     pub fn count_up_to(&self, bound: u64) -> u64 {
         let buckets = BOUNDS.partition_point(|it| *it <= bound);
         self.buckets.iter().take(buckets).sum()
     }
 
-    /// The middle of the bucket that it falls into. `None` without values.
+    /// The middle of the bucket that the quantile falls into. `None` without values.
     pub fn quantile(&self, share: f64) -> Option<u64> {
-        let Totals {
-            count, min, max, ..
-        } = self.totals;
+        let (count, min, max) = (self.totals.count, self.totals.min, self.totals.max);
         let (rank, mut passed) = ((share * count as f64).ceil() as u64, 0);
         let index = self.buckets.iter().position(|count| {
             passed += count;

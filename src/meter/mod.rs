@@ -26,12 +26,13 @@ pub use traffic::{LongReply, ReplyGroup, SentFrames, Traffic};
 pub use window::Times;
 use window::{Slice, Window};
 
-/// Connections add to different ones, so that they do not queue on a lock.
+/// Connections add to different shards, so that they do not queue on a lock.
 const SHARDS: usize = 16;
-/// The writer has one to itself, and the last is for every other thread.
+/// The writer thread has a shard to itself, and the last shard is for every other thread.
 const WRITER_SHARD: usize = SHARDS;
 const OTHER_SHARD: usize = SHARDS + 1;
 
+/// The figures of one period, as they stood when the meter was read.
 #[derive(Debug, Clone, Default)]
 pub struct MeterSnapshot {
     pub traffic: TrafficTotals,
@@ -39,7 +40,7 @@ pub struct MeterSnapshot {
     series: Series<Times>,
 }
 
-/// Its samples are of one slice, and are not yet in the periods.
+/// The samples of one slice that are not yet in the periods.
 struct Shard {
     slice: Slice,
     samples: Samples,
@@ -58,7 +59,7 @@ struct Periods {
 }
 
 pub struct Meter {
-    /// Each is emptied into the periods when its slice ends, and when the meter is read.
+    /// A shard is emptied into the periods when its slice ends, and when the meter is read.
     shards: Vec<Mutex<Shard>>,
     /// Locked after a shard.
     periods: Mutex<Periods>,
@@ -87,11 +88,11 @@ impl MeterSnapshot {
         self.counts.0[count as usize]
     }
 
-    /// Of the operations whose description is `kind`.
+    /// The latency of all operations of one `kind`: "read" or "write".
     pub fn latency(&self, kind: &str) -> Times {
         let mut all = Times::default();
-        for ((.., description), latency) in Operation::ALL.iter().zip(&self.latencies) {
-            if *description == kind {
+        for ((.., its_kind), latency) in Operation::ALL.iter().zip(&self.latencies) {
+            if *its_kind == kind {
                 all.merge(latency);
             }
         }
@@ -133,7 +134,7 @@ impl Default for Meter {
 }
 
 impl Meter {
-    /// No count or sum in these ever falls.
+    /// No count or sum in this snapshot ever falls.
     pub fn since_start(&self, now: Instant) -> MeterSnapshot {
         self.read(&self.collect().since_start, now)
     }
@@ -195,12 +196,12 @@ impl Meter {
         MutexGuard::map(shard, |it| &mut it.samples)
     }
 
-    /// For the writer's thread, which gives the time once in each turn. Hold it only briefly.
+    /// For the writer's thread, which gives the time once in each turn. Hold the lock briefly.
     pub fn writer_samples(&self, now: Option<Instant>) -> MappedMutexGuard<'_, Samples> {
         self.shard(WRITER_SHARD, now)
     }
 
-    /// Not for the way of a request. Hold it only briefly.
+    /// For work outside a request's path, since it reads the clock. Hold the lock briefly.
     pub fn samples(&self) -> MappedMutexGuard<'_, Samples> {
         self.shard(OTHER_SHARD, Some(Instant::now()))
     }

@@ -1,7 +1,7 @@
 //! Reads, writes and quota errors by namespace, which is the first name in a path.
 //!
 //! Each thread counts in a table of its own, under whatever names it meets. A review, when the
-//! metrics are read, decides which of them get a series. All the rest is summed without a name.
+//! metrics are read, decides which names get a series. All the rest is summed without a name.
 
 use std::collections::BTreeMap;
 use std::mem::{replace, take};
@@ -13,9 +13,9 @@ use thread_local::ThreadLocal;
 
 use super::Totals;
 
-/// How many have a series. Each keeps it for as long as it may be listed.
+/// How many namespaces have a series. Each keeps its series for as long as it may be listed.
 pub const MAX_NAMESPACES: usize = 100;
-/// How many more are told apart until the next review.
+/// How many more names are told apart until the next review.
 const MAX_CANDIDATES: usize = 400;
 pub const MAX_NAME_BYTES: usize = 128;
 /// What Java charges a read for its stat.
@@ -30,7 +30,7 @@ pub struct NamespaceUsage {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Periods {
+pub struct UsagePeriods {
     pub since_start: NamespaceUsage,
     pub since_reset: NamespaceUsage,
 }
@@ -57,9 +57,9 @@ pub struct NamespaceTable {
 
 #[derive(Default)]
 struct Collected {
-    named: BTreeMap<Box<str>, Periods>,
-    candidates: BTreeMap<Box<str>, Periods>,
-    unnamed: Periods,
+    named: BTreeMap<Box<str>, UsagePeriods>,
+    candidates: BTreeMap<Box<str>, UsagePeriods>,
+    unnamed: UsagePeriods,
 }
 
 impl NamespaceUsage {
@@ -70,7 +70,7 @@ impl NamespaceUsage {
     }
 }
 
-impl Periods {
+impl UsagePeriods {
     fn add(&mut self, more: &NamespaceUsage) {
         self.since_start.merge(more);
         self.since_reset.merge(more);
@@ -78,7 +78,7 @@ impl Periods {
 }
 
 impl NamespaceTable {
-    /// It counts only after [`Self::confirm_reads`].
+    /// The read counts only after [`Self::confirm_reads`].
     #[inline]
     pub fn on_read(&mut self, path: &str, bytes: usize) {
         if let Some(name) = namespace_of(path) {
@@ -135,7 +135,7 @@ impl NamespaceTable {
 }
 
 impl Namespaces {
-    /// This thread's. Only a reader of the metrics ever competes for it.
+    /// This thread's table. Only a reader of the metrics ever competes for it.
     #[inline]
     pub fn table(&self) -> MutexGuard<'_, NamespaceTable> {
         self.tables.get_or_default().lock()
@@ -145,17 +145,14 @@ impl Namespaces {
     pub fn review(
         &self,
         mut is_listed: impl FnMut(&str) -> bool,
-    ) -> Vec<(Option<Box<str>>, Periods)> {
+    ) -> Vec<(Option<Box<str>>, UsagePeriods)> {
         let _alone = self.reviewing.lock();
         let [named, candidates] = {
             let all = self.collect();
             [&all.named, &all.candidates].map(|it| Vec::from_iter(it.keys().cloned()))
         };
-        let listed = named
-            .into_iter()
-            .chain(candidates)
-            .filter(|it| is_listed(it));
-        let listed = Vec::from_iter(listed.take(MAX_NAMESPACES));
+        let names = named.into_iter().chain(candidates);
+        let listed = Vec::from_iter(names.filter(|it| is_listed(it)).take(MAX_NAMESPACES));
 
         let all = &mut *self.collected.lock();
         let (mut before, mut candidates) = (take(&mut all.named), take(&mut all.candidates));
@@ -168,10 +165,8 @@ impl Namespaces {
             all.unnamed.since_start.merge(&usage.since_start);
             all.unnamed.since_reset.merge(&usage.since_reset);
         }
-        let named = all
-            .named
-            .iter()
-            .map(|(name, usage)| (Some(name.clone()), *usage));
+        let named = all.named.clone().into_iter();
+        let named = named.map(|(name, usage)| (Some(name), usage));
         named.chain([(None, all.unnamed)]).collect()
     }
 
@@ -179,7 +174,7 @@ impl Namespaces {
     pub(super) fn reset(&self) {
         let all = &mut *self.collect();
         let each = all.named.values_mut().chain(all.candidates.values_mut());
-        for Periods { since_reset, .. } in each.chain([&mut all.unnamed]) {
+        for UsagePeriods { since_reset, .. } in each.chain([&mut all.unnamed]) {
             (since_reset.reads, since_reset.writes) = Default::default();
         }
     }
@@ -188,13 +183,10 @@ impl Namespaces {
         let mut guard = self.collected.lock();
         let all = &mut *guard;
         for table in &self.tables {
-            // Those with a series get their places first, so that no newcomers crowd them out.
+            // The names with a series go in first, so that new names cannot crowd them out.
             let mut fresh = NamespaceTable::default();
-            fresh.named.extend(
-                all.named
-                    .keys()
-                    .map(|name| (name.clone(), Default::default())),
-            );
+            let unused = |name| (name, NamespaceUsage::default());
+            fresh.named.extend(all.named.keys().cloned().map(unused));
             let table = replace(&mut *table.lock(), fresh);
             all.unnamed.add(&table.unnamed);
             for (name, usage) in table.named {

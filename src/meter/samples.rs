@@ -132,25 +132,30 @@ impl Samples {
         self.add(Count::EventBytes, traffic.sent.event_bytes);
         let (began, mut reads) = (traffic.began.unwrap_or(now), 0);
         let mut reads_after_write = None;
-        for run in &traffic.replies {
-            let operation = Operation::of(run.opcode);
-            self.series.latencies[operation as usize].record(micros(now - run.received), run.count);
-            if let Some(count) = Count::of_request(run.opcode).filter(|_| !run.is_refused_write) {
-                self.add(count, run.count);
-                self.add(Count::OpTotal, run.count);
+        for group in &traffic.replies {
+            let operation = Operation::of(group.opcode);
+            self.series.latencies[operation as usize]
+                .record(micros(now - group.received), group.count);
+            if let Some(count) = Count::of_request(group.opcode).filter(|_| !group.is_refused_write)
+            {
+                self.add(count, group.count);
+                self.add(Count::OpTotal, group.count);
             }
-            match (operation, run.needed_storage) {
-                (Operation::GetData, false) => self.add(Count::DataHits, run.count),
-                (Operation::GetData, true) => self.add(Count::DataMisses, run.count),
-                (Operation::GetChildren, false) => self.add(Count::ChildrenHits, run.count),
-                (Operation::GetChildren, true) => self.add(Count::ChildrenMisses, run.count),
+            match (operation, group.needed_storage) {
+                (Operation::GetData, false) => self.add(Count::DataHits, group.count),
+                (Operation::GetData, true) => self.add(Count::DataMisses, group.count),
+                (Operation::GetChildren, false) => self.add(Count::ChildrenHits, group.count),
+                (Operation::GetChildren, true) => self.add(Count::ChildrenMisses, group.count),
                 _ => {}
             }
             if operation.is_read() {
-                self.time(Span::ReadWait, began - run.received, run.count);
-                reads += run.count;
-                if let Some(held) = reads_after_write.as_mut().filter(|_| run.received < began) {
-                    *held += run.count;
+                self.time(Span::ReadWait, began - group.received, group.count);
+                reads += group.count;
+                if let Some(held) = reads_after_write
+                    .as_mut()
+                    .filter(|_| group.received < began)
+                {
+                    *held += group.count;
                 }
             } else {
                 reads_after_write.get_or_insert(0);

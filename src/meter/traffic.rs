@@ -1,4 +1,4 @@
-//! What one connection has sent and got since it was last asked.
+//! What one connection has received and sent since it last reported to the meter.
 
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ pub struct Traffic {
     pub sent: SentFrames,
     pub replies: Vec<ReplyGroup>,
     pub last_reply: Option<(RequestHeader, Zxid)>,
-    /// How many requests have no answer yet.
+    /// How many requests have no reply yet.
     pub outstanding: u64,
     /// How long writes waited in all until they passed the throttle, and how many passed.
     pub throttled: (Duration, u64),
@@ -30,7 +30,7 @@ pub struct SentFrames {
     pub event_bytes: u64,
 }
 
-/// Requests of one kind that were read together, and fared alike.
+/// The replies to requests of one kind that were read together, and fared alike.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ReplyGroup {
     pub opcode: OpCode,
@@ -44,7 +44,7 @@ pub struct ReplyGroup {
 #[derive(Debug)]
 pub struct LongReply {
     pub bytes: u64,
-    /// What it is about, such as `the children of "/queue"`.
+    /// What the reply is about, such as `the children of "/queue"`.
     pub subject: String,
 }
 
@@ -79,12 +79,12 @@ impl Traffic {
     }
 
     #[inline]
-    pub fn on_reply(&mut self, xid: i32, answer: ReplyGroup, zxid: Zxid) {
-        let opcode = answer.opcode;
+    pub fn on_reply(&mut self, xid: i32, reply: ReplyGroup, zxid: Zxid) {
+        let opcode = reply.opcode;
         self.last_reply = Some((RequestHeader { xid, opcode }, zxid));
         match self.replies.last_mut() {
-            Some(run) if answer == (ReplyGroup { count: 1, ..*run }) => run.count += 1,
-            _ => self.replies.push(answer),
+            Some(last) if reply == (ReplyGroup { count: 1, ..*last }) => last.count += 1,
+            _ => self.replies.push(reply),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::distribution::Distribution;
 
 const SLICE: Duration = Duration::from_secs(30);
-/// With the one that is under way.
+/// Counts the slice that is under way too.
 const SLICES: u32 = 20;
 
 /// Half a minute, known by its end.
@@ -23,7 +23,7 @@ impl Slice {
         now >= self.0
     }
 
-    /// This one, or the later one that `now` falls into.
+    /// This slice, or the later slice that `now` falls into.
     pub fn advanced_to(self, now: Instant) -> Self {
         match now.checked_duration_since(self.0) {
             Some(late) => Self(self.0 + SLICE * (late.as_secs() / SLICE.as_secs() + 1) as u32),
@@ -41,7 +41,7 @@ impl Slice {
 pub struct Times {
     /// For counts, sums and histograms.
     pub all: Distribution,
-    /// Those of the last ten minutes, for quantiles.
+    /// The values of the last ten minutes, for quantiles.
     pub recent: Distribution,
 }
 

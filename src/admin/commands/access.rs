@@ -2,13 +2,15 @@
 
 use std::net::IpAddr;
 
+use anyhow::Context;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::http::header::AUTHORIZATION;
 use jute::Permissions;
 use tokio::task::spawn_blocking;
 
-use super::{Call, Refusal};
+use super::invocation::{Invocation, Privilege};
+use super::response::CommandError;
 use crate::admin::Admin;
 use crate::auth::tls::Chain;
 use crate::config::RequestRules;
@@ -19,9 +21,9 @@ pub fn authenticate(
     admin: &Admin,
     caller: IpAddr,
     request: &Request,
-) -> Result<Credentials, Refusal> {
+) -> Result<Credentials, CommandError> {
     let rules = &admin.config.rules;
-    let unknown = |message| Refusal::new(StatusCode::UNAUTHORIZED, message);
+    let unknown = |message| CommandError::new(StatusCode::UNAUTHORIZED, message);
     let header = request.headers().get(AUTHORIZATION);
     let header = header.ok_or(unknown("Auth info is missing for the command"))?;
     let mut words = header.as_bytes().splitn(2, |byte| *byte == b' ');
@@ -35,9 +37,8 @@ pub fn authenticate(
     let is_client = |chain: &&Chain| clients.is_some_and(|it| it.trusts(chain));
     let chain = request.extensions().get().filter(|_| scheme == "x509");
     if let Some(subject) = chain.filter(is_client).and_then(Chain::subject) {
-        credentials
-            .certify(rules, subject)
-            .map_err(|_| unknown("Not authenticated"))?;
+        let certified = credentials.certify(rules, subject);
+        certified.map_err(|_| unknown("Not authenticated"))?;
     }
     let authenticated = credentials.authenticate(rules, &scheme, words.next());
     authenticated.map_err(|_| unknown("Not authenticated"))?;
@@ -45,7 +46,7 @@ pub fn authenticate(
 }
 
 /// The ids of a client at the caller's address. Java ignores the `Authorization` of a listing,
-/// so one that fails only adds no id.
+/// so a header that fails only adds no id.
 pub fn as_client(admin: &Admin, caller: IpAddr, request: &Request) -> Credentials {
     let mut credentials = Credentials::of_peer(caller);
     let proven = authenticate(admin, caller, request).unwrap_or_default();
@@ -53,70 +54,62 @@ pub fn as_client(admin: &Admin, caller: IpAddr, request: &Request) -> Credential
     credentials
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    Snapshot,
-    Restore,
-    Shed,
-}
-
 /// Refuses from memory, before a command stores the tree to check the other nodes.
-pub async fn check_root(call: &Call) -> Result<(), Refusal> {
+pub async fn check_root(call: &Invocation) -> Result<(), CommandError> {
     let (rules, credentials) = (&call.server.admin.config.rules, &call.credentials);
     if !credentials.could_be_client(rules) {
         let message = "Not authorized: enforce.auth.* or ssl.clientAuth asks for another scheme";
-        return Err(Refusal::new(StatusCode::FORBIDDEN, message));
+        return Err(CommandError::forbidden(message));
     }
     let tree = call.tree.clone();
     let root = spawn_blocking(move || tree.query(|view| Ok(view.node(path::ROOT)?.cloned()))).await;
-    let root = root.map_err(Refusal::failure)?.map_err(Refusal::failure)?;
-    let root = root.ok_or_else(|| Refusal::failure("the root is missing"))?;
+    let root = root??.context("the root is missing")?;
     check_root_acl(call, root.acl())
 }
 
-/// Reads each distinct ACL of a stored tree once, so it blocks. `records` must not change meanwhile.
-pub fn check_tree(call: &Call, records: &dyn Records) -> Result<(), Refusal> {
+/// Reads each distinct ACL of a stored tree once, and so blocks. `records` must not change meanwhile.
+pub fn check_tree(call: &Invocation, records: &dyn Records) -> Result<(), CommandError> {
     if passes_every_acl(call) {
         return Ok(());
     }
-    check_root_acl(call, &tree::root_acl(records).map_err(Refusal::failure)?)?;
+    check_root_acl(call, &tree::root_acl(records)?)?;
     let (rules, credentials) = (&call.server.admin.config.rules, &call.credentials);
-    let suffices = |acl: &Acl| match call.purpose {
-        Purpose::Snapshot => {
+    let suffices = |acl: &Acl| match call.privilege {
+        Privilege::Snapshot => {
             let has = |permission| credentials.check_acl(rules, acl, permission).is_ok();
             has(Permissions::READ) && (!acl.holds_password_hash() || has(Permissions::ADMIN))
         }
         _ => may_do_all(credentials, rules, acl),
     };
-    if tree::all_acls(records, suffices).map_err(Refusal::failure)? {
+    if tree::all_acls(records, suffices)? {
         return Ok(());
     }
     // The message names no node, because the caller may be unable to list it.
-    let message = match call.purpose {
-        Purpose::Snapshot => {
+    let message = match call.privilege {
+        Privilege::Snapshot => {
             "Not authorized: a snapshot takes the super user, or READ on every node and ADMIN on \
              every node with a digest ACL"
         }
         _ => "Not authorized: a restore takes the super user, or all permissions on every node",
     };
-    Err(Refusal::new(StatusCode::FORBIDDEN, message))
+    Err(CommandError::forbidden(message))
 }
 
-fn check_root_acl(call: &Call, acl: &Acl) -> Result<(), Refusal> {
+fn check_root_acl(call: &Invocation, acl: &Acl) -> Result<(), CommandError> {
     let rules = &call.server.admin.config.rules;
-    let forbidden = |message| Err(Refusal::new(StatusCode::FORBIDDEN, message));
+    let forbidden = |message| Err(CommandError::forbidden(message));
     if !may_do_all(&call.credentials, rules, acl) {
         return forbidden("Not authorized");
     }
     // What destroys data or cuts clients off needs more than an ACL that is open to all.
     let is_open = may_do_all(&Credentials::default(), rules, acl);
-    if call.purpose != Purpose::Snapshot && is_open && !passes_every_acl(call) {
+    if call.privilege != Privilege::Snapshot && is_open && !passes_every_acl(call) {
         return forbidden("Not authorized: while / is open to all, only the super user may");
     }
     Ok(())
 }
 
-pub fn passes_every_acl(call: &Call) -> bool {
+pub fn passes_every_acl(call: &Invocation) -> bool {
     call.credentials.is_super() || call.server.admin.config.rules.skip_acl
 }
 

@@ -1,9 +1,9 @@
 //! The AdminServer: commands over HTTP.
 
 mod access;
-mod answer;
-mod call;
+mod invocation;
 mod reports;
+mod response;
 mod restore;
 mod shed;
 mod snapshot;
@@ -21,30 +21,19 @@ use axum::middleware::map_request_with_state;
 use axum::response::{Html, IntoResponse, Response};
 use serde_json::json;
 
-pub use restore::Restoration;
-
-use super::{Admin, Effort, NOT_SERVING, http, page, watching};
-use crate::config::CommandsConfig;
+use super::{Admin, Cost, NOT_SERVING, http, metrics_server};
 use crate::meter::Count;
 use crate::server::status::Mode;
-use access::Purpose;
-use answer::{Answer, Refusal};
-use call::Call;
+use invocation::{AdminServer, Invocation, Privilege};
+use response::{CommandError, CommandResponse};
 use table::{Action, COMMANDS};
-
-struct AdminServer {
-    admin: Arc<Admin>,
-    settings: CommandsConfig,
-    snapshots: snapshot::Turns,
-    restores: snapshot::Turns,
-}
 
 #[derive(Debug, thiserror::Error)]
 #[error("the AdminServer cannot listen on {0}; see admin.serverPort and admin.enableServer")]
 pub struct AdminServerError(SocketAddr, #[source] std::io::Error);
 
 /// Binds at once, and serves for as long as the current tokio runtime lives.
-pub fn start_commands(admin: Arc<Admin>) -> Result<(), AdminServerError> {
+pub fn start_admin_server(admin: Arc<Admin>) -> Result<(), AdminServerError> {
     let Some(settings) = admin.config.admin.commands.clone() else {
         return Ok(());
     };
@@ -57,11 +46,8 @@ pub fn start_commands(admin: Arc<Admin>) -> Result<(), AdminServerError> {
         if tls.is_some() { "https" } else { "http" },
         settings.path.escape_debug()
     );
-    let patience = settings.idle_timeout;
-    let shared = watching::shared_routes(page::Listener {
-        address,
-        trusts_forwarded_for: settings.trust_forwarded_for,
-    });
+    let idle_timeout = settings.idle_timeout;
+    let shared = metrics_server::shared_routes(address, settings.trust_forwarded_for);
     let (snapshots, restores) = Default::default();
     let server = AdminServer {
         admin: admin.clone(),
@@ -72,7 +58,7 @@ pub fn start_commands(admin: Arc<Admin>) -> Result<(), AdminServerError> {
     let routes = Router::new().fallback(route).with_state(Arc::new(server));
     let routes = routes.merge(shared.with_state(admin.clone()));
     let counted = routes.layer(map_request_with_state(admin, count_insecure));
-    tokio::spawn(http::serve(listener, tls, counted, patience));
+    tokio::spawn(http::serve(listener, tls, counted, idle_timeout));
     Ok(())
 }
 
@@ -100,11 +86,11 @@ async fn route(
         _ => return StatusCode::NOT_FOUND.into_response(),
     };
     let Some((names, action)) = COMMANDS.iter().find(|(names, _)| names.contains(&name)) else {
-        return Refusal::new(StatusCode::OK, format!("Unknown command: {name}")).respond(name);
+        return CommandError::new(StatusCode::OK, format!("Unknown command: {name}")).respond(name);
     };
     match perform(*action, server, peer, parameters, request).await {
-        Ok(answer) => answer.respond(names[0]),
-        Err(refusal) => refusal.respond(names[0]),
+        Ok(response) => response.respond(names[0]),
+        Err(error) => error.respond(names[0]),
     }
 }
 
@@ -114,79 +100,66 @@ async fn perform(
     peer: SocketAddr,
     parameters: HashMap<String, String>,
     request: Request,
-) -> Result<Answer, Refusal> {
+) -> Result<CommandResponse, CommandError> {
     let method = match action {
-        Action::Guarded(Purpose::Restore | Purpose::Shed) => Method::POST,
+        Action::Privileged(Privilege::Restore | Privilege::Shed) => Method::POST,
         _ => Method::GET,
     };
-    let only_tells = matches!(
+    let is_report = matches!(
         action,
-        Action::Report(..) | Action::Paths(_) | Action::Fact(_)
+        Action::Serving(..) | Action::Paths(_) | Action::Always(_)
     );
-    let is_probe = request.method() == Method::HEAD && only_tells;
+    let is_probe = request.method() == Method::HEAD && is_report;
     if request.method() != method && !is_probe {
-        return Err(Refusal::new(
-            StatusCode::METHOD_NOT_ALLOWED,
-            format!("This command needs {method}"),
-        ));
+        let message = format!("This command needs {method}");
+        return Err(CommandError::new(StatusCode::METHOD_NOT_ALLOWED, message));
     }
     let admin = server.admin.clone();
     let caller = http::caller(peer, request.headers(), server.settings.trust_forwarded_for);
-    let (effort, report, needs_service) = match action {
-        Action::Report(effort, report) => (effort, report, true),
-        Action::Fact(report) => (Effort::Glance, report, false),
+    let report = match action {
+        Action::Serving(cost, report) => {
+            let job = move |admin: &Admin| Some(report(admin, &admin.serving_status()?));
+            admin.run_blocking(cost, job).await
+        }
+        Action::Always(report) => {
+            let job = move |admin: &Admin| report(admin, &admin.monitor.status());
+            Some(admin.run_blocking(Cost::Fixed, job).await)
+        }
         Action::Paths(list) => {
             let credentials = access::as_client(&admin, caller, &request);
-            let job = move |admin: &Admin| match admin.monitor.mode() {
-                Some(_) => Ok(list(admin, &credentials).map_err(Refusal::failure)?.into()),
-                None => Err(Refusal::new(StatusCode::OK, NOT_SERVING)),
-            };
-            return admin.work(Effort::Listing, job).await;
+            let job = move |admin: &Admin| admin.monitor.mode().map(|_| list(admin, &credentials));
+            admin.run_blocking(Cost::Listing, job).await.transpose()?
         }
         Action::SetTraceMask => {
-            let advice = Refusal::new(
-                StatusCode::OK,
-                "setTraceMask requires long traceMask argument",
-            );
-            let mask = parameters
-                .get("traceMask")
-                .and_then(|it| it.parse().ok())
-                .ok_or(advice)?;
+            let mask = parameters.get("traceMask").and_then(|it| it.parse().ok());
+            let advice = "setTraceMask requires long traceMask argument";
+            let mask = mask.ok_or(CommandError::new(StatusCode::OK, advice))?;
             admin.trace_mask.store(mask, Relaxed);
-            return Ok(json!({"tracemask": mask}).into());
+            Some(json!({"tracemask": mask}))
         }
-        Action::Guarded(purpose) => {
-            // Java says this with 200, which a backup script would take for a backup.
-            let tree = admin
-                .monitor
-                .tree()
-                .filter(|_| admin.monitor.mode() != Some(Mode::ReadOnly));
-            let tree = tree.ok_or(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, NOT_SERVING))?;
-            let call = Call {
+        Action::Privileged(privilege) => {
+            let tree = admin.monitor.tree();
+            let tree = tree.filter(|_| admin.monitor.mode() != Some(Mode::ReadOnly));
+            let call = Invocation {
                 server,
-                tree,
-                purpose,
+                // Java says this with 200, which a backup script would take for a backup.
+                tree: tree.ok_or(CommandError::unavailable(NOT_SERVING))?,
+                privilege,
                 caller,
                 credentials: access::authenticate(&admin, caller, &request)?,
             };
             access::check_root(&call).await?;
-            return match purpose {
-                // A client that hangs up must not end it halfway.
-                Purpose::Restore => {
-                    tokio::spawn(restore::run(call, parameters, request.into_body()))
-                        .await
-                        .map_err(Refusal::failure)?
-                }
-                Purpose::Snapshot => snapshot::run(call, &parameters).await,
-                Purpose::Shed => shed::run(call, request.into_body()).await,
+            let body = request.into_body();
+            return match privilege {
+                // A client that hangs up must not end a restore halfway.
+                Privilege::Restore => tokio::spawn(restore::run(call, parameters, body)).await?,
+                Privilege::Snapshot => snapshot::run(call, &parameters).await,
+                Privilege::Shed => shed::run(call, body).await,
             };
         }
     };
-    let job = move |admin: &Admin| match admin.monitor.status() {
-        status if status.mode().is_some() || !needs_service => Ok(report(admin, &status).into()),
-        _ => Err(Refusal::new(StatusCode::OK, NOT_SERVING)),
-    };
-    admin.work(effort, job).await
+    let report = report.ok_or(CommandError::new(StatusCode::OK, NOT_SERVING))?;
+    Ok(report.into())
 }
 
 /// The path has matched a request's, but may still hold a quote.

@@ -1,36 +1,34 @@
-//! The commands that only tell, with the keys of Java's AdminServer.
+//! The commands that only report, with the keys of Java's AdminServer.
 
 use jute::{SessionId, TxnDigest};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::admin::measurements::{Reading, mntr_readings};
+use crate::admin::metrics::mntr::{MntrValue, mntr_entries};
 use crate::admin::visibility::PathsBySession;
-use crate::admin::{Admin, VERSION, facts};
+use crate::admin::{Admin, VERSION, info};
 use crate::config::host::ANY_HOST;
 use crate::config::{ClientPorts, Member, PeerAddress};
 use crate::meter::Count;
 use crate::server::status::{ConnectionStatus, Mode, Sizes, Status};
 use crate::tree::{Credentials, StorageError};
 
-/// An object. Its `error`, if it has one, is the command's.
+/// Gives a JSON object. Its `error`, if it has one, is the command's.
 pub type Report = fn(&Admin, &Status) -> Value;
 pub type PathReport = fn(&Admin, &Credentials) -> Result<Value, StorageError>;
 
 pub fn monitor(admin: &Admin, status: &Status) -> Value {
-    let metrics = mntr_readings(status, &admin.monitor.disk(&admin.config.storage));
-    Value::from_iter(metrics.into_iter().map(|(key, reading)| match reading {
-        Reading::Text(text) => (key, json!(text)),
-        Reading::Whole(number) => (key, json!(number)),
-        Reading::Fraction(number) => (key, json!(number)),
+    let metrics = mntr_entries(status, &admin.disk());
+    Value::from_iter(metrics.into_iter().map(|(key, value)| match value {
+        MntrValue::Text(text) => (key, json!(text)),
+        MntrValue::Integer(number) => (key, json!(number)),
+        MntrValue::Fraction(number) => (key, json!(number)),
     }))
 }
 
 pub fn server_stats(admin: &Admin, status: &Status) -> Value {
-    let (metrics, disk) = (&status.metrics, admin.monitor.disk(&admin.config.storage));
-    let (latency, replies) = (
-        metrics.overall_latency(),
-        buffer_sizes(status.reply_sizes()),
-    );
+    let (metrics, disk) = (&status.metrics, admin.disk());
+    let latency = metrics.overall_latency();
+    let replies = buffer_sizes(status.reply_sizes());
     let mut report = json!({
         "version": VERSION,
         "read_only": status.mode() == Some(Mode::ReadOnly),
@@ -75,60 +73,61 @@ pub fn stats(admin: &Admin, status: &Status) -> Value {
 }
 
 pub fn connections(admin: &Admin, in_detail: bool) -> Value {
-    let describe = |line: &ConnectionStatus| {
+    let describe = |connection: &ConnectionStatus| {
         let brief = json!({
-            "remote_socket_address": line.peer.to_string(),
-            "interest_ops": u8::from(line.session.is_some()),
-            "outstanding_requests": line.session.as_ref().map_or(0, |it| it.outstanding),
-            "packets_received": line.received,
-            "packets_sent": line.sent,
+            "remote_socket_address": connection.peer.to_string(),
+            "interest_ops": u8::from(connection.session.is_some()),
+            "outstanding_requests": connection.session.as_ref().map_or(0, |it| it.outstanding),
+            "packets_received": connection.received,
+            "packets_sent": connection.sent,
         });
-        let detail = line.session.as_ref().filter(|_| in_detail).map(|session| {
-            json!({
-                "session_id": session.id.0,
-                "last_operation": facts::last_operation(session),
-                "established": line.established_ms,
-                "session_timeout": session.timeout_ms,
-                "last_cxid": session.last_xid,
-                "last_zxid": session.last_zxid.0,
-                "last_response_time": admin.clock_ms(session.last_answered),
-                "last_latency": session.last_latency / 1000,
-                "min_latency": session.latency.min / 1000,
-                "avg_latency": session.latency.mean() as u64 / 1000,
-                "max_latency": session.latency.max / 1000,
-            })
-        });
+        let detail = connection
+            .session
+            .as_ref()
+            .filter(|_| in_detail)
+            .map(|session| {
+                json!({
+                    "session_id": session.id.0,
+                    "last_operation": info::last_operation(session),
+                    "established": connection.established_ms,
+                    "session_timeout": session.timeout_ms,
+                    "last_cxid": session.last_xid,
+                    "last_zxid": session.last_zxid.0,
+                    "last_response_time": admin.clock_ms(session.last_answered),
+                    "last_latency": session.last_latency / 1000,
+                    "min_latency": session.latency.min / 1000,
+                    "avg_latency": session.latency.mean() as u64 / 1000,
+                    "max_latency": session.latency.max / 1000,
+                })
+            });
         merged(brief, detail.unwrap_or_default())
     };
     let all = admin.monitor.connections();
-    let those = |is_secure| {
-        Value::from_iter(
-            all.iter()
-                .filter(|it| it.is_secure == is_secure)
-                .map(describe),
-        )
+    let on_port = |is_secure| {
+        let matching = all.iter().filter(|it| it.is_secure == is_secure);
+        Value::from_iter(matching.map(describe))
     };
-    json!({"connections": those(false), "secure_connections": those(true)})
+    json!({"connections": on_port(false), "secure_connections": on_port(true)})
 }
 
-fn merged(one: Value, other: Value) -> Value {
-    let objects = [one, other]
-        .into_iter()
-        .filter_map(|it| serde_json::from_value::<Map<_, _>>(it).ok());
-    Value::from_iter(objects.flatten())
+fn merged(mut one: Value, other: Value) -> Value {
+    if let (Value::Object(fields), Value::Object(more)) = (&mut one, other) {
+        fields.extend(more);
+    }
+    one
 }
 
 pub fn configuration(admin: &Admin, status: &Status) -> Value {
     let (clients, [tree, log]) = (&admin.config.clients, admin.directories());
     json!({
-        "client_port": admin.client_port(status),
+        "client_port": info::port_of(admin.client_ports(status).plain),
         "data_dir": tree,
         "data_log_dir": log,
         "tick_time": admin.config.tick.as_millis() as u64,
         "max_client_cnxns": clients.max_connections_per_address.unwrap_or(0),
         "min_session_timeout": clients.min_session_timeout_ms,
         "max_session_timeout": clients.max_session_timeout_ms,
-        "server_id": facts::server_id(status),
+        "server_id": info::server_id(status),
         "client_port_listen_backlog": clients.listen_backlog.map_or(-1, i64::from),
     })
 }
@@ -137,19 +136,10 @@ pub fn leader(_: &Admin, status: &Status) -> Value {
     let Some(leader) = status.ensemble().and_then(|it| it.leader) else {
         return json!({"error": "server is not initialized"});
     };
-    let host = || {
-        Some(
-            &status
-                .membership
-                .as_ref()?
-                .members
-                .get(&leader)?
-                .peers
-                .first()?
-                .host,
-        )
-    };
-    json!({"is_leader": status.mode() == Some(Mode::Leader), "leader_id": leader.0, "leader_ip": host()})
+    let membership = status.membership.as_ref();
+    let member = membership.and_then(|it| it.members.get(&leader));
+    let host = member.and_then(|it| it.peers.first()).map(|it| &it.host);
+    json!({"is_leader": status.mode() == Some(Mode::Leader), "leader_id": leader.0, "leader_ip": host})
 }
 
 pub fn voting_view(admin: &Admin, status: &Status) -> Value {
@@ -200,17 +190,14 @@ pub fn zab_state(admin: &Admin, status: &Status) -> Value {
 }
 
 fn addresses(member: &Member, port: fn(&PeerAddress) -> u16) -> Vec<String> {
-    member
-        .peers
-        .iter()
-        .map(|it| facts::host_and_port(&it.host, port(it)))
-        .collect()
+    let address = |it: &PeerAddress| info::host_and_port(&it.host, port(it));
+    member.peers.iter().map(address).collect()
 }
 
 fn client_address(ports: &ClientPorts) -> Option<String> {
     let plain = ports.plain.as_ref()?;
     let host = plain.host.as_deref().unwrap_or(ANY_HOST);
-    Some(facts::host_and_port(host, plain.port))
+    Some(info::host_and_port(host, plain.port))
 }
 
 pub fn observers(_: &Admin, status: &Status) -> Value {
@@ -221,13 +208,13 @@ pub fn observers(_: &Admin, status: &Status) -> Value {
 }
 
 pub fn dump(admin: &Admin, credentials: &Credentials) -> Result<Value, StorageError> {
-    let roll = admin.monitor.sessions();
-    // As in Java, only a leader lists any, and then its local sessions too.
-    let local = roll.local_expiries.unwrap_or_default();
-    let expiries = roll.expiries.map(|global| [local, global].concat());
+    let sessions = admin.monitor.sessions();
+    // As in Java, only a leader lists expiry times, and then its local sessions too.
+    let local = sessions.local_expiries.unwrap_or_default();
+    let expiries = sessions.expiries.map(|global| [local, global].concat());
     let sets = admin.by_expiry(expiries.unwrap_or_default()).into_iter();
     let sets = Value::from_iter(sets.map(|(ms, sessions)| (ms.to_string(), numbers(&sessions))));
-    let owned = by_session(admin.ephemerals(credentials, &roll.owners)?);
+    let owned = by_session(admin.ephemerals(credentials, &sessions.owners)?);
     Ok(json!({"expiry_time_to_session_ids": sets, "session_id_to_ephemeral_paths": owned}))
 }
 
@@ -261,21 +248,17 @@ fn by_session(all: PathsBySession) -> Value {
 
 /// As in Java, a key of zoo.cfg is a property too.
 pub fn system_properties(admin: &Admin, _: &Status) -> Value {
-    let written = admin
-        .config
-        .admin
-        .written
-        .iter()
-        .filter(|it| !matches!(&*it.key, "command" | "error"));
+    let written = admin.config.admin.written.iter();
+    let written = written.filter(|it| !matches!(&*it.key, "command" | "error"));
     Value::from_iter(written.map(|it| {
         let prefix = if it.is_in_file { "zookeeper." } else { "" };
         (format!("{prefix}{}", it.key), &*it.value)
     }))
 }
 
-/// Without the comments, which may hold secrets too.
+/// Leaves out zoo.cfg's comments, which may hold secrets too.
 pub fn initial_configuration(admin: &Admin, _: &Status) -> Value {
     let written = admin.config.admin.written.iter().filter(|it| it.is_in_file);
-    let lines = written.map(|it| format!("{}={}\n", it.key, it.value));
-    json!({"initial_configuration": String::from_iter(lines)})
+    let connections = written.map(|it| format!("{}={}\n", it.key, it.value));
+    json!({"initial_configuration": String::from_iter(connections)})
 }

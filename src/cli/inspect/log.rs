@@ -4,9 +4,9 @@ use anyhow::Context;
 use jute::{Buffer, Decode, NewNode, Txn, TxnBody};
 use serde_json::Value;
 
-use super::Options;
 use super::nodes::acl;
-use super::rows::{Row, Rows, data_field, shown};
+use super::options::Options;
+use super::rows::{Row, RowWriter, as_text, data_field};
 use crate::config::Config;
 use crate::interop::Source;
 use crate::tree::path;
@@ -15,7 +15,7 @@ pub fn show(
     source: &Source,
     options: &Options,
     config: &Config,
-    rows: &mut Rows,
+    rows: &mut RowWriter,
 ) -> anyhow::Result<()> {
     source.visit_log(config, |raw| {
         let txn = Txn::decode(&raw.bytes).with_context(|| format!("transaction {}", raw.zxid))?;
@@ -24,9 +24,9 @@ pub fn show(
             return Ok(());
         }
         let mut row = vec![
-            ("zxid", shown(raw.zxid)),
+            ("zxid", as_text(raw.zxid)),
             ("time", txn.header.time_ms.into()),
-            ("session", shown(txn.header.session)),
+            ("session", as_text(txn.header.session)),
             ("cxid", txn.header.cxid.into()),
         ];
         row.extend(describe(&txn.body, options.data));
@@ -56,54 +56,45 @@ fn touches(body: &TxnBody, root: &str) -> bool {
     }
 }
 
+fn with(mut row: Row, key: &'static str, value: impl Into<Value>) -> Row {
+    row.push((key, value.into()));
+    row
+}
+
 fn describe(body: &TxnBody, with_data: bool) -> Row {
     let content = |data: Buffer| {
-        let length = ("data_length", data.map_or(0, <[u8]>::len).into());
-        Row::from_iter(
-            [length]
-                .into_iter()
-                .chain(with_data.then(|| data_field(data))),
-        )
+        let mut row = vec![("data_length", data.map_or(0, <[u8]>::len).into())];
+        row.extend(with_data.then(|| data_field(data)));
+        row
     };
-    let created = |node: &NewNode, more: Row| {
-        [content(node.data), vec![("acl", acl(&node.acl))], more].concat()
-    };
+    let created = |node: &NewNode| with(content(node.data), "acl", acl(&node.acl));
     let (kind, details) = match body {
-        TxnBody::Create(txn) | TxnBody::Create2(txn) => (
-            "create",
-            created(&txn.node, vec![("ephemeral", txn.ephemeral.into())]),
-        ),
-        TxnBody::CreateContainer(txn) => ("createContainer", created(&txn.node, Row::new())),
-        TxnBody::CreateTtl(txn) => (
-            "createTTL",
-            created(&txn.node, vec![("ttl_ms", txn.ttl_ms.into())]),
-        ),
-        TxnBody::Delete(_) => ("delete", Row::new()),
-        TxnBody::DeleteContainer(_) => ("deleteContainer", Row::new()),
-        TxnBody::SetData(txn) => (
-            "setData",
-            [content(txn.data), vec![("version", txn.version.into())]].concat(),
-        ),
+        TxnBody::Create(txn) | TxnBody::Create2(txn) => {
+            let node = created(&txn.node);
+            ("create", with(node, "ephemeral", txn.ephemeral))
+        }
+        TxnBody::CreateContainer(txn) => ("createContainer", created(&txn.node)),
+        TxnBody::CreateTtl(txn) => ("createTTL", with(created(&txn.node), "ttl_ms", txn.ttl_ms)),
+        TxnBody::Delete(_) => ("delete", vec![]),
+        TxnBody::DeleteContainer(_) => ("deleteContainer", vec![]),
+        TxnBody::SetData(txn) => ("setData", with(content(txn.data), "version", txn.version)),
         TxnBody::Reconfig(txn) => ("reconfig", content(txn.data)),
-        TxnBody::SetAcl(txn) => (
-            "setACL",
-            vec![("acl", acl(&txn.acl)), ("aversion", txn.aversion.into())],
-        ),
-        TxnBody::Check(_) => ("check", Row::new()),
+        TxnBody::SetAcl(txn) => {
+            let acl = vec![("acl", acl(&txn.acl))];
+            ("setACL", with(acl, "aversion", txn.aversion))
+        }
+        TxnBody::Check(_) => ("check", vec![]),
         TxnBody::Multi(parts) => {
-            let parts = parts
-                .iter()
-                .map(|part| Value::from_iter(describe(&part.0, with_data)));
+            let part = |body| Value::from_iter(describe(body, with_data));
+            let parts = parts.iter().map(|it| part(&it.0));
             ("multi", vec![("operations", parts.collect())])
         }
-        TxnBody::CreateSession(timeout_ms) => {
-            ("createSession", vec![("timeout_ms", (*timeout_ms).into())])
+        TxnBody::CreateSession(ms) => ("createSession", with(vec![], "timeout_ms", *ms)),
+        TxnBody::CloseSession(txn) => {
+            let paths = txn.paths.clone();
+            ("closeSession", with(vec![], "ephemerals", paths))
         }
-        TxnBody::CloseSession(txn) => (
-            "closeSession",
-            vec![("ephemerals", txn.paths.clone().into())],
-        ),
-        TxnBody::Error(code) => ("error", vec![("code", code.0.into())]),
+        TxnBody::Error(code) => ("error", with(vec![], "code", code.0)),
     };
     let mut row = vec![("type", kind.into())];
     row.extend(path_of(body).map(|path| ("path", path.into())));

@@ -7,8 +7,8 @@ use anyhow::ensure;
 use jute::{AclEntry, Buffer, SessionId};
 use serde_json::Value;
 
-use super::Options;
-use super::rows::{Row, Rows, data_field, shown};
+use super::options::Options;
+use super::rows::{Row, RowWriter, as_text, data_field};
 use crate::config::Config;
 use crate::interop::Source;
 use crate::tree::{self, Lifetime, Node, Records, path};
@@ -20,10 +20,10 @@ pub fn summary(source: &Source, config: &Config) -> anyhow::Result<Row> {
     let summary = tree::summary(&*contents.tree)?;
     Ok(vec![
         ("source", source.describe().into()),
-        ("zxid", shown(summary.zxid)),
+        ("zxid", as_text(summary.zxid)),
         ("accepted_epoch", contents.epochs.accepted.0.into()),
         ("current_epoch", contents.epochs.current.0.into()),
-        ("digest", shown(summary.digest)),
+        ("digest", as_text(summary.digest)),
         ("nodes", summary.nodes.into()),
         ("ephemerals", summary.ephemerals.into()),
         ("sessions", tree::sessions(&*contents.tree)?.len().into()),
@@ -49,7 +49,7 @@ fn walk_below(
     Ok(())
 }
 
-pub fn tree(records: &dyn Records, options: &Options, rows: &mut Rows) -> anyhow::Result<()> {
+pub fn tree(records: &dyn Records, options: &Options, rows: &mut RowWriter) -> anyhow::Result<()> {
     walk_below(records, &options.path, |path, depth, node, data| {
         if options.depth.is_some_and(|limit| depth > limit) {
             return Ok(());
@@ -59,15 +59,15 @@ pub fn tree(records: &dyn Records, options: &Options, rows: &mut Rows) -> anyhow
             ("path", path.into()),
             ("data_length", stat.data_length.into()),
             ("num_children", stat.num_children.into()),
-            ("czxid", shown(stat.czxid)),
-            ("mzxid", shown(stat.mzxid)),
-            ("pzxid", shown(stat.pzxid)),
+            ("czxid", as_text(stat.czxid)),
+            ("mzxid", as_text(stat.mzxid)),
+            ("pzxid", as_text(stat.pzxid)),
             ("ctime", stat.ctime.into()),
             ("mtime", stat.mtime.into()),
             ("version", stat.version.into()),
             ("cversion", stat.cversion.into()),
             ("aversion", stat.aversion.into()),
-            ("ephemeral_owner", shown(SessionId(stat.ephemeral_owner))),
+            ("ephemeral_owner", as_text(SessionId(stat.ephemeral_owner))),
             ("acl", acl(&node.acl().entries)),
         ];
         match node.lifetime() {
@@ -80,12 +80,10 @@ pub fn tree(records: &dyn Records, options: &Options, rows: &mut Rows) -> anyhow
     })
 }
 
-/// As zkCli's `setAcl` takes it, but without password hashes.
+/// An ACL as zkCli's `setAcl` takes it, but without password hashes.
 pub fn acl(entries: &[AclEntry]) -> Value {
     let spell = |AclEntry { permissions, who }: &AclEntry| {
-        let letters = [(4, 'c'), (8, 'd'), (1, 'r'), (2, 'w'), (16, 'a')].into_iter();
-        let granted = letters.filter(|(bit, _)| permissions.0 & bit != 0);
-        let granted: String = granted.map(|(_, letter)| letter).collect();
+        let granted = permissions.letters();
         match (who.scheme(), who.id().split_once(':')) {
             ("digest", Some((user, _))) => format!("digest:{user}:x:{granted}"),
             (scheme, _) => format!("{scheme}:{}:{granted}", who.id()),
@@ -94,9 +92,13 @@ pub fn acl(entries: &[AclEntry]) -> Value {
     entries.iter().map(spell).collect()
 }
 
-pub fn largest(records: &dyn Records, options: &Options, rows: &mut Rows) -> anyhow::Result<()> {
+pub fn largest(
+    records: &dyn Records,
+    options: &Options,
+    rows: &mut RowWriter,
+) -> anyhow::Result<()> {
     let limit = options.depth.unwrap_or(LARGEST_DEPTH);
-    // The smallest is on top. A leaf competes at once, so that a wide level is not held.
+    // The smallest subtree is on top. A leaf competes at once, so that a wide level is not held.
     let mut best = BinaryHeap::new();
     let mut offer = |path: String, (bytes, nodes): (u64, u64)| {
         best.push((Reverse(bytes), path, nodes));
@@ -120,9 +122,9 @@ pub fn largest(records: &dyn Records, options: &Options, rows: &mut Rows) -> any
         }
         Ok(())
     })?;
-    parents
-        .into_iter()
-        .for_each(|(path, total)| offer(path, total));
+    for (path, total) in parents {
+        offer(path, total);
+    }
     for (Reverse(bytes), path, nodes) in best.into_sorted_vec() {
         rows.add(&vec![
             ("bytes", bytes.into()),
@@ -133,10 +135,10 @@ pub fn largest(records: &dyn Records, options: &Options, rows: &mut Rows) -> any
     Ok(())
 }
 
-pub fn sessions(records: &dyn Records, rows: &mut Rows) -> anyhow::Result<()> {
+pub fn sessions(records: &dyn Records, rows: &mut RowWriter) -> anyhow::Result<()> {
     for (session, (timeout_ms, ephemerals)) in tree::sessions(records)? {
         rows.add(&vec![
-            ("session", shown(session)),
+            ("session", as_text(session)),
             ("timeout_ms", timeout_ms.into()),
             ("ephemerals", ephemerals.into()),
         ])?;

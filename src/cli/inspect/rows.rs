@@ -9,13 +9,13 @@ use serde_json::Value;
 
 pub type Row = Vec<(&'static str, Value)>;
 
-pub struct Rows<'a> {
+pub struct RowWriter<'a> {
     out: &'a mut dyn Write,
     json: bool,
     is_first: bool,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> RowWriter<'a> {
     pub fn new(out: &'a mut dyn Write, json: bool) -> Self {
         Self {
             out,
@@ -40,14 +40,14 @@ impl<'a> Rows<'a> {
         self.out.flush()
     }
 
-    /// In place of a list.
+    /// Prints one record in place of a list.
     pub fn only(self, row: &Row) -> io::Result<()> {
-        let shown = if self.json {
+        let line = if self.json {
             object(row)
         } else {
             text(row, "\n")
         };
-        writeln!(self.out, "{shown}")?;
+        writeln!(self.out, "{line}")?;
         self.out.flush()
     }
 }
@@ -58,10 +58,12 @@ fn object(row: &Row) -> String {
 }
 
 fn text(row: &Row, separator: &str) -> String {
-    let fields = row
-        .iter()
-        .map(|(key, value)| format!("{key}={}", plain(value)));
-    fields.collect::<Vec<_>>().join(separator)
+    pairs(row.iter().map(|(key, value)| (key, value)), separator)
+}
+
+fn pairs<'a>(fields: impl Iterator<Item = (impl Display, &'a Value)>, separator: &str) -> String {
+    let pairs = fields.map(|(key, value)| format!("{key}={}", plain(value)));
+    pairs.collect::<Vec<_>>().join(separator)
 }
 
 /// Text is quoted unless it is harmless to a terminal and to whoever splits the line.
@@ -74,26 +76,19 @@ fn plain(value: &Value) -> String {
             let items: Vec<_> = items.iter().map(plain).collect();
             format!("[{}]", items.join(","))
         }
-        Value::Object(fields) => {
-            let fields = fields
-                .iter()
-                .map(|(key, it)| format!("{key}={}", plain(it)));
-            format!("{{{}}}", fields.collect::<Vec<_>>().join(" "))
-        }
+        Value::Object(fields) => format!("{{{}}}", pairs(fields.iter(), " ")),
         other => other.to_string(),
     }
 }
 
 /// For zxids and sessions, which are too long for the numbers of most JSON readers.
-pub fn shown(value: impl Display) -> Value {
+pub fn as_text(value: impl Display) -> Value {
     value.to_string().into()
 }
 
 pub fn data_field(data: Buffer) -> (&'static str, Value) {
-    match data
-        .map(|bytes| str::from_utf8(bytes).or(Err(bytes)))
-        .transpose()
-    {
+    let text = data.map(|bytes| str::from_utf8(bytes).or(Err(bytes)));
+    match text.transpose() {
         Ok(text) => ("data", text.into()),
         Err(bytes) => ("data_base64", BASE64_STANDARD.encode(bytes).into()),
     }

@@ -1,4 +1,4 @@
-//! What the page shows of the server. It has no session ids, which would let a reader take over.
+//! What the page shows of the server. Session ids are left out: a reader could take a session over.
 
 use std::cmp::Reverse;
 use std::time::Instant;
@@ -6,7 +6,7 @@ use std::time::Instant;
 use jute::ServerId;
 use serde_json::{Value, json};
 
-use crate::admin::{Admin, VERSION, facts};
+use crate::admin::{Admin, VERSION, info};
 use crate::config::Member;
 use crate::meter::Operation;
 use crate::server::clock;
@@ -15,10 +15,7 @@ use crate::server::status::{ConnectionStatus, EnsembleStatus, Mode};
 const BUSIEST: usize = 10;
 
 pub fn of(admin: &Admin) -> Value {
-    let (status, disk) = (
-        admin.monitor.status(),
-        admin.monitor.disk(&admin.config.storage),
-    );
+    let (status, disk) = (admin.monitor.status(), admin.disk());
     let members = status.membership.iter().flat_map(|it| &it.members);
     let members = members.filter_map(|(id, it)| Some(member(*id, it, status.ensemble()?)));
     let metrics = admin.monitor.meter.since_start(Instant::now());
@@ -47,7 +44,7 @@ pub fn of(admin: &Admin) -> Value {
     })
 }
 
-/// Only a leader knows how the others are.
+/// Only a leader knows the state of the other members.
 fn member(id: ServerId, member: &Member, ensemble: &EnsembleStatus) -> Value {
     let learner = ensemble.learners.iter().find(|it| it.id == id);
     let role = match (ensemble.leader == Some(id), member.observer) {
@@ -63,27 +60,25 @@ fn member(id: ServerId, member: &Member, ensemble: &EnsembleStatus) -> Value {
         None if ensemble.leading_for.is_some() => "not connected here",
         None => "",
     };
-    let address = member
-        .peers
-        .first()
-        .map(|it| facts::host_and_port(&it.host, it.quorum_port));
+    let peer = member.peers.first();
+    let address = peer.map(|it| info::host_and_port(&it.host, it.quorum_port));
     let lag = learner.and_then(|it| it.lag);
     json!({"id": id.to_string(), "address": address, "role": role, "state": state, "lag": lag})
 }
 
-fn busiest(mut lines: Vec<ConnectionStatus>) -> Vec<Value> {
+fn busiest(mut connections: Vec<ConnectionStatus>) -> Vec<Value> {
     let now_ms = clock::now().wall_ms;
     let rate =
         |it: &ConnectionStatus| it.received * 1000 / (now_ms - it.established_ms).max(1000) as u64;
-    lines.sort_unstable_by_key(|it| Reverse((rate(it), it.received)));
-    let described = lines.iter().filter_map(|line| {
-        let session = line.session.as_ref()?;
+    connections.sort_unstable_by_key(|it| Reverse((rate(it), it.received)));
+    let described = connections.iter().filter_map(|connection| {
+        let session = connection.session.as_ref()?;
         Some(json!({
-            "address": line.peer.to_string(),
-            "rate": rate(line),
-            "requests": line.received,
+            "address": connection.peer.to_string(),
+            "rate": rate(connection),
+            "requests": connection.received,
             "latency": session.latency.mean(),
-            "last": facts::last_operation(session),
+            "last": info::last_operation(session),
         }))
     });
     described.take(BUSIEST).collect()

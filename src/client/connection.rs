@@ -8,9 +8,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{self, Interval, MissedTickBehavior};
 
-use super::options::MAX_VALUE_BYTES;
-
-const MAX_FRAME_BYTES: usize = 2 * MAX_VALUE_BYTES as usize;
+/// The most data in a node that this client is sure to read.
+pub const MAX_DATA_BYTES: usize = 16 << 20;
+const MAX_FRAME_BYTES: usize = 2 * MAX_DATA_BYTES;
 /// Small, since there may be thousands of connections. A read that fills the inbox doubles it.
 const FIRST_INBOX_BYTES: usize = 1 << 10;
 
@@ -24,7 +24,7 @@ pub struct Connection {
     inbox: Vec<u8>,
     /// How much of the inbox `next_frame` has handed out.
     taken: usize,
-    timeout: Duration,
+    pub timeout: Duration,
     ticks: Interval,
 }
 
@@ -48,9 +48,9 @@ impl Connection {
         })
     }
 
-    /// Sends the outbox and returns once more bytes have come in. It reads even while the outbox
+    /// Sends the outbox and returns once more bytes have come in. Reading goes on while the outbox
     /// is stuck, since a server may take no more requests until its replies are taken.
-    /// Nothing is lost if it is cancelled.
+    /// Cancelling loses nothing.
     pub async fn exchange(&mut self) -> Result<()> {
         if self.inbox.len() == self.inbox.capacity() {
             self.inbox.reserve(self.inbox.len());
@@ -83,6 +83,7 @@ impl Connection {
     }
 
     /// The next whole frame among the bytes that have already come in.
+    #[inline]
     pub fn next_frame(&mut self) -> Result<Option<&[u8]>> {
         let frame = FrameDecoder::new(MAX_FRAME_BYTES).peek(&self.inbox[self.taken..])?;
         Ok(frame.map(|(payload, rest)| {

@@ -1,40 +1,33 @@
-//! The words that list connections, sessions and watches.
+//! The four-letter words that list connections, sessions and watches.
 
 use std::fmt::Display;
 
 use jiff::Timestamp;
 use jute::SessionId;
 
-use crate::admin::{Admin, facts};
+use crate::admin::{Admin, info};
 use crate::server::status::{ConnectionStatus, SessionStatus};
 use crate::tree::{Credentials, StorageError};
 
 pub fn connections(admin: &Admin, in_detail: bool) -> String {
-    let line = |line: &ConnectionStatus| {
-        let ConnectionStatus {
-            peer,
-            received,
-            sent,
-            ..
-        } = line;
-        let session = line.session.as_ref();
+    let line = |connection: &ConnectionStatus| {
+        let (peer, received, sent) = (connection.peer, connection.received, connection.sent);
+        let session = connection.session.as_ref();
         let (is_reading, queued) = session.map_or((0, 0), |it| (1, it.outstanding));
-        let detail = session
-            .filter(|_| in_detail)
-            .map(|it| detail(admin, line, it));
-        let detail = detail.unwrap_or_default();
+        let detailed = session.filter(|_| in_detail);
+        let detail = detailed.map_or(String::new(), |it| detail(admin, connection, it));
         format!(" /{peer}[{is_reading}](queued={queued},recved={received},sent={sent}{detail})\n")
     };
     admin.monitor.connections().iter().map(line).collect()
 }
 
-fn detail(admin: &Admin, line: &ConnectionStatus, session: &SessionStatus) -> String {
+fn detail(admin: &Admin, connection: &ConnectionStatus, session: &SessionStatus) -> String {
     format!(
         ",sid={},lop={},est={},to={},lcxid={:#x},lzxid={},lresp={},llat={},minlat={},\
          avglat={:.0},maxlat={}",
         session.id,
-        facts::last_operation(session),
-        line.established_ms,
+        info::last_operation(session),
+        connection.established_ms,
         session.timeout_ms,
         session.last_xid,
         session.last_zxid,
@@ -47,26 +40,24 @@ fn detail(admin: &Admin, line: &ConnectionStatus, session: &SessionStatus) -> St
 }
 
 pub fn dump(admin: &Admin, credentials: &Credentials) -> Result<String, StorageError> {
-    let roll = admin.monitor.sessions();
+    let sessions = admin.monitor.sessions();
     let session_sets = |title: &str, expiries: Vec<_>| {
         let (count, sets) = (expiries.len(), admin.by_expiry(expiries));
         format!("{title}Session Sets ({})/({count}):\n", sets.len()) + &expiry_sets(sets)
     };
-    let (local, global_title) = match roll.local_expiries {
+    let (local, global_title) = match sessions.local_expiries {
         Some(expiries) => (session_sets("Local ", expiries), "Global "),
         None => Default::default(),
     };
-    let global = match roll.expiries {
+    let global = match sessions.expiries {
         Some(expiries) => session_sets(global_title, expiries),
         None => {
-            let lines = roll
-                .timeouts_ms
-                .iter()
-                .map(|(id, ms)| format!("{id}\t{ms}ms\n"));
+            let timeouts = sessions.timeouts_ms.iter();
+            let lines = timeouts.map(|(id, ms)| format!("{id}\t{ms}ms\n"));
             format!("Global Sessions({}):\n", lines.len()) + &String::from_iter(lines)
         }
     };
-    let owned = admin.ephemerals(credentials, &roll.owners)?;
+    let owned = admin.ephemerals(credentials, &sessions.owners)?;
     let groups = owned
         .iter()
         .map(|(owner, paths)| group(format_args!("{owner}:"), paths));
@@ -89,10 +80,8 @@ fn expiry_sets(sets: impl IntoIterator<Item = (i64, Vec<SessionId>)>) -> String 
     let set = |(ms, sessions): (i64, Vec<SessionId>)| {
         let time = Timestamp::from_millisecond(ms).unwrap_or_default();
         let time = time.strftime("%a %b %d %H:%M:%S UTC %Y");
-        group(
-            format_args!("{} expire at {time}:", sessions.len()),
-            &sessions,
-        )
+        let head = format!("{} expire at {time}:", sessions.len());
+        group(head, &sessions)
     };
     sets.into_iter().map(set).collect()
 }

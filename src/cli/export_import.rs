@@ -6,16 +6,15 @@ use anyhow::{Context, ensure};
 use jute::{Epoch, Zxid};
 use tracing::{info, warn};
 
-use super::{Defines, Failure, bad_data};
+use super::exit::{ExitError, bad_data};
+use super::settings::ZooCfg;
 use crate::interop::{self, RestoreOptions, Source};
 use crate::tree;
 
 #[derive(clap::Args)]
 pub struct ExportOptions {
     #[command(flatten)]
-    defines: Defines,
-
-    zoo_cfg: PathBuf,
+    config: ZooCfg,
 
     /// Write a copy into this empty directory instead. The server may be running
     #[arg(long, value_name = "DIRECTORY")]
@@ -25,9 +24,7 @@ pub struct ExportOptions {
 #[derive(clap::Args)]
 pub struct ImportOptions {
     #[command(flatten)]
-    defines: Defines,
-
-    zoo_cfg: PathBuf,
+    config: ZooCfg,
 
     /// A snapshot file, or a data directory of Java's or ours. It is only read
     source: PathBuf,
@@ -49,16 +46,8 @@ pub struct ImportOptions {
     allow_fuzzy: bool,
 }
 
-#[derive(clap::Args)]
-pub struct AcceptLossOptions {
-    #[command(flatten)]
-    defines: Defines,
-
-    zoo_cfg: PathBuf,
-}
-
-pub fn export(options: &ExportOptions) -> Result<(), Failure> {
-    let config = options.defines.load(Some(&options.zoo_cfg))?.config;
+pub fn export(options: &ExportOptions) -> Result<(), ExitError> {
+    let config = options.config.load()?;
     if let Some(directory) = &options.to {
         let zxid = interop::export_copy(&config, directory).map_err(bad_data)?;
         info!(%zxid, ?directory, "wrote a copy that Java ZooKeeper can use as its dataDir");
@@ -71,8 +60,8 @@ pub fn export(options: &ExportOptions) -> Result<(), Failure> {
     Ok(())
 }
 
-pub fn import(options: &ImportOptions) -> Result<(), Failure> {
-    let config = options.defines.load(Some(&options.zoo_cfg))?.config;
+pub fn import(options: &ImportOptions) -> Result<(), ExitError> {
+    let config = options.config.load()?;
     let restore = RestoreOptions {
         replace: options.replace,
         epoch: options.epoch.map(Epoch),
@@ -87,8 +76,8 @@ pub fn import(options: &ImportOptions) -> Result<(), Failure> {
 }
 
 /// A restore from the member's own data: clients may have seen writes and locks that are lost.
-pub fn accept_loss(options: &AcceptLossOptions) -> Result<(), Failure> {
-    let config = options.defines.load(Some(&options.zoo_cfg))?.config;
+pub fn accept_loss(options: &ZooCfg) -> Result<(), ExitError> {
+    let config = options.load()?;
     let restore = RestoreOptions {
         replace: true,
         epoch: None,

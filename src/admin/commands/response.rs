@@ -1,6 +1,5 @@
-//! What a command answers, in the JSON of Java's AdminServer.
+//! A command's response, in the JSON of Java's AdminServer.
 
-use std::fmt::Display;
 use std::io::{self, Write};
 
 use axum::body::Body;
@@ -12,16 +11,16 @@ use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
 use serde_json::{Map, Value};
 
 #[derive(Default)]
-pub struct Answer {
+pub struct CommandResponse {
     pub fields: Map<String, Value>,
     pub headers: HeaderMap,
     /// Sent in place of the fields.
     pub stream: Option<Body>,
 }
 
-pub struct Refusal(StatusCode, String);
+pub struct CommandError(StatusCode, String);
 
-impl From<Value> for Answer {
+impl From<Value> for CommandResponse {
     fn from(report: Value) -> Self {
         let Value::Object(fields) = report else {
             unreachable!("a report is an object")
@@ -33,7 +32,7 @@ impl From<Value> for Answer {
     }
 }
 
-impl Answer {
+impl CommandResponse {
     pub fn respond(self, command: &str) -> Response {
         match self.stream {
             Some(body) => {
@@ -45,18 +44,26 @@ impl Answer {
     }
 }
 
-impl Refusal {
+/// The cause may name files, so only the log has it.
+impl<E: Into<anyhow::Error>> From<E> for CommandError {
+    fn from(cause: E) -> Self {
+        tracing::error!("an AdminServer command failed: {}", cause.into());
+        let message = "The command failed; see the server's log";
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+    }
+}
+
+impl CommandError {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
         Self(status, message.into())
     }
 
-    /// The cause may name files, so only the log has it.
-    pub fn failure(cause: impl Display) -> Self {
-        tracing::error!("an AdminServer command failed: {cause}");
-        Self::new(
-            StatusCode::INTERNAL_SERVER_ERROR,
-            "The command failed; see the server's log",
-        )
+    pub fn forbidden(message: &str) -> Self {
+        Self::new(StatusCode::FORBIDDEN, message)
+    }
+
+    pub fn unavailable(message: &str) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 
     pub fn respond(self, command: &str) -> Response {
@@ -70,9 +77,8 @@ fn json(mut fields: Map<String, Value>, command: &str, error: Option<String>) ->
     fields.extend([("command".into(), command.into()), ("error".into(), error)]);
     let mut text = Vec::new();
     let mut serializer = Serializer::with_formatter(&mut text, Spaced(PrettyFormatter::new()));
-    fields
-        .serialize(&mut serializer)
-        .expect("JSON goes into memory");
+    let written = fields.serialize(&mut serializer);
+    written.expect("JSON goes into memory");
     ([(CONTENT_TYPE, "application/json")], text).into_response()
 }
 

@@ -1,30 +1,21 @@
 //! The one list behind `mntr` and `/metrics`. Names and types are ZooKeeper's, where it has them.
 
-mod certificates;
-mod mntr;
-mod namespaces;
-mod process;
-
 use std::collections::BTreeMap;
 
 use jute::ServerId;
 
-pub use certificates::days_left;
-pub use mntr::{Reading, mntr_readings};
-pub use namespaces::{Since, by_namespace};
-pub use process::standard_process_metrics;
-
+use super::process;
 use crate::meter::{Amount, Count, MeterSnapshot, Span, Times, Totals};
 use crate::server::status::{DiskStatus, EnsembleStatus, LearnerStatus, Mode, Sizes, Status};
 
-/// With its name and its meaning.
-pub type Measurement = (&'static str, &'static str, Value);
+/// A metric's name, help text and value.
+pub type Metric = (&'static str, &'static str, Value);
 
 pub enum Value {
     Gauge(u64),
     /// A gauge that may be negative.
     Signed(i64),
-    /// A gauge with a fraction. Readers of `mntr` need the others to be integers.
+    /// A gauge with a fraction. Readers of `mntr` need the other gauges to be integers.
     Fraction(f64),
     Counter(u64),
     Summary(Times, Unit),
@@ -34,19 +25,19 @@ pub enum Value {
     ByKey(Vec<(String, Value)>),
 }
 
-/// How many of what was recorded make one of what is shown.
+/// How many recorded units make one unit that is shown.
 #[derive(Clone, Copy)]
 pub struct Unit(pub u64);
 
 const MILLISECONDS: Unit = Unit(1000);
-const THINGS: Unit = Unit(1);
+pub const UNSCALED: Unit = Unit(1);
 
 use Value::{ByKey, Counter, Fraction, Gauge, Summary};
 
 /// Counts, sums and quantiles come from `metrics`. The gauges of the least, mean and greatest
 /// latency come from `status`, so `srst` always resets them.
 #[rustfmt::skip]
-pub fn measure(status: &Status, metrics: &MeterSnapshot, disk: &DiskStatus) -> Vec<Measurement> {
+pub fn measure(status: &Status, metrics: &MeterSnapshot, disk: &DiskStatus) -> Vec<Metric> {
     let (traffic, replica) = (&metrics.traffic, &status.replica);
     let latency = status.metrics.overall_latency();
     let summary = |kind| Summary(metrics.latency(kind), MILLISECONDS);
@@ -74,11 +65,11 @@ pub fn measure(status: &Status, metrics: &MeterSnapshot, disk: &DiskStatus) -> V
         ("startup_snap_load_time", "Milliseconds for opening the data.", span(Span::Opening)),
         ("sync_processor_queue_flush_time_ms", "Milliseconds for a sync of the log.", span(Span::LogSync)),
         ("reads_issued_from_session_queue", "Reads that a write had held up.",
-            Summary(metrics.amounts[Amount::ReadsAfterWrite as usize].clone(), THINGS)),
+            Summary(metrics.amounts[Amount::ReadsAfterWrite as usize].clone(), UNSCALED)),
         ("ack_latency", "Milliseconds from a proposal until a member had synced it.",
             by_member(&metrics.acks, MILLISECONDS)),
         ("learner_handler_qp_size", "Proposals that a follower had yet to log when it was sent more.",
-            by_member(&metrics.backlogs, THINGS)),
+            by_member(&metrics.backlogs, UNSCALED)),
         ("connection_drop_probability", "The throttle's chance of a random refusal.",
             Fraction(replica.handshake_drop_chance)),
         ("global_sessions", "Live sessions.", Gauge(replica.sessions)),
@@ -111,7 +102,7 @@ pub fn measure(status: &Status, metrics: &MeterSnapshot, disk: &DiskStatus) -> V
     }));
     all.extend(Span::ALL.iter().map(|&(it, name, help)| (name, help, span(it))));
     let amounts = Amount::ALL.iter().zip(&metrics.amounts);
-    all.extend(amounts.map(|(&(_, name, help), it)| (name, help, Summary(it.clone(), THINGS))));
+    all.extend(amounts.map(|(&(_, name, help), it)| (name, help, Summary(it.clone(), UNSCALED))));
     all.extend(disk.engine.iter().map(|&(name, help, value)| (name, help, Gauge(value))));
     all.extend(status.ensemble().map(counters_of).into_iter().flatten());
     // What the system cannot tell is left out, and so is a gauge that means nothing in this role.
@@ -128,7 +119,7 @@ pub fn measure(status: &Status, metrics: &MeterSnapshot, disk: &DiskStatus) -> V
 }
 
 #[rustfmt::skip]
-fn counters_of(ensemble: &EnsembleStatus) -> [Measurement; 4] {
+fn counters_of(ensemble: &EnsembleStatus) -> [Metric; 4] {
     [
         ("looking_count", "Elections begun.", Counter(ensemble.elections)),
         ("quit_leading_due_to_disloyal_voter", "Terms given up because voters had turned to another leader.", Counter(ensemble.disloyal_voter_quits)),

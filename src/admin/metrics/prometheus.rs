@@ -1,7 +1,7 @@
-//! The measurements in Prometheus's text format.
+//! The metrics in Prometheus's text format.
 //!
 //! The exporter's recorder builds a summary only from single samples, and a status has totals. So
-//! this uses the exporter's writers, and keeps no second copy of any value.
+//! this file uses the exporter's writers, and keeps no second copy of any value.
 
 use std::fmt::Display;
 
@@ -12,9 +12,10 @@ use metrics_exporter_prometheus::formatting::{
     write_help_line, write_metric_line, write_type_line,
 };
 
-use super::measurements::{
-    Since, Unit, Value, by_namespace, days_left, measure, standard_process_metrics,
-};
+use super::certificates::days_left;
+use super::namespaces::{Since, by_namespace};
+use super::process::standard_process_metrics;
+use super::table::{Unit, Value, measure};
 use crate::auth::tls::StoredCertificate;
 use crate::meter::{Distribution, MeterSnapshot, Operation, Span, Times, Totals};
 use crate::server::status::{DiskStatus, Status};
@@ -27,21 +28,21 @@ const BOUNDS: [u64; 12] = [
 type Labels<'a> = &'a [(&'static str, String)];
 
 #[derive(Default)]
-struct Page {
+struct Exposition {
     text: String,
     name: &'static str,
 }
 
-/// `metrics` are those since the start: Prometheus takes a count that falls for a restart.
+/// `metrics` must count from the start: Prometheus takes a count that falls for a restart.
 pub fn render(
     status: &Status,
     metrics: &MeterSnapshot,
     disk: &DiskStatus,
     certificates: Vec<StoredCertificate>,
 ) -> String {
-    let mut page = Page::default();
-    let measured = measure(status, metrics, disk).into_iter();
-    for (name, help, value) in measured.chain(by_namespace(status, Since::Start)) {
+    let mut page = Exposition::default();
+    let all_metrics = measure(status, metrics, disk).into_iter();
+    for (name, help, value) in all_metrics.chain(by_namespace(status, Since::Start)) {
         if let Some(kind) = type_of(&value) {
             page.begin(name, kind, help).value(&[], &value);
         }
@@ -51,11 +52,8 @@ pub fn render(
             page.begin(name, kind, help).sample(None, &[], value);
         }
     }
-    page.begin(
-        "ironkeeper_certificate_days_left",
-        "gauge",
-        "Days until a certificate expires.",
-    );
+    let help = "Days until a certificate expires.";
+    page.begin("ironkeeper_certificate_days_left", "gauge", help);
     for (it, days) in days_left(certificates) {
         let labels = [
             ("store", it.store),
@@ -64,32 +62,19 @@ pub fn render(
         ];
         page.sample(None, &labels, days);
     }
-    page.begin(
-        "ironkeeper_request_seconds",
-        "histogram",
-        "Time for a request.",
-    );
+    let help = "Time for a request.";
+    page.begin("ironkeeper_request_seconds", "histogram", help);
     for ((_, name, _), times) in Operation::ALL.iter().zip(&metrics.latencies) {
         page.histogram(&[("operation", name.to_string())], &times.all);
     }
-    page.begin(
-        "ironkeeper_log_sync_seconds",
-        "histogram",
-        "Time for a sync of the log.",
-    );
+    let help = "Time for a sync of the log.";
+    page.begin("ironkeeper_log_sync_seconds", "histogram", help);
     page.histogram(&[], &metrics.spans[Span::LogSync as usize].all);
-    page.begin(
-        "ironkeeper_follower_lag",
-        "gauge",
-        "Proposals that a follower has yet to log.",
-    );
+    let help = "Proposals that a follower has yet to log.";
+    page.begin("ironkeeper_follower_lag", "gauge", help);
     // Anyone may follow under any id, so only members get a series.
-    let is_member = |id| {
-        status
-            .membership
-            .as_ref()
-            .is_some_and(|it| it.members.contains_key(&id))
-    };
+    let membership = status.membership.as_ref();
+    let is_member = |id| membership.is_some_and(|it| it.members.contains_key(&id));
     for learner in status.ensemble().iter().flat_map(|it| &it.learners) {
         if let Some(lag) = learner.lag.filter(|_| is_member(learner.id)) {
             page.sample(None, &[("follower", learner.id.to_string())], lag);
@@ -98,7 +83,7 @@ pub fn render(
     page.text
 }
 
-/// `None` if it has no series.
+/// `None` if the metric has no series.
 fn type_of(value: &Value) -> Option<&'static str> {
     match value {
         Value::Gauge(_) | Value::Signed(_) | Value::Fraction(_) => Some("gauge"),
@@ -108,7 +93,7 @@ fn type_of(value: &Value) -> Option<&'static str> {
     }
 }
 
-impl Page {
+impl Exposition {
     fn begin(&mut self, name: &'static str, kind: &str, help: &str) -> &mut Self {
         write_help_line(&mut self.text, name, None, None, help);
         write_type_line(&mut self.text, name, None, None, kind);
@@ -145,16 +130,14 @@ impl Page {
     }
 
     fn histogram(&mut self, labels: Labels, times: &Distribution) {
-        let bounded =
-            BOUNDS.map(|bound| ((bound as f64 / 1e6).to_string(), times.count_up_to(bound)));
-        for (bound, count) in bounded
-            .into_iter()
-            .chain([("+Inf".into(), times.totals.count)])
-        {
+        let mut bucket = |bound: String, count| {
             self.sample(Some("bucket"), &[labels, &[("le", bound)]].concat(), count);
+        };
+        for bound in BOUNDS {
+            bucket((bound as f64 / 1e6).to_string(), times.count_up_to(bound));
         }
-        self.sample(Some("sum"), labels, times.totals.sum as f64 / 1e6);
-        self.sample(Some("count"), labels, times.totals.count);
+        bucket("+Inf".into(), times.totals.count);
+        self.totals(labels, &times.totals, Unit(1_000_000));
     }
 
     fn sample(&mut self, suffix: Option<&'static str>, labels: Labels, value: impl Display) {
@@ -164,14 +147,7 @@ impl Page {
             .map(|(key, value)| Label::new(*key, value.replace('\\', r"\\")));
         let key = Key::from_parts(self.name, Vec::from_iter(labels));
         let labels = LabelSet::from_key_and_global(&key, &IndexMap::new());
-        write_metric_line::<&str, _>(
-            &mut self.text,
-            self.name,
-            suffix,
-            &labels,
-            None,
-            value,
-            None,
-        );
+        let (text, name) = (&mut self.text, self.name);
+        write_metric_line::<&str, _>(text, name, suffix, &labels, None, value, None);
     }
 }

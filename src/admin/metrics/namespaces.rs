@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use jute::Permissions;
 use tracing::error;
 
-use super::{Measurement, Value};
+use super::table::{Metric, Value};
 use crate::meter::{MAX_NAME_BYTES, MAX_NAMESPACES, NamespaceUsage, Totals};
 use crate::server::status::Status;
 use crate::session::ClientService;
@@ -31,38 +31,32 @@ struct Quotas {
     usage: Option<[i64; 2]>,
 }
 
+/// Reads the tree as a client without any identity.
 struct Anonymous<'a>(&'a ClientService);
 
-/// It may read the disk.
-pub fn by_namespace(status: &Status, since: Since) -> Vec<Measurement> {
+/// Blocks, since it may read the disk.
+pub fn by_namespace(status: &Status, since: Since) -> Vec<Metric> {
     let Some(service) = &status.service else {
         return Vec::new();
     };
     let anonymous = Anonymous(service);
-    let usage = service
-        .meter
-        .namespaces
-        .review(|name| or_nothing(anonymous.may_list_namespace(name)));
-    let usage = Vec::from_iter(usage.into_iter().map(|(name, periods)| {
-        let name = name.map_or(OTHERS.into(), String::from);
-        match since {
-            Since::Start => (name, periods.since_start),
-            Since::Reset => (name, periods.since_reset),
-        }
-    }));
+    let is_listed = |name: &str| or_nothing(anonymous.may_list(&format!("/{name}")));
+    let usage = service.meter.namespaces.review(is_listed);
     let quotas = or_nothing(anonymous.quotas());
 
     let used = |value: fn(&NamespaceUsage) -> Option<Value>| {
-        let each = usage
-            .iter()
-            .filter_map(|(name, it)| Some((name.clone(), value(it)?)));
+        let each = usage.iter().filter_map(|(name, periods)| {
+            let usage = match since {
+                Since::Start => &periods.since_start,
+                Since::Reset => &periods.since_reset,
+            };
+            Some((name.as_deref().unwrap_or(OTHERS).into(), value(usage)?))
+        });
         Value::ByKey(each.collect())
     };
     let quota = |figure: fn(&Quotas) -> Option<i64>| {
-        let each = quotas
-            .iter()
-            .filter_map(|(name, it)| Some((name.clone(), Value::Signed(figure(it)?))));
-        Value::ByKey(each.collect())
+        let signed = |(name, it): (&String, _)| Some((name.clone(), Value::Signed(figure(it)?)));
+        Value::ByKey(quotas.iter().filter_map(signed).collect())
     };
     #[rustfmt::skip]
     let all = vec![
@@ -88,7 +82,7 @@ fn or_nothing<T: Default>(result: Result<T, StorageError>) -> T {
 }
 
 impl Quotas {
-    /// Java adds in the -1 that stands for no limit. Here that is the sum only if all are -1.
+    /// Java adds in the -1 that stands for no limit. Here the sum is -1 only if all parts are.
     fn add(&mut self, node: QuotaNode) {
         let (sums, more) = match node {
             QuotaNode::Limits(more) => (&mut self.limits, more),
@@ -103,7 +97,7 @@ impl Quotas {
 }
 
 impl Anonymous<'_> {
-    /// `None` if it is missing, or the client may not read it.
+    /// `None` if the node is missing, or the client may not read it.
     fn node(&self, path: &str) -> Result<Option<Node>, StorageError> {
         let (ClientService { tree, rules, .. }, nobody) = (self.0, Credentials::default());
         // The ACL is matched outside the tree's lock, since it may be long.
@@ -121,73 +115,56 @@ impl Anonymous<'_> {
         Ok(true)
     }
 
-    fn may_list_namespace(&self, name: &str) -> Result<bool, StorageError> {
-        self.may_list(&format!("/{name}"))
-    }
-
-    /// The first `most`. A name too long for any use here is cut, to a length that is still too long.
-    fn children(&self, path: &str, most: usize) -> Result<Vec<Box<str>>, StorageError> {
+    /// A node's quota figures, and the names of its first `most` children. A name that is too long
+    /// for any use here is cut, to a length that is still too long.
+    fn read(
+        &self,
+        path: &str,
+        most: usize,
+    ) -> Result<(Option<QuotaNode>, Vec<String>), StorageError> {
         let cut = |name: &str| name[..name.ceil_char_boundary(MAX_QUOTA_PATH_BYTES)].into();
-        self.0.tree.query_and_cache(|view| match view.node(path)? {
-            Some(node) => Ok(view
-                .children(path, node)?
-                .iter()
-                .take(most)
-                .map(|it| cut(it))
-                .collect()),
-            None => Ok(Vec::new()),
+        self.0.tree.query_and_cache(|view| {
+            let Some(node) = view.node(path)? else {
+                return Ok(Default::default());
+            };
+            let children = view.children(path, node)?;
+            let names = children.iter().take(most).map(|it| cut(it)).collect();
+            Ok((QuotaNode::read(view, path, node)?, names))
         })
     }
 
     /// A namespace whose quotas are past the bound is left out, since a part of its sums would mislead.
     fn quotas(&self) -> Result<BTreeMap<String, Quotas>, StorageError> {
-        let (mut all, mut nodes_left) = (BTreeMap::new(), MAX_QUOTA_NODES);
+        let (mut all, mut budget) = (BTreeMap::new(), MAX_QUOTA_NODES);
         if !self.may_list(path::QUOTAS)? {
             return Ok(all);
         }
-        for name in self.children(path::QUOTAS, MAX_QUOTA_NODES)? {
+        for name in self.read(path::QUOTAS, MAX_QUOTA_NODES)?.1 {
             if all.len() < MAX_NAMESPACES
                 && name.len() <= MAX_NAME_BYTES
-                && self.may_list_namespace(&name)?
-                && let Some(quotas) = self.quotas_of(&name, &mut nodes_left)?
+                && self.may_list(&format!("/{name}"))?
+                && let Some(quotas) = self.quotas_of(&name, &mut budget)?
             {
-                all.insert(name.into(), quotas);
+                all.insert(name, quotas);
             }
         }
         Ok(all)
     }
 
-    fn quotas_of(
-        &self,
-        name: &str,
-        nodes_left: &mut usize,
-    ) -> Result<Option<Quotas>, StorageError> {
+    fn quotas_of(&self, name: &str, budget: &mut usize) -> Result<Option<Quotas>, StorageError> {
         let (mut quotas, mut paths) = (Quotas::default(), vec![format!("{}/{name}", path::QUOTAS)]);
         while let Some(path) = paths.pop() {
             let Some(node) = self.node(&path)? else {
                 continue;
             };
             let children = node.stat().num_children as usize;
-            let Some(left) = nodes_left
-                .checked_sub(children)
-                .filter(|_| path.len() <= MAX_QUOTA_PATH_BYTES)
-            else {
+            if children > *budget || path.len() > MAX_QUOTA_PATH_BYTES {
                 return Ok(None);
-            };
-            *nodes_left = left;
-            let figures = self
-                .0
-                .tree
-                .query_and_cache(|view| match view.node(&path)? {
-                    Some(node) => QuotaNode::read(view, &path, node),
-                    None => Ok(None),
-                })?;
+            }
+            *budget -= children;
+            let (figures, names) = self.read(&path, children)?;
             figures.into_iter().for_each(|it| quotas.add(it));
-            paths.extend(
-                self.children(&path, children)?
-                    .iter()
-                    .map(|it| format!("{path}/{it}")),
-            );
+            paths.extend(names.iter().map(|name| format!("{path}/{name}")));
         }
         Ok(Some(quotas))
     }

@@ -4,91 +4,78 @@ use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use axum::Extension;
 use axum::extract::{ConnectInfo, Query, State};
 use axum::http::header::{AUTHORIZATION, HOST};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use jute::Permissions;
 use serde_json::{Value, json};
 
-use super::{JSON, respond};
-use crate::admin::{Admin, Effort, NOT_SERVING, http};
+use crate::admin::{Admin, Cost, NOT_SERVING, http};
 use crate::config::RequestRules;
 use crate::tree::{Credentials, Unloaded, View, path};
 
 const MAX_CHILDREN: usize = 500;
 const MAX_DATA_BYTES: usize = 64 << 10;
 
-type Shown = Result<Value, (StatusCode, &'static str)>;
+type NodeOrError = Result<Value, (StatusCode, &'static str)>;
 
+/// The port that the page is served on.
 #[derive(Clone, Copy)]
-pub struct Listener {
+pub struct Endpoint {
     pub address: SocketAddr,
     pub trusts_forwarded_for: bool,
 }
 
 pub async fn node(
     State(admin): State<Arc<Admin>>,
-    Extension(listener): Extension<Listener>,
+    Extension(endpoint): Extension<Endpoint>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     Query(parameters): Query<HashMap<String, String>>,
     headers: HeaderMap,
-) -> Response {
+) -> Result<Json<Value>, (StatusCode, Json<Value>)> {
     let job = move |admin: &Admin| {
         if !admin.config.admin.tree_browser {
             return Err((StatusCode::NOT_FOUND, "ironkeeper.treeBrowser is off"));
         }
-        if listener.address.ip().is_loopback() && !names_loopback(&headers) {
-            return Err((
-                StatusCode::FORBIDDEN,
-                "Open this page as localhost, or by its address",
-            ));
+        if endpoint.address.ip().is_loopback() && !names_loopback(&headers) {
+            return forbidden("Open this page as localhost, or by its address");
         }
         let rules = &admin.config.rules;
-        let caller = http::caller(peer, &headers, listener.trusts_forwarded_for);
+        let caller = http::caller(peer, &headers, endpoint.trusts_forwarded_for);
         let mut credentials = Credentials::of_peer(caller);
         let header = headers.get(AUTHORIZATION).map(|it| it.as_bytes());
         if let Some(password) = header.and_then(|it| it.strip_prefix(b"digest ")) {
-            let refusal = (StatusCode::UNAUTHORIZED, "Not authenticated");
-            credentials
-                .authenticate(rules, "digest", Some(password))
-                .or(Err(refusal))?;
+            let authenticated = credentials.authenticate(rules, "digest", Some(password));
+            authenticated.or(Err((StatusCode::UNAUTHORIZED, "Not authenticated")))?;
         }
         if !credentials.could_be_client(rules) {
-            return Err((
-                StatusCode::FORBIDDEN,
-                "This server makes its clients authenticate",
-            ));
+            return forbidden("This server makes its clients authenticate");
         }
         let path = parameters.get("path").map_or(path::ROOT, String::as_str);
-        let tree = admin
-            .monitor
-            .tree()
-            .ok_or((StatusCode::SERVICE_UNAVAILABLE, NOT_SERVING))?;
-        tree.query(|view| show(view, path, &credentials, rules))
-            .unwrap_or_else(|cause| {
-                tracing::error!("the tree browser cannot read a node: {cause}");
-                Err((
-                    StatusCode::INTERNAL_SERVER_ERROR,
-                    "It cannot be read; see the server's log",
-                ))
-            })
+        let Some(tree) = admin.monitor.tree() else {
+            return Err((StatusCode::SERVICE_UNAVAILABLE, NOT_SERVING));
+        };
+        let node = tree.query(|view| show(view, path, &credentials, rules));
+        node.unwrap_or_else(|cause| {
+            tracing::error!("the tree browser cannot read a node: {cause}");
+            let message = "It cannot be read; see the server's log";
+            Err((StatusCode::INTERNAL_SERVER_ERROR, message))
+        })
     };
-    match admin.work(Effort::Listing, job).await {
-        Ok(node) => respond(JSON, node.to_string()),
-        Err((status, error)) => {
-            (status, respond(JSON, json!({"error": error}).to_string())).into_response()
-        }
-    }
+    let node = admin.run_blocking(Cost::Listing, job).await.map(Json);
+    node.map_err(|(status, error)| (status, Json(json!({"error": error}))))
+}
+
+fn forbidden(message: &'static str) -> NodeOrError {
+    Err((StatusCode::FORBIDDEN, message))
 }
 
 /// Another site could point its own name here, and have a browser on this machine read the tree.
 fn names_loopback(headers: &HeaderMap) -> bool {
-    let authority = headers
-        .get(HOST)
-        .and_then(|it| Authority::try_from(it.as_bytes()).ok());
+    let host = headers.get(HOST);
+    let authority = host.and_then(|it| Authority::try_from(it.as_bytes()).ok());
     authority.is_some_and(|it| {
         it.host() == "localhost" || it.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
     })
@@ -99,28 +86,21 @@ fn show(
     path: &str,
     credentials: &Credentials,
     rules: &RequestRules,
-) -> Result<Shown, Unloaded> {
+) -> Result<NodeOrError, Unloaded> {
     let Some(node) = view.node(path)? else {
         return Ok(Err((StatusCode::NOT_FOUND, "There is no such node")));
     };
-    if credentials
-        .check_acl(rules, node.acl(), Permissions::READ)
-        .is_err()
-    {
-        return Ok(Err((
-            StatusCode::FORBIDDEN,
-            "Its ACL does not let you read it",
-        )));
+    let may_read = credentials.check_acl(rules, node.acl(), Permissions::READ);
+    if may_read.is_err() {
+        return Ok(forbidden("Its ACL does not let you read it"));
     }
     let (stat, children) = (node.stat(), view.children(path, node)?);
     let data = view.data(path, node)?.unwrap_or_default();
-    let acl = credentials
-        .visible_entries(rules, node.acl())
-        .into_iter()
-        .map(|entry| {
-            let letters = entry.permissions.letters();
-            format!("{}:{}:{letters}", entry.who.scheme(), entry.who.id())
-        });
+    let acl = credentials.visible_entries(rules, node.acl());
+    let acl = acl.iter().map(|entry| {
+        let letters = entry.permissions.letters();
+        format!("{}:{}:{letters}", entry.who.scheme(), entry.who.id())
+    });
     Ok(Ok(json!({
         "children": Vec::from_iter(children.iter().take(MAX_CHILDREN)),
         "childCount": stat.num_children,

@@ -12,12 +12,12 @@ use rustix::time::{
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-pub struct Alarm {
+pub struct PreciseTimer {
     timer: AsyncFd<OwnedFd>,
     set_for: Option<Instant>,
 }
 
-impl Alarm {
+impl PreciseTimer {
     #[expect(
         deprecated,
         reason = "sound with an OwnedFd, and its successor is `unsafe`"

@@ -6,49 +6,47 @@ pub(super) mod reports;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Admin, Effort, NOT_SERVING, facts};
+use super::{Admin, Cost, NOT_SERVING, info};
 use crate::server::status::{Mode, Status};
 use crate::server::{Word, WordHandler};
 use crate::tree::{Credentials, StorageError};
 
-/// It is followed by a mask of eight bytes.
+/// This word is followed by a mask of eight bytes.
 const SET_MASK: &str = "stmk";
 
 #[derive(Clone, Copy)]
-enum Reply {
-    /// At once, and without a quorum too.
+enum Action {
+    /// Answers at once, and without a quorum too.
     Always(fn(&Admin) -> String),
-    Serving(Effort, fn(&Admin, &Status) -> String),
-    /// It shows only the paths that the caller could list.
+    Serving(Cost, fn(&Admin, &Status) -> String),
+    /// Shows only the paths that the caller could list.
     Paths(fn(&Admin, &Credentials) -> Result<String, StorageError>),
 }
 
 #[rustfmt::skip]
-const WORDS: [(&str, Reply); 18] = {
-    use {Effort::*, Reply::*};
+const WORDS: [(&str, Action); 18] = {
+    use {Cost::*, Action::*};
     [
-        ("conf", Serving(Glance, reports::conf)),
+        ("conf", Serving(Fixed, reports::conf)),
         ("cons", Serving(Listing, |admin, _| listings::connections(admin, true) + "\n")),
         ("crst", Serving(Listing, |admin, _| {
             admin.monitor.reset_connections();
             "Connection stats reset.\n".into()
         })),
-        ("dirs", Serving(Glance, reports::dirs)),
+        ("dirs", Serving(Fixed, reports::dirs)),
         ("dump", Paths(listings::dump)),
         ("envi", Always(|_| envi())),
         ("gtmk", Always(|admin| admin.trace_mask.load(Relaxed).to_string())),
         ("hash", Serving(Listing, |admin, _| listings::digests(admin))),
         ("isro", Always(|admin| isro(admin.monitor.mode()).into())),
-        ("mntr", Serving(Glance, |admin, status| {
-            reports::mntr(status, &admin.monitor.disk(&admin.config.storage))
-        })),
+        ("mntr", Serving(Fixed, |admin, status| reports::mntr(status, &admin.disk()))),
         ("ruok", Always(|_| "imok".into())),
-        ("srst", Serving(Glance, |admin, _| {
+        ("srst", Serving(Fixed, |admin, _| {
             admin.monitor.meter.reset();
             "Server stats reset.\n".into()
         })),
-        ("srvr", Serving(Glance, |_, status| reports::srvr(status, ""))),
-        ("stat", Serving(Glance, |admin, status| {
+        ("srvr", Serving(Fixed, |_, status| reports::srvr(status, ""))),
+        ("stat", Serving(Fixed, |admin, status| {
             let clients = format!("Clients:\n{}\n", listings::connections(admin, false));
             reports::srvr(status, &clients)
         })),
@@ -62,12 +60,10 @@ const WORDS: [(&str, Reply); 18] = {
     ]
 };
 
-pub fn word_handler(admin: Arc<Admin>) -> WordHandler {
+pub fn four_letter_word_handler(admin: Arc<Admin>) -> WordHandler {
     Arc::new(move |input, address, subject| {
-        let known = WORDS
-            .into_iter()
-            .find(|(word, _)| input.starts_with(word.as_bytes()));
-        let Some((word, reply)) = known else {
+        let is_given = |(word, _): &(&str, _)| input.starts_with(word.as_bytes());
+        let Some((word, action)) = WORDS.into_iter().find(is_given) else {
             return Word::None;
         };
         if !is_allowed(&admin, word) {
@@ -85,31 +81,27 @@ pub fn word_handler(admin: Arc<Admin>) -> WordHandler {
             // A subject that is too long to be an id only gives none.
             let _ = credentials.certify(&admin.config.rules, subject.into());
         }
-        Word::Answer(Box::pin(answer(admin.clone(), reply, credentials)))
+        Word::Answer(Box::pin(answer(admin.clone(), action, credentials)))
     })
 }
 
-async fn answer(admin: Arc<Admin>, reply: Reply, credentials: Credentials) -> String {
-    match reply {
-        Reply::Always(answer) => answer(&admin),
-        Reply::Serving(effort, answer) => {
-            let job = move |admin: &Admin| match admin.monitor.status() {
-                status if status.mode().is_some() => answer(admin, &status),
-                _ => format!("{NOT_SERVING}\n"),
-            };
-            admin.work(effort, job).await
+async fn answer(admin: Arc<Admin>, action: Action, credentials: Credentials) -> String {
+    let text = match action {
+        Action::Always(report) => return report(&admin),
+        Action::Serving(cost, report) => {
+            let job = move |admin: &Admin| Some(report(admin, &admin.serving_status()?));
+            admin.run_blocking(cost, job).await
         }
-        Reply::Paths(list) => {
-            let job = move |admin: &Admin| match admin.monitor.mode() {
-                Some(_) => list(admin, &credentials).unwrap_or_else(|cause| {
-                    tracing::error!("a four-letter word cannot read the tree: {cause}");
-                    "The tree cannot be read; see the server's log\n".into()
-                }),
-                None => format!("{NOT_SERVING}\n"),
-            };
-            admin.work(Effort::Listing, job).await
+        Action::Paths(list) => {
+            let job = move |admin: &Admin| admin.monitor.mode().map(|_| list(admin, &credentials));
+            let listing = admin.run_blocking(Cost::Listing, job).await;
+            listing.transpose().unwrap_or_else(|cause| {
+                tracing::error!("a four-letter word cannot read the tree: {cause}");
+                Some("The tree cannot be read; see the server's log\n".into())
+            })
         }
-    }
+    };
+    text.unwrap_or_else(|| format!("{NOT_SERVING}\n"))
 }
 
 fn is_allowed(admin: &Admin, word: &str) -> bool {
@@ -126,7 +118,6 @@ fn isro(mode: Option<Mode>) -> &'static str {
 }
 
 fn envi() -> String {
-    let lines =
-        facts::environment().map(|(key, value)| format!("{key}={}\n", value.escape_debug()));
+    let lines = info::environment().map(|(key, value)| format!("{key}={}\n", value.escape_debug()));
     format!("Environment:\n{}", lines.concat())
 }

@@ -1,4 +1,4 @@
-//! What the system says about this process. What it cannot tell is `None`.
+//! What the system says about this process. What the system cannot tell is `None`.
 
 use std::fs;
 use std::time::UNIX_EPOCH;
@@ -10,7 +10,7 @@ use crate::server::status::Status;
 
 pub fn open_files() -> Option<u64> {
     let listed = fs::read_dir("/dev/fd").ok()?.count() as u64;
-    // One of them is the listing itself.
+    // One descriptor is the listing itself.
     listed.checked_sub(1)
 }
 
@@ -27,7 +27,7 @@ fn memory_bytes(column: usize) -> Option<u64> {
     Some(pages.split(' ').nth(column)?.parse::<u64>().ok()? * rustix::param::page_size() as u64)
 }
 
-/// Those that Prometheus's client libraries add, each with its name, type and meaning.
+/// The metrics that Prometheus's client libraries add, each with its name, type and help text.
 #[rustfmt::skip]
 pub fn standard_process_metrics(status: &Status) -> [(&'static str, &'static str, &'static str, Option<f64>); 6] {
     let cpu = clock_gettime(ClockId::ProcessCPUTime);

@@ -1,22 +1,17 @@
-//! The words that tell of the server as a whole.
+//! The four-letter words that report on the server as a whole.
 
-use std::path::{self, Path};
-
-use crate::admin::measurements::{Reading, mntr_readings};
-use crate::admin::{Admin, VERSION, facts};
-use crate::config::{ClientAddress, ClientPorts, PeerAddress};
+use crate::admin::metrics::mntr::{MntrValue, mntr_entries};
+use crate::admin::{Admin, VERSION, info};
+use crate::config::PeerAddress;
 use crate::server::status::{DiskStatus, Mode, Sizes, Status};
-use crate::store;
 
 pub fn srvr(status: &Status, clients: &str) -> String {
     let warning = match status.mode() {
         Some(Mode::ReadOnly) => "READ-ONLY mode; serving only read-only clients\n",
         _ => "",
     };
-    let proposals = match (
-        status.mode(),
-        status.ensemble().and_then(|it| it.proposal_sizes),
-    ) {
+    let sizes = status.ensemble().and_then(|it| it.proposal_sizes);
+    let proposals = match (status.mode(), sizes) {
         (Some(Mode::Leader), Some(Sizes { last, min, max })) => {
             format!("Proposal sizes last/min/max: {last}/{min}/{max}\n")
         }
@@ -51,32 +46,30 @@ pub fn srvr(status: &Status, clients: &str) -> String {
 }
 
 pub fn mntr(status: &Status, disk: &DiskStatus) -> String {
-    let line = |(key, reading)| match reading {
-        Reading::Text(text) => format!("zk_{key}\t{text}\n"),
-        Reading::Whole(number) => format!("zk_{key}\t{number}\n"),
-        Reading::Fraction(number) => format!("zk_{key}\t{number:.4}\n"),
+    let line = |(key, value)| match value {
+        MntrValue::Text(text) => format!("zk_{key}\t{text}\n"),
+        MntrValue::Integer(number) => format!("zk_{key}\t{number}\n"),
+        MntrValue::Fraction(number) => format!("zk_{key}\t{number:.4}\n"),
     };
-    mntr_readings(status, disk).into_iter().map(line).collect()
+    mntr_entries(status, disk).into_iter().map(line).collect()
 }
 
 pub fn dirs(admin: &Admin, _: &Status) -> String {
-    let disk = admin.monitor.disk(&admin.config.storage);
-    format!(
-        "datadir_size: {}\nlogdir_size: {}\n",
-        disk.tree_bytes, disk.log_bytes
-    )
+    let disk = admin.disk();
+    let (tree, log) = (disk.tree_bytes, disk.log_bytes);
+    format!("datadir_size: {tree}\nlogdir_size: {log}\n")
 }
 
 pub fn conf(admin: &Admin, status: &Status) -> String {
     let (config, clients) = (&admin.config, &admin.config.clients);
-    let disk = admin.monitor.disk(&config.storage);
+    let (disk, ports) = (admin.disk(), admin.client_ports(status));
     let [tree, log] = admin.directories().map(|it| it.escape_debug().to_string());
     let mut text = format!(
         "clientPort={}\nsecureClientPort={}\ndataDir={tree}\ndataDirSize={}\ndataLogDir={log}\n\
          dataLogSize={}\ntickTime={}\nmaxClientCnxns={}\nminSessionTimeout={}\n\
          maxSessionTimeout={}\nclientPortListenBacklog={}\nserverId={}\n",
-        admin.client_port(status),
-        port_of(admin.client_ports(status).secure.as_ref()),
+        info::port_of(ports.plain),
+        info::port_of(ports.secure),
         disk.tree_bytes,
         disk.log_bytes,
         config.tick.as_millis(),
@@ -84,7 +77,7 @@ pub fn conf(admin: &Admin, status: &Status) -> String {
         clients.min_session_timeout_ms,
         clients.max_session_timeout_ms,
         clients.listen_backlog.map_or(-1, i64::from),
-        facts::server_id(status),
+        info::server_id(status),
     );
     if let Some((ensemble, membership)) = config.ensemble.as_ref().zip(status.membership.as_ref()) {
         let id = ensemble.id;
@@ -104,38 +97,4 @@ pub fn conf(admin: &Admin, status: &Status) -> String {
         );
     }
     text
-}
-
-impl Admin {
-    /// Of the tree and of the log.
-    pub(in crate::admin) fn directories(&self) -> [String; 2] {
-        let shown = |parent: &Path, name| {
-            let parent = path::absolute(parent).unwrap_or(parent.into());
-            parent.join(name).to_string_lossy().into_owned()
-        };
-        let storage = &self.config.storage;
-        [
-            shown(&storage.data_dir, store::TREES),
-            shown(&storage.data_log_dir, store::LOG),
-        ]
-    }
-
-    /// A reconfiguration may have moved them.
-    pub(in crate::admin) fn client_ports(&self, status: &Status) -> ClientPorts {
-        let listed = self
-            .config
-            .ensemble
-            .as_ref()
-            .zip(status.membership.as_ref());
-        let listed = listed.and_then(|(ensemble, membership)| ensemble.client_ports(membership));
-        listed.unwrap_or_else(|| self.config.clients.ports())
-    }
-
-    pub(in crate::admin) fn client_port(&self, status: &Status) -> i32 {
-        port_of(self.client_ports(status).plain.as_ref())
-    }
-}
-
-fn port_of(address: Option<&ClientAddress>) -> i32 {
-    address.map_or(-1, |it| it.port.into())
 }

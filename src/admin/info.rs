@@ -1,17 +1,20 @@
-//! What both a four-letter word and a command tell, before either gives it a shape.
+//! What both a four-letter word and an AdminServer command report, before either formats it.
 
 use std::collections::BTreeMap;
 use std::env;
 use std::net::SocketAddr;
+use std::path::{self, Path};
 use std::time::Instant;
 
 use jute::{OpCode, SessionId};
 
 use super::{Admin, VERSION};
+use crate::config::{ClientAddress, ClientPorts};
 use crate::server::clock;
 use crate::server::status::{SessionStatus, Status};
+use crate::store;
 
-/// A server's id, where a standalone one has none.
+/// Zero for a standalone server.
 pub fn server_id(status: &Status) -> i64 {
     status.ensemble().map_or(0, |it| it.id.0)
 }
@@ -65,36 +68,53 @@ pub fn host_and_port(host: &str, port: u16) -> String {
     }
 }
 
+pub fn port_of(address: Option<ClientAddress>) -> i32 {
+    address.map_or(-1, |it| it.port.into())
+}
+
 impl Admin {
+    /// The directories of the tree and of the log.
+    pub fn directories(&self) -> [String; 2] {
+        let absolute = |parent: &Path, name| {
+            let parent = path::absolute(parent).unwrap_or(parent.into());
+            parent.join(name).to_string_lossy().into_owned()
+        };
+        let storage = &self.config.storage;
+        [
+            absolute(&storage.data_dir, store::TREES),
+            absolute(&storage.data_log_dir, store::LOG),
+        ]
+    }
+
+    /// The ports in use, which a reconfiguration may have moved.
+    pub fn client_ports(&self, status: &Status) -> ClientPorts {
+        let (ensemble, membership) = (self.config.ensemble.as_ref(), status.membership.as_ref());
+        let listed = ensemble.and_then(|it| it.client_ports(membership?));
+        listed.unwrap_or_else(|| self.config.clients.ports())
+    }
+
     /// Java gives such times on a clock with no meaning. Ours begins with the server.
-    pub(super) fn clock_ms(&self, at: Option<Instant>) -> u64 {
+    pub fn clock_ms(&self, at: Option<Instant>) -> u64 {
         at.map_or(0, |at| (at - self.monitor.began).as_millis() as u64)
     }
 
-    /// Gathered by the tick in which they fall, in milliseconds since 1970.
-    pub(super) fn by_expiry(
-        &self,
-        expiries: Vec<(SessionId, Instant)>,
-    ) -> BTreeMap<i64, Vec<SessionId>> {
+    /// Groups sessions by the tick in which they expire, in milliseconds since 1970.
+    pub fn by_expiry(&self, expiries: Vec<(SessionId, Instant)>) -> BTreeMap<i64, Vec<SessionId>> {
         let (now, tick) = (clock::now(), self.config.tick.as_millis() as i64);
         let mut sets = BTreeMap::<_, Vec<_>>::new();
         for (session, at) in expiries {
             let ms = now.wall_ms + (at - now.instant).as_millis() as i64;
-            sets.entry((ms / tick + 1) * tick)
-                .or_default()
-                .push(session);
+            let tick_end = (ms / tick + 1) * tick;
+            sets.entry(tick_end).or_default().push(session);
         }
         sets
     }
 
     /// The numbers of connections, paths and watches.
-    pub(super) fn watch_summary(&self) -> [usize; 3] {
+    pub fn watch_summary(&self) -> [usize; 3] {
         let by_path = self.monitor.watches();
         let all = by_path.values().flatten();
-        [
-            ahash::HashSet::from_iter(all.clone()).len(),
-            by_path.len(),
-            all.count(),
-        ]
+        let connections = ahash::HashSet::from_iter(all.clone()).len();
+        [connections, by_path.len(), all.count()]
     }
 }

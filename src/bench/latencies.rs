@@ -13,50 +13,53 @@ const SIGNIFICANT_DIGITS: u8 = 3;
 
 /// Clones share one histogram, since one for each session would crowd the processor's caches.
 #[derive(Clone)]
-pub struct Meter {
+pub struct Recorder {
     pub window: Range<Instant>,
-    tally: Arc<Mutex<Tally>>,
+    latencies: Arc<Mutex<Latencies>>,
 }
 
 #[derive(Clone)]
-pub struct Tally {
-    pub latencies_ns: Histogram<u64>,
+pub struct Latencies {
+    pub histogram_ns: Histogram<u64>,
     /// Includes the warm-up.
     pub total: u64,
     /// Past the window's end, since the requests that are then in flight count too.
     pub finished: Instant,
 }
 
-impl Meter {
+impl Recorder {
     /// The warm-up starts now.
     pub fn start(options: &Options) -> Self {
         Self::new(options.warm_up, options.duration)
     }
 
-    pub fn new(warm_up: Duration, duration: Duration) -> Self {
+    /// For a workload that ends by itself, and has no warm-up.
+    pub fn without_window() -> Self {
+        Self::new(Duration::ZERO, Duration::ZERO)
+    }
+
+    fn new(warm_up: Duration, duration: Duration) -> Self {
         let start = Instant::now() + warm_up;
-        let tally = Tally {
-            latencies_ns: Histogram::new(SIGNIFICANT_DIGITS).expect("the precision is valid"),
+        let latencies = Latencies {
+            histogram_ns: Histogram::new(SIGNIFICANT_DIGITS).expect("the precision is valid"),
             total: 0,
             finished: start + duration,
         };
         Self {
             window: start..start + duration,
-            tally: Arc::new(tally.into()),
+            latencies: Arc::new(latencies.into()),
         }
     }
 
     /// The name of the phase that is measured.
     pub fn phase(options: &Options) -> String {
-        let Options {
-            warm_up, duration, ..
-        } = options;
+        let (warm_up, duration) = (options.warm_up, options.duration);
         format!("Warming up for {warm_up:?}, then measuring for {duration:?}")
     }
 
-    /// Never before something is measured, even if the machine stalls through the whole window.
+    /// A run is never over before something is measured, even if the machine stalls through the whole window.
     pub fn is_over(&self, now: Instant) -> bool {
-        now >= self.window.end && !self.tally.lock().latencies_ns.is_empty()
+        now >= self.window.end && !self.latencies.lock().histogram_ns.is_empty()
     }
 
     /// Counts what ended after the warm-up, which suits a closed loop.
@@ -70,19 +73,17 @@ impl Meter {
     }
 
     fn record(&self, is_measured: bool, span: Range<Instant>, count: u64) {
-        let mut tally = self.tally.lock();
-        tally.total += count;
+        let mut latencies = self.latencies.lock();
+        latencies.total += count;
         if is_measured {
             let latency_ns = (span.end - span.start).as_nanos() as u64;
-            tally
-                .latencies_ns
-                .record_n(latency_ns, count)
-                .expect("the histogram grows");
-            tally.finished = tally.finished.max(span.end);
+            let recorded = latencies.histogram_ns.record_n(latency_ns, count);
+            recorded.expect("the histogram grows");
+            latencies.finished = latencies.finished.max(span.end);
         }
     }
 
-    pub fn tally(&self) -> Tally {
-        self.tally.lock().clone()
+    pub fn latencies(&self) -> Latencies {
+        self.latencies.lock().clone()
     }
 }

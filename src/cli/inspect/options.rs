@@ -1,0 +1,77 @@
+//! The command line of `ironkeeper inspect`.
+
+use std::num::ParseIntError;
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use jute::Zxid;
+
+use crate::cli::settings::Defines;
+use crate::tree::path;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    pub defines: Defines,
+
+    /// A file that ends in .cfg or .properties, a data directory, a snapshot, or one of Java's logs
+    pub source: PathBuf,
+
+    #[arg(default_value = "summary")]
+    pub view: View,
+
+    /// The dataLogDir that goes with a data directory
+    #[arg(long, value_name = "DIRECTORY")]
+    pub log_dir: Option<PathBuf>,
+
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+
+    /// Show the nodes' data too
+    #[arg(long)]
+    pub data: bool,
+
+    /// Keep to this subtree
+    #[arg(long, default_value = "/", value_parser = parse_path)]
+    pub path: String,
+
+    /// How many levels below --path to show [default: 3 for largest, all for tree]
+    #[arg(long)]
+    pub depth: Option<usize>,
+
+    /// How many of the largest subtrees to show
+    #[arg(long, default_value_t = 20)]
+    pub top: usize,
+
+    /// Begin the log at this zxid, such as 0x100000001
+    #[arg(long, value_name = "ZXID", default_value = "0", value_parser = parse_zxid)]
+    pub from: Zxid,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum View {
+    /// The zxid, epochs, digest and counts
+    Summary,
+    /// Each node, with its stat and ACL
+    Tree,
+    /// The subtrees with the most bytes of paths and data
+    Largest,
+    /// Each session, with its ephemeral nodes
+    Sessions,
+    /// Each transaction
+    Log,
+}
+
+fn parse_zxid(text: &str) -> Result<Zxid, ParseIntError> {
+    match text.to_ascii_lowercase().strip_prefix("0x") {
+        Some(hex) => i64::from_str_radix(hex, 16).map(Zxid),
+        None => text.parse().map(Zxid),
+    }
+}
+
+fn parse_path(text: &str) -> Result<String, &'static str> {
+    let path = path::resolve(text.trim_end_matches('/'));
+    let valid = path::is_valid(path).then(|| path.into());
+    valid.ok_or("expected a node's path, such as /brokers")
+}

@@ -1,0 +1,40 @@
+//! The arguments that say where a subcommand's configuration comes from.
+
+use std::path::{Path, PathBuf};
+
+use super::exit::{ExitError, bad_configuration};
+use crate::config::{self, Config, LoadedConfig};
+
+#[derive(clap::Args)]
+pub struct Defines {
+    /// A setting, as Java takes it. SERVER_JVMFLAGS and JVMFLAGS are read too
+    #[arg(short = 'D', value_name = "KEY=VALUE")]
+    pub defines: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct ZooCfg {
+    #[command(flatten)]
+    pub defines: Defines,
+
+    pub zoo_cfg: PathBuf,
+}
+
+impl Defines {
+    pub fn load(&self, zoo_cfg: Option<&Path>) -> Result<LoadedConfig, ExitError> {
+        config::load(zoo_cfg, &self.defines, &jvm_flags()).map_err(bad_configuration)
+    }
+}
+
+impl ZooCfg {
+    pub fn load(&self) -> Result<Config, ExitError> {
+        Ok(self.defines.load(Some(&self.zoo_cfg))?.config)
+    }
+}
+
+pub fn jvm_flags() -> Vec<String> {
+    config::jvm_options(|name| {
+        let value = std::env::var_os(name).unwrap_or_default();
+        value.to_string_lossy().into_owned()
+    })
+}
