@@ -66,8 +66,8 @@ pub fn publish(writer: &mut TreeWriter, staged: Staged) {
 }
 
 pub fn store_if_due(writer: &mut TreeWriter) {
-    if let Some(generation) = writer.poll_flush() {
-        generation.write().unwrap();
+    if let Some(batch) = writer.poll_flush() {
+        batch.write().unwrap();
         writer.on_flushed();
     }
 }
@@ -98,7 +98,7 @@ pub fn check_stored(storage: Arc<dyn Storage>) {
     assert_eq!(original, copy);
 }
 
-/// Stores all that is published, by way of a transaction that counts as a whole generation.
+/// Stores all that is published, by way of a transaction that counts as a whole flush batch.
 pub fn flush(writer: &mut TreeWriter) -> Arc<dyn Storage> {
     let (_, raw) = prepare(writer, &credentials(), Err(Malformed::Invalid));
     writer.discard_staged();

@@ -15,7 +15,7 @@ numbers! {
         NONE = 0,
         /// A learner reports its progress during a transfer, and takes a TRUNC to an epoch's start.
         CATCH_UP = 1,
-        /// It stores the [`EnsembleRecord`], answers a [`Callback`], and sends a [`PeerInfo`].
+        /// A server stores the [`EnsembleRecord`], answers a [`Callback`] and sends a [`PeerInfo`].
         RECORD = 2,
         KEYED_PASSWORDS = 4,
         DIGEST_PROBES = 8,
@@ -29,17 +29,17 @@ numbers! {
     /// Which session passwords an ensemble issues. A leader moves one step at a time, and members
     /// at neighbouring steps take each other's passwords.
     pub struct PasswordStep(i32) {
-        /// ZooKeeper's, which follow from the session's id.
+        /// ZooKeeper's passwords, which follow from the session's id.
         DERIVED = 0,
-        /// Derived ones, while a member that cannot check keyed ones waits for the clients.
+        /// Derived passwords, while a member that cannot check keyed ones waits for the clients.
         REVERTING = 1,
-        /// Keyed ones. Sessions from before this step may still show derived ones.
+        /// Keyed passwords. Sessions from before this step may still show derived ones.
         RENEWING = 2,
         KEYED = 3,
     }
 }
 
-/// Random, and never printed.
+/// A random secret, which is never printed.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Key(pub u128);
 
@@ -63,7 +63,7 @@ records! {
         features: Features,
         ensemble: EnsembleId,
         is_confirmed: bool,
-        /// Whether it has no history, and so may have forgotten what it promised.
+        /// Whether the server has no history, and so may have forgotten what it promised.
         is_blank: bool,
         accepted_epoch: Epoch,
         current_epoch: Epoch,
@@ -80,7 +80,7 @@ records! {
     /// Sent only to a member's listed address.
     #[derive(Copy, Default)]
     pub struct PeerCredentials {
-        /// This process's own, for a [`Callback`].
+        /// The token of this process, for a [`Callback`].
         token: Key,
         member_key: Key,
     }
@@ -105,7 +105,7 @@ records! {
     /// What an ensemble knows about itself. Its leader writes it, and every member stores it.
     #[derive(Default)]
     pub struct EnsembleRecord {
-        /// The epoch of the leader that wrote it, and a count.
+        /// The epoch of the leader that wrote the record, and a count.
         version: Zxid,
         identity: EnsembleIdentity,
         passwords: PasswordStep,
@@ -116,7 +116,7 @@ records! {
     #[derive(Copy, Default)]
     pub struct EnsembleIdentity {
         id: EnsembleId,
-        /// Whether a quorum has stored it. Until then a leader may replace it.
+        /// Whether a quorum has stored the identity. Until then a leader may replace it.
         is_confirmed: bool,
         proposed_in: Epoch,
         /// The ensemble's secret is these two keys.
@@ -128,13 +128,13 @@ records! {
     pub struct MemberRecord {
         id: ServerId,
         has_joined: bool,
-        /// As of when it last joined.
+        /// The member's features when it last joined.
         features: Features,
-        /// Whether it has ever been shown to be at its listed address.
+        /// Whether the member has ever been shown to be at its listed address.
         is_proved: bool,
-        /// The ensemble began empty and without it, so any data that it brings is another's.
+        /// The ensemble began empty and without this member, so any data that it has is foreign.
         must_be_empty: bool,
-        /// The epoch of a history with which it was refused, or 0.
+        /// The epoch of a history with which the member was refused, or 0.
         refused_epoch: Epoch,
     }
 

@@ -21,7 +21,7 @@ numbers! {
         NOBODY = i64::MIN,
     }
 
-    /// One leader's time in office.
+    /// The number of one leader's term.
     pub struct Epoch(i32) {
         NONE = -1,
     }

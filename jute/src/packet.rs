@@ -18,6 +18,7 @@ const PROTOCOL_VERSION: i32 = 0x10000;
 const OVERHEAD_BYTES: usize = 256 << 10;
 
 numbers! {
+    /// The `type` of a `QuorumPacket`.
     pub struct Kind(i32) {
         REQUEST = 1,
         PROPOSAL = 2,
@@ -48,7 +49,7 @@ numbers! {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Packet {
     LearnerInfo(Box<LearnerInfo>),
-    /// Its features are those of the link.
+    /// The features in the `PeerInfo` are those of the link.
     LeaderInfo(Epoch, Box<PeerInfo>),
     /// `current` is `NONE` if the new epoch had been accepted before.
     /// `last` is `NONE` to ask for a SNAP.
@@ -73,7 +74,7 @@ pub enum Packet {
     /// A proposal and its commit in one, for observers.
     Inform(RawTxn, Option<ServerId>),
     Request(Forwarded),
-    /// Its number comes back in the answer.
+    /// The ping's number comes back in the answer.
     Ping(i64),
     Pong(i64, Vec<Touch>),
     Revalidate(Touch),
@@ -83,7 +84,7 @@ pub enum Packet {
     /// A learner shows its own before ACKEPOCH, and is sent each new one. This packet and the next
     /// three need [`crate::Features::RECORD`].
     Record(Box<EnsembleRecord>),
-    /// With the version.
+    /// Acknowledges the record of this version.
     RecordStored(Zxid),
     /// From an observer master, about an observer that has come to it.
     ObserverReport(LearnerReport),
@@ -120,7 +121,7 @@ records! {
         timeout_ms: i32,
     }
 
-    struct Envelope<'a> {
+    struct QuorumPacket<'a> {
         kind: Kind,
         zxid: Zxid,
         data: Buffer<'a>,
@@ -139,22 +140,12 @@ impl Encode for Packet {
                     false => Kind::FOLLOWER_INFO,
                 };
                 let data = (info.id, (PROTOCOL_VERSION, info.membership_version));
-                put(
-                    out,
-                    kind,
-                    info.accepted_epoch.start(),
-                    data,
-                    &info.peer.to_trailer(),
-                );
+                let zxid = info.accepted_epoch.start();
+                put(out, kind, zxid, data, &info.peer.to_trailer());
             }
             Self::LeaderInfo(epoch, peer) => {
-                put(
-                    out,
-                    Kind::LEADER_INFO,
-                    epoch.start(),
-                    PROTOCOL_VERSION,
-                    &peer.to_trailer(),
-                );
+                let (zxid, trailer) = (epoch.start(), peer.to_trailer());
+                put(out, Kind::LEADER_INFO, zxid, PROTOCOL_VERSION, &trailer);
             }
             Self::AckEpoch { last, current } => put(out, Kind::ACK_EPOCH, *last, current, &[]),
             Self::Diff(zxid) => bare(Kind::DIFF, *zxid).encode(out),
@@ -200,7 +191,7 @@ impl Encode for Packet {
     }
 }
 
-/// Writes an envelope whose data is a few fixed fields and then any bytes.
+/// Writes a packet whose data is a few fixed fields and then any bytes.
 #[inline]
 fn put(out: &mut impl BufMut, kind: Kind, zxid: Zxid, head: impl Encode, tail: &[u8]) {
     let mut room = [0; 24];
@@ -214,7 +205,7 @@ fn put(out: &mut impl BufMut, kind: Kind, zxid: Zxid, head: impl Encode, tail: &
 }
 
 impl Packet {
-    /// For messages, which must not show what a packet carries.
+    /// The name for log lines, which must not show what a packet carries.
     pub fn name(&self) -> &'static str {
         match self {
             Self::LearnerInfo(_) => "FOLLOWERINFO",
@@ -243,7 +234,7 @@ impl Packet {
 
     /// `bytes` holds exactly one packet.
     fn read(bytes: &Bytes) -> Result<Self, Malformed> {
-        let (Envelope { kind, zxid, data }, identities) = Envelope::split(bytes)?;
+        let (QuorumPacket { kind, zxid, data }, identities) = QuorumPacket::split(bytes)?;
         let body = data.unwrap_or_default();
         // What is logged must be readable later, so it is decoded in full now.
         let txn = |txn: &[u8]| match Txn::decode(txn)?.header.zxid == zxid {
@@ -298,10 +289,7 @@ impl Packet {
             Kind::PING if data.is_none() => Self::Ping(zxid.0),
             Kind::PING => {
                 let touches = body.chunks(size_of::<i64>() + size_of::<i32>());
-                Self::Pong(
-                    zxid.0,
-                    touches.map(Touch::decode).collect::<Result<_, _>>()?,
-                )
+                Self::Pong(zxid.0, Result::from_iter(touches.map(Touch::decode))?)
             }
             // Only its length tells the question from the answer.
             Kind::REVALIDATE => match Touch::decode(body) {
@@ -340,7 +328,7 @@ impl Decoder for PacketDecoder {
     type Error = io::Error;
 
     fn decode(&mut self, input: &mut BytesMut) -> io::Result<Option<Packet>> {
-        let parsed = <(Envelope, Option<Vec<Identity>>)>::parse(input);
+        let parsed = <(QuorumPacket, Option<Vec<Identity>>)>::parse(input);
         let Some((_, size)) = take_next(input, parsed, self.limit).map_err(io::Error::other)?
         else {
             return Ok(None);

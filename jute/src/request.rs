@@ -3,7 +3,12 @@
 //! A path is nullable in the writes only: Java gives such a write a zxid and an error of its own,
 //! while any other request with a null path counts as malformed.
 
-use crate::{AclEntry, Buffer, CreateMode, Multi, OpCode, SessionId, Text, Trailing, Zxid};
+use bytes::BufMut;
+
+use crate::{
+    AclEntry, Buffer, CreateMode, Decode, Encode, Multi, MultiHeader, OpCode, Parsed, SessionId,
+    Text, Trailing, Zxid, invalid,
+};
 
 /// As an expected version, matches every version.
 pub const ANY_VERSION: i32 = -1;
@@ -106,7 +111,7 @@ by_opcode! {
         CHECK => Check(VersionedPath<'a>),
         MULTI => Multi(Multi<Write<'a>>),
         RECONFIG => Reconfig(ReconfigRequest<'a>),
-        /// From servers only. It carries the timeout in milliseconds.
+        /// Only a server sends this, with the timeout in milliseconds.
         CREATE_SESSION => CreateSession(i32),
         CLOSE_SESSION => CloseSession(()),
     }
@@ -133,6 +138,43 @@ by_opcode! {
         SET_WATCHES2 => SetWatches2(SetWatches2Request<'a>),
     }
 }
+
+/// Gives the list of a `multi` or a `multiRead` its codec, with the operations that it may hold.
+macro_rules! multi_of {
+    ($operation:ident: $($allowed:ident)|*) => {
+        impl<'a> Decode<'a> for Multi<$operation<'a>> {
+            fn parse(mut input: &'a [u8]) -> Parsed<'a, Self> {
+                let mut operations = Vec::new();
+                loop {
+                    let (rest, header) = MultiHeader::parse(input)?;
+                    if header.done {
+                        return Ok((rest, Self(operations)));
+                    }
+                    if !matches!(header.opcode, $(OpCode::$allowed)|*) {
+                        return invalid(input);
+                    }
+                    let (rest, operation) = $operation::parse(header.opcode, rest)?;
+                    operations.push(operation);
+                    input = rest;
+                }
+            }
+        }
+
+        impl Encode for Multi<$operation<'_>> {
+            fn encode(&self, out: &mut impl BufMut) {
+                for operation in &self.0 {
+                    let opcode = operation.opcode();
+                    MultiHeader { opcode, done: false, ..MultiHeader::END }.encode(out);
+                    operation.encode(out);
+                }
+                MultiHeader::END.encode(out);
+            }
+        }
+    };
+}
+
+multi_of!(Write: CREATE | CREATE2 | CREATE_CONTAINER | CREATE_TTL | DELETE | SET_DATA | CHECK);
+multi_of!(Read: GET_DATA | GET_CHILDREN);
 
 impl<'a> Write<'a> {
     /// The operations of a multi, or else the write itself.

@@ -20,7 +20,7 @@ records! {
 pub enum SnapshotItem<'a> {
     /// How many sessions or ACLs follow.
     Count(u32),
-    /// With its timeout in milliseconds.
+    /// A session, and its timeout in milliseconds.
     Session(SessionId, i32),
     Acl(i64, Vec<AclEntry<'a>>),
     Node(SnapshotNode<'a>),
@@ -31,7 +31,7 @@ pub enum SnapshotItem<'a> {
 #[derive(Debug, Clone)]
 pub struct SnapshotParser {
     limit: usize,
-    /// How many are still to come, once that is known.
+    /// How many sessions and ACLs are still to come, once that is known.
     sessions: Option<u32>,
     acls: Option<u32>,
 }

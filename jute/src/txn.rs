@@ -141,16 +141,8 @@ pub struct CloseSessionTxn<'a> {
 impl<'a> Decode<'a> for CloseSessionTxn<'a> {
     fn parse(input: &'a [u8]) -> Parsed<'a, Self> {
         // No list of two paths is as short as a digest, so the two cannot be confused.
-        let only_digest = matches!(
-            TxnDigest::split(input),
-            Ok((
-                TxnDigest {
-                    version: TxnDigest::VERSION,
-                    ..
-                },
-                []
-            ))
-        );
+        let only_digest =
+            matches!(TxnDigest::split(input), Ok((it, [])) if it.version == TxnDigest::VERSION);
         if input.is_empty() || only_digest {
             return Ok((input, Self { paths: None }));
         }
@@ -177,14 +169,12 @@ impl<'a> Decode<'a> for Txn<'a> {
         let (rest, (header, opcode)) = Decode::parse(input)?;
         let (rest, body) = TxnBody::parse(opcode, rest)?;
         let (rest, Trailing(digest)) = Decode::parse(rest)?;
-        Ok((
-            rest,
-            Self {
-                header,
-                body,
-                digest,
-            },
-        ))
+        let txn = Self {
+            header,
+            body,
+            digest,
+        };
+        Ok((rest, txn))
     }
 }
 

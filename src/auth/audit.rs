@@ -16,9 +16,9 @@ use tracing::{error, info};
 use crate::config::AuditConfig;
 use crate::tree::{Credentials, Effect, Outcome};
 
-/// Beyond this, writes wait for their lines. None is dropped.
+/// With so many lines queued, writes wait. No line is dropped.
 const MAX_QUEUED: usize = 256;
-/// Each operation of a multi repeats them, and a client can make up names.
+/// Each operation of a multi repeats the user names, and a client can make up any number.
 const MAX_NAMES_BYTES: usize = 512;
 const NODE_TYPES: [&str; 7] = [
     "persistent",
@@ -30,32 +30,32 @@ const NODE_TYPES: [&str; 7] = [
     "persistent_sequential_with_ttl",
 ];
 
-/// It ends with a `serverStop` line when it is dropped.
+/// The log ends with a `serverStop` line when this is dropped.
 pub struct Audit {
-    queue: Sender<Record>,
+    queue: Sender<AuditRecord>,
     thread: Option<JoinHandle<()>>,
 }
 
 /// A write whose line is due. Dropped without an outcome, it counts as `invoked`.
 pub struct AuditedWrite {
-    queue: Sender<Record>,
-    request: Option<Request>,
+    queue: Sender<AuditRecord>,
+    request: Option<AuditedRequest>,
 }
 
-struct Request {
+struct AuditedRequest {
     session: SessionId,
     credentials: Arc<Credentials>,
     opcode: OpCode,
     body: Bytes,
 }
 
-enum Record {
-    Write(Request, Option<Outcome>),
+enum AuditRecord {
+    Write(AuditedRequest, Option<Outcome>),
     Ephemerals(SessionId, Vec<String>),
     Stop,
 }
 
-/// Changes nothing.
+/// Checks that the log's directory exists, and creates nothing.
 pub fn check(config: &AuditConfig) -> anyhow::Result<()> {
     if let Some(path) = &config.file {
         let has_directory = path.with_file_name(".").is_dir();
@@ -77,21 +77,23 @@ impl Audit {
                 .open(path);
             file.with_context(|| format!("ironkeeper.auditLogFile: {path:?}"))
         };
-        let mut book = Book {
+        let mut writer = AuditWriter {
             file: config.file.as_ref().map(open).transpose()?,
             own_user: std::env::var("USER").unwrap_or_else(|_| "ironkeeper".into()),
         };
         let (queue, records) = bounded(MAX_QUEUED);
         let thread = thread::spawn(move || {
-            book.enter_own(None, "serverStart", None, "success");
+            writer.log_server_event(None, "serverStart", None, "success");
             for record in records {
                 match record {
-                    Record::Write(request, outcome) => book.enter_write(&request, outcome),
-                    Record::Ephemerals(session, paths) => book.enter_ephemerals(session, &paths),
-                    Record::Stop => break,
+                    AuditRecord::Write(request, outcome) => writer.log_write(&request, outcome),
+                    AuditRecord::Ephemerals(session, paths) => {
+                        writer.log_ephemerals(session, &paths)
+                    }
+                    AuditRecord::Stop => break,
                 }
             }
-            book.enter_own(None, "serverStop", None, "invoked");
+            writer.log_server_event(None, "serverStop", None, "invoked");
         });
         let thread = Some(thread);
         Ok(Self { queue, thread })
@@ -104,7 +106,7 @@ impl Audit {
         opcode: OpCode,
         body: Bytes,
     ) -> AuditedWrite {
-        let request = Request {
+        let request = AuditedRequest {
             session,
             credentials,
             opcode,
@@ -117,13 +119,13 @@ impl Audit {
     }
 
     pub fn on_ephemerals_deleted(&self, session: SessionId, paths: Vec<String>) {
-        let _ = self.queue.send(Record::Ephemerals(session, paths));
+        let _ = self.queue.send(AuditRecord::Ephemerals(session, paths));
     }
 }
 
 impl Drop for Audit {
     fn drop(&mut self) {
-        let _ = self.queue.send(Record::Stop);
+        let _ = self.queue.send(AuditRecord::Stop);
         self.thread.take().map(JoinHandle::join);
     }
 }
@@ -132,7 +134,7 @@ impl AuditedWrite {
     pub fn end(&mut self, outcome: Option<Outcome>) {
         if let Some(request) = self.request.take() {
             // The thread is gone only when the server is stopping.
-            let _ = self.queue.send(Record::Write(request, outcome));
+            let _ = self.queue.send(AuditRecord::Write(request, outcome));
         }
     }
 }
@@ -143,15 +145,15 @@ impl Drop for AuditedWrite {
     }
 }
 
-struct Book {
+struct AuditWriter {
     file: Option<File>,
     own_user: String,
 }
 
 type Field<'a> = (&'static str, Option<&'a str>);
 
-impl Book {
-    fn enter_write(&mut self, request: &Request, outcome: Option<Outcome>) {
+impl AuditWriter {
+    fn log_write(&mut self, request: &AuditedRequest, outcome: Option<Outcome>) {
         let Ok(write) = Write::decode(request.opcode, &request.body) else {
             return;
         };
@@ -179,7 +181,7 @@ impl Book {
             ("ip", users.iter().find(|it| it.0 == "ip").map(|it| it.1)),
         ];
         if has_failed && request.opcode == OpCode::MULTI {
-            return self.enter(&who, &[("operation", Some("multiOperation"))], result);
+            return self.log(&who, &[("operation", Some("multiOperation"))], result);
         }
         for (index, operation) in write.operations().iter().enumerate() {
             let (mut node_type, mut acl) = (None, None);
@@ -206,24 +208,30 @@ impl Book {
                 ("znode_type", node_type),
                 ("acl", acl.as_deref()),
             ];
-            self.enter(&who, &what, result);
+            self.log(&who, &what, result);
         }
     }
 
-    fn enter_ephemerals(&mut self, session: SessionId, paths: &[String]) {
+    fn log_ephemerals(&mut self, session: SessionId, paths: &[String]) {
         let operation = "ephemeralZNodeDeletionOnSessionCloseOrExpire";
         for path in paths {
-            self.enter_own(Some(&session.to_string()), operation, Some(path), "success");
+            self.log_server_event(Some(&session.to_string()), operation, Some(path), "success");
         }
     }
 
-    fn enter_own(&mut self, session: Option<&str>, name: &str, path: Option<&str>, result: &str) {
+    fn log_server_event(
+        &mut self,
+        session: Option<&str>,
+        name: &str,
+        path: Option<&str>,
+        result: &str,
+    ) {
         let user = self.own_user.clone();
         let who = [("session", session), ("user", Some(&*user))];
-        self.enter(&who, &[("operation", Some(name)), ("znode", path)], result);
+        self.log(&who, &[("operation", Some(name)), ("znode", path)], result);
     }
 
-    fn enter(&mut self, who: &[Field], what: &[Field], result: &str) {
+    fn log(&mut self, who: &[Field], what: &[Field], result: &str) {
         let mut line = String::new();
         for (key, value) in who.iter().chain(what) {
             if let Some(value) = value {
@@ -233,10 +241,8 @@ impl Book {
         line += &format!("result={result}");
         let is_failure = result == "failure";
         if let Some(file) = &mut self.file {
-            let (now, level) = (
-                jiff::Timestamp::now(),
-                if is_failure { "ERROR" } else { "INFO" },
-            );
+            let now = jiff::Timestamp::now();
+            let level = if is_failure { "ERROR" } else { "INFO" };
             match file.write_all(format!("{now:.3} {level} audit: {line}\n").as_bytes()) {
                 Ok(()) => return,
                 Err(cause) => error!("cannot write to ironkeeper.auditLogFile: {cause}"),

@@ -17,18 +17,12 @@ fn clients(config: &Config) -> Vec<String> {
     let needs_certificate = |tls: &TlsConfig| tls.client_auth == ClientAuth::Need;
     let secure = clients.secure_address.as_ref();
     let secure = secure.filter(|_| !security.client_tls.as_ref().is_some_and(needs_certificate));
-    let ports = Vec::from_iter(
-        clients
-            .address
-            .iter()
-            .chain(secure)
-            .map(ToString::to_string),
-    )
-    .join(" or ");
+    let open = clients.address.iter().chain(secure);
+    let ports = Vec::from_iter(open.map(ToString::to_string)).join(" or ");
     if ports.is_empty() {
         return Vec::new();
     }
-    let access = match admits_strangers(config) {
+    let access = match admits_anonymous(config) {
         true if config.rules.skip_acl => "read and change every node (skipACL)",
         true => "use the nodes whose ACL names world or the caller's address",
         false => "open a session, though not use the tree",
@@ -66,7 +60,7 @@ fn peers(config: &Config) -> Vec<String> {
 }
 
 fn http(config: &Config) -> Vec<String> {
-    let (admin, is_open) = (&config.admin, admits_strangers(config));
+    let (admin, is_open) = (&config.admin, admits_anonymous(config));
     let page = match admin.tree_browser && is_open {
         true => "the status page and its tree browser",
         false => "the status page",
@@ -101,7 +95,7 @@ fn http(config: &Config) -> Vec<String> {
 }
 
 /// Anyone can have a `digest` or an `ip` id.
-fn admits_strangers(config: &Config) -> bool {
+fn admits_anonymous(config: &Config) -> bool {
     let schemes = &config.rules.schemes;
     let is_open = schemes.demanded.is_empty() || schemes.demands("digest") || schemes.demands("ip");
     is_open && !schemes.needs_certificate

@@ -6,21 +6,21 @@ use nom::branch::alt;
 use nom::bytes::complete::{tag, take_till, take_until, take_while1};
 use nom::character::complete::{anychar, char, multispace1, satisfy};
 use nom::combinator::{cut, recognize, verify};
-use nom::multi::{fold_many0, many0, many0_count};
+use nom::multi::{many0, many0_count};
 use nom::sequence::{delimited, preceded, separated_pair, terminated};
 use nom::{IResult, Parser};
 
 const FLAGS: [&str; 4] = ["required", "requisite", "sufficient", "optional"];
 
 /// There is no `Debug`, since the options hold passwords.
-pub struct Module {
+pub struct LoginModule {
     pub class: String,
     pub options: IndexMap<String, String>,
 }
 
-pub type Sections = IndexMap<String, Vec<Module>>;
+pub type Sections = IndexMap<String, Vec<LoginModule>>;
 
-impl Module {
+impl LoginModule {
     /// Replaces each `${name}` in its values.
     pub fn expanded(&self, property: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
         let (class, mut options) = (self.class.clone(), IndexMap::new());
@@ -39,6 +39,7 @@ impl Module {
         }
         Ok(Self { class, options })
     }
+
     pub fn option(&self, name: &str) -> Option<&str> {
         self.options.get(name).map(String::as_str)
     }
@@ -73,16 +74,16 @@ pub fn parse(file: &[u8]) -> anyhow::Result<Sections> {
     Ok(sections)
 }
 
-fn section(input: &str) -> IResult<&str, (String, Vec<Module>)> {
+fn section(input: &str) -> IResult<&str, (String, Vec<LoginModule>)> {
     let modules = delimited(mark('{'), many0(module), (mark('}'), mark(';')));
     (text, modules).parse(input)
 }
 
-fn module(input: &str) -> IResult<&str, Module> {
+fn module(input: &str) -> IResult<&str, LoginModule> {
     let is_flag = |word: &str| FLAGS.iter().any(|it| it.eq_ignore_ascii_case(word));
     let options = many0(separated_pair(text, cut(mark('=')), cut(text)));
     let rest = preceded(verify(text, is_flag), terminated(options, mark(';')));
-    let module = |(class, options)| Module {
+    let module = |(class, options)| LoginModule {
         class,
         options: IndexMap::from_iter(options),
     };
@@ -103,10 +104,7 @@ fn quoted(quote: char) -> impl Fn(&str) -> IResult<&str, String> {
             other => other,
         });
         let plain = satisfy(|it| ![quote, '\\', '\n', '\r'].contains(&it));
-        let content = fold_many0(alt((escaped, plain)), String::new, |mut all, it| {
-            all.push(it);
-            all
-        });
+        let content = many0(alt((escaped, plain))).map(String::from_iter);
         delimited(char(quote), content, cut(char(quote))).parse(input)
     }
 }

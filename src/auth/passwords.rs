@@ -1,4 +1,4 @@
-//! Session passwords. They follow from the id, so that any server can resume any session.
+//! Session passwords. Each follows from its session's id, so any server can resume any session.
 
 use std::fs;
 use std::path::PathBuf;
@@ -18,10 +18,10 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Clone, Default)]
 pub struct Passwords {
-    /// From `ironkeeper.sessionSecretFile`. What it replaces is the default password: one that is
+    /// The key from `ironkeeper.sessionSecretFile`. It replaces the default password, which is
     /// keyed by the ensemble's secret, or else derived.
     configured: Option<(PKey<Private>, SecretStep)>,
-    ensembles: Option<PKey<Private>>,
+    ensemble_key: Option<PKey<Private>>,
 }
 
 impl Passwords {
@@ -43,28 +43,28 @@ impl Passwords {
         );
         Ok(Self {
             configured: Some((PKey::hmac(secret)?, step)),
-            ensembles: None,
+            ensemble_key: None,
         })
     }
 
     pub fn set_ensemble_key(&mut self, key: Option<Key>) {
-        self.ensembles = key.map(|it| PKey::hmac(&it.to_bytes()).expect("OpenSSL has HMAC"));
+        self.ensemble_key = key.map(|it| PKey::hmac(&it.to_bytes()).expect("OpenSSL has HMAC"));
     }
 
     pub fn accepts(&self, session: SessionId, shown: &Password, takes_derived: bool) -> bool {
         let takes_default = !matches!(self.configured, Some((_, SecretStep::Require)));
         let valid = [
             self.configured.as_ref().map(|(key, _)| keyed(key, session)),
-            self.ensembles
+            self.ensemble_key
                 .as_ref()
                 .filter(|_| takes_default)
                 .map(|key| keyed(key, session)),
-            (takes_default && takes_derived).then(|| javas(session)),
+            (takes_default && takes_derived).then(|| java_password(session)),
         ];
         valid.iter().flatten().any(|it| it.ct_eq(shown).into())
     }
 
-    /// Clients keep the password of their latest handshake. One from the file stays so.
+    /// Clients keep the password of their latest handshake. One that is keyed by the file stays so.
     pub fn issue(&self, session: SessionId, shown: Option<&Password>, is_keyed: bool) -> Password {
         if let Some((key, step)) = &self.configured {
             let password = keyed(key, session);
@@ -72,8 +72,8 @@ impl Passwords {
                 return password;
             }
         }
-        let key = self.ensembles.as_ref().filter(|_| is_keyed);
-        key.map_or_else(|| javas(session), |key| keyed(key, session))
+        let key = self.ensemble_key.as_ref().filter(|_| is_keyed);
+        key.map_or_else(|| java_password(session), |key| keyed(key, session))
     }
 }
 
@@ -86,8 +86,8 @@ fn keyed(key: &PKey<Private>, session: SessionId) -> Password {
         .expect("SHA-256 gives 32 bytes")
 }
 
-/// The first 16 bytes of `java.util.Random`, seeded from the id. It is no secret.
-fn javas(session: SessionId) -> Password {
+/// The first 16 bytes of `java.util.Random`, seeded from the id. Anyone can compute it.
+fn java_password(session: SessionId) -> Password {
     const ZOOKEEPER_SECRET: u64 = 0xb341_5c00;
     const MULTIPLIER: u64 = 0x5_deec_e66d;
     let mut state = session.0.cast_unsigned() ^ ZOOKEEPER_SECRET ^ MULTIPLIER;

@@ -1,8 +1,8 @@
 //! Why a configuration stops the start.
 
-use super::sources::Origin;
+use std::fmt::Display;
 
-/// Names the file or variable, the key and the cause. It never holds a secret's value.
+/// Names the file or variable, the key and the cause. The message never holds a secret's value.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
 pub struct ConfigError {
@@ -12,7 +12,7 @@ pub struct ConfigError {
 }
 
 impl ConfigError {
-    pub(super) fn new(origin: &Origin, cause: impl std::fmt::Display) -> Self {
+    pub(super) fn new(origin: &impl Display, cause: impl Display) -> Self {
         Self {
             message: format!("{origin}: {cause}"),
             malformed: None,

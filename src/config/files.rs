@@ -7,7 +7,7 @@ use encoding_rs::UTF_8;
 use java_properties::PropertiesWriter;
 use jute::{ServerId, Zxid};
 
-use super::membership::{Draft, is_membership_key, parse_version};
+use super::membership::{MembershipBuilder, is_membership_key, parse_version};
 use super::settings::Settings;
 use super::sources::{self, Entry, Origin};
 use super::{ClientPort, ClientPorts, ConfigError, Member, Membership};
@@ -16,7 +16,7 @@ const POINTER: &str = "dynamicConfigFile";
 /// This server's line, while the membership lacks it.
 pub const OWN_LINE: &str = "ironkeeper.ownServerLine";
 const LISTEN_ON_ALL: &str = "quorumListenOnAllIPs";
-const PENDING_SUFFIX: &str = ".dynamic.next";
+const PENDING_EXTENSION: &str = "dynamic.next";
 
 #[derive(Debug, Clone)]
 pub struct MembershipFiles {
@@ -49,7 +49,7 @@ impl MembershipFiles {
             return Ok(Vec::new());
         };
         let mut changes = self.activation(&path::absolute(zoo_cfg)?, active)?;
-        let next = with_suffix(zoo_cfg, PENDING_SUFFIX);
+        let next = zoo_cfg.with_added_extension(PENDING_EXTENSION);
         changes.push(match pending {
             Some(pending) => FileChange::Write(next, sorted_lines(pending, |_| true)),
             None => FileChange::Remove(next),
@@ -69,9 +69,12 @@ impl MembershipFiles {
         let mut changes = match pointer {
             Some(old) if version_in_name(&old.value) == active.version => return Ok(Vec::new()),
             Some(_) => Vec::new(),
-            None => vec![FileChange::Write(with_suffix(zoo_cfg, ".bak"), bytes)],
+            None => vec![FileChange::Write(
+                zoo_cfg.with_added_extension("bak"),
+                bytes,
+            )],
         };
-        let dynamic = with_suffix(zoo_cfg, &format!(".dynamic.{:x}", active.version.0));
+        let dynamic = zoo_cfg.with_added_extension(format!("dynamic.{:x}", active.version.0));
         let rewritten = self.rewrite(&entries, active, &dynamic)?;
         let lines = sorted_lines(active, is_membership_key);
         changes.push(FileChange::Write(dynamic, lines));
@@ -116,7 +119,7 @@ impl MembershipFiles {
         Ok(text)
     }
 
-    /// By the files that are about to be replaced, or else as it was at the start.
+    /// This server's line in the files that are about to be replaced, or else as at the start.
     fn own_line_in(&self, zoo_cfg: &[Entry]) -> Member {
         let pointer = zoo_cfg.iter().rfind(|it| it.key == POINTER);
         let dynamic = pointer.and_then(|it| sources::read_file(Path::new(&it.value)).ok());
@@ -167,7 +170,7 @@ pub fn read_active(settings: &Settings) -> Result<Option<Membership>, ConfigErro
 
 /// A proposed membership that is no newer than the active one is left over from a crash.
 pub fn read_pending(zoo_cfg: &Path, active: Zxid) -> Result<Option<Membership>, ConfigError> {
-    let path = with_suffix(zoo_cfg, PENDING_SUFFIX);
+    let path = zoo_cfg.with_added_extension(PENDING_EXTENSION);
     if matches!(path.try_exists(), Ok(false)) {
         return Ok(None);
     }
@@ -184,11 +187,11 @@ fn build<'a>(
     lines: impl IntoIterator<Item = (&'a str, &'a Entry)>,
     origin: &Origin,
 ) -> Result<Option<Membership>, ConfigError> {
-    let mut draft = Draft::default();
+    let mut builder = MembershipBuilder::default();
     for (key, line) in lines {
-        draft.add(key, &line.value).map_err(|it| line.error(it))?;
+        builder.add(key, &line.value).map_err(|it| line.error(it))?;
     }
-    let membership = draft.has_servers().then(|| draft.finish()).transpose();
+    let membership = builder.has_servers().then(|| builder.finish()).transpose();
     membership.map_err(|cause| ConfigError::new(origin, cause))
 }
 
@@ -204,10 +207,4 @@ fn sorted_lines(membership: &Membership, is_wanted: fn(&str) -> bool) -> Vec<u8>
     let mut lines: Vec<_> = text.lines().filter(|line| is_wanted(line)).collect();
     lines.sort_unstable();
     lines.join("\n").into_bytes()
-}
-
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
 }

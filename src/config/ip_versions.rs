@@ -41,7 +41,7 @@ impl IpVersions {
             .ok_or_else(none)
     }
 
-    /// For the time before the server runs, since this blocks.
+    /// The lookup blocks, so this is for the time before the server runs.
     pub fn first(self, host: &str, port: u16) -> io::Result<SocketAddr> {
         Ok(self.order((host, port).to_socket_addrs()?.collect())?[0])
     }

@@ -51,12 +51,15 @@ fn expand(options: Vec<String>, prefix: &str) -> Result<Vec<String>, ConfigError
 }
 
 fn read_options(path: &Path) -> Result<Vec<String>, ConfigError> {
-    let text = sources::read_text(path)?;
-    let before_comment = |line| {
+    let mut options = Vec::new();
+    for (line, number) in sources::read_text(path)?.lines().zip(1..) {
         let words = split_quoted(line).into_iter();
-        words.take_while(|word| !word.starts_with('#'))
-    };
-    Ok(text.lines().flat_map(before_comment).collect())
+        for word in words.take_while(|word| !word.starts_with('#')) {
+            sources::check_text(&word, &Origin::file(path, Some(number)))?;
+            options.push(word);
+        }
+    }
+    Ok(options)
 }
 
 /// Quotes keep blanks in a word, and are dropped.

@@ -2,12 +2,18 @@
 
 use std::path::Path;
 
-use super::assemble::{LoadedConfig, assemble};
-use super::ensemble::Surroundings;
-use super::protection::Unread;
-use super::settings::Settings;
+use super::assemble::assemble;
+use super::ensemble::ConfigFiles;
+use super::settings::{IgnoredEntry, Settings};
 use super::sources::{self, Entry, Origin};
 use super::{Config, ConfigError, jvm};
+
+#[derive(Debug)]
+pub struct LoadedConfig {
+    pub config: Config,
+    /// What the operator should be told, a line each.
+    pub notices: Vec<String>,
+}
 
 /// `defines` are the command line's `key=value` pairs, and `jvm_flags` the JVM's options, one each.
 pub fn load(
@@ -30,18 +36,18 @@ pub fn directory_in(file: &Path, key: &str) -> Result<String, ConfigError> {
 }
 
 /// All that can be said of a configuration, where [`load`] stops at the first fault.
-pub struct Review {
+pub struct ConfigReview {
     pub faults: Vec<ConfigError>,
     pub notices: Vec<String>,
-    /// As it would be without the refused settings.
+    /// The configuration as it would be without the refused settings.
     pub config: Option<Config>,
 }
 
-pub fn review(file: &Path, defines: &[String], jvm_flags: &[String]) -> Review {
+pub fn review(file: &Path, defines: &[String], jvm_flags: &[String]) -> ConfigReview {
     let zoo_cfg = Some(file);
     match read_entries(zoo_cfg, defines, jvm_flags) {
-        Ok(entries) => review_entries(entries, Surroundings { zoo_cfg, id: None }),
-        Err(fault) => Review {
+        Ok(entries) => review_entries(entries, ConfigFiles { zoo_cfg, id: None }),
+        Err(fault) => ConfigReview {
             faults: vec![fault],
             notices: Vec::new(),
             config: None,
@@ -49,12 +55,12 @@ pub fn review(file: &Path, defines: &[String], jvm_flags: &[String]) -> Review {
     }
 }
 
-fn review_entries(entries: Vec<Entry>, surroundings: Surroundings) -> Review {
-    let mut sorted = Settings::sort(entries, surroundings.zoo_cfg);
+fn review_entries(entries: Vec<Entry>, config_files: ConfigFiles) -> ConfigReview {
+    let mut sorted = Settings::sort(entries, config_files.zoo_cfg);
     // Only the code that reads a value knows its range, so each bad one costs another round.
     loop {
         let mut settings = sorted.clone();
-        let config = match assemble(&mut settings, surroundings) {
+        let config = match assemble(&mut settings, config_files) {
             Ok(config) => Some(config),
             Err(fault) if sorted.pass_over(&fault) => continue,
             Err(fault) => {
@@ -62,11 +68,11 @@ fn review_entries(entries: Vec<Entry>, surroundings: Surroundings) -> Review {
                 None
             }
         };
-        // An early fault leaves these unjudged, and one of them may be its cause.
-        for Unread { entry, cause, .. } in std::mem::take(&mut settings.unread) {
+        // An early fault leaves the ignored entries unjudged, and one of them may be its cause.
+        for IgnoredEntry { entry, cause, .. } in std::mem::take(&mut settings.ignored) {
             settings.note_no_effect(&entry, &cause);
         }
-        return Review {
+        return ConfigReview {
             faults: settings.refusals,
             notices: settings.notices,
             config,
@@ -74,7 +80,7 @@ fn review_entries(entries: Vec<Entry>, surroundings: Surroundings) -> Review {
     }
 }
 
-impl Review {
+impl ConfigReview {
     fn finish(self) -> Result<LoadedConfig, ConfigError> {
         let notices = self.notices;
         match (self.faults.into_iter().next(), self.config) {
@@ -92,17 +98,15 @@ fn read_entries(
 ) -> Result<Vec<Entry>, ConfigError> {
     let mut entries = jvm::entries(jvm_flags)?;
     entries.extend(sources::command_line(defines));
-    entries.extend(
-        file.map(sources::read_file)
-            .transpose()?
-            .unwrap_or_default(),
-    );
+    if let Some(file) = file {
+        entries.extend(sources::read_file(file)?);
+    }
     Ok(entries)
 }
 
 fn load_entries(entries: Vec<Entry>, zoo_cfg: Option<&Path>) -> Result<LoadedConfig, ConfigError> {
-    let surroundings = Surroundings { zoo_cfg, id: None };
-    review_entries(entries, surroundings).finish()
+    let config_files = ConfigFiles { zoo_cfg, id: None };
+    review_entries(entries, config_files).finish()
 }
 
 fn load_without_file(defines: Vec<Entry>) -> Result<LoadedConfig, ConfigError> {
@@ -141,7 +145,7 @@ impl Config {
     fn in_memory(id: Option<jute::ServerId>, zoo_cfg_text: &str) -> Self {
         let text = format!("dataDir=data\nclientPort=0\n{zoo_cfg_text}");
         sources::parse_file(Path::new("zoo.cfg"), &text)
-            .and_then(|it| review_entries(it, Surroundings { zoo_cfg: None, id }).finish())
+            .and_then(|it| review_entries(it, ConfigFiles { zoo_cfg: None, id }).finish())
             .unwrap_or_else(|error| panic!("{error}"))
             .config
     }

@@ -2,7 +2,7 @@
 
 use std::{env, fs};
 
-use super::table::{self, TABLE, Treatment};
+use super::table::{self, Support, TABLE};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/configuration.md");
 const MARKER: &str =
@@ -14,23 +14,24 @@ fn code_list<'a>(items: impl IntoIterator<Item = &'a str>) -> String {
 }
 
 fn tables() -> String {
-    let mut honoured = "| Key | Written as | Default | Meaning |\n|---|---|---|---|\n".to_owned();
+    let mut honoured =
+        "| Key | Written as | Default | Meaning |\n|---|---|---|---|\n".to_owned();
     let mut no_effect = "| Keys | Why |\n|---|---|\n".to_owned();
     let mut refused = "| Keys | Accepted values | Why |\n|---|---|---|\n".to_owned();
     for row in TABLE {
         let keys = code_list(row.keys());
-        match row.treatment {
-            Treatment::Honoured {
-                places,
+        match row.support {
+            Support::Honoured {
+                forms,
                 default,
                 meaning,
             } => {
-                let ways = table::spellings(places, "KEY").join(", ");
+                let ways = table::spellings(forms, "KEY").join(", ");
                 let default = code_list(default);
                 honoured += &format!("| {keys} | {ways} | {default} | {meaning} |\n");
             }
-            Treatment::NoEffect { reason } => no_effect += &format!("| {keys} | {reason} |\n"),
-            Treatment::Refused { unless, reason } => {
+            Support::NoEffect { reason } => no_effect += &format!("| {keys} | {reason} |\n"),
+            Support::Refused { unless, reason } => {
                 let values = code_list(unless.iter().copied());
                 refused += &format!("| {keys} | {values} | {reason} |\n");
             }

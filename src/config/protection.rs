@@ -1,44 +1,9 @@
 //! The one rule for a security setting that is misplaced, misspelt or beyond us: it stops the start
 //! if it asks for a protection that applies to this server and is off. Otherwise it gets a notice.
 
-use super::settings::Settings;
-use super::sources::Entry;
-use super::table::{self, PROMETHEUS_PROVIDER, Treatment};
-use super::value::truth;
-
-/// What a server may or may not have.
-#[derive(Clone, Copy)]
-pub enum Feature {
-    Clients,
-    Peers,
-    AdminServer,
-    Metrics,
-    ClientTls,
-    PeerTls,
-    AdminTls,
-    MetricsTls,
-    /// On the ports that the setting's prefix stands for.
-    Tls,
-    AnyTls,
-    Sasl,
-    PeerSasl,
-    RequiredPeerSasl,
-    Enforcement,
-    Audit,
-}
-
-/// Which values of a setting ask for its protection, and when that is on anyway.
-#[derive(Clone, Copy)]
-pub enum Asks {
-    /// Any but `false`. It is on if the server has this feature.
-    For(Feature),
-    /// These, the strictest last. It is on if the value in force is as strict.
-    Among(&'static [&'static str]),
-    /// Any. It is on if the setting has a value.
-    Presence,
-    /// Any. It is on if that value is in force.
-    Exactly,
-}
+use super::settings::{IgnoredEntry, Settings};
+use super::table::{self, Feature, PROMETHEUS_PROVIDER, Support, Trigger};
+use super::value::{is_among, truth};
 
 /// An unknown key that begins so, and is `true`, asks for the second feature where there is the
 /// first. The first match counts.
@@ -54,19 +19,9 @@ const FAMILIES: [(&str, Feature, Feature); 5] = [
     ("enforce.auth.", Feature::Clients, Feature::Enforcement),
 ];
 
-/// An entry that we do not act on.
-#[derive(Clone)]
-pub struct Unread {
-    pub entry: Entry,
-    /// The setting that it seems to mean.
-    pub name: String,
-    /// Why it is not read, and what to do.
-    pub cause: String,
-}
-
 /// What the settings alone do not say of a server.
 #[derive(Clone, Copy)]
-pub struct Ports {
+pub struct KnownPorts {
     pub has_peers: bool,
     pub has_secure_port: bool,
 }
@@ -78,11 +33,11 @@ enum Protection {
     Off,
 }
 
-/// Turns each unread entry into a notice or a refusal.
-pub fn judge(settings: &mut Settings, ports: Ports) {
-    for unread in std::mem::take(&mut settings.unread) {
-        let Unread { entry, cause, .. } = &unread;
-        let remark = match (Server { settings, ports }).protection(&unread) {
+/// Turns each ignored entry into a notice or a refusal.
+pub fn judge(settings: &mut Settings, ports: KnownPorts) {
+    for ignored in std::mem::take(&mut settings.ignored) {
+        let IgnoredEntry { entry, cause, .. } = &ignored;
+        let remark = match (ProtectionCheck { settings, ports }).protection(&ignored) {
             Protection::Off => {
                 let refusal = entry.error(format!("refused, because {cause}"));
                 settings.refusals.push(refusal);
@@ -96,13 +51,13 @@ pub fn judge(settings: &mut Settings, ports: Ports) {
     }
 }
 
-struct Server<'a> {
+struct ProtectionCheck<'a> {
     settings: &'a Settings,
-    ports: Ports,
+    ports: KnownPorts,
 }
 
-impl Server<'_> {
-    fn protection(&self, Unread { entry, name, .. }: &Unread) -> Protection {
+impl ProtectionCheck<'_> {
+    fn protection(&self, IgnoredEntry { entry, name, .. }: &IgnoredEntry) -> Protection {
         // What a person means by `"true"` or `true # always` is clear enough.
         let value = entry.value.split('#').next().unwrap_or_default();
         let value = value.trim_matches(|it: char| it.is_whitespace() || "\"';,".contains(it));
@@ -122,19 +77,19 @@ impl Server<'_> {
             let (_, scope, feature) = FAMILIES.iter().find(|it| name.starts_with(it.0))?;
             return truth(value)?.then(|| (*scope, self.has(*feature, name)));
         };
-        if let Treatment::Refused { unless, .. } = row.treatment {
+        if let Support::Refused { unless, .. } = row.support {
             return (!is_among(value, unless)).then_some((row.scope, false));
         }
         let in_force = |name| self.settings.given(name).map(|it| it.value);
-        let is_on = match row.asks? {
-            Asks::For(_) if truth(value) == Some(false) => return None,
-            Asks::For(feature) => self.has(feature, name),
-            Asks::Among(values) => {
+        let is_on = match row.trigger? {
+            Trigger::For(_) if truth(value) == Some(false) => return None,
+            Trigger::For(feature) => self.has(feature, name),
+            Trigger::Among(values) => {
                 let rank = |value: &str| values.iter().position(|it| is_among(value, &[it]));
                 in_force(name).and_then(|it| rank(&it)) >= Some(rank(value)?)
             }
-            Asks::Presence => in_force(name).is_some(),
-            Asks::Exactly => {
+            Trigger::Presence => in_force(name).is_some(),
+            Trigger::Exactly => {
                 let stems = row.keys().filter_map(|key| key.strip_suffix('*'));
                 let siblings = stems.flat_map(|stem| self.settings.family(stem));
                 let mut values = siblings
@@ -191,10 +146,4 @@ impl Server<'_> {
             Feature::Audit => is_true("audit.enable"),
         }
     }
-}
-
-/// In any case, and however a boolean is spelt.
-pub fn is_among(value: &str, values: &[&str]) -> bool {
-    let means = |other: &str| truth(value).is_some_and(|it| truth(other) == Some(it));
-    (values.iter()).any(|it| value.eq_ignore_ascii_case(it) || means(it))
 }

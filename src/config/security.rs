@@ -25,11 +25,11 @@ pub struct SecurityConfig {
 #[derive(Debug, Clone)]
 pub struct SaslConfig {
     pub jaas_file: PathBuf,
-    /// What `${name}` stands for in it.
+    /// What `${name}` stands for in the JAAS file.
     pub properties: IndexMap<String, Secret>,
     pub kerberos_file: Option<PathBuf>,
     pub client_section: String,
-    /// Without the section that is the default, clients just get no SASL.
+    /// A section that was named must exist. Without the default one, clients just get no SASL.
     pub client_section_is_required: bool,
     pub super_password: Option<Secret>,
     pub name_rules: String,
@@ -59,7 +59,7 @@ pub enum SecretStep {
 
 #[derive(Debug, Clone)]
 pub struct AuditConfig {
-    /// Without one, its lines go to the server's log.
+    /// Without a file, the lines go to the server's log.
     pub file: Option<PathBuf>,
 }
 
@@ -69,12 +69,12 @@ pub fn assemble(
     settings: &mut Settings,
     clients: &ClientConfig,
     admin: &AdminConfig,
-    peer_patience: Option<Duration>,
+    peer_timeout: Option<Duration>,
 ) -> Result<SecurityConfig, ConfigError> {
     Ok(SecurityConfig {
         client_tls: tls::for_clients(settings, clients)?,
-        peer_tls: match peer_patience {
-            Some(patience) => tls::for_peers(settings, patience)?,
+        peer_tls: match peer_timeout {
+            Some(timeout) => tls::for_peers(settings, timeout)?,
             None => None,
         },
         admin_tls: match &admin.commands {
@@ -85,7 +85,7 @@ pub fn assemble(
             }
         },
         metrics_tls: tls::for_metrics(settings, admin)?,
-        sasl: sasl(settings, peer_patience.is_some())?,
+        sasl: sasl(settings, peer_timeout.is_some())?,
         session_secret: session_secret(settings)?,
         keyed_passwords: settings.switch("ironkeeper.keyedPasswords")?,
         audit: audit(settings)?,

@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::protection::{Unread, is_among};
 use super::sources::{Entry, Origin};
-use super::table::{self, Place, Treatment};
-use super::value::seems_commented;
+use super::table::{self, KeyForm, Support};
+use super::value::{is_among, seems_commented};
 use super::{ConfigError, Secret, misspelling};
 
 pub const POSITIVE: RangeInclusive<i64> = 1..=i32::MAX as i64;
@@ -24,27 +23,37 @@ pub struct Settings {
     /// Where a missing key belongs.
     pub home: Origin,
     pub notices: Vec<String>,
-    /// These may ask for a protection. Each becomes a notice or a refusal once the ports are known.
-    pub unread: Vec<Unread>,
+    /// Entries that may ask for a protection. Once the ports are known, each is noted or refused.
+    pub ignored: Vec<IgnoredEntry>,
     pub refusals: Vec<ConfigError>,
-    pub written: Vec<Written>,
+    pub written: Vec<WrittenSetting>,
     /// Every `-D` option, whether it is a setting or not.
     pub properties: IndexMap<String, Secret>,
 }
 
+/// An entry that we do not act on.
+#[derive(Clone)]
+pub struct IgnoredEntry {
+    pub entry: Entry,
+    /// The setting that it seems to mean.
+    pub name: String,
+    /// Why the entry is ignored, and what to do.
+    pub cause: String,
+}
+
 /// A setting as it may be shown to anyone.
 #[derive(Debug, Clone)]
-pub struct Written {
+pub struct WrittenSetting {
     pub key: String,
     pub value: String,
     pub is_in_file: bool,
 }
 
-impl Written {
+impl WrittenSetting {
     /// Only a setting that we honour is known to hold no secret.
     fn of(name: &str, entry: &Entry) -> Self {
         let lower_case = name.to_ascii_lowercase();
-        let is_harmless = matches!(table::treatment(name), Some(Treatment::Honoured { .. }))
+        let is_harmless = matches!(table::support(name), Some(Support::Honoured { .. }))
             && !SECRET_WORDS.iter().any(|word| lower_case.contains(word));
         Self {
             key: entry.key.clone(),
@@ -67,25 +76,25 @@ impl Settings {
             .map(|it| (it.key.clone(), Secret(it.value.clone())))
             .collect();
         for entry in entries {
-            let place = place_of(&entry);
+            let form = form_of(&entry);
             let name = entry.key.strip_prefix(PROPERTY_PREFIX);
             let name = name.unwrap_or(&entry.key).to_owned();
             // A JVM option may have a secret in its key.
-            written.extend((!name.starts_with('-')).then(|| Written::of(&name, &entry)));
-            match table::treatment(&name) {
+            written.extend((!name.starts_with('-')).then(|| WrittenSetting::of(&name, &entry)));
+            match table::support(&name) {
                 // Without a file, -D is the only way to set anything.
-                Some(Treatment::Honoured { places, .. })
-                    if file.is_some() && !places.contains(&place) =>
+                Some(Support::Honoured { forms, .. })
+                    if file.is_some() && !forms.contains(&form) =>
                 {
-                    let ways = table::spellings(places, &name).join(" or ");
+                    let ways = table::spellings(forms, &name).join(" or ");
                     let cause = format!("ZooKeeper would not read it: write {ways}");
-                    misplaced.insert(entry.key.clone(), Unread { entry, name, cause });
+                    misplaced.insert(entry.key.clone(), IgnoredEntry { entry, name, cause });
                 }
                 // Java gives a misplaced key no power to turn the proper one off.
-                Some(Treatment::Refused { .. })
-                    if matches!(place, Place::PrefixedFile | Place::BareProperty) =>
+                Some(Support::Refused { .. })
+                    if matches!(form, KeyForm::PrefixedFile | KeyForm::BareProperty) =>
                 {
-                    latest.insert(format!("{place:?} {name}"), (name, entry));
+                    latest.insert(format!("{form:?} {name}"), (name, entry));
                 }
                 _ => {
                     latest.insert(name.clone(), (name, entry));
@@ -98,7 +107,7 @@ impl Settings {
             accepted: IndexMap::new(),
             home: file.map_or(Origin::CommandLine, |path| Origin::file(path, None)),
             notices: Vec::new(),
-            unread: misplaced.into_values().collect(),
+            ignored: misplaced.into_values().collect(),
             refusals: Vec::new(),
             written,
         };
@@ -109,26 +118,22 @@ impl Settings {
     }
 
     fn admit(&mut self, name: String, entry: Entry) {
-        match table::treatment(&name) {
+        match table::support(&name) {
             None => {
-                let (name, hint) = match misspelling::meant_by(&name) {
-                    Some(meant) => (
-                        meant.clone(),
-                        format!("; is {} meant?", meant.escape_debug()),
-                    ),
-                    None => (name, String::new()),
-                };
-                let cause = format!("no such setting is known{hint}");
-                self.unread.push(Unread { entry, name, cause });
+                let meant = misspelling::meant_by(&name);
+                let hint = (meant.as_ref()).map(|it| format!("; is {} meant?", it.escape_debug()));
+                let cause = format!("no such setting is known{}", hint.unwrap_or_default());
+                let name = meant.unwrap_or(name);
+                self.ignored.push(IgnoredEntry { entry, name, cause });
             }
-            Some(Treatment::NoEffect { reason }) => self.note_no_effect(&entry, reason),
-            Some(Treatment::Refused { unless, reason }) => {
+            Some(Support::NoEffect { reason }) => self.note_no_effect(&entry, reason),
+            Some(Support::Refused { unless, reason }) => {
                 if !entry.value.is_empty() && !is_among(&entry.value, unless) {
                     let cause = reason.to_owned();
-                    self.unread.push(Unread { entry, name, cause });
+                    self.ignored.push(IgnoredEntry { entry, name, cause });
                 }
             }
-            Some(Treatment::Honoured { .. }) => {
+            Some(Support::Honoured { .. }) => {
                 if seems_commented(&entry.value) || entry.value.starts_with(['"', '\'']) {
                     let remark = "keeps its quotes or # comment in its value, as in ZooKeeper";
                     self.notices.push(entry.notice(remark));
@@ -146,9 +151,9 @@ impl Settings {
             return false;
         };
         let is_lenient = table::row(name).is_some_and(|row| {
-            let is_property = matches!(row.treatment,
-                Treatment::Honoured { places, .. } if places != [Place::File]);
-            is_property && (row.asks.is_none() || entry.value.is_empty())
+            let is_property = matches!(row.support,
+                Support::Honoured { forms, .. } if forms != [KeyForm::File]);
+            is_property && (row.trigger.is_none() || entry.value.is_empty())
         });
         if !is_lenient || name.starts_with("ironkeeper.") {
             return false;
@@ -165,7 +170,7 @@ impl Settings {
 
     /// What was written for a setting, or else the table's default.
     pub fn find(&self, name: &str) -> Option<Entry> {
-        let Some(Treatment::Honoured { default, .. }) = table::treatment(name) else {
+        let Some(Support::Honoured { default, .. }) = table::support(name) else {
             panic!("{name} is read, but the table does not honour it");
         };
         let default = || default.map(|value| Entry::new(Origin::Default, name, value));
@@ -176,7 +181,7 @@ impl Settings {
         self.find(name).ok_or_else(|| self.missing(name))
     }
 
-    /// An empty value counts as none.
+    /// Like [`Self::find`], but an empty value counts as none.
     pub fn given(&self, name: &str) -> Option<Entry> {
         self.find(name).filter(|entry| !entry.value.is_empty())
     }
@@ -190,11 +195,28 @@ impl Settings {
         self.get(name)?.boolean()
     }
 
+    pub fn mebibytes(&self, name: &str, range: RangeInclusive<i64>) -> Result<u64, ConfigError> {
+        Ok((self.get(name)?.number(range)? as u64) << 20)
+    }
+
+    pub fn millis(&self, name: &str, range: RangeInclusive<i64>) -> Result<Duration, ConfigError> {
+        Ok(Duration::from_millis(self.get(name)?.number(range)? as u64))
+    }
+
+    /// A number, where one below `least` stands for none.
+    pub fn optional(&self, name: &str, least: i64) -> Result<Option<u64>, ConfigError> {
+        let number = self.get(name)?.number(i64::MIN..=i64::MAX)?;
+        Ok((number >= least).then_some(number.min(i32::MAX.into()) as u64))
+    }
+
+    /// A limit, where 0 or less stands for none.
+    pub fn limit(&self, name: &str) -> Result<Option<usize>, ConfigError> {
+        Ok(self.optional(name, 1)?.map(|it| it as usize))
+    }
+
     pub fn missing(&self, name: &str) -> ConfigError {
-        ConfigError::new(
-            &self.home,
-            format!("{name}: it must be set, in exactly this case"),
-        )
+        let cause = format!("{name}: it must be set, in exactly this case");
+        ConfigError::new(&self.home, cause)
     }
 
     /// The entries whose names begin with `prefix`, each with the rest of its name.
@@ -228,27 +250,12 @@ impl Settings {
     }
 }
 
-pub fn millis(
-    settings: &Settings,
-    name: &str,
-    range: RangeInclusive<i64>,
-) -> Result<Duration, ConfigError> {
-    let count = settings.get(name)?.number(range)?;
-    Ok(Duration::from_millis(count as u64))
-}
-
-/// A number below `least` stands for none.
-pub fn optional(settings: &Settings, name: &str, least: i64) -> Result<Option<u64>, ConfigError> {
-    let number = settings.get(name)?.number(i64::MIN..=i64::MAX)?;
-    Ok((number >= least).then_some(number.min(i32::MAX.into()) as u64))
-}
-
-fn place_of(entry: &Entry) -> Place {
+fn form_of(entry: &Entry) -> KeyForm {
     let in_file = matches!(entry.origin, Origin::File { .. });
     match (in_file, entry.key.starts_with(PROPERTY_PREFIX)) {
-        (true, false) => Place::File,
-        (true, true) => Place::PrefixedFile,
-        (false, true) => Place::Property,
-        (false, false) => Place::BareProperty,
+        (true, false) => KeyForm::File,
+        (true, true) => KeyForm::PrefixedFile,
+        (false, true) => KeyForm::Property,
+        (false, false) => KeyForm::BareProperty,
     }
 }

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use encoding_rs::{Encoding, UTF_8, mem};
+use encoding_rs::UTF_8;
 use java_properties::{LineContent, PropertiesIter};
 
 use super::ConfigError;
@@ -103,14 +103,10 @@ pub fn read_text(path: &Path) -> Result<String, ConfigError> {
     Ok(decode(&bytes))
 }
 
-/// Java reads ISO 8859-1, and so do we in a line that is not UTF-8.
+/// UTF-8, or UTF-16 with a byte-order mark. Other bytes matter only outside comments, where
+/// [`check_text`] refuses them.
 pub fn decode(bytes: &[u8]) -> String {
-    if Encoding::for_bom(bytes).is_some() {
-        return UTF_8.decode(bytes).0.into_owned();
-    }
-    let lines = bytes.split_inclusive(|byte| b"\r\n".contains(byte));
-    let text = |line| str::from_utf8(line).map_or_else(|_| mem::decode_latin1(line), Into::into);
-    lines.map(text).collect()
+    UTF_8.decode(bytes).0.into_owned()
 }
 
 pub fn read_file(path: &Path) -> Result<Vec<Entry>, ConfigError> {
@@ -132,10 +128,9 @@ pub fn parse_file(path: &Path, text: &str) -> Result<Vec<Entry>, ConfigError> {
         };
         let origin = Origin::file(path, Some(line.line_number()));
         if let LineContent::KVPair(key, value) = line.content() {
-            if [key, value].iter().any(|part| is_garbled(part)) {
-                let cause = "this line is not UTF-8 text; save the file as UTF-8";
-                return Err(ConfigError::new(&origin, cause));
-            }
+            [key, value]
+                .iter()
+                .try_for_each(|it| check_text(it, &origin))?;
             entries.push(Entry::new(origin, key, value));
         }
     }
@@ -148,6 +143,11 @@ fn is_comment(text: &str, line_number: Option<usize>) -> bool {
         .is_some_and(|line| line.trim_start().starts_with(['#', '!']))
 }
 
-fn is_garbled(text: &str) -> bool {
-    text.contains(['\0', char::REPLACEMENT_CHARACTER])
+/// Refuses what [`decode`] could not read, and the zeros of UTF-16 that has no byte-order mark.
+pub fn check_text(text: &str, origin: &Origin) -> Result<(), ConfigError> {
+    let cause = "this line is not UTF-8 text; save the file as UTF-8";
+    match text.contains(['\0', char::REPLACEMENT_CHARACTER]) {
+        true => Err(ConfigError::new(origin, cause)),
+        false => Ok(()),
+    }
 }

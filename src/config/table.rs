@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use super::protection::Asks::{self, Among, Exactly, For, Presence};
-use super::protection::Feature::{self, *};
+use Feature::*;
+use Trigger::{Among, Exactly, For, Presence};
 
 pub const PROMETHEUS_PROVIDER: &str =
     "org.apache.zookeeper.metrics.prometheus.PrometheusMetricsProvider";
@@ -13,19 +13,19 @@ pub const SILENT_METRICS_PROVIDERS: [&str; 2] = [
 ];
 
 pub struct Row {
-    /// Separated by blanks. A final `*` stands for any ending.
+    /// The setting's names, separated by blanks. A final `*` stands for any ending.
     keys: &'static str,
-    pub treatment: Treatment,
+    pub support: Support,
     only_ensembles: bool,
     /// For a security setting: what it protects, and how it asks for that.
     pub scope: Feature,
-    pub asks: Option<Asks>,
+    pub trigger: Option<Trigger>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Treatment {
+pub enum Support {
     Honoured {
-        places: &'static [Place],
+        forms: &'static [KeyForm],
         default: Option<&'static str>,
         #[cfg_attr(not(test), expect(dead_code, reason = "only the manual shows it"))]
         meaning: &'static str,
@@ -39,9 +39,43 @@ pub enum Treatment {
     },
 }
 
+/// What a security setting protects, or turns on.
+#[derive(Clone, Copy)]
+pub enum Feature {
+    Clients,
+    Peers,
+    AdminServer,
+    Metrics,
+    ClientTls,
+    PeerTls,
+    AdminTls,
+    MetricsTls,
+    /// TLS on the ports that the setting's prefix stands for.
+    Tls,
+    AnyTls,
+    Sasl,
+    PeerSasl,
+    RequiredPeerSasl,
+    Enforcement,
+    Audit,
+}
+
+/// Which values of a setting ask for its protection, and when that is on anyway.
+#[derive(Clone, Copy)]
+pub enum Trigger {
+    /// Any value but `false`. The protection is on if the server has this feature.
+    For(Feature),
+    /// These values, the strictest last. The protection is on if the value in force is as strict.
+    Among(&'static [&'static str]),
+    /// Any value. The protection is on if the setting has a value.
+    Presence,
+    /// Any value. The protection is on if that value is in force.
+    Exactly,
+}
+
 /// Where and how a key is written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Place {
+pub enum KeyForm {
     File,
     /// `zookeeper.key` in zoo.cfg: a common mistake, which Java never reads.
     PrefixedFile,
@@ -49,12 +83,12 @@ pub enum Place {
     BareProperty,
 }
 
-const FILE: &[Place] = &[Place::File];
-const EITHER: &[Place] = &[Place::File, Place::Property];
-const BARE: &[Place] = &[Place::BareProperty];
-const ANY: &[Place] = &[Place::File, Place::Property, Place::BareProperty];
-const TRUE: Asks = Among(&["true"]);
-const FALSE: Asks = Among(&["false"]);
+const FILE: &[KeyForm] = &[KeyForm::File];
+const EITHER: &[KeyForm] = &[KeyForm::File, KeyForm::Property];
+const BARE: &[KeyForm] = &[KeyForm::BareProperty];
+const ANY: &[KeyForm] = &[KeyForm::File, KeyForm::Property, KeyForm::BareProperty];
+const TRUE: Trigger = Among(&["true"]);
+const FALSE: Trigger = Among(&["false"]);
 
 #[rustfmt::skip]
 pub const TABLE: &[Row] = &[
@@ -513,57 +547,57 @@ pub const TABLE: &[Row] = &[
 
 const fn honoured(
     keys: &'static str,
-    places: &'static [Place],
+    forms: &'static [KeyForm],
     default: Option<&'static str>,
     meaning: &'static str,
 ) -> Row {
-    let treatment = Treatment::Honoured {
-        places,
+    let support = Support::Honoured {
+        forms,
         default,
         meaning,
     };
-    Row::new(keys, treatment)
+    Row::new(keys, support)
 }
 
 /// Honoured in an ensemble. A standalone server gives a notice.
 const fn for_ensembles(
     keys: &'static str,
-    places: &'static [Place],
+    forms: &'static [KeyForm],
     default: Option<&'static str>,
     meaning: &'static str,
 ) -> Row {
     Row {
         only_ensembles: true,
-        ..honoured(keys, places, default, meaning)
+        ..honoured(keys, forms, default, meaning)
     }
 }
 
 const fn no_effect(reason: &'static str, keys: &'static str) -> Row {
-    let treatment = Treatment::NoEffect { reason };
-    Row::new(keys, treatment)
+    let support = Support::NoEffect { reason };
+    Row::new(keys, support)
 }
 
 const fn refused(reason: &'static str, unless: &'static [&'static str], keys: &'static str) -> Row {
-    let treatment = Treatment::Refused { unless, reason };
-    Row::new(keys, treatment)
+    let support = Support::Refused { unless, reason };
+    Row::new(keys, support)
 }
 
 impl Row {
-    const fn new(keys: &'static str, treatment: Treatment) -> Self {
+    const fn new(keys: &'static str, support: Support) -> Self {
         Self {
             keys,
-            treatment,
+            support,
             only_ensembles: false,
             scope: Clients,
-            asks: None,
+            trigger: None,
         }
     }
 
-    const fn protects(self, scope: Feature, asks: Asks) -> Self {
-        let asks = Some(asks);
+    const fn protects(self, scope: Feature, trigger: Trigger) -> Self {
+        let trigger = Some(trigger);
         Self {
             scope,
-            asks,
+            trigger,
             ..self
         }
     }
@@ -578,8 +612,8 @@ impl Row {
     }
 }
 
-pub fn treatment(name: &str) -> Option<Treatment> {
-    row(name).map(|row| row.treatment)
+pub fn support(name: &str) -> Option<Support> {
+    row(name).map(|row| row.support)
 }
 
 pub fn is_for_ensembles(name: &str) -> bool {
@@ -603,14 +637,14 @@ pub fn row(name: &str) -> Option<&'static Row> {
         .map(|(_, row)| row)
 }
 
-/// How `name` is written in each of `places`.
-pub fn spellings(places: &[Place], name: &str) -> Vec<String> {
+/// How `name` is written in each of `forms`.
+pub fn spellings(forms: &[KeyForm], name: &str) -> Vec<String> {
     let name = name.escape_debug();
-    let spelling = |place: &Place| match place {
-        Place::File => format!("{name} in zoo.cfg"),
-        Place::PrefixedFile => format!("zookeeper.{name} in zoo.cfg"),
-        Place::Property => format!("-Dzookeeper.{name}"),
-        Place::BareProperty => format!("-D{name}"),
+    let spelling = |form: &KeyForm| match form {
+        KeyForm::File => format!("{name} in zoo.cfg"),
+        KeyForm::PrefixedFile => format!("zookeeper.{name} in zoo.cfg"),
+        KeyForm::Property => format!("-Dzookeeper.{name}"),
+        KeyForm::BareProperty => format!("-D{name}"),
     };
-    places.iter().map(spelling).collect()
+    forms.iter().map(spelling).collect()
 }

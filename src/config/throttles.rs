@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::ConfigError;
-use super::settings::{POSITIVE, Settings, ZERO_OR_MORE, millis, optional};
+use super::settings::{POSITIVE, Settings, ZERO_OR_MORE};
 
 #[derive(Debug, Clone)]
 pub struct HandshakeLimits {
@@ -49,7 +49,9 @@ pub(super) fn handshakes(settings: &mut Settings) -> Result<Option<HandshakeLimi
         global_cost,
         local_cost,
         resume_cost: weight("renew")?.max(local_cost),
-        freeze: optional(settings, &name("freeze_time"), 0)?.map(Duration::from_millis),
+        freeze: settings
+            .optional(&name("freeze_time"), 0)?
+            .map(Duration::from_millis),
         drop_increase: fraction("drop_increase")?,
         drop_decrease: fraction("drop_decrease")?,
         decrease_ratio: fraction("decrease_ratio")?,
@@ -59,12 +61,14 @@ pub(super) fn handshakes(settings: &mut Settings) -> Result<Option<HandshakeLimi
 
 pub(super) fn requests(settings: &mut Settings) -> Result<RequestLimits, ConfigError> {
     Ok(RequestLimits {
-        max_requests: optional(settings, "request_throttle_max_requests", 1)?.map(|it| it as usize),
-        stall: millis(settings, "request_throttle_stall_time", POSITIVE)?,
-        max_wait: optional(settings, "throttled_op_wait_time", 1)?.map(Duration::from_millis),
+        max_requests: settings.limit("request_throttle_max_requests")?,
+        stall: settings.millis("request_throttle_stall_time", POSITIVE)?,
+        max_wait: settings
+            .optional("throttled_op_wait_time", 1)?
+            .map(Duration::from_millis),
         drops_late: settings.flag("request_throttle_drop_stale")?
             & settings.flag("request_stale_latency_check")?,
-        large_threshold: optional(settings, "largeRequestThreshold", 1)?.map(|it| it as usize),
+        large_threshold: settings.limit("largeRequestThreshold")?,
         max_large_bytes: settings.get("largeRequestMaxBytes")?.number(POSITIVE)? as usize,
     })
 }

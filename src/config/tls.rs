@@ -10,21 +10,21 @@ use super::{AdminConfig, ClientConfig, ConfigError, Secret};
 const CLIENTS: &str = "ssl.";
 const PEERS: &str = "ssl.quorum.";
 const METRICS: &str = "metricsProvider.ssl.";
-const METRICS_PATIENCE: Duration = Duration::from_secs(10);
+const METRICS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone)]
 pub struct TlsConfig {
     /// How the names of its settings begin.
     pub prefix: &'static str,
     pub keys: StoreConfig,
-    /// Only where no certificate is asked for may there be none.
+    /// `None` only where no certificate is asked for.
     pub trust: Option<StoreConfig>,
     /// The key store and the trust store for dialling, where they are not those for accepting.
     pub dialling_stores: Option<(StoreConfig, StoreConfig)>,
     pub client_auth: ClientAuth,
     pub tls_1_2: bool,
     pub tls_1_3: bool,
-    /// By their IANA names. None means the defaults.
+    /// The IANA names of the suites. An empty list means the defaults.
     pub cipher_suites: Vec<String>,
     pub checks_server_names: bool,
     pub checks_client_names: bool,
@@ -34,18 +34,17 @@ pub struct TlsConfig {
     pub is_unified: bool,
     /// Whether peers are dialled with TLS.
     pub dials: bool,
-    /// The time for a handshake.
-    pub patience: Duration,
+    pub handshake_timeout: Duration,
 }
 
 #[derive(Debug, Clone)]
 pub struct StoreConfig {
-    /// Such as `ssl.keyStore`.
+    /// How the names of the store's settings begin, such as `ssl.keyStore`.
     pub name: String,
     pub path: PathBuf,
     pub is_pem: bool,
     pub password: Secret,
-    /// It wins over `password`.
+    /// The file wins over `password`.
     pub password_file: Option<PathBuf>,
 }
 
@@ -74,7 +73,7 @@ pub fn for_clients(
 
 pub fn for_peers(
     settings: &mut Settings,
-    patience: Duration,
+    handshake_timeout: Duration,
 ) -> Result<Option<TlsConfig>, ConfigError> {
     let dials = settings.switch("sslQuorum")?;
     let is_unified = settings.switch("portUnification")?;
@@ -84,7 +83,7 @@ pub fn for_peers(
         }
         return Ok(None);
     }
-    let config = read(settings, PEERS, None, patience)?;
+    let config = read(settings, PEERS, None, handshake_timeout)?;
     Ok(Some(TlsConfig {
         is_unified,
         dials,
@@ -94,7 +93,7 @@ pub fn for_peers(
 
 pub fn for_admin(
     settings: &mut Settings,
-    patience: Duration,
+    handshake_timeout: Duration,
 ) -> Result<Option<TlsConfig>, ConfigError> {
     let need = settings.get("admin.needClientAuth")?;
     let client_auth = match (admin_has_https(settings)?, need.boolean()?) {
@@ -105,7 +104,7 @@ pub fn for_admin(
     };
     Ok(Some(TlsConfig {
         is_unified: !settings.switch("admin.forceHttps")?,
-        ..read(settings, PEERS, Some(client_auth), patience)?
+        ..read(settings, PEERS, Some(client_auth), handshake_timeout)?
     }))
 }
 
@@ -140,7 +139,12 @@ pub fn for_metrics(
     Ok(Some(TlsConfig {
         is_unified: admin.metrics == admin.secure_metrics,
         reloads: true,
-        ..read(settings, METRICS, Some(client_auth), METRICS_PATIENCE)?
+        ..read(
+            settings,
+            METRICS,
+            Some(client_auth),
+            METRICS_HANDSHAKE_TIMEOUT,
+        )?
     }))
 }
 
@@ -160,7 +164,7 @@ fn read(
     settings: &mut Settings,
     prefix: &'static str,
     https_auth: Option<ClientAuth>,
-    patience: Duration,
+    handshake_timeout: Duration,
 ) -> Result<TlsConfig, ConfigError> {
     let name = |rest: &str| format!("{prefix}{rest}");
     let mut client_auth = match https_auth {
@@ -218,7 +222,7 @@ fn read(
         reloads: settings.switch("sslQuorumReloadCertFiles")?,
         is_unified: false,
         dials: false,
-        patience,
+        handshake_timeout,
     })
 }
 

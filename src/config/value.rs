@@ -5,6 +5,16 @@ use std::ops::RangeInclusive;
 use super::ConfigError;
 use super::sources::Entry;
 
+/// Text that is never printed.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(pub String);
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
 impl Entry {
     /// A number as the parser of zoo.cfg reads it.
     pub fn decimal(&self, range: RangeInclusive<i32>) -> Result<i32, ConfigError> {
@@ -46,7 +56,7 @@ impl Entry {
         }
     }
 
-    /// In any case.
+    /// The words match in any case.
     pub fn one_of<T: Copy, const N: usize>(
         &self,
         choices: [(&str, T); N],
@@ -62,7 +72,7 @@ impl Entry {
         }
     }
 
-    /// A comma list.
+    /// The items of a comma-separated list.
     pub fn list(&self) -> impl Iterator<Item = String> {
         let items = self.value.split(',').map(str::trim);
         items.filter(|it| !it.is_empty()).map(str::to_owned)
@@ -83,7 +93,7 @@ impl Entry {
         Ok(&self.value)
     }
 
-    /// Shows the value, so it is not for secrets.
+    /// The error shows the value, so this is not for secrets.
     pub fn expected(&self, form: &str) -> ConfigError {
         self.error(mismatch(form, &self.value))
     }
@@ -126,4 +136,10 @@ pub fn mismatch(form: &str, value: &str) -> String {
         ""
     };
     format!("expected {form}, found {value:?}{hint}")
+}
+
+/// Compares in any case, and however a boolean is spelt.
+pub fn is_among(value: &str, values: &[&str]) -> bool {
+    let means = |other: &str| truth(value).is_some_and(|it| truth(other) == Some(it));
+    (values.iter()).any(|it| value.eq_ignore_ascii_case(it) || means(it))
 }

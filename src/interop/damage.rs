@@ -6,29 +6,29 @@ use adler2::Adler32;
 use jute::{Decode, Zxid};
 
 use super::directory::JavaFile;
-use super::snapshot::{DIGEST_BYTES, Ending, Flaw, SEAL_BYTES, ZXID_BYTES, seal};
+use super::snapshot::{DIGEST_BYTES, SEAL_BYTES, SnapshotEnd, SnapshotError, ZXID_BYTES, seal};
 use crate::store::StoreError;
 
 pub struct DamagedSnapshot {
     pub error: StoreError,
-    /// From its name: the last zxid when Java began to write it.
+    /// From the file's name: the last zxid when Java began to write it.
     label: Zxid,
-    /// From its trailers, if one is whole: the last zxid when Java had written the nodes.
+    /// From each whole trailer: the last zxid when Java had written the nodes.
     ends: Vec<Zxid>,
 }
 
 /// What is wrong with a snapshot that fails its checks.
 pub enum Diagnosis {
-    /// Its writing was cut short.
+    /// The writing of the file was cut short.
     Incomplete(StoreError),
     Damaged(DamagedSnapshot),
-    /// It is as Java wrote it, or cannot be opened.
+    /// The file is as Java wrote it, or cannot be opened.
     Unreadable(StoreError),
 }
 
-pub fn diagnose(file: &JavaFile, flaw: Flaw) -> Diagnosis {
-    let Ok(Ending::Unsealed(last_bytes)) = Ending::of(&file.path) else {
-        return Diagnosis::Unreadable(flaw.error);
+pub fn diagnose(file: &JavaFile, failure: SnapshotError) -> Diagnosis {
+    let Ok(SnapshotEnd::Unsealed(last_bytes)) = SnapshotEnd::of(&file.path) else {
+        return Diagnosis::Unreadable(failure.error);
     };
     let before_last_trailer = last_bytes.len().saturating_sub(ZXID_BYTES + SEAL_BYTES);
     let ends = [
@@ -38,11 +38,11 @@ pub fn diagnose(file: &JavaFile, flaw: Flaw) -> Diagnosis {
     ];
     let ends = Vec::from_iter(ends.into_iter().flatten());
     // A damaged length also leads past the end of the file, but leaves the trailers in place.
-    if flaw.is_incomplete && ends.is_empty() {
-        return Diagnosis::Incomplete(flaw.error);
+    if failure.is_incomplete && ends.is_empty() {
+        return Diagnosis::Incomplete(failure.error);
     }
     Diagnosis::Damaged(DamagedSnapshot {
-        error: flaw.error,
+        error: failure.error,
         label: file.zxid,
         ends,
     })
@@ -64,23 +64,18 @@ impl DamagedSnapshot {
         (!(is_bounded && is_placed)).then(|| "it does not show its last transaction".into())
     }
 
-    /// Zxids do not show that the end of an epoch is missing, so a later digest has to. `firsts`
-    /// begin the epochs that were replayed, and the tree last matched a digest at `agreed_at`.
+    /// Zxids do not show that the end of an epoch is missing, so a later digest has to.
+    /// The tree last matched a digest at `agreed_at`.
     pub fn doubt_of_epochs(
         &self,
         logs: &[JavaFile],
-        firsts: &[Zxid],
+        epoch_starts: &[Zxid],
         agreed_at: Zxid,
     ) -> Option<String> {
         let next_log = logs.iter().map(|log| log.zxid).find(|it| *it > self.label);
-        let end = self
-            .ends
-            .iter()
-            .max()
-            .copied()
-            .or(next_log)
-            .max(Some(self.label));
-        let unproven = firsts
+        let end = self.ends.iter().max().copied().or(next_log);
+        let end = end.max(Some(self.label));
+        let unproven = epoch_starts
             .iter()
             .find(|it| Some(**it) <= end && **it > agreed_at)?;
         Some(format!(

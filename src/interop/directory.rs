@@ -32,7 +32,7 @@ pub struct Epochs {
 }
 
 impl Epochs {
-    /// As they are for a server that holds this transaction.
+    /// The epochs of a server that also holds this transaction.
     pub fn with(self, last: Zxid) -> Self {
         let current = self.current.max(last.epoch());
         let accepted = self.accepted.max(current);
@@ -40,7 +40,7 @@ impl Epochs {
     }
 }
 
-/// Both may be the same.
+/// The two may be one directory.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JavaDirectories {
     pub snapshots: PathBuf,
@@ -49,7 +49,7 @@ pub struct JavaDirectories {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JavaFile {
-    /// From its name.
+    /// The zxid in the file's name.
     pub zxid: Zxid,
     pub path: PathBuf,
     pub bytes: u64,
@@ -91,7 +91,7 @@ impl JavaDirectories {
         Ok(found)
     }
 
-    /// As in Java, since such files were written with other settings and may be another history.
+    /// Java refuses these too: they were written with other settings, and may be another history.
     pub fn refuse_misplaced(&self, found: &JavaFiles) -> Result<(), StoreError> {
         let logs = self.each().last().expect("there is a directory");
         let homes = [(&found.snapshots, &*self.snapshots), (&found.logs, logs)];

@@ -8,13 +8,13 @@ use jute::{Encode, ErrorCode, RawTxn, SessionId, Txn, TxnBody, TxnHeader, Zxid};
 use tracing::warn;
 
 use super::directory::{self, ACCEPTED_EPOCH, CURRENT_EPOCH, JavaDirectories, VERSION_2};
-use super::load::Tail;
-use super::migration::{self, Standing};
+use super::load::LogTail;
+use super::migration::{self, HistoryOwner};
 use super::source::{self, Contents, Source};
 use super::{log, snapshot};
 use crate::config::Config;
 use crate::store::files::{self, Context};
-use crate::store::{MigrationState, Reading};
+use crate::store::{MigrationState, ReadOnlyStore};
 use crate::tree;
 
 /// Hands the server's own directories to Java. Gives the last zxid, unless Java had them already.
@@ -25,10 +25,10 @@ pub fn export(config: &Config) -> anyhow::Result<Option<Zxid>> {
     let mut last = None;
     let _locks = migration::with_directories(config, |directories| {
         let log = &mut directories.log;
-        match migration::standing(&config.storage, log.custody())? {
-            Standing::Empty => bail!(nothing()),
-            Standing::Javas(_) => {}
-            Standing::Ours => {
+        match migration::history_owner(&config.storage, log.migration())? {
+            HistoryOwner::Empty => bail!(nothing()),
+            HistoryOwner::Javas(_) => {}
+            HistoryOwner::Ours => {
                 let history = History::read(config)?;
                 if config.ensemble.is_none() && log.record().passwords.issues_keyed() {
                     warn!(
@@ -37,10 +37,10 @@ pub fn export(config: &Config) -> anyhow::Result<Option<Zxid>> {
                          ironkeeper.keyedPasswords=false until they have reconnected, and export again"
                     );
                 }
-                migration::settle(log, &java)?;
-                log.hand_to(MigrationState::Changing)?;
+                migration::finish_migration(log, &java)?;
+                log.set_migration(MigrationState::Changing)?;
                 last = Some(history.write(&java, config)?);
-                log.hand_to(MigrationState::Javas)?;
+                log.set_migration(MigrationState::Javas)?;
             }
         }
         Ok(java.lift_fence()?)
@@ -50,12 +50,9 @@ pub fn export(config: &Config) -> anyhow::Result<Option<Zxid>> {
 
 /// Writes a data directory for Java elsewhere, and changes nothing in the server's own.
 pub fn export_copy(config: &Config, target: &Path) -> anyhow::Result<Zxid> {
-    let Some(Source::Ours(_)) = Source::of_server(&config.storage)? else {
-        bail!(
-            "{}: Ironkeeper has no data here",
-            config.storage.data_dir.display()
-        );
-    };
+    let data_dir = config.storage.data_dir.display();
+    let is_ours = matches!(Source::of_server(&config.storage)?, Some(Source::Ours(_)));
+    ensure!(is_ours, "{data_dir}: Ironkeeper has no data here");
     let history = History::read(config)?;
     files::create_directory(target)?;
     let is_empty = target.read_dir().at(target)?.next().is_none();
@@ -64,14 +61,12 @@ pub fn export_copy(config: &Config, target: &Path) -> anyhow::Result<Zxid> {
         snapshots: target.join(VERSION_2),
         logs: target.join(VERSION_2),
     };
-    // Java must not start from half of it.
+    // Java must not start from half of an export.
     java.fence()?;
     let last = history.write(&java, config)?;
     if let Some(ensemble) = &config.ensemble {
-        files::replace(
-            &target.join("myid"),
-            format!("{}\n", ensemble.id).as_bytes(),
-        )?;
+        let line = format!("{}\n", ensemble.id);
+        files::replace(&target.join("myid"), line.as_bytes())?;
     }
     java.lift_fence()?;
     Ok(last)
@@ -79,7 +74,7 @@ pub fn export_copy(config: &Config, target: &Path) -> anyhow::Result<Zxid> {
 
 struct History {
     contents: Contents,
-    /// Not known to be committed. In a log, a TRUNC can still take them back.
+    /// Transactions not known to be committed. In a log, a TRUNC can still take them back.
     open: Vec<RawTxn>,
 }
 
@@ -88,16 +83,12 @@ impl History {
         let storage = &config.storage;
         // An empty snapshot would let Java vote.
         ensure!(
-            Reading::open(storage)?.is_some_and(|it| it.log().is_initialized()),
+            ReadOnlyStore::open(storage)?.is_some_and(|it| it.log().is_initialized()),
             "{}: this member has no history yet. Empty its directories except for myid, and \
              start Java with db.autocreate=false",
             storage.data_dir.display()
         );
-        let tail = match config.ensemble {
-            Some(_) => Tail::Open,
-            None => Tail::Committed,
-        };
-        let (contents, open) = source::read_ours(storage, config, tail)?;
+        let (contents, open) = source::read_ours(storage, config, LogTail::of(config))?;
         tree::verify(&*contents.tree).at(&storage.data_dir)?;
         Ok(Self { contents, open })
     }
@@ -121,7 +112,7 @@ impl History {
         ] {
             files::replace(&java.snapshots.join(name), epoch.to_string().as_bytes())?;
         }
-        // Nobody loads a directory that lacks this, so it comes last.
+        // Nobody loads a directory that lacks a snapshot, so the snapshot comes last.
         let name = directory::file_name(directory::SNAPSHOT, label);
         files::replace_with(&java.snapshots.join(name), |out| {
             snapshot::write(&**tree, &config.rules, out)

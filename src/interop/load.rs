@@ -17,7 +17,7 @@ use crate::config::Config;
 use crate::store::StoreError;
 use crate::tree::{Import, Storage, StorageError};
 
-/// The share of the cache's budget for a tree that is being built. Little of it is read again.
+/// The share of the cache's budget for a tree that is being built. Few of its nodes are read again.
 const IMPORT_SHARE: usize = 2;
 /// Java's files do not say what is committed. A member keeps this much out of its tree, which is
 /// several times what Java's leader leaves open. A TRUNC to before that brings a SNAP.
@@ -25,11 +25,11 @@ const OPEN_TXNS: usize = 10_000;
 const OPEN_BYTES: usize = 16 << 20;
 
 /// A tree that is built, and not yet finished.
-pub struct Loaded {
+pub struct ImportedTree {
     pub import: Import,
     /// The tree's zxid.
     pub base: Zxid,
-    /// What follows it.
+    /// The transactions after `base`, which stay out of the tree.
     pub open: Vec<RawTxn>,
     pub epochs: Epochs,
     /// Whether there was neither a snapshot nor a transaction.
@@ -38,10 +38,17 @@ pub struct Loaded {
     pub fuzziness: Option<&'static str>,
 }
 
+/// Whether a log's last transactions count as committed, or a leader may still take them back.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Tail {
+pub enum LogTail {
     Committed,
     Open,
+}
+
+impl LogTail {
+    pub fn of(config: &Config) -> Self {
+        (config.ensemble.as_ref()).map_or(Self::Committed, |_| Self::Open)
+    }
 }
 
 pub fn begin_import(tree: Arc<dyn Storage>, config: &Config) -> Result<Import, StorageError> {
@@ -50,8 +57,12 @@ pub fn begin_import(tree: Arc<dyn Storage>, config: &Config) -> Result<Import, S
 }
 
 /// A snapshot with no log. If Java wrote it under load, nothing can make it exact.
-pub fn load_snapshot(path: &Path, mut import: Import, config: &Config) -> anyhow::Result<Loaded> {
-    let snapshot = Snapshot::verify(path, &config.rules).map_err(|flaw| flaw.error)?;
+pub fn load_snapshot(
+    path: &Path,
+    mut import: Import,
+    config: &Config,
+) -> anyhow::Result<ImportedTree> {
+    let snapshot = Snapshot::verify(path, &config.rules).map_err(|failure| failure.error)?;
     snapshot.read_into(&mut import)?;
     if let Some((zxid, digest)) = snapshot.digest {
         import.compare(zxid, digest);
@@ -70,7 +81,7 @@ pub fn load_snapshot(path: &Path, mut import: Import, config: &Config) -> anyhow
         None if has_orphans => Some("a node belongs to a session that it does not list"),
         None => None,
     };
-    Ok(Loaded {
+    Ok(ImportedTree {
         import,
         base: snapshot.latest,
         open: Vec::new(),
@@ -84,9 +95,9 @@ pub fn load_directories(
     java: &JavaDirectories,
     found: &JavaFiles,
     import: Import,
-    tail: Tail,
+    tail: LogTail,
     config: &Config,
-) -> anyhow::Result<Loaded> {
+) -> anyhow::Result<ImportedTree> {
     java.refuse_misplaced(found)?;
     let mut epochs = java.epochs()?;
     let mut damaged = Vec::new();
@@ -96,7 +107,7 @@ pub fn load_directories(
                      mounted. If the snapshot is all that there is, create the directory";
         return Err(StoreError::new(&java.logs, cause).into());
     }
-    let mut replay = Replay::new(import, label.unwrap_or(Zxid::ZERO), snapshot, tail)?;
+    let mut replay = LogReplay::new(import, label.unwrap_or(Zxid::ZERO), snapshot, tail)?;
     let replayed = replay.read_logs(&found.logs, config);
     for snapshot in &damaged {
         let doubt = match &replayed {
@@ -110,7 +121,7 @@ pub fn load_directories(
     }
     replayed?;
     if let Some(newest) = found.snapshots.last().filter(|it| it.zxid > replay.last) {
-        // A member's may be a leader's that it was still receiving, or be named for its own epoch.
+        // A member may have been receiving that snapshot, or have named it for its own epoch.
         if config.ensemble.is_none() && newest.zxid.counter() > 0 {
             let cause = format!(
                 "it is incomplete, and later than the logs in {}, which end at {}. So a log is \
@@ -128,10 +139,12 @@ pub fn load_directories(
         epochs.current = Epoch(0);
     }
     let epochs = epochs.with(replay.last);
-    let firsts = std::mem::take(&mut replay.firsts);
+    let epoch_starts = std::mem::take(&mut replay.epoch_starts);
     let (mut import, base, open) = replay.finish(java)?;
     for snapshot in &damaged {
-        if let Some(doubt) = snapshot.doubt_of_epochs(&found.logs, &firsts, import.agreed_at()) {
+        if let Some(doubt) =
+            snapshot.doubt_of_epochs(&found.logs, &epoch_starts, import.agreed_at())
+        {
             return Err(snapshot.refusal(&java.logs, &doubt));
         }
     }
@@ -150,7 +163,7 @@ pub fn load_directories(
     for DamagedSnapshot { error, .. } in &damaged {
         warn!("skipping {error}. The other files stand in for it; check the disk");
     }
-    Ok(Loaded {
+    Ok(ImportedTree {
         import,
         base,
         open,
@@ -160,7 +173,7 @@ pub fn load_directories(
     })
 }
 
-/// With the zxid in its name. Later ones that are damaged go into `damaged`.
+/// The newest whole snapshot, and the zxid in its name. Later, damaged ones go into `damaged`.
 fn newest_snapshot(
     found: &JavaFiles,
     config: &Config,
@@ -170,7 +183,7 @@ fn newest_snapshot(
     for file in found.snapshots.iter().rev() {
         match Snapshot::verify(&file.path, &config.rules) {
             Ok(snapshot) => return Ok(Some((file.zxid, snapshot))),
-            Err(flaw) => match diagnose(file, flaw) {
+            Err(failure) => match diagnose(file, failure) {
                 Diagnosis::Incomplete(error) => {
                     warn!("skipping {error}");
                     // The snapshot at zxid 0 is of the empty tree.
@@ -181,9 +194,9 @@ fn newest_snapshot(
             },
         }
     }
-    let has_logs = found.logs.iter().any(|log| log.bytes > 0);
+    let first_log = found.logs.iter().find(|log| log.bytes > 0);
     if let Some(newest) = damaged.first()
-        && !(has_logs && config.storage.trust_empty_snapshot)
+        && !(first_log.is_some() && config.storage.trust_empty_snapshot)
     {
         bail!(
             "{}. No earlier snapshot is whole. Put back a copy of one, or start a member of a \
@@ -192,23 +205,20 @@ fn newest_snapshot(
             newest.error
         );
     }
-    match (found.logs.iter().find(|log| log.bytes > 0), skipped) {
+    let cause = "no snapshot goes with this log. If ZooKeeper 3.4 never wrote one, \
+                 set snapshot.trust.empty=true";
+    match (first_log, skipped) {
         (Some(_), _) if config.storage.trust_empty_snapshot => Ok(None),
         (_, Some(error)) => Err(error.into()),
-        (Some(log), None) => Err(StoreError::new(
-            &log.path,
-            "no snapshot goes with this log. If ZooKeeper 3.4 never wrote one, \
-             set snapshot.trust.empty=true",
-        )
-        .into()),
+        (Some(log), None) => Err(StoreError::new(&log.path, cause).into()),
         (None, None) => Ok(None),
     }
 }
 
-struct Replay {
+struct LogReplay {
     import: Import,
     snapshot: Option<Snapshot>,
-    tail: Tail,
+    tail: LogTail,
     label: Zxid,
     /// The tree's zxid.
     base: Zxid,
@@ -218,15 +228,15 @@ struct Replay {
     /// The last zxid read of each epoch.
     ends: BTreeMap<Epoch, Zxid>,
     /// Each zxid that followed one of an earlier epoch.
-    firsts: Vec<Zxid>,
+    epoch_starts: Vec<Zxid>,
 }
 
-impl Replay {
+impl LogReplay {
     fn new(
         mut import: Import,
         label: Zxid,
         snapshot: Option<Snapshot>,
-        tail: Tail,
+        tail: LogTail,
     ) -> anyhow::Result<Self> {
         if let Some(snapshot) = &snapshot {
             info!(file = ?snapshot.path, "reading Java's snapshot");
@@ -242,7 +252,7 @@ impl Replay {
             open_bytes: 0,
             last: label,
             ends: BTreeMap::new(),
-            firsts: Vec::new(),
+            epoch_starts: Vec::new(),
         };
         replay.compare_with_snapshot();
         Ok(replay)
@@ -291,7 +301,7 @@ impl Replay {
     }
 
     fn push(&mut self, txn: RawTxn) -> anyhow::Result<()> {
-        self.firsts
+        self.epoch_starts
             .extend((txn.zxid.epoch() > self.last.epoch()).then_some(txn.zxid));
         self.last = txn.zxid;
         self.ends.insert(txn.zxid.epoch(), txn.zxid);
@@ -308,7 +318,7 @@ impl Replay {
 
     /// Whatever has left a trace in the snapshot must go into the tree.
     fn next_for_tree(&mut self) -> Option<RawTxn> {
-        let is_due = self.tail == Tail::Committed
+        let is_due = self.tail == LogTail::Committed
             || self.open.len() > OPEN_TXNS
             || self.open_bytes > OPEN_BYTES
             || self.is_fuzzy()
@@ -333,7 +343,7 @@ impl Replay {
         }
         self.import.adopt_orphans()?;
         let open = Vec::from(self.open);
-        self.import.rehearse(&open, self.label)?;
+        self.import.dry_run(&open, self.label)?;
         Ok((self.import, self.base, open))
     }
 }

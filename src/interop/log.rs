@@ -1,4 +1,5 @@
-//! Java's log files: a header, then records of a checksum, a transaction and a mark, then zeros.
+//! Java's transaction logs (`FileTxnLog`): a header, then records of a checksum, a transaction and
+//! a mark, then zeros.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
@@ -29,16 +30,16 @@ pub fn write_record(txn: &RawTxn, out: &mut dyn Write) -> io::Result<()> {
 pub struct LogFile {
     path: PathBuf,
     reader: BufReader<File>,
-    /// Of the record that was last asked for.
+    /// Where the record that was last asked for begins.
     pub offset: u64,
     next_offset: u64,
     last: Zxid,
     record_limit: usize,
 }
 
-enum Record {
+enum LogRecord {
     Whole(Vec<u8>),
-    /// It lacks its end, or is not there at all.
+    /// The record lacks its end, or is not there at all.
     Unfinished,
     Broken(&'static str),
 }
@@ -65,18 +66,18 @@ impl LogFile {
         StoreError::new(&self.path, cause)
     }
 
-    /// `None` at the end, after which it must not be called.
+    /// Gives `None` at the end of the log. Do not call again after that.
     pub fn next_record(&mut self) -> Result<Option<RawTxn>, StoreError> {
         self.offset = self.next_offset;
         let fault = match read_record(&mut self.reader, self.record_limit).at(&self.path)? {
-            Record::Whole(bytes) => {
+            LogRecord::Whole(bytes) => {
                 self.next_offset += (PREFIX_BYTES + bytes.len() + 1) as u64;
                 let txn = parse(bytes).map_err(|cause| self.damage(cause))?;
                 self.last = txn.zxid;
                 return Ok(Some(txn));
             }
-            Record::Unfinished => self.examine_tail().at(&self.path)?,
-            Record::Broken(fault) => Some(fault),
+            LogRecord::Unfinished => self.examine_tail().at(&self.path)?,
+            LogRecord::Broken(fault) => Some(fault),
         };
         match fault {
             Some(fault) if !self.has_grown().at(&self.path)? => Err(self.damage(fault)),
@@ -88,7 +89,7 @@ impl LogFile {
     fn has_grown(&mut self) -> io::Result<bool> {
         self.reader.seek(SeekFrom::Start(self.offset))?;
         let record = read_record(&mut self.reader, self.record_limit)?;
-        Ok(matches!(record, Record::Whole(_)))
+        Ok(matches!(record, LogRecord::Whole(_)))
     }
 
     /// Java ends a log at any record that lacks its mark. That is right only if none follows.
@@ -121,21 +122,21 @@ fn take(reader: &mut impl Read, bytes: usize) -> io::Result<Vec<u8>> {
     Ok(taken)
 }
 
-fn read_record(reader: &mut impl Read, limit: usize) -> io::Result<Record> {
+fn read_record(reader: &mut impl Read, limit: usize) -> io::Result<LogRecord> {
     let Ok((checksum, length)) = <(u64, u32)>::decode(&take(reader, PREFIX_BYTES)?) else {
-        return Ok(Record::Unfinished);
+        return Ok(LogRecord::Unfinished);
     };
     let length = length as usize;
     if length > limit {
-        return Ok(Record::Broken("the record's length is past every limit"));
+        return Ok(LogRecord::Broken("the record's length is past every limit"));
     }
     let mut bytes = take(reader, length + 1)?;
     if length == 0 || bytes.len() <= length || bytes.pop() != Some(END_MARK) {
-        return Ok(Record::Unfinished);
+        return Ok(LogRecord::Unfinished);
     }
     Ok(match checksum == u64::from(adler32_slice(&bytes)) {
-        true => Record::Whole(bytes),
-        false => Record::Broken("the record's checksum is wrong"),
+        true => LogRecord::Whole(bytes),
+        false => LogRecord::Broken("the record's checksum is wrong"),
     })
 }
 

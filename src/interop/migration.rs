@@ -1,6 +1,7 @@
 //! Decides whose files hold the history, and takes it over from Java's.
 //!
-//! The log's manifest says whose turn it is. Zxids never decide: two histories can share them.
+//! The log's manifest holds the migration state, which decides. Zxids never do: two histories can
+//! share them.
 
 use std::io::ErrorKind;
 
@@ -9,23 +10,23 @@ use jute::{EnsembleIdentity, EnsembleRecord, Zxid};
 use tracing::info;
 
 use super::directory::{JavaDirectories, JavaFiles};
-use super::load::{self, Loaded, Tail};
+use super::load::{self, ImportedTree, LogTail};
 use crate::config::{Config, StorageConfig};
 use crate::net;
 use crate::store::{self, Directories, MigrationState, Store};
 
-pub enum Standing {
+pub enum HistoryOwner {
     /// Nobody has written.
     Empty,
     Ours,
     Javas(JavaFiles),
 }
 
-/// Refuses what a start must not choose between.
-pub fn standing(
+/// Fails where the files leave a choice that only the operator can make.
+pub fn history_owner(
     config: &StorageConfig,
-    custody: Option<MigrationState>,
-) -> anyhow::Result<Standing> {
+    migration: Option<MigrationState>,
+) -> anyhow::Result<HistoryOwner> {
     let java = JavaDirectories::of(config);
     let found = java.list()?;
     let ours = format!(
@@ -34,13 +35,13 @@ pub fn standing(
         config.data_log_dir.join(store::LOG).display()
     );
     // Epochs alone are no history to put in the place of one that was here.
-    let was_here =
-        custody == Some(MigrationState::Javas) || (custody.is_none() && java.any_fence().is_some());
+    let was_here = migration == Some(MigrationState::Javas)
+        || (migration.is_none() && java.any_fence().is_some());
     let is_gone = was_here && found.snapshots.is_empty() && found.logs.is_empty();
-    match (custody, found.first().filter(|_| !is_gone)) {
-        (None | Some(MigrationState::Javas), Some(_)) => Ok(Standing::Javas(found)),
+    match (migration, found.first().filter(|_| !is_gone)) {
+        (None | Some(MigrationState::Javas), Some(_)) => Ok(HistoryOwner::Javas(found)),
         (None, None) => match java.any_fence() {
-            None => Ok(Standing::Empty),
+            None => Ok(HistoryOwner::Empty),
             Some(fence) => bail!(
                 "{}: Ironkeeper has served from here, but {ours} hold no data. Put them back, or \
                  restore a backup with `ironkeeper import`. To start empty, delete this file in \
@@ -53,8 +54,8 @@ pub fn standing(
              Put Java's files back. To start empty, move {ours} away",
             java.snapshots.display()
         ),
-        (Some(MigrationState::Ours | MigrationState::Changing), None) => Ok(Standing::Ours),
-        (Some(MigrationState::Changing), Some(_)) if java.is_fenced() => Ok(Standing::Ours),
+        (Some(MigrationState::Ours | MigrationState::Changing), None) => Ok(HistoryOwner::Ours),
+        (Some(MigrationState::Changing), Some(_)) if java.is_fenced() => Ok(HistoryOwner::Ours),
         (Some(MigrationState::Ours | MigrationState::Changing), Some(file)) => bail!(
             "{}: both Java ZooKeeper and Ironkeeper have written here, and either history may be \
              the right one. To keep Java's, move {ours} away. To keep Ironkeeper's, move Java's \
@@ -69,17 +70,19 @@ pub fn standing(
 pub fn open(config: &Config) -> anyhow::Result<Store> {
     let java = JavaDirectories::of(&config.storage);
     let mut store = with_directories(config, |directories| {
-        if let Standing::Javas(found) = standing(&config.storage, directories.log.custody())? {
+        if let HistoryOwner::Javas(found) =
+            history_owner(&config.storage, directories.log.migration())?
+        {
             convert(directories, &java, &found, config)?;
         }
         Ok(())
     })?
     .open()?;
-    settle(&mut store.log, &java)?;
+    finish_migration(&mut store.log, &java)?;
     Ok(store)
 }
 
-/// Locks the directories for `work`. If that fails on its first use of them, no trace is left.
+/// Locks the directories for `work`. If the work fails on their first use, they are removed.
 pub fn with_directories(
     config: &Config,
     work: impl FnOnce(&mut Directories) -> anyhow::Result<()>,
@@ -103,12 +106,8 @@ fn convert(
 ) -> anyhow::Result<()> {
     require_java_stopped(config)?;
     info!(directory = ?java.snapshots, "converting Java ZooKeeper's data");
-    let tail = match config.ensemble {
-        Some(_) => Tail::Open,
-        None => Tail::Committed,
-    };
     let import = load::begin_import(directories.create_tree()?, config)?;
-    let loaded = load::load_directories(java, found, import, tail, config)?;
+    let loaded = load::load_directories(java, found, import, LogTail::of(config), config)?;
     ensure!(
         java.list()? == *found,
         "{}: the files changed while they were read; is Java still running?",
@@ -137,18 +136,18 @@ pub fn require_java_stopped(config: &Config) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Makes this the server's history, and gives its last zxid. [`settle`] must follow.
+/// Makes the tree the server's history, and gives its last zxid. [`finish_migration`] must follow.
 pub fn take_over(
     directories: &mut Directories,
     java: &JavaDirectories,
-    loaded: Loaded,
+    loaded: ImportedTree,
     record: EnsembleRecord,
 ) -> anyhow::Result<Zxid> {
     let (tree, base) = loaded.import.finish(loaded.base)?;
     let Directories { log, trees, .. } = directories;
-    if log.custody().is_none() && java.list()?.first().is_some() {
+    if log.migration().is_none() && java.list()?.first().is_some() {
         // Until the last step below, a start after a crash converts Java's files afresh.
-        log.hand_to(MigrationState::Javas)?;
+        log.set_migration(MigrationState::Javas)?;
     }
     java.fence()?;
     // The new history may be another ensemble's, so the members must agree on the identity again.
@@ -165,16 +164,16 @@ pub fn take_over(
     log.append(&loaded.open, base)?;
     log.seal()?;
     log.accept_epoch(loaded.epochs.accepted)?;
-    log.hand_to(MigrationState::Changing)?;
+    log.set_migration(MigrationState::Changing)?;
     Ok(log.last())
 }
 
 /// Leaves `version-2` with the fence and none of Java's files.
-pub fn settle(log: &mut store::Log, java: &JavaDirectories) -> anyhow::Result<()> {
+pub fn finish_migration(log: &mut store::Log, java: &JavaDirectories) -> anyhow::Result<()> {
     java.fence()?;
-    if log.custody() == Some(MigrationState::Changing) {
+    if log.migration() == Some(MigrationState::Changing) {
         java.set_aside()?;
-        log.hand_to(MigrationState::Ours)?;
+        log.set_migration(MigrationState::Ours)?;
     }
     Ok(())
 }

@@ -1,8 +1,6 @@
 //! Makes a backup the server's history, with no sessions, in an epoch above every history that it
 //! replaces.
 
-use std::time::SystemTime;
-
 use anyhow::{Context, bail, ensure};
 use jute::{Encode, EnsembleRecord, Epoch, LastVoters, Zxid};
 use tracing::{info, warn};
@@ -11,7 +9,7 @@ use super::directory::{Epochs, JavaDirectories};
 use super::migration;
 use super::source::Source;
 use crate::config::Config;
-use crate::store::{LOG, Reading, TREES};
+use crate::store::{LOG, ReadOnlyStore, TREES};
 
 /// Leaves room for the elections to come.
 const MAX_EPOCH: Epoch = Epoch(1 << 30);
@@ -46,14 +44,14 @@ pub fn restore(config: &Config, source: &Source, options: &RestoreOptions) -> an
             source.logs.display()
         );
     }
-    Reading::open(&config.storage).with_context(|| {
+    ReadOnlyStore::open(&config.storage).with_context(|| {
         format!("the server's own data cannot be read; move {TREES} and {LOG} away first")
     })?;
     let mut base = Zxid::ZERO;
     migration::with_directories(config, |directories| {
         let (log, found) = (&directories.log, java.list()?);
         ensure!(
-            options.replace || (log.custody().is_none() && found.first().is_none()),
+            options.replace || (log.migration().is_none() && found.first().is_none()),
             "{}: it holds data already; --replace gives that up",
             config.storage.data_dir.display()
         );
@@ -97,7 +95,7 @@ pub fn restore(config: &Config, source: &Source, options: &RestoreOptions) -> an
         // So that a member with another id is refused, until this one is confirmed again too.
         record.identity.proposed_in = epoch;
         migration::take_over(directories, &java, loaded, record)?;
-        migration::settle(&mut directories.log, &java)
+        migration::finish_migration(&mut directories.log, &java)
     })?;
     Ok(base)
 }
@@ -113,11 +111,7 @@ fn first_zxid(epoch: Epoch, backup: Zxid, digest: u64, sessions: usize) -> Zxid 
 fn choose_epoch(options: &RestoreOptions, known: Epoch) -> anyhow::Result<Epoch> {
     // The lost history may have gone on for epochs that nothing here knows of, and its clients
     // and members must find this one newer. The minutes since 1970 outrun any count of elections.
-    let minutes = SystemTime::UNIX_EPOCH
-        .elapsed()
-        .unwrap_or_default()
-        .as_secs()
-        / 60;
+    let minutes = jiff::Timestamp::now().as_second().max(0) / 60;
     let suggested = Epoch((minutes as i32).max(known.0.saturating_add(1)));
     let epoch = match options.epoch {
         Some(epoch) => epoch,

@@ -1,4 +1,5 @@
-//! Java's snapshot files: a header, the body and up to two trailers, each followed by a seal.
+//! Java's snapshot files (`FileSnap`): a header, the body and up to two trailers. A seal, which is
+//! the checksum so far and a mark, follows the body and each trailer.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -29,24 +30,24 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// A file whose checksums are right.
 pub struct Snapshot {
     pub path: PathBuf,
-    /// Uncompressed.
+    /// The length before compression.
     bytes: u64,
     /// The writer's digest once it had dumped the last node, and the zxid that it was at.
     pub digest: Option<(Zxid, TxnDigest)>,
-    /// The latest transaction that is known to have left a trace in it.
+    /// The latest transaction that is known to have left a trace in the snapshot.
     pub latest: Zxid,
 }
 
-pub struct Flaw {
+pub struct SnapshotError {
     pub error: StoreError,
-    /// Whether it looks like a file whose writing was cut short.
+    /// Whether the file looks as if its writing was cut short.
     pub is_incomplete: bool,
 }
 
 impl Snapshot {
-    pub fn verify(path: &Path, rules: &RequestRules) -> Result<Self, Flaw> {
+    pub fn verify(path: &Path, rules: &RequestRules) -> Result<Self, SnapshotError> {
         let mut offset = 0;
-        let verified = Stream::open(path).and_then(|mut stream| {
+        let verified = SnapshotReader::open(path).and_then(|mut stream| {
             let verified = stream.verify(path, rules);
             offset = stream.offset;
             verified
@@ -57,7 +58,7 @@ impl Snapshot {
                 true => format!("the snapshot is incomplete: it breaks off after offset {offset}"),
                 false => format!("the snapshot cannot be read at offset {offset}: {cause}"),
             };
-            Flaw {
+            SnapshotError {
                 error: StoreError::new(path, detail),
                 is_incomplete: ends_early || ends_in_zeros(path),
             }
@@ -66,7 +67,7 @@ impl Snapshot {
 
     pub fn read_into(&self, import: &mut Import) -> anyhow::Result<()> {
         let path = &self.path;
-        let mut stream = Stream::open(path).at(path)?;
+        let mut stream = SnapshotReader::open(path).at(path)?;
         let mut progress = Progress::new("reading the snapshot");
         stream.take(HEADER_BYTES).at(path)?;
         loop {
@@ -95,18 +96,18 @@ fn ends_in_zeros(path: &Path) -> bool {
 }
 
 /// How a file ends, whatever its form.
-pub enum Ending {
-    /// With the checksum of all that comes before.
+pub enum SnapshotEnd {
+    /// The file ends in the checksum of all that comes before.
     Sealed,
-    /// With these bytes, which would hold the trailers. There are none if the end is out of reach.
+    /// The file's last bytes, which would hold the trailers, or none if they are out of reach.
     Unsealed(Vec<u8>),
 }
 
-impl Ending {
+impl SnapshotEnd {
     pub fn of(path: &Path) -> io::Result<Self> {
         const LAST_BYTES: usize = 3 * SEAL_BYTES + DIGEST_BYTES + ZXID_BYTES;
         File::open(path)?;
-        let read = |mut stream: Stream| {
+        let read = |mut stream: SnapshotReader| {
             while stream.fill(LAST_BYTES + 1)? {
                 stream.skip(stream.buffer.len() - LAST_BYTES);
             }
@@ -117,22 +118,22 @@ impl Ending {
                 Err(_) => Self::Unsealed(last_bytes),
             })
         };
-        let ending = Stream::open(path).and_then(read);
+        let ending = SnapshotReader::open(path).and_then(read);
         Ok(ending.unwrap_or(Self::Unsealed(Vec::new())))
     }
 }
 
-struct Stream {
+struct SnapshotReader {
     source: Box<dyn Read>,
     buffer: BytesMut,
-    /// Of the buffer's start, among the uncompressed bytes.
+    /// Where the buffer starts, among the uncompressed bytes.
     offset: u64,
     checksum: Adler32,
     /// The file again, for how far it has been read.
     file: File,
 }
 
-impl Stream {
+impl SnapshotReader {
     /// A backup may have any name, so its first bytes say how it is compressed.
     fn open(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
@@ -277,7 +278,7 @@ pub fn write(
 ) -> Result<(), TransferError> {
     let summary = tree::summary(records)?;
     let checksum = Adler32::new();
-    let mut out = Sealing { out, checksum };
+    let mut out = ChecksumWriter { out, checksum };
     out.write_all(FORMAT)?;
     out.write_all(&(-1_i64).to_bytes())?;
     tree::dump(records, &mut out)?;
@@ -296,18 +297,18 @@ pub fn write(
     Ok(out.flush()?)
 }
 
-struct Sealing<'a> {
+struct ChecksumWriter<'a> {
     out: &'a mut dyn Write,
     checksum: Adler32,
 }
 
-impl Sealing<'_> {
+impl ChecksumWriter<'_> {
     fn seal(&mut self) -> io::Result<()> {
         self.write_all(&seal(&self.checksum))
     }
 }
 
-impl Write for Sealing<'_> {
+impl Write for ChecksumWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let count = self.out.write(bytes)?;
         self.checksum.write_slice(&bytes[..count]);
@@ -321,7 +322,5 @@ impl Write for Sealing<'_> {
 
 /// Checks a file's form and checksums.
 pub fn verify(path: &Path, rules: &RequestRules) -> Result<(), StoreError> {
-    Snapshot::verify(path, rules)
-        .map(drop)
-        .map_err(|flaw| flaw.error)
+    Snapshot::verify(path, rules).map_or_else(|it| Err(it.error), |_| Ok(()))
 }

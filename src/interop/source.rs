@@ -10,13 +10,13 @@ use jute::RawTxn;
 use tracing::warn;
 
 use super::directory::{Epochs, JavaDirectories, LOG, VERSION_2};
-use super::load::{self, Loaded, Tail};
+use super::load::{self, ImportedTree, LogTail};
 use super::log::LogFile;
-use super::migration::{Standing, standing};
+use super::migration::{HistoryOwner, history_owner};
 use crate::config::{Config, StorageConfig};
 use crate::store::files::Context;
-use crate::store::{Log, MigrationState, Reading, Scratch, TREES};
-use crate::tree::{self, Import, Layered, Storage};
+use crate::store::{Log, MigrationState, ReadOnlyStore, TREES, TempTree};
+use crate::tree::{self, Import, MemoryStorage, Storage};
 
 /// A running server may delete a file just before we open it.
 const ATTEMPTS_BESIDE_A_SERVER: usize = 5;
@@ -34,17 +34,17 @@ pub struct Contents {
     pub tree: Arc<dyn Storage>,
     pub epochs: Epochs,
     /// Holds the tree's files, if they are temporary.
-    _scratch: Option<Scratch>,
+    _temp_tree: Option<TempTree>,
 }
 
 impl Source {
     /// What a start with these settings would serve, if anything.
     pub fn of_server(config: &StorageConfig) -> anyhow::Result<Option<Self>> {
-        let custody = Reading::open(config)?.and_then(|it| it.log().custody());
-        Ok(match standing(config, custody)? {
-            Standing::Empty => None,
-            Standing::Ours => Some(Self::Ours(config.clone())),
-            Standing::Javas(_) => Some(Self::Java(JavaDirectories::of(config))),
+        let migration = ReadOnlyStore::open(config)?.and_then(|it| it.log().migration());
+        Ok(match history_owner(config, migration)? {
+            HistoryOwner::Empty => None,
+            HistoryOwner::Ours => Some(Self::Ours(config.clone())),
+            HistoryOwner::Javas(_) => Some(Self::Java(JavaDirectories::of(config))),
         })
     }
 
@@ -62,15 +62,12 @@ impl Source {
             data_log_dir: log_dir.into(),
             ..config.storage.clone()
         };
-        let custody = match path.join(TREES).is_dir() {
-            true => Reading::open(&storage)?.and_then(|it| it.log().custody()),
+        let migration = match path.join(TREES).is_dir() {
+            true => ReadOnlyStore::open(&storage)?.and_then(|it| it.log().migration()),
             false => None,
         };
-        if matches!(
-            custody,
-            Some(MigrationState::Ours | MigrationState::Changing)
-        ) {
-            if standing(&storage, custody).is_err() {
+        if migration.is_some_and(|it| it != MigrationState::Javas) {
+            if history_owner(&storage, migration).is_err() {
                 warn!("reading Ironkeeper's history; for Java's, name the version-2 directory");
             }
             return Ok(Self::Ours(storage));
@@ -104,17 +101,17 @@ impl Source {
     /// The tree after every logged transaction.
     pub fn contents(&self, config: &Config) -> anyhow::Result<Contents> {
         if let Self::Ours(storage) = self {
-            return Ok(read_ours(storage, config, Tail::Committed)?.0);
+            return Ok(read_ours(storage, config, LogTail::Committed)?.0);
         }
-        let scratch = Scratch::plant(&config.storage)?;
-        let loaded = self.load(scratch.tree.clone(), config)?;
+        let temp_tree = TempTree::create(&config.storage)?;
+        let loaded = self.load(temp_tree.tree.clone(), config)?;
         if let Some(evidence) = loaded.fuzziness {
             warn!("the snapshot mixes earlier and later states: {evidence}");
         }
         Ok(Contents {
             tree: loaded.import.finish(loaded.base)?.0,
             epochs: loaded.epochs,
-            _scratch: Some(scratch),
+            _temp_tree: Some(temp_tree),
         })
     }
 
@@ -123,18 +120,22 @@ impl Source {
         let contents = self.contents(config)?;
         if let Self::Ours(storage) = self {
             tree::verify(&*contents.tree).at(&storage.data_dir)?;
-            beside_a_server(storage, |reading| visit_ours(reading.log(), |_| Ok(())))?;
+            read_with_retries(storage, |store| visit_ours(store.log(), |_| Ok(())))?;
         }
         Ok(contents)
     }
 
-    /// Builds the same tree in `tree`, which is newly planted.
-    pub(super) fn load(&self, tree: Arc<dyn Storage>, config: &Config) -> anyhow::Result<Loaded> {
+    /// Builds the same tree in `tree`, which holds only the initial nodes.
+    pub(super) fn load(
+        &self,
+        tree: Arc<dyn Storage>,
+        config: &Config,
+    ) -> anyhow::Result<ImportedTree> {
         let import = load::begin_import(tree, config)?;
         match self {
             Self::Ours(_) => copy(&self.contents(config)?, import),
             Self::Java(java) => {
-                load::load_directories(java, &java.list()?, import, Tail::Committed, config)
+                load::load_directories(java, &java.list()?, import, LogTail::Committed, config)
             }
             Self::Snapshot(path) => load::load_snapshot(path, import, config),
             Self::Log(path) => bail!("{}: a log alone holds no tree", path.display()),
@@ -166,25 +167,25 @@ impl Source {
     }
 }
 
-fn open_ours(storage: &StorageConfig) -> anyhow::Result<Reading> {
-    let reading = Reading::open(storage)?.ok_or("Ironkeeper has no log here");
-    Ok(reading.at(&storage.data_log_dir)?)
+fn open_ours(storage: &StorageConfig) -> anyhow::Result<ReadOnlyStore> {
+    let store = ReadOnlyStore::open(storage)?.ok_or("Ironkeeper has no log here");
+    Ok(store.at(&storage.data_log_dir)?)
 }
 
 fn visit_ours(log: &Log, visit: impl FnMut(&RawTxn) -> anyhow::Result<()>) -> anyhow::Result<()> {
     log.reader().visit(log.base(), log.last(), visit)
 }
 
-fn beside_a_server<T>(
+fn read_with_retries<T>(
     storage: &StorageConfig,
-    read: impl Fn(&mut Reading) -> anyhow::Result<T>,
+    read: impl Fn(&mut ReadOnlyStore) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
     let mut attempts = 1;
     loop {
-        let mut reading = open_ours(storage)?;
-        match read(&mut reading) {
-            Err(_) if reading.is_running && attempts < ATTEMPTS_BESIDE_A_SERVER => attempts += 1,
-            Err(cause) if reading.is_running => {
+        let mut store = open_ours(storage)?;
+        match read(&mut store) {
+            Err(_) if store.is_running && attempts < ATTEMPTS_BESIDE_A_SERVER => attempts += 1,
+            Err(cause) if store.is_running => {
                 return Err(cause.context("a running server may have changed these files"));
             }
             outcome => return outcome,
@@ -192,20 +193,20 @@ fn beside_a_server<T>(
     }
 }
 
-/// Replays the log over the stored tree, in memory. With an open tail that ends at the commit
-/// point, and the log has the rest.
+/// Replays the log over the stored tree, in memory. With an open tail the tree ends at the commit
+/// point, and the later transactions are given beside it.
 pub(super) fn read_ours(
     storage: &StorageConfig,
     config: &Config,
-    tail: Tail,
+    tail: LogTail,
 ) -> anyhow::Result<(Contents, Vec<RawTxn>)> {
-    beside_a_server(storage, |reading| {
-        let stored = reading.tree()?;
-        let (log, label) = (reading.log(), tree::stored_zxid(&*stored)?);
-        let mut import = load::begin_import(Layered::over(stored), config)?;
+    read_with_retries(storage, |store| {
+        let stored = store.tree()?;
+        let (log, label) = (store.log(), tree::stored_zxid(&*stored)?);
+        let mut import = load::begin_import(MemoryStorage::over(stored), config)?;
         let mut open = Vec::new();
         log.reader().visit(label, log.last(), |txn| {
-            match tail == Tail::Open && txn.zxid > log.committed() {
+            match tail == LogTail::Open && txn.zxid > log.committed() {
                 true => open.push(txn.clone()),
                 false => import.replay(txn, label)?,
             }
@@ -215,17 +216,17 @@ pub(super) fn read_ours(
         let contents = Contents {
             tree: import.finish(label)?.0,
             epochs: Epochs { accepted, current }.with(log.last().max(label)),
-            _scratch: None,
+            _temp_tree: None,
         };
         Ok((contents, open))
     })
 }
 
-fn copy(contents: &Contents, import: Import) -> anyhow::Result<Loaded> {
-    let mut feeder = BufWriter::new(Feeder(import, BytesMut::new()));
-    tree::dump(&*contents.tree, &mut feeder)?;
-    let Feeder(import, _) = feeder.into_inner().map_err(io::Error::from)?;
-    Ok(Loaded {
+fn copy(contents: &Contents, import: Import) -> anyhow::Result<ImportedTree> {
+    let mut writer = BufWriter::new(ImportWriter(import, BytesMut::new()));
+    tree::dump(&*contents.tree, &mut writer)?;
+    let ImportWriter(import, _) = writer.into_inner().map_err(io::Error::from)?;
+    Ok(ImportedTree {
         import,
         base: tree::stored_zxid(&*contents.tree)?,
         open: Vec::new(),
@@ -235,10 +236,10 @@ fn copy(contents: &Contents, import: Import) -> anyhow::Result<Loaded> {
     })
 }
 
-/// Takes a snapshot's body as it is written.
-struct Feeder(Import, BytesMut);
+/// Imports a snapshot's body as it is written.
+struct ImportWriter(Import, BytesMut);
 
-impl Write for Feeder {
+impl Write for ImportWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.1.extend_from_slice(bytes);
         self.0.read_body(&mut self.1).map_err(io::Error::other)?;

@@ -15,21 +15,22 @@ use crate::config::Config;
 use crate::tree::{self, Credentials, Lifetime, Node, StorageError};
 
 const SESSION: SessionId = SessionId(7);
+const NEXT_EPOCH: i64 = 0x1_0000_0001;
 const UNLISTED_ACL: &str = "/unlisted";
 const MEMBERS: &str = "server.1=127.0.0.1:1:2\nserver.2=127.0.0.1:3:4\n";
 
-struct Home(TempDir, Config);
+struct DataDir(TempDir, Config);
 
-impl Home {
+impl DataDir {
     fn with(mut config: Config) -> Self {
         let directory = TempDir::new().unwrap();
         config.storage.data_dir = directory.path().into();
         config.storage.data_log_dir = directory.path().into();
         config.clients.address.as_mut().unwrap().host = Some("127.0.0.1".into());
-        let home = Self(directory, config);
-        fs::create_dir(home.path("")).unwrap();
-        home.write("snapshot.0", snapshot(&[], &[]));
-        home
+        let dir = Self(directory, config);
+        fs::create_dir(dir.path("")).unwrap();
+        dir.write("snapshot.0", snapshot(&[], &[]));
+        dir
     }
 
     fn new(settings: &str) -> Self {
@@ -49,7 +50,7 @@ impl Home {
         source.expect("there is data").verify(&self.1)
     }
 
-    /// Those outside `/zookeeper`, after a conversion.
+    /// The nodes outside `/zookeeper`, after a conversion.
     fn nodes(&self) -> Vec<(String, Node)> {
         open(&self.1).unwrap();
         let mut nodes = Vec::new();
@@ -67,8 +68,16 @@ impl Home {
     }
 
     #[track_caller]
-    fn refusal(&self) -> String {
-        format!("{:#}", open(&self.1).err().expect("a refusal"))
+    fn assert_refused(&self, cause: &str) {
+        let refusal = format!("{:#}", open(&self.1).err().expect("a refusal"));
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+
+    /// A snapshot as we write one, with both trailers.
+    fn backup(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        write_snapshot(&*self.contents().unwrap().tree, &self.1.rules, &mut bytes).unwrap();
+        bytes
     }
 }
 
@@ -115,7 +124,7 @@ fn txn(zxid: i64, body: TxnBody) -> Vec<u8> {
     .to_bytes()
 }
 
-/// Of the node `/<zxid in hex>`.
+/// The transaction that creates `/<zxid in hex>`.
 fn create(zxid: i64) -> Vec<u8> {
     let node = NewNode {
         path: format!("/{zxid:x}").into(),
@@ -144,18 +153,18 @@ fn creates(zxids: impl IntoIterator<Item = i64>) -> Vec<u8> {
 
 #[test]
 fn the_oldest_transactions_are_read() {
-    let home = Home::new("");
-    home.write(
+    let dir = DataDir::new("");
+    dir.write(
         "snapshot.0",
         snapshot(&[SESSION], &[("/e", owned_by(SESSION.0))]),
     );
     let without_cversion = |zxid| create(zxid).split_last_chunk::<4>().unwrap().0.to_vec();
     let close = txn(3, TxnBody::CloseSession(CloseSessionTxn { paths: None }));
-    home.write(
+    dir.write(
         "log.1",
         log_of([without_cversion(1), without_cversion(2), close]),
     );
-    let nodes = home.nodes();
+    let nodes = dir.nodes();
     assert_eq!(
         Vec::from_iter(nodes.iter().map(|it| &it.0)),
         ["/", "/1", "/2"]
@@ -166,16 +175,16 @@ fn the_oldest_transactions_are_read() {
 
 #[test]
 fn the_ttl_nodes_of_3_5_3_are_kept_or_refused() {
-    let homes = ["", "extendedTypesEnabled=true\nemulate353TTLNodes=true"].map(Home::new);
-    for home in &homes {
+    let dirs = ["", "extendedTypesEnabled=true\nemulate353TTLNodes=true"].map(DataDir::new);
+    for dir in &dirs {
         let nodes = [
             ("/c", owned_by(i64::MIN)),
             ("/t", owned_by(i64::MIN | 5000)),
         ];
-        home.write("snapshot.0", snapshot(&[], &nodes));
+        dir.write("snapshot.0", snapshot(&[], &nodes));
     }
-    assert!(homes[0].refusal().contains("emulate353TTLNodes"));
-    let lifetimes = Vec::from_iter(homes[1].nodes().iter().map(|it| it.1.lifetime()));
+    dirs[0].assert_refused("emulate353TTLNodes");
+    let lifetimes = Vec::from_iter(dirs[1].nodes().iter().map(|it| it.1.lifetime()));
     assert_eq!(
         lifetimes[1..],
         [Lifetime::Container, Lifetime::Ttl { ms: 5000 }]
@@ -184,21 +193,21 @@ fn the_ttl_nodes_of_3_5_3_are_kept_or_refused() {
 
 #[test]
 fn an_ephemeral_without_a_session_gets_one_that_expires() {
-    let home = Home::new("");
-    home.write("snapshot.0", snapshot(&[], &[("/e", owned_by(9))]));
-    let sessions = tree::sessions(&*open(&home.1).unwrap().tree).unwrap();
+    let dir = DataDir::new("");
+    dir.write("snapshot.0", snapshot(&[], &[("/e", owned_by(9))]));
+    let sessions = tree::sessions(&*open(&dir.1).unwrap().tree).unwrap();
     assert_eq!(sessions, [(SessionId(9), (1, vec!["/e".into()]))].into());
 }
 
 #[test]
 fn a_node_whose_acl_java_has_lost_is_open_to_nobody() {
-    let home = Home::new("");
-    home.write("snapshot.0", snapshot(&[], &[(UNLISTED_ACL, owned_by(0))]));
+    let dir = DataDir::new("");
+    dir.write("snapshot.0", snapshot(&[], &[(UNLISTED_ACL, owned_by(0))]));
     for _ in 0..2 {
-        let (_, node) = home.nodes().pop().unwrap();
-        let read = Credentials::default().check_acl(&home.1.rules, node.acl(), Permissions::ALL);
+        let (_, node) = dir.nodes().pop().unwrap();
+        let read = Credentials::default().check_acl(&dir.1.rules, node.acl(), Permissions::ALL);
         assert_eq!(read, Err(ErrorCode::NO_AUTH));
-        export(&home.1).unwrap();
+        export(&dir.1).unwrap();
     }
 }
 
@@ -215,7 +224,7 @@ fn a_lone_snapshot_without_a_digest_is_refused_if_it_shows_a_mix_of_states() {
         ("backup", ("/n", owned_by(9)), Some("a session")),
         ("backup", (UNLISTED_ACL, at_2), Some("an ACL")),
     ] {
-        let (source, home) = (Home::new(""), Home::new(""));
+        let (source, dir) = (DataDir::new(""), DataDir::new(""));
         source.write(name, snapshot(&[SESSION], &[node]));
         let import = |allow_fuzzy| {
             let options = RestoreOptions {
@@ -224,7 +233,7 @@ fn a_lone_snapshot_without_a_digest_is_refused_if_it_shows_a_mix_of_states() {
                 epoch: None,
                 allow_fuzzy,
             };
-            restore(&home.1, &Source::Snapshot(source.path(name)), &options)
+            restore(&dir.1, &Source::Snapshot(source.path(name)), &options)
         };
         if let Some(evidence) = evidence {
             let refusal = import(false).unwrap_err().to_string();
@@ -236,32 +245,30 @@ fn a_lone_snapshot_without_a_digest_is_refused_if_it_shows_a_mix_of_states() {
 
 #[test]
 fn our_own_backup_of_a_lost_acl_is_not_fuzzy() {
-    let home = Home::new("");
-    home.write("snapshot.0", snapshot(&[], &[(UNLISTED_ACL, owned_by(0))]));
-    let mut backup = Vec::new();
-    write_snapshot(&*home.contents().unwrap().tree, &home.1.rules, &mut backup).unwrap();
-    home.write("backup", backup);
-    let scratch = crate::store::Scratch::plant(&home.1.storage).unwrap();
-    let loaded = Source::Snapshot(home.path("backup")).load(scratch.tree.clone(), &home.1);
+    let dir = DataDir::new("");
+    dir.write("snapshot.0", snapshot(&[], &[(UNLISTED_ACL, owned_by(0))]));
+    dir.write("backup", dir.backup());
+    let temp_tree = crate::store::TempTree::create(&dir.1.storage).unwrap();
+    let loaded = Source::Snapshot(dir.path("backup")).load(temp_tree.tree.clone(), &dir.1);
     assert_eq!(loaded.unwrap().fuzziness, None);
 }
 
 #[test]
 fn logs_without_a_snapshot_need_trust() {
-    let homes = ["", "snapshot.trust.empty=true"].map(Home::new);
-    for home in &homes {
-        fs::remove_file(home.path("snapshot.0")).unwrap();
-        home.write("log.1", creates([1]));
+    let dirs = ["", "snapshot.trust.empty=true"].map(DataDir::new);
+    for dir in &dirs {
+        fs::remove_file(dir.path("snapshot.0")).unwrap();
+        dir.write("log.1", creates([1]));
     }
-    assert!(homes[0].refusal().contains("snapshot.trust.empty"));
-    assert_eq!(homes[1].paths(), ["/", "/1"]);
+    dirs[0].assert_refused("snapshot.trust.empty");
+    assert_eq!(dirs[1].paths(), ["/", "/1"]);
 }
 
 /// The zxids in a log file.
-fn read_log(home: &Home, bytes: &[u8]) -> anyhow::Result<Vec<i64>> {
-    home.write("log.1", bytes);
+fn read_log(dir: &DataDir, bytes: &[u8]) -> anyhow::Result<Vec<i64>> {
+    dir.write("log.1", bytes);
     let mut zxids = Vec::new();
-    Source::Log(home.path("log.1")).visit_log(&home.1, |txn| {
+    Source::Log(dir.path("log.1")).visit_log(&dir.1, |txn| {
         zxids.push(txn.zxid.0);
         Ok(())
     })?;
@@ -270,18 +277,18 @@ fn read_log(home: &Home, bytes: &[u8]) -> anyhow::Result<Vec<i64>> {
 
 #[test]
 fn a_log_may_be_torn_anywhere() {
-    let (home, whole, first) = (Home::new(""), creates(1..=2), creates([1]).len());
+    let (dir, whole, first) = (DataDir::new(""), creates(1..=2), creates([1]).len());
     for length in first..whole.len() {
         for padding in [0, 500] {
             let bytes = [&whole[..length], &vec![0; padding]].concat();
-            assert_eq!(read_log(&home, &bytes).unwrap(), [1], "{length}");
+            assert_eq!(read_log(&dir, &bytes).unwrap(), [1], "{length}");
         }
     }
 }
 
 #[test]
 fn damage_before_the_last_record_is_never_taken_for_the_end() {
-    let (home, whole) = (Home::new(""), [creates(1..=3), vec![0; 500]].concat());
+    let (dir, whole) = (DataDir::new(""), [creates(1..=3), vec![0; 500]].concat());
     let second = creates([1]).len()..creates(1..=2).len();
     let flipped = second.clone().flat_map(|offset| {
         [1, 0x80].map(|bit| {
@@ -293,7 +300,7 @@ fn damage_before_the_last_record_is_never_taken_for_the_end() {
     let mut zeroed = whole.clone();
     zeroed[second.clone()].fill(0);
     for bytes in flipped.chain([zeroed]) {
-        let refusal = read_log(&home, &bytes).unwrap_err().to_string();
+        let refusal = read_log(&dir, &bytes).unwrap_err().to_string();
         let expected = format!("log.1: the log cannot be read at offset {}", second.start);
         assert!(refusal.contains(&expected), "{refusal}");
     }
@@ -301,70 +308,60 @@ fn damage_before_the_last_record_is_never_taken_for_the_end() {
 
 #[test]
 fn no_cut_or_changed_snapshot_passes() {
-    let home = Home::new("");
-    home.write("log.1", creates(1..=2));
-    let mut whole = Vec::new();
-    write_snapshot(&*home.contents().unwrap().tree, &home.1.rules, &mut whole).unwrap();
+    let dir = DataDir::new("");
+    dir.write("log.1", creates(1..=2));
+    let whole = dir.backup();
     let verify = |bytes: &[u8]| {
-        home.write("backup", bytes);
-        snapshot::Snapshot::verify(&home.path("backup"), &home.1.rules)
+        dir.write("backup", bytes);
+        snapshot::Snapshot::verify(&dir.path("backup"), &dir.1.rules)
     };
     let without_trailers = [whole.len(), whole.len() - 21, whole.len() - 54];
     for length in 0..=whole.len() {
         match verify(&whole[..length]) {
             Ok(_) => assert!(without_trailers.contains(&length), "{length}"),
-            Err(flaw) => assert!(flaw.is_incomplete && !without_trailers.contains(&length)),
+            Err(failure) => assert!(failure.is_incomplete && !without_trailers.contains(&length)),
         }
     }
     for offset in 0..whole.len() {
         let mut bytes = whole.clone();
         bytes[offset] ^= 1;
-        let flaw = verify(&bytes).err().expect("a flaw");
-        assert!(flaw.error.to_string().contains("offset"), "{}", flaw.error);
+        let error = verify(&bytes).err().expect("damage passed").error;
+        assert!(error.to_string().contains("offset"), "{error}");
     }
 }
 
 #[test]
 fn a_damaged_snapshot_is_refused_and_an_unfinished_one_skipped() {
-    let home = Home::new("");
-    home.write("log.1", creates(1..=2));
+    let dir = DataDir::new("");
+    dir.write("log.1", creates(1..=2));
     let mut bytes = snapshot(&[], &[("/1", owned_by(0))]);
     let length = bytes.len();
     bytes[length - 30] ^= 1;
-    home.write("snapshot.1", &bytes);
-    assert!(
-        home.refusal()
-            .contains("snapshot.1: the snapshot cannot be read at offset")
-    );
+    dir.write("snapshot.1", &bytes);
+    dir.assert_refused("snapshot.1: the snapshot cannot be read at offset");
     bytes[length / 2..].fill(0);
-    home.write("snapshot.1", &bytes);
-    home.write("log.3", []);
-    assert_eq!(home.paths(), ["/", "/1", "/2"]);
-}
-
-/// As we write one, with both trailers.
-fn snapshot_after(zxids: impl IntoIterator<Item = i64>) -> Vec<u8> {
-    let (home, mut bytes) = (Home::new(""), Vec::new());
-    home.write("log.1", creates(zxids));
-    write_snapshot(&*home.contents().unwrap().tree, &home.1.rules, &mut bytes).unwrap();
-    bytes
+    dir.write("snapshot.1", &bytes);
+    dir.write("log.3", []);
+    assert_eq!(dir.paths(), ["/", "/1", "/2"]);
 }
 
 #[test]
 fn a_damaged_snapshot_is_skipped_only_if_the_logs_hold_all_of_it() {
-    let (home, whole) = (Home::new(""), snapshot_after(1..=3));
+    let dir = DataDir::new("");
+    dir.write("log.1", creates(1..=3));
+    let whole = dir.backup();
     // The seal between the trailers vouches for both.
     let shared_seal = whole.len() - 34..whole.len() - 21;
     for offset in (0..whole.len()).step_by(7) {
         let mut bytes = whole.clone();
         bytes[offset] ^= 1;
         // It was begun at 2, and took in a later write.
-        home.write("snapshot.2", bytes);
-        home.write("log.1", creates(1..=3));
-        let outcome = home.contents();
+        dir.write("snapshot.2", bytes);
+        dir.write("log.1", creates(1..=3));
+        let outcome = dir.contents();
         assert_eq!(outcome.is_ok(), !shared_seal.contains(&offset), "{offset}");
-        home.write("log.1", creates(1..=2));
-        if let Err(refusal) = home.contents() {
+        dir.write("log.1", creates(1..=2));
+        if let Err(refusal) = dir.contents() {
             assert!(refusal.to_string().contains("move this snapshot away"));
         } else {
             panic!("a write is lost with damage at {offset}");
@@ -374,177 +371,154 @@ fn a_damaged_snapshot_is_skipped_only_if_the_logs_hold_all_of_it() {
 
 #[test]
 fn a_snapshot_that_shows_nothing_needs_the_log_that_was_begun_with_it() {
-    let home = Home::new("");
-    home.write("snapshot.2", [0x55; 500]);
-    home.write("log.1", creates(1..=2));
-    assert!(home.refusal().contains("not show its last transaction"));
-    home.write("log.4", creates([4]));
-    assert!(home.refusal().contains("transaction 0x4 follows 0x2"));
-    home.write("log.3", creates([3]));
-    assert_eq!(home.paths(), ["/", "/1", "/2", "/3", "/4"]);
+    let dir = DataDir::new("");
+    dir.write("snapshot.2", [0x55; 500]);
+    dir.write("log.1", creates(1..=2));
+    dir.assert_refused("not show its last transaction");
+    dir.write("log.4", creates([4]));
+    dir.assert_refused("transaction 0x4 follows 0x2");
+    dir.write("log.3", creates([3]));
+    assert_eq!(dir.paths(), ["/", "/1", "/2", "/3", "/4"]);
 }
 
 /// The zxids show no gap where the snapshot ends an epoch.
 #[test]
 fn no_log_stands_in_for_a_snapshot_that_came_from_a_leader() {
     for name in ["snapshot.5", "snapshot.100000000"] {
-        let home = Home::new("");
-        home.write("log.1", creates(1..=2));
-        home.write(name, [0x55; 500]);
-        home.write("log.100000001", creates([0x1_0000_0001]));
-        assert!(home.refusal().contains("cannot stand in for it"));
+        let dir = DataDir::new("");
+        dir.write("log.1", creates(1..=2));
+        dir.write(name, [0x55; 500]);
+        dir.write("log.100000001", creates([0x1_0000_0001]));
+        dir.assert_refused("cannot stand in for it");
     }
+}
+
+/// A log that begins the next epoch, with the digest of a history that had the zxids 1 and 2.
+fn next_epochs_log() -> Vec<u8> {
+    let whole = DataDir::new("");
+    whole.write("log.1", creates([1, 2, NEXT_EPOCH]));
+    let summary = tree::summary(&*whole.contents().unwrap().tree).unwrap();
+    let digest = (TxnDigest::VERSION, summary.digest);
+    log_of([[create(NEXT_EPOCH), digest.to_bytes()].concat()])
 }
 
 #[test]
 fn only_a_digest_lets_the_logs_of_several_epochs_stand_in_for_a_snapshot() {
-    const NEXT_EPOCH: i64 = 0x1_0000_0001;
-    let (whole, mut home) = (Home::new(""), Home::new(""));
-    whole.write("log.1", creates([1, 2, NEXT_EPOCH]));
-    let tree = tree::summary(&*whole.contents().unwrap().tree)
-        .unwrap()
-        .digest;
-    let digest = TxnDigest {
-        version: TxnDigest::VERSION,
-        tree,
-    };
-    home.1.storage.ignore_digest_mismatch = true;
-    home.write("snapshot.100000001", [0x55; 500]);
-    home.write("log.100000001", creates([NEXT_EPOCH]));
-    home.write("log.100000002", creates([NEXT_EPOCH + 1]));
-    assert!(home.refusal().contains("no digest shows"));
-    home.write(
-        "log.100000001",
-        log_of([[create(NEXT_EPOCH), digest.to_bytes()].concat()]),
-    );
-    home.write("log.1", creates([1]));
-    assert!(home.refusal().contains("no digest shows"));
-    home.write("log.1", creates([1, 2]));
-    assert_eq!(home.paths().len(), 5);
+    let mut dir = DataDir::new("");
+    dir.1.storage.ignore_digest_mismatch = true;
+    dir.write("snapshot.100000001", [0x55; 500]);
+    dir.write("log.100000001", creates([NEXT_EPOCH]));
+    dir.write("log.100000002", creates([NEXT_EPOCH + 1]));
+    dir.assert_refused("no digest shows");
+    dir.write("log.100000001", next_epochs_log());
+    dir.write("log.1", creates([1]));
+    dir.assert_refused("no digest shows");
+    dir.write("log.1", creates([1, 2]));
+    assert_eq!(dir.paths().len(), 5);
 }
 
 #[test]
 fn a_snapshot_of_an_unknown_version_is_not_taken_for_damage() {
-    let (home, mut bytes) = (Home::new(""), b"ZKSN\0\0\0\x03 and so on".to_vec());
+    let (dir, mut bytes) = (DataDir::new(""), b"ZKSN\0\0\0\x03 and so on".to_vec());
     (u64::from(adler32_slice(&bytes)), "/").encode(&mut bytes);
-    home.write("snapshot.1", bytes);
-    home.write("log.1", creates([1]));
-    home.write("log.2", creates([2]));
-    assert!(home.refusal().contains("snapshot of version 2"));
+    dir.write("snapshot.1", bytes);
+    dir.write("log.1", creates([1]));
+    dir.write("log.2", creates([2]));
+    dir.assert_refused("snapshot of version 2");
 }
 
 #[test]
 fn repeats_are_passed_over_and_holes_refused() {
-    let home = Home::new("");
-    home.write("log.1", creates(1..=2));
-    home.write("log.4", creates([4]));
-    assert!(home.refusal().contains("transaction 0x4 follows 0x2"));
-    home.write("log.2", creates(2..=3));
-    assert_eq!(home.paths(), ["/", "/1", "/2", "/3", "/4"]);
+    let dir = DataDir::new("");
+    dir.write("log.1", creates(1..=2));
+    dir.write("log.4", creates([4]));
+    dir.assert_refused("transaction 0x4 follows 0x2");
+    dir.write("log.2", creates(2..=3));
+    assert_eq!(dir.paths(), ["/", "/1", "/2", "/3", "/4"]);
 }
 
 #[test]
 fn only_the_digest_shows_that_the_end_of_an_epoch_is_missing() {
-    const NEXT_EPOCH: i64 = 0x1_0000_0001;
-    let whole = Home::new("");
-    whole.write("log.1", creates([1, 2, NEXT_EPOCH]));
-    let digest = TxnDigest {
-        version: TxnDigest::VERSION,
-        tree: tree::summary(&*whole.contents().unwrap().tree)
-            .unwrap()
-            .digest,
-    };
-    let last = [create(NEXT_EPOCH), digest.to_bytes()].concat();
     for config in [Config::for_tests(""), Config::for_member(1, MEMBERS)] {
-        let mut home = Home::with(config);
-        home.write("log.1", creates([1, 2]));
-        home.write("log.100000001", log_of([last.clone()]));
-        home.contents().unwrap();
-        home.write("log.1", creates([1]));
-        assert!(home.refusal().contains("does not match Java's digest"));
-        home.1.storage.ignore_digest_mismatch = true;
-        assert_eq!(home.paths(), ["/", "/1", "/100000001"]);
+        let mut dir = DataDir::with(config);
+        dir.write("log.1", creates([1, 2]));
+        dir.write("log.100000001", next_epochs_log());
+        dir.contents().unwrap();
+        dir.write("log.1", creates([1]));
+        dir.assert_refused("does not match Java's digest");
+        dir.1.storage.ignore_digest_mismatch = true;
+        assert_eq!(dir.paths(), ["/", "/1", "/100000001"]);
     }
 }
 
 #[test]
 fn a_member_keeps_its_epochs_and_leaves_open_what_no_node_shows() {
-    let home = Home::with(Config::for_member(1, MEMBERS));
+    let dir = DataDir::with(Config::for_member(1, MEMBERS));
     let from_the_future = StoredStat {
         mzxid: Zxid(2),
         ..owned_by(0)
     };
-    home.write("snapshot.0", snapshot(&[], &[("/2", from_the_future)]));
-    home.write("log.1", creates([1]));
-    assert!(home.refusal().contains("parts of later transactions"));
-    home.write("log.1", creates(1..=4));
-    home.write("acceptedEpoch", "five");
-    assert!(
-        home.refusal()
-            .contains("acceptedEpoch: it must hold a decimal number")
-    );
-    home.write("acceptedEpoch", "5\r\n");
-    home.write("currentEpoch", "4");
+    dir.write("snapshot.0", snapshot(&[], &[("/2", from_the_future)]));
+    dir.write("log.1", creates([1]));
+    dir.assert_refused("parts of later transactions");
+    dir.write("log.1", creates(1..=4));
+    dir.write("acceptedEpoch", "five");
+    dir.assert_refused("acceptedEpoch: it must hold a decimal number");
+    dir.write("acceptedEpoch", "5\r\n");
+    dir.write("currentEpoch", "4");
     for _ in 0..2 {
-        let log = open(&home.1).unwrap().log;
+        let log = open(&dir.1).unwrap().log;
         assert_eq!((log.committed(), log.last()), (Zxid(2), Zxid(4)));
         assert_eq!(log.epochs(), (Epoch(5), Epoch(4)));
         drop(log);
-        assert_eq!(export(&home.1).unwrap(), Some(Zxid(4)));
-        assert!(home.path("snapshot.2").exists());
+        assert_eq!(export(&dir.1).unwrap(), Some(Zxid(4)));
+        assert!(dir.path("snapshot.2").exists());
     }
 }
 
 #[test]
 fn epochs_without_a_history_give_no_vote() {
-    let home = Home::with(Config::for_member(1, MEMBERS));
-    fs::remove_file(home.path("snapshot.0")).unwrap();
-    home.write("currentEpoch", "4");
-    let log = open(&home.1).unwrap().log;
+    let dir = DataDir::with(Config::for_member(1, MEMBERS));
+    fs::remove_file(dir.path("snapshot.0")).unwrap();
+    dir.write("currentEpoch", "4");
+    let log = open(&dir.1).unwrap().log;
     assert_eq!(
         (log.is_initialized(), log.epochs()),
         (false, (Epoch(4), Epoch(0)))
     );
     drop(log);
-    assert!(
-        export(&home.1)
-            .unwrap_err()
-            .to_string()
-            .contains("no history yet")
-    );
+    let refusal = export(&dir.1).unwrap_err().to_string();
+    assert!(refusal.contains("no history yet"), "{refusal}");
 }
 
 #[test]
 fn data_that_has_gone_is_not_taken_for_a_new_server() {
-    let home = Home::new("");
-    open(&home.1).unwrap();
-    export(&home.1).unwrap();
-    fs::rename(home.path(""), home.0.path().join("away")).unwrap();
-    assert!(home.refusal().contains("exported to here and is gone"));
+    let dir = DataDir::new("");
+    open(&dir.1).unwrap();
+    export(&dir.1).unwrap();
+    fs::rename(dir.path(""), dir.0.path().join("away")).unwrap();
+    dir.assert_refused("exported to here and is gone");
 
-    fs::rename(home.0.path().join("away"), home.path("")).unwrap();
-    open(&home.1).unwrap();
+    fs::rename(dir.0.path().join("away"), dir.path("")).unwrap();
+    open(&dir.1).unwrap();
     for name in [crate::store::TREES, crate::store::LOG] {
-        fs::remove_dir_all(home.0.path().join(name)).unwrap();
+        fs::remove_dir_all(dir.0.path().join(name)).unwrap();
     }
-    assert!(home.refusal().contains("Ironkeeper has served from here"));
+    dir.assert_refused("Ironkeeper has served from here");
 }
 
 #[test]
 fn files_copied_in_behind_the_fence_are_a_second_history() {
-    let home = Home::new("");
-    open(&home.1).unwrap();
-    home.write("snapshot.0", snapshot(&[], &[]));
-    assert!(
-        home.refusal()
-            .contains("both Java ZooKeeper and Ironkeeper have written")
-    );
+    let dir = DataDir::new("");
+    open(&dir.1).unwrap();
+    dir.write("snapshot.0", snapshot(&[], &[]));
+    dir.assert_refused("both Java ZooKeeper and Ironkeeper have written");
 }
 
 #[test]
 fn logs_beside_the_snapshots_need_to_belong_there() {
-    let mut home = Home::new("");
-    home.write("log.1", creates([1]));
-    home.1.storage.data_log_dir = home.0.path().join("elsewhere");
-    assert!(home.refusal().contains("are dataDir and dataLogDir right?"));
+    let mut dir = DataDir::new("");
+    dir.write("log.1", creates([1]));
+    dir.1.storage.data_log_dir = dir.0.path().join("elsewhere");
+    dir.assert_refused("are dataDir and dataLogDir right?");
 }

@@ -1,4 +1,4 @@
-//! Names and addresses. Those of the ensemble's members outlast an outage of DNS.
+//! Names and addresses. The answers for the ensemble's members outlast an outage of DNS.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 use super::lookups::Lookups;
 use crate::config::IpVersions;
 
-/// Like the system's resolver that they stand before, they are the whole process's.
+/// These tables serve the whole process, like the system's resolver behind them.
 static ADDRESSES: LazyLock<Arc<Lookups<String, Vec<SocketAddr>>>> =
     LazyLock::new(|| Lookups::new(|host: &String| look_up_addresses(host)));
 static NAMES: LazyLock<Arc<Lookups<IpAddr, String>>> = LazyLock::new(|| Lookups::new(look_up_name));
@@ -28,7 +28,7 @@ fn look_up_name(address: &IpAddr) -> io::Result<String> {
         .ok_or(io::ErrorKind::NotFound.into())
 }
 
-/// At least one, the preferred first.
+/// Gives at least one address, the preferred first.
 pub async fn resolve(host: &str, port: u16, versions: IpVersions) -> io::Result<Vec<SocketAddr>> {
     if let Ok(ip) = host.parse() {
         return Ok(vec![SocketAddr::new(ip, port)]);

@@ -13,21 +13,21 @@ use tokio::time::{Instant, timeout_at};
 const TIME_LIMIT: Duration = Duration::from_secs(12);
 /// The limit where an earlier answer can stand in. An election waits this long, once for each name.
 const TIME_LIMIT_WITH_FALLBACK: Duration = Duration::from_millis(200);
-/// Of keys that are not kept, which clients and strangers choose.
+/// Bounds the lookups of keys that are not kept, which whoever connects can choose.
 const MAX_RUNNING: usize = 512;
 
-type Outcome<V> = Option<Result<V, String>>;
+type LookupResult<V> = Option<Result<V, String>>;
 
 pub struct Lookups<K, V> {
     look_up: fn(&K) -> io::Result<V>,
-    state: Mutex<State<K, V>>,
+    state: Mutex<LookupState<K, V>>,
 }
 
-struct State<K, V> {
+struct LookupState<K, V> {
     /// Each kept key, with its last answer.
     kept: BTreeMap<K, Option<V>>,
-    /// One for each key, however many wait for it, and when it began.
-    running: BTreeMap<K, (Instant, watch::Receiver<Outcome<V>>)>,
+    /// One lookup for each key, however many wait for it, and when it began.
+    running: BTreeMap<K, (Instant, watch::Receiver<LookupResult<V>>)>,
 }
 
 impl<K, V> Lookups<K, V>
@@ -37,7 +37,7 @@ where
 {
     pub fn new(look_up: fn(&K) -> io::Result<V>) -> Arc<Self> {
         let (kept, running) = Default::default();
-        let state = Mutex::new(State { kept, running });
+        let state = Mutex::new(LookupState { kept, running });
         Arc::new(Self { look_up, state })
     }
 
@@ -92,9 +92,9 @@ where
     /// up neither a pool nor the server's exit.
     fn start(
         self: &Arc<Self>,
-        state: &mut State<K, V>,
+        state: &mut LookupState<K, V>,
         key: &K,
-    ) -> io::Result<(Instant, watch::Receiver<Outcome<V>>)> {
+    ) -> io::Result<(Instant, watch::Receiver<LookupResult<V>>)> {
         if let Some(running) = state.running.get(key) {
             return Ok(running.clone());
         }

@@ -158,7 +158,7 @@ pub fn is_locked(directory: &Path) -> bool {
         .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
-/// Never 0, and not to be guessed.
+/// A number that is not 0, and that no client can guess.
 pub fn random_number() -> u64 {
     rand::random_range(1..=u64::MAX)
 }

@@ -1,6 +1,8 @@
-//! The log and the tree on disk. `docs/storage.md` describes the files.
+//! The log and the tree on disk (Java's `FileTxnSnapLog`). `docs/storage.md` describes the files.
 
 pub mod files;
+mod layout;
+mod lease;
 mod log;
 mod read_only;
 mod rocks;
@@ -10,23 +12,19 @@ mod tests;
 mod trees;
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use files::Context;
 pub use files::{StoreError, apply as change_file, remove as remove_file};
+pub use layout::{LOG, TREES};
+use layout::{has_log, own_directory};
 pub use log::{Log, LogReader, MigrationState};
-pub use read_only::{Reading, Scratch};
+pub use read_only::{ReadOnlyStore, TempTree};
 pub use trees::Trees;
 
 use crate::config::StorageConfig;
 use crate::tree::Storage;
-
-pub const TREES: &str = "ironkeeper-tree";
-pub const LOG: &str = "ironkeeper-log";
-
-/// RocksDB's share of the memory budget.
-const ROCKSDB_SHARE: usize = 4;
 
 pub struct Store {
     pub log: Log,
@@ -55,22 +53,23 @@ impl Directories {
         if !has_log(&trees, &logs)? {
             Log::create(&logs)?;
         }
-        let rocksdb_bytes = config.cache_bytes / ROCKSDB_SHARE;
+        let paths = [trees.clone(), logs];
+        let trees = Arc::new(Trees::new(trees, config));
         Ok(Self {
-            log: Log::open(&logs, config)?,
-            trees: Trees::new(trees.clone(), rocksdb_bytes),
-            paths: [trees, logs],
-            spare_bytes: config.cache_bytes - rocksdb_bytes,
+            log: Log::open(&paths[1], config)?,
+            spare_bytes: config.cache_bytes - trees.memory_bytes,
+            trees,
+            paths,
             locks,
         })
     }
 
-    /// A tree to fill and install. Those that earlier attempts have left are deleted.
+    /// A tree to fill and install. The trees that earlier attempts have left are deleted.
     pub fn create_tree(&self) -> Result<Arc<dyn Storage>, StoreError> {
         // If the named tree is not here, the others belong to another log.
         let named = self.log.tree();
         if named.is_none_or(|number| files::path_of(&self.paths[0], number).is_dir()) {
-            self.trees.keep_only(named);
+            self.trees.leases.set_named(Some(named.unwrap_or(0)));
         }
         self.trees.create_tree()
     }
@@ -103,35 +102,5 @@ impl Directories {
             }
         }
         Ok(())
-    }
-}
-
-/// The log's manifest comes first, and names the tree only once that is whole. So either one
-/// found without the other means that a directory was lost or is not the right one.
-fn has_log(trees: &Path, logs: &Path) -> Result<bool, StoreError> {
-    if logs.try_exists().at(logs)? && Log::exists(logs)? {
-        return Ok(true);
-    }
-    if trees.try_exists().at(trees)?
-        && let Some(tree) = files::numbered(trees)?.first()
-    {
-        let cause = format!("its log is not in {}; is dataLogDir right?", logs.display());
-        return Err(StoreError::new(&files::path_of(trees, *tree), cause));
-    }
-    Ok(false)
-}
-
-fn own_directory(parent: &Path, name: &str, may_create: bool) -> Result<PathBuf, StoreError> {
-    require_parent(parent, may_create)?;
-    let path = parent.join(name);
-    files::create_directory(&path)?;
-    Ok(path)
-}
-
-fn require_parent(parent: &Path, may_create: bool) -> Result<(), StoreError> {
-    let cause = "it does not exist, and datadir.autocreate is false";
-    match may_create || parent.is_dir() {
-        true => Ok(()),
-        false => Err(StoreError::new(parent, cause)),
     }
 }

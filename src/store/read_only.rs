@@ -1,4 +1,4 @@
-//! Looking at a store without changing it, whether or not a server has it open.
+//! Reading a store without changing it, whether or not a server has it open.
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
@@ -7,17 +7,18 @@ use std::sync::Arc;
 use tempfile::TempDir;
 
 use super::files::{self, Context, StoreError};
-use super::{LOG, Log, ROCKSDB_SHARE, TREES, Trees, has_log, require_parent};
+use super::layout::{LOG, TREES, has_log, require_parent};
+use super::{Log, Trees};
 use crate::config::StorageConfig;
 use crate::tree::{self, Storage};
 
-pub struct Reading {
+pub struct ReadOnlyStore {
     config: StorageConfig,
     log: Log,
     pub is_running: bool,
 }
 
-impl Reading {
+impl ReadOnlyStore {
     /// `None` if no log is there.
     pub fn open(config: &StorageConfig) -> Result<Option<Self>, StoreError> {
         require_parent(&config.data_dir, config.create_directories)?;
@@ -29,7 +30,7 @@ impl Reading {
         let is_running = files::is_locked(&logs);
         Ok(Some(Self {
             config: config.clone(),
-            log: Log::open_beside(&logs, config, is_running)?,
+            log: Log::open_with(&logs, config, is_running)?,
             is_running,
         }))
     }
@@ -43,11 +44,10 @@ impl Reading {
         let config = &self.config;
         let (trees, logs) = (config.data_dir.join(TREES), config.data_log_dir.join(LOG));
         let number = self.log.tree().ok_or("it names no tree").at(&logs)?;
-        let memory_bytes = config.cache_bytes / ROCKSDB_SHARE;
-        let tree = Trees::new(trees.clone(), memory_bytes).open_read_only(number)?;
+        let tree = Trees::new(trees.clone(), config).open_read_only(number)?;
         if self.is_running {
             // The tree may have passed the end that we saw.
-            self.log = Log::open_beside(&logs, config, true)?;
+            self.log = Log::open_with(&logs, config, true)?;
             if self.log.tree() != Some(number) {
                 return Err(StoreError::new(&trees, "the server has replaced its tree"));
             }
@@ -59,20 +59,20 @@ impl Reading {
 }
 
 /// A tree in the system's temporary directory, for looking at Java's files.
-pub struct Scratch {
+pub struct TempTree {
     pub tree: Arc<dyn Storage>,
     /// Declared last, so that it outlasts the tree.
     _directory: TempDir,
 }
 
-impl Scratch {
-    pub fn plant(config: &StorageConfig) -> Result<Self, StoreError> {
+impl TempTree {
+    pub fn create(config: &StorageConfig) -> Result<Self, StoreError> {
         let directory = tempfile::Builder::new()
             .prefix("ironkeeper-")
             .permissions(Permissions::from_mode(0o700))
             .tempdir()
             .at(&std::env::temp_dir())?;
-        let trees = Trees::new(directory.path().into(), config.cache_bytes / ROCKSDB_SHARE);
+        let trees = Trees::new(directory.path().into(), config);
         Ok(Self {
             tree: trees.create_tree()?,
             _directory: directory,

@@ -1,4 +1,4 @@
-//! The tree's records in RocksDB. Its own log is off: ours is the only one.
+//! The tree's records in RocksDB. RocksDB's own log is off: ours is the only one.
 
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, LogLevel,
@@ -6,14 +6,14 @@ use rocksdb::{
 };
 
 use super::files::{Context, StoreError};
+use super::lease::Lease;
 use super::rocks_manifest;
-use super::trees::Lease;
 use crate::tree::{Batch, Records, Storage, StorageError, Visitor};
 
-/// With less, every read would load its index and filter again.
+/// With a smaller cache, every read would load its index and filter again.
 const MIN_BLOCK_CACHE_BYTES: usize = 2 << 20;
 const MAX_OPEN_FILES: i32 = 512;
-/// A type and two lengths, in a batch.
+/// What a record takes in a batch beside its key and value: a type and two lengths.
 const RECORD_OVERHEAD: usize = 8;
 
 #[rustfmt::skip]
@@ -30,7 +30,7 @@ const GAUGES: [(&str, &str, &str); 4] = [
 
 pub(super) struct RocksTree {
     db: DB,
-    reading: ReadOptions,
+    read_options: ReadOptions,
     /// Declared last, so that it outlasts the database.
     lease: Lease,
 }
@@ -40,13 +40,13 @@ impl RocksTree {
         let mut options = options(memory_bytes);
         options.create_if_missing(true);
         options.set_error_if_exists(true);
-        Self::with(&options, lease)
+        Self::new(DB::open(&options, &lease.path), lease)
     }
 
     pub fn open(lease: Lease, memory_bytes: usize) -> Result<Self, StoreError> {
         require(&lease)?;
-        rocks_manifest::settle(&lease.path)?;
-        Self::with(&options(memory_bytes), lease)
+        rocks_manifest::recover(&lease.path)?;
+        Self::new(DB::open(&options(memory_bytes), &lease.path), lease)
     }
 
     /// Writes nothing and takes no lock, so a server may have the tree open.
@@ -56,19 +56,13 @@ impl RocksTree {
         let mut options = options(memory_bytes);
         // A file that is open outlasts the server's compactions.
         options.set_max_open_files(-1);
-        let db = DB::open_for_read_only(&options, &lease.path, false).at(&lease.path)?;
-        Ok(Self {
-            db,
-            reading: ReadOptions::default(),
-            lease,
-        })
+        Self::new(DB::open_for_read_only(&options, &lease.path, false), lease)
     }
 
-    fn with(options: &Options, lease: Lease) -> Result<Self, StoreError> {
-        let db = DB::open(options, &lease.path).at(&lease.path)?;
+    fn new(opened: Result<DB, rocksdb::Error>, lease: Lease) -> Result<Self, StoreError> {
         Ok(Self {
-            db,
-            reading: ReadOptions::default(),
+            db: opened.at(&lease.path)?,
+            read_options: ReadOptions::default(),
             lease,
         })
     }
@@ -85,7 +79,7 @@ impl RocksTree {
     ) -> Result<(), StorageError> {
         iterator.seek(from);
         while let Some((key, value)) = iterator.item() {
-            if visit(key, value)?.is_break() {
+            if !visit(key, value)? {
                 break;
             }
             iterator.next();
@@ -106,7 +100,7 @@ fn require(lease: &Lease) -> Result<(), StoreError> {
 fn options(memory_bytes: usize) -> Options {
     let mut table = BlockBasedOptions::default();
     let block_bytes = (memory_bytes / 2).max(MIN_BLOCK_CACHE_BYTES);
-    // This kind takes no lock. With 0 it learns the size of its entries.
+    // This kind of cache takes no lock. With 0 it learns the size of its entries.
     table.set_block_cache(&Cache::new_hyper_clock_cache(block_bytes, 0));
     table.set_bloom_filter(10.0, false);
     // Partitioned indexes and filters are paged through the cache, whatever the tree's size.
@@ -140,23 +134,16 @@ fn within(prefix: &[u8]) -> ReadOptions {
 
 impl Records for RocksTree {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
-        let found = self.db.get_opt(key, &self.reading);
+        let found = self.db.get_opt(key, &self.read_options);
         found.map_err(|error| self.failure(error))
     }
 
     fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>, StorageError> {
-        let found = self.db.multi_get_opt(keys, &self.reading).into_iter();
-        found
-            .collect::<Result<_, _>>()
-            .map_err(|error| self.failure(error))
+        let found = self.db.multi_get_opt(keys, &self.read_options).into_iter();
+        Result::from_iter(found).map_err(|error| self.failure(error))
     }
 
-    fn scan_from(
-        &self,
-        prefix: &[u8],
-        from: &[u8],
-        visit: &mut Visitor,
-    ) -> Result<(), StorageError> {
+    fn scan(&self, prefix: &[u8], from: &[u8], visit: &mut Visitor) -> Result<(), StorageError> {
         self.visit(self.db.raw_iterator_opt(within(prefix)), from, visit)
     }
 }
@@ -167,7 +154,7 @@ impl Storage for RocksTree {
     }
 
     fn snapshot(&self) -> Box<dyn Records + '_> {
-        Box::new(Frozen {
+        Box::new(RocksSnapshot {
             tree: self,
             snapshot: self.db.snapshot(),
         })
@@ -192,31 +179,24 @@ impl Storage for RocksTree {
             }
         }
         // A batch goes into one memtable, and a flush makes a memtable durable whole.
-        self.db
-            .write_without_wal(records)
+        let written = self.db.write_without_wal(records);
+        written
             .and_then(|()| self.db.flush())
-            .map_err(|error| self.failure(error))
+            .map_err(|it| self.failure(it))
     }
 }
 
-struct Frozen<'a> {
+struct RocksSnapshot<'a> {
     tree: &'a RocksTree,
     snapshot: Snapshot<'a>,
 }
 
-impl Records for Frozen<'_> {
+impl Records for RocksSnapshot<'_> {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
-        self.snapshot
-            .get(key)
-            .map_err(|error| self.tree.failure(error))
+        self.snapshot.get(key).map_err(|it| self.tree.failure(it))
     }
 
-    fn scan_from(
-        &self,
-        prefix: &[u8],
-        from: &[u8],
-        visit: &mut Visitor,
-    ) -> Result<(), StorageError> {
+    fn scan(&self, prefix: &[u8], from: &[u8], visit: &mut Visitor) -> Result<(), StorageError> {
         let mut options = within(prefix);
         // These scans are long, and would push the useful blocks out.
         options.fill_cache(false);

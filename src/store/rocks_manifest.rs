@@ -21,7 +21,7 @@ const BLOCK_BYTES: usize = 32 << 10;
 /// RocksDB does not sync the directory between making a MANIFEST and naming it in CURRENT, so a
 /// power cut may keep only the second step. The change was then not complete, and the one before
 /// holds. That is the newest only because no half-written one outlives a start.
-pub fn settle(tree: &Path) -> Result<(), StoreError> {
+pub fn recover(tree: &Path) -> Result<(), StoreError> {
     let number_of = |name: &str| name.strip_prefix("MANIFEST-")?.parse::<u64>().ok();
     let current = tree.join("CURRENT");
     let line = fs::read_to_string(&current).at(&current)?;
@@ -48,7 +48,7 @@ pub fn settle(tree: &Path) -> Result<(), StoreError> {
     unfinished.try_for_each(|(_, name)| files::remove(&tree.join(name)))
 }
 
-/// Checks what RocksDB lets pass. It verifies the checksums itself.
+/// Checks what RocksDB lets pass. RocksDB verifies the checksums itself.
 pub fn check(tree: &Path) -> Result<(), StoreError> {
     let current = tree.join("CURRENT");
     let line = fs::read_to_string(&current).at(&current)?;
@@ -92,9 +92,9 @@ mod tests {
         let whole = fs::read_to_string(&current).unwrap();
 
         fs::write(tree.join("MANIFEST-000100"), "").unwrap();
-        settle(tree).unwrap();
+        recover(tree).unwrap();
         fs::write(&current, "MANIFEST-000104\n").unwrap();
-        settle(tree).unwrap();
+        recover(tree).unwrap();
         assert_eq!(fs::read_to_string(&current).unwrap(), whole);
     }
 

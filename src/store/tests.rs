@@ -1,5 +1,5 @@
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
+use std::path::Path;
 
 use tempfile::TempDir;
 
@@ -32,13 +32,13 @@ impl Machine {
         self.0.path().join(name)
     }
 
-    /// Why a start is refused. It must leave every file's contents as they were.
+    /// A refused start must name its cause, and leave every file's contents as they were.
     #[track_caller]
-    fn refusal(&self, data: &str, log: &str) -> String {
+    fn assert_refused(&self, data: &str, log: &str, cause: &str) {
         let before = contents(self.0.path());
         let error = self.open_with(data, log, "").err().expect("a refusal");
         assert!(contents(self.0.path()) == before, "a file has changed");
-        error.to_string()
+        assert!(error.to_string().contains(cause), "{error}");
     }
 }
 
@@ -68,11 +68,10 @@ fn scan(records: &dyn Records, prefix: &str, from: &str) -> Vec<String> {
     let mut found = Vec::new();
     let mut visit = |key: &[u8], value: &[u8]| {
         found.push(format!("{}={}", key.escape_ascii(), value.escape_ascii()));
-        Ok(ControlFlow::Continue(()))
+        Ok(true)
     };
-    records
-        .scan_from(prefix.as_bytes(), from.as_bytes(), &mut visit)
-        .unwrap();
+    let [prefix, from] = [prefix, from].map(str::as_bytes);
+    records.scan(prefix, from, &mut visit).unwrap();
     found
 }
 
@@ -117,8 +116,7 @@ fn a_second_server_is_refused_until_the_first_is_gone() {
     let machine = Machine::new();
     let first = machine.open();
     for (data, log) in [("data", "log"), ("data", "other"), ("other", "log")] {
-        let refusal = machine.refusal(data, log);
-        assert!(refusal.contains("in use by another server"), "{refusal}");
+        machine.assert_refused(data, log, "in use by another server");
     }
     drop(first);
     machine.open();
@@ -139,8 +137,7 @@ fn an_unknown_format_is_refused_untouched() {
     let mut bytes = fs::read(&manifest).unwrap();
     bytes[8..12].copy_from_slice(&999_i32.to_be_bytes());
     fs::write(manifest, bytes).unwrap();
-    let refusal = machine.refusal("data", "log");
-    assert!(refusal.contains("format version 999"), "{refusal}");
+    machine.assert_refused("data", "log", "format version 999");
 }
 
 #[test]
@@ -153,8 +150,7 @@ fn a_tree_and_a_log_are_refused_without_each_other() {
         ("empty", "log", "is dataDir right?"),
         ("other-data", "log", "is dataDir right?"),
     ] {
-        let refusal = machine.refusal(data, log);
-        assert!(refusal.contains(hint), "{refusal}");
+        machine.assert_refused(data, log, hint);
     }
     machine.open();
 }
@@ -164,8 +160,7 @@ fn segments_without_a_manifest_are_refused() {
     let machine = Machine::new();
     machine.open();
     fs::remove_file(machine.path("log").join(LOG).join("manifest")).unwrap();
-    let refusal = machine.refusal("data", "log");
-    assert!(refusal.contains("manifest: it is missing"), "{refusal}");
+    machine.assert_refused("data", "log", "manifest: it is missing");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! ACLs, each kept once however many nodes have it.
+//! ACLs, each kept once however many nodes have it (Java's `ReferenceCountedACLCache`).
 
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ impl Acl {
         }
     }
 
-    /// Gives the number of nodes that have the ACL too.
+    /// The ACL, and the number of nodes that have it.
     pub(super) fn from_record(key: &[u8], value: &[u8]) -> Result<(Self, u64), StorageError> {
         let (nodes, entries) =
             <(u64, Vec<AclEntry>)>::decode(value).map_err(|_| StorageError::bad_record(key))?;
@@ -45,34 +45,34 @@ impl Acl {
     }
 }
 
-/// Every ACL in use. They all stay in memory.
+/// Every ACL in use, always in memory.
 pub(super) struct AclTable {
     open: Arc<Acl>,
-    others: Mutex<Others>,
+    interned: Mutex<Interned>,
 }
 
+/// Every ACL but the open one.
 #[derive(Default)]
-struct Others {
-    by_id: HashMap<i64, Counted>,
+struct Interned {
+    by_id: HashMap<i64, CountedAcl>,
     by_bytes: HashMap<Vec<u8>, i64>,
     last_id: i64,
-    /// Whose count of nodes differs from the one last handed to storage.
+    /// The ACLs whose count of nodes differs from the one last handed to storage.
     recounted: HashSet<i64>,
-    /// Which may have no users left.
-    doubtful: HashSet<i64>,
+    maybe_unused: HashSet<i64>,
 }
 
-struct Counted {
+struct CountedAcl {
     acl: Arc<Acl>,
     /// Published nodes only.
     nodes: u64,
 }
 
-impl Others {
+impl Interned {
     fn insert(&mut self, acl: Acl, nodes: u64) {
         let (id, acl) = (acl.id, Arc::new(acl));
         self.by_bytes.insert(acl.entries.to_bytes(), id);
-        self.by_id.insert(id, Counted { acl, nodes });
+        self.by_id.insert(id, CountedAcl { acl, nodes });
         self.last_id = self.last_id.max(id);
     }
 }
@@ -81,15 +81,15 @@ impl AclTable {
     pub fn new() -> Self {
         Self {
             open: Arc::new(Acl::open()),
-            others: Mutex::default(),
+            interned: Mutex::default(),
         }
     }
 
     pub fn load(records: &dyn Records) -> Result<Self, StorageError> {
         let mut table = Self::new();
-        records.scan(keys::ACLS, |key, value| {
+        records.for_each(keys::ACLS, |key, value| {
             let (acl, nodes) = Acl::from_record(key, value)?;
-            table.others.get_mut().insert(acl, nodes);
+            table.interned.get_mut().insert(acl, nodes);
             Ok(())
         })?;
         Ok(table)
@@ -99,35 +99,27 @@ impl AclTable {
         if id == OPEN_ID {
             return Some(self.open.clone());
         }
-        self.others
-            .lock()
-            .by_id
-            .get(&id)
-            .map(|counted| counted.acl.clone())
+        Some(self.interned.lock().by_id.get(&id)?.acl.clone())
     }
 
     pub fn intern(&self, entries: &[AclEntry]) -> Arc<Acl> {
         if entries == [AclEntry::OPEN] {
             return self.open.clone();
         }
-        let others = &mut *self.others.lock();
-        let id = others
-            .by_bytes
-            .get(&entries.to_bytes())
-            .copied()
-            .unwrap_or_else(|| {
-                let id = others.last_id + 1;
-                let entries = entries.iter().map(AclEntry::to_static).collect();
-                others.insert(Acl { id, entries }, 0);
-                others.doubtful.insert(id);
-                id
-            });
-        others.by_id[&id].acl.clone()
+        let interned = &mut *self.interned.lock();
+        let known = interned.by_bytes.get(&entries.to_bytes()).copied();
+        let id = known.unwrap_or(interned.last_id + 1);
+        if known.is_none() {
+            let entries = entries.iter().map(AclEntry::to_static).collect();
+            interned.insert(Acl { id, entries }, 0);
+            interned.maybe_unused.insert(id);
+        }
+        interned.by_id[&id].acl.clone()
     }
 
-    /// Whether a published node has it.
+    /// Whether a published node has the ACL.
     pub fn is_used(&self, acl: &Acl) -> bool {
-        self.others.lock().by_id[&acl.id].nodes > 0
+        self.interned.lock().by_id[&acl.id].nodes > 0
     }
 
     /// Notes that a published node went from one ACL to another.
@@ -139,51 +131,40 @@ impl AclTable {
             let Some(acl) = acl.filter(|acl| !acl.is_open()) else {
                 continue;
             };
-            let others = &mut *self.others.lock();
-            let counted = others
-                .by_id
-                .get_mut(&acl.id)
-                .expect("an ACL in use is in the table");
+            let interned = &mut *self.interned.lock();
+            let counted = interned.by_id.get_mut(&acl.id).expect("a used ACL is kept");
             counted.nodes = counted.nodes.strict_add_signed(step);
-            others.recounted.insert(acl.id);
+            interned.recounted.insert(acl.id);
             if counted.nodes == 0 {
-                others.doubtful.insert(acl.id);
+                interned.maybe_unused.insert(acl.id);
             }
         }
     }
 
     /// The records that changed since the last call.
     pub fn take_changes(&self) -> Batch {
-        let others = &mut *self.others.lock();
+        let interned = &mut *self.interned.lock();
         let record = |id| {
-            let Counted { acl, nodes } = &others.by_id[&id];
-            (
-                keys::numbered(keys::ACLS, id),
-                (*nodes > 0).then(|| (nodes, &acl.entries).to_bytes()),
-            )
+            let CountedAcl { acl, nodes } = &interned.by_id[&id];
+            let value = (*nodes > 0).then(|| (nodes, &acl.entries).to_bytes());
+            (keys::numbered(keys::ACLS, id), value)
         };
-        others.recounted.drain().map(record).collect()
+        interned.recounted.drain().map(record).collect()
     }
 
     /// Drops the ACLs that nothing refers to. Call it only when every load sees all the changes
     /// that were taken, so that no stored node can name one of them.
     pub fn forget_unused(&self) {
-        let Others {
-            by_id,
-            by_bytes,
-            recounted,
-            doubtful,
-            ..
-        } = &mut *self.others.lock();
-        doubtful.retain(|id| {
-            let Counted { acl, nodes } = &by_id[id];
+        let interned = &mut *self.interned.lock();
+        interned.maybe_unused.retain(|id| {
+            let CountedAcl { acl, nodes } = &interned.by_id[id];
             if *nodes > 0 {
                 return false;
             }
-            let is_held = recounted.contains(id) || Arc::strong_count(acl) > 1;
+            let is_held = interned.recounted.contains(id) || Arc::strong_count(acl) > 1;
             if !is_held {
-                by_bytes.remove(&acl.entries.to_bytes());
-                by_id.remove(id);
+                interned.by_bytes.remove(&acl.entries.to_bytes());
+                interned.by_id.remove(id);
             }
             is_held
         });

@@ -66,7 +66,7 @@ impl Credentials {
         self.add_user("sasl", id, is_super)
     }
 
-    /// Whether it has an id of a scheme that is demanded, if any is.
+    /// Whether the caller has an id of a scheme that `enforce.auth.schemes` demands, if any is.
     pub fn is_admitted(&self, rules: &RequestRules) -> bool {
         let demanded = &rules.schemes.demanded;
         demanded.is_empty() || demanded.iter().any(|scheme| self.has(scheme))
@@ -117,7 +117,7 @@ impl Credentials {
             .collect()
     }
 
-    /// Passes if the ACL grants any one of the wanted rights.
+    /// Passes if the ACL grants any one of the wanted rights (Java's `ZooKeeperServer.checkACL`).
     #[inline]
     pub fn check_acl(
         &self,
@@ -130,11 +130,7 @@ impl Credentials {
         };
         let is_allowed =
             acl.is_open() || rules.skip_acl || acl.entries.iter().any(grants) || self.is_super();
-        if is_allowed {
-            Ok(())
-        } else {
-            Err(ErrorCode::NO_AUTH)
-        }
+        is_allowed.then_some(()).ok_or(ErrorCode::NO_AUTH)
     }
 
     pub fn is_super(&self) -> bool {
@@ -145,7 +141,7 @@ impl Credentials {
         let mut held = self
             .identities
             .iter()
-            .filter(|identity| identity.scheme() == who.scheme());
+            .filter(|it| it.scheme() == who.scheme());
         match who.scheme() {
             "world" => who.id() == "anyone",
             scheme if !rules.schemes.provides(scheme) => false,
@@ -166,19 +162,16 @@ impl Credentials {
     pub fn visible_entries<'a>(&self, rules: &RequestRules, acl: &'a Acl) -> Vec<AclEntry<'a>> {
         let mut entries: Vec<AclEntry> = acl.entries.clone();
         if self.check_acl(rules, acl, Permissions::ADMIN).is_err() {
-            for entry in entries
-                .iter_mut()
-                .filter(|entry| entry.who.scheme() == "digest")
-            {
+            for entry in entries.iter_mut().filter(|it| it.who.scheme() == "digest") {
                 entry.who = Identity::new("digest", format!("{}:x", user_of(entry.who.id())));
             }
         }
         entries
     }
 
-    /// Checks an ACL that this caller wants to set, and expands its `auth` entries
+    /// Validates an ACL that this caller wants to set, and expands its `auth` entries
     /// (Java's `PrepRequestProcessor.fixupACL`).
-    pub(super) fn settle_acl<'a>(
+    pub(super) fn fixup_acl<'a>(
         &self,
         rules: &RequestRules,
         requested: Option<Vec<AclEntry<'a>>>,
@@ -190,34 +183,34 @@ impl Credentials {
         if requested == [AclEntry::OPEN] {
             return Ok(requested);
         }
-        let mut settled = Vec::new();
+        let mut expanded = Vec::new();
         for entry in IndexSet::<_>::from_iter(requested) {
             if entry.who.scheme() != "auth" {
-                check_id(rules, &entry.who)?;
-                settled.push(entry);
+                validate_id(rules, &entry.who)?;
+                expanded.push(entry);
                 continue;
             }
-            let before = settled.len();
+            let before = expanded.len();
             let is_user =
                 |it: &&Identity| it.scheme() != "ip" && rules.schemes.provides(it.scheme());
             for who in self.identities.iter().filter(is_user) {
                 *expansion_budget = expansion_budget
                     .checked_sub(who.id().len())
                     .ok_or(ErrorCode::MARSHALLING_ERROR)?;
-                settled.push(AclEntry {
+                expanded.push(AclEntry {
                     permissions: entry.permissions,
                     who: who.clone(),
                 });
             }
-            if settled.len() == before {
+            if expanded.len() == before {
                 return Err(ErrorCode::INVALID_ACL);
             }
         }
-        Ok(settled)
+        Ok(expanded)
     }
 }
 
-fn check_id(rules: &RequestRules, who: &Identity) -> Result<(), ErrorCode> {
+fn validate_id(rules: &RequestRules, who: &Identity) -> Result<(), ErrorCode> {
     let id = || who.id.as_deref().ok_or(ErrorCode::MARSHALLING_ERROR);
     let is_valid = match who.scheme() {
         "world" => id()? == "anyone",
@@ -228,11 +221,7 @@ fn check_id(rules: &RequestRules, who: &Identity) -> Result<(), ErrorCode> {
         "ip" => ip::parse_network(id()?).is_some(),
         _ => false,
     };
-    if is_valid {
-        Ok(())
-    } else {
-        Err(ErrorCode::INVALID_ACL)
-    }
+    is_valid.then_some(()).ok_or(ErrorCode::INVALID_ACL)
 }
 
 fn digest_id(rules: &RequestRules, credential: &str) -> Result<String, ErrorCode> {

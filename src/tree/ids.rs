@@ -1,26 +1,8 @@
 //! The forms of `sasl` and `x509` ids.
 
-const KEYWORDS: [&str; 19] = [
-    "CN",
-    "C",
-    "L",
-    "S",
-    "ST",
-    "O",
-    "OU",
-    "T",
-    "IP",
-    "STREET",
-    "DC",
-    "DNQUALIFIER",
-    "DNQ",
-    "SURNAME",
-    "GIVENNAME",
-    "INITIALS",
-    "GENERATION",
-    "UID",
-    "SERIALNUMBER",
-];
+/// The attribute names that Java's `X500Principal` knows.
+const KEYWORDS: &str = "CN C L S ST O OU T IP STREET DC DNQUALIFIER DNQ SURNAME GIVENNAME INITIALS \
+    GENERATION UID SERIALNUMBER EMAIL EMAILADDRESS";
 
 /// `user/host@REALM`. A name without a realm is all user.
 pub struct Principal<'a> {
@@ -61,8 +43,7 @@ pub fn is_distinguished_name(name: &str) -> bool {
     let is_key = |key: &str| {
         let key = key.trim().to_ascii_uppercase();
         let mut numbers = key.strip_prefix("OID.").unwrap_or(&key).split('.');
-        KEYWORDS.contains(&&*key)
-            || ["EMAIL", "EMAILADDRESS"].contains(&&*key)
+        KEYWORDS.split(' ').any(|it| it == key)
             || (key.contains('.') && numbers.all(|it| it.parse::<u128>().is_ok()))
     };
     let is_attribute = |it: &str| it.split_once('=').is_some_and(|(key, _)| is_key(key));

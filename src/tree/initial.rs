@@ -1,6 +1,6 @@
 //! The nodes of a new ZooKeeper server.
 
-use jute::{AclEntry, Encode, Identity, Permissions, StoredStat};
+use jute::{AclEntry, Identity, Permissions, StoredStat};
 
 use super::acl::AclTable;
 use super::node::Content;
@@ -36,6 +36,6 @@ pub fn initialize(storage: &dyn Storage) -> Result<(), StorageError> {
         batch.push((keys::node(path), Some(node.to_record())));
     }
     batch.extend(acls.take_changes());
-    batch.push((keys::SUMMARY.to_vec(), Some((0_u64, summary).to_bytes())));
+    batch.push(summary.to_record(0));
     storage.write(batch)
 }

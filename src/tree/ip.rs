@@ -1,6 +1,6 @@
 //! The ids of the `ip` scheme: an address, or a network as `address/bits`.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 
@@ -16,14 +16,10 @@ pub fn parse_address(text: &str) -> Option<IpAddr> {
     if !text.contains('.') {
         return text.parse().ok();
     }
-    let mut parts = text.split('.').map(|part| part.parse().ok());
-    let address = Ipv4Addr::new(
-        parts.next()??,
-        parts.next()??,
-        parts.next()??,
-        parts.next()??,
-    );
-    parts.next().is_none().then_some(address.into())
+    let mut parts = text.split('.').map(|part| part.parse::<u8>().ok());
+    let mut next = || parts.next().flatten();
+    let octets = [next()?, next()?, next()?, next()?];
+    parts.next().is_none().then_some(octets.into())
 }
 
 /// An address as Java spells it, which never shortens IPv6.

@@ -40,10 +40,7 @@ pub fn children(path: &str) -> Key {
 
 /// The prefixes of the children, and of everything further down.
 pub fn descendants(path: &str) -> [Key; 2] {
-    [
-        children(path),
-        [NODES, path::stem(path).as_bytes(), b"/"].concat(),
-    ]
+    [b"\0", b"/"].map(|end| [NODES, path::stem(path).as_bytes(), end].concat())
 }
 
 /// Data that is too long to be kept with its node.
@@ -74,10 +71,8 @@ pub fn text_after<'a>(prefix: &[u8], key: &'a [u8]) -> Result<&'a str, StorageEr
 }
 
 pub fn number_after(prefix: &[u8], key: &[u8]) -> Result<i64, StorageError> {
-    let bytes = key[prefix.len()..].try_into();
-    bytes
-        .map(i64::from_be_bytes)
-        .map_err(|_| StorageError::bad_record(key))
+    let number = key[prefix.len()..].try_into().map(i64::from_be_bytes);
+    number.map_err(|_| StorageError::bad_record(key))
 }
 
 #[cfg(test)]

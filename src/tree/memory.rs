@@ -1,4 +1,5 @@
-//! Storage in a map, for tests, the simulator and the fuzz targets.
+//! Storage in a map: alone for tests, the simulator and the fuzz targets, or as a layer above
+//! storage that must not change.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,39 +9,67 @@ use parking_lot::Mutex;
 
 use super::{Batch, Records, Storage, StorageError, Visitor};
 
-pub struct MemoryStorage(Mutex<Arc<BTreeMap<Vec<u8>, Vec<u8>>>>, u64);
+/// `None` hides a record of the base.
+type Writes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
-impl Default for MemoryStorage {
-    fn default() -> Self {
-        static MADE: AtomicU64 = AtomicU64::new(0);
-        Self(Mutex::default(), MADE.fetch_add(1, Relaxed))
-    }
+pub struct MemoryStorage {
+    base: Option<Arc<dyn Storage>>,
+    writes: Mutex<Arc<Writes>>,
+    number: u64,
 }
 
 impl MemoryStorage {
+    fn new(base: Option<Arc<dyn Storage>>) -> Arc<Self> {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self {
+            base,
+            writes: Mutex::default(),
+            number: MADE.fetch_add(1, Relaxed),
+        })
+    }
+
+    /// Holds the nodes of a new server.
     pub fn initialized() -> Arc<Self> {
-        let storage = Self::default();
-        super::initialize(&storage).unwrap();
-        Arc::new(storage)
+        let storage = Self::new(None);
+        super::initialize(&*storage).expect("memory takes any write");
+        storage
+    }
+
+    pub fn over(base: Arc<dyn Storage>) -> Arc<Self> {
+        Self::new(Some(base))
     }
 }
 
 impl Records for MemoryStorage {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
-        Ok(self.0.lock().get(key).cloned())
+        let written = self.writes.lock().get(key).cloned();
+        match (written, &self.base) {
+            (None, Some(base)) => base.get(key),
+            (written, _) => Ok(written.flatten()),
+        }
     }
 
-    fn scan_from(
-        &self,
-        prefix: &[u8],
-        from: &[u8],
-        visit: &mut Visitor,
-    ) -> Result<(), StorageError> {
-        let records = self.0.lock().clone();
-        for (key, value) in records.range(from.to_vec()..) {
-            if !key.starts_with(prefix) || visit(key, value)?.is_break() {
-                break;
-            }
+    fn scan(&self, prefix: &[u8], from: &[u8], visit: &mut Visitor) -> Result<(), StorageError> {
+        let writes = self.writes.lock().clone();
+        let mut written = writes
+            .range(from.to_vec()..)
+            .take_while(|(key, _)| key.starts_with(prefix))
+            .filter_map(|(key, value)| Some((key.as_slice(), value.as_deref()?)))
+            .peekable();
+        let mut goes_on = true;
+        if let Some(base) = &self.base {
+            base.scan(prefix, from, &mut |key, value| {
+                while goes_on && let Some((key, value)) = written.next_if(|it| it.0 < key) {
+                    goes_on = visit(key, value)?;
+                }
+                if goes_on && !writes.contains_key(key) {
+                    goes_on = visit(key, value)?;
+                }
+                Ok(goes_on)
+            })?;
+        }
+        while goes_on && let Some((key, value)) = written.next() {
+            goes_on = visit(key, value)?;
         }
         Ok(())
     }
@@ -48,22 +77,67 @@ impl Records for MemoryStorage {
 
 impl Storage for MemoryStorage {
     fn number(&self) -> u64 {
-        self.1
+        self.number
     }
 
     fn snapshot(&self) -> Box<dyn Records + '_> {
-        Box::new(Self(Mutex::new(self.0.lock().clone()), self.1))
+        Box::new(Self {
+            base: self.base.clone(),
+            writes: self.writes.lock().clone().into(),
+            number: self.number,
+        })
     }
 
     fn write(&self, batch: Batch) -> Result<(), StorageError> {
-        let mut records = self.0.lock();
-        let records = Arc::make_mut(&mut records);
+        let mut writes = self.writes.lock();
+        let writes = Arc::make_mut(&mut writes);
         for (key, value) in batch {
-            match value {
-                Some(value) => records.insert(key, value),
-                None => records.remove(&key),
+            match value.is_some() || self.base.is_some() {
+                true => writes.insert(key, value),
+                false => writes.remove(&key),
             };
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_layer_reads_as_if_the_base_had_its_writes() {
+        let random = &mut StdRng::seed_from_u64(1);
+        let key = |random: &mut StdRng| vec![random.random_range(0..3), random.random_range(0..8)];
+        for _ in 0..500 {
+            let (base, mut model) = (MemoryStorage::new(None), Writes::new());
+            let layer = MemoryStorage::over(base.clone());
+            for storage in [&base, &layer] {
+                for _ in 0..15 {
+                    let value = random.random_bool(0.7).then(|| vec![random.random()]);
+                    let batch = vec![(key(random), value)];
+                    storage.write(batch.clone()).unwrap();
+                    model.extend(batch);
+                }
+            }
+            model.retain(|_, value| value.is_some());
+            let (from, limit, mut found) = (key(random), random.random_range(1..8), Batch::new());
+            assert_eq!(
+                layer.get(&from).unwrap(),
+                model.get(&from).cloned().flatten()
+            );
+            let mut visit = |key: &[u8], value: &[u8]| {
+                found.push((key.into(), Some(value.into())));
+                Ok(found.len() < limit)
+            };
+            layer.scan(&from[..1], &from, &mut visit).unwrap();
+            let expected = model
+                .split_off(&from)
+                .into_iter()
+                .filter(|it| it.0[0] == from[0]);
+            assert_eq!(found, Batch::from_iter(expected.take(limit)));
+        }
     }
 }

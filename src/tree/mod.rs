@@ -1,4 +1,4 @@
-//! The tree of znodes: its rules, its cache and its way to storage. Nothing here names a disk.
+//! The tree of znodes (Java's `DataTree`). Nothing here names a disk.
 //!
 //! One [`TreeWriter`] stages transactions over the published tree, publishes them once they are
 //! committed, and hands them to storage a [`FlushBatch`] at a time. Any thread reads the published
@@ -10,7 +10,6 @@ pub mod ids;
 mod initial;
 mod ip;
 mod keys;
-mod layered;
 mod memory;
 mod node;
 pub mod path;
@@ -25,7 +24,6 @@ mod txn;
 pub use acl::Acl;
 pub use credentials::Credentials;
 pub use initial::initialize;
-pub use layered::Layered;
 pub use memory::MemoryStorage;
 pub use node::{Lifetime, Node};
 pub use snapshot::{Import, TransferError, all_acls, dump, root_acl, sessions, verify, walk};

@@ -1,5 +1,6 @@
-//! One znode, in memory and as a record.
+//! One znode (Java's `DataNode`), in memory and as a record.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use jute::{Buffer, Decode, Encode, SessionId, Stat, StoredStat, records};
@@ -7,7 +8,7 @@ use jute::{Buffer, Decode, Encode, SessionId, Stat, StoredStat, records};
 use super::acl::AclTable;
 use super::{Acl, Records, StorageError, keys, path};
 
-/// Longer data has a record of its own, so that the stat changes without it.
+/// Longer data has a record of its own, so that a change of the stat does not rewrite the data.
 const INLINE_DATA_BYTES: usize = 256;
 
 #[derive(Debug, Clone)]
@@ -108,21 +109,32 @@ impl<'a> NodeRecord<'a> {
         Self::decode(value).map_err(|_| StorageError::bad_record(key))
     }
 
-    pub fn long_data(
+    /// Short data is borrowed from the record, and long data is read from its own.
+    pub fn data(
         &self,
         records: &dyn Records,
         path: &str,
-    ) -> Result<Option<Vec<u8>>, StorageError> {
-        let is_long = self.length as usize > INLINE_DATA_BYTES;
-        is_long.then(|| load_long_data(records, path)).transpose()
+    ) -> Result<Option<Cow<'a, [u8]>>, StorageError> {
+        Ok(match self.length as usize > INLINE_DATA_BYTES {
+            true => Some(records.require(&keys::data(path))?.into()),
+            false => self.short_data.map(Cow::from),
+        })
     }
-}
 
-pub(super) fn load_long_data(records: &dyn Records, path: &str) -> Result<Vec<u8>, StorageError> {
-    let key = keys::data(path);
-    records
-        .get(&key)?
-        .ok_or_else(|| StorageError::bad_record(&key))
+    /// The node, without its long data.
+    pub fn to_node(&self, acls: &AclTable) -> Result<Node, StorageError> {
+        let unlisted = || StorageError::bad_record(&keys::numbered(keys::ACLS, self.acl));
+        Ok(Node {
+            stat: self.stat,
+            children: self.children,
+            acl: acls.get(self.acl).ok_or_else(unlisted)?,
+            content: Content {
+                bytes: self.short_data.map(Arc::from),
+                length: self.length,
+                crc: self.crc,
+            },
+        })
+    }
 }
 
 impl Node {
@@ -132,33 +144,19 @@ impl Node {
 
     /// The stat as clients see it (Java's `DataNode.copyStat`).
     pub fn stat(&self) -> Stat {
-        let StoredStat {
-            czxid,
-            mzxid,
-            ctime,
-            mtime,
-            version,
-            aversion,
-            pzxid,
-            ..
-        } = self.stat;
-        let num_children = self.children.cast_signed();
+        let (stored, num_children) = (&self.stat, self.children.cast_signed());
         Stat {
-            czxid,
-            mzxid,
-            ctime,
-            mtime,
-            version,
-            cversion: self
-                .stat
-                .cversion
-                .wrapping_mul(2)
-                .wrapping_sub(num_children),
-            aversion,
+            czxid: stored.czxid,
+            mzxid: stored.mzxid,
+            ctime: stored.ctime,
+            mtime: stored.mtime,
+            version: stored.version,
+            cversion: stored.cversion.wrapping_mul(2).wrapping_sub(num_children),
+            aversion: stored.aversion,
             ephemeral_owner: self.session().map_or(0, |session| session.0),
             data_length: self.content.length.cast_signed(),
             num_children,
-            pzxid,
+            pzxid: stored.pzxid,
         }
     }
 
@@ -192,71 +190,24 @@ impl Node {
     }
 
     pub(super) fn to_record(&self) -> Vec<u8> {
-        let Content {
-            ref bytes,
-            length,
-            crc,
-        } = self.content;
-        let short_data = bytes.as_deref().filter(|_| !self.content.is_long());
-        let (stat, children, acl) = (self.stat, self.children, self.acl.id);
-        let mut record =
-            Vec::with_capacity(size_of::<NodeRecord>() + short_data.map_or(0, <[u8]>::len));
-        NodeRecord {
-            stat,
-            children,
-            acl,
-            length,
-            crc,
+        let content = &self.content;
+        let short_data = content.bytes.as_deref().filter(|_| !content.is_long());
+        let record = NodeRecord {
+            stat: self.stat,
+            children: self.children,
+            acl: self.acl.id,
+            length: content.length,
+            crc: content.crc,
             short_data,
-        }
-        .encode(&mut record);
-        record
-    }
-
-    /// Reads a node, without its long data.
-    pub(super) fn load(
-        records: &dyn Records,
-        acls: &AclTable,
-        path: &str,
-    ) -> Result<Option<Self>, StorageError> {
-        let key = keys::node(path);
-        let value = records.get(&key)?;
-        value
-            .map(|it| Self::from_record(&key, &it, acls))
-            .transpose()
-    }
-
-    pub(super) fn from_record(
-        key: &[u8],
-        value: &[u8],
-        acls: &AclTable,
-    ) -> Result<Self, StorageError> {
-        let NodeRecord {
-            stat,
-            children,
-            acl,
-            length,
-            crc,
-            short_data,
-        } = NodeRecord::read(key, value)?;
-        let acl = acls
-            .get(acl)
-            .ok_or_else(|| StorageError::bad_record(&keys::numbered(keys::ACLS, acl)))?;
-        let content = Content {
-            bytes: short_data.map(Arc::from),
-            length,
-            crc,
         };
-        Ok(Self {
-            stat,
-            children,
-            acl,
-            content,
-        })
+        let mut bytes =
+            Vec::with_capacity(size_of::<NodeRecord>() + short_data.map_or(0, <[u8]>::len));
+        record.encode(&mut bytes);
+        bytes
     }
 }
 
-/// The keys that list a node, apart from its own. They never change in its life.
+/// The keys that list a node, apart from its own. A node keeps these keys for life.
 pub(super) fn index_keys(path: &str, node: &Node) -> impl Iterator<Item = keys::Key> + use<> {
     let by_lifetime = match node.lifetime() {
         Lifetime::Persistent => None,

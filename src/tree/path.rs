@@ -12,13 +12,14 @@ pub const CONFIG: &str = "/zookeeper/config";
 pub const LIMITS: &str = "/zookeeper_limits";
 pub const USAGE: &str = "/zookeeper_stats";
 
+/// Java's `PathUtils.validatePath`.
 pub fn is_valid(path: &str) -> bool {
     // Java tests UTF-16 units, so it refuses the surrogates of everything above U+FFFF too.
     let is_forbidden = |character| matches!(character, '\0'..='\u{1f}' | '\u{7f}'..='\u{9f}' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
     let Some(names) = path.strip_prefix('/') else {
         return false;
     };
-    // Without an early end, this takes many bytes at a time.
+    // A fold has no early exit, so the compiler vectorises it.
     let is_printable = names
         .bytes()
         .fold(true, |all, byte| all & (b' '..=b'~').contains(&byte));
@@ -64,8 +65,8 @@ pub fn lineage(path: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(path), |path| split(path).map(|(parent, _)| parent))
 }
 
-/// Those of a path's lineage that are in an ordered set, nearest first. `last_up_to` gives the
-/// set's last member that is not after a path. Looking up every ancestor would take quadratic time.
+/// The members of an ordered set that are in a path's lineage, nearest first. `last_up_to` gives
+/// the set's last member that is not after a path. A lookup of each ancestor would be quadratic.
 pub fn lineage_among<'s>(
     path: &str,
     last_up_to: impl Fn(&str) -> Option<&'s str>,

@@ -1,7 +1,6 @@
 //! What the tree needs from a store: ordered records, and batches that land whole.
 
 use std::fmt::Display;
-use std::ops::ControlFlow;
 
 /// The store failed or holds damage. The server cannot go on.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -14,19 +13,20 @@ impl StorageError {
     }
 
     pub(super) fn bad_record(key: &[u8]) -> Self {
+        let key = key.escape_ascii();
         Self(format!(
-            "the tree's record \"{}\" is missing or malformed",
-            key.escape_ascii()
+            "the tree's record \"{key}\" is missing or malformed"
         ))
     }
 }
 
-/// Takes a key and its value, and says whether it wants more.
-pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, StorageError> + 'a;
+/// Takes a key and its value, and says whether the scan should go on.
+pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<bool, StorageError> + 'a;
 
 /// Keys with their new values, in the order of writing. `None` deletes.
 pub type Batch = Vec<(Vec<u8>, Option<Vec<u8>>)>;
 
+/// A sorted map of records, for reading.
 pub trait Records {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError>;
 
@@ -36,12 +36,7 @@ pub trait Records {
     }
 
     /// Visits the keys with this prefix in order, starting at `from`. No batch is seen in part.
-    fn scan_from(
-        &self,
-        prefix: &[u8],
-        from: &[u8],
-        visit: &mut Visitor,
-    ) -> Result<(), StorageError>;
+    fn scan(&self, prefix: &[u8], from: &[u8], visit: &mut Visitor) -> Result<(), StorageError>;
 }
 
 pub trait Storage: Records + Send + Sync {
@@ -51,7 +46,7 @@ pub trait Storage: Records + Send + Sync {
     /// The records as they are now, whatever is written later.
     fn snapshot(&self) -> Box<dyn Records + '_>;
 
-    /// For operators: each with its name and meaning.
+    /// The store's own metrics, each with its name and help text.
     fn gauges(&self) -> Vec<(&'static str, &'static str, u64)> {
         Vec::new()
     }
@@ -61,14 +56,30 @@ pub trait Storage: Records + Send + Sync {
 }
 
 impl dyn Records + '_ {
+    /// A record without which the tree is damaged.
+    pub(super) fn require(&self, key: &[u8]) -> Result<Vec<u8>, StorageError> {
+        self.get(key)?.ok_or_else(|| StorageError::bad_record(key))
+    }
+
     /// Visits every record with this prefix.
-    pub(super) fn scan(
+    pub(super) fn for_each(
         &self,
         prefix: &[u8],
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), StorageError>,
     ) -> Result<(), StorageError> {
-        self.scan_from(prefix, prefix, &mut |key, value| {
-            visit(key, value).map(ControlFlow::Continue)
+        self.scan(prefix, prefix, &mut |key, value| {
+            visit(key, value).map(|()| true)
         })
+    }
+
+    /// What follows the prefix in each key that has it.
+    pub(super) fn names(&self, prefix: &[u8]) -> Result<Vec<Box<str>>, StorageError> {
+        let mut names = Vec::new();
+        self.for_each(prefix, |key, _| {
+            let name = str::from_utf8(&key[prefix.len()..]);
+            names.push(name.map_err(|_| StorageError::bad_record(key))?.into());
+            Ok(())
+        })?;
+        Ok(names)
     }
 }

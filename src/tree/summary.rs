@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jute::{Decode, SessionId, Zxid, records};
+use jute::{Decode, Encode, SessionId, Zxid, records};
 
 use super::{Node, Records, StorageError, keys};
 
@@ -14,17 +14,20 @@ records! {
         digest: u64,
         nodes: u64,
         ephemerals: u64,
-        /// Of all paths and data.
+        /// The length of all paths and data.
         bytes: u64,
     }
 }
 
 impl Summary {
-    /// The number of the last generation written, and the summary as of then.
+    /// The number of the last flush batch written, and the summary as of then.
     pub(super) fn load(records: &dyn Records) -> Result<(u64, Self), StorageError> {
-        let value = records.get(keys::SUMMARY)?;
-        let decoded = value.and_then(|value| Decode::decode(&value).ok());
-        decoded.ok_or_else(|| StorageError::bad_record(keys::SUMMARY))
+        let decoded = Decode::decode(&records.require(keys::SUMMARY)?);
+        decoded.map_err(|_| StorageError::bad_record(keys::SUMMARY))
+    }
+
+    pub(super) fn to_record(self, batch: u64) -> (keys::Key, Option<Vec<u8>>) {
+        (keys::SUMMARY.to_vec(), Some((batch, self).to_bytes()))
     }
 
     pub(super) fn add(&mut self, path: &str, node: &Node) {
@@ -54,12 +57,10 @@ pub(super) fn load_sessions(
     records: &dyn Records,
 ) -> Result<BTreeMap<SessionId, i32>, StorageError> {
     let mut sessions = BTreeMap::new();
-    records.scan(keys::SESSIONS, |key, value| {
+    records.for_each(keys::SESSIONS, |key, value| {
         let timeout_ms = i32::decode(value).map_err(|_| StorageError::bad_record(key))?;
-        sessions.insert(
-            SessionId(keys::number_after(keys::SESSIONS, key)?),
-            timeout_ms,
-        );
+        let session = SessionId(keys::number_after(keys::SESSIONS, key)?);
+        sessions.insert(session, timeout_ms);
         Ok(())
     })?;
     Ok(sessions)

@@ -15,21 +15,21 @@ const MAX_SEGMENTS: usize = 4;
 pub fn run(input: &[u8]) -> Option<()> {
     let files = Vec::<&[u8]>::decode(input).ok()?;
     let (manifest, segments) = files.split_first()?;
-    settle_tree(manifest, segments);
+    recover_tree(manifest, segments);
     let segments = segments.iter().take(MAX_SEGMENTS);
     start(manifest, segments.clone().map(|bytes| mended(bytes)));
     start(manifest, segments.map(|bytes| bytes.to_vec()))
 }
 
 /// The same files, as RocksDB's `CURRENT` and its MANIFESTs.
-fn settle_tree(current: &[u8], manifests: &[&[u8]]) {
+fn recover_tree(current: &[u8], manifests: &[&[u8]]) {
     let directory = tempfile::tempdir().unwrap();
     for (number, bytes) in manifests.iter().take(MAX_SEGMENTS).enumerate() {
         fs::write(directory.path().join(format!("MANIFEST-{number}")), bytes).unwrap();
     }
     for current in [current, b"MANIFEST-1\n"] {
         fs::write(directory.path().join("CURRENT"), current).unwrap();
-        let _ = rocks_manifest::settle(directory.path());
+        let _ = rocks_manifest::recover(directory.path());
     }
 }
 

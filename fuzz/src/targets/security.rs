@@ -9,31 +9,31 @@ use openssl::x509::extension::BasicConstraints;
 use openssl::x509::{X509, X509Name};
 
 use ironkeeper::auth::jaas;
-use ironkeeper::auth::sasl::digest::{Acceptor, Accounts, Initiator, Service};
+use ironkeeper::auth::sasl::auth_to_local::AuthToLocal;
+use ironkeeper::auth::sasl::digest::{Accounts, DigestAcceptor, DigestInitiator, DigestService};
 use ironkeeper::auth::sasl::exchange::{Mechanism, Step};
-use ironkeeper::auth::sasl::names::Names;
-use ironkeeper::auth::tls::fields::Fields;
+use ironkeeper::auth::tls::fields::CertificateFields;
 use ironkeeper::auth::tls::{jks, subject};
 use ironkeeper::tree::ids;
 
-const SERVICE: Service = Service {
+const SERVICE: DigestService = DigestService {
     protocol: "p",
     realm: "r",
 };
 
 pub fn run(input: &[u8]) -> Option<()> {
     let text = String::from_utf8_lossy(input);
-    let verdicts = [
+    let results = [
         jaas::parse(input).is_ok(),
         AuthPacket::decode(input).is_ok(),
         ids::is_distinguished_name(&text),
-        Fields::parse(input).is_ok(),
+        CertificateFields::parse(input).is_ok(),
         check_subject(input),
         check_store(input),
         check_rules(&text),
         check_digest(input),
     ];
-    verdicts.contains(&true).then_some(())
+    results.contains(&true).then_some(())
 }
 
 /// What we spell must be usable in an ACL.
@@ -57,12 +57,13 @@ fn check_store(input: &[u8]) -> bool {
 
 fn check_rules(text: &str) -> bool {
     let (rules, principal) = text.split_once('\n').unwrap_or((text, "a/b@C"));
-    Names::parse(rules).is_ok_and(|names| names.id_of(principal).is_ok())
+    AuthToLocal::parse(rules).is_ok_and(|names| names.id_of(principal).is_ok())
 }
 
 fn check_digest(input: &[u8]) -> bool {
-    let mut acceptor = Acceptor::new(SERVICE, Accounts::from([("u".into(), "w".into())]).into());
-    let mut initiator = Initiator::new(SERVICE, "u".into(), "w".into());
+    let mut acceptor =
+        DigestAcceptor::new(SERVICE, Accounts::from([("u".into(), "w".into())]).into());
+    let mut initiator = DigestInitiator::new(SERVICE, "u", "w");
     let Ok(Step::Send(challenge)) = acceptor.step(&[]) else {
         panic!("there is no challenge");
     };

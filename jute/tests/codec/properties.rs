@@ -120,8 +120,8 @@ fn a_cut_txn_reads_only_where_its_digest_begins() {
     }
 }
 
-/// Its list and its digest are both optional and untagged, so a piece of one can pass for the
-/// other.
+/// A closeSession's list and digest are both optional and untagged, so a piece of one can pass for
+/// the other.
 #[test]
 fn a_cut_close_session_is_refused_or_is_another_whole_txn() {
     for (seed, txn) in samples::<Txn>().filter(is_close_session) {

@@ -16,7 +16,7 @@ use nom::{IResult, Parser};
 use openssl::hash::{MessageDigest, hash};
 use subtle::ConstantTimeEq;
 
-use super::exchange::{Mechanism, Proof, Step};
+use super::exchange::{Mechanism, SaslIdentity, Step};
 
 const MAX_TOKEN_BYTES: usize = 4096;
 const FIRST_USE: &str = "00000001";
@@ -25,25 +25,25 @@ const FIRST_USE: &str = "00000001";
 pub type Accounts = HashMap<String, String>;
 
 #[derive(Clone, Copy)]
-pub struct Service {
+pub struct DigestService {
     pub protocol: &'static str,
     pub realm: &'static str,
 }
 
-impl Service {
+impl DigestService {
     fn uri(self) -> String {
         format!("{}/{}", self.protocol, self.realm)
     }
 }
 
-pub struct Acceptor {
-    service: Service,
+pub struct DigestAcceptor {
+    service: DigestService,
     accounts: Arc<Accounts>,
     nonce: Option<String>,
 }
 
-impl Acceptor {
-    pub fn new(service: Service, accounts: Arc<Accounts>) -> Self {
+impl DigestAcceptor {
+    pub fn new(service: DigestService, accounts: Arc<Accounts>) -> Self {
         Self {
             service,
             accounts,
@@ -52,7 +52,7 @@ impl Acceptor {
     }
 }
 
-impl Mechanism for Acceptor {
+impl Mechanism for DigestAcceptor {
     fn step(&mut self, token: &[u8]) -> anyhow::Result<Step> {
         let realm = self.service.realm;
         let Some(nonce) = self.nonce.take() else {
@@ -75,65 +75,63 @@ impl Mechanism for Acceptor {
         let (user, acts_for) = (response.get("username")?, response.find("authzid"));
         let password = self.accounts.get(user);
         // An unknown user takes as long as a known one.
-        let [expected, ours] = Terms {
+        let [expected, ours] = DigestInputs {
             account: [user, realm, password.unwrap_or(&nonce)],
             nonces: [&nonce, response.get("cnonce")?],
             acts_for,
             uri,
         }
         .proofs()?;
-        let is_right: bool = (expected
-            .as_bytes()
-            .ct_eq(response.get("response")?.as_bytes()))
-        .into();
+        let shown = response.get("response")?;
+        let is_right = bool::from(expected.as_bytes().ct_eq(shown.as_bytes()));
         ensure!(
             is_right && password.is_some(),
             "the password for {user:?} is wrong"
         );
-        let proof = Proof {
+        let identity = SaslIdentity {
             name: user.into(),
             acts_for: acts_for.map(str::to_owned),
         };
-        Ok(Step::Done(Some(format!("rspauth={ours}").into()), proof))
+        Ok(Step::Done(Some(format!("rspauth={ours}").into()), identity))
     }
 }
 
-pub struct Initiator {
-    service: Service,
+pub struct DigestInitiator {
+    service: DigestService,
     user: String,
     password: String,
-    stage: Stage,
+    state: InitiatorState,
 }
 
-enum Stage {
+enum InitiatorState {
     Silent,
     AwaitsChallenge,
     AwaitsProof(String),
 }
 
-impl Initiator {
-    pub fn new(service: Service, user: String, password: String) -> Self {
+impl DigestInitiator {
+    pub fn new(service: DigestService, user: &str, password: &str) -> Self {
         Self {
             service,
-            user,
-            password,
-            stage: Stage::Silent,
+            user: user.into(),
+            password: password.into(),
+            state: InitiatorState::Silent,
         }
     }
 }
 
-impl Mechanism for Initiator {
+impl Mechanism for DigestInitiator {
     fn step(&mut self, token: &[u8]) -> anyhow::Result<Step> {
-        match &self.stage {
-            Stage::Silent => {
-                self.stage = Stage::AwaitsChallenge;
+        match &self.state {
+            InitiatorState::Silent => {
+                self.state = InitiatorState::AwaitsChallenge;
                 Ok(Step::Send(Vec::new()))
             }
-            Stage::AwaitsChallenge => {
+            InitiatorState::AwaitsChallenge => {
                 let challenge = Directives::parse(token)?;
                 let (realm, nonce) = (self.service.realm, challenge.get("nonce")?);
                 let (cnonce, uri) = (new_nonce()?, self.service.uri());
-                let [ours, expected] = Terms {
+                let [ours, expected] = DigestInputs {
                     account: [&self.user, realm, &self.password],
                     nonces: [nonce, &cnonce],
                     acts_for: None,
@@ -141,33 +139,33 @@ impl Mechanism for Initiator {
                 }
                 .proofs()?;
                 let [user, nonce] = [&self.user, nonce].map(quote);
-                self.stage = Stage::AwaitsProof(expected);
+                self.state = InitiatorState::AwaitsProof(expected);
                 let response = format!(
                     "charset=utf-8,username={user},realm=\"{realm}\",nonce={nonce},nc={FIRST_USE},\
                      cnonce=\"{cnonce}\",digest-uri=\"{uri}\",response={ours},qop=auth"
                 );
                 Ok(Step::Send(response.into()))
             }
-            Stage::AwaitsProof(expected) => {
+            InitiatorState::AwaitsProof(expected) => {
                 let answer = Directives::parse(token)?;
                 let is_right = expected.as_bytes().ct_eq(answer.get("rspauth")?.as_bytes());
                 ensure!(bool::from(is_right), "it does not know our password");
-                Ok(Step::Done(None, Proof::default()))
+                Ok(Step::Done(None, SaslIdentity::default()))
             }
         }
     }
 }
 
-struct Terms<'a> {
+struct DigestInputs<'a> {
     /// The user, the realm and the password.
     account: [&'a str; 3],
-    /// The acceptor's, then the initiator's.
+    /// The acceptor's nonce, then the initiator's.
     nonces: [&'a str; 2],
     acts_for: Option<&'a str>,
     uri: &'a str,
 }
 
-impl Terms<'_> {
+impl DigestInputs<'_> {
     /// The initiator's proof, and the acceptor's.
     fn proofs(&self) -> anyhow::Result<[String; 2]> {
         let md5 = |bytes: &[u8]| hash(MessageDigest::md5(), bytes);
@@ -195,6 +193,7 @@ struct Directives(HashMap<String, String>);
 impl Directives {
     fn parse(token: &[u8]) -> anyhow::Result<Self> {
         ensure!(token.len() <= MAX_TOKEN_BYTES, "its token is too long");
+        // The RFC has Latin-1, unless the sender chooses UTF-8.
         let text = str::from_utf8(token).map_or_else(|_| decode_latin1(token), Into::into);
         let Ok((_, listed)) = all_consuming(many0(directive)).parse(text.trim()) else {
             bail!("its token is malformed");
@@ -243,7 +242,7 @@ mod tests {
 
     #[test]
     fn the_proofs_are_those_of_the_rfcs_example() {
-        let terms = Terms {
+        let inputs = DigestInputs {
             account: ["chris", "elwood.innosoft.com", "secret"],
             nonces: ["OA6MG9tEQGm2hh", "OA6MHXh6VqTrRk"],
             acts_for: None,
@@ -253,12 +252,12 @@ mod tests {
             "d388dad90d4bbd760a152321f2143af7",
             "ea40f60335c427b5527b84dbabcdfffd",
         ];
-        assert_eq!(terms.proofs().unwrap(), expected);
+        assert_eq!(inputs.proofs().unwrap(), expected);
     }
 
     #[test]
     fn only_the_right_password_passes_and_only_once() {
-        let service = Service {
+        let service = DigestService {
             protocol: "p",
             realm: "r",
         };
@@ -271,14 +270,14 @@ mod tests {
         for (name, password, passes) in [(user, "right", true), (user, "", false), ("b", "", false)]
         {
             let [mut acceptor, mut other] =
-                [(); 2].map(|()| Acceptor::new(service, accounts.clone()));
-            let mut initiator = Initiator::new(service, name.into(), password.into());
+                [(); 2].map(|()| DigestAcceptor::new(service, accounts.clone()));
+            let mut initiator = DigestInitiator::new(service, name, password);
             let challenge = token(acceptor.step(&token(initiator.step(&[]))));
             let response = token(initiator.step(&challenge));
             assert!(other.step(&[]).is_ok() && other.step(&response).is_err());
-            let verdict = acceptor.step(&response);
-            assert_eq!(verdict.is_ok(), passes);
-            assert!(!passes || matches!(initiator.step(&token(verdict)), Ok(Step::Done(..))));
+            let outcome = acceptor.step(&response);
+            assert_eq!(outcome.is_ok(), passes);
+            assert!(!passes || matches!(initiator.step(&token(outcome)), Ok(Step::Done(..))));
         }
     }
 }

@@ -17,15 +17,15 @@ use rustix::fs::{MemfdFlags, memfd_create};
 const MARK: &str = "IRONKEEPER_KERBEROS_PROCESS";
 const KEYTAB_HEADER: [u8; 2] = [5, 2];
 
-pub struct Files<'a> {
+pub struct KerberosFiles<'a> {
     pub configuration: Option<&'a Path>,
     pub accepting_keytabs: IndexSet<&'a str>,
     pub dialling_keytab: Option<&'a str>,
     pub ticket_cache: Option<&'a str>,
 }
 
-/// Returns only if that has been done, or cannot be.
-pub fn enter(files: &Files) -> anyhow::Result<()> {
+/// Returns only in the process that was started again, or on a failure.
+pub fn enter(files: &KerberosFiles) -> anyhow::Result<()> {
     let id = process::id().to_string();
     if env::var(MARK).is_ok_and(|it| it == id) {
         return Ok(());

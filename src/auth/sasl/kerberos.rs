@@ -6,7 +6,7 @@ use libgssapi::credential::{Cred, CredUsage};
 use libgssapi::name::Name;
 use libgssapi::oid::{GSS_MECH_KRB5, GSS_NT_KRB5_PRINCIPAL, OidSet};
 
-use super::exchange::{Mechanism, Proof, Step};
+use super::exchange::{Mechanism, SaslIdentity, Step};
 
 /// Offers or chooses no security layer, and so no buffer for one.
 const NO_LAYER: [u8; 4] = [1, 0, 0, 0];
@@ -62,11 +62,11 @@ impl Mechanism for Acceptor {
                 "it wants a security layer"
             );
             let acts_for = String::from_utf8_lossy(&choice[4..]).into_owned();
-            let proof = Proof {
+            let identity = SaslIdentity {
                 name: spell(&context.source_name()?)?,
                 acts_for: Some(acts_for).filter(|it| !it.is_empty()),
             };
-            return Ok(Step::Done(None, proof));
+            return Ok(Step::Done(None, identity));
         }
         if !context.is_complete() {
             ensure!(!token.is_empty(), "its first token is not Kerberos's");
@@ -117,7 +117,7 @@ impl Mechanism for Initiator {
         let choice = [&NO_LAYER, spell(&context.source_name()?)?.as_bytes()].concat();
         Ok(Step::Done(
             Some(context.wrap(false, &choice)?.to_vec()),
-            Proof::default(),
+            SaslIdentity::default(),
         ))
     }
 }

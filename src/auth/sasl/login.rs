@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 
 use super::digest::Accounts;
-use crate::auth::jaas::Module;
+use crate::auth::jaas::LoginModule;
 
 const KERBEROS_MODULE: &str = "com.sun.security.auth.module.Krb5LoginModule";
 const DIGEST_MODULE: &str = "org.apache.zookeeper.server.auth.DigestLoginModule";
@@ -14,18 +14,21 @@ const SYSTEM_KEYTAB: &str = "/etc/krb5.keytab";
 pub enum Login {
     Accounts(Arc<Accounts>),
     Password { user: String, password: String },
-    Kerberos(Kerberos),
+    Kerberos(KerberosLogin),
 }
 
-pub struct Kerberos {
-    /// None is any that the keytab or the ticket cache has.
+pub struct KerberosLogin {
+    /// `None` is any principal that the keytab or the ticket cache has.
     pub principal: Option<String>,
     pub keytab: Option<String>,
     pub ticket_cache: Option<String>,
 }
 
 impl Login {
-    pub fn for_clients(modules: &[Module], super_password: Option<&str>) -> anyhow::Result<Self> {
+    pub fn for_clients(
+        modules: &[LoginModule],
+        super_password: Option<&str>,
+    ) -> anyhow::Result<Self> {
         Self::read(modules, || {
             let mut accounts = accounts(modules);
             if let (Some(password), Some(listed)) = (super_password, accounts.get_mut("super")) {
@@ -35,7 +38,7 @@ impl Login {
         })
     }
 
-    pub fn for_peers(modules: &[Module]) -> anyhow::Result<Self> {
+    pub fn for_peers(modules: &[LoginModule]) -> anyhow::Result<Self> {
         Self::read(modules, || {
             let is_plain = modules.iter().all(|it| it.class == DIGEST_MODULE);
             ensure!(
@@ -46,7 +49,7 @@ impl Login {
         })
     }
 
-    pub fn for_dialling(modules: &[Module]) -> anyhow::Result<Self> {
+    pub fn for_dialling(modules: &[LoginModule]) -> anyhow::Result<Self> {
         Self::read(modules, || {
             let option = |name| {
                 let value = modules.iter().find_map(|it| it.option(name));
@@ -61,7 +64,7 @@ impl Login {
         })
     }
 
-    pub fn kerberos(&self) -> Option<&Kerberos> {
+    pub fn kerberos(&self) -> Option<&KerberosLogin> {
         match self {
             Self::Kerberos(login) => Some(login),
             _ => None,
@@ -69,7 +72,7 @@ impl Login {
     }
 
     fn read(
-        modules: &[Module],
+        modules: &[LoginModule],
         otherwise: impl FnOnce() -> anyhow::Result<Self>,
     ) -> anyhow::Result<Self> {
         let Some(module) = modules.iter().find(|it| it.class == KERBEROS_MODULE) else {
@@ -78,7 +81,7 @@ impl Login {
         let (uses_keytab, uses_cache) = (module.is_on("useKeyTab"), module.is_on("useTicketCache"));
         ensure!(uses_keytab || uses_cache, "it needs useKeyTab=true");
         let keytab = module.option("keyTab").unwrap_or(SYSTEM_KEYTAB);
-        Ok(Self::Kerberos(Kerberos {
+        Ok(Self::Kerberos(KerberosLogin {
             principal: module
                 .option("principal")
                 .filter(|it| *it != "*")
@@ -89,7 +92,7 @@ impl Login {
     }
 }
 
-fn accounts(modules: &[Module]) -> Accounts {
+fn accounts(modules: &[LoginModule]) -> Accounts {
     let options = modules.iter().flat_map(|it| &it.options);
     let account = |(name, password): (&String, &String)| {
         Some((name.strip_prefix("user_")?.to_owned(), password.clone()))

@@ -1,12 +1,12 @@
 //! SASL for clients and for peers. The JAAS file decides between DIGEST-MD5 and Kerberos.
 
+pub mod auth_to_local;
 pub mod digest;
 mod environment;
 pub mod exchange;
 #[cfg_attr(not(feature = "kerberos"), path = "no_kerberos.rs")]
 mod kerberos;
 mod login;
-pub mod names;
 
 use std::sync::Arc;
 use std::{env, fs};
@@ -15,22 +15,22 @@ use anyhow::{Context, anyhow, ensure};
 use parking_lot::Mutex;
 use tokio::task::{JoinSet, spawn_blocking};
 
-pub use exchange::{Proof, Step};
+pub use exchange::{SaslIdentity, Step};
 
 use super::jaas;
 use crate::config::{PeerSaslConfig, SaslConfig};
 use crate::net::dns;
 use crate::tree::ids::Principal;
-use digest::Service;
+use auth_to_local::AuthToLocal;
+use digest::{DigestAcceptor, DigestInitiator, DigestService};
 use exchange::Mechanism;
 use login::Login;
-use names::Names;
 
-const CLIENT_SERVICE: Service = Service {
+const CLIENT_SERVICE: DigestService = DigestService {
     protocol: "zookeeper",
     realm: "zk-sasl-md5",
 };
-const PEER_SERVICE: Service = Service {
+const PEER_SERVICE: DigestService = DigestService {
     protocol: "zookeeper-quorum",
     realm: "zk-quorum-sasl-md5",
 };
@@ -44,7 +44,7 @@ pub struct Sasl {
 pub struct ClientSasl {
     section: String,
     login: Login,
-    names: Names,
+    names: AuthToLocal,
 }
 
 pub struct PeerSasl {
@@ -56,7 +56,7 @@ pub struct PeerSasl {
 /// One run of a mechanism.
 pub struct Exchange {
     mechanism: Arc<Mutex<Box<dyn Mechanism>>>,
-    /// What the operator should check if it fails.
+    /// What the operator should check if the exchange fails.
     advice: String,
 }
 
@@ -69,36 +69,32 @@ impl Exchange {
     }
 
     /// Only the end that dials has a `target`. `section` is the JAAS section of `login`.
-    fn new(login: &Login, section: &str, service: Service, target: Option<String>) -> Self {
-        let advice = match (login, &target) {
-            (Login::Accounts(_), _) => {
-                format!("check its login against the user_NAME options of JAAS section {section}")
-            }
-            (Login::Password { .. }, _) => format!(
-                "check the username and password of JAAS section {section} against its accounts"
+    fn new(login: &Login, section: &str, service: DigestService, target: Option<String>) -> Self {
+        let (mechanism, advice): (Box<dyn Mechanism>, _) = match (login, target) {
+            (Login::Accounts(accounts), _) => (
+                Box::new(DigestAcceptor::new(service, accounts.clone())),
+                format!("check its login against the user_NAME options of JAAS section {section}"),
             ),
-            (Login::Kerberos(_), None) => format!(
-                "check the clocks, and that it asks for the principal of JAAS section {section}, \
-                 whose keytab must be current"
+            (Login::Password { user, password }, _) => (
+                Box::new(DigestInitiator::new(service, user, password)),
+                format!(
+                    "check the username and password of JAAS section {section} against its accounts"
+                ),
             ),
-            (Login::Kerberos(_), Some(target)) => format!(
-                "check the KDC, the keytab of JAAS section {section}, and that {target:?} \
-                 (quorum.auth.kerberos.servicePrincipal) is its principal"
+            (Login::Kerberos(own), None) => (
+                kerberos::acceptor(own.principal.clone()),
+                format!(
+                    "check the clocks, and that it asks for the principal of JAAS section \
+                     {section}, whose keytab must be current"
+                ),
             ),
-        };
-        let mechanism: Box<dyn Mechanism> = match (login, target) {
-            (Login::Accounts(accounts), _) => {
-                Box::new(digest::Acceptor::new(service, accounts.clone()))
-            }
-            (Login::Password { user, password }, _) => Box::new(digest::Initiator::new(
-                service,
-                user.clone(),
-                password.clone(),
-            )),
-            (Login::Kerberos(own), None) => kerberos::acceptor(own.principal.clone()),
-            (Login::Kerberos(own), Some(target)) => {
-                kerberos::initiator(own.principal.clone(), target)
-            }
+            (Login::Kerberos(own), Some(target)) => (
+                kerberos::initiator(own.principal.clone(), target.clone()),
+                format!(
+                    "check the KDC, the keytab of JAAS section {section}, and that {target:?} \
+                     (quorum.auth.kerberos.servicePrincipal) is its principal"
+                ),
+            ),
         };
         Self {
             mechanism: Arc::new(Mutex::new(mechanism)),
@@ -109,7 +105,7 @@ impl Exchange {
 
 impl Sasl {
     pub fn load(config: &SaslConfig, notices: &mut Vec<String>) -> anyhow::Result<Self> {
-        let mut names = Names::parse(&config.name_rules).context("security.auth_to_local")?;
+        let mut names = AuthToLocal::parse(&config.name_rules).context("security.auth_to_local")?;
         (names.remove_host, names.remove_realm) = (config.remove_host, config.remove_realm);
         let file = format!("java.security.auth.login.config: {:?}", config.jaas_file);
         let mut sasl = Self::read(config, names).context(file.clone())?;
@@ -127,10 +123,10 @@ impl Sasl {
         Ok(sasl)
     }
 
-    fn read(config: &SaslConfig, names: Names) -> anyhow::Result<Self> {
+    fn read(config: &SaslConfig, names: AuthToLocal) -> anyhow::Result<Self> {
         let sections = jaas::parse(&fs::read(&config.jaas_file)?)?;
-        let login = |name: &str, read: &dyn Fn(&[jaas::Module]) -> anyhow::Result<Login>| {
-            let expand = |it: &jaas::Module| it.expanded(|name| property(config, name));
+        let login = |name: &str, read: &dyn Fn(&[jaas::LoginModule]) -> anyhow::Result<Login>| {
+            let expand = |it: &jaas::LoginModule| it.expanded(|name| property(config, name));
             let modules = sections.get(name).context("it is missing");
             let modules =
                 modules.and_then(|all| all.iter().map(expand).collect::<Result<Vec<_>, _>>());
@@ -173,13 +169,9 @@ impl Sasl {
             accepting.iter().all(|it| it.keytab.is_some()),
             "a server needs useKeyTab=true"
         );
-        let keyed = || {
-            accepting
-                .iter()
-                .copied()
-                .chain(dialling.filter(|it| it.keytab.is_some()))
-        };
-        environment::enter(&environment::Files {
+        let keyed_dialling = dialling.filter(|it| it.keytab.is_some());
+        let keyed = || accepting.iter().copied().chain(keyed_dialling);
+        environment::enter(&environment::KerberosFiles {
             configuration: config.kerberos_file.as_deref(),
             accepting_keytabs: keyed().filter_map(|it| it.keytab.as_deref()).collect(),
             dialling_keytab: dialling.and_then(|it| it.keytab.as_deref()),
@@ -209,9 +201,9 @@ impl ClientSasl {
         Exchange::new(&self.login, &self.section, CLIENT_SERVICE, None)
     }
 
-    /// It follows from the proven name alone.
-    pub fn id_of(&self, proof: Proof) -> anyhow::Result<String> {
-        let name = proof.into_name()?;
+    /// The `sasl` id, which follows from the proven name alone.
+    pub fn id_of(&self, identity: SaslIdentity) -> anyhow::Result<String> {
+        let name = identity.into_name()?;
         match self.names.id_of(&name) {
             Err(_) if self.login.kerberos().is_none() => Ok(name),
             mapped => mapped,
@@ -221,28 +213,20 @@ impl ClientSasl {
 
 impl PeerSasl {
     pub fn accept(&self) -> Exchange {
-        Exchange::new(
-            &self.accepting,
-            &self.config.server_section,
-            PEER_SERVICE,
-            None,
-        )
+        let section = &self.config.server_section;
+        Exchange::new(&self.accepting, section, PEER_SERVICE, None)
     }
 
     pub async fn dial(&self, host: String) -> Exchange {
         let host = self.as_in_principals(vec![host]).await.concat();
         let target = self.config.service_principal.replace("_HOST", &host);
-        Exchange::new(
-            &self.dialling,
-            &self.config.learner_section,
-            PEER_SERVICE,
-            Some(target),
-        )
+        let section = &self.config.learner_section;
+        Exchange::new(&self.dialling, section, PEER_SERVICE, Some(target))
     }
 
     /// A KDC vouches for many, so a principal must also name one of the servers' `hosts`.
-    pub async fn admit(&self, proof: Proof, hosts: Vec<String>) -> anyhow::Result<()> {
-        let name = proof.into_name()?;
+    pub async fn admit(&self, identity: SaslIdentity, hosts: Vec<String>) -> anyhow::Result<()> {
+        let name = identity.into_name()?;
         if self.accepting.kerberos().is_some() {
             let hosts = self.as_in_principals(hosts).await;
             let host = Principal::parse(&name).and_then(|it| it.host);

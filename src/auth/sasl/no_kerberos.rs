@@ -4,9 +4,9 @@ use anyhow::bail;
 
 use super::exchange::{Mechanism, Step};
 
-struct Missing;
+struct NoKerberos;
 
-impl Mechanism for Missing {
+impl Mechanism for NoKerberos {
     fn step(&mut self, _: &[u8]) -> anyhow::Result<Step> {
         refuse()
     }
@@ -25,9 +25,9 @@ pub fn require_key(_: Option<&str>) -> anyhow::Result<()> {
 }
 
 pub fn acceptor(_: Option<String>) -> Box<dyn Mechanism> {
-    Box::new(Missing)
+    Box::new(NoKerberos)
 }
 
 pub fn initiator(_: Option<String>, _: String) -> Box<dyn Mechanism> {
-    Box::new(Missing)
+    Box::new(NoKerberos)
 }

@@ -6,7 +6,7 @@ use openssl::nid::Nid;
 use openssl::pkey::Id;
 use openssl::x509::X509Ref;
 
-use super::fields::Fields;
+use super::fields::CertificateFields;
 
 const MIN_KEY_BITS: u32 = 1024;
 const CURVES: [Nid; 3] = [Nid::X9_62_PRIME256V1, Nid::SECP384R1, Nid::SECP521R1];
@@ -36,7 +36,7 @@ pub fn check_key(certificate: &X509Ref) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn check_signature(certificate: &X509Ref, fields: &Fields) -> anyhow::Result<()> {
+pub fn check_signature(certificate: &X509Ref, fields: &CertificateFields) -> anyhow::Result<()> {
     let algorithm = certificate.signature_algorithm().object();
     let hash = match (algorithm.nid(), &fields.pss_hash) {
         (Nid::RSASSAPSS, Some(hash)) => Some(Asn1Object::from_str(hash)?.nid()),

@@ -10,18 +10,19 @@ use openssl::ssl::{
 use openssl::x509::X509;
 use openssl::x509::verify::X509VerifyFlags;
 
-use super::stores::{Keys, Store};
-use super::trust::{self, Trust};
-use super::{StoredCertificate, algorithms, expiry};
+use super::expiry::{self, StoredCertificate};
+use super::stores::{KeyAndChain, StoreFile};
+use super::trust::TrustStore;
+use super::{algorithms, subject};
 use crate::config::{StoreConfig, TlsConfig};
 
 /// Any higher level refuses a certificate that is signed with SHA-1, our own too. `algorithms` and
 /// the cipher lists set the floor instead.
 const SECURITY_LEVEL: u32 = 0;
 const DEFAULT_CIPHERS: &str = "ECDHE+AESGCM:ECDHE+CHACHA20:ECDHE+AES:!AESCCM:!PSK";
-/// These prove nothing or hide nothing. Java drops them from any list too.
+/// These suites prove nothing or hide nothing. Java drops them from any list too.
 const BARRED_CIPHERS: &str = "!aNULL:!eNULL:!RC4:!3DES";
-/// Java 17's, weakest last. Java shows no certificate whose own signature is not among these.
+/// Java 17's list, weakest last. Java shows no certificate whose own signature is not listed.
 const SIGNATURES: &str = "ECDSA+SHA256:ECDSA+SHA384:ECDSA+SHA512:ed25519:ed448:\
     rsa_pss_rsae_sha256:rsa_pss_rsae_sha384:rsa_pss_rsae_sha512:\
     rsa_pss_pss_sha256:rsa_pss_pss_sha384:rsa_pss_pss_sha512:\
@@ -29,43 +30,44 @@ const SIGNATURES: &str = "ECDSA+SHA256:ECDSA+SHA384:ECDSA+SHA512:ed25519:ed448:\
     ECDSA+SHA1:RSA+SHA1:DSA+SHA1";
 
 #[derive(PartialEq, Eq)]
-pub struct Stores {
-    keys: Store,
-    trust: Option<Store>,
+pub struct StoreFiles {
+    keys: StoreFile,
+    trust: Option<StoreFile>,
 }
 
 /// What handshakes use, as made from the stores at one time.
-pub struct Loaded {
-    /// It serves for both accepting and dialling.
+pub struct TlsContext {
+    /// One context serves for both accepting and dialling.
     pub context: SslContext,
-    pub trust: Arc<Trust>,
+    pub trust: Arc<TrustStore>,
     pub certificates: Vec<StoredCertificate>,
     pub warnings: Vec<String>,
     own: X509,
 }
 
-impl Loaded {
+impl TlsContext {
     /// A certificate that is out of date is better than none, but not than one that is in date.
     pub fn may_replace(&self, old: &Self, config: &TlsConfig) -> anyhow::Result<()> {
         if expiry::check_dates(&old.own).is_err() {
             return Ok(());
         }
-        trust::about(&self.own, expiry::check_dates(&self.own)).with_context(|| label(&config.keys))
+        subject::about(&self.own, expiry::check_dates(&self.own))
+            .with_context(|| label(&config.keys))
     }
 }
 
-impl Stores {
+impl StoreFiles {
     pub fn read(config: &TlsConfig) -> anyhow::Result<Self> {
-        let read = |store| Store::read(store).with_context(|| label(store));
+        let read = |store| StoreFile::read(store).with_context(|| label(store));
         Ok(Self {
             keys: read(&config.keys)?,
             trust: config.trust.as_ref().map(read).transpose()?,
         })
     }
 
-    pub fn load(&self, config: &TlsConfig) -> anyhow::Result<Loaded> {
+    pub fn load(&self, config: &TlsConfig) -> anyhow::Result<TlsContext> {
         let keys = self.keys.keys().with_context(|| label(&config.keys))?;
-        let mut trust = Trust::default();
+        let mut trust = TrustStore::default();
         if let Some((store, named)) = self.trust.as_ref().zip(config.trust.as_ref()) {
             trust.name.clone_from(&named.name);
             trust.anchors = store.trusted().with_context(|| label(named))?;
@@ -84,7 +86,7 @@ impl Stores {
                 warnings.extend(expiry::warning(store, certificate));
             }
         }
-        Ok(Loaded {
+        Ok(TlsContext {
             context: context.build().into_context(),
             trust: trust.into(),
             certificates,
@@ -94,7 +96,7 @@ impl Stores {
     }
 }
 
-fn new_context(trust: &Trust) -> anyhow::Result<SslAcceptorBuilder> {
+fn new_context(trust: &TrustStore) -> anyhow::Result<SslAcceptorBuilder> {
     let mut context = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls())?;
     context.set_security_level(SECURITY_LEVEL);
     context.set_sigalgs_list(SIGNATURES)?;
@@ -103,7 +105,7 @@ fn new_context(trust: &Trust) -> anyhow::Result<SslAcceptorBuilder> {
     context.set_options(SslOptions::NO_TICKET | SslOptions::NO_RENEGOTIATION);
     context.set_session_cache_mode(SslSessionCacheMode::OFF);
     context.set_num_tickets(0)?;
-    // `Trust` has the verdict. OpenSSL uses these to complete chains and to choose its alerts.
+    // `TrustStore` decides. OpenSSL uses the anchors to complete chains and to choose its alerts.
     (context.verify_param_mut()).set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
     for anchor in &trust.anchors {
         context.add_client_ca(anchor)?;
@@ -117,13 +119,16 @@ fn label(store: &StoreConfig) -> String {
 }
 
 /// Gives the key's own certificate.
-fn present(context: &mut SslContextBuilder, Keys { key, chain }: &Keys) -> anyhow::Result<X509> {
+fn present(
+    context: &mut SslContextBuilder,
+    KeyAndChain { key, chain }: &KeyAndChain,
+) -> anyhow::Result<X509> {
     let (own, links) = chain.split_first().context("its key has no certificate")?;
     ensure!(
         own.public_key()?.public_eq(key),
         "its first certificate is not its key's"
     );
-    trust::about(own, algorithms::check_key(own))?;
+    subject::about(own, algorithms::check_key(own))?;
     context.set_certificate(own)?;
     context.set_private_key(key)?;
     for link in links {
@@ -135,23 +140,15 @@ fn present(context: &mut SslContextBuilder, Keys { key, chain }: &Keys) -> anyho
 /// A version that is left without a suite is not offered.
 fn choose_ciphers(context: &mut SslContextBuilder, config: &TlsConfig) -> anyhow::Result<()> {
     let (mut old, mut new) = (Vec::new(), Vec::new());
-    for suite in config
-        .cipher_suites
-        .iter()
-        .filter(|it| !it.ends_with("_SCSV"))
-    {
-        let name = if suite.contains('\0') {
-            "(NONE)"
-        } else {
-            cipher_name(suite)
-        };
-        ensure!(name != "(NONE)", "OpenSSL does not have {suite:?}");
-        if suite.contains("_WITH_") {
-            &mut old
-        } else {
-            &mut new
+    let suites = config.cipher_suites.iter();
+    for suite in suites.filter(|it| !it.ends_with("_SCSV")) {
+        let name = (!suite.contains('\0')).then(|| cipher_name(suite));
+        let name = name.filter(|it| *it != "(NONE)");
+        let name = name.with_context(|| format!("OpenSSL does not have {suite:?}"))?;
+        match suite.contains("_WITH_") {
+            true => old.push(name),
+            false => new.push(name),
         }
-        .push(name);
     }
     let has_defaults = config.cipher_suites.is_empty();
     let offers_old = config.tls_1_2 && (has_defaults || !old.is_empty());

@@ -3,37 +3,37 @@
 use anyhow::{Context, ensure};
 use asn1_rs::{Any, Class, FromBer, Tag};
 
-pub struct Value<'a> {
+pub struct DerValue<'a> {
     any: Any<'a>,
-    /// With its tag and length.
+    /// The value's bytes, with its tag and length.
     pub whole: &'a [u8],
 }
 
 /// The values that `bytes` consist of.
-pub fn values(mut bytes: &[u8]) -> anyhow::Result<Vec<Value<'_>>> {
+pub fn values(mut bytes: &[u8]) -> anyhow::Result<Vec<DerValue<'_>>> {
     let mut all = Vec::new();
     while !bytes.is_empty() {
         let (rest, any) = Any::from_ber(bytes)?;
         let whole = &bytes[..bytes.len() - rest.len()];
-        all.push(Value { any, whole });
+        all.push(DerValue { any, whole });
         bytes = rest;
     }
     Ok(all)
 }
 
-pub fn exactly<const N: usize>(values: Vec<Value<'_>>) -> anyhow::Result<[Value<'_>; N]> {
+pub fn exactly<const N: usize>(values: Vec<DerValue<'_>>) -> anyhow::Result<[DerValue<'_>; N]> {
     values
         .try_into()
         .ok()
         .context("a value is missing or left over")
 }
 
-pub fn single(bytes: &[u8]) -> anyhow::Result<Value<'_>> {
+pub fn single(bytes: &[u8]) -> anyhow::Result<DerValue<'_>> {
     let [value] = exactly(values(bytes)?)?;
     Ok(value)
 }
 
-impl<'a> Value<'a> {
+impl<'a> DerValue<'a> {
     pub fn is(&self, tag: Tag) -> bool {
         (self.any.class(), self.any.tag()) == (Class::Universal, tag)
     }
@@ -42,7 +42,7 @@ impl<'a> Value<'a> {
         self.any.data
     }
 
-    pub fn parts(&self) -> anyhow::Result<Vec<Value<'a>>> {
+    pub fn parts(&self) -> anyhow::Result<Vec<DerValue<'a>>> {
         ensure!(self.any.header.is_constructed(), "a value has no parts");
         values(self.any.data)
     }
@@ -52,19 +52,19 @@ impl<'a> Value<'a> {
     }
 
     /// The part that a schema marks `[number]`.
-    pub fn marked(&self, number: u32) -> anyhow::Result<Option<Value<'a>>> {
+    pub fn marked(&self, number: u32) -> anyhow::Result<Option<DerValue<'a>>> {
         let wanted = (Class::ContextSpecific, Tag(number));
         let mut parts = self.parts()?.into_iter();
         Ok(parts.find(|it| (it.any.class(), it.any.tag()) == wanted))
     }
 
     /// What is in the part that a schema marks `[number] EXPLICIT`.
-    pub fn field(&self, number: u32) -> anyhow::Result<Option<Value<'a>>> {
+    pub fn field(&self, number: u32) -> anyhow::Result<Option<DerValue<'a>>> {
         let field = self.marked(number)?;
         field.map(|it| single(it.content())).transpose()
     }
 
-    /// In dotted form. `asn1_rs::Oid` misreads those under 2.40 and later, and stored ACLs hold this.
+    /// The dotted form, which stored ACLs hold. `asn1_rs::Oid` misreads 2.40 and the arcs after it.
     pub fn oid(&self) -> anyhow::Result<String> {
         let is_last = |byte: &u8| *byte < 0x80;
         let is_whole = self.is(Tag::Oid) && self.content().last().is_some_and(is_last);
@@ -78,7 +78,7 @@ impl<'a> Value<'a> {
                 .try_fold(0, add)
                 .context("an arc is too long")?;
             match arcs.is_empty() {
-                // The first two share one number.
+                // The first two arcs share one number.
                 true => arcs.extend([(arc / 40).min(2), arc - (arc / 40).min(2) * 40]),
                 false => arcs.push(arc),
             }

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use openssl::asn1::{Asn1Time, Asn1TimeRef};
 use openssl::x509::X509Ref;
 
-use super::{subject, trust};
+use super::subject;
 
 /// The log warns of a certificate that has less than this left.
 const WARNING_PERIOD: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -13,10 +13,10 @@ const WARNING_PERIOD: SignedDuration = SignedDuration::from_hours(30 * 24);
 /// A certificate of a store that is in use.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct StoredCertificate {
-    /// Such as `ssl.quorum.keyStore`.
+    /// The store's setting, such as `ssl.quorum.keyStore`.
     pub store: String,
     pub subject: String,
-    /// In hexadecimal.
+    /// The serial number in hexadecimal.
     pub serial: String,
     pub not_after: Timestamp,
 }
@@ -57,7 +57,7 @@ fn check_time_left(certificate: &X509Ref) -> anyhow::Result<()> {
 }
 
 pub fn warning(store: &str, certificate: &X509Ref) -> Option<String> {
-    let trouble = trust::about(certificate, check_time_left(certificate)).err()?;
+    let trouble = subject::about(certificate, check_time_left(certificate)).err()?;
     Some(format!("{store}: {trouble}"))
 }
 

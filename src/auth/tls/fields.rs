@@ -3,12 +3,12 @@
 use anyhow::Context;
 use asn1_rs::Tag;
 
-use super::der::{self, Value};
+use super::der::{self, DerValue};
 
 const BASIC_CONSTRAINTS: &str = "2.5.29.19";
 const NAME_CONSTRAINTS: &str = "2.5.29.30";
 const NETSCAPE_TYPE: &str = "2.16.840.1.113730.1.1";
-/// Those that Java's path validation knows.
+/// The extensions that Java's path validation knows.
 const KNOWN_EXTENSIONS: [&str; 9] = [
     BASIC_CONSTRAINTS,
     NAME_CONSTRAINTS,
@@ -27,9 +27,9 @@ const EXCLUDED_SUBTREES_FIELD: u32 = 1;
 const DNS_NAME_FIELD: u32 = 2;
 
 #[derive(Default)]
-pub struct Fields {
+pub struct CertificateFields {
     pub is_authority: bool,
-    /// The DNS names that its name constraints exclude. `None` if it has no constraints.
+    /// The DNS names that the name constraints exclude. `None` if there are no constraints.
     pub excluded_names: Option<Vec<String>>,
     /// The first byte of `nsCertType`.
     pub netscape_type: Option<u8>,
@@ -38,7 +38,7 @@ pub struct Fields {
     pub pss_hash: Option<String>,
 }
 
-impl Fields {
+impl CertificateFields {
     /// Takes the certificate in DER.
     pub fn parse(certificate: &[u8]) -> anyhow::Result<Self> {
         let [signed, algorithm, _signature] = der::exactly(der::single(certificate)?.parts()?)?;
@@ -54,7 +54,7 @@ impl Fields {
         Ok(fields)
     }
 
-    fn read_extension(&mut self, parts: &[Value]) -> anyhow::Result<()> {
+    fn read_extension(&mut self, parts: &[DerValue]) -> anyhow::Result<()> {
         let (kind, is_critical, value) = match parts {
             [kind, value] => (kind.oid()?, false, value),
             [kind, critical, value] => (kind.oid()?, critical.is_true(), value),
@@ -64,7 +64,7 @@ impl Fields {
         match kind.as_str() {
             BASIC_CONSTRAINTS => {
                 let constraints = der::single(value.content())?.parts()?;
-                self.is_authority = constraints.first().is_some_and(Value::is_true);
+                self.is_authority = constraints.first().is_some_and(DerValue::is_true);
             }
             NAME_CONSTRAINTS => self.excluded_names = Some(excluded_names(value.content())?),
             NETSCAPE_TYPE => {
@@ -91,11 +91,11 @@ fn excluded_names(constraints: &[u8]) -> anyhow::Result<Vec<String>> {
     Ok(names)
 }
 
-fn pss_hash(signature_algorithm: &Value) -> anyhow::Result<Option<String>> {
+fn pss_hash(signature_algorithm: &DerValue) -> anyhow::Result<Option<String>> {
     let hash = match &signature_algorithm.parts()?[..] {
         [kind, parameters] if kind.oid()? == RSASSA_PSS => parameters.field(PSS_HASH_FIELD)?,
         _ => None,
     };
-    let kind = |hash: Value| hash.parts()?.first().context("a hash has no name")?.oid();
+    let kind = |hash: DerValue| hash.parts()?.first().context("a hash has no name")?.oid();
     hash.map(kind).transpose()
 }

@@ -9,13 +9,13 @@ use openssl::nid::Nid;
 use openssl::x509::{GeneralNameRef, X509Ref};
 
 use super::subject;
-use super::trust::Verified;
+use super::trust::VerifiedChain;
 use crate::net::dns;
 
 /// The address is tried first, then the name that was dialled, or else the address's own name.
 pub async fn check(
     certificate: &X509Ref,
-    verified: &Verified,
+    verified: &VerifiedChain,
     address: IpAddr,
     dialled: Option<String>,
     may_look_up: bool,
@@ -48,7 +48,7 @@ pub async fn check(
 }
 
 /// The common name counts as a name if no other is given, and as an address if no host is.
-fn hosts_of(certificate: &X509Ref, verified: &Verified) -> (Vec<String>, Vec<IpAddr>) {
+fn hosts_of(certificate: &X509Ref, verified: &VerifiedChain) -> (Vec<String>, Vec<IpAddr>) {
     let listed = certificate.subject_alt_names();
     // Beside a name that cannot be read here, OpenSSL would not constrain the common name.
     let may_stand_in =

@@ -17,11 +17,11 @@ const VERSION: &[u8] = b"\0\0\0\x02";
 const KEY_ENTRY: &[u8] = b"\0\0\0\x01";
 const TRUSTED_ENTRY: &[u8] = b"\0\0\0\x02";
 /// The format mixes this into its checksum.
-const SEASONING: &[u8] = b"Mighty Aphrodite";
+const CHECKSUM_SALT: &[u8] = b"Mighty Aphrodite";
 const HASH_BYTES: usize = 20;
 
 /// Certificates are in DER.
-pub enum Entry<'a> {
+pub enum JksEntry<'a> {
     Key {
         protected: &'a [u8],
         chain: Vec<&'a [u8]>,
@@ -30,20 +30,20 @@ pub enum Entry<'a> {
 }
 
 /// As in Java, no password means no check, which is enough for reading certificates.
-pub fn read<'a>(file: &'a [u8], password: &str) -> anyhow::Result<Vec<Entry<'a>>> {
+pub fn read<'a>(file: &'a [u8], password: &str) -> anyhow::Result<Vec<JksEntry<'a>>> {
     let (body, checksum) = file.split_last_chunk().context("it is truncated")?;
     let entries = preceded((tag(MAGIC), tag(VERSION)), length_count(be_u32, entry));
     let Ok((_, entries)) = all_consuming(entries).parse(body) else {
         bail!("it is damaged");
     };
     ensure!(
-        password.is_empty() || sha1(&[&wide(password), SEASONING, body].concat()) == *checksum,
+        password.is_empty() || sha1(&[&wide(password), CHECKSUM_SALT, body].concat()) == *checksum,
         "the password is wrong, or the file is damaged"
     );
     Ok(entries)
 }
 
-/// Gives the key in PKCS#8. It is masked by a chain of hashes, between a salt and a checksum.
+/// Gives the key in PKCS#8. JKS masks it by a chain of hashes, between a salt and a checksum.
 pub fn recover_key(protected: &[u8], password: &str) -> anyhow::Result<Vec<u8>> {
     let parts = der::single(protected).and_then(|it| der::exactly(it.parts()?));
     let [_algorithm, sealed] = parts.context("its key is damaged")?;
@@ -61,15 +61,15 @@ pub fn recover_key(protected: &[u8], password: &str) -> anyhow::Result<Vec<u8>> 
     Ok(key)
 }
 
-fn entry(input: &[u8]) -> IResult<&[u8], Entry<'_>> {
+fn entry(input: &[u8]) -> IResult<&[u8], JksEntry<'_>> {
     let alias_and_date = || (length_data(be_u16), be_u64);
     let key = (length_data(be_u32), length_count(be_u32, certificate));
-    let key = key.map(|(protected, chain)| Entry::Key { protected, chain });
+    let key = key.map(|(protected, chain)| JksEntry::Key { protected, chain });
     alt((
         preceded((tag(KEY_ENTRY), alias_and_date()), key),
         preceded(
             (tag(TRUSTED_ENTRY), alias_and_date()),
-            certificate.map(Entry::Trusted),
+            certificate.map(JksEntry::Trusted),
         ),
     ))
     .parse(input)

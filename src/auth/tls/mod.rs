@@ -1,6 +1,7 @@
 //! TLS for any port, in either direction.
 
 mod algorithms;
+mod chain_check;
 mod context;
 mod der;
 mod expiry;
@@ -11,7 +12,6 @@ pub mod jks;
 mod stores;
 pub mod subject;
 mod trust;
-mod verdict;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -30,10 +30,10 @@ use tokio_util::either::Either;
 use tracing::{info, warn};
 
 use crate::config::{ClientAuth, TlsConfig};
-use context::{Loaded, Stores};
+use chain_check::ChainCheck;
+use context::{StoreFiles, TlsContext};
 pub use expiry::StoredCertificate;
-use trust::{Role, Verified};
-use verdict::Verdict;
+use trust::{TlsRole, VerifiedChain};
 
 /// No plain message of ours begins with this byte.
 const HANDSHAKE_RECORD: u8 = 0x16;
@@ -43,8 +43,8 @@ pub type Stream = Either<TcpStream, SslStream<TcpStream>>;
 
 pub struct Tls {
     pub config: TlsConfig,
-    stores: Mutex<Stores>,
-    loaded: RwLock<Loaded>,
+    stores: Mutex<StoreFiles>,
+    loaded: RwLock<TlsContext>,
     /// Makes the connections that we dial, if those have stores of their own.
     dialler: Option<Arc<Tls>>,
 }
@@ -55,17 +55,15 @@ pub struct Chain(Vec<X509>);
 
 impl Tls {
     pub fn load(config: TlsConfig) -> anyhow::Result<Arc<Self>> {
-        let stores = Stores::read(&config)?;
+        let stores = StoreFiles::read(&config)?;
         let loaded = stores.load(&config)?;
-        let dialling = config
-            .dialling_stores
-            .clone()
-            .map(|(keys, trust)| TlsConfig {
-                keys,
-                trust: Some(trust),
-                dialling_stores: None,
-                ..config.clone()
-            });
+        let dialling = config.dialling_stores.clone();
+        let dialling = dialling.map(|(keys, trust)| TlsConfig {
+            keys,
+            trust: Some(trust),
+            dialling_stores: None,
+            ..config.clone()
+        });
         Ok(Arc::new(Self {
             dialler: dialling.map(Self::load).transpose()?,
             stores: stores.into(),
@@ -76,18 +74,14 @@ impl Tls {
 
     /// The certificates of the key store and the trust store that are in use now.
     pub fn certificates(&self) -> Vec<StoredCertificate> {
-        let all = self
-            .directions()
-            .flat_map(|it| it.loaded.read().certificates.clone());
-        Vec::from_iter(IndexSet::<_>::from_iter(all))
+        let held = |it: &Self| it.loaded.read().certificates.clone();
+        Vec::from_iter(IndexSet::<_>::from_iter(self.directions().flat_map(held)))
     }
 
-    /// Of those that are out of date, or will be soon.
+    /// A line for each certificate that is out of date, or will be soon.
     pub fn warnings(&self) -> Vec<String> {
-        Vec::from_iter(
-            self.directions()
-                .flat_map(|it| it.loaded.read().warnings.clone()),
-        )
+        let warnings = |it: &Self| it.loaded.read().warnings.clone();
+        self.directions().flat_map(warnings).collect()
     }
 
     fn directions(&self) -> impl Iterator<Item = &Self> {
@@ -104,11 +98,9 @@ impl Tls {
             let Ok(reloaded) = spawn_blocking(reload).await else {
                 return;
             };
-            // It is tried again and again, since a certificate may only be early.
-            let cause = reloaded
-                .into_iter()
-                .find_map(Result::err)
-                .map(|cause| format!("{cause:#}"));
+            // A failed reload is tried again, since a certificate may only be early.
+            let cause = reloaded.into_iter().find_map(Result::err);
+            let cause = cause.map(|cause| format!("{cause:#}"));
             if let Some(cause) = cause.as_ref().filter(|_| cause != complaint) {
                 warn!("keeping the last good stores: {cause}");
             }
@@ -117,7 +109,7 @@ impl Tls {
     }
 
     fn reload(&self) -> anyhow::Result<()> {
-        let (stores, mut in_use) = (Stores::read(&self.config)?, self.stores.lock());
+        let (stores, mut in_use) = (StoreFiles::read(&self.config)?, self.stores.lock());
         if stores != *in_use {
             let loaded = stores.load(&self.config)?;
             loaded.may_replace(&self.loaded.read(), &self.config)?;
@@ -140,7 +132,7 @@ impl Tls {
                 ClientAuth::Want => SslVerifyMode::PEER,
                 ClientAuth::None => SslVerifyMode::NONE,
             };
-            let (stream, verified) = self.shake(stream, Role::Client, mode).await?;
+            let (stream, verified) = self.handshake(stream, TlsRole::Client, mode).await?;
             if self.config.checks_client_names {
                 self.check_host(&stream, verified, None).await?;
             }
@@ -153,7 +145,7 @@ impl Tls {
         self.in_time(async {
             let dialler = self.dialler.as_deref().unwrap_or(self);
             let (stream, verified) = dialler
-                .shake(stream, Role::Server, SslVerifyMode::PEER)
+                .handshake(stream, TlsRole::Server, SslVerifyMode::PEER)
                 .await?;
             if self.config.checks_server_names {
                 self.check_host(&stream, verified, Some(host.into()))
@@ -167,7 +159,7 @@ impl Tls {
     /// For asking this server's own port how it is, which needs no proof of who answers.
     pub async fn connect_to_self(&self, stream: TcpStream) -> anyhow::Result<Stream> {
         let (stream, _) = self
-            .shake(stream, Role::Server, SslVerifyMode::NONE)
+            .handshake(stream, TlsRole::Server, SslVerifyMode::NONE)
             .await?;
         Ok(Stream::Right(stream))
     }
@@ -175,41 +167,41 @@ impl Tls {
     /// For a chain that was shown on another port, whose trust store may differ.
     pub fn trusts(&self, Chain(chain): &Chain) -> bool {
         let trust = self.loaded.read().trust.clone();
-        trust.verify(chain, Role::Client).is_ok()
+        trust.verify(chain, TlsRole::Client).is_ok()
     }
 
     /// `other` is the role of the other end.
-    async fn shake(
+    async fn handshake(
         &self,
         stream: TcpStream,
-        other: Role,
+        other: TlsRole,
         mode: SslVerifyMode,
-    ) -> anyhow::Result<(SslStream<TcpStream>, Verified)> {
+    ) -> anyhow::Result<(SslStream<TcpStream>, VerifiedChain)> {
         let (mut ssl, trust) = {
             let loaded = self.loaded.read();
             (Ssl::new(&loaded.context)?, loaded.trust.clone())
         };
-        let verdict =
-            (mode != SslVerifyMode::NONE).then(|| Verdict::ask(&mut ssl, mode, trust, other));
+        let chain_check =
+            (mode != SslVerifyMode::NONE).then(|| ChainCheck::attach(&mut ssl, mode, trust, other));
         let mut stream = SslStream::new(ssl, stream)?;
-        let shaken = match other {
-            Role::Client => Pin::new(&mut stream).accept().await,
-            Role::Server => Pin::new(&mut stream).connect().await,
+        let outcome = match other {
+            TlsRole::Client => Pin::new(&mut stream).accept().await,
+            TlsRole::Server => Pin::new(&mut stream).connect().await,
         };
-        let verified = verdict.map(|it| it.check(stream.ssl())).transpose()?;
-        shaken.map_err(|fault| failure::explain(&fault, &self.config))?;
+        let verified = chain_check.map(|it| it.check(stream.ssl())).transpose()?;
+        outcome.map_err(|fault| failure::explain(&fault, &self.config))?;
         Ok((stream, verified.unwrap_or_default()))
     }
 
     async fn in_time<T>(&self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-        let done = timeout(self.config.patience, work).await;
+        let done = timeout(self.config.handshake_timeout, work).await;
         done.context("TLS: its handshake took too long; check that it is set up for TLS")?
     }
 
     async fn check_host(
         &self,
         stream: &SslStream<TcpStream>,
-        verified: Verified,
+        verified: VerifiedChain,
         dialled: Option<String>,
     ) -> anyhow::Result<()> {
         let Some(certificate) = stream.ssl().peer_certificate() else {
@@ -227,7 +219,7 @@ impl Tls {
     }
 }
 
-/// Where TLS is configured, by its rules.
+/// Accepts a connection on a port that may have TLS.
 pub async fn accept(tls: Option<&Tls>, stream: TcpStream) -> anyhow::Result<Stream> {
     match tls {
         Some(tls) => tls.accept(stream, tls.config.is_unified).await,
@@ -242,11 +234,8 @@ impl Chain {
         };
         let links = stream.ssl().peer_cert_chain().into_iter().flatten();
         let own = stream.ssl().peer_certificate();
-        Self(
-            own.into_iter()
-                .chain(links.map(ToOwned::to_owned))
-                .collect(),
-        )
+        let all = own.into_iter().chain(links.map(ToOwned::to_owned));
+        Self(all.collect())
     }
 
     /// The `x509` id.

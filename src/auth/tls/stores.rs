@@ -18,19 +18,19 @@ static OLD_CIPHERS: LazyLock<Option<Provider>> =
 
 /// A store as it was read at one time.
 #[derive(PartialEq, Eq)]
-pub struct Store {
+pub struct StoreFile {
     pub bytes: Vec<u8>,
     pub password: String,
     pub is_pem: bool,
 }
 
-pub struct Keys {
+pub struct KeyAndChain {
     pub key: PKey<Private>,
     /// The key's own certificate comes first.
     pub chain: Vec<X509>,
 }
 
-impl Store {
+impl StoreFile {
     pub fn read(config: &StoreConfig) -> anyhow::Result<Self> {
         let password = match &config.password_file {
             Some(path) => {
@@ -48,7 +48,7 @@ impl Store {
         })
     }
 
-    pub fn keys(&self) -> anyhow::Result<Keys> {
+    pub fn keys(&self) -> anyhow::Result<KeyAndChain> {
         const NO_KEY: &str = "it holds no private key";
         if self.is_pem {
             let text = self.pem();
@@ -63,31 +63,21 @@ impl Store {
                 read()
             });
             let key = key.map_err(|_| anyhow!("the password is wrong, or its key is damaged"))?;
-            return Ok(Keys {
-                key,
-                chain: self.trusted()?,
-            });
+            let chain = self.trusted()?;
+            return Ok(KeyAndChain { key, chain });
         }
         // Since Java 9, either type reads the other's files, and keytool makes PKCS12 for both.
         if !self.bytes.starts_with(jks::MAGIC) {
             let (store, chain) = self.pkcs12()?;
-            return Ok(Keys {
-                key: store.pkey.context(NO_KEY)?,
-                chain,
-            });
+            let key = store.pkey.context(NO_KEY)?;
+            return Ok(KeyAndChain { key, chain });
         }
         for entry in jks::read(&self.bytes, &self.password)? {
-            if let jks::Entry::Key { protected, chain } = entry {
-                return Ok(Keys {
-                    key: PKey::private_key_from_pkcs8(&jks::recover_key(
-                        protected,
-                        &self.password,
-                    )?)?,
-                    chain: chain
-                        .into_iter()
-                        .map(X509::from_der)
-                        .collect::<Result<_, _>>()?,
-                });
+            if let jks::JksEntry::Key { protected, chain } = entry {
+                let key =
+                    PKey::private_key_from_pkcs8(&jks::recover_key(protected, &self.password)?)?;
+                let chain = Result::from_iter(chain.into_iter().map(X509::from_der))?;
+                return Ok(KeyAndChain { key, chain });
             }
         }
         Err(anyhow!(NO_KEY))
@@ -100,12 +90,10 @@ impl Store {
         } else if self.bytes.starts_with(jks::MAGIC) {
             let entries = jks::read(&self.bytes, &self.password)?;
             let trusted = entries.iter().filter_map(|entry| match entry {
-                jks::Entry::Key { .. } => None,
-                jks::Entry::Trusted(certificate) => Some(certificate),
+                jks::JksEntry::Key { .. } => None,
+                jks::JksEntry::Trusted(certificate) => Some(certificate),
             });
-            trusted
-                .map(|it| X509::from_der(it))
-                .collect::<Result<_, _>>()?
+            Result::from_iter(trusted.map(|it| X509::from_der(it)))?
         } else {
             let (store, chain) = self.pkcs12()?;
             // keytool names a trusted entry by its alias, and a mere link by its subject.
@@ -137,7 +125,7 @@ impl Store {
             .collect()
     }
 
-    /// Also gives the chain of its key.
+    /// The parsed store, and the chain of its key.
     fn pkcs12(&self) -> anyhow::Result<(ParsedPkcs12_2, Vec<X509>)> {
         let file =
             Pkcs12::from_der(&self.bytes).map_err(|_| anyhow!("it is neither JKS nor PKCS12"))?;

@@ -1,9 +1,10 @@
 //! A certificate's subject as Java's `X500Principal.getName()` spells it. Stored ACLs hold this.
 
+use anyhow::anyhow;
 use asn1_rs::Tag;
-use openssl::x509::X509NameRef;
+use openssl::x509::{X509NameRef, X509Ref};
 
-use super::der::{self, Value};
+use super::der::{self, DerValue};
 
 const KEYWORDS: [(&str, &str); 9] = [
     ("2.5.4.3", "CN"),
@@ -25,7 +26,7 @@ const STRINGS: [Tag; 6] = [
     Tag::Utf8String,
 ];
 
-/// A stranger's certificate can hold kilobytes of names.
+/// An untrusted certificate can hold kilobytes of names.
 const MAX_LOGGED_BYTES: usize = 256;
 
 pub fn of(name: &X509NameRef) -> Option<String> {
@@ -34,6 +35,14 @@ pub fn of(name: &X509NameRef) -> Option<String> {
 
 pub fn for_log(name: &X509NameRef) -> String {
     shorten(of(name).unwrap_or_default())
+}
+
+/// The checks say only what is wrong, and this says with which certificate.
+pub fn about<T>(certificate: &X509Ref, checked: anyhow::Result<T>) -> anyhow::Result<T> {
+    checked.map_err(|fault| {
+        let owner = for_log(certificate.subject_name());
+        anyhow!("the certificate of {owner:?} {fault}")
+    })
 }
 
 pub fn shorten(mut names: String) -> String {
@@ -51,7 +60,7 @@ pub fn spell(name: &[u8]) -> anyhow::Result<String> {
     Ok(components.join(","))
 }
 
-fn attribute(pair: &Value) -> anyhow::Result<String> {
+fn attribute(pair: &DerValue) -> anyhow::Result<String> {
     let [kind, value] = der::exactly(pair.parts()?)?;
     let kind = kind.oid()?;
     Ok(match KEYWORDS.iter().find(|(known, _)| *known == kind) {

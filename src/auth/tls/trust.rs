@@ -12,10 +12,11 @@ use openssl::x509::{
     X509VerifyResult,
 };
 
-use super::fields::Fields;
+use super::fields::CertificateFields;
+use super::subject::about;
 use super::{algorithms, expiry, subject};
 
-/// Java's `jdk.tls.maxCertificateChainLength`. It bounds the signatures that a stranger has us check.
+/// Java's `jdk.tls.maxCertificateChainLength`. It bounds the signatures that we must check.
 const MAX_CHAIN_LENGTH: usize = 10;
 const NETSCAPE_CLIENT: u8 = 0x80;
 const NETSCAPE_SERVER: u8 = 0x40;
@@ -26,42 +27,42 @@ const NO_AUTHORITY: &str = "has signed another, but is no authority's; issue it 
 
 /// What the owner of a chain is in the handshake. A member is both, in turn.
 #[derive(Clone, Copy)]
-pub enum Role {
+pub enum TlsRole {
     Client,
     Server,
 }
 
 /// What is known of a chain that has passed.
 #[derive(Clone, Default)]
-pub struct Verified {
+pub struct VerifiedChain {
     /// Whether one of its authorities has name constraints.
     pub is_constrained: bool,
     pub excluded_names: Vec<String>,
 }
 
 #[derive(Default)]
-pub struct Trust {
-    /// Such as `ssl.trustStore`.
+pub struct TrustStore {
+    /// The store's setting, such as `ssl.trustStore`.
     pub name: String,
     pub anchors: Vec<X509>,
 }
 
-impl Trust {
+impl TrustStore {
     /// The owner's certificate comes first, and the others in any order.
-    pub fn verify(&self, chain: &[X509], role: Role) -> anyhow::Result<Verified> {
+    pub fn verify(&self, chain: &[X509], role: TlsRole) -> anyhow::Result<VerifiedChain> {
         let (own, links) = chain.split_first().context("it has no certificate")?;
         if self.anchors.contains(own) {
             about(own, algorithms::check_key(own))?;
-            return Ok(Verified::default());
+            return Ok(VerifiedChain::default());
         }
         let mut links = Vec::from_iter(links.iter().take(MAX_CHAIN_LENGTH - 1));
         let (mut path, mut top) = (vec![own], own);
         loop {
             // Several anchors can share a key, as when a root has been issued again.
             let anchors = self.anchors.iter().filter(|it| leads_to(it, &path));
-            let verdicts = anchors.map(|anchor| check_path(&path, anchor, role));
-            if let Some(verdict) = verdicts.reduce(Result::or) {
-                return verdict;
+            let results = anchors.map(|anchor| check_path(&path, anchor, role));
+            if let Some(result) = results.reduce(Result::or) {
+                return result;
             }
             let next = links.iter().position(|it| names_as_issuer(top, it));
             top = links.remove(next.ok_or_else(|| self.unknown_issuer(own, top))?);
@@ -79,7 +80,7 @@ impl Trust {
     }
 }
 
-/// From the anchor down, since a key that a stranger has chosen can make a signature slow to check.
+/// Checks from the anchor down: the other end's own key could make a signature slow to check.
 fn leads_to(anchor: &X509, path: &[&X509]) -> bool {
     let issuers = [anchor].into_iter().chain(path.iter().rev().copied());
     (issuers.zip(path.iter().rev())).all(|(issuer, certificate)| has_signed(issuer, certificate))
@@ -96,7 +97,7 @@ fn has_signed(issuer: &X509Ref, certificate: &X509Ref) -> bool {
 }
 
 /// Each certificate of `path` is signed by the next, and the last by `anchor`.
-fn check_path(path: &[&X509], anchor: &X509, role: Role) -> anyhow::Result<Verified> {
+fn check_path(path: &[&X509], anchor: &X509, role: TlsRole) -> anyhow::Result<VerifiedChain> {
     let mut constraints = Vec::from_iter(about(anchor, check_anchor(anchor))?.excluded_names);
     for (depth, certificate) in path.iter().enumerate() {
         let fields = about(certificate, check_link(certificate))?;
@@ -111,14 +112,14 @@ fn check_path(path: &[&X509], anchor: &X509, role: Role) -> anyhow::Result<Verif
     if is_constrained {
         about(path[0], check_constraints(path, anchor))?;
     }
-    Ok(Verified {
+    Ok(VerifiedChain {
         is_constrained,
         excluded_names: constraints.concat(),
     })
 }
 
-/// Its dates, signature, purposes and path length do not count.
-fn check_anchor(anchor: &X509Ref) -> anyhow::Result<Fields> {
+/// An anchor's dates, signature, purposes and path length do not count.
+fn check_anchor(anchor: &X509Ref) -> anyhow::Result<CertificateFields> {
     algorithms::check_key(anchor)?;
     let fields = fields_of(anchor)?;
     // Java lets any version 1 certificate sign, so a client's could issue the super user's.
@@ -127,7 +128,7 @@ fn check_anchor(anchor: &X509Ref) -> anyhow::Result<Fields> {
     Ok(fields)
 }
 
-fn check_link(certificate: &X509Ref) -> anyhow::Result<Fields> {
+fn check_link(certificate: &X509Ref) -> anyhow::Result<CertificateFields> {
     expiry::check_dates(certificate)?;
     algorithms::check_key(certificate)?;
     let fields = fields_of(certificate)?;
@@ -141,7 +142,11 @@ fn check_link(certificate: &X509Ref) -> anyhow::Result<Fields> {
 }
 
 /// `below` are the authorities between this one and the owner's certificate.
-fn check_authority(certificate: &X509Ref, fields: &Fields, below: &[&X509]) -> anyhow::Result<()> {
+fn check_authority(
+    certificate: &X509Ref,
+    fields: &CertificateFields,
+    below: &[&X509],
+) -> anyhow::Result<()> {
     ensure!(fields.is_authority, NO_AUTHORITY);
     let is_self_issued =
         |it: &X509| (it.subject_name().try_cmp(it.issuer_name())).is_ok_and(|it| it.is_eq());
@@ -153,11 +158,15 @@ fn check_authority(certificate: &X509Ref, fields: &Fields, below: &[&X509]) -> a
     Ok(())
 }
 
-fn check_usage(certificate: &X509Ref, fields: &Fields, role: Role) -> anyhow::Result<()> {
+fn check_usage(
+    certificate: &X509Ref,
+    fields: &CertificateFields,
+    role: TlsRole,
+) -> anyhow::Result<()> {
     use X509ExtendedKeyUsage as Usage;
     let (usages, netscape_bit, name) = match role {
-        Role::Client => (Usage::SSL_CLIENT, NETSCAPE_CLIENT, "client"),
-        Role::Server => (Usage::SSL_SERVER | Usage::SGC, NETSCAPE_SERVER, "server"),
+        TlsRole::Client => (Usage::SSL_CLIENT, NETSCAPE_CLIENT, "client"),
+        TlsRole::Server => (Usage::SSL_SERVER | Usage::SGC, NETSCAPE_SERVER, "server"),
     };
     ensure!(
         (certificate.key_usage()).is_none_or(|it| it.contains(X509KeyUsage::DIGITAL_SIGNATURE)),
@@ -193,14 +202,7 @@ fn check_constraints(path: &[&X509], anchor: &X509) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn fields_of(certificate: &X509Ref) -> anyhow::Result<Fields> {
-    Fields::parse(&certificate.to_der()?).map_err(|_| anyhow!("is malformed; issue it again"))
-}
-
-/// The checks say only what is wrong, and this says with which certificate.
-pub fn about<T>(certificate: &X509Ref, checked: anyhow::Result<T>) -> anyhow::Result<T> {
-    checked.map_err(|flaw| {
-        let owner = subject::for_log(certificate.subject_name());
-        anyhow!("the certificate of {owner:?} {flaw}")
-    })
+fn fields_of(certificate: &X509Ref) -> anyhow::Result<CertificateFields> {
+    CertificateFields::parse(&certificate.to_der()?)
+        .map_err(|_| anyhow!("is malformed; issue it again"))
 }

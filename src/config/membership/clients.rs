@@ -66,7 +66,7 @@ impl ClientPorts {
     }
 }
 
-/// As the end of a server line.
+/// Writes the end of a server line.
 impl Display for ClientPorts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let spell = |it: &ClientAddress| {

@@ -4,8 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jute::ServerId;
 
-use super::is_majority;
-
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Hierarchy {
     pub groups: BTreeMap<i64, BTreeSet<ServerId>>,
@@ -46,4 +44,10 @@ impl Hierarchy {
             None => Ok(self),
         }
     }
+}
+
+/// Whether the ballots in favour carry more than half of the weight.
+pub fn is_majority(ballots: impl Iterator<Item = (u64, bool)>) -> bool {
+    let margin = |(weight, in_favour)| i128::from(weight) * if in_favour { 1 } else { -1 };
+    ballots.map(margin).sum::<i128>() > 0
 }

@@ -8,7 +8,7 @@ pub fn is_wildcard(host: &str) -> bool {
     host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
 }
 
-/// Whether every machine takes it for itself.
+/// Whether the host means "this machine" on every machine.
 pub fn is_local(host: &str) -> bool {
     match host.parse::<IpAddr>() {
         Ok(ip) => ip.is_loopback() || ip.is_unspecified(),
@@ -41,7 +41,7 @@ pub fn as_in_java(host: &str) -> String {
     host.parse().map_or_else(|_| host.to_owned(), spell_ipv6)
 }
 
-/// As Java writes it before a port.
+/// The host as Java writes it before a port.
 pub fn spell(host: &str) -> String {
     match host.contains(':') {
         true => format!("[{}]", as_in_java(host)),

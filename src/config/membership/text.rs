@@ -8,7 +8,8 @@ use indexmap::IndexMap;
 use java_properties::PropertiesIter;
 use jute::{ServerId, Zxid};
 
-use super::{Hierarchy, Member, Membership};
+use super::hierarchy::Hierarchy;
+use super::{Member, Membership};
 
 pub fn is_membership_key(key: &str) -> bool {
     let prefixes = ["server.", "group", "weight"];
@@ -20,15 +21,15 @@ pub fn parse_version(hex: &str) -> Option<Zxid> {
     (version >= 0).then_some(Zxid(version))
 }
 
-/// Lines that are each in order, but have not been checked against one another.
+/// Lines that are each valid, but have not been checked against one another.
 #[derive(Default)]
-pub struct Draft {
+pub struct MembershipBuilder {
     version: Zxid,
     members: BTreeMap<ServerId, Member>,
     hierarchy: Option<Hierarchy>,
 }
 
-impl Draft {
+impl MembershipBuilder {
     pub fn add(&mut self, key: &str, value: &str) -> Result<(), String> {
         let id = key.split_once('.').map_or(key, |(_, id)| id);
         if key == "version" {
@@ -91,12 +92,12 @@ impl Membership {
         PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8)
             .read_into(|key, value| drop(lines.insert(key, value)))
             .or(Err("a \\u escape is malformed"))?;
-        let mut draft = Draft::default();
+        let mut builder = MembershipBuilder::default();
         for (key, value) in lines {
-            let added = draft.add(key.trim(), value.trim());
+            let added = builder.add(key.trim(), value.trim());
             added.map_err(|cause| format!("{}: {cause}", key.escape_debug()))?;
         }
-        draft.finish()
+        builder.finish()
     }
 }
 

@@ -7,7 +7,7 @@ use super::host::{is_local, is_wildcard};
 use super::{Member, Membership, PeerAddress};
 
 impl Membership {
-    /// With the hosts that `known` has for the members in place of their wildcards. `own` keeps its.
+    /// Replaces each member's wildcards, except those of `own`, by the hosts that `known` has.
     pub fn completed<'a>(
         mut self,
         own: Option<ServerId>,

@@ -1,6 +1,6 @@
 //! An ensemble member's settings, and the files that keep its membership.
 
-use jute::Zxid;
+use jute::{ServerId, Zxid};
 use tempfile::TempDir;
 
 use super::*;
@@ -9,16 +9,16 @@ const LIMITS: &str = "tickTime=100\ninitLimit=10\nsyncLimit=5\n";
 const THREE: &str = "server.1=a:1:2;2181\nserver.2=b:1:2;2182\nserver.3=c:1:2;2183\n";
 
 /// The directory of server 2, for both its configuration and its data.
-struct Home(TempDir);
+struct ServerDir(TempDir);
 
-impl Home {
+impl ServerDir {
     fn new(lines: &str) -> Self {
         let directory = tempfile::Builder::new().prefix("zoo é:#").tempdir();
-        let home = Self(directory.unwrap());
-        let data_dir = home.0.path().display();
-        home.write("zoo.cfg", format!("dataDir={data_dir}\n{LIMITS}{lines}"));
-        home.write("myid", "2\n");
-        home
+        let dir = Self(directory.unwrap());
+        let data_dir = dir.0.path().display();
+        dir.write("zoo.cfg", format!("dataDir={data_dir}\n{LIMITS}{lines}"));
+        dir.write("myid", "2\n");
+        dir
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -73,15 +73,9 @@ fn membership(lines: &str, version: &str) -> Membership {
 
 #[test]
 fn defaults_are_zookeepers() {
-    let LoadedConfig { config, notices } = Home::new(THREE).load(&[]).unwrap();
+    let LoadedConfig { config, notices } = ServerDir::new(THREE).load(&[]).unwrap();
     assert_eq!(notices, [""; 0]);
-    assert_eq!(
-        (
-            config.clients.first_address().specific_host(),
-            config.clients.first_address().port
-        ),
-        (None, 2182)
-    );
+    assert_eq!(client_address(&config.clients), (None, 2182));
     let ensemble = config.ensemble.unwrap();
     assert_eq!(ensemble.id, ServerId(2));
     assert_eq!(ensemble.membership, membership(THREE, "0"));
@@ -122,7 +116,9 @@ fn each_setting_reaches_its_field() {
             |it| it.max_notification_interval.as_millis() == 700),
     ];
     for (index, (line, defines, _)) in cases.iter().enumerate() {
-        let loaded = Home::new(&format!("{THREE}{line}")).load(defines).unwrap();
+        let loaded = ServerDir::new(&format!("{THREE}{line}"))
+            .load(defines)
+            .unwrap();
         assert_eq!(loaded.notices, [""; 0]);
         let ensemble = loaded.config.ensemble.unwrap();
         for (other, (_, _, is_set)) in cases.iter().enumerate() {
@@ -133,14 +129,14 @@ fn each_setting_reaches_its_field() {
 
 #[test]
 fn one_voter_is_an_ensemble_only_on_request() {
-    let LoadedConfig { config, notices } = Home::new("server.2=b:1:2;3").load(&[]).unwrap();
+    let LoadedConfig { config, notices } = ServerDir::new("server.2=b:1:2;3").load(&[]).unwrap();
     assert!(config.ensemble.is_none());
     assert!(notices[0].contains("initLimit has no effect: only an ensemble"));
-    let home = Home::new("server.2=b:1:2;3\nstandaloneEnabled=false");
-    assert_eq!(home.ensemble().membership.voters().count(), 1);
-    let observed = Home::new("server.2=b:1:2;3\nserver.3=c:1:2:observer");
+    let dir = ServerDir::new("server.2=b:1:2;3\nstandaloneEnabled=false");
+    assert_eq!(dir.ensemble().membership.voters().count(), 1);
+    let observed = ServerDir::new("server.2=b:1:2;3\nserver.3=c:1:2:observer");
     assert_fails(observed.load(&[]), "an observer needs two voters");
-    let empty = Home::new("standaloneEnabled=false");
+    let empty = ServerDir::new("standaloneEnabled=false");
     assert_fails(empty.load(&[]), "needs a server line");
 }
 
@@ -168,20 +164,20 @@ fn a_bad_ensemble_names_its_cause() {
             "enableSasl: it needs -Djava.security.auth.login.config",
         ),
     ] {
-        assert_fails(Home::new(&format!("{THREE}{lines}")).load(&[]), part);
+        assert_fails(ServerDir::new(&format!("{THREE}{lines}")).load(&[]), part);
     }
 }
 
 #[test]
 fn reconfig_needs_a_zoo_cfg() {
-    let home = Home::new("reconfigEnabled=true\nserver.1=a:1:2\nserver.2=b:1:2");
-    let defines = Vec::from_iter(home.read("zoo.cfg").lines().map(str::to_owned));
+    let dir = ServerDir::new("reconfigEnabled=true\nserver.1=a:1:2\nserver.2=b:1:2");
+    let defines = Vec::from_iter(dir.read("zoo.cfg").lines().map(str::to_owned));
     assert_fails(load(None, &defines, &[]), "it needs a zoo.cfg");
 }
 
 #[test]
 fn the_server_line_decides_the_role() {
-    let loaded = Home::new(&format!("{THREE}peerType=observer")).load(&[]);
+    let loaded = ServerDir::new(&format!("{THREE}peerType=observer")).load(&[]);
     let LoadedConfig { config, notices } = loaded.unwrap();
     assert!(config.ensemble.unwrap().membership.is_voter(ServerId(2)));
     assert!(notices[0].contains("peerType has no effect"));
@@ -189,7 +185,7 @@ fn the_server_line_decides_the_role() {
 
 #[test]
 fn read_only_mode_allows_isro() {
-    let loaded = Home::new(THREE).load(&["readonlymode.enabled=true"]);
+    let loaded = ServerDir::new(THREE).load(&["readonlymode.enabled=true"]);
     assert_eq!(loaded.unwrap().config.admin.words, ["srvr", "isro"]);
 }
 
@@ -197,19 +193,19 @@ fn read_only_mode_allows_isro() {
 fn a_marker_overrides_db_autocreate() {
     let log = tempfile::tempdir().unwrap();
     let log_dir = log.path().display();
-    let home = Home::new(&format!("{THREE}db.autocreate=false\ndataLogDir={log_dir}"));
-    for marker in [home.path("initialize"), log.path().join("initialize")] {
-        assert!(!home.ensemble().create_database);
+    let dir = ServerDir::new(&format!("{THREE}db.autocreate=false\ndataLogDir={log_dir}"));
+    for marker in [dir.path("initialize"), log.path().join("initialize")] {
+        assert!(!dir.ensemble().create_database);
         fs::write(&marker, "").unwrap();
-        assert!(home.ensemble().create_database);
-        assert_eq!(home.ensemble().initialize_markers, [marker.as_path()]);
+        assert!(dir.ensemble().create_database);
+        assert_eq!(dir.ensemble().initialize_markers, [marker.as_path()]);
         fs::remove_file(marker).unwrap();
     }
 }
 
 #[test]
 fn a_bad_myid_names_its_cause() {
-    let home = Home::new(&format!("{THREE}server.255=d:1:2;3\nserver.256=e:1:2;3"));
+    let dir = ServerDir::new(&format!("{THREE}server.255=d:1:2;3\nserver.256=e:1:2;3"));
     for (text, part) in [
         ("", "myid: server id: expected the N"),
         ("server.2", "found \"server.2\""),
@@ -217,55 +213,42 @@ fn a_bad_myid_names_its_cause() {
         ("-1", "expected the N"),
         ("4", "the membership has no server.4"),
     ] {
-        home.write("myid", text);
-        assert_fails(home.load(&[]), part);
+        dir.write("myid", text);
+        assert_fails(dir.load(&[]), part);
     }
-    home.write("myid", "255");
-    assert_eq!(home.load(&[]).unwrap().notices, [""; 0]);
-    let with_ttls = home.load(&["zookeeper.extendedTypesEnabled=true"]);
+    dir.write("myid", "255");
+    assert_eq!(dir.load(&[]).unwrap().notices, [""; 0]);
+    let with_ttls = dir.load(&["zookeeper.extendedTypesEnabled=true"]);
     assert_fails(with_ttls, "at most 254");
-    home.write("myid", "256");
-    assert!(home.load(&[]).unwrap().notices[0].contains("exceeds 255"));
-    fs::remove_file(home.path("myid")).unwrap();
-    assert_fails(home.load(&[]), "myid: cannot be read");
-}
-
-fn ways_to_save(text: &str) -> [Vec<u8>; 7] {
-    let marked = format!("\u{feff}{text}");
-    [
-        text.trim_end().into(),
-        text.replace('\n', "\r\n").into(),
-        text.replace('\n', "\r").into(),
-        format!("\n {}", text.replace('\n', " \t\n\n  ")).into(),
-        text.replace('=', " = ").replace(';', " ; ").into(),
-        marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        marked.into(),
-    ]
+    dir.write("myid", "256");
+    assert!(dir.load(&[]).unwrap().notices[0].contains("exceeds 255"));
+    fs::remove_file(dir.path("myid")).unwrap();
+    assert_fails(dir.load(&[]), "myid: cannot be read");
 }
 
 #[test]
 fn files_mean_the_same_however_they_were_saved() {
     let lines = format!("{THREE}group.1=1:2:3\nweight.2=5\n");
-    let home = Home::new(&lines);
-    let expected = outcome(home.load(&[]));
-    for (name, text) in [("zoo.cfg", home.read("zoo.cfg")), ("myid", "2\nb\n".into())] {
+    let dir = ServerDir::new(&lines);
+    let expected = outcome(dir.load(&[]));
+    for (name, text) in [("zoo.cfg", dir.read("zoo.cfg")), ("myid", "2\nb\n".into())] {
         for bytes in ways_to_save(&text) {
-            home.write(name, bytes);
-            assert_eq!(outcome(home.load(&[])), expected);
+            dir.write(name, bytes);
+            assert_eq!(outcome(dir.load(&[])), expected);
         }
     }
     for bytes in ways_to_save(&lines) {
-        let home = Home::new("");
-        home.point_at("zoo.cfg.dynamic.2a", bytes);
-        assert_eq!(home.ensemble().membership, membership(&lines, "2a"));
+        let dir = ServerDir::new("");
+        dir.point_at("zoo.cfg.dynamic.2a", bytes);
+        assert_eq!(dir.ensemble().membership, membership(&lines, "2a"));
     }
 }
 
 #[test]
 fn a_dynamic_file_holds_only_members_and_has_its_version_in_its_name() {
-    let home = Home::new("");
-    home.point_at("zoo.cfg.dynamic", THREE);
-    assert_eq!(home.ensemble().membership.version, Zxid::ZERO);
+    let dir = ServerDir::new("");
+    dir.point_at("zoo.cfg.dynamic", THREE);
+    assert_eq!(dir.ensemble().membership.version, Zxid::ZERO);
     for (text, part) in [
         (
             format!("{THREE}version=1"),
@@ -274,34 +257,34 @@ fn a_dynamic_file_holds_only_members_and_has_its_version_in_its_name() {
         (format!("{THREE}tickTime=1"), "dynamic:4: tickTime: only"),
         (String::new(), "dynamic: it lists no server"),
     ] {
-        home.write("zoo.cfg.dynamic", text);
-        assert_fails(home.load(&[]), part);
+        dir.write("zoo.cfg.dynamic", text);
+        assert_fails(dir.load(&[]), part);
     }
-    fs::remove_file(home.path("zoo.cfg.dynamic")).unwrap();
-    assert_fails(home.load(&[]), "dynamic: cannot be read");
+    fs::remove_file(dir.path("zoo.cfg.dynamic")).unwrap();
+    assert_fails(dir.load(&[]), "dynamic: cannot be read");
 }
 
 #[test]
 fn only_a_newer_proposal_is_pending() {
-    let home = Home::new("reconfigEnabled=true");
-    home.point_at("zoo.cfg.dynamic.5", THREE);
+    let dir = ServerDir::new("reconfigEnabled=true");
+    dir.point_at("zoo.cfg.dynamic.5", THREE);
     for (version, is_pending) in [("4", false), ("5", false), ("6", true)] {
-        home.write("zoo.cfg.dynamic.next", format!("{THREE}version={version}"));
+        dir.write("zoo.cfg.dynamic.next", format!("{THREE}version={version}"));
         let expected = is_pending.then(|| membership(THREE, version));
-        assert_eq!(home.ensemble().pending, expected);
+        assert_eq!(dir.ensemble().pending, expected);
     }
-    home.write("zoo.cfg.dynamic.next", "server.1=a:1");
-    assert_fails(home.load(&[]), "next:1: server.1: expected");
+    dir.write("zoo.cfg.dynamic.next", "server.1=a:1");
+    assert_fails(dir.load(&[]), "next:1: server.1: expected");
 }
 
 #[test]
 fn a_reconfiguration_leaves_javas_files_and_survives_a_crash_at_each_step() {
-    let home = Home::new(&format!(
+    let dir = ServerDir::new(&format!(
         "# Notes\nreconfigEnabled=true\npeerType=participant\nclientPort=2182\n\
          clientPortListenBacklog=9\nDigestAuthenticationProvider.superDigest=a:b\\\\c=\n{THREE}"
     ));
-    let original = home.read("zoo.cfg");
-    let before = home.load(&[]).unwrap().config;
+    let original = dir.read("zoo.cfg");
+    let before = dir.load(&[]).unwrap().config;
     let started = before.ensemble.unwrap();
     let first = membership(THREE, "100000000");
     let second = membership(
@@ -309,23 +292,23 @@ fn a_reconfiguration_leaves_javas_files_and_survives_a_crash_at_each_step() {
         "10000000a",
     );
 
-    home.save(&started.files, &started.membership, Some(&first));
-    assert_eq!(home.read("zoo.cfg"), original);
-    home.save(&started.files, &first, None);
-    home.save(&started.files, &first, Some(&second));
+    dir.save(&started.files, &started.membership, Some(&first));
+    assert_eq!(dir.read("zoo.cfg"), original);
+    dir.save(&started.files, &first, None);
+    dir.save(&started.files, &first, Some(&second));
     let lines = "group.1=2:10\nserver.10=d:1:2:participant\n\
         server.2=b:1:2:participant;0.0.0.0:2190\nversion=10000000a\nweight.10=1\nweight.2=1";
-    assert_eq!(home.read("zoo.cfg.dynamic.next"), lines);
-    home.save(&started.files, &second, None);
+    assert_eq!(dir.read("zoo.cfg.dynamic.next"), lines);
+    dir.save(&started.files, &second, None);
 
     let lines = lines.replace("version=10000000a\n", "");
-    assert_eq!(home.read("zoo.cfg.dynamic.10000000a"), lines);
-    assert!(!home.path("zoo.cfg.dynamic.next").exists());
-    assert_eq!(home.read("zoo.cfg.bak"), original);
-    let rewritten = home.read("zoo.cfg");
+    assert_eq!(dir.read("zoo.cfg.dynamic.10000000a"), lines);
+    assert!(!dir.path("zoo.cfg.dynamic.next").exists());
+    assert_eq!(dir.read("zoo.cfg.bak"), original);
+    let rewritten = dir.read("zoo.cfg");
     assert!(rewritten.ends_with("/zoo.cfg.dynamic.10000000a\n"));
     assert!(!rewritten.contains("peerType"));
-    let after = home.load(&[]).unwrap().config;
+    let after = dir.load(&[]).unwrap().config;
     assert_eq!(after.clients.first_address().port, 2190);
     assert_eq!(after.clients.listen_backlog, Some(9));
     assert_eq!(
@@ -336,24 +319,21 @@ fn a_reconfiguration_leaves_javas_files_and_survives_a_crash_at_each_step() {
 
 #[test]
 fn a_client_address_outlives_its_server_line() {
-    let home = Home::new("reconfigEnabled=true\nserver.1=a:1:2\nserver.2=b:1:2;[::1]:2182");
+    let dir = ServerDir::new("reconfigEnabled=true\nserver.1=a:1:2\nserver.2=b:1:2;[::1]:2182");
     let next = membership("server.1=a:1:2\nserver.2=b:1:2", "1");
-    home.save(&home.ensemble().files, &next, None);
-    let clients = home.load(&[]).unwrap().config.clients;
-    assert_eq!(
-        (
-            clients.first_address().specific_host(),
-            clients.first_address().port
-        ),
-        (Some("::1"), 2182)
-    );
+    dir.save(&dir.ensemble().files, &next, None);
+    let clients = dir.load(&[]).unwrap().config.clients;
+    assert_eq!(client_address(&clients), (Some("::1"), 2182));
 }
 
 #[test]
 fn no_file_changes_without_reconfig_or_for_a_simulated_member() {
     let simulated = Config::for_member(3, &format!("{THREE}reconfigEnabled=true"));
     assert_eq!(simulated.clients.first_address().port, 2183);
-    for ensemble in [Home::new(THREE).ensemble(), simulated.ensemble.unwrap()] {
+    for ensemble in [
+        ServerDir::new(THREE).ensemble(),
+        simulated.ensemble.unwrap(),
+    ] {
         let changes = ensemble.files.changes(&membership(THREE, "1"), None);
         assert!(changes.unwrap().is_empty());
     }

@@ -3,12 +3,13 @@ mod protections;
 
 use std::collections::HashSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::table::{self, Place, TABLE, Treatment};
+use super::table::{self, KeyForm, Support, TABLE};
 use super::*;
 
 const MINIMAL: &str = "dataDir=/d\nclientPort=2181\n";
@@ -22,15 +23,14 @@ fn load_bytes(file: &[u8], defines: &[&str], flags: &[&str]) -> Result<LoadedCon
     let path = directory.path().join("zoo.cfg");
     fs::write(&path, file).unwrap();
     let options = jvm_options(|name| {
-        let place = ["SERVER_JVMFLAGS", "JVMFLAGS"]
-            .iter()
-            .position(|it| *it == name);
-        place
-            .and_then(|it| flags.get(it))
-            .unwrap_or(&"")
-            .to_string()
+        let mut given = ["SERVER_JVMFLAGS", "JVMFLAGS"].into_iter().zip(flags);
+        given.find(|it| it.0 == name).map_or("", |it| it.1).into()
     });
     load(Some(&path), &strings(defines), &options)
+}
+
+fn load_file(file: &[u8]) -> Result<LoadedConfig, ConfigError> {
+    load_bytes(file, &[], &[])
 }
 
 fn load_with(lines: &str, defines: &[&str], flags: &[&str]) -> Result<LoadedConfig, ConfigError> {
@@ -40,12 +40,19 @@ fn load_with(lines: &str, defines: &[&str], flags: &[&str]) -> Result<LoadedConf
 fn outcome(result: Result<LoadedConfig, ConfigError>) -> String {
     let mut config = result.unwrap().config;
     config.admin.written.clear();
-    config
-        .security
-        .sasl
-        .iter_mut()
-        .for_each(|it| it.properties.clear());
+    if let Some(sasl) = &mut config.security.sasl {
+        sasl.properties.clear();
+    }
     format!("{config:?}")
+}
+
+fn load_lines(lines: &str) -> Result<LoadedConfig, ConfigError> {
+    load_with(lines, &[], &[])
+}
+
+fn client_address(clients: &ClientConfig) -> (Option<&str>, u16) {
+    let address = clients.first_address();
+    (address.specific_host(), address.port)
 }
 
 #[track_caller]
@@ -56,20 +63,14 @@ fn assert_fails(result: Result<LoadedConfig, ConfigError>, part: &str) {
 
 #[test]
 fn defaults_are_zookeepers() {
-    let LoadedConfig { config, notices } = load_with("", &[], &[]).unwrap();
+    let LoadedConfig { config, notices } = load_lines("").unwrap();
     assert!(notices.is_empty());
     assert_eq!(config.tick, Duration::from_secs(3));
     assert_eq!(config.storage.data_log_dir, Path::new("/d"));
     assert_eq!(config.storage.cache_bytes, 256 << 20);
     assert!(config.storage.force_sync && !config.rules.skip_acl);
     let clients = config.clients;
-    assert_eq!(
-        (
-            clients.first_address().specific_host(),
-            clients.first_address().port
-        ),
-        (None, 2181)
-    );
+    assert_eq!(client_address(&clients), (None, 2181));
     assert_eq!(clients.min_session_timeout_ms, 6_000);
     assert_eq!(clients.max_session_timeout_ms, 60_000);
     assert_eq!(clients.max_connections, None);
@@ -124,7 +125,7 @@ fn every_honoured_setting_changes_the_outcome() {
     );
     let base = Vec::from_iter(base.split_whitespace());
     // A setting goes into zoo.cfg if it may, unless it is the one that is tried.
-    let load = |key: &str, tried: Option<(Place, &str)>| {
+    let load = |key: &str, tried: Option<(KeyForm, &str)>| {
         let (mut lines, mut defines) = (String::new(), Vec::new());
         for pair in base.iter().filter(|it| {
             !it.trim_start_matches("zookeeper.")
@@ -136,8 +137,8 @@ fn every_honoured_setting_changes_the_outcome() {
             }
         }
         match tried {
-            Some((Place::File, value)) => lines += &format!("{key}={value}"),
-            Some((Place::Property, value)) => defines.push(format!("zookeeper.{key}={value}")),
+            Some((KeyForm::File, value)) => lines += &format!("{key}={value}"),
+            Some((KeyForm::Property, value)) => defines.push(format!("zookeeper.{key}={value}")),
             Some((_, value)) => defines.push(format!("{key}={value}")),
             None => {}
         }
@@ -149,10 +150,7 @@ fn every_honoured_setting_changes_the_outcome() {
     };
     let usual = load("none", None);
     for row in TABLE {
-        let Treatment::Honoured {
-            places, default, ..
-        } = row.treatment
-        else {
+        let Support::Honoured { forms, default, .. } = row.support else {
             continue;
         };
         let key = row.keys().next().unwrap().replace('*', "1");
@@ -192,10 +190,10 @@ fn every_honoured_setting_changes_the_outcome() {
             (_, Some("no")) => "yes",
             _ => "12345",
         };
-        for place in places {
+        for form in forms {
             assert!(
-                load(&key, Some((*place, value))) != usual,
-                "{key} as {place:?}"
+                load(&key, Some((*form, value))) != usual,
+                "{key} as {form:?}"
             );
         }
     }
@@ -225,50 +223,42 @@ fn the_file_beats_the_command_line_which_beats_the_variables() {
 
 #[test]
 fn a_key_without_effect_gets_one_notice_and_changes_nothing() {
-    let cases: [(&str, &str, &str); 14] = [
-        ("metricsProvider.className=a.B", "", "no Java class can run"),
-        (
-            "",
-            "-Djute.maxbuffer=4M",
-            "found \"4M\"; the default is used",
-        ),
-        ("globalOutstandingLimit=0", "", "the default is used"),
-        ("audit.enable=", "", "the default is used"),
-        ("maxClientCnxs=1", "", "is maxClientCnxns meant?"),
+    for (written, part) in [
+        ("metricsProvider.className=a.B", "no Java class can run"),
+        ("-Djute.maxbuffer=4M", "found \"4M\"; the default is used"),
+        ("globalOutstandingLimit=0", "the default is used"),
+        ("audit.enable=", "the default is used"),
+        ("maxClientCnxs=1", "is maxClientCnxns meant?"),
         (
             "snapCount=1\nsnapCount=2",
-            "",
             "zoo.cfg:4: snapCount has no effect",
         ),
-        ("jute.maxbuffer=5", "", "write -Djute.maxbuffer"),
-        (
-            "zookeeper.skipACL=yes",
-            "",
-            "write skipACL in zoo.cfg or -D",
-        ),
-        ("ironkeeper.cacheSize=1", "", "no such setting"),
-        ("new\\nline=1", "", "new\\nline has no effect"),
-        ("forceSync=false", "", "is read as yes"),
-        ("metricsProvider.httpPort=1", "", "className"),
-        ("", "-Dzookeeper.tickTime=5", "write tickTime in zoo.cfg"),
-        ("", "-javaagent:jmx.jar=9404", "scrape /metrics"),
-    ];
-    for (lines, flags, part) in cases {
-        let loaded = load_with(lines, &[], &[flags]).unwrap();
+        ("jute.maxbuffer=5", "write -Djute.maxbuffer"),
+        ("zookeeper.skipACL=yes", "write skipACL in zoo.cfg or -D"),
+        ("ironkeeper.cacheSize=1", "no such setting"),
+        ("new\\nline=1", "new\\nline has no effect"),
+        ("forceSync=false", "is read as yes"),
+        ("metricsProvider.httpPort=1", "className"),
+        ("-Dzookeeper.tickTime=5", "write tickTime in zoo.cfg"),
+        ("-javaagent:jmx.jar=9404", "scrape /metrics"),
+    ] {
+        let loaded = match written.starts_with('-') {
+            true => load_with("", &[], &[written]).unwrap(),
+            false => load_lines(written).unwrap(),
+        };
         let notices = &loaded.notices;
         assert!(
             notices.len() == 1 && notices[0].contains(part),
             "{notices:?}"
         );
-        assert_eq!(outcome(Ok(loaded)), outcome(load_with("", &[], &[])));
+        assert_eq!(outcome(Ok(loaded)), outcome(load_lines("")));
     }
 }
 
 #[test]
 fn a_comment_or_quotes_that_became_part_of_a_path_get_a_notice() {
     for path in ["/d # fast disk", "\"/d\""] {
-        let LoadedConfig { config, notices } =
-            load_with(&format!("dataDir={path}"), &[], &[]).unwrap();
+        let LoadedConfig { config, notices } = load_lines(&format!("dataDir={path}")).unwrap();
         assert_eq!(config.storage.data_dir, Path::new(path));
         assert!(notices[0].contains("dataDir keeps its quotes or # comment"));
     }
@@ -308,7 +298,7 @@ fn a_bad_value_names_its_place_key_and_cause() {
         ("admin.serverPort=65536", "admin.serverPort: expected"),
         ("audit.enable=yes", "audit.enable: expected true or false"),
     ] {
-        assert_fails(load_with(lines, &[], &[]), part);
+        assert_fails(load_lines(lines), part);
     }
     assert_fails(
         load_with("", &[], &["-Dironkeeper.cacheSizeMb=4M"]),
@@ -316,11 +306,11 @@ fn a_bad_value_names_its_place_key_and_cause() {
     );
     assert_fails(load_with("", &[], &["'-Da=b'"]), "quoted options");
     assert_fails(
-        load_bytes(b"clientPort=1", &[], &[]),
+        load_file(b"clientPort=1"),
         "zoo.cfg: dataDir: it must be set",
     );
     assert_fails(
-        load_bytes(b"dataDir=d", &[], &[]),
+        load_file(b"dataDir=d"),
         "zoo.cfg: clientPort: it must be set",
     );
 }
@@ -328,17 +318,11 @@ fn a_bad_value_names_its_place_key_and_cause() {
 #[test]
 fn the_jvms_own_variables_and_files_count_in_its_order() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(
-        &file,
-        "# -Da=comment\n-Xmx1g '-Db=in a file' # -Db=comment\n",
-    )
-    .unwrap();
+    let text = "# -Da=comment\n-Xmx1g '-Db=in a file' # -Db=comment\n";
+    fs::write(&file, text).unwrap();
     let outer = tempfile::NamedTempFile::new().unwrap();
-    fs::write(
-        &outer,
-        format!("-XX:VMOptionsFile={}", file.path().display()),
-    )
-    .unwrap();
+    let pointer = format!("-XX:VMOptionsFile={}", file.path().display());
+    fs::write(&outer, pointer).unwrap();
     let options = jvm_options(|name| match name {
         "JAVA_TOOL_OPTIONS" => "-Da=\"with a blank\"".into(),
         "JVMFLAGS" => format!("@{}", outer.path().display()),
@@ -377,17 +361,8 @@ fn one_server_line_runs_standalone_and_may_supply_the_client_address() {
         ("[2001:db8::1]:2888:3888|b:1:2;[::1]:2182", Some("::1")),
     ] {
         let file = format!("dataDir=d\nserver.1={line}");
-        let clients = load_bytes(file.as_bytes(), &[], &[])
-            .unwrap()
-            .config
-            .clients;
-        assert_eq!(
-            (
-                clients.first_address().specific_host(),
-                clients.first_address().port
-            ),
-            (host, 2182)
-        );
+        let clients = load_file(file.as_bytes()).unwrap().config.clients;
+        assert_eq!(client_address(&clients), (host, 2182));
     }
     for (lines, part) in [
         (
@@ -402,37 +377,47 @@ fn one_server_line_runs_standalone_and_may_supply_the_client_address() {
         ("server.1=a:1:1", "expected host:"),
         ("server.x=a:1:2", "must be a number"),
     ] {
-        assert_fails(load_with(lines, &[], &[]), part);
+        assert_fails(load_lines(lines), part);
     }
+}
+
+fn ways_to_save(text: &str) -> [Vec<u8>; 7] {
+    let marked = format!("\u{feff}{text}");
+    [
+        text.trim_end().into(),
+        text.replace('\n', "\r\n").into(),
+        text.replace('\n', "\r").into(),
+        format!("\n {}", text.replace('\n', " \t\n\n  ")).into(),
+        text.replace('=', " = ").replace(';', " ; ").into(),
+        marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        marked.into(),
+    ]
 }
 
 #[test]
 fn a_file_means_the_same_however_it_was_saved() {
     let text = "dataDir=/données\nclientPort=2181\nmaxCnxns=7\n";
-    let utf16 = |text: &str| {
-        text.encode_utf16()
-            .flat_map(u16::to_le_bytes)
-            .collect::<Vec<_>>()
-    };
-    let expected = outcome(load_bytes(text.as_bytes(), &[], &[]));
+    let expected = outcome(load_file(text.as_bytes()));
     assert!(expected.contains("/données"));
-    for bytes in [
-        text.replace('\n', "\r\n").into_bytes(),
-        text.replace('\n', "\r").into_bytes(),
-        text.replace('\n', " \t\n\n  ").into_bytes(),
+    for bytes in ways_to_save(text).into_iter().chain([
         text.replace('=', " : ").into_bytes(),
         text.replace('=', " \\\n   ").into_bytes(),
-        format!("\u{feff}{text}").into_bytes(),
         [b"# caf\xe9 in C:\\users\n", text.as_bytes()].concat(),
-        utf16(&format!("\u{feff}{text}")),
-        text.chars().map(|letter| letter as u8).collect(),
-    ] {
-        assert_eq!(outcome(load_bytes(&bytes, &[], &[])), expected);
+    ]) {
+        assert_eq!(outcome(load_file(&bytes)), expected);
     }
-    assert_fails(
-        load_bytes(&utf16(text), &[], &[]),
-        "zoo.cfg:1: this line is not UTF-8",
-    );
+}
+
+#[test]
+fn a_value_in_another_encoding_is_refused_by_its_line() {
+    let unmarked_utf16 = MINIMAL.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [unmarked_utf16, b"dataDir=/donn\xe9es".to_vec()] {
+        assert_fails(load_file(&bytes), "zoo.cfg:1: this line is not UTF-8");
+    }
+    let options = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&options, b"# caf\xe9\n-Dkey=caf\xe9").unwrap();
+    let flag = format!("@{}", options.path().display());
+    assert_fails(load_with("", &[], &[&flag]), ":2: this line is not UTF-8");
 }
 
 #[test]
@@ -445,7 +430,7 @@ fn a_damaged_file_loads_or_fails_in_one_line() {
             let at = random.random_range(0..bytes.len());
             bytes[at] = alphabet[random.random_range(0..alphabet.len())];
         }
-        let lines = match load_bytes(&bytes, &[], &[]) {
+        let lines = match load_file(&bytes) {
             Ok(loaded) => loaded.notices,
             Err(error) => vec![error.to_string()],
         };

@@ -14,10 +14,10 @@ const NOT_APPLICABLE: &str = "nothing that it would protect";
 const ON: &str = "on anyway";
 
 fn load_member(lines: &str, defines: &[&str]) -> Result<LoadedConfig, ConfigError> {
-    let home = tempfile::tempdir().unwrap();
-    fs::write(home.path().join("myid"), "1").unwrap();
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("myid"), "1").unwrap();
     load_with(
-        &format!("dataDir={}\n{lines}", home.path().display()),
+        &format!("dataDir={}\n{lines}", dir.path().display()),
         defines,
         &[],
     )
@@ -101,10 +101,10 @@ fn only_a_protection_that_applies_and_is_off_stops_the_start() {
             None => load_member(&format!("{base}{written}"), &[]),
         };
         let said = loaded.map_or_else(|it| it.to_string(), |it| it.notices.join("\n"));
-        let verdict = [STOPS, NOT_APPLICABLE, ON, NOT_ASKED]
+        let found = [STOPS, NOT_APPLICABLE, ON, NOT_ASKED]
             .into_iter()
             .find(|it| said.contains(it));
-        assert_eq!(verdict, Some(expected), "{written} after {base:?}: {said}");
+        assert_eq!(found, Some(expected), "{written} after {base:?}: {said}");
     }
 }
 
@@ -114,10 +114,10 @@ fn scrapers_cannot_be_made_to_show_a_certificate_without_https() {
     let lines =
         format!("metricsProvider.className={provider}\nmetricsProvider.ssl.need.client.auth=");
     assert_fails(
-        load_with(&format!("{lines}true"), &[], &[]),
+        load_lines(&format!("{lines}true")),
         "needs metricsProvider.httpsPort",
     );
-    load_with(&format!("{lines}false"), &[], &[]).unwrap();
+    load_lines(&format!("{lines}false")).unwrap();
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn what_cannot_be_honoured_is_refused_where_it_applies_unless_it_is_off() {
         load_member(&lines, &[JAAS, define])
     };
     for row in TABLE {
-        let Treatment::Refused { unless, .. } = row.treatment else {
+        let Support::Refused { unless, .. } = row.support else {
             continue;
         };
         for key in row.keys().map(|key| key.replace('*', "x")) {
@@ -144,7 +144,7 @@ fn what_cannot_be_honoured_is_refused_where_it_applies_unless_it_is_off() {
             for off in unless {
                 load(&format!("{key}={off}"), JAAS).unwrap();
             }
-            let notices = load_with(&pair, &[], &[]).unwrap().notices;
+            let notices = load_lines(&pair).unwrap().notices;
             assert!(notices[0].contains(NOT_APPLICABLE), "{notices:?}");
         }
     }

@@ -7,7 +7,7 @@ use jute::{RawTxn, Zxid};
 
 use super::manifest::{Manifest, Segment};
 use super::segment::{Group, SegmentReader};
-use crate::store::StoreError;
+use crate::store::files::StoreError;
 
 /// How much one read gives at most, apart from its last group.
 const READ_BYTES: usize = 16 << 20;
@@ -67,10 +67,8 @@ impl Cursor {
         segments: &[Segment],
         after: Zxid,
     ) -> Result<Self, StoreError> {
-        let first = segments
-            .partition_point(|segment| segment.after <= after)
-            .checked_sub(1);
-        let first = first.ok_or_else(|| {
+        let begun = segments.partition_point(|segment| segment.after <= after);
+        let first = begun.checked_sub(1).ok_or_else(|| {
             StoreError::new(directory, format!("it no longer reaches back to {after}"))
         })?;
         Ok(Self {
@@ -89,21 +87,18 @@ impl Cursor {
         let end = self.later.front().map(|next| next.after);
         let Some(mut group) = self.reader.next_group()? else {
             return match end {
-                Some(end) => Err(self.reader.damage(&format!(
-                    "it ends at {}, and should at {end}",
-                    self.position
-                ))),
+                Some(end) => {
+                    let detail = format!("it ends at {}, and should at {end}", self.position);
+                    Err(self.reader.damage(&detail))
+                }
                 None => Ok(None),
             };
         };
-        group
-            .txns
-            .retain(|txn| end.is_none_or(|end| txn.zxid <= end));
+        group.txns.retain(|it| end.is_none_or(|end| it.zxid <= end));
         for txn in &group.txns {
             if !txn.zxid.follows(self.position) {
-                return Err(self
-                    .reader
-                    .damage(&format!("{} follows {}", txn.zxid, self.position)));
+                let detail = format!("{} follows {}", txn.zxid, self.position);
+                return Err(self.reader.damage(&detail));
             }
             self.position = txn.zxid;
         }

@@ -9,7 +9,7 @@ use jute::{Decode, Encode, EnsembleRecord, Epoch, Malformed, Parsed, Zxid, inval
 use crate::store::files::{self, Context, StoreError};
 
 const MAGIC: u64 = u64::from_be_bytes(*b"IRONKEEP");
-/// Of the log and the tree together.
+/// One version covers the formats of both the log and the tree.
 const FORMAT_VERSION: i32 = 2;
 
 records! {
@@ -19,24 +19,24 @@ records! {
         tree: u64,
         accepted_epoch: Epoch,
         current_epoch: Epoch,
-        /// Whether it holds a whole history. A member that began empty may have lost what it had
-        /// promised, and has none until it enters an epoch.
+        /// Whether the log holds a whole history. A member that began empty may have lost what it
+        /// had promised, and has none until it enters an epoch.
         initialized: bool,
-        custody: MigrationState,
+        migration: MigrationState,
         /// Oldest first. A segment ends where the next one begins, whatever else its file holds.
         segments: Vec<Segment>,
-        /// It holds the ensemble's secret.
+        /// The ensemble's secret is in here, so the file is private.
         record: EnsembleRecord,
     }
 
     #[derive(Copy)]
     pub struct Segment {
         number: u64,
-        /// Random. It marks this segment's groups, so that a client's data cannot pass for one.
+        /// A random number that marks this segment's groups, so that no data passes for one.
         salt: u64,
-        /// The last zxid before it.
+        /// The last zxid before the segment.
         after: Zxid,
-        /// What was known to be committed when it began.
+        /// What was known to be committed when the segment began.
         committed: Zxid,
         /// Whether each group was synced before the next was written.
         synced: bool,
@@ -57,13 +57,13 @@ pub enum MigrationState {
 impl<'a> Decode<'a> for MigrationState {
     fn parse(input: &'a [u8]) -> Parsed<'a, Self> {
         let (rest, number) = i32::parse(input)?;
-        let custody = match number {
+        let migration = match number {
             0 => Self::Ours,
             1 => Self::Changing,
             2 => Self::Javas,
             _ => return invalid(input),
         };
-        Ok((rest, custody))
+        Ok((rest, migration))
     }
 }
 
@@ -85,7 +85,7 @@ impl Manifest {
             Ok(((MAGIC, version @ 1..=FORMAT_VERSION), rest)) => match <(u32, &[u8])>::decode(rest)
             {
                 Ok((crc, body)) if crc == crc32fast::hash(body) => {
-                    Self::migrate(version, body).at(&path)
+                    Self::decode_version(version, body).at(&path)
                 }
                 _ => Err(StoreError::new(&path, "it is damaged")),
             },
@@ -95,15 +95,12 @@ impl Manifest {
                 );
                 Err(StoreError::new(&path, cause))
             }
-            _ => Err(StoreError::new(
-                &path,
-                "it is damaged, or is not Ironkeeper's",
-            )),
+            _ => Err("it is damaged, or is not Ironkeeper's").at(&path),
         }
     }
 
     /// Format 1 ends before the record. The next save writes today's format.
-    fn migrate(version: i32, body: &[u8]) -> Result<Self, Malformed> {
+    fn decode_version(version: i32, body: &[u8]) -> Result<Self, Malformed> {
         match version {
             1 => Self::decode(&[body, &EnsembleRecord::default().to_bytes()].concat()),
             _ => Self::decode(body),

@@ -1,4 +1,4 @@
-//! The write-ahead log: transactions in segment files, which a manifest lists.
+//! The transaction log (Java's `FileTxnLog`): segment files, which a manifest lists.
 //!
 //! A file is never written again once the log has moved on from it or been reopened. Dropping a
 //! torn tail, a prefix or everything is one replacement of the manifest.
@@ -29,7 +29,7 @@ const SEGMENT_BYTES: u64 = 16 << 20;
 /// A seal costs a sync, so it waits this long for the next group, which seals one for free.
 const SEAL_DELAY: Duration = Duration::from_millis(500);
 
-/// After an error, drop it: what reached the disk is known only to the next [`Log::open`].
+/// Drop the log after an error: what reached the disk is known only to the next [`Log::open`].
 pub struct Log {
     directory: PathBuf,
     manifest: Manifest,
@@ -51,10 +51,7 @@ impl Log {
         let path = Manifest::path(directory);
         let exists = path.try_exists().at(&path)?;
         if !exists && !files::numbered(directory)?.is_empty() {
-            return Err(StoreError::new(
-                &path,
-                "it is missing, though the log has segments",
-            ));
+            return Err("it is missing, though the log has segments").at(&path);
         }
         Ok(exists)
     }
@@ -64,11 +61,11 @@ impl Log {
     }
 
     pub fn open(directory: &Path, config: &StorageConfig) -> Result<Self, StoreError> {
-        Self::open_beside(directory, config, false)
+        Self::open_with(directory, config, false)
     }
 
-    /// While a server runs, the log has no end to check.
-    pub(super) fn open_beside(
+    /// `is_running` says that a server has the log open, so that its tail is not final.
+    pub(super) fn open_with(
         directory: &Path,
         config: &StorageConfig,
         is_running: bool,
@@ -113,9 +110,8 @@ impl Log {
                 "dropping the log's torn tail"
             ),
             Tail::Damaged => {
-                return Err(cursor
-                    .reader
-                    .damage("a group is broken, and later ones exist"));
+                let detail = "a group is broken, and later ones exist";
+                return Err(cursor.reader.damage(detail));
             }
         }
         Ok(())
@@ -126,12 +122,12 @@ impl Log {
     }
 
     /// `None` while there is no tree, and so no history of ours.
-    pub fn custody(&self) -> Option<MigrationState> {
-        self.tree().map(|_| self.manifest.custody)
+    pub fn migration(&self) -> Option<MigrationState> {
+        self.tree().map(|_| self.manifest.migration)
     }
 
-    pub fn hand_to(&mut self, custody: MigrationState) -> Result<(), StoreError> {
-        self.manifest.custody = custody;
+    pub fn set_migration(&mut self, migration: MigrationState) -> Result<(), StoreError> {
+        self.manifest.migration = migration;
         self.save()
     }
 
@@ -147,14 +143,14 @@ impl Log {
         self.committed
     }
 
-    /// Ascending, from the base to the end. The last zxid of each epoch is among them.
+    /// Where the segments begin and the log ends, ascending. These include the end of each epoch.
     pub fn marks(&self) -> Vec<Zxid> {
         let starts = self.manifest.segments.iter().map(|segment| segment.after);
         let earlier = starts.filter(|zxid| *zxid < self.last);
         earlier.chain([self.last]).collect()
     }
 
-    /// The accepted one, and the current one.
+    /// Java's `acceptedEpoch` and `currentEpoch`.
     pub fn epochs(&self) -> (Epoch, Epoch) {
         (self.manifest.accepted_epoch, self.manifest.current_epoch)
     }
@@ -163,7 +159,7 @@ impl Log {
         self.manifest.initialized
     }
 
-    /// Whether it is initialized, though it holds neither an epoch nor a transaction.
+    /// Whether the log is initialized, though it holds neither an epoch nor a transaction.
     pub fn is_unused(&self) -> bool {
         self.is_initialized() && (self.manifest.current_epoch, self.last) == (Epoch(0), Zxid::ZERO)
     }
@@ -206,7 +202,7 @@ impl Log {
         }
     }
 
-    /// Makes this a member that may have lost its data.
+    /// Marks the server as a member that may have lost its data.
     pub fn forget_history(&mut self) -> Result<(), StoreError> {
         (self.manifest.initialized, self.manifest.current_epoch) = (false, Epoch(0));
         self.save()
@@ -240,13 +236,9 @@ impl Log {
 
     /// Checks that the log can go on from a tree that is stored as far as `stored`.
     pub(super) fn check_against(&self, stored: Zxid) -> Result<(), StoreError> {
-        let segments = &self.manifest.segments;
-        let (base, was_synced) = (segments[0].after, segments[segments.len() - 1].synced);
-        if stored < base || (stored > self.last && was_synced) {
-            let cause = format!(
-                "the log runs from {base} to {}, but the tree is at {stored}",
-                self.last
-            );
+        let (segments, base, last) = (&self.manifest.segments, self.base(), self.last);
+        if stored < base || (stored > last && segments[segments.len() - 1].synced) {
+            let cause = format!("the log runs from {base} to {last}, but the tree is at {stored}");
             return Err(StoreError::new(&self.directory, cause));
         }
         Ok(())
@@ -284,13 +276,12 @@ impl Log {
         };
         let writer = self.writer.insert(writer);
         for txn in txns {
+            let (zxid, last) = (txn.zxid, self.last);
             assert!(
-                txn.zxid.follows(self.last),
-                "transaction {} is logged after {}",
-                txn.zxid,
-                self.last
+                zxid.follows(last),
+                "transaction {zxid} is logged after {last}"
             );
-            self.last = txn.zxid;
+            self.last = zxid;
         }
         self.committed = self.committed.max(committed);
         writer.write_group(txns, self.committed)?;
@@ -365,21 +356,16 @@ impl Log {
     }
 
     fn begin_segment(&mut self) -> Result<SegmentWriter, StoreError> {
+        let newest = files::numbered(&self.directory)?.into_iter().max();
         let segment = Segment {
-            number: files::numbered(&self.directory)?
-                .into_iter()
-                .max()
-                .unwrap_or(0)
-                + 1,
+            number: newest.unwrap_or(0) + 1,
             salt: files::random_number(),
             after: self.last,
             committed: self.committed,
             synced: self.force_sync,
         };
         let writer = SegmentWriter::create(&self.directory, segment)?;
-        self.manifest
-            .segments
-            .retain(|earlier| earlier.after < segment.after);
+        self.manifest.segments.retain(|it| it.after < segment.after);
         self.manifest.segments.push(segment);
         (self.last_group, self.seal_due) = (0..0, None);
         self.save()?;
@@ -390,12 +376,7 @@ impl Log {
     fn save(&self) -> Result<(), StoreError> {
         self.manifest.save(&self.directory)?;
         for number in files::numbered(&self.directory)? {
-            if self
-                .manifest
-                .segments
-                .iter()
-                .all(|segment| segment.number != number)
-            {
+            if self.manifest.segments.iter().all(|it| it.number != number) {
                 let path = files::path_of(&self.directory, number);
                 fs::remove_file(&path).at(&path)?;
             }

@@ -13,7 +13,7 @@ use super::manifest::Segment;
 use crate::store::files::{self, Context, StoreError};
 
 /// A sync that only overwrites is about twice as fast as one that also grows the file, so zeros
-/// are written this far ahead. One write waits for them, so they are few.
+/// are written this far ahead. One write waits for the zeros, so they are few.
 const PREALLOCATION_BYTES: usize = 128 << 10;
 const MAX_IDLE_BYTES: usize = 2 << 20;
 /// A group this long gains less from the zeros than they cost.
@@ -188,7 +188,7 @@ impl SegmentReader {
         Ok((crc32fast::hash(&payload) == header.payload_crc).then(|| payload.into()))
     }
 
-    /// Call it after the last group. It also syncs what a killed process left unsynced.
+    /// Judges what follows the last group, and syncs what a killed process left unsynced.
     pub fn tail(&mut self) -> Result<Tail, StoreError> {
         let mut bytes = Vec::new();
         self.file

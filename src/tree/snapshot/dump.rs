@@ -1,11 +1,10 @@
-//! Writing the stored tree as the body of a ZooKeeper snapshot.
+//! Writing the stored tree as the body of a ZooKeeper snapshot (Java's `DataTree.serialize`).
 
 use std::io;
-use std::ops::ControlFlow;
 
 use jute::{Encode, Malformed, SNAPSHOT_END, SnapshotNode};
 
-use crate::tree::node::NodeRecord;
+use super::scan::visit_records;
 use crate::tree::summary::load_sessions;
 use crate::tree::{Acl, Records, StorageError, keys, path};
 
@@ -35,31 +34,24 @@ impl From<Malformed> for TransferError {
 /// `records` must not change meanwhile.
 pub fn dump(records: &dyn Records, out: &mut dyn io::Write) -> Result<(), TransferError> {
     let mut acls = Vec::new();
-    records.scan(keys::ACLS, |key, value| {
+    records.for_each(keys::ACLS, |key, value| {
         let (acl, _) = Acl::from_record(key, value)?;
         acls.push((acl.id, acl.entries));
         Ok(())
     })?;
     let mut bytes = (Vec::from_iter(load_sessions(records)?), acls).to_bytes();
-
-    let mut written = out.write_all(&bytes);
-    records.scan_from(keys::NODES, keys::NODES, &mut |key, value| {
-        if written.is_err() {
-            return Ok(ControlFlow::Break(()));
-        }
-        let (path, record) = (keys::path_of_node(key)?, NodeRecord::read(key, value)?);
-        let long_data = record.long_data(records, &path)?;
+    out.write_all(&bytes)?;
+    visit_records(records, |path, record, data| {
+        let (path, acl, stat) = (path::stem(path).into(), record.acl, record.stat);
         bytes.clear();
         SnapshotNode {
-            path: path::stem(&path).into(),
-            data: long_data.as_deref().or(record.short_data),
-            acl: record.acl,
-            stat: record.stat,
+            path,
+            data,
+            acl,
+            stat,
         }
         .encode(&mut bytes);
-        written = out.write_all(&bytes);
-        Ok(ControlFlow::Continue(()))
+        out.write_all(&bytes).map_err(TransferError::Io)
     })?;
-    written?;
     Ok(out.write_all(&SNAPSHOT_END.to_bytes())?)
 }

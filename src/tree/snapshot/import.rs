@@ -1,4 +1,4 @@
-//! Building a tree from a ZooKeeper snapshot and the transactions after it, within a budget.
+//! Building a tree from a snapshot and the transactions after it (Java's `FileTxnSnapLog.restore`).
 //!
 //! Java's snapshots are fuzzy: a node may be from later than the snapshot's zxid, and may cite an
 //! ACL that the table lacks. Replaying the transactions repairs both.
@@ -25,7 +25,7 @@ pub struct Import {
     writer: TreeWriter,
     /// `None` once the body is read.
     parser: Option<SnapshotParser>,
-    /// By the snapshot's ids.
+    /// The snapshot's ACLs, by its own ids.
     acls: HashMap<i64, Arc<Acl>>,
     /// Stands in for an ACL that the table lacks. It grants nothing, and no client can set it.
     unresolved: Arc<Acl>,
@@ -41,7 +41,7 @@ pub struct Import {
 }
 
 impl Import {
-    /// `storage` is newly planted, unless there are only transactions to replay.
+    /// `storage` holds only the initial nodes, unless there are only transactions to replay.
     pub fn new(
         storage: Arc<dyn Storage>,
         rules: Arc<RequestRules>,
@@ -71,7 +71,7 @@ impl Import {
         SnapshotParser::new(2 * rules.max_txn_bytes)
     }
 
-    /// Consumes what it can, and says whether the body has ended.
+    /// Consumes the whole items of the input, and says whether the body has ended.
     pub fn read_body(&mut self, input: &mut BytesMut) -> Result<bool, TransferError> {
         while let Some(parser) = &mut self.parser
             && let Some((item, size)) = parser.next(input)?
@@ -95,7 +95,7 @@ impl Import {
                 self.acls.insert(id, self.writer.tree.acls.intern(&entries));
             }
             SnapshotItem::Node(mut node) => {
-                self.settle_owner(&mut node)?;
+                self.convert_owner(&mut node)?;
                 let listed = self.acls.get(&node.acl);
                 self.has_unlisted_acl |= listed.is_none();
                 let acl = listed.unwrap_or(&self.unresolved).clone();
@@ -120,7 +120,7 @@ impl Import {
     }
 
     /// ZooKeeper 3.5.3 marked a TTL with the sign bit alone (`EphemeralTypeEmulate353`).
-    fn settle_owner(&mut self, node: &mut SnapshotNode) -> Result<(), TransferError> {
+    fn convert_owner(&mut self, node: &mut SnapshotNode) -> Result<(), TransferError> {
         let owner = node.stat.ephemeral_owner;
         let Lifetime::Ephemeral(session) = Lifetime::from_owner(owner) else {
             return Ok(());
@@ -151,7 +151,7 @@ impl Import {
     }
 
     /// Checks later transactions and their digests, and leaves the tree without them.
-    pub fn rehearse(&mut self, txns: &[RawTxn], label: Zxid) -> Result<(), TransferError> {
+    pub fn dry_run(&mut self, txns: &[RawTxn], label: Zxid) -> Result<(), TransferError> {
         for raw in txns {
             self.stage(raw, label)?;
         }
@@ -181,7 +181,7 @@ impl Import {
         }
     }
 
-    /// The zxid since which the tree has matched no digest. The caller then answers for it.
+    /// The zxid since which the tree has matched no digest. The caller must then report it.
     pub fn take_disagreement(&mut self) -> Option<Zxid> {
         self.disagrees_since.take()
     }
@@ -203,8 +203,8 @@ impl Import {
         self.writer.tree.acls.is_used(&self.unresolved)
     }
 
-    /// Java deletes the ephemerals of unknown sessions as it loads. We give them sessions that
-    /// expire at once, so that a transaction does it on every member. Says whether there were any.
+    /// Java deletes the ephemerals of unknown sessions as it loads. We give such nodes sessions
+    /// that expire at once, so that every member deletes them. Says whether there were any.
     pub fn adopt_orphans(&mut self) -> Result<bool, StorageError> {
         let known = self.writer.sessions().len();
         for session in std::mem::take(&mut self.owners) {
@@ -267,8 +267,8 @@ fn add_node(edit: &mut Edit, node: &SnapshotNode, acl: Arc<Acl>) -> Result<(), T
         return refuse("has an invalid path");
     }
     let (children, parent) = match edit.node(path)? {
-        Some(planted) if path::is_reserved(path) && node.stat.ephemeral_owner == 0 => {
-            (planted.children, None)
+        Some(initial) if path::is_reserved(path) && node.stat.ephemeral_owner == 0 => {
+            (initial.children, None)
         }
         Some(_) => return refuse("comes twice"),
         None => match edit.parent_of(path)? {
@@ -287,8 +287,7 @@ fn add_node(edit: &mut Edit, node: &SnapshotNode, acl: Arc<Acl>) -> Result<(), T
         parent.children += 1;
         edit.put(parent_path, Some(parent), None);
     }
-    edit.writer
-        .quota_roots
-        .extend(path::limited_by(path).map(Box::from));
+    let quota_root = path::limited_by(path).map(Box::from);
+    edit.writer.quota_roots.extend(quota_root);
     Ok(())
 }

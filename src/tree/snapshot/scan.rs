@@ -1,7 +1,6 @@
-//! Reading a whole stored tree, for the tools and for backups. The records must not change meanwhile.
+//! Scans of a whole stored tree, for the tools and backups. The records must not change meanwhile.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 
 use jute::{Buffer, SessionId};
 
@@ -15,43 +14,45 @@ pub fn sessions(
     records: &dyn Records,
 ) -> Result<BTreeMap<SessionId, (i32, Vec<String>)>, StorageError> {
     let with_ephemerals = |(session, timeout_ms)| {
-        let (prefix, mut paths) = (keys::ephemerals(session), Vec::new());
-        records.scan(&prefix, |key, _| {
-            paths.push(keys::text_after(&prefix, key)?.to_owned());
-            Ok(())
-        })?;
-        Ok((session, (timeout_ms, paths)))
+        let paths = records.names(&keys::ephemerals(session))?.into_iter();
+        Ok((session, (timeout_ms, paths.map(String::from).collect())))
     };
     let sessions = load_sessions(records)?.into_iter();
     sessions.map(with_ephemerals).collect()
 }
 
 pub fn root_acl(records: &dyn Records) -> Result<Acl, StorageError> {
-    let value_of = |key: &[u8]| {
-        records
-            .get(key)?
-            .ok_or_else(|| StorageError::bad_record(key))
-    };
     let root = keys::node(path::ROOT);
-    let id = NodeRecord::read(&root, &value_of(&root)?)?.acl;
+    let id = NodeRecord::read(&root, &records.require(&root)?)?.acl;
     if id == OPEN_ID {
         return Ok(Acl::open());
     }
     let key = keys::numbered(keys::ACLS, id);
-    Ok(Acl::from_record(&key, &value_of(&key)?)?.0)
+    Ok(Acl::from_record(&key, &records.require(&key)?)?.0)
 }
 
 /// Whether every ACL that some node has passes the test. The open ACL has no record, and passes.
 pub fn all_acls(records: &dyn Records, test: impl Fn(&Acl) -> bool) -> Result<bool, StorageError> {
     let mut have_passed = true;
-    records.scan_from(keys::ACLS, keys::ACLS, &mut |key, value| {
+    records.scan(keys::ACLS, keys::ACLS, &mut |key, value| {
         have_passed = test(&Acl::from_record(key, value)?.0);
-        Ok(match have_passed {
-            true => ControlFlow::Continue(()),
-            false => ControlFlow::Break(()),
-        })
+        Ok(have_passed)
     })?;
     Ok(have_passed)
+}
+
+/// Visits the record of every node with its path and data, parents first.
+pub(super) fn visit_records<E: From<StorageError>>(
+    records: &dyn Records,
+    mut visit: impl FnMut(&str, &NodeRecord, Buffer) -> Result<(), E>,
+) -> Result<(), E> {
+    let mut outcome = Ok(());
+    records.scan(keys::NODES, keys::NODES, &mut |key, value| {
+        let (path, record) = (keys::path_of_node(key)?, NodeRecord::read(key, value)?);
+        outcome = visit(&path, &record, record.data(records, &path)?.as_deref());
+        Ok(outcome.is_ok())
+    })?;
+    outcome
 }
 
 /// Visits every node with its path and data, parents first.
@@ -60,25 +61,17 @@ pub fn walk<E: From<StorageError>>(
     mut visit: impl FnMut(&str, &Node, Buffer) -> Result<(), E>,
 ) -> Result<(), E> {
     let acls = AclTable::load(records)?;
-    let mut outcome = Ok(());
-    records.scan_from(keys::NODES, keys::NODES, &mut |key, value| {
-        let (path, record) = (keys::path_of_node(key)?, NodeRecord::read(key, value)?);
-        let long_data = record.long_data(records, &path)?;
-        let data = long_data.as_deref().or(record.short_data);
+    visit_records(records, |path, record, data| {
         let acl = acls.get(record.acl);
         let node = Node {
             stat: record.stat,
             children: record.children,
-            acl: acl.ok_or_else(|| StorageError::bad_record(key))?,
-            content: Content::new(&path, data),
+            acl: acl.ok_or_else(|| StorageError::bad_record(&keys::node(path)))?,
+            // The CRC is computed afresh, so that `verify` finds changed data.
+            content: Content::new(path, data),
         };
-        outcome = visit(&path, &node, data);
-        Ok(match outcome {
-            Ok(()) => ControlFlow::Continue(()),
-            Err(_) => ControlFlow::Break(()),
-        })
-    })?;
-    outcome
+        visit(path, &node, data)
+    })
 }
 
 /// Reads every node, and checks that they add up to the stored digest and counts.
@@ -92,10 +85,7 @@ pub fn verify(records: &dyn Records) -> Result<(), StorageError> {
     walk(records, |path, node, _| {
         found.add(path, node);
         children += u64::from(node.children);
-        index_keys(path, node).try_for_each(|key| match records.get(&key)? {
-            Some(_) => Ok(()),
-            None => Err(StorageError::bad_record(&key)),
-        })
+        index_keys(path, node).try_for_each(|key| records.require(&key).map(drop))
     })?;
     if found != stored || children + 1 != found.nodes {
         return Err(StorageError::new(format!(

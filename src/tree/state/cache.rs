@@ -13,12 +13,12 @@ use crate::tree::path::Path;
 const ENTRY_OVERHEAD: usize = size_of::<(u64, Path, Entry)>() + 64;
 
 /// How many unwritten entries one insertion passes over in its search for room.
-const PATIENCE: usize = 32;
+const MAX_SKIPPED: usize = 32;
 
-/// For so much of the budget, one path that was turned away is remembered.
-const BYTES_PER_MEMORY: usize = 2 << 10;
-/// One in so many gets in all the same, for a set of nodes that is too large to be remembered.
-const LENIENCE: usize = 16;
+/// One rejected path is remembered for each so many bytes of the budget.
+const BYTES_PER_REJECTED: usize = 2 << 10;
+/// One in so many first offers is admitted anyway, for a working set too large to be remembered.
+const ADMIT_ONE_IN: usize = 16;
 
 /// Evicts by the clock algorithm, so a hit only sets a flag and readers can share the cache.
 pub struct Cache {
@@ -26,10 +26,10 @@ pub struct Cache {
     hand: usize,
     bytes: usize,
     budget: usize,
-    /// Entries changed in a later generation must stay: storage may not have them.
+    /// The last flush batch retired. Entries changed later must stay: storage may lack them.
     retired: u64,
-    /// The hashes of some paths that were lately offered in vain.
-    turned_away: Vec<u32>,
+    /// The hashes of some paths that a full cache has lately rejected.
+    rejected: Vec<u32>,
     first_offers: usize,
 }
 
@@ -37,13 +37,13 @@ pub struct Entry {
     /// `None` for a node known to be absent.
     pub node: Option<Node>,
     children: Option<Box<Children>>,
+    /// The flush batch that last changed the node, and the node's index in that dirty set.
     changed_in: u64,
-    /// Its number among the nodes that changed in that generation.
     dirty_index: u32,
     used: AtomicBool,
 }
 
-/// Where an entry was last seen. It saves a search if the entry has not moved since.
+/// Where an entry was last seen, which saves a search if the entry has not moved since.
 #[derive(Clone, Copy)]
 pub struct PositionHint(usize);
 
@@ -66,7 +66,7 @@ impl Entry {
         self.dirty_index as usize
     }
 
-    /// The complete list, if it is cached.
+    /// The names of all children, if they are cached.
     pub fn children(&self) -> Option<&NameSet> {
         self.children.as_ref()?.names()
     }
@@ -92,7 +92,7 @@ impl Cache {
             bytes: 0,
             budget,
             retired,
-            turned_away: Vec::new(),
+            rejected: Vec::new(),
             first_offers: 0,
         }
     }
@@ -116,14 +116,15 @@ impl Cache {
         Some((PositionHint(index), path, entry))
     }
 
-    /// Takes a change, and keeps it until its generation is retired.
-    /// Gives the node's number in the generation, which is `next` unless it has one.
+    /// Takes a change, and keeps it until its flush batch is retired.
+    /// Gives the node's index in the dirty set, which is `next` unless the node has one.
     pub fn put_changed(
         &mut self,
         path: &Path,
         place: PositionHint,
         node: Option<Node>,
-        (generation, next): (u64, usize),
+        batch: u64,
+        next: usize,
     ) -> usize {
         let entry = match self.entries.get_index(place.0) {
             Some((there, _)) if Arc::ptr_eq(there, path) => &mut self.entries[place.0],
@@ -137,11 +138,11 @@ impl Cache {
             self.bytes -= entry.take_children_bytes();
         }
         entry.node = node;
-        if entry.changed_in != generation {
-            (entry.changed_in, entry.dirty_index) = (generation, next as u32);
+        if entry.changed_in != batch {
+            (entry.changed_in, entry.dirty_index) = (batch, next as u32);
         }
         let dirty_index = entry.dirty_index as usize;
-        self.evict(PATIENCE);
+        self.evict(MAX_SKIPPED);
         dirty_index
     }
 
@@ -149,14 +150,12 @@ impl Cache {
     /// prefers what is offered twice, so that a scan does not push out what others use.
     pub fn offer_node(&mut self, path: Path, node: Option<Node>) {
         if self.bytes + weight(&path, node.as_ref()) > self.budget {
-            let (hash, count) = (
-                crc32fast::hash(path.as_bytes()),
-                self.budget / BYTES_PER_MEMORY + 1,
-            );
-            self.turned_away.resize(count, 0);
-            if std::mem::replace(&mut self.turned_away[hash as usize % count], hash) != hash {
+            let hash = crc32fast::hash(path.as_bytes());
+            let count = self.budget / BYTES_PER_REJECTED + 1;
+            self.rejected.resize(count, 0);
+            if std::mem::replace(&mut self.rejected[hash as usize % count], hash) != hash {
                 self.first_offers += 1;
-                if !self.first_offers.is_multiple_of(LENIENCE) {
+                if !self.first_offers.is_multiple_of(ADMIT_ONE_IN) {
                     return;
                 }
             }
@@ -168,32 +167,27 @@ impl Cache {
     }
 
     pub fn offer_data(&mut self, path: &str, data: Arc<[u8]>) {
-        let node = self
-            .entries
-            .get_mut(path)
-            .and_then(|entry| entry.node.as_mut());
+        let node = self.entries.get_mut(path).and_then(|it| it.node.as_mut());
         if let Some(node) = node.filter(|node| !node.content.is_loaded()) {
             self.bytes += data.len();
             node.content.bytes = Some(data);
         }
     }
 
-    /// Takes a complete and current list.
+    /// `names` must be complete and current.
     pub fn offer_children(&mut self, path: &str, names: NameSet) {
         let children = Children::listed(names);
         let bytes = children.bytes();
         // A list that pushed everything else out would not last, either.
-        if let Some(entry) = self
-            .entries
-            .get_mut(path)
-            .filter(|_| bytes <= self.budget / 2)
+        if bytes <= self.budget / 2
+            && let Some(entry) = self.entries.get_mut(path)
         {
             self.bytes = self.bytes + bytes - entry.take_children_bytes();
             entry.children = Some(Box::new(children));
         }
     }
 
-    /// Keeps what is known of a parent's children current. It must not count this one yet.
+    /// Keeps what is known of a parent's children current. Call it before its count changes.
     pub fn set_child(&mut self, parent: &str, name: &str, exists: bool) {
         let Some(entry) = self.entries.get_mut(parent) else {
             return;
@@ -201,25 +195,24 @@ impl Cache {
         let is_first = exists && entry.node.as_ref().is_some_and(|node| node.children == 0);
         self.bytes -= entry.children.as_ref().map_or(0, |it| it.bytes());
         if is_first {
-            entry
-                .children
-                .get_or_insert_with(|| Box::new(Children::Hashed(Default::default())));
+            let none_yet = || Box::new(Children::Hashed(Default::default()));
+            entry.children.get_or_insert_with(none_yet);
         }
         entry.children.take_if(|it| !it.set(name, exists));
         self.bytes += entry.children.as_ref().map_or(0, |it| it.bytes());
     }
 
-    pub fn retire(&mut self, generation: u64) {
-        self.retired = generation;
+    pub fn retire(&mut self, batch: u64) {
+        self.retired = batch;
         self.evict(self.entries.len());
     }
 
     pub fn make_room(&mut self) {
-        self.evict(PATIENCE);
+        self.evict(MAX_SKIPPED);
     }
 
-    fn evict(&mut self, mut patience: usize) {
-        while self.bytes > self.budget && patience > 0 && !self.entries.is_empty() {
+    fn evict(&mut self, mut skips_left: usize) {
+        while self.bytes > self.budget && skips_left > 0 && !self.entries.is_empty() {
             self.hand = (self.hand + 1) % self.entries.len();
             let entry = &mut self.entries[self.hand];
             if std::mem::take(entry.used.get_mut()) {
@@ -227,7 +220,7 @@ impl Cache {
             }
             self.bytes -= entry.take_children_bytes();
             if entry.changed_in > self.retired {
-                patience -= 1;
+                skips_left -= 1;
             } else if let Some((path, entry)) = self.entries.swap_remove_index(self.hand) {
                 self.bytes -= weight(&path, entry.node.as_ref());
             }

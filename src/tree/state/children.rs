@@ -18,7 +18,7 @@ pub enum Children {
         names: NameSet,
         bytes: usize,
     },
-    /// Kept from a node's first child on, so that creating the next need not ask storage.
+    /// Kept from a node's first child on, so that a create of the next need not ask storage.
     Hashed(HashTable<u32>),
 }
 
@@ -53,7 +53,7 @@ impl Children {
         }
     }
 
-    /// Takes a child that has come or gone. Says whether this is still worth keeping.
+    /// Takes a child that has come or gone. Says whether the set is still worth caching.
     pub fn set(&mut self, name: &str, exists: bool) -> bool {
         match self {
             Self::Listed { names, bytes } => {
@@ -66,7 +66,7 @@ impl Children {
             }
             Self::Hashed(hashes) => {
                 let hash = hash_of(name);
-                // NameSet with one hash each have an entry, so that one may go and the other stay.
+                // Names with one hash each have an entry, so that one may go and the other stay.
                 if exists {
                     hashes.insert_unique(spread(&hash), hash, spread);
                 } else if let Ok(entry) = hashes.find_entry(spread(&hash), |it| *it == hash) {

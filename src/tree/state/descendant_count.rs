@@ -1,5 +1,5 @@
-//! Counting a node's descendants. The scan takes too long to hold a read pin, so it counts as of one
-//! flush batch, and the writer adds each later batch before retiring it.
+//! Counting a node's descendants. The scan takes too long to hold a read pin, so it counts as of
+//! one flush batch, and the writer adds each later batch before retiring it.
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
@@ -26,9 +26,9 @@ impl DescendantCount {
     pub fn scan(&self, snapshot: &dyn Records) -> Result<(), StorageError> {
         let mut stored = 0;
         for prefix in keys::descendants(&self.path) {
-            snapshot.scan(&prefix, |_, _| {
+            snapshot.for_each(&prefix, |_, _| {
                 stored += 1;
-                Ok::<_, StorageError>(())
+                Ok(())
             })?;
         }
         self.count.fetch_add(stored, Relaxed);

@@ -1,8 +1,8 @@
-//! Write-behind: the published changes that go to storage in one batch.
+//! The dirty set of published changes, and the flush batch that takes it to storage.
 
 use std::sync::Arc;
 
-use jute::{Encode, Zxid};
+use jute::Zxid;
 
 use super::unwritten::KeyChanges;
 use super::{Change, Tree, cache};
@@ -10,13 +10,13 @@ use crate::tree::node::Content;
 use crate::tree::path::Path;
 use crate::tree::{Batch, Node, StorageError, Summary, keys};
 
-/// How much more log than memory a generation may stand for. Writes that come back to the same
+/// How much more log than memory a flush batch may stand for. Writes that come back to the same
 /// nodes are then stored less often, and are quick to replay.
 const LOG_BYTES_PER_BYTE: usize = 2;
-/// For the record of a session.
+/// What a session's record counts for.
 const RECORD_BYTES: usize = 96;
 
-/// The latest state of each node that has changed. The cache knows its number in here.
+/// The latest state of each node that has changed. The cache knows each node's index in here.
 #[derive(Default)]
 pub struct DirtySet {
     nodes: Vec<DirtyNode>,
@@ -32,7 +32,7 @@ struct DirtyNode {
 }
 
 impl DirtySet {
-    /// An empty one that need not grow to become like this one.
+    /// An empty set with room for a little more than this set holds.
     pub fn successor(&self) -> Self {
         Self {
             nodes: Vec::with_capacity(self.nodes.len() * 9 / 8),
@@ -44,18 +44,11 @@ impl DirtySet {
         self.nodes.len()
     }
 
-    /// Reads both ends of a revision, if there is one of that number.
-    pub fn peek(&self, number: usize) -> Option<(usize, Option<i32>, bool)> {
-        let DirtyNode {
-            path,
-            node,
-            long_data_changed,
-        } = self.nodes.get(number)?;
-        Some((
-            path.len(),
-            node.as_ref().map(|it| it.stat.version),
-            *long_data_changed,
-        ))
+    /// Reads both ends of a dirty node, to bring it into the processor's cache.
+    pub fn peek(&self, index: usize) -> Option<(usize, Option<i32>, bool)> {
+        let dirty = self.nodes.get(index)?;
+        let version = dirty.node.as_ref().map(|it| it.stat.version);
+        Some((dirty.path.len(), version, dirty.long_data_changed))
     }
 
     pub fn bytes(&self) -> usize {
@@ -63,18 +56,18 @@ impl DirtySet {
         held.max(self.log_bytes / LOG_BYTES_PER_BYTE)
     }
 
-    pub fn add(&mut self, number: usize, change: Change) {
+    pub fn add(&mut self, index: usize, change: Change) {
         let is_long =
             |node: &Option<Node>| node.as_ref().is_some_and(|node| node.content.is_long());
         let long_data_changed =
             change.data_changed && (is_long(&change.before) || is_long(&change.after));
         let (path, node) = (change.path, change.after);
         self.node_bytes += cache::weight(&path, node.as_ref());
-        match self.nodes.get_mut(number) {
-            Some(revision) => {
-                self.node_bytes -= cache::weight(&path, revision.node.as_ref());
-                revision.node = node;
-                revision.long_data_changed |= long_data_changed;
+        match self.nodes.get_mut(index) {
+            Some(dirty) => {
+                self.node_bytes -= cache::weight(&path, dirty.node.as_ref());
+                dirty.node = node;
+                dirty.long_data_changed |= long_data_changed;
             }
             None => self.nodes.push(DirtyNode {
                 path,
@@ -85,6 +78,7 @@ impl DirtySet {
     }
 }
 
+/// A sealed dirty set. Batches are numbered in order, and one is written at a time.
 pub struct FlushBatch {
     pub(super) tree: Arc<Tree>,
     pub(super) number: u64,
@@ -98,40 +92,28 @@ impl FlushBatch {
         self.tree.storage.number()
     }
 
-    /// Stores the changes, so it blocks. The log up to the returned zxid is then no longer needed.
+    /// Blocks until the changes are stored. The log up to the returned zxid is then obsolete.
     pub fn write(self) -> Result<Zxid, StorageError> {
         let mut batch = Batch::with_capacity(self.dirty.nodes.len() + 1);
-        for DirtyNode {
-            path,
-            node,
-            long_data_changed,
-        } in self.dirty.nodes
-        {
-            let key = keys::node(&path);
-            if node.is_none() && !self.keys.contains_key(&key) {
+        for dirty in self.dirty.nodes {
+            let key = keys::node(&dirty.path);
+            if dirty.node.is_none() && !self.keys.contains_key(&key) {
                 continue;
             }
-            batch.push((key, node.as_ref().map(Node::to_record)));
-            if long_data_changed {
-                let content = node.map(|node| node.content).filter(Content::is_long);
-                let data = content
-                    .map(|content| content.bytes.expect("unwritten data is in memory").to_vec());
-                batch.push((keys::data(&path), data));
+            batch.push((key, dirty.node.as_ref().map(Node::to_record)));
+            if dirty.long_data_changed {
+                let content = dirty.node.map(|it| it.content).filter(Content::is_long);
+                let data = content.map(|it| it.bytes.expect("dirty data is in memory").to_vec());
+                batch.push((keys::data(&dirty.path), data));
             }
         }
         // RocksDB takes sorted keys several times faster.
         batch.sort_unstable_by(|left, right| left.0.cmp(&right.0));
 
-        let indexes = self
-            .keys
-            .iter()
-            .filter(|(key, _)| !key.starts_with(keys::NODES));
+        let indexes = self.keys.iter().filter(|it| !it.0.starts_with(keys::NODES));
         batch.extend(indexes.map(|(key, exists)| (key.clone(), exists.then(Vec::new))));
         batch.extend(self.dirty.records);
-        batch.push((
-            keys::SUMMARY.to_vec(),
-            Some((self.number, self.summary).to_bytes()),
-        ));
+        batch.push(self.summary.to_record(self.number));
         self.tree.storage.write(batch)?;
         Ok(self.summary.zxid)
     }

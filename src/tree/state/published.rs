@@ -10,7 +10,7 @@ use super::descendant_count::DescendantCount;
 use super::unwritten::Unwritten;
 use super::{Change, NameSet, PositionHint};
 use crate::tree::acl::AclTable;
-use crate::tree::node::index_keys;
+use crate::tree::node::{NodeRecord, index_keys};
 use crate::tree::path::{self, Path};
 use crate::tree::{Node, Records, Storage, StorageError, Summary, keys};
 
@@ -22,7 +22,7 @@ pub struct Tree {
     pub(in crate::tree) storage: Arc<dyn Storage>,
     pub(in crate::tree) acls: AclTable,
     misses: AtomicU64,
-    /// Asks the writer for a generation, however small.
+    /// Asks the writer for a flush batch, however small.
     pub(super) is_flush_requested: AtomicBool,
 }
 
@@ -39,11 +39,11 @@ impl Tree {
         storage: Arc<dyn Storage>,
         cache_bytes: usize,
     ) -> Result<Self, StorageError> {
-        let (generation, summary) = Summary::load(&*storage)?;
+        let (batch, summary) = Summary::load(&*storage)?;
         let published = Published {
             summary,
-            cache: Cache::new(cache_bytes, generation),
-            unwritten: Unwritten::new(generation + 1),
+            cache: Cache::new(cache_bytes, batch),
+            unwritten: Unwritten::new(batch + 1),
             read_pin: Arc::new(()),
             counts: Vec::new(),
         };
@@ -57,12 +57,12 @@ impl Tree {
         })
     }
 
-    /// Nothing may read the disk while it holds this.
+    /// The holder of this lock must not read the disk.
     pub fn read(&self) -> RwLockReadGuard<'_, Published> {
         self.published.read()
     }
 
-    /// Nothing may read the disk while it holds this.
+    /// The holder of this lock must not read the disk.
     pub fn write(&self) -> RwLockWriteGuard<'_, Published> {
         self.published.write()
     }
@@ -71,15 +71,15 @@ impl Tree {
         &self.storage
     }
 
-    /// Has all that is published so far stored soon, and gives the generation that will do it.
+    /// Asks for everything published so far to be stored, and gives the number of that flush batch.
     pub fn request_flush(&self) -> u64 {
-        let generation = self.read().unwritten.open_batch;
+        let batch = self.read().unwritten.open_batch;
         self.is_flush_requested.store(true, Relaxed);
-        generation
+        batch
     }
 
-    pub fn has_flushed(&self, generation: u64) -> Result<bool, StorageError> {
-        Ok(Summary::load(&*self.storage)?.0 >= generation)
+    pub fn has_flushed(&self, batch: u64) -> Result<bool, StorageError> {
+        Ok(Summary::load(&*self.storage)?.0 >= batch)
     }
 
     pub fn misses(&self) -> u64 {
@@ -92,20 +92,16 @@ impl Tree {
         &*self.storage
     }
 
-    fn load_node(&self, path: &str) -> Result<Option<Node>, StorageError> {
-        Node::load(self.missed(), &self.acls, path)
+    fn read_node(&self, key: &[u8], value: Option<Vec<u8>>) -> Result<Option<Node>, StorageError> {
+        let read = |value: Vec<u8>| NodeRecord::read(key, &value)?.to_node(&self.acls);
+        value.map(read).transpose()
     }
 
     pub(super) fn load_nodes(&self, paths: &[Path]) -> Result<Vec<Option<Node>>, StorageError> {
         self.misses.fetch_add(paths.len() as u64, Relaxed);
         let keys = Vec::from_iter(paths.iter().map(|path| keys::node(path)));
         let found = keys.iter().zip(self.storage.get_many(&keys)?);
-        let read = |(key, value): (&keys::Key, Option<Vec<u8>>)| {
-            value
-                .map(|it| Node::from_record(key, &it, &self.acls))
-                .transpose()
-        };
-        found.map(read).collect()
+        found.map(|(key, it)| self.read_node(key, it)).collect()
     }
 
     /// A node from memory or else from storage, with a shared copy of its path.
@@ -118,24 +114,18 @@ impl Tree {
         if let Some((hint, path, entry)) = published.cache.find(path) {
             return Ok((path.clone(), entry.node.clone(), hint));
         }
-        let is_absent = published.rules_out(path);
+        if published.rules_out(path) {
+            return Ok((path.into(), None, PositionHint::UNKNOWN));
+        }
         drop(published);
-        let node = if is_absent {
-            None
-        } else {
-            self.load_node(path)?
-        };
+        let key = keys::node(path);
+        let node = self.read_node(&key, self.missed().get(&key)?)?;
         Ok((path.into(), node, PositionHint::UNKNOWN))
     }
 
     /// What follows the prefix in each stored key that has it.
     pub(in crate::tree) fn load_names(&self, prefix: &[u8]) -> Result<NameSet, StorageError> {
-        let mut names = Vec::new();
-        self.missed().scan(prefix, |key, _| {
-            names.push(keys::text_after(prefix, key)?.into());
-            Ok(())
-        })?;
-        Ok(NameSet::from_iter(names))
+        self.missed().names(prefix).map(NameSet::from_iter)
     }
 }
 
@@ -183,8 +173,8 @@ impl Published {
         }
     }
 
-    /// Gives the node's number among those that this generation changes. A new one gets `next`.
-    pub(super) fn take(&mut self, change: &Change, hint: PositionHint, next: usize) -> usize {
+    /// Applies a change. Gives the node's index in the dirty set, where a new node gets `next`.
+    pub(super) fn apply(&mut self, change: &Change, hint: PositionHint, next: usize) -> usize {
         let path = &change.path;
         if let (Some(node), None) | (None, Some(node)) = (&change.before, &change.after) {
             let exists = change.after.is_some();
@@ -196,8 +186,7 @@ impl Published {
                 self.cache.set_child(parent, name, exists);
             }
         }
-        let revision = (self.unwritten.open_batch, next);
-        self.cache
-            .put_changed(path, hint, change.after.clone(), revision)
+        let (node, batch) = (change.after.clone(), self.unwritten.open_batch);
+        self.cache.put_changed(path, hint, node, batch, next)
     }
 }

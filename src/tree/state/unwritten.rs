@@ -1,5 +1,5 @@
 //! The keys that have appeared or gone but that storage may not know of yet.
-//! With them, a scan of storage gives the published state.
+//! A scan of storage, corrected by these keys, gives the published state.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -8,15 +8,15 @@ use std::sync::Arc;
 
 use crate::tree::keys::Key;
 
-/// For each key whose existence one generation changed: whether it exists afterwards.
+/// For each key whose existence one flush batch changes: whether the key exists afterwards.
 /// A key that came and went is not listed, so short-lived nodes leave no tombstones.
 pub type KeyChanges = BTreeMap<Key, bool>;
 
 pub struct Unwritten {
-    /// The generation that takes new changes.
+    /// The number of the flush batch that takes new changes.
     pub open_batch: u64,
     open: KeyChanges,
-    /// The generation before, until it is retired.
+    /// The batch before, until it is retired.
     sealed: Option<Arc<KeyChanges>>,
 }
 
@@ -40,7 +40,7 @@ impl Unwritten {
     }
 
     pub fn seal(&mut self) -> Arc<KeyChanges> {
-        assert!(self.sealed.is_none(), "one generation is written at a time");
+        assert!(self.sealed.is_none(), "one batch is written at a time");
         self.open_batch += 1;
         self.sealed
             .insert(Arc::new(std::mem::take(&mut self.open)))
@@ -52,29 +52,29 @@ impl Unwritten {
     }
 
     /// The changes under a prefix, oldest first. Making them again does no harm, so they correct
-    /// a scan whether or not it saw the sealed generation.
+    /// a scan whether or not it saw the sealed batch.
     pub fn under<'a>(&'a self, prefix: &'a [u8]) -> impl Iterator<Item = (&'a [u8], bool)> {
         self.under_from(prefix, prefix, usize::MAX)
     }
 
-    /// As [`Self::under`], but only each generation's first `limit` keys, starting at `from`.
+    /// As [`Self::under`], but only each batch's first `limit` keys, starting at `from`.
     pub fn under_from<'a>(
         &'a self,
         prefix: &'a [u8],
         from: &'a [u8],
         limit: usize,
     ) -> impl Iterator<Item = (&'a [u8], bool)> {
-        let generations = self.sealed.as_deref().into_iter().chain([&self.open]);
-        generations.flat_map(move |changes| range(changes, prefix, from).take(limit))
+        let batches = self.sealed.as_deref().into_iter().chain([&self.open]);
+        batches.flat_map(move |changes| range(changes, prefix, from).take(limit))
     }
 
-    /// How many keys these generations add to a prefix, as far as they are not retired.
-    pub fn growth(&self, generations: &RangeInclusive<u64>, prefix: &[u8]) -> i64 {
+    /// How many keys these batches add to a prefix, as far as they are not retired.
+    pub fn growth(&self, batches: &RangeInclusive<u64>, prefix: &[u8]) -> i64 {
         let sealed = self.sealed.as_deref().map(|it| (self.open_batch - 1, it));
         let changes = sealed
             .into_iter()
             .chain([(self.open_batch, &self.open)])
-            .filter(|(number, _)| generations.contains(number))
+            .filter(|(number, _)| batches.contains(number))
             .flat_map(|(_, changes)| range(changes, prefix, prefix));
         changes.map(|(_, exists)| if exists { 1 } else { -1 }).sum()
     }

@@ -10,12 +10,13 @@ use std::sync::Arc;
 use ahash::{HashMap, HashSet};
 use jute::{Buffer, SessionId};
 
+use super::cache::Entry;
 use super::descendant_count::DescendantCount;
 use super::published::ReadPin;
 use super::{Lookup, NameSet, Published, Tree};
 use crate::tree::{Node, Records, StorageError, keys, path};
 
-/// The view has noted what is missing.
+/// A read needs something that is not in memory. The view has noted what.
 #[derive(Debug, Clone, Copy)]
 pub struct Unloaded;
 
@@ -65,11 +66,8 @@ impl<'a> View<'a> {
     /// Fails if anything so far was missing. A read of many nodes asks for them all before it
     /// calls this, so that they are fetched together.
     pub fn complete(&self) -> Result<(), Unloaded> {
-        if self.missing.borrow().is_empty() {
-            Ok(())
-        } else {
-            Err(Unloaded)
-        }
+        let is_complete = self.missing.borrow().is_empty();
+        is_complete.then_some(()).ok_or(Unloaded)
     }
 
     /// Whether the cache lacked anything that was asked for.
@@ -99,21 +97,13 @@ impl<'a> View<'a> {
             return Ok(node.content.bytes.as_deref());
         }
         let path = path::resolve(path);
-        self.loaded(
-            |loads| loads.data.get(path)?.as_deref(),
-            || Missing::Data(path.into()),
-        )
-        .map(Some)
+        let find = |loads: &'a Loads| loads.data.get(path)?.as_deref();
+        self.loaded(find, || Missing::Data(path.into())).map(Some)
     }
 
     pub fn children(&self, path: &str, node: &Node) -> Result<Cow<'a, NameSet>, Unloaded> {
         let path = path::resolve(path);
-        if let Some(names) = self
-            .published
-            .cache
-            .get(path)
-            .and_then(|entry| entry.children())
-        {
+        if let Some(names) = self.published.cache.get(path).and_then(Entry::children) {
             return Ok(Cow::Borrowed(names));
         }
         if node.children == 0 {
@@ -172,21 +162,18 @@ impl<'a> View<'a> {
 }
 
 impl Tree {
-    /// Asks until memory has all that the question needs, so it may block.
-    pub fn query<T>(
-        &self,
-        question: impl Fn(&View) -> Result<T, Unloaded>,
-    ) -> Result<T, StorageError> {
-        self.query_with(&mut Loads::new(self), question)
+    /// Runs a read again and again, loading what it lacks. It may block on storage.
+    pub fn query<T>(&self, read: impl Fn(&View) -> Result<T, Unloaded>) -> Result<T, StorageError> {
+        self.query_with(&mut Loads::new(self), read)
     }
 
-    /// The same, for a question that comes again and again: what it needed stays in the cache.
+    /// Like [`Self::query`], for a read that recurs: what it needed stays in the cache.
     pub fn query_and_cache<T>(
         &self,
-        question: impl Fn(&View) -> Result<T, Unloaded>,
+        read: impl Fn(&View) -> Result<T, Unloaded>,
     ) -> Result<T, StorageError> {
         let mut loads = Loads::new(self);
-        let answer = self.query_with(&mut loads, question)?;
+        let answer = self.query_with(&mut loads, read)?;
         loads.share(self);
         Ok(answer)
     }
@@ -194,12 +181,12 @@ impl Tree {
     fn query_with<T>(
         &self,
         loads: &mut Loads,
-        question: impl Fn(&View) -> Result<T, Unloaded>,
+        read: impl Fn(&View) -> Result<T, Unloaded>,
     ) -> Result<T, StorageError> {
         loop {
             let published = self.read();
             let view = View::new(&published, Some(loads));
-            if let Ok(answer) = question(&view) {
+            if let Ok(answer) = read(&view) {
                 return Ok(answer);
             }
             let missing = view.into_missing();
@@ -221,7 +208,7 @@ impl Loads {
         }
     }
 
-    /// Reads storage, so it may block.
+    /// Blocks on storage.
     pub fn fetch(&mut self, tree: &Tree, missing: Vec<Missing>) -> Result<(), StorageError> {
         let mut paths = Vec::new();
         for item in HashSet::from_iter(missing) {
@@ -229,12 +216,9 @@ impl Loads {
                 Missing::Node(path) => paths.push(path),
                 Missing::Data(path) => {
                     let key = keys::data(&path);
+                    let data = tree.missed().get(&key)?.map(Arc::from);
                     // A write can take the record away, but then memory has the answer.
-                    if self
-                        .data
-                        .insert(path, tree.missed().get(&key)?.map(Arc::from))
-                        .is_some()
-                    {
+                    if self.data.insert(path, data).is_some() {
                         return Err(StorageError::bad_record(&key));
                     }
                 }
@@ -243,8 +227,8 @@ impl Loads {
                     self.children.insert(path, names);
                 }
                 Missing::Ephemerals(session) => {
-                    self.ephemerals
-                        .insert(session, tree.load_names(&keys::ephemerals(session))?);
+                    let paths = tree.load_names(&keys::ephemerals(session))?;
+                    self.ephemerals.insert(session, paths);
                 }
                 Missing::Descendants(path) => {
                     self.count_descendants(tree, &*tree.storage.snapshot(), path)?;
@@ -284,12 +268,10 @@ impl Loads {
         for (path, node) in self.nodes {
             published.cache.offer_node(path, node);
         }
-        for (path, data) in self
-            .data
-            .into_iter()
-            .filter_map(|(path, data)| Some((path, data?)))
-        {
-            published.cache.offer_data(&path, data);
+        for (path, data) in self.data {
+            if let Some(data) = data {
+                published.cache.offer_data(&path, data);
+            }
         }
         for (path, mut names) in self.children {
             published.correct(&keys::children(&path), &mut names);

@@ -1,5 +1,5 @@
-//! Write-behind: published changes gather in a dirty set, which is sealed as a flush batch, written,
-//! and then retired. Only then may the cache evict its nodes.
+//! Write-behind: published changes gather in a dirty set, which is sealed as a flush batch,
+//! written, and then retired. Only then may the cache evict its nodes.
 
 use std::hint::black_box;
 use std::mem;
@@ -57,7 +57,7 @@ impl WriteBehind {
     /// Shows a change to readers, and keeps it for the next batch.
     #[inline]
     pub fn publish(&mut self, published: &mut Published, change: Change, hint: PositionHint) {
-        let index = published.take(&change, hint, self.dirty.next_index());
+        let index = published.apply(&change, hint, self.dirty.next_index());
         let [before, after] = [&change.before, &change.after].map(|it| it.as_ref().map(Node::acl));
         self.tree.acls.recount(before, after);
         self.dirty.add(index, change);

@@ -238,13 +238,8 @@ impl<F: FnMut()> Records for Interrupted<'_, F> {
         self.0.get(key)
     }
 
-    fn scan_from(
-        &self,
-        prefix: &[u8],
-        from: &[u8],
-        visit: &mut Visitor,
-    ) -> Result<(), StorageError> {
+    fn scan(&self, prefix: &[u8], from: &[u8], visit: &mut Visitor) -> Result<(), StorageError> {
         self.1.borrow_mut()();
-        self.0.scan_from(prefix, from, visit)
+        self.0.scan(prefix, from, visit)
     }
 }

@@ -1,4 +1,5 @@
-//! What a transaction does to the tree. Every change, from whatever source, goes through here.
+//! What a transaction does to the tree (Java's `DataTree.processTxn`). Every change, from whatever
+//! source, goes through here.
 //!
 //! A transaction is a result and cannot be refused. Replayed over one of Java's fuzzy snapshots it
 //! may meet a tree that is ahead of it, so each case ends in what later transactions expect.
@@ -22,7 +23,7 @@ impl TreeWriter {
             TxnBody::Multi(parts) => Outcome::Multi(match failed_multi(parts) {
                 Some(effects) => effects,
                 None => {
-                    edit.expect(parts.len());
+                    edit.reserve(parts.len());
                     let effects = parts.iter().map(|part| edit.apply(&part.0));
                     effects.collect::<Result<_, _>>()?
                 }
@@ -55,18 +56,15 @@ pub(super) fn config_change(text: &[u8]) -> SetDataTxn<'_> {
     }
 }
 
+/// The results of a multi that has failed, or `None` if no part is an error.
 pub(super) fn failed_multi(parts: &[TxnPart]) -> Option<Vec<Effect>> {
     let error_of = |part: &TxnPart| match part.0 {
         TxnBody::Error(code) => Some(code),
         _ => None,
     };
     parts.iter().find_map(error_of)?;
-    Some(
-        parts
-            .iter()
-            .map(|part| Effect::Failed(error_of(part).unwrap_or(ErrorCode::OK)))
-            .collect(),
-    )
+    let effect = |part| Effect::Failed(error_of(part).unwrap_or(ErrorCode::OK));
+    Some(parts.iter().map(effect).collect())
 }
 
 impl Edit<'_> {
@@ -83,11 +81,10 @@ impl Edit<'_> {
             TxnBody::CreateContainer(txn) => {
                 self.create(&txn.node, Lifetime::Container, txn.parent_cversion)
             }
-            TxnBody::CreateTtl(txn) => self.create(
-                &txn.node,
-                Lifetime::Ttl { ms: txn.ttl_ms },
-                txn.parent_cversion,
-            ),
+            TxnBody::CreateTtl(txn) => {
+                let lifetime = Lifetime::Ttl { ms: txn.ttl_ms };
+                self.create(&txn.node, lifetime, txn.parent_cversion)
+            }
             TxnBody::Delete(path) | TxnBody::DeleteContainer(path) => self.delete(path),
             TxnBody::SetData(txn) => self.set_data(txn),
             TxnBody::Reconfig(txn) => Ok(match self.set_data(txn)? {
@@ -98,10 +95,8 @@ impl Edit<'_> {
             }),
             TxnBody::SetAcl(txn) => self.set_acl(txn),
             TxnBody::Check(_) => Ok(Effect::Passed),
-            TxnBody::CreateSession(timeout_ms) => {
-                self.session = Some(SessionChange::Opened {
-                    timeout_ms: *timeout_ms,
-                });
+            &TxnBody::CreateSession(timeout_ms) => {
+                self.session = Some(SessionChange::Opened { timeout_ms });
                 Ok(Effect::Passed)
             }
             TxnBody::CloseSession(txn) => {
@@ -171,7 +166,7 @@ impl Edit<'_> {
 
     fn delete(&mut self, path: &str) -> Result<Effect, StorageError> {
         if !path::is_reserved(path) && self.node(path)?.is_some_and(|node| node.children > 0) {
-            // These come from a fuzzy snapshot's future, and will be created again.
+            // The children come from a fuzzy snapshot's future, and will be created again.
             let mut descendants = Vec::new();
             self.visit_descendants(path, |path, _| descendants.push(path.to_owned()))?;
             descendants.sort_unstable();
@@ -238,8 +233,6 @@ impl Edit<'_> {
         let Some((parent_path, _)) = path::split(path).filter(|_| path::is_valid(path)) else {
             return Ok(None);
         };
-        Ok(self
-            .node(parent_path)?
-            .map(|parent| (parent_path, parent.clone())))
+        Ok(self.node(parent_path)?.map(|it| (parent_path, it.clone())))
     }
 }

@@ -6,7 +6,7 @@ use jute::EventType;
 
 use super::Staged;
 
-/// It leaves 147 million, which is over a day at a thousand writes a second.
+/// The 147 million that remain last over a day at a thousand writes a second.
 const NEAR_LIMIT: i32 = 2_000_000_000;
 
 #[derive(Debug, Clone, Copy)]

@@ -7,7 +7,7 @@ use jute::{Encode, EventType, SessionId, TxnHeader};
 
 use super::overlay::Slot;
 use super::{Effect, Outcome, SessionChange, Staged, TreeWriter};
-use crate::tree::node::{NodeRecord, load_long_data};
+use crate::tree::node::NodeRecord;
 use crate::tree::path::{self, Path};
 use crate::tree::state::{Change, Lookup};
 use crate::tree::{NameSet, Node, Records, StorageError, Summary, keys};
@@ -21,7 +21,7 @@ impl TreeWriter {
         let tree = self.tree.clone();
         let mut edit = Edit::outside_txn(self);
         change(&mut edit)?;
-        let staged = edit.conclude(Outcome::Single(Effect::Passed), 0);
+        let staged = edit.into_staged(Outcome::Single(Effect::Passed), 0);
         self.show(&mut tree.write(), staged);
         Ok(())
     }
@@ -35,7 +35,7 @@ pub struct Edit<'a> {
     pub new_quota_roots: Vec<Box<str>>,
     pub exceeded_quota: Option<Box<str>>,
     changes: Vec<Change>,
-    /// The ACLs of undone changes stay interned until a generation ends, so they bring that nearer.
+    /// The ACLs of undone changes stay interned until the next flush, so they count towards it.
     undone_bytes: usize,
     /// What the session may own, once that has been looked up.
     ephemerals: Option<NameSet>,
@@ -55,7 +55,7 @@ impl<'a> Edit<'a> {
         }
     }
 
-    /// For a change or a look that is no transaction.
+    /// For a change or a check that is no transaction.
     pub fn outside_txn(writer: &'a mut TreeWriter) -> Self {
         let header = TxnHeader {
             session: SessionId::NONE,
@@ -66,14 +66,15 @@ impl<'a> Edit<'a> {
         Self::new(writer, header)
     }
 
+    /// Ends a transaction, whose zxid becomes the last one staged.
     pub fn finish(self, outcome: Outcome, log_bytes: usize) -> Staged {
         let (last, zxid) = (self.writer.summary.zxid, self.header.zxid);
         assert!(zxid > last, "transaction {zxid} is staged after {last}");
         self.writer.summary.zxid = zxid;
-        self.conclude(outcome, log_bytes)
+        self.into_staged(outcome, log_bytes)
     }
 
-    pub fn conclude(mut self, outcome: Outcome, log_bytes: usize) -> Staged {
+    fn into_staged(mut self, outcome: Outcome, log_bytes: usize) -> Staged {
         let zxid = self.header.zxid;
         for (owner, path) in self.changes.iter().filter_map(Change::new_ephemeral) {
             self.writer.owners.insert(owner);
@@ -99,16 +100,15 @@ impl<'a> Edit<'a> {
     pub fn slot(&mut self, path: &str) -> Result<Slot, StorageError> {
         let writer = &mut *self.writer;
         writer.overlay.probe(path).or_else(|hash| {
-            let slot = writer
-                .overlay
-                .insert(hash, writer.tree.published_node(path)?);
+            let published = writer.tree.published_node(path)?;
+            let slot = writer.overlay.insert(hash, published);
             writer.borrowed.push(slot);
             Ok(slot)
         })
     }
 
     /// Makes room for the changes of this many operations.
-    pub fn expect(&mut self, operations: usize) {
+    pub fn reserve(&mut self, operations: usize) {
         self.changes.reserve_exact(2 * operations);
     }
 
@@ -116,9 +116,8 @@ impl<'a> Edit<'a> {
         if node.content.is_loaded() {
             return Ok(node.content.bytes.clone());
         }
-        Ok(Some(
-            load_long_data(self.writer.tree.missed(), path)?.into(),
-        ))
+        let data = self.writer.tree.missed().require(&keys::data(path))?;
+        Ok(Some(data.into()))
     }
 
     /// Replaces a node that this edit has looked up, and returns its path.
@@ -128,7 +127,7 @@ impl<'a> Edit<'a> {
         let path = writer.overlay.at(slot).path.clone();
         writer.overlay.hold(slot);
         let before = writer.overlay.replace(slot, after.clone());
-        exchange(&mut writer.summary, &path, before.as_ref(), after.as_ref());
+        recount(&mut writer.summary, &path, before.as_ref(), after.as_ref());
         let data_of = |node: &Option<Node>| {
             node.as_ref()
                 .map(|node| node.content.bytes.as_ref().map(Arc::as_ptr))
@@ -136,7 +135,7 @@ impl<'a> Edit<'a> {
         let data_changed =
             data_of(&before) != data_of(&after) || event == Some(EventType::DATA_CHANGED);
         if self.changes.capacity() == 0 {
-            self.expect(1);
+            self.reserve(1);
         }
         self.changes.push(Change {
             slot,
@@ -152,27 +151,21 @@ impl<'a> Edit<'a> {
     /// Takes back every change so far.
     pub fn undo(&mut self) {
         let writer = &mut *self.writer;
-        for Change {
-            slot,
-            path,
-            before,
-            after,
-            ..
-        } in self.changes.drain(..).rev()
-        {
-            exchange(&mut writer.summary, &path, after.as_ref(), before.as_ref());
-            if let (None, Some(created)) = (&before, &after) {
+        for change in self.changes.drain(..).rev() {
+            let (before, after) = (change.before.as_ref(), change.after.as_ref());
+            recount(&mut writer.summary, &change.path, after, before);
+            if let (None, Some(created)) = (before, after) {
                 self.undone_bytes += created.acl.entries.to_bytes().len();
             }
-            writer.overlay.replace(slot, before);
-            writer.overlay.release(slot);
+            writer.overlay.replace(change.slot, change.before);
+            writer.overlay.release(change.slot);
         }
         for root in self.new_quota_roots.drain(..) {
             writer.quota_roots.remove(&root);
         }
     }
 
-    /// Those of the transaction's session.
+    /// The ephemerals of the transaction's session.
     pub fn ephemerals(&mut self) -> Result<Vec<Box<str>>, StorageError> {
         let session = self.header.session;
         let candidates = match self.ephemerals.take() {
@@ -206,11 +199,8 @@ impl<'a> Edit<'a> {
         let tree = self.writer.tree.clone();
         let prefixes = keys::descendants(root);
 
-        let staged = self
-            .writer
-            .overlay
-            .paths()
-            .filter(|path| path::is_below(path, root));
+        let staged = self.writer.overlay.paths();
+        let staged = staged.filter(|path| path::is_below(path, root));
         let mut changed: BTreeSet<String> = staged.map(|path| path.to_string()).collect();
         for prefix in &prefixes {
             for (key, _) in tree.read().unwritten.under(prefix) {
@@ -220,7 +210,7 @@ impl<'a> Edit<'a> {
 
         let records: &dyn Records = &*tree.storage;
         for prefix in &prefixes {
-            records.scan(prefix, |key, value| {
+            records.for_each(prefix, |key, value| {
                 let path = keys::path_of_node(key)?;
                 if !changed.contains(&path) {
                     let length = match tree.read().lookup(&path) {
@@ -249,7 +239,7 @@ impl Drop for Edit<'_> {
     }
 }
 
-fn exchange(summary: &mut Summary, path: &str, before: Option<&Node>, after: Option<&Node>) {
+fn recount(summary: &mut Summary, path: &str, before: Option<&Node>, after: Option<&Node>) {
     if let Some(node) = before {
         summary.subtract(path, node);
     }

@@ -1,4 +1,5 @@
-//! The latest state of each path that an edit is using or a staged transaction changes.
+//! The latest state of each path that an edit is using or a staged transaction changes (Java's
+//! `outstandingChangesForPath`).
 
 use std::cell::Cell;
 
@@ -10,19 +11,19 @@ use crate::tree::Node;
 use crate::tree::path::Path;
 use crate::tree::state::PositionHint;
 
-/// NameSet a path for as long as it is held, which saves hashing it again.
+/// Names a path for as long as it is held, which saves hashing it again.
 pub type Slot = usize;
 
 #[derive(Default)]
 pub struct Overlay {
-    entries: Slab<Held>,
+    entries: Slab<OverlayEntry>,
     index: HashTable<Slot>,
     hasher: RandomState,
-    /// An operation comes back to its node and to the parent several times.
+    /// The last two slots found: an operation comes back to its node and its parent several times.
     recent: Cell<[Slot; 2]>,
 }
 
-pub struct Held {
+pub struct OverlayEntry {
     pub path: Path,
     pub node: Option<Node>,
     pub hint: PositionHint,
@@ -35,7 +36,7 @@ impl Overlay {
         self.probe(path).ok()
     }
 
-    /// Fails with what [`Self::insert`] needs.
+    /// Gives the path's slot, or else its hash for [`Self::insert`].
     #[inline]
     pub fn probe(&self, path: &str) -> Result<Slot, u64> {
         let is_it = |slot: &Slot| self.entries.get(*slot).is_some_and(|it| *it.path == *path);
@@ -48,13 +49,13 @@ impl Overlay {
         Ok(slot)
     }
 
-    /// The caller is its first holder.
+    /// The caller is the new slot's first holder.
     pub fn insert(
         &mut self,
         hash: u64,
         (path, node, hint): (Path, Option<Node>, PositionHint),
     ) -> Slot {
-        let slot = self.entries.insert(Held {
+        let slot = self.entries.insert(OverlayEntry {
             path,
             node,
             hint,
@@ -71,7 +72,7 @@ impl Overlay {
         self.recent.set([slot, self.recent.get()[0]]);
     }
 
-    pub fn at(&self, slot: Slot) -> &Held {
+    pub fn at(&self, slot: Slot) -> &OverlayEntry {
         &self.entries[slot]
     }
 
@@ -79,7 +80,7 @@ impl Overlay {
         self.index.iter().map(|slot| &self.entries[*slot].path)
     }
 
-    /// Gives the node that it replaces.
+    /// Gives the node that was there.
     pub fn replace(&mut self, slot: Slot, node: Option<Node>) -> Option<Node> {
         std::mem::replace(&mut self.entries[slot].node, node)
     }

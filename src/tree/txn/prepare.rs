@@ -98,13 +98,10 @@ impl<'a> Validator<'_, 'a> {
         &mut self,
         operations: Vec<Write<'a>>,
     ) -> Result<(TxnBody<'a>, Outcome), PrepareError> {
-        let operations = operations
-            .into_iter()
-            .map(as_in_multi)
-            .collect::<Option<Vec<_>>>();
+        let operations: Option<Vec<_>> = operations.into_iter().map(as_in_multi).collect();
         let operations = operations.ok_or(ErrorCode::MARSHALLING_ERROR)?;
         let count = operations.len();
-        self.edit.expect(count);
+        self.edit.reserve(count);
         let (mut parts, mut effects) = (Vec::with_capacity(count), Vec::with_capacity(count));
         for operation in operations {
             match self.validate(operation) {
@@ -115,10 +112,8 @@ impl<'a> Validator<'_, 'a> {
                 Err(PrepareError::Refused(code)) if code != ErrorCode::MARSHALLING_ERROR => {
                     self.edit.undo();
                     parts.push(TxnPart(TxnBody::Error(code)));
-                    parts.resize(
-                        count,
-                        TxnPart(TxnBody::Error(ErrorCode::RUNTIME_INCONSISTENCY)),
-                    );
+                    let skipped = TxnPart(TxnBody::Error(ErrorCode::RUNTIME_INCONSISTENCY));
+                    parts.resize(count, skipped);
                     break;
                 }
                 Err(failure) => return Err(failure),
@@ -149,10 +144,7 @@ fn as_in_multi(mut write: Write) -> Option<Write> {
         other => other,
     };
     let path = match &write {
-        Write::Create(create) | Write::Create2(create) | Write::CreateContainer(create) => {
-            &create.path
-        }
-        Write::CreateTtl(request) => &request.create.path,
+        _ if let Some(create) = write.as_create() => &create.path,
         Write::Delete(request) | Write::Check(request) => &request.path,
         Write::SetData(request) => &request.path,
         _ => &None,

@@ -13,12 +13,12 @@ use crate::tree::{Node, StorageError, Unloaded, View};
 
 /// Usage is rewritten for each operation of a multi, so longer text sets nothing.
 const MAX_TEXT_BYTES: usize = 256;
-/// The name of each, and that of its hard limit.
+/// The names of the two quantities, each with the name of its hard limit.
 const QUANTITIES: [(&str, &str); 2] = [("count", "countHardLimit"), ("bytes", "byteHardLimit")];
 const UNSET: i64 = -1;
 const WARNING_INTERVAL_MS: i64 = 10_000;
 
-/// Whether a client may write this data there. Only the two nodes of a quota are particular.
+/// Whether a client may write this data there. Only the two nodes of a quota restrict it.
 pub fn may_hold(path: &str, data: Option<&[u8]>) -> bool {
     let is_well_formed = |data| entries(&String::from_utf8_lossy(data)).all(|it| it.is_some());
     match path.strip_prefix(path::QUOTAS) {
@@ -53,15 +53,15 @@ fn node_of(root: &str, leaf: &str) -> String {
 
 /// Text such as `count=2,bytes=-1=;byteHardLimit=5`. The stray `=` is Java's (`StatsTrack`).
 #[derive(Default)]
-struct Figures(BTreeMap<String, i64>);
+struct QuotaValues(BTreeMap<String, i64>);
 
-impl Figures {
+impl QuotaValues {
     /// Leaves out malformed entries, which an older leader may have let in.
     fn parse(data: Option<&[u8]>) -> Self {
         let text = data.filter(|data| data.len() <= MAX_TEXT_BYTES);
         let text = String::from_utf8_lossy(text.unwrap_or_default());
-        let figures = entries(&text).flatten();
-        Self(figures.map(|(name, value)| (name.into(), value)).collect())
+        let values = entries(&text).flatten();
+        Self(values.map(|(name, value)| (name.into(), value)).collect())
     }
 
     fn get(&self, name: &str) -> i64 {
@@ -80,13 +80,13 @@ impl Figures {
     }
 }
 
-impl fmt::Display for Figures {
+impl fmt::Display for QuotaValues {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "count={},bytes={}", self.get("count"), self.get("bytes"))?;
         let others = self
             .0
             .iter()
-            .filter(|(name, _)| !matches!(name.as_str(), "count" | "bytes"));
+            .filter(|it| it.0 != "count" && it.0 != "bytes");
         for (index, (name, value)) in others.enumerate() {
             write!(f, "{};{name}={value}", if index == 0 { "=" } else { "" })?;
         }
@@ -94,7 +94,7 @@ impl fmt::Display for Figures {
     }
 }
 
-/// One of the two nodes of a quota, with its figures for nodes and for bytes. -1 stands for none.
+/// One of the two nodes of a quota, with its values for nodes and for bytes. -1 stands for none.
 pub enum QuotaNode {
     Limits([i64; 2]),
     Usage([i64; 2]),
@@ -103,15 +103,15 @@ pub enum QuotaNode {
 impl QuotaNode {
     /// `None` for any other node.
     pub fn read(view: &View, path: &str, node: &Node) -> Result<Option<Self>, Unloaded> {
-        let figures = || match node.content.len() > MAX_TEXT_BYTES {
-            true => Ok(Figures::default()),
-            false => view.data(path, node).map(Figures::parse),
+        let values = || match node.content.len() > MAX_TEXT_BYTES {
+            true => Ok(QuotaValues::default()),
+            false => view.data(path, node).map(QuotaValues::parse),
         };
         Ok(if path::limited_by(path).is_some() {
-            let limits = figures()?;
+            let limits = values()?;
             Some(Self::Limits(QUANTITIES.map(|names| limits.limit(names).0)))
         } else if path::counted_by(path).is_some() {
-            let usage = figures()?;
+            let usage = values()?;
             Some(Self::Usage(QUANTITIES.map(|(name, _)| usage.get(name))))
         } else {
             None
@@ -120,7 +120,8 @@ impl QuotaNode {
 }
 
 impl Edit<'_> {
-    /// Whether this growth stays within the hard limits. Passing any limit logs a warning.
+    /// Whether this growth stays within the hard limits. Passing any limit logs a warning
+    /// (Java's `ZooKeeperServer.checkQuota`).
     pub fn fits_quota(&mut self, path: &str, nodes: i64, bytes: i64) -> Result<bool, StorageError> {
         if !self.writer.rules.enforce_quota {
             return Ok(true);
@@ -128,10 +129,9 @@ impl Edit<'_> {
         // As in Java, only what is applied counts, so a multi or a pipeline can overshoot.
         let mut found = None;
         for root in self.possible_roots(path) {
-            if let Some(limits) = self.published_figures(&node_of(root, LIMITS))? {
-                found = self
-                    .published_figures(&node_of(root, USAGE))?
-                    .map(|usage| (root, limits, usage));
+            if let Some(limits) = self.published_values(&node_of(root, LIMITS))? {
+                let usage = self.published_values(&node_of(root, USAGE))?;
+                found = usage.map(|usage| (root, limits, usage));
                 break;
             }
         }
@@ -170,14 +170,13 @@ impl Edit<'_> {
     }
 
     pub fn recount_quota(&mut self, root: &str) -> Result<(), StorageError> {
-        let (mut nodes, mut bytes) = self
-            .node(root)?
-            .map_or((0, 0), |node| (1, node.content.len()));
+        let own = self.node(root)?.map(|node| (1, node.content.len()));
+        let (mut nodes, mut bytes) = own.unwrap_or_default();
         self.visit_descendants(root, |_, length| {
             (nodes, bytes) = (nodes + 1, bytes + length)
         })?;
         self.rewrite_usage(root, |usage| {
-            *usage = Figures::default();
+            *usage = QuotaValues::default();
             usage.set(nodes, bytes as i64);
         })
     }
@@ -187,17 +186,15 @@ impl Edit<'_> {
         for root in self.possible_roots(path) {
             if self.node(&node_of(root, LIMITS))?.is_some() {
                 return self.rewrite_usage(root, |usage| {
-                    usage.set(
-                        usage.get("count").wrapping_add(nodes),
-                        usage.get("bytes").wrapping_add(bytes),
-                    );
+                    let count = usage.get("count").wrapping_add(nodes);
+                    usage.set(count, usage.get("bytes").wrapping_add(bytes));
                 });
             }
         }
         Ok(())
     }
 
-    /// Nearest first.
+    /// The paths at or above this one that may have a quota, nearest first.
     fn possible_roots<'p>(&self, path: &'p str) -> Vec<&'p str> {
         let roots = &self.writer.quota_roots;
         if roots.is_empty() {
@@ -214,11 +211,11 @@ impl Edit<'_> {
     fn rewrite_usage(
         &mut self,
         root: &str,
-        change: impl FnOnce(&mut Figures),
+        change: impl FnOnce(&mut QuotaValues),
     ) -> Result<(), StorageError> {
         let path = node_of(root, USAGE);
         if let Some(mut node) = self.node(&path)?.cloned() {
-            let mut usage = Figures::parse(self.data(&path, &node)?.as_deref());
+            let mut usage = QuotaValues::parse(self.data(&path, &node)?.as_deref());
             change(&mut usage);
             node.content = Content::new(&path, Some(usage.to_string().as_bytes()));
             self.put(&path, Some(node), None);
@@ -226,9 +223,9 @@ impl Edit<'_> {
         Ok(())
     }
 
-    fn published_figures(&self, path: &str) -> Result<Option<Figures>, StorageError> {
+    fn published_values(&self, path: &str) -> Result<Option<QuotaValues>, StorageError> {
         let (_, node, _) = self.writer.tree.published_node(path)?;
-        node.map(|node| Ok(Figures::parse(self.data(path, &node)?.as_deref())))
+        node.map(|node| Ok(QuotaValues::parse(self.data(path, &node)?.as_deref())))
             .transpose()
     }
 }
@@ -238,8 +235,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn figures_keep_javas_spelling() {
-        let respelled = |text: &str| Figures::parse(Some(text.as_bytes())).to_string();
+    fn values_keep_javas_spelling() {
+        let respelled = |text: &str| QuotaValues::parse(Some(text.as_bytes())).to_string();
         for text in [
             "count=1,bytes=2",
             "count=-1,bytes=-1=;byteHardLimit=5;countHardLimit=2",

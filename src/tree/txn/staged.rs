@@ -17,7 +17,7 @@ pub enum Outcome {
 pub enum Effect {
     Created(Path, Stat),
     Changed(Stat),
-    /// With the membership's text.
+    /// The new membership's text, and the stat of `/zookeeper/config`.
     Reconfigured(Vec<u8>, Stat),
     Deleted,
     /// Success with nothing to report.
@@ -61,7 +61,7 @@ impl Staged {
         self.summary.digest
     }
 
-    /// With its timeout in milliseconds.
+    /// The timeout in milliseconds of the session that the transaction opens, if it opens one.
     pub fn opens_session(&self) -> Option<i32> {
         match self.session? {
             SessionChange::Opened { timeout_ms } => Some(timeout_ms),

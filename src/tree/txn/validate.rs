@@ -1,11 +1,11 @@
-//! Where a write is validated against the tree: its session, path, ACL, version and quota. These are
-//! the checks of Java's `PrepRequestProcessor.pRequest2Txn`, in its order, so that a write with two
-//! faults gets the same error.
+//! Where a write is validated against the tree: its session, path, ACL, version and quota. These
+//! are the checks of Java's `PrepRequestProcessor.pRequest2Txn`, in its order, so that a write with
+//! two faults gets the same error.
 
 use jute::{
-    ANY_VERSION, CheckTxn, CloseSessionTxn, CreateContainerTxn, CreateRequest, CreateTtlTxn,
-    CreateTxn, ErrorCode, NewNode, OpCode, Permissions, SetAclRequest, SetAclTxn, SetDataRequest,
-    SetDataTxn, Text, TxnBody, VersionedPath, Write,
+    ANY_VERSION, AclEntry, CheckTxn, CloseSessionTxn, CreateContainerTxn, CreateRequest,
+    CreateTtlTxn, CreateTxn, ErrorCode, NewNode, OpCode, Permissions, SetAclRequest, SetAclTxn,
+    SetDataRequest, SetDataTxn, Text, TxnBody, VersionedPath, Write,
 };
 
 use super::apply::config_change;
@@ -23,6 +23,7 @@ pub struct Requester<'a> {
     pub membership: Result<&'a [u8], ErrorCode>,
 }
 
+/// Why a write gets no transaction of its own kind.
 pub enum PrepareError {
     Refused(ErrorCode),
     Storage(StorageError),
@@ -55,12 +56,14 @@ impl<'a> Validator<'_, 'a> {
         let opcode = write.opcode();
         match write {
             Write::Create(request) | Write::Create2(request) | Write::CreateContainer(request) => {
-                self.create(opcode, request, NO_TTL)
+                self.validate_create(opcode, request, NO_TTL)
             }
-            Write::CreateTtl(request) => self.create(opcode, request.create, request.ttl_ms),
-            Write::Delete(request) => self.delete(request),
-            Write::SetData(request) => self.set_data(request),
-            Write::SetAcl(request) => self.set_acl(request),
+            Write::CreateTtl(request) => {
+                self.validate_create(opcode, request.create, request.ttl_ms)
+            }
+            Write::Delete(request) => self.validate_delete(request),
+            Write::SetData(request) => self.validate_set_data(request),
+            Write::SetAcl(request) => self.validate_set_acl(request),
             Write::Check(request) => self.check_version(request),
             Write::Reconfig(_) => self.reconfig(),
             Write::CreateSession(timeout_ms) => Ok(TxnBody::CreateSession(timeout_ms)),
@@ -69,13 +72,13 @@ impl<'a> Validator<'_, 'a> {
         }
     }
 
-    fn create(&mut self, opcode: OpCode, request: CreateRequest<'a>, ttl_ms: i64) -> Validated<'a> {
-        let CreateRequest {
-            path,
-            data,
-            acl,
-            mode,
-        } = request;
+    fn validate_create(
+        &mut self,
+        opcode: OpCode,
+        request: CreateRequest<'a>,
+        ttl_ms: i64,
+    ) -> Validated<'a> {
+        let (data, mode) = (request.data, request.mode);
         let rules = &self.edit.writer.rules;
         require(mode.is_known(), ErrorCode::BAD_ARGUMENTS)?;
         require(rules.ttl_nodes || !mode.has_ttl(), ErrorCode::UNIMPLEMENTED)?;
@@ -86,12 +89,9 @@ impl<'a> Validator<'_, 'a> {
         require(ttl_fits, ErrorCode::BAD_ARGUMENTS)?;
         self.requester.session?;
 
-        let mut path = path.ok_or(ErrorCode::MARSHALLING_ERROR)?;
+        let mut path = request.path.ok_or(ErrorCode::MARSHALLING_ERROR)?;
         let parent_path = claimed_parent(&path)?;
-        let acl = self
-            .requester
-            .credentials
-            .settle_acl(rules, acl, &mut self.expansion_budget)?;
+        let acl = self.validate_acl(request.acl)?;
         let parent = self.check_acl(parent_path, Permissions::CREATE)?;
         let (cversion, parent_is_ephemeral) = (parent.stat.cversion, parent.session().is_some());
         if mode.is_sequential() {
@@ -129,7 +129,7 @@ impl<'a> Validator<'_, 'a> {
         })
     }
 
-    fn delete(&mut self, request: VersionedPath<'a>) -> Validated<'a> {
+    fn validate_delete(&mut self, request: VersionedPath<'a>) -> Validated<'a> {
         self.requester.session?;
         let path = request.path.ok_or(ErrorCode::MARSHALLING_ERROR)?;
         require(!path::is_reserved(&path), ErrorCode::BAD_ARGUMENTS)?;
@@ -140,33 +140,24 @@ impl<'a> Validator<'_, 'a> {
         Ok(TxnBody::Delete(path))
     }
 
-    fn set_data(&mut self, request: SetDataRequest<'a>) -> Validated<'a> {
-        let path = self.validate_path(request.path)?;
+    fn validate_set_data(&mut self, request: SetDataRequest<'a>) -> Validated<'a> {
+        let (path, data) = (self.validate_path(request.path)?, request.data);
         let stat = self.check_acl(&path, Permissions::WRITE)?.stat();
-        require(
-            quota::may_hold(&path, request.data),
-            ErrorCode::BAD_ARGUMENTS,
-        )?;
-        self.check_quota(&path, 0, length(request.data) - i64::from(stat.data_length))?;
+        require(quota::may_hold(&path, data), ErrorCode::BAD_ARGUMENTS)?;
+        self.check_quota(&path, 0, length(data) - i64::from(stat.data_length))?;
         let version = next_version(stat.version, request.version)?;
         Ok(TxnBody::SetData(SetDataTxn {
             path,
-            data: request.data,
+            data,
             version,
         }))
     }
 
-    fn set_acl(&mut self, request: SetAclRequest<'a>) -> Validated<'a> {
+    fn validate_set_acl(&mut self, request: SetAclRequest<'a>) -> Validated<'a> {
         let path = self.validate_path(request.path)?;
-        let acl = self.requester.credentials.settle_acl(
-            &self.edit.writer.rules,
-            request.acl,
-            &mut self.expansion_budget,
-        )?;
-        let aversion = next_version(
-            self.check_acl(&path, Permissions::ADMIN)?.stat.aversion,
-            request.version,
-        )?;
+        let acl = self.validate_acl(request.acl)?;
+        let node = self.check_acl(&path, Permissions::ADMIN)?;
+        let aversion = next_version(node.stat.aversion, request.version)?;
         Ok(TxnBody::SetAcl(SetAclTxn {
             path,
             acl,
@@ -176,18 +167,14 @@ impl<'a> Validator<'_, 'a> {
 
     fn check_version(&mut self, request: VersionedPath<'a>) -> Validated<'a> {
         let path = self.validate_path(request.path)?;
-        let version = next_version(
-            self.check_acl(&path, Permissions::READ)?.stat.version,
-            request.version,
-        )?;
+        let node = self.check_acl(&path, Permissions::READ)?;
+        let version = next_version(node.stat.version, request.version)?;
         Ok(TxnBody::Check(CheckTxn { path, version }))
     }
 
     pub fn reconfig(&mut self) -> Validated<'a> {
-        require(
-            self.edit.writer.rules.reconfig,
-            ErrorCode::RECONFIG_DISABLED,
-        )?;
+        let rules = &self.edit.writer.rules;
+        require(rules.reconfig, ErrorCode::RECONFIG_DISABLED)?;
         self.requester.session?;
         let text = self.requester.membership?;
         self.check_acl(path::CONFIG, Permissions::WRITE)?;
@@ -219,6 +206,14 @@ impl<'a> Validator<'_, 'a> {
             .ok_or(ErrorCode::BAD_ARGUMENTS)
     }
 
+    fn validate_acl(
+        &mut self,
+        acl: Option<Vec<AclEntry<'a>>>,
+    ) -> Result<Vec<AclEntry<'a>>, ErrorCode> {
+        let (credentials, rules) = (self.requester.credentials, &self.edit.writer.rules);
+        credentials.fixup_acl(rules, acl, &mut self.expansion_budget)
+    }
+
     fn check_quota(&mut self, path: &str, nodes: i64, bytes: i64) -> Result<(), PrepareError> {
         let fits = self.edit.fits_quota(path, nodes, bytes)?;
         Ok(require(fits, ErrorCode::QUOTA_EXCEEDED)?)
@@ -228,15 +223,9 @@ impl<'a> Validator<'_, 'a> {
     fn check_acl(&mut self, path: &str, wanted: Permissions) -> Result<&Node, PrepareError> {
         let slot = self.edit.slot(path)?;
         let writer = &*self.edit.writer;
-        let node = writer
-            .overlay
-            .at(slot)
-            .node
-            .as_ref()
-            .ok_or(ErrorCode::NO_NODE)?;
-        self.requester
-            .credentials
-            .check_acl(&writer.rules, &node.acl, wanted)?;
+        let node = writer.overlay.at(slot).node.as_ref();
+        let (node, credentials) = (node.ok_or(ErrorCode::NO_NODE)?, self.requester.credentials);
+        credentials.check_acl(&writer.rules, &node.acl, wanted)?;
         Ok(node)
     }
 }
@@ -253,10 +242,8 @@ fn claimed_parent(path: &str) -> Result<&str, ErrorCode> {
 /// As in ZooKeeper 3.10, a version that wraps skips -1, with which no write could be conditional.
 /// The transaction carries the result, so a member of any release comes to the same.
 fn next_version(current: i32, expected: i32) -> Result<i32, ErrorCode> {
-    require(
-        expected == ANY_VERSION || expected == current,
-        ErrorCode::BAD_VERSION,
-    )?;
+    let is_expected = expected == ANY_VERSION || expected == current;
+    require(is_expected, ErrorCode::BAD_VERSION)?;
     Ok(match current.wrapping_add(1) {
         ANY_VERSION => 0,
         next => next,

@@ -1,7 +1,6 @@
 //! The tree's one writer: it stages transactions, publishes them, and paces write-behind.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use ahash::HashSet;
@@ -20,9 +19,9 @@ pub struct TreeWriter {
     pub(in crate::tree) rules: Arc<RequestRules>,
     /// The staged transactions' changes, above the published tree.
     pub(super) overlay: Overlay,
-    /// What the current edit has brought into it.
+    /// The slots that the current edit has brought into the overlay.
     pub(super) borrowed: Vec<Slot>,
-    /// As of the last staged transaction.
+    /// The totals as of the last staged transaction.
     pub(in crate::tree) summary: Summary,
     /// Every path with a quota, published or staged, and perhaps some that have lost theirs.
     pub(in crate::tree) quota_roots: BTreeSet<Box<str>>,
@@ -181,16 +180,16 @@ impl TreeWriter {
     }
 }
 
-/// Reads one key for each.
+/// The sessions that own stored ephemerals. Only one key of each session is read.
 fn load_owners(records: &dyn Records) -> Result<HashSet<SessionId>, StorageError> {
     let (mut owners, mut next) = (HashSet::default(), Some(keys::EPHEMERALS.to_vec()));
     while let Some(from) = next.take() {
-        records.scan_from(keys::EPHEMERALS, &from, &mut |key, _| {
+        records.scan(keys::EPHEMERALS, &from, &mut |key, _| {
             let owner = keys::owner_of_ephemeral(key)?;
             owners.insert(owner);
             // No path begins with this byte, or a later one.
             next = Some([keys::ephemerals(owner), vec![u8::MAX]].concat());
-            Ok(ControlFlow::Break(()))
+            Ok(false)
         })?;
     }
     Ok(owners)

@@ -13,14 +13,14 @@ static RULE: LazyLock<Regex> = LazyLock::new(|| {
 });
 static PARAMETER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$(\d*)").expect("it is valid"));
 
-pub struct Names {
-    rules: Vec<Rule>,
+pub struct AuthToLocal {
+    rules: Vec<MappingRule>,
     pub local_realm: String,
     pub remove_host: bool,
     pub remove_realm: bool,
 }
 
-enum Rule {
+enum MappingRule {
     Default,
     Custom {
         parts: usize,
@@ -31,13 +31,13 @@ enum Rule {
     },
 }
 
-impl Names {
+impl AuthToLocal {
     pub fn parse(text: &str) -> anyhow::Result<Self> {
         let (mut rest, mut rules) = (text.trim(), Vec::new());
         while !rest.is_empty() {
             let found = RULE.captures(rest);
             let found = found.with_context(|| format!("no rule begins at {rest:?}"))?;
-            rules.push(Rule::read(&found).with_context(|| format!("{:?}", &found[0]))?);
+            rules.push(MappingRule::read(&found).with_context(|| format!("{:?}", &found[0]))?);
             rest = &rest[found[0].len()..];
         }
         Ok(Self {
@@ -71,7 +71,7 @@ impl Names {
     }
 }
 
-impl Rule {
+impl MappingRule {
     fn read(found: &Captures) -> anyhow::Result<Self> {
         let part = |name| found.name(name).map(|it| it.as_str());
         let Some(parts) = part("parts") else {
@@ -133,7 +133,7 @@ mod tests {
     fn the_first_rule_that_fits_decides() {
         let rules = r"RULE:[2:$1@$0](zk.*@FAR)s/@.*// RULE:[1:$1;$0](.*;FAR)s/(a)|;FAR/$1x/g
             RULE:[1:$1@$0](.*@ODD) DEFAULT";
-        let mut names = Names::parse(rules).unwrap();
+        let mut names = AuthToLocal::parse(rules).unwrap();
         names.local_realm = "NEAR".into();
         for (name, id) in [
             ("zk1/host@FAR", Some("zk1/host@FAR")),
@@ -159,7 +159,7 @@ mod tests {
             "RULE:[1:$1]s/a/b/L",
             "x",
         ] {
-            assert!(Names::parse(rule).is_err(), "{rule}");
+            assert!(AuthToLocal::parse(rule).is_err(), "{rule}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Has `Trust` decide on the other end's chain during a handshake, in place of OpenSSL.
+//! Has `TrustStore` decide on the other end's chain during a handshake, in place of OpenSSL.
 
 use std::sync::{Arc, OnceLock};
 
@@ -7,18 +7,23 @@ use openssl::error::ErrorStack;
 use openssl::ssl::{SslRef, SslVerifyMode};
 use openssl::x509::{X509StoreContextRef, X509VerifyResult};
 
-use super::trust::{Role, Trust, Verified};
+use super::trust::{TlsRole, TrustStore, VerifiedChain};
 
-pub struct Verdict(Arc<OnceLock<anyhow::Result<Verified>>>);
+pub struct ChainCheck(Arc<OnceLock<anyhow::Result<VerifiedChain>>>);
 
-impl Verdict {
-    /// OpenSSL puts the chain in order, and then calls back for each flaw and each certificate.
-    pub fn ask(ssl: &mut SslRef, mode: SslVerifyMode, trust: Arc<Trust>, role: Role) -> Self {
+impl ChainCheck {
+    /// OpenSSL puts the chain in order, and then calls back for each fault and each certificate.
+    pub fn attach(
+        ssl: &mut SslRef,
+        mode: SslVerifyMode,
+        trust: Arc<TrustStore>,
+        role: TlsRole,
+    ) -> Self {
         let shared = Arc::new(OnceLock::new());
-        let verdict = Self(shared.clone());
+        let chain_check = Self(shared.clone());
         ssl.set_verify_callback(
             mode,
-            move |is_flawless, context: &mut X509StoreContextRef| {
+            move |openssl_accepts, context: &mut X509StoreContextRef| {
                 let verify = || {
                     let chain = context.chain().into_iter().flatten();
                     trust.verify(&Vec::from_iter(chain.map(ToOwned::to_owned)), role)
@@ -26,25 +31,25 @@ impl Verdict {
                 let is_trusted = shared.get_or_init(verify).is_ok();
                 // An error left in the thread's queue would make the next wait for input look fatal.
                 ErrorStack::get();
-                // If OpenSSL goes on to find a flaw itself, its alert tells the other end which.
-                if is_trusted || (is_flawless && context.error_depth() > 0) {
+                // If OpenSSL goes on to find a fault itself, its alert tells the other end which.
+                if is_trusted || (openssl_accepts && context.error_depth() > 0) {
                     return true;
                 }
-                if is_flawless {
+                if openssl_accepts {
                     context.set_error(X509VerifyResult::APPLICATION_VERIFICATION);
                 }
                 false
             },
         );
-        verdict
+        chain_check
     }
 
-    /// For the end of the handshake, whether that has failed or not.
-    pub fn check(self, ssl: &SslRef) -> anyhow::Result<Verified> {
+    /// Call it at the end of the handshake, whether that has failed or not.
+    pub fn check(self, ssl: &SslRef) -> anyhow::Result<VerifiedChain> {
         match self.0.get() {
             Some(Ok(verified)) => Ok(verified.clone()),
             Some(Err(cause)) => bail!("TLS: {cause}"),
-            None if ssl.peer_certificate().is_none() => Ok(Verified::default()),
+            None if ssl.peer_certificate().is_none() => Ok(VerifiedChain::default()),
             None => bail!("TLS: its certificate has not been checked"),
         }
     }
