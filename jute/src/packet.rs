@@ -19,7 +19,7 @@ const OVERHEAD_BYTES: usize = 256 << 10;
 
 numbers! {
     /// The `type` of a `QuorumPacket`.
-    pub struct Kind(i32) {
+    pub struct PacketKind(i32) {
         REQUEST = 1,
         PROPOSAL = 2,
         ACK = 3,
@@ -122,7 +122,7 @@ records! {
     }
 
     struct QuorumPacket<'a> {
-        kind: Kind,
+        kind: PacketKind,
         zxid: Zxid,
         data: Buffer<'a>,
     }
@@ -136,8 +136,8 @@ impl Encode for Packet {
         match self {
             Self::LearnerInfo(info) => {
                 let kind = match info.observer {
-                    true => Kind::OBSERVER_INFO,
-                    false => Kind::FOLLOWER_INFO,
+                    true => PacketKind::OBSERVER_INFO,
+                    false => PacketKind::FOLLOWER_INFO,
                 };
                 let data = (info.id, (PROTOCOL_VERSION, info.membership_version));
                 let zxid = info.accepted_epoch.start();
@@ -145,47 +145,69 @@ impl Encode for Packet {
             }
             Self::LeaderInfo(epoch, peer) => {
                 let (zxid, trailer) = (epoch.start(), peer.to_trailer());
-                put(out, Kind::LEADER_INFO, zxid, PROTOCOL_VERSION, &trailer);
+                put(
+                    out,
+                    PacketKind::LEADER_INFO,
+                    zxid,
+                    PROTOCOL_VERSION,
+                    &trailer,
+                );
             }
-            Self::AckEpoch { last, current } => put(out, Kind::ACK_EPOCH, *last, current, &[]),
-            Self::Diff(zxid) => bare(Kind::DIFF, *zxid).encode(out),
-            Self::Trunc(zxid) => bare(Kind::TRUNC, *zxid).encode(out),
-            Self::Snap(zxid) => bare(Kind::SNAP, *zxid).encode(out),
+            Self::AckEpoch { last, current } => {
+                put(out, PacketKind::ACK_EPOCH, *last, current, &[])
+            }
+            Self::Diff(zxid) => bare(PacketKind::DIFF, *zxid).encode(out),
+            Self::Trunc(zxid) => bare(PacketKind::TRUNC, *zxid).encode(out),
+            Self::Snap(zxid) => bare(PacketKind::SNAP, *zxid).encode(out),
             Self::NewLeader { epoch, membership } => {
-                put(out, Kind::NEW_LEADER, epoch.start(), (), membership);
+                put(out, PacketKind::NEW_LEADER, epoch.start(), (), membership);
             }
-            Self::UpToDate => bare(Kind::UP_TO_DATE, Zxid::NONE).encode(out),
-            Self::Proposal(txn) => put(out, Kind::PROPOSAL, txn.zxid, (), &txn.bytes),
-            Self::Ack(zxid) => bare(Kind::ACK, *zxid).encode(out),
-            Self::Commit(zxid, None) => bare(Kind::COMMIT, *zxid).encode(out),
+            Self::UpToDate => bare(PacketKind::UP_TO_DATE, Zxid::NONE).encode(out),
+            Self::Proposal(txn) => put(out, PacketKind::PROPOSAL, txn.zxid, (), &txn.bytes),
+            Self::Ack(zxid) => bare(PacketKind::ACK, *zxid).encode(out),
+            Self::Commit(zxid, None) => bare(PacketKind::COMMIT, *zxid).encode(out),
             Self::Commit(zxid, Some(leader)) => {
-                put(out, Kind::COMMIT_AND_ACTIVATE, *zxid, leader, &[]);
+                put(out, PacketKind::COMMIT_AND_ACTIVATE, *zxid, leader, &[]);
             }
-            Self::Inform(txn, None) => put(out, Kind::INFORM, txn.zxid, (), &txn.bytes),
+            Self::Inform(txn, None) => put(out, PacketKind::INFORM, txn.zxid, (), &txn.bytes),
             Self::Inform(txn, Some(leader)) => {
-                put(out, Kind::INFORM_AND_ACTIVATE, txn.zxid, leader, &txn.bytes);
+                put(
+                    out,
+                    PacketKind::INFORM_AND_ACTIVATE,
+                    txn.zxid,
+                    leader,
+                    &txn.bytes,
+                );
             }
             Self::Request(request) => {
                 let head = (request.session, request.header);
-                put(out, Kind::REQUEST, Zxid::NONE, head, &request.body);
+                put(out, PacketKind::REQUEST, Zxid::NONE, head, &request.body);
                 return out.put_slice(&request.identities);
             }
-            Self::Ping(number) => bare(Kind::PING, Zxid(*number)).encode(out),
+            Self::Ping(number) => bare(PacketKind::PING, Zxid(*number)).encode(out),
             Self::Pong(number, touches) => {
                 let mut data = Vec::new();
                 touches.iter().for_each(|touch| touch.encode(&mut data));
-                put(out, Kind::PING, Zxid(*number), (), &data);
+                put(out, PacketKind::PING, Zxid(*number), (), &data);
             }
-            Self::Revalidate(touch) => put(out, Kind::REVALIDATE, Zxid::NONE, touch, &[]),
+            Self::Revalidate(touch) => put(out, PacketKind::REVALIDATE, Zxid::NONE, touch, &[]),
             Self::Revalidated(session, valid) => {
-                put(out, Kind::REVALIDATE, Zxid::NONE, (session, valid), &[]);
+                put(
+                    out,
+                    PacketKind::REVALIDATE,
+                    Zxid::NONE,
+                    (session, valid),
+                    &[],
+                );
             }
-            Self::Synced => bare(Kind::SYNC, Zxid::ZERO).encode(out),
-            Self::Record(record) => put(out, Kind::RECORD, Zxid::NONE, (), &record.to_bytes()),
-            Self::RecordStored(version) => bare(Kind::RECORD_STORED, *version).encode(out),
-            Self::ObserverReport(it) => put(out, Kind::OBSERVER_REPORT, Zxid::NONE, it, &[]),
-            Self::Refusal(text) => put(out, Kind::REFUSAL, Zxid::NONE, (), text.as_bytes()),
-            Self::Unknown(kind) => bare(Kind(*kind), Zxid::ZERO).encode(out),
+            Self::Synced => bare(PacketKind::SYNC, Zxid::ZERO).encode(out),
+            Self::Record(record) => {
+                put(out, PacketKind::RECORD, Zxid::NONE, (), &record.to_bytes())
+            }
+            Self::RecordStored(version) => bare(PacketKind::RECORD_STORED, *version).encode(out),
+            Self::ObserverReport(it) => put(out, PacketKind::OBSERVER_REPORT, Zxid::NONE, it, &[]),
+            Self::Refusal(text) => put(out, PacketKind::REFUSAL, Zxid::NONE, (), text.as_bytes()),
+            Self::Unknown(kind) => bare(PacketKind(*kind), Zxid::ZERO).encode(out),
         }
         NULL.encode(out);
     }
@@ -193,7 +215,7 @@ impl Encode for Packet {
 
 /// Writes a packet whose data is a few fixed fields and then any bytes.
 #[inline]
-fn put(out: &mut impl BufMut, kind: Kind, zxid: Zxid, head: impl Encode, tail: &[u8]) {
+fn put(out: &mut impl BufMut, kind: PacketKind, zxid: Zxid, head: impl Encode, tail: &[u8]) {
     let mut room = [0; 24];
     let mut unused = room.as_mut_slice();
     head.encode(&mut unused);
@@ -242,42 +264,42 @@ impl Packet {
             false => Err(Malformed::Invalid),
         };
         Ok(match kind {
-            Kind::FOLLOWER_INFO | Kind::OBSERVER_INFO => {
+            PacketKind::FOLLOWER_INFO | PacketKind::OBSERVER_INFO => {
                 let (((id, _), Trailing(version)), rest) = <((_, i32), _)>::split(body)?;
                 Self::LearnerInfo(Box::new(LearnerInfo {
                     id,
-                    observer: kind == Kind::OBSERVER_INFO,
+                    observer: kind == PacketKind::OBSERVER_INFO,
                     accepted_epoch: zxid.epoch(),
                     membership_version: version.unwrap_or_default(),
                     peer: PeerInfo::from_trailer(rest)?,
                 }))
             }
-            Kind::LEADER_INFO => {
+            PacketKind::LEADER_INFO => {
                 let peer = PeerInfo::from_trailer(i32::split(body)?.1)?;
                 Self::LeaderInfo(zxid.epoch(), peer.into())
             }
-            Kind::ACK_EPOCH => Self::AckEpoch {
+            PacketKind::ACK_EPOCH => Self::AckEpoch {
                 last: zxid,
                 current: Epoch::decode(body)?,
             },
-            Kind::DIFF => Self::Diff(zxid),
-            Kind::TRUNC => Self::Trunc(zxid),
-            Kind::SNAP => Self::Snap(zxid),
-            Kind::NEW_LEADER => Self::NewLeader {
+            PacketKind::DIFF => Self::Diff(zxid),
+            PacketKind::TRUNC => Self::Trunc(zxid),
+            PacketKind::SNAP => Self::Snap(zxid),
+            PacketKind::NEW_LEADER => Self::NewLeader {
                 epoch: zxid.epoch(),
                 membership: bytes.slice_ref(body),
             },
-            Kind::UP_TO_DATE => Self::UpToDate,
-            Kind::PROPOSAL => Self::Proposal(txn(body)?),
-            Kind::ACK => Self::Ack(zxid),
-            Kind::COMMIT => Self::Commit(zxid, None),
-            Kind::COMMIT_AND_ACTIVATE => Self::Commit(zxid, Some(ServerId::decode(body)?)),
-            Kind::INFORM => Self::Inform(txn(body)?, None),
-            Kind::INFORM_AND_ACTIVATE => {
+            PacketKind::UP_TO_DATE => Self::UpToDate,
+            PacketKind::PROPOSAL => Self::Proposal(txn(body)?),
+            PacketKind::ACK => Self::Ack(zxid),
+            PacketKind::COMMIT => Self::Commit(zxid, None),
+            PacketKind::COMMIT_AND_ACTIVATE => Self::Commit(zxid, Some(ServerId::decode(body)?)),
+            PacketKind::INFORM => Self::Inform(txn(body)?, None),
+            PacketKind::INFORM_AND_ACTIVATE => {
                 let (leader, rest) = ServerId::split(body)?;
                 Self::Inform(txn(rest)?, Some(leader))
             }
-            Kind::REQUEST => {
+            PacketKind::REQUEST => {
                 let ((session, header), body) = Decode::split(body)?;
                 Self::Request(Forwarded {
                     session,
@@ -286,25 +308,25 @@ impl Packet {
                     identities: bytes.slice_ref(identities),
                 })
             }
-            Kind::PING if data.is_none() => Self::Ping(zxid.0),
-            Kind::PING => {
+            PacketKind::PING if data.is_none() => Self::Ping(zxid.0),
+            PacketKind::PING => {
                 let touches = body.chunks(size_of::<i64>() + size_of::<i32>());
                 Self::Pong(zxid.0, Result::from_iter(touches.map(Touch::decode))?)
             }
             // Only its length tells the question from the answer.
-            Kind::REVALIDATE => match Touch::decode(body) {
+            PacketKind::REVALIDATE => match Touch::decode(body) {
                 Ok(touch) => Self::Revalidate(touch),
                 Err(_) => {
                     let (session, valid) = Decode::decode(body)?;
                     Self::Revalidated(session, valid)
                 }
             },
-            Kind::SYNC => Self::Synced,
-            Kind::RECORD => Self::Record(EnsembleRecord::decode(body)?.into()),
-            Kind::RECORD_STORED => Self::RecordStored(zxid),
-            Kind::OBSERVER_REPORT => Self::ObserverReport(LearnerReport::decode(body)?),
-            Kind::REFUSAL => Self::Refusal(String::from_utf8_lossy(body).into()),
-            Kind(other) => Self::Unknown(other),
+            PacketKind::SYNC => Self::Synced,
+            PacketKind::RECORD => Self::Record(EnsembleRecord::decode(body)?.into()),
+            PacketKind::RECORD_STORED => Self::RecordStored(zxid),
+            PacketKind::OBSERVER_REPORT => Self::ObserverReport(LearnerReport::decode(body)?),
+            PacketKind::REFUSAL => Self::Refusal(String::from_utf8_lossy(body).into()),
+            PacketKind(other) => Self::Unknown(other),
         })
     }
 }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::settings::{POSITIVE, Settings, WrittenSetting, ZERO_OR_MORE};
-use super::sources::Entry;
+use super::sources::ConfigEntry;
 use super::table::{PROMETHEUS_PROVIDER, SILENT_METRICS_PROVIDERS};
 use super::{ConfigError, IpVersions};
 
@@ -83,7 +83,7 @@ fn metrics_addresses(settings: &mut Settings) -> Result<[Option<SocketAddr>; 2],
     let (host, plain, secure) = (get("httpHost")?, get("httpPort")?, get("httpsPort")?);
     match settings.find("metricsProvider.className") {
         Some(class) if class.value == PROMETHEUS_PROVIDER => {
-            let address = |port: &Entry| match port.value.as_str() {
+            let address = |port: &ConfigEntry| match port.value.as_str() {
                 "-1" => Ok(None),
                 _ => resolve(&host, port.port()?, settings).map(Some),
             };
@@ -98,13 +98,16 @@ fn metrics_addresses(settings: &mut Settings) -> Result<[Option<SocketAddr>; 2],
         }
         _ => {}
     }
-    for entry in [host, plain, secure].into_iter().filter(Entry::is_written) {
+    for entry in [host, plain, secure]
+        .into_iter()
+        .filter(ConfigEntry::is_written)
+    {
         settings.note_no_effect(&entry, "metricsProvider.className is not Prometheus's");
     }
     Ok([None, None])
 }
 
-fn resolve(host: &Entry, port: u16, settings: &Settings) -> Result<SocketAddr, ConfigError> {
+fn resolve(host: &ConfigEntry, port: u16, settings: &Settings) -> Result<SocketAddr, ConfigError> {
     let first = IpVersions::read(settings)?.first(host.host(), port);
     first.map_err(|_| host.expected("an address, or a name that resolves"))
 }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::settings::{POSITIVE, Settings};
-use super::sources::Entry;
+use super::sources::ConfigEntry;
 use super::throttles::{self, HandshakeLimits, RequestLimits};
 use super::{ClientAddress, ClientPort, ClientPorts, ConfigError, IpVersions, Member};
 
@@ -85,7 +85,7 @@ pub fn assemble(
 }
 
 fn session_timeouts(settings: &Settings, tick_ms: i32) -> Result<RangeInclusive<i32>, ConfigError> {
-    let timeout_ms = |entry: &Entry, default_ticks| match entry.decimal(ANY)? {
+    let timeout_ms = |entry: &ConfigEntry, default_ticks| match entry.decimal(ANY)? {
         -1 => Ok(tick_ms.saturating_mul(default_ticks)),
         given => Ok(given.max(0)),
     };

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use jute::ServerId;
 
 use super::settings::{POSITIVE, Settings, ZERO_OR_MORE};
-use super::sources::{self, Entry, Origin};
+use super::sources::{self, ConfigEntry, ConfigSource};
 use super::{
     ClientPorts, ConfigError, IpVersions, Member, Membership, MembershipFiles, RequestRules,
     clients, files, table,
@@ -230,7 +230,7 @@ fn read_id(settings: &mut Settings) -> Result<ServerId, ConfigError> {
     let text = sources::read_text(&path)?;
     let mut lines = text.trim_start().split(['\r', '\n']);
     let first_line = lines.next().unwrap_or_default();
-    let entry = Entry::new(Origin::file(&path, None), "server id", first_line);
+    let entry = ConfigEntry::new(ConfigSource::file(&path, None), "server id", first_line);
     let id = entry.value.parse().ok().filter(|id| *id >= 0);
     let id = id.ok_or_else(|| entry.expected("the N of this server's server.N line"))?;
     if id >= MAX_DISTINCT_ID && settings.flag("extendedTypesEnabled")? {
@@ -282,7 +282,7 @@ fn trusted_addresses(settings: &Settings) -> Result<Vec<IpNet>, ConfigError> {
 /// Java looks in the log's directory, and its manual names the other.
 fn initialize_markers(settings: &Settings) -> Vec<PathBuf> {
     let directories = ["dataDir", "dataLogDir"].map(|name| settings.find(name));
-    let marker = |directory: Entry| Path::new(&directory.value).join("initialize");
+    let marker = |directory: ConfigEntry| Path::new(&directory.value).join("initialize");
     let markers = directories.into_iter().flatten().map(marker);
     markers.filter(|path| path.exists()).collect()
 }

@@ -9,7 +9,7 @@ use jute::{ServerId, Zxid};
 
 use super::membership::{MembershipBuilder, is_membership_key, parse_version};
 use super::settings::Settings;
-use super::sources::{self, Entry, Origin};
+use super::sources::{self, ConfigEntry, ConfigSource};
 use super::{ClientPort, ClientPorts, ConfigError, Member, Membership};
 
 const POINTER: &str = "dynamicConfigFile";
@@ -83,7 +83,12 @@ impl MembershipFiles {
     }
 
     /// zoo.cfg takes over whatever a restart needs, and this server's line no longer says.
-    fn rewrite(&self, old: &[Entry], active: &Membership, dynamic: &Path) -> io::Result<Vec<u8>> {
+    fn rewrite(
+        &self,
+        old: &[ConfigEntry],
+        active: &Membership,
+        dynamic: &Path,
+    ) -> io::Result<Vec<u8>> {
         let (listed, before) = (active.members.get(&self.id), self.own_line_in(old));
         let line = listed.unwrap_or(&before);
         let clients = &line.clients;
@@ -106,7 +111,7 @@ impl MembershipFiles {
         let mut text = Vec::new();
         let mut writer = PropertiesWriter::new_with_encoding(&mut text, UTF_8);
         let mut write = |key: &str, value: &str| writer.write(key, value).map_err(io::Error::other);
-        let is_kept = |it: &&Entry| !dropped.contains(&it.key) && !is_membership_key(&it.key);
+        let is_kept = |it: &&ConfigEntry| !dropped.contains(&it.key) && !is_membership_key(&it.key);
         for entry in old.iter().filter(is_kept) {
             write(&entry.key, &entry.value)?;
         }
@@ -120,7 +125,7 @@ impl MembershipFiles {
     }
 
     /// This server's line in the files that are about to be replaced, or else as at the start.
-    fn own_line_in(&self, zoo_cfg: &[Entry]) -> Member {
+    fn own_line_in(&self, zoo_cfg: &[ConfigEntry]) -> Member {
         let pointer = zoo_cfg.iter().rfind(|it| it.key == POINTER);
         let dynamic = pointer.and_then(|it| sources::read_file(Path::new(&it.value)).ok());
         let mut entries = zoo_cfg.iter().chain(dynamic.iter().flatten());
@@ -161,7 +166,7 @@ pub fn read_active(settings: &Settings) -> Result<Option<Membership>, ConfigErro
         return Err(line.error("the version belongs at the end of this file's name"));
     }
     // Taking an emptied file for a standalone server's would split the ensemble's history.
-    let origin = Origin::file(path, None);
+    let origin = ConfigSource::file(path, None);
     let mut membership = build(keyed(&lines), &origin)?
         .ok_or_else(|| ConfigError::new(&origin, "it lists no server"))?;
     membership.version = version_in_name(&pointer.value);
@@ -175,17 +180,17 @@ pub fn read_pending(zoo_cfg: &Path, active: Zxid) -> Result<Option<Membership>, 
         return Ok(None);
     }
     let lines = sources::read_file(&path)?;
-    let pending = build(keyed(&lines), &Origin::file(&path, None))?;
+    let pending = build(keyed(&lines), &ConfigSource::file(&path, None))?;
     Ok(pending.filter(|pending| pending.version > active))
 }
 
-fn keyed(lines: &[Entry]) -> impl Iterator<Item = (&str, &Entry)> {
+fn keyed(lines: &[ConfigEntry]) -> impl Iterator<Item = (&str, &ConfigEntry)> {
     lines.iter().map(|line| (line.key.as_str(), line))
 }
 
 fn build<'a>(
-    lines: impl IntoIterator<Item = (&'a str, &'a Entry)>,
-    origin: &Origin,
+    lines: impl IntoIterator<Item = (&'a str, &'a ConfigEntry)>,
+    origin: &ConfigSource,
 ) -> Result<Option<Membership>, ConfigError> {
     let mut builder = MembershipBuilder::default();
     for (key, line) in lines {

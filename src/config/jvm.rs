@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::ConfigError;
-use super::sources::{self, Entry, Origin};
+use super::sources::{self, ConfigEntry, ConfigSource};
 
 /// The options in the variables of `zkServer.sh` and of the JVM. The last for a setting wins.
 pub fn jvm_options(variable: impl Fn(&str) -> String) -> Vec<String> {
@@ -21,18 +21,18 @@ pub fn jvm_options(variable: impl Fn(&str) -> String) -> Vec<String> {
 }
 
 /// Options other than `-D` keep their dash.
-pub(super) fn entries(options: &[String]) -> Result<Vec<Entry>, ConfigError> {
+pub(super) fn entries(options: &[String]) -> Result<Vec<ConfigEntry>, ConfigError> {
     let mut entries = Vec::new();
     // As in Java, an @file may name an options file, and nothing nests further.
     for option in expand(expand(options.to_vec(), "@")?, "-XX:VMOptionsFile=")? {
         if option.starts_with(['"', '\'']) {
             // Passing over it could hide a security setting.
             let cause = "quoted options are not read; write each as -Dkey=value";
-            return Err(ConfigError::new(&Origin::JvmFlags, cause));
+            return Err(ConfigError::new(&ConfigSource::JvmFlags, cause));
         }
         if option.starts_with('-') {
             let pair = option.strip_prefix("-D").unwrap_or(&option);
-            entries.push(Entry::from_pair(Origin::JvmFlags, pair));
+            entries.push(ConfigEntry::from_pair(ConfigSource::JvmFlags, pair));
         }
     }
     Ok(entries)
@@ -55,7 +55,7 @@ fn read_options(path: &Path) -> Result<Vec<String>, ConfigError> {
     for (line, number) in sources::read_text(path)?.lines().zip(1..) {
         let words = split_quoted(line).into_iter();
         for word in words.take_while(|word| !word.starts_with('#')) {
-            sources::check_text(&word, &Origin::file(path, Some(number)))?;
+            sources::check_text(&word, &ConfigSource::file(path, Some(number)))?;
             options.push(word);
         }
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::assemble::assemble;
 use super::ensemble::ConfigFiles;
 use super::settings::{IgnoredEntry, Settings};
-use super::sources::{self, Entry, Origin};
+use super::sources::{self, ConfigEntry, ConfigSource};
 use super::{Config, ConfigError, jvm};
 
 #[derive(Debug)]
@@ -55,7 +55,7 @@ pub fn review(file: &Path, defines: &[String], jvm_flags: &[String]) -> ConfigRe
     }
 }
 
-fn review_entries(entries: Vec<Entry>, config_files: ConfigFiles) -> ConfigReview {
+fn review_entries(entries: Vec<ConfigEntry>, config_files: ConfigFiles) -> ConfigReview {
     let mut sorted = Settings::sort(entries, config_files.zoo_cfg);
     // Only the code that reads a value knows its range, so each bad one costs another round.
     loop {
@@ -95,7 +95,7 @@ fn read_entries(
     file: Option<&Path>,
     defines: &[String],
     jvm_flags: &[String],
-) -> Result<Vec<Entry>, ConfigError> {
+) -> Result<Vec<ConfigEntry>, ConfigError> {
     let mut entries = jvm::entries(jvm_flags)?;
     entries.extend(sources::command_line(defines));
     if let Some(file) = file {
@@ -104,18 +104,21 @@ fn read_entries(
     Ok(entries)
 }
 
-fn load_entries(entries: Vec<Entry>, zoo_cfg: Option<&Path>) -> Result<LoadedConfig, ConfigError> {
+fn load_entries(
+    entries: Vec<ConfigEntry>,
+    zoo_cfg: Option<&Path>,
+) -> Result<LoadedConfig, ConfigError> {
     let config_files = ConfigFiles { zoo_cfg, id: None };
     review_entries(entries, config_files).finish()
 }
 
-fn load_without_file(defines: Vec<Entry>) -> Result<LoadedConfig, ConfigError> {
+fn load_without_file(defines: Vec<ConfigEntry>) -> Result<LoadedConfig, ConfigError> {
     let entries = sources::built_in().chain(defines).collect();
     let mut loaded = load_entries(entries, None)?;
     let config = &loaded.config;
     if config.ensemble.is_some() && config.rules.reconfig {
         let cause = "reconfigEnabled: it needs a zoo.cfg, to keep the membership in";
-        return Err(ConfigError::new(&Origin::CommandLine, cause));
+        return Err(ConfigError::new(&ConfigSource::CommandLine, cause));
     }
     let metrics = config.admin.metrics.map(|address| address.to_string());
     let notice = format!(

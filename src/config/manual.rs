@@ -14,8 +14,7 @@ fn code_list<'a>(items: impl IntoIterator<Item = &'a str>) -> String {
 }
 
 fn tables() -> String {
-    let mut honoured =
-        "| Key | Written as | Default | Meaning |\n|---|---|---|---|\n".to_owned();
+    let mut honoured = "| Key | Written as | Default | Meaning |\n|---|---|---|---|\n".to_owned();
     let mut no_effect = "| Keys | Why |\n|---|---|\n".to_owned();
     let mut refused = "| Keys | Accepted values | Why |\n|---|---|---|\n".to_owned();
     for row in TABLE {

@@ -3,7 +3,7 @@
 use openssl::nid::Nid;
 
 use super::settings::Settings;
-use super::sources::Entry;
+use super::sources::ConfigEntry;
 use super::{ConfigError, Secret};
 
 const PACKAGE: &str = "org.apache.zookeeper.server.auth.";
@@ -88,7 +88,7 @@ pub fn assemble(settings: &mut Settings, has_secure_port: bool) -> Result<Scheme
             .collect(),
         any_sasl_user: value("letAnySaslUserDoX"),
         keeps_failed_clients: settings.switch("allowSaslFailedClients")?,
-        ensemble_names: ensemble.iter().flat_map(Entry::list).collect(),
+        ensemble_names: ensemble.iter().flat_map(ConfigEntry::list).collect(),
     })
 }
 

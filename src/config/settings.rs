@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::sources::{Entry, Origin};
+use super::sources::{ConfigEntry, ConfigSource};
 use super::table::{self, KeyForm, Support};
 use super::value::{is_among, seems_commented};
 use super::{ConfigError, Secret, misspelling};
@@ -19,9 +19,9 @@ const SECRET_WORDS: [&str; 3] = ["password", "secret", "superdigest"];
 #[derive(Clone)]
 pub struct Settings {
     /// The accepted entries, by their names in the table.
-    accepted: IndexMap<String, Entry>,
+    accepted: IndexMap<String, ConfigEntry>,
     /// Where a missing key belongs.
-    pub home: Origin,
+    pub home: ConfigSource,
     pub notices: Vec<String>,
     /// Entries that may ask for a protection. Once the ports are known, each is noted or refused.
     pub ignored: Vec<IgnoredEntry>,
@@ -34,7 +34,7 @@ pub struct Settings {
 /// An entry that we do not act on.
 #[derive(Clone)]
 pub struct IgnoredEntry {
-    pub entry: Entry,
+    pub entry: ConfigEntry,
     /// The setting that it seems to mean.
     pub name: String,
     /// Why the entry is ignored, and what to do.
@@ -51,26 +51,26 @@ pub struct WrittenSetting {
 
 impl WrittenSetting {
     /// Only a setting that we honour is known to hold no secret.
-    fn of(name: &str, entry: &Entry) -> Self {
+    fn of(name: &str, entry: &ConfigEntry) -> Self {
         let lower_case = name.to_ascii_lowercase();
         let is_harmless = matches!(table::support(name), Some(Support::Honoured { .. }))
             && !SECRET_WORDS.iter().any(|word| lower_case.contains(word));
         Self {
             key: entry.key.clone(),
             value: if is_harmless { &entry.value } else { "***" }.to_owned(),
-            is_in_file: matches!(entry.origin, Origin::File { .. }),
+            is_in_file: matches!(entry.origin, ConfigSource::File { .. }),
         }
     }
 }
 
 impl Settings {
     /// A later entry replaces an earlier one for the same setting.
-    pub fn sort(entries: Vec<Entry>, file: Option<&Path>) -> Self {
+    pub fn sort(entries: Vec<ConfigEntry>, file: Option<&Path>) -> Self {
         let (mut latest, mut misplaced) = (IndexMap::new(), IndexMap::new());
         let mut written = Vec::new();
         let defines = entries
             .iter()
-            .filter(|it| !matches!(it.origin, Origin::File { .. }));
+            .filter(|it| !matches!(it.origin, ConfigSource::File { .. }));
         let defines = defines.filter(|it| !it.key.starts_with('-'));
         let properties = defines
             .map(|it| (it.key.clone(), Secret(it.value.clone())))
@@ -105,7 +105,9 @@ impl Settings {
         let mut settings = Self {
             properties,
             accepted: IndexMap::new(),
-            home: file.map_or(Origin::CommandLine, |path| Origin::file(path, None)),
+            home: file.map_or(ConfigSource::CommandLine, |path| {
+                ConfigSource::file(path, None)
+            }),
             notices: Vec::new(),
             ignored: misplaced.into_values().collect(),
             refusals: Vec::new(),
@@ -117,7 +119,7 @@ impl Settings {
         settings
     }
 
-    fn admit(&mut self, name: String, entry: Entry) {
+    fn admit(&mut self, name: String, entry: ConfigEntry) {
         match table::support(&name) {
             None => {
                 let meant = misspelling::meant_by(&name);
@@ -146,7 +148,7 @@ impl Settings {
     /// Java starts with a system property whose value it cannot use, and so do we, unless that
     /// value may ask for a protection. Says whether the fault's entry has given way to the default.
     pub fn pass_over(&mut self, fault: &ConfigError) -> bool {
-        let is_faulty = |(_, it): &(_, &Entry)| Some(&it.key) == fault.malformed.as_ref();
+        let is_faulty = |(_, it): &(_, &ConfigEntry)| Some(&it.key) == fault.malformed.as_ref();
         let Some((name, entry)) = self.accepted.iter().find(is_faulty) else {
             return false;
         };
@@ -163,26 +165,26 @@ impl Settings {
         true
     }
 
-    pub fn note_no_effect(&mut self, entry: &Entry, reason: &str) {
+    pub fn note_no_effect(&mut self, entry: &ConfigEntry, reason: &str) {
         let notice = entry.notice(format!("has no effect: {reason}"));
         self.notices.push(notice);
     }
 
     /// What was written for a setting, or else the table's default.
-    pub fn find(&self, name: &str) -> Option<Entry> {
+    pub fn find(&self, name: &str) -> Option<ConfigEntry> {
         let Some(Support::Honoured { default, .. }) = table::support(name) else {
             panic!("{name} is read, but the table does not honour it");
         };
-        let default = || default.map(|value| Entry::new(Origin::Default, name, value));
+        let default = || default.map(|value| ConfigEntry::new(ConfigSource::Default, name, value));
         self.accepted.get(name).cloned().or_else(default)
     }
 
-    pub fn get(&self, name: &str) -> Result<Entry, ConfigError> {
+    pub fn get(&self, name: &str) -> Result<ConfigEntry, ConfigError> {
         self.find(name).ok_or_else(|| self.missing(name))
     }
 
     /// Like [`Self::find`], but an empty value counts as none.
-    pub fn given(&self, name: &str) -> Option<Entry> {
+    pub fn given(&self, name: &str) -> Option<ConfigEntry> {
         self.find(name).filter(|entry| !entry.value.is_empty())
     }
 
@@ -220,7 +222,10 @@ impl Settings {
     }
 
     /// The entries whose names begin with `prefix`, each with the rest of its name.
-    pub fn family<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a Entry)> {
+    pub fn family<'a>(
+        &'a self,
+        prefix: &'a str,
+    ) -> impl Iterator<Item = (&'a str, &'a ConfigEntry)> {
         let member =
             move |(name, entry): (&'a String, _)| Some((name.strip_prefix(prefix)?, entry));
         self.accepted.iter().filter_map(member)
@@ -244,14 +249,14 @@ impl Settings {
         Ok(entry.value == word)
     }
 
-    fn note_read_as(&mut self, entry: &Entry, taken: &str, other: &str) {
+    fn note_read_as(&mut self, entry: &ConfigEntry, taken: &str, other: &str) {
         let remark = format!("is read as {taken}, as in ZooKeeper: only {other} changes it");
         self.notices.push(entry.notice(remark));
     }
 }
 
-fn form_of(entry: &Entry) -> KeyForm {
-    let in_file = matches!(entry.origin, Origin::File { .. });
+fn form_of(entry: &ConfigEntry) -> KeyForm {
+    let in_file = matches!(entry.origin, ConfigSource::File { .. });
     match (in_file, entry.key.starts_with(PROPERTY_PREFIX)) {
         (true, false) => KeyForm::File,
         (true, true) => KeyForm::PrefixedFile,

@@ -24,21 +24,21 @@ const BUILT_IN: [(&str, &str); 9] = [
 ];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Origin {
+pub enum ConfigSource {
     Default,
     JvmFlags,
     CommandLine,
     File { path: PathBuf, line: Option<usize> },
 }
 
-impl Origin {
+impl ConfigSource {
     pub fn file(path: &Path, line: Option<usize>) -> Self {
         let path = path.to_owned();
         Self::File { path, line }
     }
 }
 
-impl Display for Origin {
+impl Display for ConfigSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Default => f.write_str("the defaults"),
@@ -54,23 +54,23 @@ impl Display for Origin {
 
 /// A key as it was written. There is no `Debug`, since the value may be a secret.
 #[derive(Clone)]
-pub struct Entry {
-    pub origin: Origin,
+pub struct ConfigEntry {
+    pub origin: ConfigSource,
     pub key: String,
     pub value: String,
 }
 
-impl Entry {
-    pub fn new(origin: Origin, key: &str, value: &str) -> Self {
+impl ConfigEntry {
+    pub fn new(origin: ConfigSource, key: &str, value: &str) -> Self {
         let (key, value) = (key.trim().to_owned(), value.trim().to_owned());
         Self { origin, key, value }
     }
 
     pub fn is_written(&self) -> bool {
-        self.origin != Origin::Default
+        self.origin != ConfigSource::Default
     }
 
-    pub fn from_pair(origin: Origin, pair: &str) -> Self {
+    pub fn from_pair(origin: ConfigSource, pair: &str) -> Self {
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
         Self::new(origin, key, value)
     }
@@ -85,20 +85,20 @@ impl Entry {
     }
 }
 
-pub fn built_in() -> impl Iterator<Item = Entry> {
-    let entry = |(key, value)| Entry::new(Origin::Default, key, value);
+pub fn built_in() -> impl Iterator<Item = ConfigEntry> {
+    let entry = |(key, value)| ConfigEntry::new(ConfigSource::Default, key, value);
     BUILT_IN.into_iter().map(entry)
 }
 
-pub fn command_line(defines: &[String]) -> impl Iterator<Item = Entry> {
-    let entry = |pair: &String| Entry::from_pair(Origin::CommandLine, pair);
+pub fn command_line(defines: &[String]) -> impl Iterator<Item = ConfigEntry> {
+    let entry = |pair: &String| ConfigEntry::from_pair(ConfigSource::CommandLine, pair);
     defines.iter().map(entry)
 }
 
 pub fn read_text(path: &Path) -> Result<String, ConfigError> {
     let bytes = fs::read(path).map_err(|error| {
         let cause = format!("cannot be read: {error}");
-        ConfigError::new(&Origin::file(path, None), cause)
+        ConfigError::new(&ConfigSource::file(path, None), cause)
     })?;
     Ok(decode(&bytes))
 }
@@ -109,11 +109,11 @@ pub fn decode(bytes: &[u8]) -> String {
     UTF_8.decode(bytes).0.into_owned()
 }
 
-pub fn read_file(path: &Path) -> Result<Vec<Entry>, ConfigError> {
+pub fn read_file(path: &Path) -> Result<Vec<ConfigEntry>, ConfigError> {
     parse_file(path, &read_text(path)?)
 }
 
-pub fn parse_file(path: &Path, text: &str) -> Result<Vec<Entry>, ConfigError> {
+pub fn parse_file(path: &Path, text: &str) -> Result<Vec<ConfigEntry>, ConfigError> {
     let mut entries = Vec::new();
     for line in PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8) {
         let line = match line {
@@ -122,16 +122,16 @@ pub fn parse_file(path: &Path, text: &str) -> Result<Vec<Entry>, ConfigError> {
             Err(error) if is_comment(text, error.line_number()) => continue,
             Err(error) => {
                 let cause = "a \\u escape is malformed; write a backslash as \\\\";
-                let origin = Origin::file(path, error.line_number());
+                let origin = ConfigSource::file(path, error.line_number());
                 return Err(ConfigError::new(&origin, cause));
             }
         };
-        let origin = Origin::file(path, Some(line.line_number()));
+        let origin = ConfigSource::file(path, Some(line.line_number()));
         if let LineContent::KVPair(key, value) = line.content() {
             [key, value]
                 .iter()
                 .try_for_each(|it| check_text(it, &origin))?;
-            entries.push(Entry::new(origin, key, value));
+            entries.push(ConfigEntry::new(origin, key, value));
         }
     }
     Ok(entries)
@@ -144,7 +144,7 @@ fn is_comment(text: &str, line_number: Option<usize>) -> bool {
 }
 
 /// Refuses what [`decode`] could not read, and the zeros of UTF-16 that has no byte-order mark.
-pub fn check_text(text: &str, origin: &Origin) -> Result<(), ConfigError> {
+pub fn check_text(text: &str, origin: &ConfigSource) -> Result<(), ConfigError> {
     let cause = "this line is not UTF-8 text; save the file as UTF-8";
     match text.contains(['\0', char::REPLACEMENT_CHARACTER]) {
         true => Err(ConfigError::new(origin, cause)),

@@ -12,7 +12,7 @@ pub const SILENT_METRICS_PROVIDERS: [&str; 2] = [
     "org.apache.zookeeper.metrics.impl.NullMetricsProvider",
 ];
 
-pub struct Row {
+pub struct SettingRow {
     /// The setting's names, separated by blanks. A final `*` stands for any ending.
     keys: &'static str,
     pub support: Support,
@@ -91,7 +91,7 @@ const TRUE: Trigger = Among(&["true"]);
 const FALSE: Trigger = Among(&["false"]);
 
 #[rustfmt::skip]
-pub const TABLE: &[Row] = &[
+pub const TABLE: &[SettingRow] = &[
     honoured("dataDir", FILE, None, "The directory of the tree and of `myid`. Required."),
     honoured("dataLogDir", FILE, None,
         "The directory of the transaction log. The default is `dataDir`."),
@@ -550,13 +550,13 @@ const fn honoured(
     forms: &'static [KeyForm],
     default: Option<&'static str>,
     meaning: &'static str,
-) -> Row {
+) -> SettingRow {
     let support = Support::Honoured {
         forms,
         default,
         meaning,
     };
-    Row::new(keys, support)
+    SettingRow::new(keys, support)
 }
 
 /// Honoured in an ensemble. A standalone server gives a notice.
@@ -565,24 +565,28 @@ const fn for_ensembles(
     forms: &'static [KeyForm],
     default: Option<&'static str>,
     meaning: &'static str,
-) -> Row {
-    Row {
+) -> SettingRow {
+    SettingRow {
         only_ensembles: true,
         ..honoured(keys, forms, default, meaning)
     }
 }
 
-const fn no_effect(reason: &'static str, keys: &'static str) -> Row {
+const fn no_effect(reason: &'static str, keys: &'static str) -> SettingRow {
     let support = Support::NoEffect { reason };
-    Row::new(keys, support)
+    SettingRow::new(keys, support)
 }
 
-const fn refused(reason: &'static str, unless: &'static [&'static str], keys: &'static str) -> Row {
+const fn refused(
+    reason: &'static str,
+    unless: &'static [&'static str],
+    keys: &'static str,
+) -> SettingRow {
     let support = Support::Refused { unless, reason };
-    Row::new(keys, support)
+    SettingRow::new(keys, support)
 }
 
-impl Row {
+impl SettingRow {
     const fn new(keys: &'static str, support: Support) -> Self {
         Self {
             keys,
@@ -621,8 +625,8 @@ pub fn is_for_ensembles(name: &str) -> bool {
 }
 
 /// An exact key beats a pattern, and a longer pattern a shorter one.
-pub fn row(name: &str) -> Option<&'static Row> {
-    static KEYS: LazyLock<Vec<(&str, &Row)>> = LazyLock::new(|| {
+pub fn row(name: &str) -> Option<&'static SettingRow> {
+    static KEYS: LazyLock<Vec<(&str, &SettingRow)>> = LazyLock::new(|| {
         let rows = TABLE.iter();
         rows.flat_map(|row| row.keys().map(move |key| (key, row)))
             .collect()

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::settings::Settings;
-use super::sources::Entry;
+use super::sources::ConfigEntry;
 use super::{AdminConfig, ClientConfig, ConfigError, Secret};
 
 const CLIENTS: &str = "ssl.";
@@ -111,7 +111,7 @@ pub fn for_admin(
 pub fn note_no_admin_server(settings: &mut Settings) {
     for name in ["forceHttps", "portUnification", "needClientAuth"] {
         let entry = settings.find(&format!("admin.{name}"));
-        if let Some(entry) = entry.filter(Entry::is_written) {
+        if let Some(entry) = entry.filter(ConfigEntry::is_written) {
             settings.note_no_effect(&entry, "admin.enableServer is false");
         }
     }
@@ -215,7 +215,7 @@ fn read(
         client_auth,
         tls_1_2,
         tls_1_3,
-        cipher_suites: suites.iter().flat_map(Entry::list).collect(),
+        cipher_suites: suites.iter().flat_map(ConfigEntry::list).collect(),
         checks_server_names,
         checks_client_names,
         reverse_lookup: verifies && settings.switch(&name("allowReverseDnsLookup"))?,
@@ -260,7 +260,7 @@ fn store(settings: &Settings, name: String) -> Result<StoreConfig, ConfigError> 
         let suffix = path.extension().unwrap_or_default().to_string_lossy();
         let suffix = suffix.to_ascii_lowercase().replace("p12", "PKCS12");
         let origin = location.origin.clone();
-        Entry::new(
+        ConfigEntry::new(
             origin,
             &format!("{name}.type, or the file's suffix"),
             &suffix,

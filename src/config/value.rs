@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::ConfigError;
-use super::sources::Entry;
+use super::sources::ConfigEntry;
 
 /// Text that is never printed.
 #[derive(Clone, PartialEq, Eq)]
@@ -15,7 +15,7 @@ impl std::fmt::Debug for Secret {
     }
 }
 
-impl Entry {
+impl ConfigEntry {
     /// A number as the parser of zoo.cfg reads it.
     pub fn decimal(&self, range: RangeInclusive<i32>) -> Result<i32, ConfigError> {
         self.within(self.value.parse().ok(), range)

@@ -9,7 +9,7 @@ use tracing::info;
 
 use crate::config::StorageConfig;
 use crate::store::StoreError;
-use crate::store::files::{self, Context};
+use crate::store::files::{self, AtPath};
 
 pub const VERSION_2: &str = "version-2";
 pub const SNAPSHOT: &str = "snapshot";

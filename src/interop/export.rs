@@ -13,7 +13,7 @@ use super::migration::{self, HistoryOwner};
 use super::source::{self, Contents, Source};
 use super::{log, snapshot};
 use crate::config::Config;
-use crate::store::files::{self, Context};
+use crate::store::files::{self, AtPath};
 use crate::store::{MigrationState, ReadOnlyStore};
 use crate::tree;
 
@@ -29,7 +29,7 @@ pub fn export(config: &Config) -> anyhow::Result<Option<Zxid>> {
             HistoryOwner::Empty => bail!(nothing()),
             HistoryOwner::Javas(_) => {}
             HistoryOwner::Ours => {
-                let history = History::read(config)?;
+                let history = ExportedHistory::read(config)?;
                 if config.ensemble.is_none() && log.record().passwords.issues_keyed() {
                     warn!(
                         "Java cannot check keyed session passwords, and will tell clients that their \
@@ -53,7 +53,7 @@ pub fn export_copy(config: &Config, target: &Path) -> anyhow::Result<Zxid> {
     let data_dir = config.storage.data_dir.display();
     let is_ours = matches!(Source::of_server(&config.storage)?, Some(Source::Ours(_)));
     ensure!(is_ours, "{data_dir}: Ironkeeper has no data here");
-    let history = History::read(config)?;
+    let history = ExportedHistory::read(config)?;
     files::create_directory(target)?;
     let is_empty = target.read_dir().at(target)?.next().is_none();
     ensure!(is_empty, "{}: it is not empty", target.display());
@@ -72,13 +72,13 @@ pub fn export_copy(config: &Config, target: &Path) -> anyhow::Result<Zxid> {
     Ok(last)
 }
 
-struct History {
+struct ExportedHistory {
     contents: Contents,
     /// Transactions not known to be committed. In a log, a TRUNC can still take them back.
     open: Vec<RawTxn>,
 }
 
-impl History {
+impl ExportedHistory {
     fn read(config: &Config) -> anyhow::Result<Self> {
         let storage = &config.storage;
         // An empty snapshot would let Java vote.

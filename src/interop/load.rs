@@ -11,8 +11,8 @@ use tracing::{info, warn};
 use super::damage::{DamagedSnapshot, Diagnosis, diagnose};
 use super::directory::{Epochs, JavaDirectories, JavaFile, JavaFiles, SNAPSHOT, parse_file_name};
 use super::log::LogFile;
-use super::progress::Progress;
-use super::snapshot::Snapshot;
+use super::progress::ProgressLog;
+use super::snapshot::SnapshotFile;
 use crate::config::Config;
 use crate::store::StoreError;
 use crate::tree::{Import, Storage, StorageError};
@@ -62,7 +62,7 @@ pub fn load_snapshot(
     mut import: Import,
     config: &Config,
 ) -> anyhow::Result<ImportedTree> {
-    let snapshot = Snapshot::verify(path, &config.rules).map_err(|failure| failure.error)?;
+    let snapshot = SnapshotFile::verify(path, &config.rules).map_err(|failure| failure.error)?;
     snapshot.read_into(&mut import)?;
     if let Some((zxid, digest)) = snapshot.digest {
         import.compare(zxid, digest);
@@ -178,10 +178,10 @@ fn newest_snapshot(
     found: &JavaFiles,
     config: &Config,
     damaged: &mut Vec<DamagedSnapshot>,
-) -> anyhow::Result<Option<(Zxid, Snapshot)>> {
+) -> anyhow::Result<Option<(Zxid, SnapshotFile)>> {
     let mut skipped = None;
     for file in found.snapshots.iter().rev() {
-        match Snapshot::verify(&file.path, &config.rules) {
+        match SnapshotFile::verify(&file.path, &config.rules) {
             Ok(snapshot) => return Ok(Some((file.zxid, snapshot))),
             Err(failure) => match diagnose(file, failure) {
                 Diagnosis::Incomplete(error) => {
@@ -217,7 +217,7 @@ fn newest_snapshot(
 
 struct LogReplay {
     import: Import,
-    snapshot: Option<Snapshot>,
+    snapshot: Option<SnapshotFile>,
     tail: LogTail,
     label: Zxid,
     /// The tree's zxid.
@@ -235,7 +235,7 @@ impl LogReplay {
     fn new(
         mut import: Import,
         label: Zxid,
-        snapshot: Option<Snapshot>,
+        snapshot: Option<SnapshotFile>,
         tail: LogTail,
     ) -> anyhow::Result<Self> {
         if let Some(snapshot) = &snapshot {
@@ -275,7 +275,7 @@ impl LogReplay {
         if logs.is_empty() && self.snapshot.is_some() {
             warn!("no log goes with the snapshot; if Java wrote one, dataLogDir is not right");
         }
-        let mut progress = Progress::new("replaying the log");
+        let mut progress = ProgressLog::new("replaying the log");
         for file in logs {
             let mut log = LogFile::open(&file.path, &config.rules)?;
             while let Some(txn) = log.next_record()? {
@@ -327,7 +327,7 @@ impl LogReplay {
     }
 
     fn is_fuzzy(&self) -> bool {
-        let is_behind = |snapshot: &Snapshot| self.base < snapshot.latest;
+        let is_behind = |snapshot: &SnapshotFile| self.base < snapshot.latest;
         self.snapshot.as_ref().is_some_and(is_behind)
     }
 

@@ -11,7 +11,7 @@ use tracing::warn;
 
 use crate::config::RequestRules;
 use crate::store::StoreError;
-use crate::store::files::Context;
+use crate::store::files::AtPath;
 
 /// The magic, the version and a database id.
 pub const HEADER: &[u8] = b"ZKLG\0\0\0\x02\0\0\0\0\0\0\0\0";

@@ -7,12 +7,12 @@ use tracing::info;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
-pub struct Progress {
+pub struct ProgressLog {
     doing: &'static str,
     next: Instant,
 }
 
-impl Progress {
+impl ProgressLog {
     pub fn new(doing: &'static str) -> Self {
         let next = Instant::now() + INTERVAL;
         Self { doing, next }

@@ -11,11 +11,11 @@ use bytes::{Buf, BytesMut};
 use flate2::bufread::MultiGzDecoder;
 use jute::{Decode, Encode, Malformed, SNAPSHOT_END, SnapshotItem, TxnDigest, Zxid};
 
-use super::progress::Progress;
+use super::progress::ProgressLog;
 use super::snappy::{self, SnappyReader};
 use crate::config::RequestRules;
 use crate::store::StoreError;
-use crate::store::files::Context;
+use crate::store::files::AtPath;
 use crate::tree::{self, Import, Records, TransferError};
 
 /// The magic and the version. A database id follows, which nobody reads.
@@ -28,7 +28,7 @@ pub const ZXID_BYTES: usize = 8;
 const CHUNK_BYTES: usize = 256 << 10;
 
 /// A file whose checksums are right.
-pub struct Snapshot {
+pub struct SnapshotFile {
     pub path: PathBuf,
     /// The length before compression.
     bytes: u64,
@@ -44,7 +44,7 @@ pub struct SnapshotError {
     pub is_incomplete: bool,
 }
 
-impl Snapshot {
+impl SnapshotFile {
     pub fn verify(path: &Path, rules: &RequestRules) -> Result<Self, SnapshotError> {
         let mut offset = 0;
         let verified = SnapshotReader::open(path).and_then(|mut stream| {
@@ -68,7 +68,7 @@ impl Snapshot {
     pub fn read_into(&self, import: &mut Import) -> anyhow::Result<()> {
         let path = &self.path;
         let mut stream = SnapshotReader::open(path).at(path)?;
-        let mut progress = Progress::new("reading the snapshot");
+        let mut progress = ProgressLog::new("reading the snapshot");
         stream.take(HEADER_BYTES).at(path)?;
         loop {
             let before = stream.buffer.len();
@@ -197,7 +197,7 @@ impl SnapshotReader {
         Ok(())
     }
 
-    fn verify(&mut self, path: &Path, rules: &RequestRules) -> io::Result<Snapshot> {
+    fn verify(&mut self, path: &Path, rules: &RequestRules) -> io::Result<SnapshotFile> {
         self.need(HEADER_BYTES)?;
         if !self.buffer.starts_with(FORMAT) {
             let cause = "it does not begin as a ZooKeeper snapshot of version 2 does";
@@ -223,7 +223,7 @@ impl SnapshotReader {
         if self.fill(1)? {
             return Err(io::Error::other("bytes follow its end"));
         }
-        Ok(Snapshot {
+        Ok(SnapshotFile {
             path: path.to_owned(),
             bytes: self.offset,
             digest,
@@ -234,7 +234,7 @@ impl SnapshotReader {
     /// Gives the latest zxid in any node.
     fn verify_body(&mut self, path: &Path, rules: &RequestRules) -> io::Result<Zxid> {
         let (mut parser, mut latest) = (Import::parser(rules), Zxid::ZERO);
-        let mut progress = Progress::new("checking the snapshot");
+        let mut progress = ProgressLog::new("checking the snapshot");
         let file_bytes = self.file.metadata()?.len();
         loop {
             match parser.next(&self.buffer) {
@@ -322,5 +322,5 @@ impl Write for ChecksumWriter<'_> {
 
 /// Checks a file's form and checksums.
 pub fn verify(path: &Path, rules: &RequestRules) -> Result<(), StoreError> {
-    Snapshot::verify(path, rules).map_or_else(|it| Err(it.error), |_| Ok(()))
+    SnapshotFile::verify(path, rules).map_or_else(|it| Err(it.error), |_| Ok(()))
 }

@@ -14,7 +14,7 @@ use super::load::{self, ImportedTree, LogTail};
 use super::log::LogFile;
 use super::migration::{HistoryOwner, history_owner};
 use crate::config::{Config, StorageConfig};
-use crate::store::files::Context;
+use crate::store::files::AtPath;
 use crate::store::{Log, MigrationState, ReadOnlyStore, TREES, TempTree};
 use crate::tree::{self, Import, MemoryStorage, Storage};
 

@@ -313,7 +313,7 @@ fn no_cut_or_changed_snapshot_passes() {
     let whole = dir.backup();
     let verify = |bytes: &[u8]| {
         dir.write("backup", bytes);
-        snapshot::Snapshot::verify(&dir.path("backup"), &dir.1.rules)
+        snapshot::SnapshotFile::verify(&dir.path("backup"), &dir.1.rules)
     };
     let without_trailers = [whole.len(), whole.len() - 21, whole.len() - 54];
     for length in 0..=whole.len() {

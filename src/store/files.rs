@@ -32,11 +32,12 @@ impl From<StoreError> for StorageError {
     }
 }
 
-pub trait Context<T> {
+/// Names the file in any error.
+pub trait AtPath<T> {
     fn at(self, path: &Path) -> Result<T, StoreError>;
 }
 
-impl<T, E: Display> Context<T> for Result<T, E> {
+impl<T, E: Display> AtPath<T> for Result<T, E> {
     fn at(self, path: &Path) -> Result<T, StoreError> {
         self.map_err(|cause| StoreError::new(path, cause))
     }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Log;
-use super::files::{self, Context, StoreError};
+use super::files::{self, AtPath, StoreError};
 
 pub const TREES: &str = "ironkeeper-tree";
 pub const LOG: &str = "ironkeeper-log";

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tracing::warn;
 
-use super::files::{self, Context, StoreError};
+use super::files::{self, AtPath, StoreError};
 use super::layout::TREES;
 
 pub struct Leases {

@@ -15,7 +15,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use files::Context;
+use files::AtPath;
 pub use files::{StoreError, apply as change_file, remove as remove_file};
 pub use layout::{LOG, TREES};
 use layout::{has_log, own_directory};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use super::files::{self, Context, StoreError};
+use super::files::{self, AtPath, StoreError};
 use super::layout::{LOG, TREES, has_log, require_parent};
 use super::{Log, Trees};
 use crate::config::StorageConfig;

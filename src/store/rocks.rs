@@ -5,7 +5,7 @@ use rocksdb::{
     Options, ReadOptions, Snapshot, WriteBatch,
 };
 
-use super::files::{Context, StoreError};
+use super::files::{AtPath, StoreError};
 use super::lease::Lease;
 use super::rocks_manifest;
 use crate::tree::{Batch, Records, Storage, StorageError, Visitor};

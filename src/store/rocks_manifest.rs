@@ -9,7 +9,7 @@ use std::path::Path;
 
 use tracing::warn;
 
-use super::files::{self, Context, StoreError};
+use super::files::{self, AtPath, StoreError};
 
 /// Each change writes and syncs a new MANIFEST, and only then does CURRENT name it.
 pub const REPLACE_WHOLE: &str = "max_manifest_file_size=1;max_manifest_space_amp_pct=0";

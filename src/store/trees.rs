@@ -7,7 +7,7 @@ use jute::{Epoch, Zxid};
 use tracing::warn;
 
 use super::Log;
-use super::files::{self, Context, StoreError};
+use super::files::{self, AtPath, StoreError};
 use super::layout::{LOG, TREES};
 use super::lease::Leases;
 use super::rocks::RocksTree;

@@ -7,7 +7,7 @@ use jute::SessionId;
 
 use super::{StorageError, path};
 
-pub type Key = Vec<u8>;
+pub type RecordKey = Vec<u8>;
 
 pub const ACLS: &[u8] = b"a";
 const DATA: &[u8] = b"d";
@@ -20,7 +20,7 @@ pub const QUOTAS: &[u8] = b"q";
 pub const REAPABLE: &[u8] = b"r";
 pub const SESSIONS: &[u8] = b"s";
 
-pub fn node(path: &str) -> Key {
+pub fn node(path: &str) -> RecordKey {
     match path::split(path) {
         Some((parent, name)) => {
             [NODES, path::stem(parent).as_bytes(), b"\0", name.as_bytes()].concat()
@@ -34,22 +34,22 @@ pub fn path_of_node(key: &[u8]) -> Result<String, StorageError> {
 }
 
 /// The prefix that a child's name follows.
-pub fn children(path: &str) -> Key {
+pub fn children(path: &str) -> RecordKey {
     [NODES, path::stem(path).as_bytes(), b"\0"].concat()
 }
 
 /// The prefixes of the children, and of everything further down.
-pub fn descendants(path: &str) -> [Key; 2] {
+pub fn descendants(path: &str) -> [RecordKey; 2] {
     [b"\0", b"/"].map(|end| [NODES, path::stem(path).as_bytes(), end].concat())
 }
 
 /// Data that is too long to be kept with its node.
-pub fn data(path: &str) -> Key {
+pub fn data(path: &str) -> RecordKey {
     member(DATA, path)
 }
 
 /// The prefix that the paths of a session's ephemerals follow.
-pub fn ephemerals(session: SessionId) -> Key {
+pub fn ephemerals(session: SessionId) -> RecordKey {
     numbered(EPHEMERALS, session.0)
 }
 
@@ -58,11 +58,11 @@ pub fn owner_of_ephemeral(key: &[u8]) -> Result<SessionId, StorageError> {
     number_after(EPHEMERALS, prefix.unwrap_or(key)).map(SessionId)
 }
 
-pub fn member(prefix: &[u8], text: &str) -> Key {
+pub fn member(prefix: &[u8], text: &str) -> RecordKey {
     [prefix, text.as_bytes()].concat()
 }
 
-pub fn numbered(prefix: &[u8], number: i64) -> Key {
+pub fn numbered(prefix: &[u8], number: i64) -> RecordKey {
     [prefix, &number.to_be_bytes()].concat()
 }
 

@@ -208,7 +208,7 @@ impl Node {
 }
 
 /// The keys that list a node, apart from its own. A node keeps these keys for life.
-pub(super) fn index_keys(path: &str, node: &Node) -> impl Iterator<Item = keys::Key> + use<> {
+pub(super) fn index_keys(path: &str, node: &Node) -> impl Iterator<Item = keys::RecordKey> + use<> {
     let by_lifetime = match node.lifetime() {
         Lifetime::Persistent => None,
         Lifetime::Ephemeral(session) => Some(keys::member(&keys::ephemerals(session), path)),

@@ -26,7 +26,7 @@ impl Summary {
         decoded.map_err(|_| StorageError::bad_record(keys::SUMMARY))
     }
 
-    pub(super) fn to_record(self, batch: u64) -> (keys::Key, Option<Vec<u8>>) {
+    pub(super) fn to_record(self, batch: u64) -> (keys::RecordKey, Option<Vec<u8>>) {
         (keys::SUMMARY.to_vec(), Some((batch, self).to_bytes()))
     }
 

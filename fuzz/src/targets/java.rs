@@ -6,7 +6,7 @@ use crate::fixtures::{self, CONFIG, MemoryStorage};
 use crate::samples;
 use ironkeeper::interop::log::{self, LogFile};
 use ironkeeper::interop::snappy;
-use ironkeeper::interop::snapshot::{self, Snapshot};
+use ironkeeper::interop::snapshot::{self, SnapshotFile};
 use ironkeeper::tree::Import;
 
 pub fn run(input: &[u8]) -> Option<()> {
@@ -16,7 +16,7 @@ pub fn run(input: &[u8]) -> Option<()> {
         while log.next_record().ok()?.is_some() {}
         return Some(());
     }
-    let snapshot = Snapshot::verify(file.path(), &CONFIG.rules).ok()?;
+    let snapshot = SnapshotFile::verify(file.path(), &CONFIG.rules).ok()?;
     let tree = MemoryStorage::initialized();
     let mut import = Import::new(tree, fixtures::rules(), fixtures::MEMORY_BYTES).unwrap();
     snapshot.read_into(&mut import).ok()

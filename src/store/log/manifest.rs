@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use bytes::BufMut;
 use jute::{Decode, Encode, EnsembleRecord, Epoch, Malformed, Parsed, Zxid, invalid, records};
 
-use crate::store::files::{self, Context, StoreError};
+use crate::store::files::{self, AtPath, StoreError};
 
 const MAGIC: u64 = u64::from_be_bytes(*b"IRONKEEP");
 /// One version covers the formats of both the log and the tree.

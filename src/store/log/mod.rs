@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use jute::{EnsembleRecord, Epoch, RawTxn, Zxid};
 use tracing::warn;
 
-use super::files::{self, Context, StoreError};
+use super::files::{self, AtPath, StoreError};
 use crate::config::StorageConfig;
 use cursor::Cursor;
 pub use cursor::LogReader;

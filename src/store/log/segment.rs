@@ -10,7 +10,7 @@ use bytes::Bytes;
 use jute::{Decode, Encode, RawTxn, Zxid, records};
 
 use super::manifest::Segment;
-use crate::store::files::{self, Context, StoreError};
+use crate::store::files::{self, AtPath, StoreError};
 
 /// A sync that only overwrites is about twice as fast as one that also grows the file, so zeros
 /// are written this far ahead. One write waits for the zeros, so they are few.

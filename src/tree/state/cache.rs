@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use indexmap::IndexMap;
 
-use super::children::{Children, NameSet};
+use super::children::{CachedChildren, NameSet};
 use crate::tree::Node;
 use crate::tree::path::Path;
 
 /// A slot in the table and its index, and the headers and padding of two allocations.
-const ENTRY_OVERHEAD: usize = size_of::<(u64, Path, Entry)>() + 64;
+const ENTRY_OVERHEAD: usize = size_of::<(u64, Path, CacheEntry)>() + 64;
 
 /// How many unwritten entries one insertion passes over in its search for room.
 const MAX_SKIPPED: usize = 32;
@@ -22,7 +22,7 @@ const ADMIT_ONE_IN: usize = 16;
 
 /// Evicts by the clock algorithm, so a hit only sets a flag and readers can share the cache.
 pub struct Cache {
-    entries: IndexMap<Path, Entry, ahash::RandomState>,
+    entries: IndexMap<Path, CacheEntry, ahash::RandomState>,
     hand: usize,
     bytes: usize,
     budget: usize,
@@ -33,10 +33,10 @@ pub struct Cache {
     first_offers: usize,
 }
 
-pub struct Entry {
+pub struct CacheEntry {
     /// `None` for a node known to be absent.
     pub node: Option<Node>,
-    children: Option<Box<Children>>,
+    children: Option<Box<CachedChildren>>,
     /// The flush batch that last changed the node, and the node's index in that dirty set.
     changed_in: u64,
     dirty_index: u32,
@@ -51,7 +51,7 @@ impl PositionHint {
     pub const UNKNOWN: Self = Self(usize::MAX);
 }
 
-impl Entry {
+impl CacheEntry {
     fn new(node: Option<Node>) -> Self {
         Self {
             node,
@@ -102,12 +102,12 @@ impl Cache {
     }
 
     #[inline]
-    pub fn get(&self, path: &str) -> Option<&Entry> {
+    pub fn get(&self, path: &str) -> Option<&CacheEntry> {
         self.find(path).map(|(.., entry)| entry)
     }
 
     #[inline]
-    pub fn find(&self, path: &str) -> Option<(PositionHint, &Path, &Entry)> {
+    pub fn find(&self, path: &str) -> Option<(PositionHint, &Path, &CacheEntry)> {
         let (index, path, entry) = self.entries.get_full(path)?;
         // Writing only when it differs keeps the line shared between cores.
         if !entry.used.load(Relaxed) {
@@ -130,7 +130,7 @@ impl Cache {
             Some((there, _)) if Arc::ptr_eq(there, path) => &mut self.entries[place.0],
             _ => self.entries.entry(path.clone()).or_insert_with(|| {
                 self.bytes += weight(path, None);
-                Entry::new(None)
+                CacheEntry::new(None)
             }),
         };
         self.bytes = self.bytes + weight(path, node.as_ref()) - weight(path, entry.node.as_ref());
@@ -162,7 +162,7 @@ impl Cache {
         }
         if let indexmap::map::Entry::Vacant(slot) = self.entries.entry(path) {
             self.bytes += weight(slot.key(), node.as_ref());
-            slot.insert(Entry::new(node));
+            slot.insert(CacheEntry::new(node));
         }
     }
 
@@ -176,7 +176,7 @@ impl Cache {
 
     /// `names` must be complete and current.
     pub fn offer_children(&mut self, path: &str, names: NameSet) {
-        let children = Children::listed(names);
+        let children = CachedChildren::listed(names);
         let bytes = children.bytes();
         // A list that pushed everything else out would not last, either.
         if bytes <= self.budget / 2
@@ -195,7 +195,7 @@ impl Cache {
         let is_first = exists && entry.node.as_ref().is_some_and(|node| node.children == 0);
         self.bytes -= entry.children.as_ref().map_or(0, |it| it.bytes());
         if is_first {
-            let none_yet = || Box::new(Children::Hashed(Default::default()));
+            let none_yet = || Box::new(CachedChildren::Hashed(Default::default()));
             entry.children.get_or_insert_with(none_yet);
         }
         entry.children.take_if(|it| !it.set(name, exists));

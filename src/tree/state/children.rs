@@ -13,7 +13,7 @@ const NAME_OVERHEAD: usize = 40;
 const MAX_HASHES: usize = 1 << 20;
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
-pub enum Children {
+pub enum CachedChildren {
     Listed {
         names: NameSet,
         bytes: usize,
@@ -22,7 +22,7 @@ pub enum Children {
     Hashed(HashTable<u32>),
 }
 
-impl Children {
+impl CachedChildren {
     pub fn listed(names: NameSet) -> Self {
         let bytes = names.iter().map(|name| NAME_OVERHEAD + name.len()).sum();
         Self::Listed { names, bytes }

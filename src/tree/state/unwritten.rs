@@ -6,11 +6,11 @@ use std::collections::btree_map::Entry;
 use std::ops::{Bound, RangeInclusive};
 use std::sync::Arc;
 
-use crate::tree::keys::Key;
+use crate::tree::keys::RecordKey;
 
 /// For each key whose existence one flush batch changes: whether the key exists afterwards.
 /// A key that came and went is not listed, so short-lived nodes leave no tombstones.
-pub type KeyChanges = BTreeMap<Key, bool>;
+pub type KeyChanges = BTreeMap<RecordKey, bool>;
 
 pub struct Unwritten {
     /// The number of the flush batch that takes new changes.
@@ -30,7 +30,7 @@ impl Unwritten {
     }
 
     /// Notes that a key has come into existence, or gone out of it.
-    pub fn flip(&mut self, key: Key, exists: bool) {
+    pub fn flip(&mut self, key: RecordKey, exists: bool) {
         match self.open.entry(key) {
             Entry::Vacant(slot) => drop(slot.insert(exists)),
             Entry::Occupied(slot) => {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use ahash::{HashMap, HashSet};
 use jute::{Buffer, SessionId};
 
-use super::cache::Entry;
+use super::cache::CacheEntry;
 use super::descendant_count::DescendantCount;
 use super::published::ReadPin;
 use super::{Lookup, NameSet, Published, Tree};
@@ -103,7 +103,12 @@ impl<'a> View<'a> {
 
     pub fn children(&self, path: &str, node: &Node) -> Result<Cow<'a, NameSet>, Unloaded> {
         let path = path::resolve(path);
-        if let Some(names) = self.published.cache.get(path).and_then(Entry::children) {
+        if let Some(names) = self
+            .published
+            .cache
+            .get(path)
+            .and_then(CacheEntry::children)
+        {
             return Ok(Cow::Borrowed(names));
         }
         if node.children == 0 {

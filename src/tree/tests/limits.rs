@@ -208,7 +208,7 @@ fn batches_are_retired_while_descendants_are_counted() {
     let mut loads = Loads::new(&tree);
     let mut scans = 0;
     let storage = pair.storage.clone();
-    let records = Interrupted(
+    let records = HookedRecords(
         storage.snapshot(),
         std::cell::RefCell::new(|| {
             scans += 1;
@@ -231,9 +231,9 @@ fn batches_are_retired_while_descendants_are_counted() {
 }
 
 /// Records that do something else before each scan.
-struct Interrupted<'a, F>(Box<dyn Records + 'a>, std::cell::RefCell<F>);
+struct HookedRecords<'a, F>(Box<dyn Records + 'a>, std::cell::RefCell<F>);
 
-impl<F: FnMut()> Records for Interrupted<'_, F> {
+impl<F: FnMut()> Records for HookedRecords<'_, F> {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
         self.0.get(key)
     }

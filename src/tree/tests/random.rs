@@ -74,7 +74,7 @@ enum FlushStep {
 }
 
 struct Reader {
-    question: Question,
+    query: ReadQuery,
     loads: Loads,
     missing: Vec<Missing>,
 }
@@ -174,15 +174,15 @@ impl Run {
     fn read(&mut self, index: usize) {
         let tree = self.writer.tree();
         let mut reader = self.readers[index].take().unwrap_or_else(|| Reader {
-            question: Question::any(&mut self.rng),
+            query: ReadQuery::any(&mut self.rng),
             loads: Loads::new(tree),
             missing: Vec::new(),
         });
         if reader.missing.is_empty() {
-            let question = reader.question;
-            match attempt(tree, &reader.loads, |view| question.ask(view)) {
+            let query = reader.query;
+            match attempt(tree, &reader.loads, |view| query.ask(view)) {
                 Ok(answer) => {
-                    assert_eq!(answer, question.expect(&self.published), "{question:?}");
+                    assert_eq!(answer, query.expect(&self.published), "{query:?}");
                     return reader.loads.share(tree);
                 }
                 Err(missing) => reader.missing = missing,
@@ -197,10 +197,10 @@ impl Run {
 
     fn check_everything(&self) {
         let (tree, model) = (self.writer.tree(), &self.published);
-        let about_paths = PATHS.into_iter().flat_map(Question::about);
-        for question in about_paths.chain(SESSIONS.map(Question::Ephemerals)) {
-            let answer = read(tree, |view| question.ask(view));
-            assert_eq!(answer, question.expect(model), "{question:?}");
+        let about_paths = PATHS.into_iter().flat_map(ReadQuery::about);
+        for query in about_paths.chain(SESSIONS.map(ReadQuery::Ephemerals)) {
+            let answer = read(tree, |view| query.ask(view));
+            assert_eq!(answer, query.expect(model), "{query:?}");
         }
         assert_eq!(self.writer.sessions(), &model.sessions);
 
@@ -237,7 +237,7 @@ impl Run {
 }
 
 #[derive(Debug, Clone, Copy)]
-enum Question {
+enum ReadQuery {
     Node(&'static str),
     Children(&'static str),
     Descendants(&'static str),
@@ -245,16 +245,16 @@ enum Question {
 }
 
 #[derive(Debug, PartialEq)]
-enum Answer {
+enum ReadResult {
     NoNode,
     Node(Znode),
     Names(Vec<String>),
     Count(i64),
 }
 
-impl Question {
+impl ReadQuery {
     fn about(path: &'static str) -> [Self; 3] {
-        [Self::Node, Self::Children, Self::Descendants].map(|question| question(path))
+        [Self::Node, Self::Children, Self::Descendants].map(|query| query(path))
     }
 
     fn any(rng: &mut StdRng) -> Self {
@@ -264,19 +264,19 @@ impl Question {
         *Self::about(any_path(rng)).choose(rng).unwrap()
     }
 
-    fn ask(self, view: &View) -> Result<Answer, Unloaded> {
-        let list = |names: &NameSet| Answer::Names(names.iter().map(Box::to_string).collect());
+    fn ask(self, view: &View) -> Result<ReadResult, Unloaded> {
+        let list = |names: &NameSet| ReadResult::Names(names.iter().map(Box::to_string).collect());
         let path = match self {
             Self::Ephemerals(session) => return Ok(list(&*view.ephemerals(session)?)),
             Self::Node(path) | Self::Children(path) | Self::Descendants(path) => path,
         };
         let Some(node) = view.node(path)? else {
-            return Ok(Answer::NoNode);
+            return Ok(ReadResult::NoNode);
         };
         Ok(match self {
             Self::Children(_) => list(&*view.children(path, node)?),
-            Self::Descendants(_) => Answer::Count(view.descendants(path, node)?),
-            _ => Answer::Node(Znode {
+            Self::Descendants(_) => ReadResult::Count(view.descendants(path, node)?),
+            _ => ReadResult::Node(Znode {
                 stat: node.stat(),
                 data: view.data(path, node)?.map(Vec::from),
                 acl: node.acl().entries.clone(),
@@ -284,20 +284,20 @@ impl Question {
         })
     }
 
-    fn expect(self, model: &Model) -> Answer {
+    fn expect(self, model: &Model) -> ReadResult {
         match self {
-            Self::Ephemerals(session) => Answer::Names(model.ephemerals(session)),
+            Self::Ephemerals(session) => ReadResult::Names(model.ephemerals(session)),
             Self::Node(path) | Self::Children(path) | Self::Descendants(path)
                 if !model.nodes.contains_key(path) =>
             {
-                Answer::NoNode
+                ReadResult::NoNode
             }
-            Self::Node(path) => Answer::Node(model.nodes[path].clone()),
+            Self::Node(path) => ReadResult::Node(model.nodes[path].clone()),
             Self::Children(path) => {
                 let names = model.descendants(path).filter(|rest| !rest.contains('/'));
-                Answer::Names(names.map(String::from).collect())
+                ReadResult::Names(names.map(String::from).collect())
             }
-            Self::Descendants(path) => Answer::Count(model.descendants(path).count() as i64),
+            Self::Descendants(path) => ReadResult::Count(model.descendants(path).count() as i64),
         }
     }
 }
