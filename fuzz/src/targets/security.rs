@@ -11,7 +11,7 @@ use openssl::x509::{X509, X509Name};
 use ironkeeper::auth::jaas;
 use ironkeeper::auth::sasl::auth_to_local::AuthToLocal;
 use ironkeeper::auth::sasl::digest::{Accounts, DigestAcceptor, DigestInitiator, DigestService};
-use ironkeeper::auth::sasl::exchange::{Mechanism, Step};
+use ironkeeper::auth::sasl::exchange::{Mechanism, SaslStep};
 use ironkeeper::auth::tls::fields::CertificateFields;
 use ironkeeper::auth::tls::{jks, subject};
 use ironkeeper::tree::ids;
@@ -64,7 +64,7 @@ fn check_digest(input: &[u8]) -> bool {
     let mut acceptor =
         DigestAcceptor::new(SERVICE, Accounts::from([("u".into(), "w".into())]).into());
     let mut initiator = DigestInitiator::new(SERVICE, "u", "w");
-    let Ok(Step::Send(challenge)) = acceptor.step(&[]) else {
+    let Ok(SaslStep::Send(challenge)) = acceptor.step(&[]) else {
         panic!("there is no challenge");
     };
     // With our own nonce a response gets as far as its proof.

@@ -16,7 +16,7 @@ use nom::{IResult, Parser};
 use openssl::hash::{MessageDigest, hash};
 use subtle::ConstantTimeEq;
 
-use super::exchange::{Mechanism, SaslIdentity, Step};
+use super::exchange::{Mechanism, SaslIdentity, SaslStep};
 
 const MAX_TOKEN_BYTES: usize = 4096;
 const FIRST_USE: &str = "00000001";
@@ -53,14 +53,14 @@ impl DigestAcceptor {
 }
 
 impl Mechanism for DigestAcceptor {
-    fn step(&mut self, token: &[u8]) -> anyhow::Result<Step> {
+    fn step(&mut self, token: &[u8]) -> anyhow::Result<SaslStep> {
         let realm = self.service.realm;
         let Some(nonce) = self.nonce.take() else {
             ensure!(token.is_empty(), "its first token is not DIGEST-MD5's");
             let nonce = self.nonce.insert(new_nonce()?);
             let challenge =
                 format!("realm=\"{realm}\",nonce=\"{nonce}\",charset=utf-8,algorithm=md5-sess");
-            return Ok(Step::Send(challenge.into()));
+            return Ok(SaslStep::Send(challenge.into()));
         };
         let response = Directives::parse(token)?;
         let uri = response.get("digest-uri")?;
@@ -92,7 +92,10 @@ impl Mechanism for DigestAcceptor {
             name: user.into(),
             acts_for: acts_for.map(str::to_owned),
         };
-        Ok(Step::Done(Some(format!("rspauth={ours}").into()), identity))
+        Ok(SaslStep::Done(
+            Some(format!("rspauth={ours}").into()),
+            identity,
+        ))
     }
 }
 
@@ -121,11 +124,11 @@ impl DigestInitiator {
 }
 
 impl Mechanism for DigestInitiator {
-    fn step(&mut self, token: &[u8]) -> anyhow::Result<Step> {
+    fn step(&mut self, token: &[u8]) -> anyhow::Result<SaslStep> {
         match &self.state {
             InitiatorState::Silent => {
                 self.state = InitiatorState::AwaitsChallenge;
-                Ok(Step::Send(Vec::new()))
+                Ok(SaslStep::Send(Vec::new()))
             }
             InitiatorState::AwaitsChallenge => {
                 let challenge = Directives::parse(token)?;
@@ -144,13 +147,13 @@ impl Mechanism for DigestInitiator {
                     "charset=utf-8,username={user},realm=\"{realm}\",nonce={nonce},nc={FIRST_USE},\
                      cnonce=\"{cnonce}\",digest-uri=\"{uri}\",response={ours},qop=auth"
                 );
-                Ok(Step::Send(response.into()))
+                Ok(SaslStep::Send(response.into()))
             }
             InitiatorState::AwaitsProof(expected) => {
                 let answer = Directives::parse(token)?;
                 let is_right = expected.as_bytes().ct_eq(answer.get("rspauth")?.as_bytes());
                 ensure!(bool::from(is_right), "it does not know our password");
-                Ok(Step::Done(None, SaslIdentity::default()))
+                Ok(SaslStep::Done(None, SaslIdentity::default()))
             }
         }
     }
@@ -264,7 +267,7 @@ mod tests {
         let user = "a\"n,n\\é";
         let accounts = Arc::new(Accounts::from([(user.into(), "right".into())]));
         let token = |step| match step {
-            Ok(Step::Send(token) | Step::Done(Some(token), _)) => token,
+            Ok(SaslStep::Send(token) | SaslStep::Done(Some(token), _)) => token,
             _ => panic!("there is no token"),
         };
         for (name, password, passes) in [(user, "right", true), (user, "", false), ("b", "", false)]
@@ -277,7 +280,7 @@ mod tests {
             assert!(other.step(&[]).is_ok() && other.step(&response).is_err());
             let outcome = acceptor.step(&response);
             assert_eq!(outcome.is_ok(), passes);
-            assert!(!passes || matches!(initiator.step(&token(outcome)), Ok(Step::Done(..))));
+            assert!(!passes || matches!(initiator.step(&token(outcome)), Ok(SaslStep::Done(..))));
         }
     }
 }

@@ -4,10 +4,10 @@ use anyhow::ensure;
 
 pub trait Mechanism: Send {
     /// Takes the other end's token. The end that dials begins with an empty one. A step may block.
-    fn step(&mut self, token: &[u8]) -> anyhow::Result<Step>;
+    fn step(&mut self, token: &[u8]) -> anyhow::Result<SaslStep>;
 }
 
-pub enum Step {
+pub enum SaslStep {
     Send(Vec<u8>),
     /// The exchange has succeeded. A last token may have to be sent.
     Done(Option<Vec<u8>>, SaslIdentity),

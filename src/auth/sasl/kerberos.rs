@@ -6,7 +6,7 @@ use libgssapi::credential::{Cred, CredUsage};
 use libgssapi::name::Name;
 use libgssapi::oid::{GSS_MECH_KRB5, GSS_NT_KRB5_PRINCIPAL, OidSet};
 
-use super::exchange::{Mechanism, SaslIdentity, Step};
+use super::exchange::{Mechanism, SaslIdentity, SaslStep};
 
 /// Offers or chooses no security layer, and so no buffer for one.
 const NO_LAYER: [u8; 4] = [1, 0, 0, 0];
@@ -46,7 +46,7 @@ struct Acceptor {
 }
 
 impl Mechanism for Acceptor {
-    fn step(&mut self, token: &[u8]) -> anyhow::Result<Step> {
+    fn step(&mut self, token: &[u8]) -> anyhow::Result<SaslStep> {
         ensure!(token.len() <= MAX_TOKEN_BYTES, "its token is too long");
         let context = match &mut self.context {
             Some(context) => context,
@@ -66,17 +66,17 @@ impl Mechanism for Acceptor {
                 name: spell(&context.source_name()?)?,
                 acts_for: Some(acts_for).filter(|it| !it.is_empty()),
             };
-            return Ok(Step::Done(None, identity));
+            return Ok(SaslStep::Done(None, identity));
         }
         if !context.is_complete() {
             ensure!(!token.is_empty(), "its first token is not Kerberos's");
             if let Some(reply) = context.step(token, None)? {
-                return Ok(Step::Send(reply.to_vec()));
+                return Ok(SaslStep::Send(reply.to_vec()));
             }
             ensure!(context.is_complete(), "its token is incomplete");
         }
         self.has_offered = true;
-        Ok(Step::Send(context.wrap(false, &NO_LAYER)?.to_vec()))
+        Ok(SaslStep::Send(context.wrap(false, &NO_LAYER)?.to_vec()))
     }
 }
 
@@ -87,7 +87,7 @@ struct Initiator {
 }
 
 impl Mechanism for Initiator {
-    fn step(&mut self, token: &[u8]) -> anyhow::Result<Step> {
+    fn step(&mut self, token: &[u8]) -> anyhow::Result<SaslStep> {
         let (context, token) = match &mut self.context {
             Some(context) => (context, Some(token)),
             none => {
@@ -107,7 +107,9 @@ impl Mechanism for Initiator {
         };
         if !context.is_complete() {
             let reply = context.step(token, None)?;
-            return Ok(Step::Send(reply.map(|it| it.to_vec()).unwrap_or_default()));
+            return Ok(SaslStep::Send(
+                reply.map(|it| it.to_vec()).unwrap_or_default(),
+            ));
         }
         let offer = context.unwrap(token.unwrap_or_default())?;
         ensure!(
@@ -115,7 +117,7 @@ impl Mechanism for Initiator {
             "it wants a security layer"
         );
         let choice = [&NO_LAYER, spell(&context.source_name()?)?.as_bytes()].concat();
-        Ok(Step::Done(
+        Ok(SaslStep::Done(
             Some(context.wrap(false, &choice)?.to_vec()),
             SaslIdentity::default(),
         ))

@@ -15,7 +15,7 @@ use anyhow::{Context, anyhow, ensure};
 use parking_lot::Mutex;
 use tokio::task::{JoinSet, spawn_blocking};
 
-pub use exchange::{SaslIdentity, Step};
+pub use exchange::{SaslIdentity, SaslStep};
 
 use super::jaas;
 use crate::config::{PeerSaslConfig, SaslConfig};
@@ -62,7 +62,7 @@ pub struct Exchange {
 
 impl Exchange {
     /// Kerberos reads files and may ask its KDC, so this works on the blocking pool.
-    pub async fn step(&self, token: Vec<u8>) -> anyhow::Result<Step> {
+    pub async fn step(&self, token: Vec<u8>) -> anyhow::Result<SaslStep> {
         let mechanism = self.mechanism.clone();
         let step = spawn_blocking(move || mechanism.lock().step(&token)).await?;
         step.map_err(|cause| anyhow!("{cause:#}; {}", self.advice))

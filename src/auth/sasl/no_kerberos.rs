@@ -2,12 +2,12 @@
 
 use anyhow::bail;
 
-use super::exchange::{Mechanism, Step};
+use super::exchange::{Mechanism, SaslStep};
 
 struct NoKerberos;
 
 impl Mechanism for NoKerberos {
-    fn step(&mut self, _: &[u8]) -> anyhow::Result<Step> {
+    fn step(&mut self, _: &[u8]) -> anyhow::Result<SaslStep> {
         refuse()
     }
 }

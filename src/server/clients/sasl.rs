@@ -3,7 +3,7 @@
 use jute::SessionId;
 use tracing::warn;
 
-use crate::auth::sasl::{ClientSasl, Exchange, Step};
+use crate::auth::sasl::{ClientSasl, Exchange, SaslStep};
 use crate::session::SaslReply;
 
 /// A request after the end of an exchange begins another.
@@ -18,11 +18,11 @@ pub async fn answer(
     };
     let exchange = running.take().unwrap_or_else(|| sasl.begin());
     let reply = exchange.step(token).await.and_then(|step| match step {
-        Step::Send(token) => {
+        SaslStep::Send(token) => {
             *running = Some(exchange);
             Ok(SaslReply::Token(Some(token)))
         }
-        Step::Done(last, proof) => Ok(SaslReply::Authenticated(last, sasl.id_of(proof)?)),
+        SaslStep::Done(last, proof) => Ok(SaslReply::Authenticated(last, sasl.id_of(proof)?)),
     });
     reply.unwrap_or_else(|cause| {
         warn!(%session, "a client has failed SASL: {}", format!("{cause:#}").escape_debug());

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::network::PeerNetwork;
 use super::read::{SHORT_READ_BYTES, read_message, read_more};
-use crate::auth::sasl::{PeerSasl, Step};
+use crate::auth::sasl::{PeerSasl, SaslStep};
 use crate::auth::tls::Stream;
 
 const MAX_PACKET_BYTES: usize = 64 << 10;
@@ -71,8 +71,8 @@ pub async fn offer(
     let (mut status, mut token) = (AuthStatus::IN_PROGRESS, Vec::new());
     loop {
         let (reply, is_done) = match exchange.step(token).await? {
-            Step::Send(reply) => (Some(reply), false),
-            Step::Done(last, _) => (last, true),
+            SaslStep::Send(reply) => (Some(reply), false),
+            SaslStep::Done(last, _) => (last, true),
         };
         token = Vec::new();
         if let Some(reply) = reply {
@@ -101,8 +101,8 @@ impl SaslStream<'_> {
         let exchange = sasl.accept();
         loop {
             match exchange.step(self.receive().await?.1).await? {
-                Step::Send(token) => self.send(AuthStatus::IN_PROGRESS, Some(&token)).await?,
-                Step::Done(last, proof) => {
+                SaslStep::Send(token) => self.send(AuthStatus::IN_PROGRESS, Some(&token)).await?,
+                SaslStep::Done(last, proof) => {
                     sasl.admit(proof, hosts).await?;
                     return self.send(AuthStatus::SUCCESS, last.as_deref()).await;
                 }
