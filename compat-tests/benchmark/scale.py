@@ -97,6 +97,10 @@ def compare_trees(options: argparse.Namespace) -> list[Result]:
             tree.run(workload="read", **PIPELINED, warm_up=0, duration=options.seconds * 2)
             row = result("memory", f"Peak memory, {size}", " MB", wanted_at_most=MEMORY_BOUND_MB)
             row.add(tree.name, tree.peak_mib() * MB_PER_MIB)
+            (server,) = tree.cluster.members
+            row = result("memory-live", f"Resident memory or Java's live heap, {size}", " MB")
+            memory_mib = live_heap_mib if tree.cluster.is_java else resident_mib
+            row.add(tree.name, memory_mib(server.pid) * MB_PER_MIB)
     if "restart" in options.rows:
         with scratch_servers(options) as servers:
             tree = Tree(servers, Ironkeeper, 1, max(options.nodes // SMALLER_BY, 1), options)
@@ -186,7 +190,7 @@ def main() -> None:
     method = (
         f"Nodes hold 100 bytes, and ironkeeper.cacheSizeMb is {options.cache_mb}. Reads and "
         f"restarts of one server are medians of {options.rounds} rounds. For watches, Java's "
-        "figure is its live heap; all other memory is resident memory."
+        "figure is its live heap; other memory is resident memory unless its row says otherwise."
     )
     publish(measure(options), method, options.json)
 

@@ -47,6 +47,16 @@ def test_an_ephemeral_upgrades_a_session_which_can_then_move(plan, mix):
             assert "/mine" not in agreed_tree(ensemble)
 
 
+@pytest.mark.ours_only
+def test_the_upgrade_of_a_session_does_not_answer_a_request_with_its_xid(plan, kind):
+    ensemble = plan([kind] * 3, UPGRADING).form()
+    for sid in (1, 3):
+        with Client(ensemble[sid]) as client:
+            client.last_xid = -1
+            [reply] = client.run(create(f"/{sid}", mode=Mode.EPHEMERAL))
+            assert (reply.xid, reply.fields[0]) == (0, f"/{sid}")
+
+
 def test_a_member_without_a_quorum_serves_reads_to_clients_that_ask_for_it(plan, kind):
     ensemble = plan([kind] * 3, LOCAL_SESSIONS, {"readonlymode.enabled": "true"}).form()
     survivor = ensemble[1]

@@ -8,7 +8,7 @@ from harness import holds_for, wait_until
 from wire.codes import OPEN_ACL, Change, Err, Mode, Op
 from wire.connection import ClosedError
 from wire.handshake import EXPIRED, Hello
-from wire.messages import request
+from wire.messages import encode_request, request
 
 SHORT_SESSION = Hello(timeout_ms=2000)
 ANY_TIMEOUT = {"minSessionTimeout": 2000, "maxSessionTimeout": 120_000}
@@ -71,6 +71,20 @@ def test_the_old_connections_error_does_not_answer_the_same_xid_on_the_new_one(p
             ensemble[1].resume()
             assert new.last_xid == old.last_xid
             assert new.reply().err == Err.OK
+
+
+@pytest.mark.ours_only
+def test_the_old_connections_write_does_not_answer_the_same_xid_on_the_new_one(plan, mix):
+    ensemble = plan(mix).form()
+    with Client(ensemble[3]) as client:
+        client.run(create("/old"), create("/new"))
+    for _ in range(10):
+        with Client(ensemble[3]) as old:
+            # Some of these are accepted before the session moves, and committed after.
+            old.send_frames(*[encode_request(1, set_data("/old", b"old"))] * 1000)
+            with old.move_to(ensemble[2]) as new:
+                [reply] = new.run(set_data("/new", b""))
+                assert (reply.xid, reply.fields[0].data_length) == (1, 0)
 
 
 def test_a_member_refuses_a_client_that_has_seen_more_than_it_has(plan, kind):
