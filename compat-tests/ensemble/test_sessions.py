@@ -59,14 +59,17 @@ def test_a_write_on_the_old_connection_of_a_moved_session_closes_it(plan, mix):
 
 
 @pytest.mark.ours_only
-def test_the_old_connections_error_does_not_answer_the_same_xid_on_the_new_one(plan, kind):
+@pytest.mark.parametrize(
+    "stale", [create("/stale"), create("/stale", mode=99)], ids=["valid", "invalid"]
+)
+def test_the_old_connections_error_does_not_answer_the_same_xid_on_the_new_one(plan, kind, stale):
     ensemble = plan([kind] * 3).form()
     for attempt in range(20):
         with Client(ensemble[3]) as old, old.move_to(ensemble[1]) as new:
             # The follower wakes to find both the error and the request.
             ensemble[1].pause()
             with pytest.raises(ClosedError):
-                old.error_of(create("/stale"))
+                old.error_of(stale)
             new.send(create(f"/{attempt}"))
             ensemble[1].resume()
             assert new.last_xid == old.last_xid
@@ -80,7 +83,8 @@ def test_the_old_connections_write_does_not_answer_the_same_xid_on_the_new_one(p
         client.run(create("/old"), create("/new"))
     for _ in range(10):
         with Client(ensemble[3]) as old:
-            # Some of these are accepted before the session moves, and committed after.
+            # Some are accepted before the session moves and committed after, and the rest refused.
+            # Those once stayed pending for ever, ahead of every other client of their member.
             old.send_frames(*[encode_request(1, set_data("/old", b"old"))] * 1000)
             with old.move_to(ensemble[2]) as new:
                 [reply] = new.run(set_data("/new", b""))

@@ -75,8 +75,9 @@ impl PendingWrites {
             (txn.opens_session().is_some() && request.opcode != OpCode::CREATE_SESSION)
                 || (txn.closes_session() && request.opcode != OpCode::CLOSE_SESSION)
         };
+        // A client may repeat an xid. Only the last match is sure to leave no write waiting for ever.
         let mut candidates = self.writes.iter().take(self.suspected + 1);
-        candidates.position(|(session, request, _)| {
+        candidates.rposition(|(session, request, _)| {
             (*session, request.xid) == (txn.header.session, txn.header.cxid) && !is_unasked(request)
         })
     }

@@ -26,9 +26,19 @@ impl TreeWriter {
             requester,
             expansion_budget: max_bytes,
         };
-        let prepared = write
-            .map_err(|_| ErrorCode::MARSHALLING_ERROR.into())
-            .and_then(|write| validator.run(write));
+        let prepared = match write {
+            // What servers ask for themselves has no cxid, and comes by no connection.
+            Ok(write @ (Write::CreateSession(_) | Write::CloseSession(()))) if header.cxid == 0 => {
+                validator.run(write)
+            }
+            // No other error may go to a connection that its session has left: the new connection
+            // would take that for the outcome of its own request with the same cxid.
+            _ if requester.session == Err(ErrorCode::SESSION_MOVED) => {
+                Err(ErrorCode::SESSION_MOVED.into())
+            }
+            Ok(write) => validator.run(write),
+            Err(_) => Err(ErrorCode::MARSHALLING_ERROR.into()),
+        };
         let (mut edit, start) = (validator.edit, out.len());
         let refusal = match prepared {
             Ok((body, outcome)) => {

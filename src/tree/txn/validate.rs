@@ -182,10 +182,6 @@ impl<'a> Validator<'_, 'a> {
     }
 
     fn close_session(&mut self) -> Validated<'static> {
-        // A connection that the session has left may not end it. An expiry has no cxid.
-        if self.requester.session == Err(ErrorCode::SESSION_MOVED) && self.edit.header.cxid != 0 {
-            return Err(ErrorCode::SESSION_MOVED.into());
-        }
         if !self.edit.writer.rules.close_session_lists {
             return Ok(TxnBody::CloseSession(CloseSessionTxn { paths: None }));
         }
