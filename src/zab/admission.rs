@@ -18,7 +18,7 @@ pub enum Admission {
     Admitted,
     /// This server is not leading or serving, as yet.
     Early,
-    /// The learner cannot be checked yet, or cannot check the session passwords that clients still hold.
+    /// The learner cannot be checked yet, or cannot check the session passwords in use.
     Held,
     Refused(Refusal),
     Closed,
@@ -68,7 +68,7 @@ impl PendingLearner {
         }
     }
 
-    /// Whether this learner would tell the clients that come to it that their sessions have expired.
+    /// Whether this learner would tell its clients that their sessions have expired.
     pub fn would_lose_sessions(&self, cx: &Context) -> bool {
         cx.record.passwords != PasswordStep::DERIVED
             && !self.info.peer.features.has(Features::KEYED_PASSWORDS)
@@ -169,7 +169,7 @@ impl PendingLearners {
     }
 }
 
-/// The first packet of a learner without a record gives only its accepted epoch. Its vote says more.
+/// A learner without a record introduces itself with only its accepted epoch. Its vote says more.
 fn history_from_vote(cx: &Context, info: &LearnerInfo) -> PeerInfo {
     let accepted_epoch = info.accepted_epoch;
     let voted = cx.peers.get(&info.id);

@@ -15,7 +15,7 @@ use super::history::LogBarrier;
 use super::messages::{DialOutcome, Outputs};
 use super::own_hosts::OwnHosts;
 use super::{
-    Action, Allowlist, Event, History, LeaderReply, LogOp, LogState, Memberships, Origin,
+    Action, Allowlist, Event, History, LeaderReply, Link, LogOp, LogState, Memberships, Origin,
     RateLimitedLog,
 };
 use crate::config::{Config, EnsembleConfig, Member, Membership};
@@ -105,13 +105,13 @@ pub struct Context {
     pub state: PeerState,
     pub round: i64,
     pub vote: Vote,
-    /// Whether the leader had our vote, and we did not just find it in office.
+    /// Whether the leader had our vote, and we did not just find it leading.
     pub has_backed_leader: bool,
     /// How each member's election port was last found.
     pub dial_outcomes: BTreeMap<ServerId, DialOutcome>,
     /// How many links to a leader or an observer master this server has dialled.
     pub dials: u64,
-    own_hosts: OwnHosts,
+    pub own_hosts: OwnHosts,
     /// Whether the role came from a reconfiguration. Java closes its election port for a moment
     /// at each one, so a failed dial then says nothing.
     pub is_handed_over: bool,
@@ -177,13 +177,7 @@ impl Context {
         self.memberships.member(id).is_some() || self.invited.contains_key(&id)
     }
 
-    pub fn note_own_host(&mut self, from: ServerId, membership: &[u8]) {
-        let own = self.memberships.member(self.id);
-        if self.settings.reconfig && own.is_some_and(Member::listens_on_wildcard) {
-            self.own_hosts.note(self.id, from, membership);
-        }
-    }
-
+    /// Anyone can vote under an id that is not listed, so such a host serves only for the answer.
     pub fn forget_unlisted_hosts(&mut self) {
         let mut hosts = std::mem::take(&mut self.own_hosts);
         hosts.0.retain(|id, _| self.is_expected(*id));
@@ -236,15 +230,12 @@ impl Context {
 
     /// Whether this server has no say until it has taken a snapshot.
     pub fn abstains(&self) -> bool {
-        (self.history.blank && !self.ensemble().create_database) || self.digests.is_diverged()
+        (self.history.blank && !self.ensemble().create_database) || self.digests.is_diverged
     }
 
-    /// The last zxid as others are told it. Valid only after a [`LogBarrier`] is passed.
-    pub fn reported(&self) -> Zxid {
-        match self.abstains() {
-            true => Zxid::NONE,
-            false => self.history.last(),
-        }
+    pub fn send_record(&mut self, link: Link) {
+        let record = self.record.clone().into();
+        self.out.send(link, &Packet::Record(record));
     }
 
     pub fn save_record(&mut self, record: EnsembleRecord) -> LogBarrier {

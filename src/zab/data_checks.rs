@@ -82,18 +82,13 @@ impl Context {
             return Err(Refusal::AbsentAtFounding(id));
         }
         // A quorum accepts an epoch before anyone enters it, and a restore takes a quorum.
-        let has_accepted = |other: ServerId, it: &PeerInfo| {
-            other != id
+        let has_accepted = |(other, it): (&ServerId, &PeerInfo)| {
+            *other != id
                 && it.accepted_epoch >= epoch
                 && (it.is_blank || self.is_of_our_ensemble(it))
         };
-        let is_unknown_epoch = || {
-            self.history.accepted_epoch < epoch
-                && !self
-                    .peers
-                    .iter()
-                    .any(|(other, it)| has_accepted(*other, it))
-        };
+        let is_unknown_epoch =
+            || self.history.accepted_epoch < epoch && !self.peers.iter().any(has_accepted);
         let is_holder = |other| match self.peers.get(&other) {
             _ if other == self.id => true,
             peer => peer.is_some_and(|it| self.is_of_our_ensemble(it) && !it.is_blank),
@@ -156,8 +151,8 @@ impl Context {
     }
 
     /// Whether the servers that have data must, between them, hold each write that was ever
-    /// committed. Only then may servers without data make up a quorum with them. `has_data` is `None` for
-    /// a server that takes no part.
+    /// committed. Only then may servers without data make up a quorum with them. `has_data` is
+    /// `None` for a server that takes no part.
     pub fn hold_every_write(
         &self,
         last_voters: &LastVoters,

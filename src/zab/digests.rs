@@ -32,21 +32,17 @@ pub struct DigestChecks {
     /// Each member's latest probe, and our answer once there is one.
     asked: BTreeMap<ServerId, (DigestProbe, Option<DigestProbe>)>,
     has_changed: bool,
+    /// Whether a member has another tree, and no quorum has ours.
     is_disputed: bool,
-    is_diverged: bool,
+    /// Whether a quorum has another tree, so that ours must be replaced.
+    pub is_diverged: bool,
     /// The leaders whose snapshots have not brought agreement. None is asked for a second.
     repaired_by: BTreeSet<ServerId>,
 }
 
 impl DigestChecks {
-    /// Whether a quorum has another tree, so that ours must be replaced.
-    pub fn is_diverged(&self) -> bool {
-        self.is_diverged
-    }
-
-    /// Whether a member has another tree, and no quorum has ours.
-    pub fn is_disputed(&self) -> bool {
-        self.is_disputed
+    pub fn differs(&self) -> bool {
+        self.is_disputed || self.is_diverged
     }
 
     pub fn on_applied(&mut self, zxid: Zxid, digest: u64) {
@@ -130,9 +126,8 @@ impl DigestChecks {
         if !self.wants_probe || self.last_probed.is_some_and(|at| now - at < tick) {
             return false;
         }
-        let proposed = self
-            .proposed
-            .and_then(|(zxid, theirs)| Some((zxid, self.digest_at(zxid)?, theirs)));
+        let with_ours = |(zxid, theirs)| Some((zxid, self.digest_at(zxid)?, theirs));
+        let proposed = self.proposed.and_then(with_ours);
         let latest = self.recent.back().copied().unwrap_or_default();
         let (zxid, digest) = proposed.map_or(latest, |(zxid, ours, _)| (zxid, ours));
         // The dispute has gone with the member that differed.

@@ -30,6 +30,7 @@ pub struct LogState {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct LogBarrier(u64);
 
+#[derive(Default)]
 pub struct History {
     pub accepted_epoch: Epoch,
     pub current_epoch: Epoch,
@@ -75,17 +76,9 @@ impl History {
             applied: stored,
             stored,
             trimmed: stored,
-            window: VecDeque::new(),
             window_after: last,
-            window_bytes: 0,
             window_budget,
-            backlog: VecDeque::new(),
-            reading: None,
-            unlogged: Vec::new(),
-            unissued: Vec::new(),
-            undone: VecDeque::new(),
-            done: 0,
-            unsynced_bytes: 0,
+            ..Self::default()
         }
     }
 
@@ -177,7 +170,7 @@ impl History {
         }
         match txns {
             Ok(txns) => self.backlog = txns.into(),
-            // Staged transactions may have overtaken it too, and the log no longer has to hold those.
+            // Staged transactions may overtake the read too, and the log need not keep those.
             Err(_) if read.after < self.applied => {}
             Err(cause) => return Err(cause),
         }
@@ -257,8 +250,18 @@ impl History {
         self.stored = zxid;
     }
 
+    /// The log behind the stored tree is kept only for learners, which can have a SNAP instead.
+    /// Says whether the read that failed was of that part.
+    pub(super) fn give_up_reading(&mut self, read: LogRead) -> bool {
+        let is_harmless = read.after < self.stored;
+        if is_harmless {
+            self.raise_base(self.stored);
+        }
+        is_harmless
+    }
+
     /// Offers nobody a DIFF from before this zxid.
-    pub(super) fn raise_base(&mut self, base: Zxid) {
+    fn raise_base(&mut self, base: Zxid) {
         if base > self.base() {
             self.epoch_ends.retain(|end| *end > base);
             self.epoch_ends.insert(0, base);

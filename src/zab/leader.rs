@@ -26,7 +26,7 @@ pub struct Leader {
     epoch_write: Option<LogBarrier>,
     lacks_quorum_since: Option<Instant>,
     disloyal_voters: BTreeSet<ServerId>,
-    replies: VecDeque<PendingReply>,
+    pub replies: VecDeque<PendingReply>,
     /// Since when we wait for the followers to go over to our successor.
     handing_over: Option<Instant>,
     is_exhausted: bool,
@@ -35,7 +35,7 @@ pub struct Leader {
 }
 
 /// A reply that waits for the proposals before it, and for proof that we still lead.
-struct PendingReply {
+pub struct PendingReply {
     after: Zxid,
     /// A quorum's answer to this ping is proof, and so is the commit of any later proposal.
     ping: i64,
@@ -86,7 +86,7 @@ impl Leader {
             }
             return Admission::Refused(refusal);
         }
-        // Only an established epoch shows whether an observer's is too late, and no quorum needs it.
+        // Only an established epoch shows if an observer's is too late. No quorum needs observers.
         if info.observer
             && established.is_none()
             && info.peer.current_epoch > cx.history.current_epoch
@@ -150,10 +150,6 @@ impl Leader {
             origin,
             answer,
         });
-    }
-
-    pub fn pending_answers(&self) -> usize {
-        self.replies.len()
     }
 
     pub fn advance(&mut self, cx: &mut Context) -> RoleResult {
@@ -252,7 +248,7 @@ impl Leader {
     /// Waits for a quorum to acknowledge NEWLEADER.
     fn establish(&mut self, cx: &mut Context) -> RoleResult {
         let has_entered = self.epoch_write.is_some_and(|it| cx.history.has_passed(it));
-        if !has_entered || !self.learners.is_quorum(cx, is_synced) {
+        if !has_entered || !self.learners.is_quorum(cx, |it| it.is_synced()) {
             return Ok(());
         }
         info!(epoch = %self.learners.epoch, "a quorum follows");
@@ -313,7 +309,12 @@ impl Leader {
     fn quorum_acked(&self, cx: &Context, membership: &Membership) -> Zxid {
         let acked = |id| match id == cx.id {
             true => Some(cx.history.durable()),
-            false => Some(self.learners.follower(id).filter(|it| is_synced(it))?.acked),
+            false => Some(
+                self.learners
+                    .follower(id)
+                    .filter(|it| it.is_synced())?
+                    .acked,
+            ),
         };
         let candidates = membership.voters().filter_map(acked);
         let held = candidates.filter(|zxid| membership.is_quorum(|id| acked(id) >= Some(*zxid)));
@@ -322,7 +323,7 @@ impl Leader {
 
     fn successor(&self, cx: &Context) -> ServerId {
         let next = cx.memberships.latest();
-        let candidates = self.learners.followers().filter(|it| is_synced(it));
+        let candidates = self.learners.followers().filter(|it| it.is_synced());
         let candidates = candidates.filter(|it| next.may_lead(it.info.id));
         match candidates.max_by_key(|it| (it.acked, it.info.id)) {
             Some(furthest) if !cx.memberships.keeps_leader(cx.id) => furthest.info.id,
@@ -344,7 +345,7 @@ impl Leader {
         let phase = self.learners.phase;
         let is_following = |learner: &LearnerHandler| match (phase, learner.stage) {
             (Phase::Offering, HandlerStage::Agreed { .. }) => acked_epoch_with(learner).is_some(),
-            (Phase::Established | Phase::Serving, _) => is_synced(learner),
+            (Phase::Established | Phase::Serving, _) => learner.is_synced(),
             _ => true,
         };
         if self.learners.is_quorum(cx, is_following) {
@@ -391,10 +392,6 @@ impl Leader {
         }
         is_sound
     }
-}
-
-fn is_synced(learner: &LearnerHandler) -> bool {
-    learner.stage >= HandlerStage::Synced
 }
 
 /// The history in the ACKEPOCH of a learner that has accepted our epoch from us alone.

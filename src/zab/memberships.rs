@@ -85,10 +85,6 @@ impl Memberships {
     }
 }
 
-pub fn text_of(membership: &Membership) -> Bytes {
-    membership.to_string().into()
-}
-
 pub fn parse(text: &[u8]) -> Result<Membership, String> {
     Membership::parse(&String::from_utf8_lossy(text))
 }

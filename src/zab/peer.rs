@@ -12,7 +12,7 @@ use super::context::{Context, Exit};
 use super::learner_master::LearnerMaster;
 use super::role::RoleState;
 use super::{
-    Action, Allowlist, Event, History, Input, LeaderReply, LearnerStatus, Link, LogRead, LogState,
+    Action, Allowlist, Event, History, Input, LeaderReply, LearnerStatus, Link, LogState,
     Memberships, Origin, PeerCounts, PeerSettings, PeerTrust,
 };
 use crate::config::Membership;
@@ -22,7 +22,6 @@ pub struct Peer {
     cx: Context,
     role: RoleState,
     pending_learners: PendingLearners,
-
     has_served: bool,
 }
 
@@ -35,7 +34,6 @@ impl Peer {
             cx,
             role,
             pending_learners: PendingLearners::default(),
-
             has_served: false,
         }
     }
@@ -75,11 +73,11 @@ impl Peer {
 
     /// Whether the tree is worth reading without a quorum.
     pub fn has_sound_tree(&self) -> bool {
-        !(self.cx.history.blank || self.cx.digests.is_diverged() || self.cx.may_have_foreign_data())
+        !(self.cx.history.blank || self.cx.digests.is_diverged || self.cx.may_have_foreign_data())
     }
 
     pub fn is_tree_disputed(&self) -> bool {
-        self.cx.digests.is_disputed() || self.cx.digests.is_diverged()
+        self.cx.digests.differs()
     }
 
     pub fn has_learner(&self, link: Link) -> bool {
@@ -91,11 +89,8 @@ impl Peer {
     }
 
     pub fn learners(&self) -> Vec<LearnerStatus> {
-        let all = self
-            .role
-            .learner_master()
-            .into_iter()
-            .flat_map(LearnerMaster::all);
+        let master = self.role.learner_master().into_iter();
+        let all = master.flat_map(LearnerMaster::all);
         all.map(|learner| learner.status()).collect()
     }
 
@@ -118,7 +113,7 @@ impl Peer {
 
     pub fn pending_answers(&self) -> usize {
         match &self.role {
-            RoleState::Leading(leader) => leader.pending_answers(),
+            RoleState::Leading(leader) => leader.replies.len(),
             _ => 0,
         }
     }
@@ -140,7 +135,7 @@ impl Peer {
         match input {
             Input::Notified(from, notification, trust) => {
                 self.on_notification(from, *notification, trust);
-                // Anyone can vote under an id that is not listed, so its host serves only for the answer.
+
                 self.cx.forget_unlisted_hosts();
             }
             Input::Introduced(link, info, trust) => {
@@ -151,8 +146,11 @@ impl Peer {
             Input::LogRead(read, txns) => match read.link {
                 None => self.cx.history.on_backlog(read, txns)?,
                 Some(link) => {
-                    if let Err(cause) = &txns {
-                        self.on_unreadable(link, read, cause)?;
+                    if let Err(cause) = &txns
+                        && self.has_learner(link)
+                        && !self.cx.history.give_up_reading(read)
+                    {
+                        return Err(cause.clone());
                     }
                     self.on_link(link, Input::LogRead(read, txns));
                 }
@@ -232,7 +230,7 @@ impl Peer {
         }
     }
 
-    /// For a leader with an authorised request. Says whether the request should wait for new servers.
+    /// For a leader with an authorised request. Says whether that waits for new servers.
     pub fn invite(&mut self, request: &ReconfigRequest) -> bool {
         let RoleState::Leading(leader) = &mut self.role else {
             return false;
@@ -311,19 +309,15 @@ impl Peer {
 
     fn on_notification(&mut self, from: ServerId, notification: Notification, trust: PeerTrust) {
         let (cx, sender) = (&mut self.cx, &notification.sender);
-        cx.note_own_host(from, &notification.membership);
+        let own = cx.memberships.member(cx.id);
+        if cx.settings.reconfig && own.is_some_and(|it| it.listens_on_wildcard()) {
+            cx.own_hosts.note(cx.id, from, &notification.membership);
+        }
         let identity = &cx.record.identity;
         // A server that we do not list may be a member by a reconfiguration that we have missed.
         let is_known = cx.memberships.member(from).is_some()
             || (trust == PeerTrust::Vouched && cx.check_ensemble(from, sender).is_ok())
             || (identity.is_confirmed && sender.credentials.member_key == identity.member_key);
-        if !is_known {
-            return match &mut self.role {
-                RoleState::Looking(election) => election.on_outsider(cx, from, notification.state),
-                _ if notification.state == PeerState::LOOKING => cx.notify([from]),
-                _ => {}
-            };
-        }
         if cx.memberships.member(from).is_some() {
             cx.note_peer(from, &notification);
             match cx.check_ensemble(from, sender) {
@@ -332,39 +326,19 @@ impl Peer {
             }
         }
         match &mut self.role {
-            RoleState::Looking(_) => {}
-            RoleState::Leading(leader) => leader.on_notification(cx, from, &notification),
-            RoleState::Learning(learner) => {
-                if let Err(exit) = learner.on_notification(cx, from, &notification) {
-                    self.change_role(exit);
-                }
+            RoleState::Leading(it) if is_known => it.on_notification(cx, from, &notification),
+            RoleState::Learning(it) if is_known && it.has_lost_leader(cx, from, &notification) => {
+                self.change_role(Exit::LookForLeader("the leader has moved on".into()))
             }
-        }
-        match &mut self.role {
-            RoleState::Looking(election) => {
-                election.on_notification(&mut self.cx, from, notification)
-            }
-            _ if notification.state == PeerState::LOOKING => self.cx.notify([from]),
             _ => {}
         }
-    }
-
-    /// The log behind the stored tree is kept only for learners, which can have a SNAP instead.
-    fn on_unreadable(
-        &mut self,
-        link: Link,
-        read: LogRead,
-        cause: &StorageError,
-    ) -> Result<(), StorageError> {
-        if !self.has_learner(link) {
-            return Ok(());
+        let cx = &mut self.cx;
+        match &mut self.role {
+            RoleState::Looking(it) if is_known => it.on_notification(cx, from, notification),
+            RoleState::Looking(it) => it.on_outsider(cx, from, notification.state),
+            _ if notification.state == PeerState::LOOKING => cx.notify([from]),
+            _ => {}
         }
-        let history = &mut self.cx.history;
-        if read.after >= history.stored() {
-            return Err(cause.clone());
-        }
-        history.raise_base(history.stored());
-        Ok(())
     }
 
     fn on_link(&mut self, link: Link, input: Input) {

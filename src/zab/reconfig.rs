@@ -78,9 +78,8 @@ impl Reconfigs {
             info!(%server, "a reconfig names a server, which may now catch up");
         }
         pending.reconsider(cx.now, |id| invited.contains_key(&id));
-        let is_there = invited
-            .keys()
-            .any(|id| pending.has_lately_refused(cx.now, *id));
+        let is_running = |id: &_| pending.has_lately_refused(cx.now, *id);
+        let is_there = invited.keys().any(is_running);
         cx.invite(invited);
         self.invited_until = Some(cx.now + cx.ensemble().init_limit);
         self.connect_by = Some(cx.now + CONNECT_TIMEOUT);
@@ -125,12 +124,12 @@ fn with_own_host(cx: &Context, learners: &LearnerMaster, next: Membership) -> Me
     if !cx.ensemble().listen_on_all {
         return next;
     }
-    let synced = learners.all().filter(|it| it.stage >= HandlerStage::Synced);
+    let synced = learners.all().filter(|it| it.is_synced());
     synced.fold(next, |next, it| cx.as_known_to(it.info.id, &next))
 }
 
 /// An observer on a follower's link has yet to learn its role, and then it will not vote.
 fn has_synced_quorum(cx: &Context, learners: &LearnerMaster, next: &Membership) -> bool {
-    let is_synced = |id| learners.counts(cx, id, |it| it.stage >= HandlerStage::Synced);
+    let is_synced = |id| learners.counts(cx, id, |it| it.is_synced());
     next.is_quorum(|id| !cx.memberships.active.is_observer(id) && is_synced(id))
 }

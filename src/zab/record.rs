@@ -55,7 +55,7 @@ impl RecordKeeper {
 
     /// Takes in what the learners have shown.
     pub fn learn(&mut self, cx: &mut Context, learners: &mut LearnerMaster) {
-        let (phase, updates) = (learners.phase, learners.take_updates());
+        let (phase, updates) = (learners.phase, std::mem::take(&mut learners.updates));
         self.is_due |= updates.has_changed;
         for report in updates.reports {
             self.on_report(report, cx.now);
@@ -76,7 +76,7 @@ impl RecordKeeper {
             if phase >= Phase::Syncing || theirs.version <= ours.version {
                 theirs = ours.clone();
             } else if ours.passwords == PasswordStep::DERIVED {
-                // Derived passwords may have been issued since, under a leader that keeps no record.
+                // Derived passwords may have been issued since, under a leader without a record.
                 theirs.passwords = theirs.passwords.min(PasswordStep::RENEWING);
             }
             theirs.identity = identity;
@@ -105,10 +105,10 @@ impl RecordKeeper {
 
     /// Writes the next version, if one is due. Each LearnerHandler sends it to its learner.
     pub fn advance(&mut self, cx: &mut Context, learners: &LearnerMaster) {
-        let has_stored =
-            |it: &LearnerHandler| it.stage >= HandlerStage::Synced && it.has_stored(&cx.record);
         if self.unsettled.is_some_and(|it| cx.history.has_passed(it))
-            && learners.is_quorum(cx, |it| has_stored(it) || !it.has(Features::RECORD))
+            && learners.is_quorum(cx, |it| {
+                it.has_stored(&cx.record) || !it.has(Features::RECORD)
+            })
         {
             (self.unsettled, self.is_due) = (None, true);
         }
@@ -191,8 +191,7 @@ impl RecordKeeper {
             learners.is_quorum(cx, |it| it.has(Features::RECORD) && condition(it))
         };
         if next.id != EnsembleId::NONE && next.proposed_in == learners.epoch {
-            next.is_confirmed = self.is_settled()
-                && is_quorum(&|it| it.stage >= HandlerStage::Synced && it.has_stored(&cx.record));
+            next.is_confirmed = self.is_settled() && is_quorum(&|it| it.has_stored(&cx.record));
         } else if is_quorum(&|it| it.stage > HandlerStage::Offered) {
             if next.id == EnsembleId::NONE {
                 *next = cx.settings.new_identity;

@@ -1,4 +1,4 @@
-//! A SNAP, at each end. Both ends run where blocking is allowed, and neither holds the tree in memory.
+//! Sending and receiving a SNAP. Both may block, and neither holds the tree in memory.
 
 use std::collections::VecDeque;
 use std::io;

@@ -48,7 +48,7 @@ coverage_marks! {
 }
 
 impl CoverageMark {
-    /// The moments at which a fault does the most harm.
+    /// The packets at which a fault does the most harm.
     pub fn of(packet: &Packet, side: Side) -> Option<Self> {
         Some(match packet {
             Packet::LearnerInfo(_) if side == Side::MasterPort => Self::ObserverAtMaster,

@@ -1,4 +1,4 @@
-//! What a server finds after a crash. It keeps the contract of `store::Log`.
+//! What a server finds after a crash. A `Disk` keeps the contract of `store::Log`.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ pub struct Disk {
     pub memberships: Memberships,
     pub is_blank: bool,
     pub record: EnsembleRecord,
-    /// Whether it is another ensemble's.
+    /// Whether the disk is another ensemble's.
     pub is_foreign: bool,
     pub copies_set_aside: usize,
     /// Where the last SNAP ended. Its leader may not have had a quorum.
@@ -29,13 +29,14 @@ pub struct Disk {
 }
 
 impl Disk {
-    pub fn new(memberships: Memberships, retained_txns: usize) -> Self {
+    pub fn new(config: &Config, retained_txns: usize) -> Self {
+        let (active, pending) = (config.ensemble.clone().unwrap().membership, None);
         Self {
             tree: MemoryStorage::initialized(),
             base: Zxid::ZERO,
             txns: Vec::new(),
             accepted_epoch: Epoch(0),
-            memberships,
+            memberships: Memberships { active, pending },
             is_blank: true,
             record: EnsembleRecord::default(),
             is_foreign: false,

@@ -35,7 +35,7 @@ pub struct Env {
 impl Env {
     pub fn new(params: Params, rng: Rng, membership: Membership) -> Self {
         Self {
-            expects_replies: params.has_mild_faults,
+            expects_replies: params.is_mild,
             params,
             rng,
             clock: Clock::new(),
@@ -56,12 +56,8 @@ impl Env {
     /// Also aims a fault at this moment, now and then.
     pub fn cover_at(&mut self, id: ServerId, mark: CoverageMark) {
         self.cover(mark);
-        let is_target = mark != CoverageMark::FailedMulti;
-        if is_target
-            && self
-                .aimed_fault_odds
-                .is_some_and(|odds| self.rng.one_in(odds))
-        {
+        let odds = self.aimed_fault_odds;
+        if mark != CoverageMark::FailedMulti && odds.is_some_and(|it| self.rng.one_in(it)) {
             let delay = self.rng.delay(self.params.sync_time + self.params.latency);
             self.clock.schedule(delay, Event::Fault(Fault::Aimed(id)));
         }

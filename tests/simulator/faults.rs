@@ -10,12 +10,12 @@ use super::sockets::{Host, Port};
 use super::world::World;
 
 impl World {
-    pub(super) fn on_fault(&mut self, fault: Fault) {
+    pub fn on_fault(&mut self, fault: Fault) {
         info!(?fault);
         match fault {
             Fault::Next => {
                 let pause = self.env.rng.millis(0..=2500);
-                self.env.clock.schedule(pause, Event::Fault(Fault::Next));
+                self.schedule_fault(pause, Fault::Next);
                 let victim = self.env.rng.any(self.env.params.ids()).unwrap();
                 self.inject_fault(victim);
             }
@@ -45,11 +45,8 @@ impl World {
         let rng = &mut self.env.rng;
         let longest = rng.pick(&[100, 1000, 4000]);
         let outage = rng.millis(0..=longest);
-        match rng.below(if self.env.params.has_mild_faults {
-            6
-        } else {
-            18
-        }) {
+        let kinds = if self.env.params.is_mild { 6 } else { 18 };
+        match rng.below(kinds) {
             0..3 => self.crash_for(id, outage, false),
             3 => self.break_socket(id, true),
             4 => {
@@ -78,12 +75,12 @@ impl World {
         }
     }
 
-    pub(super) fn crash_for(&mut self, id: ServerId, outage: Duration, is_silent: bool) {
+    pub fn crash_for(&mut self, id: ServerId, outage: Duration, is_silent: bool) {
         let kept = self.env.rng.pick(&[0, 0, 1, 2, 3, usize::MAX]);
         info!(%id, kept, is_silent, "crash");
         let server = self.servers.get_mut(&id).unwrap();
         server.crash(&mut self.env, kept, is_silent);
-        // Without the feature it makes the others go back to derived passwords, as Java would.
+        // A server without keyed passwords takes the others back to derived ones, as Java would.
         server.config.security.keyed_passwords = !self.env.rng.one_in(20);
         self.schedule_fault(outage, Fault::Start(id));
     }
@@ -98,9 +95,8 @@ impl World {
             return;
         };
         info!(%id, ?end.port, is_noticed, "a connection breaks");
-        let [one, other] = env
-            .rng
-            .pick(&[[socket, socket.opposite()], [socket.opposite(), socket]]);
+        let one = env.rng.pick(&[socket, socket.opposite()]);
+        let other = one.opposite();
         match env.rng.below(3) {
             _ if is_noticed => [one, other].into_iter().for_each(|it| env.reset(it)),
             0 => env.reset(one),
@@ -114,16 +110,14 @@ impl World {
         let (others, unheard_for) = (self.env.params.ids(), 2 * self.env.params.tick);
         let pairs = Vec::from_iter(others.map(|other| (Host::Server(id), Host::Server(other))));
         self.env.network.cuts.extend(&pairs);
-        // If all go down together, it may instead win again with those proposals.
+        // If all go down together, the leader may instead win again with those proposals.
         if self.env.rng.one_in(4) {
             for each in self.env.params.ids() {
                 self.schedule_fault(unheard_for, Fault::PowerCut(each, unheard_for));
             }
         } else {
-            self.schedule_fault(
-                unheard_for,
-                Fault::PowerCut(id, outage + 8 * self.env.params.tick),
-            );
+            let outage = outage + 8 * self.env.params.tick;
+            self.schedule_fault(unheard_for, Fault::PowerCut(id, outage));
         }
         self.schedule_fault(2 * unheard_for, Fault::Reconnect(pairs));
     }
@@ -158,7 +152,7 @@ impl World {
         self.schedule_fault(outage, Fault::Reconnect(pairs));
     }
 
-    pub(super) fn schedule_fault(&mut self, outage: Duration, fault: Fault) {
+    pub fn schedule_fault(&mut self, outage: Duration, fault: Fault) {
         self.env.clock.schedule(outage, Event::Fault(fault));
     }
 }

@@ -26,7 +26,7 @@ use std::time::Duration;
 use tracing::Level;
 use tracing::subscriber::DefaultGuard;
 
-use clock::{Event, Fault};
+use clock::Fault;
 use coverage::{ALL_MARKS, CoverageMark};
 use params::Params;
 use rng::Rng;
@@ -45,14 +45,14 @@ fn run(seed: u64) -> World {
     }
     world.env.aimed_fault_odds = world.env.rng.pick(&[None, Some(30), Some(10), Some(5)]);
     let first = world.env.rng.millis(0..=2000);
-    world.env.clock.schedule(first, Event::Fault(Fault::Next));
+    world.schedule_fault(first, Fault::Next);
     world.run_for(TIME_OF_FAULTS);
     world.recover();
     world
 }
 
 fn run_batch(seeds: Range<u64>) {
-    // A scenario has this too, and it comes by chance in about one seed of 1,000.
+    // A scenario covers this mark, which comes by chance in about one seed of 1,000.
     let too_rare = (seeds.end - seeds.start < 10_000).then_some(CoverageMark::RedialForSnap);
     let (mut failed, mut covered) = (Vec::new(), BTreeMap::new());
     for seed in seeds {

@@ -27,7 +27,7 @@ pub struct Params {
     /// The most that a socket delivers at once.
     pub segment_bytes: usize,
     /// Whether faults are only those that peers notice at once, which must cost no session.
-    pub has_mild_faults: bool,
+    pub is_mild: bool,
     /// Whether something like TLS lets a spare follow before it is added.
     pub is_vouched: bool,
 }
@@ -56,7 +56,7 @@ impl Params {
             latency: Duration::from_millis(1),
             sync_time: Duration::from_millis(2),
             segment_bytes: 64 << 10,
-            has_mild_faults: false,
+            is_mild: false,
             is_vouched: false,
         }
     }
@@ -71,15 +71,12 @@ impl Params {
         ];
         let settings = odds.into_iter().filter(|(_, odds)| rng.one_in(*odds));
         let settings: Vec<_> = settings.map(|(setting, _)| setting).collect();
-        let (voters, hierarchy) = rng.pick(&[
-            (3, ""),
-            (3, ""),
-            (3, ""),
-            (5, ""),
-            (5, ""),
-            (5, WEIGHTS),
-            (5, GROUPS),
-        ]);
+        let (voters, hierarchy) = match rng.below(7) {
+            0..3 => (3, ""),
+            3..5 => (5, ""),
+            5 => (5, WEIGHTS),
+            _ => (5, GROUPS),
+        };
         Self {
             voters,
             observers: rng.pick(&[0, 0, 1, 2]),
@@ -94,7 +91,7 @@ impl Params {
             latency: rng.pick(&[1, 1, 4, 10]) * Duration::from_millis(1),
             sync_time: rng.pick(&[1, 5, 20]) * Duration::from_millis(1),
             segment_bytes: rng.pick(&[1500, 64 << 10]),
-            has_mild_faults: rng.one_in(6),
+            is_mild: rng.one_in(6),
             is_vouched: rng.one_in(2),
         }
     }
@@ -107,12 +104,8 @@ impl Params {
         (1..=self.voters + self.observers + self.spares).map(ServerId)
     }
 
-    pub fn init_limit(&self) -> Duration {
-        self.config(ServerId(1)).ensemble.unwrap().init_limit
-    }
-
     pub fn session_timeout(&self) -> Duration {
-        self.tick * if self.has_mild_faults { 20 } else { 12 }
+        self.tick * if self.is_mild { 20 } else { 12 }
     }
 
     /// A spare lists itself as an observer, beside the members.
@@ -133,10 +126,9 @@ impl Params {
 }
 
 pub fn server_line(id: ServerId, is_observer: bool, quorum_port: u16) -> String {
-    let role = if is_observer {
-        "observer"
-    } else {
-        "participant"
+    let role = match is_observer {
+        true => "observer",
+        false => "participant",
     };
     format!("server.{id}=host{id}.test:{quorum_port}:3888:{role};2181")
 }

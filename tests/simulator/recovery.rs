@@ -12,10 +12,10 @@ use super::world::World;
 impl World {
     pub fn recover(&mut self) {
         self.heal();
-        // A connection that has gone deaf lasts until initLimit, and may be waited for twice.
+        // A connection into a black hole lasts until initLimit, and may be waited for twice.
         let bound = 30 * self.env.params.tick + Duration::from_secs(5);
         self.run_until("every member serves", bound, Self::is_whole);
-        self.expire_the_departed(bound);
+        self.expire_sessions(bound);
         // A reconfiguration may have been on its way.
         self.run_until("every member still serves", bound, Self::is_whole);
         for id in Vec::from_iter(self.members()) {
@@ -63,8 +63,8 @@ impl World {
         newest.members.keys().copied()
     }
 
-    /// The model has checked that their ephemeral nodes go with them.
-    fn expire_the_departed(&mut self, bound: Duration) {
+    /// The model has checked that ephemeral nodes go with their sessions.
+    fn expire_sessions(&mut self, bound: Duration) {
         for user in self.users.iter_mut().step_by(2) {
             user.is_gone = true;
         }

@@ -19,7 +19,7 @@ pub struct Server {
     pub id: ServerId,
     pub config: Config,
     pub disk: Disk,
-    /// Its own disk, while it has another ensemble's.
+    /// The server's own disk, while it has another ensemble's mounted.
     pub unmounted: Option<Disk>,
     /// Where each wiped log ended.
     pub lost: Vec<Zxid>,
@@ -35,7 +35,7 @@ impl Server {
         let config = params.config(id);
         Self {
             id,
-            disk: new_disk(&config, params),
+            disk: Disk::new(&config, params.retained_txns),
             config,
             unmounted: None,
             lost: Vec::new(),
@@ -95,13 +95,14 @@ impl Server {
         self.is_log_stalled = false;
     }
 
-    /// Gives the old one.
+    /// Returns the old disk.
     pub fn replace_disk(&mut self, env: &mut Env) -> Disk {
         self.crash(env, 0, false);
-        std::mem::replace(&mut self.disk, new_disk(&self.config, &env.params))
+        let blank = Disk::new(&self.config, env.params.retained_txns);
+        std::mem::replace(&mut self.disk, blank)
     }
 
-    /// Where the logs end that it has acknowledged from. Its ACKs were true when they were sent.
+    /// Where the server's logs end, wiped ones too, since its ACKs were true when they were sent.
     pub fn log_ends(&self) -> impl Iterator<Item = Zxid> {
         let own = self.unmounted.as_ref().unwrap_or(&self.disk);
         self.lost.iter().copied().chain([own.last()])
@@ -135,10 +136,4 @@ impl Server {
             wall_ms: WALL_START_MS + env.clock.now.as_millis() as i64 + self.clock_skew_ms,
         }
     }
-}
-
-fn new_disk(config: &Config, params: &Params) -> Disk {
-    let active = config.ensemble.as_ref().unwrap().membership.clone();
-    let pending = None;
-    Disk::new(Memberships { active, pending }, params.retained_txns)
 }

@@ -58,7 +58,7 @@ pub enum State {
     /// The owner is about to learn that the socket has failed.
     Reset,
     Closed,
-    /// Gone without a word. The other end finds out by sending.
+    /// Gone without a FIN or a reset. The other end finds out by sending.
     Vanished,
 }
 

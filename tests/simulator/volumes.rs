@@ -22,11 +22,11 @@ impl World {
             && !self.env.params.has(RECONFIG)
     }
 
-    pub(super) fn damage_disk_if_safe(&mut self, id: ServerId, outage: Duration) {
+    pub fn damage_disk_if_safe(&mut self, id: ServerId, outage: Duration) {
         if !self.may_damage(id) {
             return;
         }
-        // Until then a stray cannot be told from a member, and it would serve its own reads.
+        // Until then a foreign disk cannot be told from a member's, and would serve reads.
         let mut records = self.servers.values().map(|it| &it.disk.record);
         let can_tell = !self.env.params.has(READ_ONLY)
             && records
@@ -38,7 +38,7 @@ impl World {
                 self.schedule_fault(outage + Duration::from_secs(3), Fault::Remount(id));
             }
             1 => self.diverge(id.0),
-            2 if !self.env.params.has_mild_faults => {
+            2 if !self.env.params.is_mild => {
                 let others = self.env.params.ids().filter(|it| *it != id);
                 let (lagging, lag) = (self.env.rng.any(others).unwrap(), 8 * self.env.params.tick);
                 self.crash_for(lagging, lag, false);
@@ -49,7 +49,7 @@ impl World {
         self.schedule_fault(outage, Fault::Start(id));
     }
 
-    pub(super) fn wipe_beside(&mut self, id: ServerId, lagging: ServerId, outage: Duration) {
+    pub fn wipe_beside(&mut self, id: ServerId, lagging: ServerId, outage: Duration) {
         if !self.may_damage(id) {
             return;
         }
@@ -78,7 +78,7 @@ impl World {
         server.disk.make_foreign(ensemble, epoch, &server.config);
     }
 
-    /// Gives the server its own volume back, if that was swapped. It is then down.
+    /// Gives the server its own volume back, if that was swapped. The server is then down.
     pub fn remount(&mut self, id: i64) {
         let server = self.servers.get_mut(&ServerId(id)).unwrap();
         if let Some(own) = server.unmounted.take() {

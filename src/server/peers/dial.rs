@@ -16,11 +16,11 @@ pub async fn dial(
     ensemble: &EnsembleConfig,
     endpoints: Vec<Endpoint>,
 ) -> io::Result<(TcpStream, Endpoint)> {
-    let patience = match ensemble.reachability_timeout {
+    let wait = match ensemble.reachability_timeout {
         Some(limit) if endpoints.len() > 1 => limit.min(ensemble.dial_timeout),
         _ => ensemble.dial_timeout,
     };
-    let (deadline, versions) = (Instant::now() + patience, ensemble.ip_versions);
+    let (deadline, versions) = (Instant::now() + wait, ensemble.ip_versions);
     let attempt = |endpoint: Endpoint| async move {
         match connect(&endpoint, versions, deadline).await {
             Ok(stream) => Ok((stream, endpoint)),

@@ -17,9 +17,8 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::debug;
 
 use super::network::PeerNetwork;
-use super::read::read_message;
-use super::socket::{self, Opened};
-use super::{dial, verify};
+use super::read::{Opened, read_message};
+use super::{dial, socket, verify};
 use crate::zab::{
     ElectionAction, ElectionLinks, InitialMessage, Input, PeerTrust, Refusal, peek_vote,
 };
@@ -32,10 +31,11 @@ pub struct ElectionPort {
     links: Mutex<ElectionLinks>,
     /// A task for each server, so that none delays another, and the next frame for it to write.
     /// All run on one thread, so a task that is replaced says no more to `links`.
-    tasks: Mutex<BTreeMap<ServerId, (AbortOnDropHandle<()>, NextFrame)>>,
+    tasks: Mutex<BTreeMap<ServerId, ConnectionTask>>,
 }
 
-type NextFrame = watch::Sender<Vec<u8>>;
+type ConnectionTask = (AbortOnDropHandle<()>, watch::Sender<Vec<u8>>);
+type Frames = watch::Receiver<Vec<u8>>;
 
 impl ElectionPort {
     pub fn new(network: Arc<PeerNetwork>) -> Self {
@@ -65,16 +65,15 @@ impl ElectionPort {
     pub async fn accept(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
         let (network, ensemble) = (&self.network, &self.network.ensemble);
         socket::watch_for_breaks(ensemble, &stream)?;
-        let (mut stream, mut input) = (socket::decrypt(network, stream).await?, BytesMut::new());
-        let first = read_message(&mut stream, &mut input, InitialMessage::take);
+        let mut opened = (socket::decrypt(network, stream).await?, BytesMut::new());
+        let first = read_message(&mut opened.0, &mut opened.1, InitialMessage::take);
         let hello = match timeout(ensemble.election_timeout, first).await?? {
             InitialMessage::Hello(hello) => hello,
             InitialMessage::Callback(it) => {
-                return verify::answer_callback(network, it, stream).await;
+                return verify::answer_callback(network, it, opened.0).await;
             }
         };
-        let (mut opened, is_vouched) =
-            socket::authenticate(network, SASL_WAIT, peer, (stream, input)).await?;
+        let is_vouched = socket::authenticate(network, SASL_WAIT, peer, &mut opened).await?;
         let id = hello.id;
         if id == ensemble.id {
             network.warn(format!(
@@ -125,7 +124,7 @@ impl ElectionPort {
         Ok(trust)
     }
 
-    fn spawn<F>(&self, id: ServerId, task: impl FnOnce(watch::Receiver<Vec<u8>>) -> F)
+    fn spawn<F>(&self, id: ServerId, task: impl FnOnce(Frames) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
@@ -134,7 +133,7 @@ impl ElectionPort {
         self.tasks.lock().insert(id, (task, next_frame));
     }
 
-    async fn dial(self: Arc<Self>, id: ServerId, frames: watch::Receiver<Vec<u8>>) {
+    async fn dial(self: Arc<Self>, id: ServerId, frames: Frames) {
         let (network, (endpoints, hello)) = (&self.network, self.links.lock().begin_dial(id));
         let dialled = async {
             let dialled = dial::dial(&network.ensemble, endpoints).await?;
@@ -156,12 +155,7 @@ impl ElectionPort {
         }
     }
 
-    async fn run(
-        self: Arc<Self>,
-        id: ServerId,
-        (stream, mut input): Opened,
-        mut frames: watch::Receiver<Vec<u8>>,
-    ) {
+    async fn run(self: Arc<Self>, id: ServerId, (stream, mut input): Opened, mut frames: Frames) {
         let (network, (mut reader, mut writer)) = (&self.network, tokio::io::split(stream));
         let credits = Arc::new(Semaphore::new(1));
         let take_vote =

@@ -68,9 +68,8 @@ impl Peers {
             let (owner, acceptor) = (network.clone(), network.clone());
             let permits = Arc::new(Semaphore::new(socket::max_accepted()));
             let addresses = move |all: &Memberships| {
-                let own = all
-                    .member(id)
-                    .filter(|_| side == Side::QuorumPort || all.is_voter(id))?;
+                let is_needed = side == Side::QuorumPort || all.is_voter(id);
+                let own = all.member(id).filter(|_| is_needed)?;
                 Some(owner.own_addresses(own, |it| owner.port(side, it)))
             };
             tasks.spawn(listener::follow(

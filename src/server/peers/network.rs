@@ -49,10 +49,8 @@ impl PeerNetwork {
     /// Waits while the writer holds all of the connection's credits.
     pub async fn tell_paced(&self, input: zab::Input, credits: &Arc<Semaphore>) -> io::Result<()> {
         let credit = credits.clone().acquire_owned().await;
-        self.send(Event::Paced(
-            Input::Peer(input),
-            credit.map_err(io::Error::other)?,
-        ));
+        let credit = credit.map_err(io::Error::other)?;
+        self.send(Event::Paced(Input::Peer(input), credit));
         Ok(())
     }
 

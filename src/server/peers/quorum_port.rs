@@ -15,9 +15,8 @@ use tokio::time::timeout;
 use tracing::{debug, info};
 
 use super::network::PeerNetwork;
-use super::read::{read_message, read_more};
-use super::socket::{self, Opened};
-use super::{dial, verify};
+use super::read::{Opened, read_message, read_more};
+use super::{dial, socket, verify};
 use crate::server::events::Event;
 use crate::server::link_handle::{LinkHandle, LinkReceiver};
 use crate::tree::{Storage, TransferError};
@@ -59,9 +58,8 @@ pub async fn accept(
 ) -> io::Result<()> {
     static ACCEPTED: AtomicU64 = AtomicU64::new(0);
     let (ensemble, stream) = (&network.ensemble, socket::decrypt(&network, stream).await?);
-    let opened = (stream, BytesMut::new());
-    let (mut opened, is_vouched) =
-        socket::authenticate(&network, ensemble.init_limit, peer, opened).await?;
+    let mut opened = (stream, BytesMut::new());
+    let is_vouched = socket::authenticate(&network, ensemble.init_limit, peer, &mut opened).await?;
     let first = read_message(&mut opened.0, &mut opened.1, zab::take_learner_info);
     let info = timeout(ensemble.sync_limit, first).await??;
     let mut trust = match is_vouched {

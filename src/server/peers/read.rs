@@ -5,6 +5,11 @@ use std::io;
 use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+use crate::auth::tls::Stream;
+
+/// A connection, with what has been read from it and not yet used.
+pub type Opened = (Stream, BytesMut);
+
 /// Enough for a handshake or a vote.
 pub const SHORT_READ_BYTES: usize = 4 << 10;
 

@@ -9,65 +9,57 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
 use super::network::PeerNetwork;
-use super::read::{SHORT_READ_BYTES, read_message, read_more};
+use super::read::{Opened, SHORT_READ_BYTES, read_message, read_more};
 use crate::auth::sasl::{PeerSasl, SaslStep};
-use crate::auth::tls::Stream;
 
 const MAX_PACKET_BYTES: usize = 64 << 10;
 
-/// What follows the exchange stays in `input`. Where SASL is optional, a server that is silent for
+/// What follows the exchange stays buffered. Where SASL is optional, a server that is silent for
 /// `silence` is taken to do without. Says whether the server has passed.
 pub async fn accept(
     network: &PeerNetwork,
     silence: Duration,
-    stream: &mut Stream,
-    input: &mut BytesMut,
+    wire: &mut Opened,
 ) -> anyhow::Result<bool> {
     let Some(sasl) = &network.security.sasl.peers else {
         return Ok(false);
     };
     let demands = sasl.config.demands;
-    let mut wire = SaslStream { stream, input };
-    if wire.input.is_empty() {
+    let (stream, input) = &mut *wire;
+    if input.is_empty() {
         let wait = match demands {
             true => network.ensemble.init_limit,
             false => silence,
         };
         // If the other end has hung up, the next read says so again.
-        let _ = timeout(wait, read_more(wire.stream, wire.input, SHORT_READ_BYTES)).await;
+        let _ = timeout(wait, read_more(stream, input, SHORT_READ_BYTES)).await;
     }
-    if wire.input.first() != AUTH_MAGIC.to_be_bytes().first() {
+    if input.first() != AUTH_MAGIC.to_be_bytes().first() {
         ensure!(
             !demands,
             "it does not authenticate (quorum.auth.serverRequireSasl)"
         );
         return Ok(false);
     }
-    let Err(cause) = wire.answer(sasl, network.hosts()).await else {
+    let Err(cause) = answer(wire, sasl, network.hosts()).await else {
         return Ok(true);
     };
-    let _ = wire.send(AuthStatus::ERROR, Some(&[])).await;
+    let _ = send(wire, AuthStatus::ERROR, Some(&[])).await;
     if demands {
         return Err(cause);
     }
     let cause = format!("{cause:#}").escape_debug().to_string();
-    network.warn(format!(
-        "a server has failed SASL, which it need not pass: {cause}"
-    ));
+    let message = format!("a server has failed SASL, which it need not pass: {cause}");
+    network.warn(message);
     Ok(false)
 }
 
-pub async fn offer(
-    network: &PeerNetwork,
-    host: String,
-    stream: &mut Stream,
-    input: &mut BytesMut,
-) -> anyhow::Result<()> {
+pub async fn offer(network: &PeerNetwork, host: String, wire: &mut Opened) -> anyhow::Result<()> {
     let sasl = network.security.sasl.peers.as_ref();
     let Some(sasl) = sasl.filter(|it| it.config.offers) else {
         return Ok(());
     };
-    let (exchange, mut wire) = (sasl.dial(host).await, SaslStream { stream, input });
+    let exchange = sasl.dial(host).await;
     let (mut status, mut token) = (AuthStatus::IN_PROGRESS, Vec::new());
     loop {
         let (reply, is_done) = match exchange.step(token).await? {
@@ -76,12 +68,10 @@ pub async fn offer(
         };
         token = Vec::new();
         if let Some(reply) = reply {
-            ensure!(
-                status == AuthStatus::IN_PROGRESS,
-                "it has ended SASL too soon"
-            );
-            wire.send(AuthStatus::IN_PROGRESS, Some(&reply)).await?;
-            (status, token) = wire.receive().await?;
+            let is_open = status == AuthStatus::IN_PROGRESS;
+            ensure!(is_open, "it has ended SASL too soon");
+            send(wire, AuthStatus::IN_PROGRESS, Some(&reply)).await?;
+            (status, token) = receive(wire).await?;
         }
         match status {
             AuthStatus::SUCCESS if is_done => return Ok(()),
@@ -91,38 +81,31 @@ pub async fn offer(
     }
 }
 
-struct SaslStream<'a> {
-    stream: &'a mut Stream,
-    input: &'a mut BytesMut,
-}
-
-impl SaslStream<'_> {
-    async fn answer(&mut self, sasl: &PeerSasl, hosts: Vec<String>) -> anyhow::Result<()> {
-        let exchange = sasl.accept();
-        loop {
-            match exchange.step(self.receive().await?.1).await? {
-                SaslStep::Send(token) => self.send(AuthStatus::IN_PROGRESS, Some(&token)).await?,
-                SaslStep::Done(last, proof) => {
-                    sasl.admit(proof, hosts).await?;
-                    return self.send(AuthStatus::SUCCESS, last.as_deref()).await;
-                }
+async fn answer(wire: &mut Opened, sasl: &PeerSasl, hosts: Vec<String>) -> anyhow::Result<()> {
+    let exchange = sasl.accept();
+    loop {
+        match exchange.step(receive(wire).await?.1).await? {
+            SaslStep::Send(token) => send(wire, AuthStatus::IN_PROGRESS, Some(&token)).await?,
+            SaslStep::Done(last, identity) => {
+                sasl.admit(identity, hosts).await?;
+                return send(wire, AuthStatus::SUCCESS, last.as_deref()).await;
             }
         }
     }
+}
 
-    async fn send(&mut self, status: AuthStatus, token: Option<&[u8]>) -> anyhow::Result<()> {
-        let packet = AuthPacket {
-            magic: AUTH_MAGIC,
-            status,
-            token,
-        };
-        self.stream.write_all(&packet.to_bytes()).await?;
-        Ok(self.stream.flush().await?)
-    }
+async fn send(wire: &mut Opened, status: AuthStatus, token: Option<&[u8]>) -> anyhow::Result<()> {
+    let packet = AuthPacket {
+        magic: AUTH_MAGIC,
+        status,
+        token,
+    };
+    wire.0.write_all(&packet.to_bytes()).await?;
+    Ok(wire.0.flush().await?)
+}
 
-    async fn receive(&mut self) -> anyhow::Result<(AuthStatus, Vec<u8>)> {
-        read_message(self.stream, self.input, take_packet).await
-    }
+async fn receive((stream, input): &mut Opened) -> anyhow::Result<(AuthStatus, Vec<u8>)> {
+    read_message(stream, input, take_packet).await
 }
 
 fn take_packet(input: &mut BytesMut) -> anyhow::Result<Option<(AuthStatus, Vec<u8>)>> {

@@ -15,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
 use super::network::PeerNetwork;
+use super::read::Opened;
 use super::sasl;
 use crate::auth::tls::{self, Chain, Stream};
 use crate::config::EnsembleConfig;
@@ -26,9 +27,6 @@ const MAX_ACCEPTED: u64 = 256;
 /// Neither kind may take more than this share of the open files that are allowed.
 const FILES_SHARE: u64 = 32;
 
-/// A connection past TLS and SASL, with what has been read beyond them.
-pub type Opened = (Stream, BytesMut);
-
 /// `hello` goes between TLS and SASL. An error names the address and the step.
 pub async fn open(
     network: &PeerNetwork,
@@ -36,15 +34,14 @@ pub async fn open(
     hello: &[u8],
 ) -> io::Result<Opened> {
     let endpoint = dialled.1.clone();
-    let mut stream = encrypt(network, dialled).await?;
-    let mut input = BytesMut::new();
-    let greeted = stream.write_all(hello).await;
+    let mut opened = (encrypt(network, dialled).await?, BytesMut::new());
+    let greeted = opened.0.write_all(hello).await;
     let greeted = greeted.context("the handshake (compare sslQuorum on both servers)");
     greeted.map_err(|cause| failure(&endpoint, &cause))?;
-    let exchange = sasl::offer(network, endpoint.0.clone(), &mut stream, &mut input);
+    let exchange = sasl::offer(network, endpoint.0.clone(), &mut opened);
     let offered = with_sasl(network, exchange).await;
     offered.map_err(|cause| failure(&endpoint, &cause))?;
-    Ok((stream, input))
+    Ok(opened)
 }
 
 /// The first step for a connection that we have dialled.
@@ -53,10 +50,10 @@ pub async fn encrypt(
     (stream, endpoint): (TcpStream, Endpoint),
 ) -> io::Result<Stream> {
     match &network.security.peer_tls {
-        Some(tls) if tls.config.dials => tls
-            .connect(stream, &endpoint.0)
-            .await
-            .map_err(|cause| failure(&endpoint, &cause)),
+        Some(tls) if tls.config.dials => {
+            let connected = tls.connect(stream, &endpoint.0).await;
+            connected.map_err(|cause| failure(&endpoint, &cause))
+        }
         _ => Ok(Stream::Left(stream)),
     }
 }
@@ -72,29 +69,23 @@ pub async fn decrypt(network: &PeerNetwork, stream: TcpStream) -> io::Result<Str
     shaken.map_err(|cause| refusal(network, peer, cause))
 }
 
-/// The last step, before which nothing that the other end says counts. Also says [`is_vouched`].
+/// The last step, before which nothing that the other end says counts. Returns [`is_vouched`].
 pub async fn authenticate(
     network: &PeerNetwork,
     silence: Duration,
     peer: SocketAddr,
-    (mut stream, mut input): Opened,
-) -> io::Result<(Opened, bool)> {
-    let exchange = sasl::accept(network, silence, &mut stream, &mut input);
+    opened: &mut Opened,
+) -> io::Result<bool> {
+    let exchange = sasl::accept(network, silence, opened);
     let has_passed = with_sasl(network, exchange).await;
     let has_passed = has_passed.map_err(|cause| refusal(network, peer, cause))?;
-    let is_vouched = is_vouched(network, &stream, peer.ip(), has_passed);
-    Ok(((stream, input), is_vouched))
+    Ok(is_vouched(network, &opened.0, peer.ip(), has_passed))
 }
 
-/// Whether the other end has shown a certificate that we trust, passed SASL, or come from a trusted address.
-pub fn is_vouched(
-    network: &PeerNetwork,
-    stream: &Stream,
-    source: IpAddr,
-    has_passed_sasl: bool,
-) -> bool {
+/// Whether the other end has a trusted certificate or a trusted address, or has passed SASL.
+pub fn is_vouched(network: &PeerNetwork, stream: &Stream, source: IpAddr, by_sasl: bool) -> bool {
     let mut trusted = network.ensemble.trusted_addresses.iter();
-    has_passed_sasl
+    by_sasl
         || Chain::of(stream).subject().is_some()
         || trusted.any(|it| it.contains(&source.to_canonical()))
 }
@@ -121,11 +112,8 @@ fn failure(dialled: &Endpoint, cause: &anyhow::Error) -> io::Error {
 fn refusal(network: &PeerNetwork, peer: SocketAddr, cause: anyhow::Error) -> io::Error {
     // A server hangs up on an election connection that it does not keep.
     if !cause.is::<io::Error>() {
-        network.warn(format!(
-            "a server at {} {}",
-            peer.ip().to_canonical(),
-            describe(&cause)
-        ));
+        let source = peer.ip().to_canonical();
+        network.warn(format!("a server at {source} {}", describe(&cause)));
     }
     io::Error::other(cause)
 }
@@ -149,10 +137,8 @@ where
 {
     let limiter = HandshakeLimiter::default();
     move |stream, peer| {
-        let ((permit, eviction), introduction) = (
-            limiter.enter(peer.ip(), max_accepted()),
-            introduce(stream, peer),
-        );
+        let (permit, eviction) = limiter.enter(peer.ip(), max_accepted());
+        let introduction = introduce(stream, peer);
         tokio::spawn(async move {
             match eviction.or(introduction).await {
                 None => warn!(%peer, "closing a silent connection to a peer port, to make room"),

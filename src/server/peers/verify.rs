@@ -54,9 +54,8 @@ pub async fn by_callback(network: &PeerNetwork, id: ServerId, token: Key) -> Pee
         let dialled = dial::dial(&network.ensemble, listed).await?;
         let mut stream = socket::encrypt(network, dialled).await?;
         let magic = Callback::MAGIC;
-        stream
-            .write_all(&Callback { magic, id, token }.to_bytes())
-            .await?;
+        let question = Callback { magic, id, token }.to_bytes();
+        stream.write_all(&question).await?;
         stream.flush().await?;
         stream.read_u8().await
     };

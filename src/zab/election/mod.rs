@@ -170,9 +170,9 @@ impl Election {
         self.own = match stands && cx.memberships.may_lead(cx.id) {
             true => Vote {
                 epoch: cx.history.current_epoch.0.into(),
-                zxid: match cx.history.blank && knows_of_data(cx) {
+                zxid: match cx.abstains() || (cx.history.blank && knows_of_data(cx)) {
                     true => Zxid::NONE,
-                    false => cx.reported(),
+                    false => cx.history.last(),
                 },
                 leader: cx.id,
             },
@@ -197,17 +197,12 @@ impl Election {
         cx.notify(cx.memberships.voters().collect::<Vec<_>>());
     }
 
-    pub fn on_notification(
-        &mut self,
-        cx: &mut Context,
-        from: ServerId,
-        notification: Notification,
-    ) {
-        let (state, vote, round) = (notification.state, notification.vote, notification.round);
+    pub fn on_notification(&mut self, cx: &mut Context, from: ServerId, message: Notification) {
+        let (state, vote, round) = (message.state, message.vote, message.round);
         self.heard.extend(cx.memberships.member(from).map(|_| from));
         if self.begins.is_some() {
             if cx.memberships.member(from).is_some() {
-                self.early_votes.insert(from, notification);
+                self.early_votes.insert(from, message);
             }
             return;
         }
@@ -221,7 +216,7 @@ impl Election {
         }
         // A server announces only the membership that it knows to be committed.
         if cx.settings.reconfig
-            && let Ok(membership) = memberships::parse(&notification.membership)
+            && let Ok(membership) = memberships::parse(&message.membership)
             && membership.version > cx.memberships.active.version
         {
             cx.activate(membership);
@@ -230,8 +225,8 @@ impl Election {
         // We can back a candidate from a pending membership only if we have that too.
         if state == PeerState::LOOKING
             && vote > self.own
-            && let Some(pending) = memberships::parse_pending(&notification.membership)
-            && memberships::parse(&notification.membership)
+            && let Some(pending) = memberships::parse_pending(&message.membership)
+            && memberships::parse(&message.membership)
                 .is_ok_and(|it| it.matches(&cx.memberships.active))
             && pending.version > cx.memberships.latest().version
         {
@@ -263,10 +258,10 @@ impl Election {
             }
             PeerState::FOLLOWING | PeerState::LEADING if counts => {
                 if state == PeerState::LEADING && !cx.settings.reconfig {
-                    let theirs = memberships::parse(&notification.membership).ok();
+                    let theirs = memberships::parse(&message.membership).ok();
                     self.leaders_membership = theirs.map(|it| (from, it));
                 }
-                self.on_out_of_election(cx, from, state, vote, round);
+                self.on_out_of_election(cx, from, &message);
             }
             _ => {}
         }
@@ -300,9 +295,8 @@ impl Election {
     /// Whether the candidate has every committed write, going by its backers that have data.
     fn is_complete(&self, cx: &Context, vote: Vote) -> bool {
         let mut ensembles = cx.peers.values().filter_map(PeerInfo::confirmed_ensemble);
-        let is_one_ensemble = ensembles
-            .next()
-            .is_none_or(|first| ensembles.all(|it| it == first));
+        let first = ensembles.next();
+        let is_one_ensemble = ensembles.all(|it| Some(it) == first);
         let has_data = |id| match cx.peers.get(&id) {
             _ if id == cx.id => Some(false),
             Some(peer) if peer.is_blank => (!cx.is_unreachable(id)).then_some(false),
@@ -314,14 +308,8 @@ impl Election {
             && candidate.is_some_and(|it| cx.hold_every_write(&it.last_voters, has_data))
     }
 
-    fn on_out_of_election(
-        &mut self,
-        cx: &mut Context,
-        from: ServerId,
-        state: PeerState,
-        vote: Vote,
-        round: i64,
-    ) {
+    fn on_out_of_election(&mut self, cx: &mut Context, from: ServerId, theirs: &Notification) {
+        let (state, vote, round) = (theirs.state, theirs.vote, theirs.round);
         self.out_of_election.insert(from, (state, vote));
         if round == cx.round {
             self.votes.insert(from, vote);
@@ -332,11 +320,8 @@ impl Election {
         };
         // The zxid and the round differ between servers that joined a leader at different times.
         let follows = |id| {
-            let theirs = self
-                .out_of_election
-                .get(&id)
-                .map(|(_, it)| (it.leader, it.epoch));
-            theirs == Some((vote.leader, vote.epoch))
+            let theirs = self.out_of_election.get(&id);
+            theirs.is_some_and(|(_, it)| (it.leader, it.epoch) == (vote.leader, vote.epoch))
         };
         // To follow is always safe. So a leader that needs us has us (ZOOKEEPER-3109), and a
         // pending membership, which it may never have seen, does not keep us away.

@@ -9,6 +9,7 @@ use crate::config::Membership;
 use crate::zab::context::{Context, Exit, RoleResult, give_up};
 use crate::zab::{Link, memberships};
 
+#[derive(Default)]
 pub struct Broadcast {
     /// How far the leader has committed. Before UPTODATE it may still lack a quorum.
     pub committed: Zxid,
@@ -25,9 +26,7 @@ impl Broadcast {
         Self {
             committed: Zxid::NONE,
             successor: leader,
-            uncommitted: VecDeque::new(),
-            unacknowledged: VecDeque::new(),
-            is_pending_genuine: false,
+            ..Self::default()
         }
     }
 

@@ -45,7 +45,7 @@ impl Forwarding {
         Some(self.revalidations.remove(index)?.1)
     }
 
-    /// Keeps the longest timeout, since an observer may report a connection that the session has left.
+    /// Keeps the longest timeout: an observer may report a connection that the session has left.
     pub fn touch(&mut self, touch: Touch) {
         let noted = self.timeouts_ms.entry(touch.session).or_default();
         *noted = touch.timeout_ms.max(*noted);

@@ -19,6 +19,7 @@ use super::learner_master::{LearnerMaster, Phase};
 use super::messages::NewTree;
 use super::{Action, Event, Input, LeaderReply, Link, Origin, Refusal, Role, Side, Snapshot};
 use super::{memberships, record};
+use LearnerStage::*;
 use broadcast::Broadcast;
 use forwarding::Forwarding;
 use observer_master::ObserverMaster;
@@ -67,7 +68,6 @@ pub struct Learner {
     next_record: Option<Box<EnsembleRecord>>,
     /// The version of the record that is being stored.
     storing: Option<(LogBarrier, Zxid)>,
-
     epoch: Epoch,
     heard: Instant,
     /// When to tell the leader next that its transfer is moving. Java would not understand.
@@ -90,14 +90,13 @@ impl Learner {
             forwarding: Forwarding::default(),
             observer_master: None,
             is_observer,
-            stage: LearnerStage::Undialled(cx.now + delay),
+            stage: Undialled(cx.now + delay),
             began: cx.now + delay,
             wants_snapshot: cx.abstains(),
             features: Features::NONE,
             may_have_only_copy: false,
             next_record: None,
             storing: None,
-
             epoch: Epoch::NONE,
             heard: cx.now + delay,
             next_report: None,
@@ -111,17 +110,15 @@ impl Learner {
 
     pub fn phase(&self) -> Phase {
         match self.stage {
-            LearnerStage::Undialled(_) | LearnerStage::Introduced | LearnerStage::Accepting(..) => {
-                Phase::Gathering
-            }
-            LearnerStage::Serving => Phase::Serving,
+            Undialled(_) | Introduced | Accepting(..) => Phase::Gathering,
+            Serving => Phase::Serving,
             _ => Phase::Syncing,
         }
     }
 
     pub fn deadline(&self, cx: &Context) -> Instant {
         match (self.stage, &self.observer_master) {
-            (LearnerStage::Undialled(at), _) => at,
+            (Undialled(at), _) => at,
             (_, Some(it)) => it.observers.next_ping.min(self.timeout_at(cx)),
             (_, None) => self.timeout_at(cx),
         }
@@ -135,45 +132,40 @@ impl Learner {
     }
 
     fn is_up_to_date(&self) -> bool {
-        matches!(
-            self.stage,
-            LearnerStage::UpToDate(_) | LearnerStage::Serving
-        )
+        matches!(self.stage, UpToDate(_) | Serving)
     }
 
     fn has_entered(&self) -> bool {
-        self.stage == LearnerStage::Entered || self.is_up_to_date()
+        self.stage == Entered || self.is_up_to_date()
     }
 
     fn observers(&mut self) -> Option<&mut LearnerMaster> {
         Some(&mut self.observer_master.as_mut()?.observers)
     }
 
-    pub fn on_notification(
-        &self,
-        cx: &Context,
-        from: ServerId,
-        notification: &Notification,
-    ) -> RoleResult {
-        let is_waiting = self.phase() == Phase::Gathering && from == cx.vote.leader;
-        match is_waiting && cx.is_disloyal(notification) {
-            true => give_up("the leader has moved on"),
-            false => Ok(()),
-        }
+    /// Whether the leader that we are still connecting to has turned to another.
+    pub fn has_lost_leader(&self, cx: &Context, from: ServerId, vote: &Notification) -> bool {
+        self.phase() == Phase::Gathering && from == cx.vote.leader && cx.is_disloyal(vote)
     }
 
     pub fn handle(&mut self, cx: &mut Context, input: Input) -> RoleResult {
-        if matches!(self.stage, LearnerStage::Undialled(_)) || self.leaving.is_some() {
+        if matches!(self.stage, Undialled(_)) || self.leaving.is_some() {
             return Ok(());
         }
         match input {
             Input::Closed(_) => return self.on_closed(cx),
-            Input::Packets(link, packets) => self.on_packets(cx, link, packets)?,
+            Input::Packets(link, packets) => {
+                for packet in packets {
+                    if link == self.link && self.leaving.is_none() {
+                        self.on_packet(cx, packet)?;
+                    }
+                }
+            }
             Input::SnapshotReceived(_, snapshot) => self.on_snapshot(cx, snapshot)?,
             _ => {}
         }
         self.heard = cx.now;
-        if matches!(self.stage, LearnerStage::Agreed | LearnerStage::CatchingUp)
+        if matches!(self.stage, Agreed | CatchingUp)
             && self.next_report.is_some_and(|at| cx.now >= at)
         {
             self.next_report = Some(cx.now + cx.settings.tick / 2);
@@ -185,24 +177,23 @@ impl Learner {
     pub fn advance(&mut self, cx: &mut Context) -> RoleResult {
         let history = &cx.history;
         match self.stage {
-            LearnerStage::Undialled(at) if cx.now >= at => self.dial(cx),
-            LearnerStage::Accepting(barrier, current) if history.has_passed(barrier) => {
+            Undialled(at) if cx.now >= at => self.dial(cx),
+            Accepting(barrier, current) if history.has_passed(barrier) => {
                 let last = match self.wants_snapshot {
                     true => Zxid::NONE,
                     false => history.last(),
                 };
                 if self.has(Features::RECORD) {
-                    cx.out
-                        .send(self.link, &Packet::Record(cx.record.clone().into()));
+                    cx.send_record(self.link);
                 }
                 cx.out.send(self.link, &Packet::AckEpoch { last, current });
-                self.stage = LearnerStage::Agreed;
+                self.stage = Agreed;
             }
-            LearnerStage::Entering(barrier) if history.has_passed(barrier) => {
+            Entering(barrier) if history.has_passed(barrier) => {
                 cx.out.send(self.link, &Packet::Ack(self.epoch.start()));
-                self.stage = LearnerStage::Entered;
+                self.stage = Entered;
             }
-            LearnerStage::UpToDate(zxid) if history.applied() >= zxid && self.leaving.is_none() => {
+            UpToDate(zxid) if history.applied() >= zxid && self.leaving.is_none() => {
                 self.begin_serving(cx);
             }
             _ => {}
@@ -217,7 +208,7 @@ impl Learner {
         if let Some(observers) = self.observers() {
             observers.check_timeouts(cx);
             // Only a leader keeps the record.
-            observers.take_updates();
+            observers.updates = Default::default();
             observers.advance(cx);
         }
         if let Some((_, exit)) = self.leaving.take_if(|it| cx.history.applied() >= it.0) {
@@ -252,66 +243,58 @@ impl Learner {
             peer: cx.own_info(),
         };
         cx.out.send(self.link, &Packet::LearnerInfo(info.into()));
-        self.stage = LearnerStage::Introduced;
+        self.stage = Introduced;
     }
 
     fn on_closed(&mut self, cx: &Context) -> RoleResult {
         let (pause, limit) = (cx.ensemble().redial_pause, cx.ensemble().connect_limit);
         let timeout = MIN_DIAL_TIME.max(MIN_DIALS * pause).min(limit);
         let may_come = cx.now - self.began < timeout && !cx.is_known_down(cx.vote.leader);
-        if self.stage != LearnerStage::Introduced || !may_come {
+        if self.stage != Introduced || !may_come {
             return give_up("the connection to the leader has ended");
         }
-        self.stage = LearnerStage::Undialled(cx.now + pause);
-        Ok(())
-    }
-
-    fn on_packets(&mut self, cx: &mut Context, link: Link, packets: Vec<Packet>) -> RoleResult {
-        for packet in packets {
-            if link != self.link || self.leaving.is_some() {
-                break;
-            }
-            self.on_packet(cx, packet)?;
-        }
+        self.stage = Undialled(cx.now + pause);
         Ok(())
     }
 
     fn on_packet(&mut self, cx: &mut Context, packet: Packet) -> RoleResult {
-        let is_receiving = self.phase() > Phase::Gathering && self.stage != LearnerStage::Agreed;
+        let is_receiving = self.phase() > Phase::Gathering && self.stage != Agreed;
         match (self.stage, packet) {
-            (LearnerStage::Introduced, Packet::LeaderInfo(epoch, info)) => {
+            (Introduced, Packet::LeaderInfo(epoch, info)) => {
                 self.on_leader_info(cx, epoch, &info)?;
             }
-            (LearnerStage::Introduced, Packet::Refusal(text)) => {
+            (Introduced, Packet::Refusal(text)) => {
                 cx.warn(format!("server {} says: {text:?}", self.master));
             }
             (_, Packet::Record(record)) if self.has(Features::RECORD) => {
                 self.on_record(cx, *record)
             }
-            (LearnerStage::Agreed, Packet::Diff(_)) => self.catch_up(cx, "DIFF")?,
-            (LearnerStage::Agreed, Packet::Trunc(zxid)) => self.on_trunc(cx, zxid)?,
-            (LearnerStage::CatchingUp, Packet::NewLeader { epoch, membership }) => {
+            (Agreed, Packet::Diff(_)) => self.catch_up(cx, "DIFF")?,
+            (Agreed, Packet::Trunc(zxid)) => self.on_trunc(cx, zxid)?,
+            (CatchingUp, Packet::NewLeader { epoch, membership }) => {
                 self.on_new_leader(cx, epoch, &membership)?;
                 self.store_record(cx);
-                self.stage = LearnerStage::Entering(cx.history.enter_epoch(epoch));
+                self.stage = Entering(cx.history.enter_epoch(epoch));
             }
-            (LearnerStage::Entered, Packet::UpToDate) => {
+            (Entered, Packet::UpToDate) => {
                 cx.out.send(self.link, &Packet::Ack(self.epoch.start()));
-                self.stage = LearnerStage::UpToDate(self.broadcast.committed);
+                self.stage = UpToDate(self.broadcast.committed);
                 self.commit(cx);
             }
             (_, Packet::Proposal(txn)) if is_receiving => self.on_proposal(cx, txn)?,
             (_, Packet::Commit(zxid, successor)) if is_receiving => {
-                self.on_commit(cx, zxid, successor)?;
+                self.broadcast.on_commit(zxid, successor)?;
+                self.commit(cx);
             }
             (_, Packet::Inform(txn, successor)) if is_receiving => {
                 let zxid = txn.zxid;
                 self.on_proposal(cx, txn)?;
-                self.on_commit(cx, zxid, successor)?;
+                self.broadcast.on_commit(zxid, successor)?;
+                self.commit(cx);
             }
             (_, Packet::Ping(number)) if self.is_up_to_date() => self.answer_ping(cx, number),
-            (LearnerStage::Serving, Packet::Synced) => self.on_reply(cx, LeaderReply::Synced),
-            (LearnerStage::Serving, Packet::Revalidated(session, valid)) => {
+            (Serving, Packet::Synced) => self.on_reply(cx, LeaderReply::Synced),
+            (Serving, Packet::Revalidated(session, valid)) => {
                 self.on_reply(cx, LeaderReply::Revalidated(session, valid));
             }
             (_, Packet::Ping(_) | Packet::Unknown(_)) => {}
@@ -346,8 +329,8 @@ impl Learner {
         }
         let history = &mut cx.history;
         self.stage = match epoch > history.accepted_epoch {
-            true => LearnerStage::Accepting(history.accept_epoch(epoch), history.current_epoch),
-            false => LearnerStage::Accepting(history.barrier(), Epoch::NONE),
+            true => Accepting(history.accept_epoch(epoch), history.current_epoch),
+            false => Accepting(history.barrier(), Epoch::NONE),
         };
         Ok(())
     }
@@ -357,8 +340,8 @@ impl Learner {
             record.identity = cx.record.identity;
         }
         self.next_record = Some(record.into());
-        // Stored sooner, the record would let a history that is about to go pass for the ensemble's.
-        if matches!(self.stage, LearnerStage::Entering(_)) || self.has_entered() {
+        // Stored sooner, the record would let a history that is about to go pass for ours.
+        if matches!(self.stage, Entering(_)) || self.has_entered() {
             self.store_record(cx);
         }
     }
@@ -390,9 +373,7 @@ impl Learner {
     }
 
     fn ask_for_snapshot(&mut self, cx: &mut Context, reason: &str) -> RoleResult {
-        if self.wants_snapshot
-            || !matches!(self.stage, LearnerStage::Agreed | LearnerStage::CatchingUp)
-        {
+        if self.wants_snapshot || !matches!(self.stage, Agreed | CatchingUp) {
             return give_up(reason);
         }
         warn!("asking for a SNAP: {reason}");
@@ -411,13 +392,13 @@ impl Learner {
             return give_up(format!("the leader sent {way} for a SNAP"));
         }
         info!(by = %way, from = %cx.history.last(), "catching up");
-        self.stage = LearnerStage::CatchingUp;
+        self.stage = CatchingUp;
         self.broadcast.begin_after_own_log(cx);
         Ok(())
     }
 
     fn on_snapshot(&mut self, cx: &mut Context, mut snapshot: Snapshot) -> RoleResult {
-        if self.stage != LearnerStage::Agreed
+        if self.stage != Agreed
             || snapshot.epoch != self.epoch
             || snapshot.zxid.epoch() > self.epoch
         {
@@ -430,8 +411,7 @@ impl Learner {
             self.on_new_leader(cx, self.epoch, &snapshot.membership)?;
         }
         let (tree, open) = (snapshot.tree.clone(), std::mem::take(&mut snapshot.open));
-        let keeps_old =
-            self.may_have_only_copy || cx.digests.is_diverged() || cx.digests.is_disputed();
+        let keeps_old = self.may_have_only_copy || cx.digests.differs();
         // A crash between the two writes must not leave a foreign history under this record.
         let is_same_ensemble = |it: &EnsembleRecord| it.identity.id == cx.record.identity.id;
         let is_ours = self.next_record.as_deref().is_some_and(is_same_ensemble);
@@ -453,7 +433,7 @@ impl Learner {
         if !adds_pending {
             self.on_new_leader(cx, self.epoch, &membership)?;
         }
-        self.stage = LearnerStage::Entering(cx.history.barrier());
+        self.stage = Entering(cx.history.barrier());
         open.into_iter()
             .try_for_each(|txn| self.on_proposal(cx, txn))
     }
@@ -463,8 +443,8 @@ impl Learner {
             return give_up("the leader has changed its epoch");
         }
         if cx.settings.reconfig && !membership.is_empty() {
-            self.broadcast
-                .announce(cx, memberships::parse(membership))?;
+            let parsed = memberships::parse(membership);
+            self.broadcast.announce(cx, parsed)?;
         }
         if !self.is_observer {
             self.broadcast.ack_uncommitted();
@@ -478,24 +458,15 @@ impl Learner {
             return self.ask_for_snapshot(cx, &format!("the leader proposed {zxid} after {last}"));
         }
         // The ACK of NEWLEADER stands for the proposals before it.
-        let wants_ack = !self.is_observer && self.stage != LearnerStage::CatchingUp;
+        let wants_ack = !self.is_observer && self.stage != CatchingUp;
         self.broadcast.on_proposal(cx, txn, wants_ack)
     }
 
-    fn on_commit(
-        &mut self,
-        cx: &mut Context,
-        zxid: Zxid,
-        successor: Option<ServerId>,
-    ) -> RoleResult {
-        self.broadcast.on_commit(zxid, successor)?;
-        if self.is_up_to_date() {
-            self.commit(cx);
-        }
-        Ok(())
-    }
-
+    /// Before UPTODATE the leader may lack a quorum, so its commits wait.
     fn commit(&mut self, cx: &mut Context) {
+        if !self.is_up_to_date() {
+            return;
+        }
         if let Some(exit) = self.broadcast.commit(cx, self.epoch, self.is_observer) {
             self.leaving = Some((self.broadcast.committed, exit));
         }
@@ -505,7 +476,7 @@ impl Learner {
     }
 
     fn begin_serving(&mut self, cx: &mut Context) {
-        self.stage = LearnerStage::Serving;
+        self.stage = Serving;
         if !self.is_observer && cx.ensemble().observer_master_port.is_some() {
             let link = self.has(Features::RECORD).then_some(self.link);
             self.observer_master = Some(ObserverMaster::new(cx, link));

@@ -10,8 +10,8 @@ use tracing::info;
 
 use super::sync_plan::{self, SyncPlan};
 use crate::zab::context::Context;
-use crate::zab::memberships::text_of;
 use crate::zab::{Action, Event, Input, Link};
+use HandlerStage::*;
 
 /// How far a leader or an observer master has come, which is how far its learners may go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,7 +69,7 @@ pub enum HandlerStage {
 }
 
 pub struct LearnerHandler {
-    link: Link,
+    pub link: Link,
     pub info: LearnerInfo,
     pub stage: HandlerStage,
     /// Everything up to here is durable on the learner.
@@ -86,20 +86,15 @@ pub struct LearnerHandler {
     stored_record: Zxid,
 }
 
-/// How many learners are catching up.
-#[derive(Default)]
-pub struct Transfers {
-    snapshots: usize,
-    diffs: usize,
-}
-
 /// What a handler needs to know of its leader or observer master.
-#[derive(Clone, Copy)]
 pub struct MasterState {
     pub phase: Phase,
     pub epoch: Epoch,
     /// Where the history ends that a learner takes as committed.
     pub end: Zxid,
+    /// How many learners are catching up by a SNAP, and how many by a DIFF or a TRUNC.
+    pub snapshots: usize,
+    pub diffs: usize,
 }
 
 impl LearnerHandler {
@@ -107,7 +102,7 @@ impl LearnerHandler {
         Self {
             link,
             info,
-            stage: HandlerStage::Introduced,
+            stage: Introduced,
             acked: Zxid::NONE,
             answered_ping: 0,
             sent_proposals: Zxid::NONE,
@@ -124,58 +119,50 @@ impl LearnerHandler {
         self.info.peer.features.has(features)
     }
 
+    /// Whether the learner has acknowledged NEWLEADER.
+    pub fn is_synced(&self) -> bool {
+        self.stage >= Synced
+    }
+
     pub fn has_stored(&self, record: &EnsembleRecord) -> bool {
-        self.stored_record == record.version
+        self.is_synced() && self.stored_record == record.version
     }
 
     pub fn send_record(&mut self, cx: &mut Context) {
         if self.has(Features::RECORD) && self.sent_record != cx.record.version {
             self.sent_record = cx.record.version;
-            cx.out
-                .send(self.link, &Packet::Record(cx.record.clone().into()));
+            cx.send_record(self.link);
         }
     }
 
     pub fn status(&self) -> LearnerStatus {
-        let is_synced = self.stage >= HandlerStage::Synced;
         let acked = self.acked.max(self.sent_proposals.epoch().start());
         let lag = (self.sent_proposals.0 - acked.0).max(0) as u64;
         LearnerStatus {
             id: self.info.id,
             is_observer: self.info.observer,
-            is_synced,
+            is_synced: self.is_synced(),
             sent: self.sent_commits,
-            lag: (is_synced && !self.info.observer).then_some(lag),
+            lag: (self.is_synced() && !self.info.observer).then_some(lag),
             acked: self.acked,
-            takes_snapshot: self.is_catching_up().then_some(self.takes_snapshot),
+            takes_snapshot: self.syncs_by_snapshot(),
         }
     }
 
-    fn is_catching_up(&self) -> bool {
-        matches!(
-            self.stage,
-            HandlerStage::Transferring | HandlerStage::Announced
-        )
-    }
-
-    pub fn count_in(&self, transfers: &mut Transfers) {
-        if self.is_catching_up() {
-            *match self.takes_snapshot {
-                true => &mut transfers.snapshots,
-                false => &mut transfers.diffs,
-            } += 1;
-        }
+    /// `None` unless the learner is catching up.
+    pub fn syncs_by_snapshot(&self) -> Option<bool> {
+        matches!(self.stage, Transferring | Announced).then_some(self.takes_snapshot)
     }
 
     pub fn pin(&self) -> Option<Zxid> {
-        (self.stage == HandlerStage::Transferring).then_some(self.sent_commits)
+        (self.stage == Transferring).then_some(self.sent_commits)
     }
 
     /// An error says why the link must end.
     pub fn handle(
         &mut self,
         cx: &mut Context,
-        master: MasterState,
+        master: &MasterState,
         input: Input,
         updates: &mut RecordUpdates,
     ) -> Result<(), String> {
@@ -211,42 +198,34 @@ impl LearnerHandler {
     ) -> Result<(), String> {
         let has_record = self.has(Features::RECORD);
         match (self.stage, packet) {
-            (HandlerStage::Offered, Packet::Record(record)) if has_record => match *record
-                == cx.record
-            {
+            (Offered, Packet::Record(record)) if has_record => match *record == cx.record {
                 true => (self.sent_record, self.stored_record) = (record.version, record.version),
                 false => updates.records.push(*record),
             },
             (_, Packet::RecordStored(version)) if has_record => {
                 (self.stored_record, updates.has_changed) = (version, true);
             }
-            (HandlerStage::UpToDate, Packet::ObserverReport(report)) if has_record => {
+            (UpToDate, Packet::ObserverReport(report)) if has_record => {
                 updates.reports.push(report)
             }
-            (HandlerStage::Offered, Packet::AckEpoch { last, current })
-                if last.epoch() <= epoch =>
-            {
-                self.stage = HandlerStage::Agreed { current, last };
+            (Offered, Packet::AckEpoch { last, current }) if last.epoch() <= epoch => {
+                self.stage = Agreed { current, last };
             }
-            (HandlerStage::Announced, Packet::Ack(zxid)) if zxid == epoch.start() => {
-                self.stage = HandlerStage::Synced;
-            }
+            (Announced, Packet::Ack(zxid)) if zxid == epoch.start() => self.stage = Synced,
             // Older servers acknowledge the transactions of a DIFF too.
             (_, Packet::Ack(zxid)) if zxid.counter() == 0 || zxid <= self.acked => {}
-            (HandlerStage::Synced | HandlerStage::UpToDate, Packet::Ack(zxid))
-                if zxid <= self.sent_proposals =>
-            {
+            (Synced | UpToDate, Packet::Ack(zxid)) if zxid <= self.sent_proposals => {
                 self.acked = zxid
             }
-            (HandlerStage::UpToDate, Packet::Pong(number, touches)) => {
+            (UpToDate, Packet::Pong(number, touches)) => {
                 self.answered_ping = number;
                 cx.events.push_back(Event::Touched(touches));
             }
-            (HandlerStage::UpToDate, Packet::Request(request)) => {
-                cx.events.push_back(Event::Request(self.link, request));
+            (UpToDate, Packet::Request(request)) => {
+                cx.events.push_back(Event::Request(self.link, request))
             }
-            (HandlerStage::UpToDate, Packet::Revalidate(touch)) => {
-                cx.events.push_back(Event::Revalidate(self.link, touch));
+            (UpToDate, Packet::Revalidate(touch)) => {
+                cx.events.push_back(Event::Revalidate(self.link, touch))
             }
             (_, Packet::Pong(..) | Packet::Unknown(_)) => {}
             (stage, packet) => return Err(format!("it sent {} when {stage:?}", packet.name())),
@@ -254,11 +233,11 @@ impl LearnerHandler {
         Ok(())
     }
 
-    pub fn advance(&mut self, cx: &mut Context, master: MasterState, transfers: &mut Transfers) {
+    pub fn advance(&mut self, cx: &mut Context, master: &mut MasterState) {
         // An observer has no say, so it is not troubled with an epoch that may come to nothing.
         let is_wanted = !self.info.observer || master.phase >= Phase::Established;
         match self.stage {
-            HandlerStage::Introduced if is_wanted && master.phase >= Phase::Offering => {
+            Introduced if is_wanted && master.phase >= Phase::Offering => {
                 let info = PeerInfo {
                     features: self.info.peer.features,
                     credentials: Default::default(),
@@ -266,31 +245,24 @@ impl LearnerHandler {
                 };
                 cx.out
                     .send(self.link, &Packet::LeaderInfo(master.epoch, info.into()));
-                (self.stage, self.heard) = (HandlerStage::Offered, cx.now);
+                (self.stage, self.heard) = (Offered, cx.now);
             }
-            HandlerStage::Agreed { last, .. } if master.phase >= Phase::Syncing => {
+            Agreed { last, .. } if master.phase >= Phase::Syncing => {
                 self.send_record(cx);
-                self.begin_sync(cx, master, last, transfers);
-                self.count_in(transfers);
+                self.begin_sync(cx, master, last);
             }
-            HandlerStage::Synced if master.phase == Phase::Serving => {
+            Synced if master.phase == Phase::Serving => {
                 info!(server = %self.info.id, "a learner is up to date");
                 self.send_record(cx);
                 cx.out.send(self.link, &Packet::UpToDate);
-                (self.stage, self.heard) = (HandlerStage::UpToDate, cx.now);
+                (self.stage, self.heard) = (UpToDate, cx.now);
             }
             _ => {}
         }
     }
 
     /// Chooses and begins a DIFF, TRUNC or SNAP, as Java's `syncFollower` does.
-    fn begin_sync(
-        &mut self,
-        cx: &mut Context,
-        master: MasterState,
-        theirs: Zxid,
-        others: &Transfers,
-    ) {
+    fn begin_sync(&mut self, cx: &mut Context, master: &mut MasterState, theirs: Zxid) {
         let established = (master.phase >= Phase::Established).then_some(master.epoch);
         let mut plan = sync_plan::choose(&cx.history, theirs, established);
         if cx.ensemble().force_snapshots && matches!(plan, SyncPlan::Diff(_)) {
@@ -304,8 +276,8 @@ impl LearnerHandler {
         }
         self.takes_snapshot = matches!(plan, SyncPlan::Snap(_));
         let is_throttled = match self.takes_snapshot {
-            true => others.snapshots >= cx.ensemble().max_snapshot_transfers,
-            false => others.diffs >= cx.ensemble().max_diff_transfers,
+            true => master.snapshots >= cx.ensemble().max_snapshot_transfers,
+            false => master.diffs >= cx.ensemble().max_diff_transfers,
         };
         // As in Java, a follower never waits: the quorum may need it.
         if is_throttled && self.info.observer {
@@ -322,7 +294,9 @@ impl LearnerHandler {
         };
         let way = opening.as_ref().map_or("SNAP", Packet::name);
         info!(server = %self.info.id, last_zxid = %theirs, "sending a {way}");
-        (self.stage, self.sent_commits, self.heard) = (HandlerStage::Transferring, after, cx.now);
+        (self.stage, self.sent_commits, self.heard) = (Transferring, after, cx.now);
+        master.snapshots += usize::from(self.takes_snapshot);
+        master.diffs += usize::from(!self.takes_snapshot);
         match opening {
             Some(packet) => {
                 cx.counts.diffs_sent += 1;
@@ -334,7 +308,7 @@ impl LearnerHandler {
     }
 
     /// Sends the history a part at a time, until the rest is in memory. Then sends NEWLEADER.
-    fn transfer(&mut self, cx: &mut Context, master: MasterState) {
+    fn transfer(&mut self, cx: &mut Context, master: &MasterState) {
         let Some(rest) = cx.history.after(self.sent_commits) else {
             let read = (cx.history).read_request(Some(self.link), self.sent_commits, master.end);
             return cx.out.act(Action::ReadLog(read));
@@ -347,11 +321,11 @@ impl LearnerHandler {
             true => &cx.memberships.active,
             false => cx.memberships.latest(),
         };
-        let membership = text_of(&cx.as_known_to(self.info.id, membership));
+        let membership = cx.as_known_to(self.info.id, membership).to_string().into();
         let epoch = master.epoch;
         cx.out
             .send(self.link, &Packet::NewLeader { epoch, membership });
-        (self.stage, self.sent_proposals) = (HandlerStage::Announced, master.end);
+        (self.stage, self.sent_proposals) = (Announced, master.end);
         (self.sent_commits, self.acked) = (master.end, master.end);
     }
 
@@ -389,9 +363,9 @@ impl LearnerHandler {
         let (init_limit, sync_limit) = (cx.ensemble().init_limit, cx.ensemble().sync_limit);
         let silence = cx.now - self.heard;
         match self.stage {
-            HandlerStage::Synced => None,
-            HandlerStage::UpToDate if silence > sync_limit => Some("it was silent for syncLimit"),
-            HandlerStage::UpToDate => {
+            Synced => None,
+            UpToDate if silence > sync_limit => Some("it was silent for syncLimit"),
+            UpToDate => {
                 self.timed.take_if(|(zxid, _)| *zxid <= self.acked);
                 if self.sent_proposals <= self.acked {
                     return None;

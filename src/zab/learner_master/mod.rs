@@ -4,6 +4,7 @@ mod learner_handler;
 mod sync_plan;
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::time::Instant;
 
 use jute::{Epoch, LearnerInfo, Packet, ServerId, Zxid};
@@ -12,7 +13,7 @@ use tracing::warn;
 use super::context::Context;
 use super::{Action, Input, Link};
 pub use learner_handler::{HandlerStage, LearnerHandler, LearnerStatus, Phase};
-use learner_handler::{MasterState, RecordUpdates, Transfers};
+use learner_handler::{MasterState, RecordUpdates};
 
 pub struct LearnerMaster {
     pub phase: Phase,
@@ -22,7 +23,7 @@ pub struct LearnerMaster {
     pub pings: i64,
     pub next_ping: Instant,
     learners: BTreeMap<Link, LearnerHandler>,
-    updates: RecordUpdates,
+    pub updates: RecordUpdates,
 }
 
 impl LearnerMaster {
@@ -69,10 +70,6 @@ impl LearnerMaster {
         id == cx.id || self.follower(id).is_some_and(condition)
     }
 
-    pub fn take_updates(&mut self) -> RecordUpdates {
-        std::mem::take(&mut self.updates)
-    }
-
     /// The log after this zxid is still to be sent to someone.
     pub fn pin(&self) -> Option<Zxid> {
         self.all().filter_map(LearnerHandler::pin).min()
@@ -80,36 +77,43 @@ impl LearnerMaster {
 
     pub fn admit(&mut self, cx: &mut Context, link: Link, info: LearnerInfo) {
         // ACKs over an earlier link must not count: the learner may now be told to TRUNC.
-        let is_same =
-            |(_, it): &(&Link, &LearnerHandler)| it.info.id == info.id && info.id.0 != i64::MAX;
-        if let Some((&earlier, _)) = self.learners.iter().find(is_same) {
-            self.disconnect(cx, earlier, "it has connected again");
-        }
+        let is_same = |id: ServerId| id == info.id && id.0 != i64::MAX;
+        self.disconnect_if(cx, |_, it| {
+            is_same(it.info.id).then_some("it has connected again")
+        });
         let version = info.membership_version;
         let handler = LearnerHandler::new(link, info, cx.now);
         self.learners.insert(link, handler);
         if cx.settings.reconfig && version > cx.memberships.latest().version {
-            self.disconnect(cx, link, "it knows a later membership");
+            self.disconnect_if(cx, |_, it| {
+                (it.link == link).then_some("it knows a later membership")
+            });
         }
     }
 
-    pub fn disconnect(&mut self, cx: &mut Context, link: Link, reason: &str) {
-        if let Some(learner) = self.learners.remove(&link) {
+    /// Closes the link of each learner for which `reason` gives one.
+    fn disconnect_if<R: Display>(
+        &mut self,
+        cx: &mut Context,
+        reason: impl Fn(&Context, &mut LearnerHandler) -> Option<R>,
+    ) {
+        self.learners.retain(|&link, learner| {
+            let Some(reason) = reason(cx, learner) else {
+                return true;
+            };
             warn!(server = %learner.info.id, "a learner is gone: {reason}");
             self.updates.has_changed = true;
             cx.out.act(Action::Close(link));
-        }
+            false
+        });
     }
 
     /// The record may have come to refuse a history since its learner was admitted.
     pub fn disconnect_refused(&mut self, cx: &mut Context) {
-        let learners = self.learners.iter();
-        let untouched = learners.filter(|(_, it)| it.stage < HandlerStage::Transferring);
-        let refusal = |it: &LearnerHandler| cx.check_history(it.info.id, &it.info.peer).err();
-        let refused = untouched.filter_map(|(link, it)| Some((*link, refusal(it)?)));
-        for (link, refusal) in refused.collect::<Vec<_>>() {
-            self.disconnect(cx, link, &refusal.to_string());
-        }
+        self.disconnect_if(cx, |cx, it| {
+            let is_untouched = it.stage < HandlerStage::Transferring;
+            is_untouched.then(|| cx.check_history(it.info.id, &it.info.peer).err())?
+        });
     }
 
     pub fn close(&mut self, cx: &mut Context) {
@@ -124,24 +128,22 @@ impl LearnerMaster {
             return;
         };
         let stage = learner.stage;
-        let handled = learner.handle(cx, master, input, &mut self.updates);
+        let handled = learner.handle(cx, &master, input, &mut self.updates);
         self.updates.has_changed |= learner.stage != stage;
         if let Err(reason) = handled {
-            self.disconnect(cx, link, &reason);
+            self.disconnect_if(cx, |_, it| (it.link == link).then_some(&reason));
         }
     }
 
     /// Takes each learner as far as it can go, and sends it what is new.
     pub fn advance(&mut self, cx: &mut Context) {
         self.disconnect_refused(cx);
-        let master = self.state(cx);
-        let mut transfers = Transfers::default();
-        self.all().for_each(|it| it.count_in(&mut transfers));
+        let mut master = self.state(cx);
         for learner in self.learners.values_mut() {
-            learner.advance(cx, master, &mut transfers);
+            learner.advance(cx, &mut master);
             if learner.stage >= HandlerStage::Announced {
                 learner.broadcast(cx, self.successor);
-                // The record follows the commits, so a session that it does not bind  is known.
+                // The record follows the commits, so a session that it does not bind is known.
                 learner.send_record(cx);
             }
         }
@@ -152,12 +154,7 @@ impl LearnerMaster {
             return;
         }
         self.next_ping = cx.now + cx.settings.tick / 2;
-        let learners = self.learners.iter_mut();
-        let late =
-            learners.filter_map(|(link, learner)| Some((*link, learner.timeout_reason(cx)?)));
-        for (link, reason) in late.collect::<Vec<_>>() {
-            self.disconnect(cx, link, reason);
-        }
+        self.disconnect_if(cx, |cx, it| it.timeout_reason(cx));
         self.ping(cx);
     }
 
@@ -171,7 +168,10 @@ impl LearnerMaster {
     }
 
     fn state(&self, cx: &Context) -> MasterState {
+        let kinds = || self.all().filter_map(LearnerHandler::syncs_by_snapshot);
         MasterState {
+            snapshots: kinds().filter(|it| *it).count(),
+            diffs: kinds().filter(|it| !it).count(),
             phase: self.phase,
             epoch: self.epoch,
             end: match self.phase >= Phase::Established {

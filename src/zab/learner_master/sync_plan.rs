@@ -6,7 +6,7 @@ use crate::zab::History;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SyncPlan {
-    /// The learner holds proposals of this epoch that are still open, and will need no more than a DIFF.
+    /// The learner holds proposals of this epoch that are still open, and will need only a DIFF.
     Wait,
     /// Sends what follows this zxid.
     Diff(Zxid),
@@ -53,18 +53,13 @@ mod tests {
         Zxid(Epoch(epoch).start().0 + counter)
     }
 
-    fn assert_plans(
-        epoch_ends: &[Zxid],
-        committed: Zxid,
-        epoch: Option<Epoch>,
-        table: &[(Zxid, SyncPlan)],
-    ) {
+    fn check(ends: &[Zxid], committed: Zxid, epoch: Option<Epoch>, table: &[(Zxid, SyncPlan)]) {
         let log = LogState {
-            epoch_ends: epoch_ends.to_vec(),
+            epoch_ends: ends.to_vec(),
             committed,
             ..LogState::default()
         };
-        let history = History::new(log, epoch_ends[0], 0);
+        let history = History::new(log, ends[0], 0);
         for (theirs, plan) in table {
             assert_eq!(choose(&history, *theirs, epoch), *plan, "at {theirs}");
         }
@@ -86,7 +81,7 @@ mod tests {
             (z(3, 5), Trunc(z(3, 4))),
             (z(4, 1), Trunc(z(3, 4))),
         ];
-        assert_plans(&[z(1, 5), z(1, 9), z(3, 4)], z(1, 7), None, &table);
+        check(&[z(1, 5), z(1, 9), z(3, 4)], z(1, 7), None, &table);
     }
 
     #[test]
@@ -102,18 +97,14 @@ mod tests {
             (z(5, 2), Diff(z(5, 2))),
             (z(5, 3), Wait),
         ];
-        assert_plans(
-            &[z(1, 5), z(1, 9), z(5, 4)],
-            z(5, 2),
-            Some(Epoch(5)),
-            &table,
-        );
+        let ends = [z(1, 5), z(1, 9), z(5, 4)];
+        check(&ends, z(5, 2), Some(Epoch(5)), &table);
     }
 
     #[test]
     fn a_log_that_begins_at_a_label_cannot_tell_what_came_before() {
         let snap = Snap(z(5, 0));
         let table = [(z(1, 9), snap), (z(2, 0), Diff(z(2, 0))), (z(2, 1), snap)];
-        assert_plans(&[z(2, 0)], z(2, 0), Some(Epoch(5)), &table);
+        check(&[z(2, 0)], z(2, 0), Some(Epoch(5)), &table);
     }
 }

@@ -11,7 +11,7 @@ use ironkeeper::config::Membership;
 
 pub struct EpochStart {
     pub leader: ServerId,
-    /// The last transaction of the history that it began with.
+    /// The last transaction of the history that the epoch began with.
     pub start: Zxid,
     pub began: Duration,
     /// A leader completes a reconfiguration that it has on file, even if its log lacks it.
@@ -22,7 +22,7 @@ pub struct Ledger {
     pub epochs: BTreeMap<Epoch, EpochStart>,
     /// The last transaction that any server has taken for committed.
     pub committed: Zxid,
-    /// The first that any server has taken for confirmed.
+    /// The first identity that any server has taken for confirmed.
     pub identity: Option<EnsembleIdentity>,
     /// How far `committed` is known to have been durable on a quorum.
     verified: Zxid,
@@ -79,7 +79,7 @@ impl Ledger {
         self.resolve(Zxid(zxid.0 - 1))
     }
 
-    /// A server logs `txn` after `last`. Says whether it is the first to do so.
+    /// A server logs `txn` after `last`. Says whether no other server has logged it before.
     pub fn on_append(&mut self, server: ServerId, last: Zxid, txn: &RawTxn) -> bool {
         let (zxid, previous) = (txn.zxid, self.previous(txn.zxid));
         assert!(

@@ -19,7 +19,7 @@ pub struct Node {
 #[derive(Clone)]
 pub struct Model {
     pub nodes: BTreeMap<Rc<str>, Node>,
-    /// Each with the xid of its last write that took effect.
+    /// Each session, with the xid of its last write that took effect.
     pub sessions: BTreeMap<SessionId, i32>,
     pub membership: Rc<Membership>,
 }

@@ -23,10 +23,10 @@ pub struct ServerChecker {
     /// Where the log will end once its queue is done.
     last: Zxid,
     installed: Zxid,
-    /// The latest that it has put on file.
+    /// The latest membership that the server has saved.
     membership: Rc<Membership>,
     /// Whether the server could stand for election, and under which membership.
-    candidacy: (bool, Zxid),
+    eligibility: (bool, Zxid),
 }
 
 impl ServerChecker {
@@ -36,7 +36,7 @@ impl ServerChecker {
             last: disk.last(),
             installed: disk.installed,
             membership: disk.memberships.latest().clone().into(),
-            candidacy: candidacy(replica),
+            eligibility: eligibility(replica),
         }
     }
 
@@ -50,8 +50,8 @@ impl ServerChecker {
         if disk.is_foreign {
             return check_foreign_disk(replica, outputs);
         }
-        let before = std::mem::replace(&mut self.candidacy, candidacy(replica));
-        let is_candidate = before.0 && before == self.candidacy;
+        let before = std::mem::replace(&mut self.eligibility, eligibility(replica));
+        let is_candidate = before.0 && before == self.eligibility;
         for output in outputs {
             match output {
                 Output::Peer(Action::Log(operations)) => {
@@ -131,13 +131,13 @@ impl ServerChecker {
     /// The first to enter an epoch is its leader, and the others must have its history.
     fn on_enter(&self, env: &mut Env, epoch: Epoch) {
         let last = env.ledger.resolve(self.last);
-        let term = env.ledger.epochs.entry(epoch).or_insert(EpochStart {
+        let first = env.ledger.epochs.entry(epoch).or_insert(EpochStart {
             leader: self.id,
             start: last,
             began: env.clock.now,
             membership: self.membership.clone(),
         });
-        let start = term.start;
+        let start = first.start;
         assert!(
             last == start || last.epoch() == epoch,
             "histories differ: epoch {epoch} begins at {start}, and is entered at {last}"
@@ -151,8 +151,8 @@ impl ServerChecker {
         let mark = match txn.body {
             _ if zxid.counter() == capacity => CoverageMark::Exhaustion,
             TxnBody::CloseSession(_) if txn.header.cxid == 0 => {
-                let in_office = env.clock.now - env.ledger.epochs[&zxid.epoch()].began;
-                let is_early = in_office < env.params.session_timeout();
+                let leading_for = env.clock.now - env.ledger.epochs[&zxid.epoch()].began;
+                let is_early = leading_for < env.params.session_timeout();
                 assert!(!is_early, "{zxid} ends a session before its timeout");
                 CoverageMark::SessionExpired
             }
@@ -212,7 +212,7 @@ fn check_foreign_disk(replica: &Replica, outputs: &[Output]) {
     }
 }
 
-fn candidacy(replica: &Replica) -> (bool, Zxid) {
+fn eligibility(replica: &Replica) -> (bool, Zxid) {
     let (id, active) = (replica.peer().id(), &replica.peer().memberships().active);
     (active.is_voter(id) && active.weight(id) > 0, active.version)
 }

@@ -80,10 +80,8 @@ impl ClientPort {
         {
             let (mut writes, now) = (Vec::new(), env.clock.instant());
             let (next, _) = transport.poll(&mut writes, now);
-            let (connection, sent) = (
-                transport.connection.clone(),
-                transport.output.unsent().len(),
-            );
+            let connection = transport.connection.clone();
+            let sent = transport.output.unsent().len();
             let reads = matches!(next, Next::Wait { read: true, .. }) && !client.unread.is_empty();
             if sent > 0 {
                 env.send(socket, transport.output.unsent());

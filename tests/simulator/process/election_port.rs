@@ -38,10 +38,8 @@ impl ElectionPort {
         socket: Socket,
         arrival: Arrival,
     ) {
-        let (connection, now) = (
-            self.connections.entry(socket).or_default(),
-            env.clock.instant(),
-        );
+        let connection = self.connections.entry(socket).or_default();
+        let now = env.clock.instant();
         match (connection.server, arrival) {
             (_, Arrival::Bytes(bytes)) => {
                 connection.input.extend_from_slice(&bytes);
@@ -84,13 +82,10 @@ impl ElectionPort {
     }
 
     fn read(&mut self, env: &mut Env, rt: &mut Runtime, socket: Socket) {
-        let (mut connection, now) = (
-            self.connections.remove(&socket).unwrap(),
-            env.clock.instant(),
-        );
+        let mut connection = self.connections.remove(&socket).unwrap();
+        let (input, now) = (&mut connection.input, env.clock.instant());
         if connection.server.is_none()
-            && let Some(InitialMessage::Hello(hello)) =
-                InitialMessage::take(&mut connection.input).unwrap()
+            && let Some(InitialMessage::Hello(hello)) = InitialMessage::take(input).unwrap()
         {
             let id = hello.id;
             if !(self.links.on_hello(hello) && self.links.on_open(id, rt.trust_in(env, id), now)) {
@@ -99,37 +94,30 @@ impl ElectionPort {
             self.close(env, id);
             connection.server = Some(id);
         }
-        while let Some(id) = connection.server {
-            match self
-                .links
-                .take_vote(id, &mut connection.input, &rt.allowlist)
-            {
-                Ok(Some(vote)) => {
-                    trace(&vote);
-                    rt.tell_peer(env, vote);
-                    continue;
-                }
-                Ok(None) => {}
+        while let Some(id) = connection.server
+            && let Some(vote) = self.links.take_vote(id, input, &rt.allowlist).transpose()
+        {
+            match vote {
+                Ok(vote) => rt.tell_peer(env, traced(vote)),
                 Err(cause) => {
                     assert_eq!(cause.kind(), std::io::ErrorKind::PermissionDenied);
                     self.links.on_ended(id, Ok(()), now);
+                    break;
                 }
             }
-            break;
         }
         self.connections.insert(socket, connection);
     }
 
     fn close(&mut self, env: &mut Env, id: ServerId) {
-        let closed = self
-            .connections
-            .extract_if(.., |_, it| it.server == Some(id));
+        let is_theirs = |_: &_, it: &mut Connection| it.server == Some(id);
+        let closed = self.connections.extract_if(.., is_theirs);
         closed.for_each(|(socket, _)| env.close(socket));
     }
 }
 
-fn trace(input: &Input) {
-    if let Input::Notified(from, it, _) = input {
+fn traced(input: Input) -> Input {
+    if let Input::Notified(from, it, _) = &input {
         let (state, round, vote) = (it.state.0, it.round, it.vote);
         match vote == Vote::NOBODY {
             true => debug!(%from, state, round, "a vote for nobody"),
@@ -138,4 +126,5 @@ fn trace(input: &Input) {
             }
         }
     }
+    input
 }

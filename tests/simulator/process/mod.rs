@@ -136,12 +136,8 @@ impl Process {
             Output::Peer(action) => action,
             Output::SendSnapshot(link, tree, label) => {
                 self.cut_off_early_snapshot(env, link);
-                return self.quorum_port.push(
-                    env,
-                    &mut self.rt,
-                    link,
-                    Outgoing::Snapshot(tree, label),
-                );
+                let snapshot = Outgoing::Snapshot(tree, label);
+                return self.quorum_port.push(env, &mut self.rt, link, snapshot);
             }
             Output::Flush(batch) => {
                 return self.rt.schedule(env, 5 * sync_time, Task::Flush(batch));
@@ -206,7 +202,7 @@ impl Process {
         if let Some(Host::Server(learner)) = learner.map(|it| it.host)
             && is_early
             && env.aimed_fault_odds.is_some()
-            && !env.params.has_mild_faults
+            && !env.params.is_mild
             && env.rng.one_in(2)
         {
             let fault = Fault::CutOff([self.rt.id, learner]);

@@ -6,8 +6,7 @@ fn zookeeper_1277_an_exhausted_counter_starts_a_new_epoch() {
         epoch_capacity: 10,
         ..Params::plain(3)
     };
-    run_scenario(params, |world| {
-        world.form_all();
+    run_formed(params, |world| {
         let user = world.user_at(1);
         let session = world.users[user].checker.session;
         let zxids = Vec::from_iter((0..25).map(|index| world.write(1, &format!("/{index}"))));
@@ -20,8 +19,7 @@ fn zookeeper_1277_an_exhausted_counter_starts_a_new_epoch() {
 
 #[test]
 fn zookeeper_2136_1675_a_leader_that_is_cut_off_answers_no_sync() {
-    run_scenario(Params::plain(3), |world| {
-        world.form_all();
+    run_formed(Params::plain(3), |world| {
         world.isolate(3);
         world.break_links(1);
         world.break_links(2);
@@ -37,8 +35,7 @@ fn zookeeper_2136_1675_a_leader_that_is_cut_off_answers_no_sync() {
 
 #[test]
 fn zookeeper_4882_what_the_own_log_lacks_is_not_applied() {
-    run_scenario(Params::plain(3), |world| {
-        world.form_all();
+    run_formed(Params::plain(3), |world| {
         world.stall_log(1);
         let zxid = world.write(3, "/x");
         world.run_for(MOMENT);
@@ -53,8 +50,7 @@ fn zookeeper_4882_what_the_own_log_lacks_is_not_applied() {
 
 #[test]
 fn a_write_waits_for_the_disks_of_a_quorum() {
-    run_scenario(Params::plain(3), |world| {
-        world.form_all();
+    run_formed(Params::plain(3), |world| {
         world.stall_log(1);
         world.stall_log(2);
         let user = world.send(3, create("/x"));
@@ -70,8 +66,7 @@ fn a_write_waits_for_the_disks_of_a_quorum() {
 /// it had applied them and trimmed the log before the read was done.
 #[test]
 fn a_read_of_the_log_may_be_overtaken_by_its_trimming() {
-    run_scenario(minimal_memory(3), |world| {
-        world.form_all();
+    run_formed(minimal_memory(3), |world| {
         let user = world.user_at(3);
         for index in 0..200 {
             let path = format!("/{index}");

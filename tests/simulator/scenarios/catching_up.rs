@@ -11,9 +11,8 @@ fn trickling(params: Params) -> Params {
 
 #[test]
 fn a_proposal_that_only_its_leader_logged_is_truncated() {
-    run_scenario(Params::plain(3), |world| {
-        world.form_all();
-        world.strand(3, create("/lost"));
+    run_formed(Params::plain(3), |world| {
+        world.log_alone(3, create("/lost"));
         let leader = world.form(&[1, 2]);
         world.write(leader, "/kept");
         world.reconnect_all();
@@ -25,9 +24,8 @@ fn a_proposal_that_only_its_leader_logged_is_truncated() {
 
 #[test]
 fn zookeeper_3911_3023_4646_a_leader_serves_only_once_its_diff_is_on_a_quorum_of_disks() {
-    run_scenario(Params::plain(3), |world| {
-        world.form_all();
-        world.strand(3, create("/x"));
+    run_formed(Params::plain(3), |world| {
+        world.log_alone(3, create("/x"));
         world.crash(&[1, 2, 3]);
         world.reconnect_all();
         world.start(&[1, 3]);
@@ -46,8 +44,7 @@ fn zookeeper_3911_3023_4646_a_leader_serves_only_once_its_diff_is_on_a_quorum_of
 #[test]
 fn zookeeper_4643_4785_a_crash_cannot_leave_the_new_epoch_without_its_history() {
     for log_writes in 0..=2 {
-        run_scenario(Params::plain(3), |world| {
-            world.form_all();
+        run_formed(Params::plain(3), |world| {
             world.crash(&[1]);
             world.write(3, "/x");
             world.crash(&[2, 3]);
@@ -64,8 +61,7 @@ fn zookeeper_4643_4785_a_crash_cannot_leave_the_new_epoch_without_its_history() 
 
 #[test]
 fn zookeeper_4685_no_ack_overtakes_that_of_newleader() {
-    run_scenario(Params::plain(3), |world| {
-        world.form_all();
+    run_formed(Params::plain(3), |world| {
         world.crash(&[1]);
         world.start(&[1]);
         world.stall_catch_up(1, "DIFF");
@@ -79,8 +75,7 @@ fn zookeeper_4685_no_ack_overtakes_that_of_newleader() {
 
 #[test]
 fn zookeeper_4394_a_proposal_may_be_open_at_newleader_and_commit_before_uptodate() {
-    run_scenario(Params::plain(3), |world| {
-        world.form_all();
+    run_formed(Params::plain(3), |world| {
         world.crash(&[1]);
         world.stall_log(2);
         world.send(3, create("/open"));
@@ -99,11 +94,10 @@ fn zookeeper_4394_a_proposal_may_be_open_at_newleader_and_commit_before_uptodate
 
 #[test]
 fn zookeeper_4925_what_came_in_a_diff_goes_out_in_the_next_one() {
-    run_scenario(Params::plain(3), |world| {
-        world.form_all();
+    run_formed(Params::plain(3), |world| {
         world.crash(&[1]);
         world.write(3, "/first");
-        world.strand(3, create("/second"));
+        world.log_alone(3, create("/second"));
         world.crash(&[2, 3]);
         world.reconnect_all();
         world.form(&[1, 3]);
@@ -124,8 +118,7 @@ fn zookeeper_2418_a_diff_spans_disk_and_memory_or_else_becomes_a_snap() {
             window_bytes: 100 << 10,
             ..minimal_memory(3)
         };
-        run_scenario(params, |world| {
-            world.form_all();
+        run_formed(params, |world| {
             world.crash(&[1]);
             world.write_bulk(3);
             world.form(&[1, 2, 3]);
@@ -139,9 +132,8 @@ fn zookeeper_2418_a_diff_spans_disk_and_memory_or_else_becomes_a_snap() {
 
 #[test]
 fn zookeeper_5094_the_link_may_break_between_trunc_and_newleader() {
-    run_scenario(trickling(Params::plain(3)), |world| {
-        world.form_all();
-        world.strand(3, create("/lost"));
+    run_formed(trickling(Params::plain(3)), |world| {
+        world.log_alone(3, create("/lost"));
         let leader = world.form(&[1, 2]);
         let kept = world.write(leader, "/kept");
         world.crash(&[3]);
@@ -162,8 +154,7 @@ fn zookeeper_5094_the_link_may_break_between_trunc_and_newleader() {
 
 #[test]
 fn zookeeper_2355_a_diff_that_breaks_off_skips_no_close_of_a_session() {
-    run_scenario(trickling(Params::plain(3)), |world| {
-        world.form_all();
+    run_formed(trickling(Params::plain(3)), |world| {
         world.ask(3, Request::create("/owned", 0, CreateMode::EPHEMERAL));
         assert!(world.shows(1, "/owned"));
         world.crash(&[1]);
@@ -174,23 +165,20 @@ fn zookeeper_2355_a_diff_that_breaks_off_skips_no_close_of_a_session() {
         world.break_links(1);
 
         assert!(!world.shows(1, "/owned"));
-        assert_eq!(
-            ["DIFF", "NEWLEADER"].map(|it| world.times_heard(1, it)),
-            [2, 1]
-        );
+        assert_eq!(world.times_heard(1, "DIFF"), 2);
+        assert_eq!(world.times_heard(1, "NEWLEADER"), 1);
     });
 }
 
 #[test]
 fn zookeeper_3642_no_diff_is_built_on_a_snap_that_is_not_durable() {
-    run_scenario(minimal_memory(3), |world| {
-        world.form_all();
+    run_formed(minimal_memory(3), |world| {
         world.crash(&[1]);
         world.write_bulk(3);
         world.start(&[1]);
         world.stall_catch_up(1, "SNAP");
         world.crash(&[3]);
-        world.run_for(PATIENCE);
+        world.run_for(LONG_WAIT);
         assert_eq!(world.times_heard(1, "DIFF"), 0);
 
         world.resume(1);
@@ -208,8 +196,7 @@ fn zookeeper_3104_a_snap_counts_only_with_the_transactions_that_complete_it() {
         segment_bytes: 500,
         ..minimal_memory(3)
     };
-    run_scenario(params, |world| {
-        world.form_all();
+    run_formed(params, |world| {
         world.crash(&[1]);
         let before = world.disk(1).last();
         world.write_bulk(3);
@@ -225,11 +212,10 @@ fn zookeeper_3104_a_snap_counts_only_with_the_transactions_that_complete_it() {
 
 #[test]
 fn zookeeper_1549_a_snap_with_an_uncommitted_transaction_is_replaced_by_another() {
-    run_scenario(minimal_memory(5), |world| {
-        world.form_all();
+    run_formed(minimal_memory(5), |world| {
         world.crash(&[1]);
         world.write_bulk(5);
-        world.strand(5, create("/lost"));
+        world.log_alone(5, create("/lost"));
         world.crash(&[2, 3, 4, 5]);
         world.reconnect_all();
         world.start(&[1, 2, 5]);

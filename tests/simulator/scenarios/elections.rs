@@ -28,9 +28,8 @@ fn when_leader_2_dies_with_1_at_zxid_123_and_3_at_122_1_leads() {
 
 #[test]
 fn a_later_epoch_beats_a_later_zxid() {
-    run_scenario(Params::plain(3), |world| {
-        world.form_all();
-        world.strand(3, create("/lost"));
+    run_formed(Params::plain(3), |world| {
+        world.log_alone(3, create("/lost"));
         world.form(&[1, 2]);
         world.crash(&[1, 2, 3]);
         world.reconnect_all();
@@ -43,8 +42,7 @@ fn a_later_epoch_beats_a_later_zxid() {
 
 #[test]
 fn zookeeper_2845_a_vote_tells_of_the_log_and_not_of_the_tree() {
-    run_scenario(Params::plain(3), |world| {
-        world.form_all();
+    run_formed(Params::plain(3), |world| {
         world.cut(3, 2);
         world.cut(1, 3);
         world.send(3, create("/tail"));
@@ -58,14 +56,13 @@ fn zookeeper_2845_a_vote_tells_of_the_log_and_not_of_the_tree() {
 
 #[test]
 fn zookeeper_4712_4541_a_vote_waits_for_the_log_writes_of_the_last_role() {
-    run_scenario(Params::plain(3), |world| {
-        world.form_all();
+    run_formed(Params::plain(3), |world| {
         world.cut(3, 2);
         world.stall_log(1);
         world.send(3, create("/slow"));
         world.run_for(MOMENT);
         world.crash(&[3]);
-        world.run_for(PATIENCE);
+        world.run_for(LONG_WAIT);
         assert_eq!([world.mode(1), world.mode(2)], [None, None]);
 
         world.resume(1);
@@ -87,15 +84,7 @@ fn zookeeper_3109_a_winner_whose_voter_changes_its_mind_gives_up_at_once() {
 
         world.reconnect_all();
         world.run_until("2 follows", MOMENT, |it| it.mode(2) == Some(Mode::Follower));
-        assert_eq!(
-            world
-                .process(2)
-                .replica
-                .peer()
-                .counts()
-                .disloyal_voter_quits,
-            1
-        );
+        assert_eq!(world.peer(2).counts().disloyal_voter_quits, 1);
     });
 }
 

@@ -63,11 +63,8 @@ fn receive(dump: &Dump, label: usize, history: &[TxnBody], from: usize) -> Dump 
     let (epoch, membership) = (Epoch(1), Default::default());
     Packet::NewLeader { epoch, membership }.encode(&mut bytes);
 
-    let (tree, rules) = (
-        MemoryStorage::initialized(),
-        Config::for_tests("").rules.into(),
-    );
-    let mut receiver = SnapshotReceiver::new(tree, zxid(label), rules, 0).unwrap();
+    let (tree, config) = (MemoryStorage::initialized(), Config::for_tests(""));
+    let mut receiver = SnapshotReceiver::new(tree, zxid(label), config.rules.into(), 0).unwrap();
     assert!(receiver.feed(&mut BytesMut::from(&*bytes)).unwrap());
     let mut body = Vec::new();
     ironkeeper::tree::dump(&*receiver.finish().unwrap().tree.snapshot(), &mut body).unwrap();
@@ -81,12 +78,9 @@ fn parse(mut body: &[u8]) -> Dump {
         match item {
             SnapshotItem::Session(session, timeout_ms) => dump.sessions.push((session, timeout_ms)),
             SnapshotItem::Node(node) if !node.path.starts_with("/zookeeper") => {
-                let acl = if node.acl == OPEN_ACL {
-                    OPEN_ACL
-                } else {
-                    OTHER_ACL
-                };
-                dump.has_other_acl |= acl == OTHER_ACL;
+                let is_open = node.acl == OPEN_ACL;
+                let acl = if is_open { OPEN_ACL } else { OTHER_ACL };
+                dump.has_other_acl |= !is_open;
                 let value = (node.data.unwrap().to_vec(), acl, node.stat);
                 dump.nodes.insert(node.path.into(), value);
             }

@@ -1,4 +1,4 @@
-//! Stories with a set course. Every check of the random runs holds in them too.
+//! Scenarios with a set course. Every check of the random runs holds in them too.
 
 mod broadcast;
 mod catching_up;
@@ -20,14 +20,14 @@ use super::sockets::{Host, Port};
 use super::users::Request;
 use super::world::World;
 use ironkeeper::replica::Mode;
-use ironkeeper::zab::LogOp;
+use ironkeeper::zab::{LogOp, Peer};
 
 const TIMINGS: u64 = 4;
-const PATIENCE: Duration = Duration::from_secs(10);
+const LONG_WAIT: Duration = Duration::from_secs(10);
 /// Time enough for all that does not wait for a timeout.
 const MOMENT: Duration = Duration::from_millis(400);
 
-/// Tells a scenario with a few different timings. The ensemble must recover after each.
+/// Runs a scenario with a few different timings. The ensemble must recover after each.
 fn run_scenario(params: Params, scenario: impl Fn(&mut World)) {
     for seed in 0..TIMINGS {
         let _trace = super::trace(tracing::Level::INFO);
@@ -35,6 +35,20 @@ fn run_scenario(params: Params, scenario: impl Fn(&mut World)) {
         scenario(&mut world);
         world.recover();
     }
+}
+
+/// The scenario begins with every member serving. The highest id leads, and has a client.
+fn run_formed(params: Params, scenario: impl Fn(&mut World)) {
+    run_scenario(params, |world| {
+        let (voters, observers) = (world.env.params.voters, world.env.params.observers);
+        let highest = Vec::from_iter(voters / 2 + voters % 2..=voters);
+        assert_eq!(world.form(&highest), voters);
+        world.start(&Vec::from_iter(world.env.params.ids().map(|id| id.0)));
+        world.form(&Vec::from_iter(1..=voters + observers));
+        world.user_at(voters);
+        world.run_for(MOMENT);
+        scenario(world);
+    });
 }
 
 /// Servers that keep next to nothing in memory, and no more log than their trees need.
@@ -56,6 +70,10 @@ impl World {
         self.servers[&ServerId(id)].process.as_ref().unwrap()
     }
 
+    fn peer(&self, id: i64) -> &Peer {
+        self.process(id).replica.peer()
+    }
+
     fn disk(&self, id: i64) -> &Disk {
         &self.servers[&ServerId(id)].disk
     }
@@ -65,7 +83,7 @@ impl World {
     }
 
     fn phase(&self, id: i64) -> &'static str {
-        self.process(id).replica.peer().describe()
+        self.peer(id).describe()
     }
 
     fn mode(&self, id: i64) -> Option<Mode> {
@@ -73,7 +91,7 @@ impl World {
     }
 
     fn applied(&self, id: i64) -> Zxid {
-        self.process(id).replica.peer().history().applied()
+        self.peer(id).history().applied()
     }
 
     fn times_heard(&self, id: i64, packet: &str) -> usize {
@@ -83,7 +101,7 @@ impl World {
 
     #[track_caller]
     fn until(&mut self, what: &str, condition: impl Fn(&Self) -> bool) {
-        self.run_until(what, PATIENCE, condition);
+        self.run_until(what, LONG_WAIT, condition);
     }
 
     #[track_caller]
@@ -102,7 +120,7 @@ impl World {
         });
     }
 
-    /// Starts those that are down, waits until all serve under one of them, and says which.
+    /// Starts the servers, waits until all serve under one of them, and returns that leader.
     #[track_caller]
     fn form(&mut self, ids: &[i64]) -> i64 {
         self.start(ids);
@@ -119,19 +137,7 @@ impl World {
         leader(self).unwrap()
     }
 
-    /// The highest id leads, and has a client.
-    #[track_caller]
-    fn form_all(&mut self) {
-        let voters = self.env.params.voters;
-        let highest = Vec::from_iter(voters / 2 + voters % 2..=voters);
-        assert_eq!(self.form(&highest), voters);
-        self.start(&Vec::from_iter(self.env.params.ids().map(|id| id.0)));
-        self.form(&Vec::from_iter(1..=voters + self.env.params.observers));
-        self.user_at(voters);
-        self.run_for(MOMENT);
-    }
-
-    /// They lose whatever they had not synced.
+    /// The servers lose whatever they had not synced.
     fn crash(&mut self, ids: &[i64]) {
         ids.iter().for_each(|id| self.crash_keeping(*id, 0));
     }
@@ -158,7 +164,7 @@ impl World {
         self.env.retry_all();
     }
 
-    /// Only this server notices.
+    /// Breaks a server's quorum-port links. Only that server notices.
     fn break_links(&mut self, id: i64) {
         let ends = self.env.network.ends.iter().filter(|(_, end)| {
             end.host == Host::Server(ServerId(id)) && matches!(end.port, Port::Learners(_))
@@ -209,7 +215,7 @@ impl World {
         reply.zxid
     }
 
-    /// Enough for the trees to be stored, and the logs trimmed.
+    /// Writes enough for the trees to be stored, and the logs trimmed.
     fn write_bulk(&mut self, via: i64) {
         for index in 0..12 {
             let path = format!("/ballast-{index}");
@@ -219,7 +225,7 @@ impl World {
     }
 
     /// The leader is cut off, and logs this write alone.
-    fn strand(&mut self, leader: i64, request: Request) {
+    fn log_alone(&mut self, leader: i64, request: Request) {
         let before = self.disk(leader).last();
         self.isolate(leader);
         self.send(leader, request);

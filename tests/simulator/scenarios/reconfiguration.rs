@@ -25,13 +25,12 @@ fn remove(id: i64) -> Request {
 }
 
 fn voters(world: &World, id: i64) -> Vec<i64> {
-    let active = &world.process(id).replica.peer().memberships().active;
+    let active = &world.peer(id).memberships().active;
     active.voters().map(|id| id.0).collect()
 }
 
 /// Leaves 2 and 3 as the voters, and gives the request that puts 4 in the place of 2.
 fn prepare_a_swap(world: &mut World) -> Request {
-    world.form_all();
     world.ask(3, remove(1));
     world.crash(&[1]);
     world.run_for(MOMENT);
@@ -40,13 +39,11 @@ fn prepare_a_swap(world: &mut World) -> Request {
 
 #[test]
 fn a_spare_gets_no_data_before_a_reconfiguration_which_then_waits_for_it() {
-    run_scenario(changeable(3, 1), |world| {
+    run_formed(changeable(3, 1), |world| {
         let swap = prepare_a_swap(world);
         world.write(3, "/x");
-        assert_eq!(
-            (world.disk(4).last(), world.disk(4).record.version),
-            Default::default()
-        );
+        assert_eq!(world.disk(4).last(), Zxid::ZERO);
+        assert_eq!(world.disk(4).record.version, Zxid::ZERO);
 
         assert_eq!(world.ask(3, swap).error, ErrorCode::OK);
         assert!(world.shows(4, "/x"));
@@ -55,10 +52,8 @@ fn a_spare_gets_no_data_before_a_reconfiguration_which_then_waits_for_it() {
 
 #[test]
 fn a_leader_that_is_removed_hands_over_without_an_election() {
-    run_scenario(changeable(3, 0), |world| {
-        world.form_all();
-        let elections =
-            |it: &World| [1, 2].map(|id| it.process(id).replica.peer().counts().elections);
+    run_formed(changeable(3, 0), |world| {
+        let elections = |it: &World| [1, 2].map(|id| it.peer(id).counts().elections);
         let before = elections(world);
         assert_eq!(world.ask(3, remove(3)).error, ErrorCode::OK);
         let successor = world.form(&[1, 2]);
@@ -90,10 +85,10 @@ fn zookeeper_3829_a_membership_grows_by_a_rolling_restart() {
     });
 }
 
-/// The others once ignored its vote for nobody, and so never came to its round.
+/// The others once ignored such a voter's vote for nobody, and so never came to its round.
 #[test]
 fn a_joining_voter_in_a_later_round_takes_part_in_the_election() {
-    run_scenario(with_a_spare_that_follows(), |world| {
+    run_formed(with_a_spare_that_follows(), |world| {
         let swap = prepare_a_swap(world);
         world.form(&[2, 3, 4]);
         world.cut(4, 3);
@@ -108,10 +103,10 @@ fn a_joining_voter_in_a_later_round_takes_part_in_the_election() {
     });
 }
 
-/// It once could not stand, and every other leader gave up on meeting it.
+/// Such a voter once could not stand, and every other leader gave up on meeting it.
 #[test]
 fn a_joining_voter_with_the_latest_history_wins_even_the_votes_of_those_who_never_heard_of_it() {
-    run_scenario(with_a_spare_that_follows(), |world| {
+    run_formed(with_a_spare_that_follows(), |world| {
         let swap = prepare_a_swap(world);
         world.form(&[2, 3, 4]);
         world.stall_log(2);
@@ -129,21 +124,18 @@ fn a_joining_voter_with_the_latest_history_wins_even_the_votes_of_those_who_neve
     });
 }
 
-/// Votes for it once lacked the pending membership, so those who had not heard of it never agreed.
+/// Votes for such a voter once lacked the pending membership, without which others never agreed.
 #[test]
 fn a_voter_that_is_about_to_gain_weight_blocks_no_election() {
     let params = Params {
         hierarchy: "group.1=1:2:3\nweight.1=0",
         ..changeable(3, 0)
     };
-    run_scenario(params, |world| {
-        world.form_all();
+    run_formed(params, |world| {
         world.stall_log(2);
         world.stall_log(3);
-        world.send(
-            3,
-            Request::new_members(&[1, 2, 3].map(|id| add(id).unwrap())),
-        );
+        let lines = [1, 2, 3].map(|id| add(id).unwrap());
+        world.send(3, Request::new_members(&lines));
         world.run_for(MOMENT);
         world.crash(&[2]);
         world.crash_keeping(3, 1);
@@ -155,12 +147,11 @@ fn a_voter_that_is_about_to_gain_weight_blocks_no_election() {
     });
 }
 
-/// It once waited for a quorum of its pending membership, which needed itself.
+/// The server once waited for a quorum of its pending membership, which needed itself.
 #[test]
 fn a_server_rejoins_after_its_reconfiguration_is_abandoned() {
-    run_scenario(changeable(3, 0), |world| {
-        world.form_all();
-        world.strand(3, remove(1));
+    run_formed(changeable(3, 0), |world| {
+        world.log_alone(3, remove(1));
         world.form(&[1, 2]);
         world.crash(&[3]);
         world.reconnect_all();
@@ -170,11 +161,10 @@ fn a_server_rejoins_after_its_reconfiguration_is_abandoned() {
     });
 }
 
-/// Once it had learnt its role, no leader could get the new membership's quorum.
+/// Once the observer had learnt its role, no leader could get the new membership's quorum.
 #[test]
 fn a_new_observer_that_still_follows_does_not_count_for_the_next_membership() {
-    run_scenario(changeable(3, 0), |world| {
-        world.form_all();
+    run_formed(changeable(3, 0), |world| {
         world.cut(3, 1);
         let demotion = Request::reconfig(Some(server_line(ServerId(1), true, 2888)), None);
         assert_eq!(world.ask(3, demotion).error, ErrorCode::OK);

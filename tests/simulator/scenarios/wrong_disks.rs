@@ -4,23 +4,9 @@ use super::*;
 
 const OTHER: EnsembleId = EnsembleId(7);
 
-fn elections(world: &World, id: i64) -> u64 {
-    world.process(id).replica.peer().counts().elections
-}
-
 fn digest(world: &World, id: i64) -> u64 {
-    world
-        .process(id)
-        .replica
-        .service()
-        .tree
-        .read()
-        .summary
-        .digest
-}
-
-fn is_disputed(world: &World, id: i64) -> bool {
-    world.process(id).replica.peer().is_tree_disputed()
+    let tree = &world.process(id).replica.service().tree;
+    tree.read().summary.digest
 }
 
 /// As after a return from Java.
@@ -44,14 +30,13 @@ fn dial_early(world: &mut World) {
 
 #[test]
 fn a_wiped_server_helps_nobody_to_a_quorum() {
-    run_scenario(Params::plain(3), |world| {
-        world.form_all();
+    run_formed(Params::plain(3), |world| {
         world.crash(&[1]);
         world.write(3, "/x");
         world.crash(&[3]);
         world.wipe(2);
         world.start(&[1, 2]);
-        world.run_for(PATIENCE);
+        world.run_for(LONG_WAIT);
         assert_eq!([world.mode(1), world.mode(2)], [None, None]);
 
         assert_eq!(world.form(&[1, 2, 3]), 3);
@@ -61,22 +46,20 @@ fn a_wiped_server_helps_nobody_to_a_quorum() {
 
 #[test]
 fn half_a_diff_gives_a_wiped_server_no_vote() {
-    run_scenario(Params::plain(3), |world| {
-        world.form_all();
+    run_formed(Params::plain(3), |world| {
         world.crash(&[1]);
         world.write(3, "/x");
         world.wipe(2);
         world.start(&[1, 2]);
         world.stall_catch_up(2, "DIFF");
         let queue = &world.process(2).log_queue;
-        let before = queue
-            .iter()
-            .position(|it| matches!(it, LogOp::EnterEpoch(_)));
+        let enters = |it: &LogOp| matches!(it, LogOp::EnterEpoch(_));
+        let before = queue.iter().position(enters);
         world.crash_keeping(2, before.unwrap());
         assert!(world.disk(2).last() > Zxid::ZERO);
         world.crash(&[3]);
         world.start(&[2]);
-        world.run_for(PATIENCE);
+        world.run_for(LONG_WAIT);
         assert_eq!([world.mode(1), world.mode(2)], [None, None]);
     });
 }
@@ -95,20 +78,19 @@ fn of_two_voters_either_disk_can_be_replaced() {
 }
 
 #[test]
-fn a_stray_disturbs_no_leader_and_wins_no_election() {
+fn a_foreign_disk_disturbs_no_leader_and_wins_no_election() {
     for (ensemble, epoch) in [(OTHER, 1), (OTHER, 1000), (EnsembleId::NONE, 1000)] {
-        run_scenario(Params::plain(3), |world| {
-            world.form_all();
+        run_formed(Params::plain(3), |world| {
             world.write(3, "/x");
-            let before = elections(world, 3);
+            let before = world.peer(3).counts().elections;
             world.swap(1, ensemble, epoch);
             world.start(&[1]);
-            world.run_for(PATIENCE);
-            assert_eq!(elections(world, 3), before);
+            world.run_for(LONG_WAIT);
+            assert_eq!(world.peer(3).counts().elections, before);
 
             world.crash(&[1, 2, 3]);
             world.start(&[1, 2]);
-            world.run_for(PATIENCE);
+            world.run_for(LONG_WAIT);
             assert_eq!(world.mode(2), None);
             world.form(&[2, 3]);
             assert!(world.shows(2, "/x"));
@@ -124,18 +106,17 @@ fn data_that_comes_just_before_a_founding_prevents_it() {
             dial_early(world);
             world.crash(&[1]);
             world.resume(3);
-            world.run_for(PATIENCE);
+            world.run_for(LONG_WAIT);
             assert!(world.disk(2).is_blank && world.disk(3).is_blank);
         });
     }
 }
 
 #[test]
-fn a_stray_that_comes_before_the_leader_is_sure_of_its_id_is_refused() {
+fn a_foreign_disk_that_comes_before_the_leader_is_sure_of_its_id_is_refused() {
     // The leader learns the id from its follower, or else they confirm it anew.
     for unsure in [&[3][..], &[2, 3]] {
-        run_scenario(Params::plain(3), |world| {
-            world.form_all();
+        run_formed(Params::plain(3), |world| {
             world.write(3, "/x");
             world.crash(&[1, 2, 3]);
             unconfirm(world, unsure);
@@ -146,7 +127,7 @@ fn a_stray_that_comes_before_the_leader_is_sure_of_its_id_is_refused() {
             world.resume(3);
             world.form(&[2, 3]);
             world.resume(1);
-            world.run_for(PATIENCE);
+            world.run_for(LONG_WAIT);
             assert_eq!(world.disk(1).record.identity.id, OTHER);
             assert!(world.shows(2, "/x"));
         });
@@ -154,9 +135,8 @@ fn a_stray_that_comes_before_the_leader_is_sure_of_its_id_is_refused() {
 }
 
 #[test]
-fn a_leader_that_has_proposed_an_id_does_not_take_a_strays() {
-    run_scenario(Params::plain(3), |world| {
-        world.form_all();
+fn a_leader_that_has_proposed_an_id_does_not_take_a_foreign_disks() {
+    run_formed(Params::plain(3), |world| {
         world.write(3, "/x");
         world.crash(&[1, 2, 3]);
         unconfirm(world, &[2, 3]);
@@ -173,8 +153,7 @@ fn a_leader_that_has_proposed_an_id_does_not_take_a_strays() {
 
 #[test]
 fn a_member_gets_the_id_only_with_the_history() {
-    run_scenario(minimal_memory(3), |world| {
-        world.form_all();
+    run_formed(minimal_memory(3), |world| {
         world.crash(&[1]);
         world.write_bulk(3);
         world.server_mut(1).disk.record = Default::default();
@@ -187,13 +166,12 @@ fn a_member_gets_the_id_only_with_the_history() {
 }
 
 #[test]
-fn a_term_that_is_cut_short_does_not_count_against_a_member_without_the_id() {
+fn an_epoch_that_is_cut_short_does_not_count_against_a_member_without_the_id() {
     let params = Params {
         segment_bytes: 500,
         ..Params::plain(3)
     };
-    run_scenario(params, |world| {
-        world.form_all();
+    run_formed(params, |world| {
         world.crash(&[1]);
         world.write_bulk(3);
         world.crash(&[2, 3]);
@@ -221,8 +199,7 @@ fn an_observer_of_a_later_epoch_is_refused_if_it_comes_early() {
         observers: 1,
         ..Params::plain(3)
     };
-    run_scenario(params, |world| {
-        world.form_all();
+    run_formed(params, |world| {
         world.crash(&[1, 2, 3, 4]);
         unconfirm(world, &[1, 2, 3]);
         world.swap(4, EnsembleId::NONE, 1000);
@@ -232,7 +209,7 @@ fn an_observer_of_a_later_epoch_is_refused_if_it_comes_early() {
         world.run_for(MOMENT);
         world.resume(2);
         world.form(&[2, 3]);
-        world.run_for(PATIENCE);
+        world.run_for(LONG_WAIT);
         assert!(world.disk(3).accepted_epoch < Epoch(1000));
     });
 }
@@ -240,22 +217,23 @@ fn an_observer_of_a_later_epoch_is_refused_if_it_comes_early() {
 #[test]
 fn a_diverged_member_is_repaired_once_whether_it_follows_or_leads() {
     for id in [1, 3] {
-        run_scenario(Params::plain(3), |world| {
-            world.form_all();
+        run_formed(Params::plain(3), |world| {
             world.crash(&[1, 2, 3]);
             world.diverge(id);
             world.form(&[1, 3]);
-            world.run_for(PATIENCE);
-            assert!(is_disputed(world, 1) && is_disputed(world, 3));
+            world.run_for(LONG_WAIT);
+            assert!(world.peer(1).is_tree_disputed() && world.peer(3).is_tree_disputed());
             assert_ne!(digest(world, 1), digest(world, 3));
 
             world.start(&[2]);
             world.until("it is repaired", |it| it.disk(id).copies_set_aside == 1);
             world.form(&[1, 2, 3]);
-            world.run_for(PATIENCE);
+            world.run_for(LONG_WAIT);
             for each in 1..=3 {
                 assert_eq!(world.disk(each).copies_set_aside, usize::from(each == id));
-                assert!(digest(world, each) == digest(world, 2) && !is_disputed(world, each));
+                assert!(
+                    digest(world, each) == digest(world, 2) && !world.peer(each).is_tree_disputed()
+                );
             }
         });
     }

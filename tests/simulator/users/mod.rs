@@ -24,14 +24,15 @@ use session_checker::{Sent, SessionChecker};
 
 const MAX_PIPELINE: usize = 12;
 
+#[derive(Default)]
 pub struct User {
-    /// The only server that it uses, if there is one.
+    /// The only server that the user connects to, if there is one.
     pub home: Option<ServerId>,
-    /// Whether it makes up requests, and now and then moves for no reason.
+    /// Whether the user makes up requests, and now and then moves for no reason.
     pub is_busy: bool,
-    /// Whether it has stopped without a word.
+    /// Whether the user has stopped without closing its session.
     pub is_gone: bool,
-    /// Each is sent once, when there is a connection.
+    /// Requests to send once, when there is a connection.
     pub script: VecDeque<Request>,
     /// The replies to all but pings.
     pub replies: Vec<ReplyHeader>,
@@ -39,7 +40,7 @@ pub struct User {
     index: usize,
     connection: Option<Connection>,
     last_server: Option<ServerId>,
-    /// Whether its session has been seen among the committed ones, and it has not closed it.
+    /// Whether the session has been seen among the committed ones, and is not being closed.
     holds_global_session: bool,
     password: Vec<u8>,
     last_xid: i32,
@@ -58,17 +59,8 @@ impl User {
         env.clock.schedule(Duration::ZERO, Event::UserTurn(index));
         Self {
             home,
-            is_busy: false,
-            is_gone: false,
-            script: VecDeque::new(),
-            replies: Vec::new(),
-            checker: SessionChecker::default(),
             index,
-            connection: None,
-            last_server: None,
-            holds_global_session: false,
-            password: Vec::new(),
-            last_xid: 0,
+            ..Self::default()
         }
     }
 
@@ -77,7 +69,7 @@ impl User {
         is_admitted && !self.checker.is_read_only
     }
 
-    /// Whether it is connected, with nothing to send and nothing to wait for.
+    /// Whether the user is connected, with nothing to send and nothing to wait for.
     pub fn is_done(&self) -> bool {
         let is_answered = self.connection.iter().all(|it| it.unanswered.is_empty());
         self.is_connected() && self.script.is_empty() && is_answered
@@ -92,23 +84,18 @@ impl User {
         let Some(connection) = &self.connection else {
             return self.connect(env);
         };
-        let (silence, timeout) = (
-            env.clock.now - connection.heard,
-            env.params.session_timeout(),
-        );
-        let waiting = connection.unanswered.len();
+        let (heard, waiting) = (connection.heard, connection.unanswered.len());
+        let (silence, timeout) = (env.clock.now - heard, env.params.session_timeout());
         if silence > timeout * 2 / 3 {
-            let wait = env.params.init_limit();
-            let is_excused = env
-                .last_invitation
-                .is_some_and(|at| at + wait > connection.heard);
+            let wait = env.params.config(ServerId(1)).ensemble.unwrap().init_limit;
+            let is_excused = env.last_invitation.is_some_and(|at| at + wait > heard);
             assert!(
                 !env.expects_replies || is_excused,
                 "a server leaves a client without an answer"
             );
-            self.hang_up(env);
+            self.disconnect(env);
         } else if self.is_busy && env.rng.one_in(60) {
-            self.hang_up(env);
+            self.disconnect(env);
         } else if connection.is_admitted {
             if self.is_busy && waiting < MAX_PIPELINE {
                 let count = env.rng.pick(&[0, 1, 1, 2, 6]);
@@ -131,13 +118,12 @@ impl User {
         match (arrival, &mut self.connection) {
             _ if self.is_gone => {}
             (Arrival::Bytes(bytes), Some(connection)) => connection.input.extend_from_slice(&bytes),
-            (Arrival::Closed, _) => self.hang_up(env),
+            (Arrival::Closed, _) => self.disconnect(env),
             _ => {}
         }
+        let mut frames = FrameDecoder::new(1 << 20);
         while let Some(connection) = &mut self.connection
-            && let Some(frame) = FrameDecoder::new(1 << 20)
-                .decode(&mut connection.input)
-                .unwrap()
+            && let Some(frame) = frames.decode(&mut connection.input).unwrap()
         {
             connection.heard = env.clock.now;
             match std::mem::replace(&mut connection.is_admitted, true) {
@@ -179,10 +165,7 @@ impl User {
             if self.holds_global_session {
                 let is_alive = env.ledger.latest().sessions.contains_key(&asked);
                 assert!(!is_alive, "the live session {asked} is called expired");
-                assert!(
-                    !env.params.has_mild_faults,
-                    "a live client has lost {asked}"
-                );
+                assert!(!env.params.is_mild, "a live client has lost {asked}");
             }
             return self.forget_session(env);
         }
@@ -205,13 +188,8 @@ impl User {
             let event = WatchEvent::decode(body).unwrap();
             return self.checker.on_event(env, header.zxid, event);
         }
-        let sent = self
-            .connection
-            .as_mut()
-            .unwrap()
-            .unanswered
-            .pop_front()
-            .unwrap();
+        let connection = self.connection.as_mut().unwrap();
+        let sent = connection.unanswered.pop_front().unwrap();
         assert_eq!(header.xid, sent.xid, "replies are out of order");
         self.checker.on_reply(env, &sent, header, body);
         match sent.request.opcode {
@@ -242,12 +220,10 @@ impl User {
 
     fn forget_session(&mut self, env: &mut Env) {
         (self.checker, self.holds_global_session) = Default::default();
-        self.hang_up(env);
+        self.disconnect(env);
     }
 
-    fn hang_up(&mut self, env: &mut Env) {
-        self.connection
-            .take()
-            .inspect(|connection| env.close(connection.socket));
+    fn disconnect(&mut self, env: &mut Env) {
+        self.connection.take().inspect(|it| env.close(it.socket));
     }
 }

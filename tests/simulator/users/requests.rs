@@ -122,7 +122,7 @@ fn random_write(env: &mut Env) -> Write<'static> {
 
 /// Adds, removes, moves or recasts a server, often the leader, or replaces the whole membership.
 fn random_reconfig(env: &mut Env) -> Request {
-    let leader = env.ledger.epochs.values().last().map(|term| term.leader);
+    let leader = env.ledger.epochs.values().last().map(|it| it.leader);
     let (rng, ids) = (&mut env.rng, Vec::from_iter(env.params.ids()));
     let id = leader.filter(|_| rng.one_in(4));
     let id = id.unwrap_or_else(|| rng.pick(&ids));

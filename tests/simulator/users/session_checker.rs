@@ -15,12 +15,12 @@ use crate::env::Env;
 pub struct Sent {
     pub xid: i32,
     pub request: Request,
-    /// What was committed anywhere when it was sent.
+    /// What was committed anywhere when the request was sent.
     pub committed: Zxid,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Watched {
+enum WatchKind {
     Data,
     Children,
 }
@@ -30,8 +30,8 @@ pub struct SessionChecker {
     pub session: SessionId,
     pub last_seen: Zxid,
     pub is_read_only: bool,
-    /// Each with the last change that it has seen, if its node exists.
-    watches: BTreeMap<(String, Watched), Option<Zxid>>,
+    /// Each watch, with the last change of its node when it was set, if the node existed.
+    watches: BTreeMap<(String, WatchKind), Option<Zxid>>,
 }
 
 impl SessionChecker {
@@ -47,17 +47,17 @@ impl SessionChecker {
         };
         let request = SetWatchesRequest {
             relative_zxid: self.last_seen,
-            data: paths(Watched::Data, true),
-            exist: paths(Watched::Data, false),
-            child: paths(Watched::Children, true),
+            data: paths(WatchKind::Data, true),
+            exist: paths(WatchKind::Data, false),
+            child: paths(WatchKind::Children, true),
         };
         (!self.watches.is_empty()).then(|| Request::read(Read::SetWatches(request)))
     }
 
     pub fn on_event(&mut self, env: &mut Env, zxid: Zxid, event: WatchEvent) {
         let kind = match event.kind {
-            EventType::CHILDREN_CHANGED => Watched::Children,
-            _ => Watched::Data,
+            EventType::CHILDREN_CHANGED => WatchKind::Children,
+            _ => WatchKind::Data,
         };
         let watch = self.watches.remove(&(event.path.to_string(), kind));
         let seen = watch.unwrap_or_else(|| panic!("{event:?} comes without a watch"));
@@ -119,8 +119,8 @@ impl SessionChecker {
 
     fn on_read(&mut self, model: &Model, read: &Read, header: ReplyHeader, body: &[u8]) {
         let (request, kind) = match read {
-            Read::Exists(request) | Read::GetData(request) => (request, Watched::Data),
-            Read::GetChildren(request) => (request, Watched::Children),
+            Read::Exists(request) | Read::GetData(request) => (request, WatchKind::Data),
+            Read::GetChildren(request) => (request, WatchKind::Children),
             _ => return assert_eq!(header.error, ErrorCode::OK),
         };
         let (path, zxid) = (&*request.path, header.zxid);
@@ -154,9 +154,9 @@ impl SessionChecker {
     }
 }
 
-fn last_change(model: &Model, path: &str, kind: Watched) -> Option<Zxid> {
+fn last_change(model: &Model, path: &str, kind: WatchKind) -> Option<Zxid> {
     model.nodes.get(path).map(|node| match kind {
-        Watched::Data => node.mzxid,
-        Watched::Children => node.pzxid,
+        WatchKind::Data => node.mzxid,
+        WatchKind::Children => node.pzxid,
     })
 }
