@@ -8,13 +8,12 @@ use std::time::{Duration, Instant};
 use jute::{Decode, Epoch, ServerId, TxnHeader, Zxid};
 
 use super::Replica;
-use super::context::Now;
+use super::context::{Context, Now};
 use super::status::{Mode, ReplicaStatus};
 use super::timeline::{Timeline, distance};
 use crate::meter::{Amount, Count, Samples, Span};
 use crate::tree::ChangeCounts;
-use crate::zab::LearnerStatus;
-use crate::zab::PeerCounts;
+use crate::zab::{LearnerStatus, PeerCounts};
 
 #[derive(Clone, Copy)]
 pub struct TurnTimes {
@@ -55,7 +54,7 @@ struct Arrival {
 
 /// One turn of the writer thread, with the replica's positions before and after it.
 struct TurnProgress<'a> {
-    replica: &'a Replica,
+    cx: &'a Context,
     times: TurnTimes,
     before: Positions,
     after: Positions,
@@ -83,19 +82,15 @@ impl Positions {
 
 impl LatencyTracker {
     pub fn on_turn(&mut self, replica: &Replica, status: &ReplicaStatus, times: TurnTimes) {
-        let membership = &replica.cx.peer.memberships().active;
+        let (cx, membership) = (&replica.cx, &replica.peer().memberships().active);
         if replace(&mut self.membership_version, membership.version) != membership.version {
-            replica
-                .cx
-                .meter
-                .keep_members(|id| membership.members.contains_key(&id));
-            self.acked
-                .retain(|id, _| membership.members.contains_key(id));
+            let is_member = |id| membership.members.contains_key(&id);
+            cx.meter.keep_members(is_member);
+            self.acked.retain(|id, _| is_member(*id));
         }
         let learners = status.ensemble.as_ref().map_or(&[][..], |it| &it.learners);
-        let samples = &mut *replica.cx.meter.writer_samples(Some(times.ended));
-        self.count_changes(replica, samples);
-        self.count_transfers(replica, learners, samples);
+        let samples = &mut *cx.meter.writer_samples(Some(times.ended));
+        self.count_work(cx, learners, samples);
 
         let after = Positions::of(replica);
         let moved = replace(&mut self.positions, after).zip(after);
@@ -105,7 +100,7 @@ impl LatencyTracker {
             return;
         };
         let turn = &TurnProgress {
-            replica,
+            cx,
             times,
             before,
             after,
@@ -120,44 +115,26 @@ impl LatencyTracker {
         self.commits.forget_through(after.applied);
     }
 
-    fn count_changes(&mut self, replica: &Replica, samples: &mut Samples) {
-        let after = replica.cx.tree.change_counts;
+    fn count_work(&mut self, cx: &Context, learners: &[LearnerStatus], samples: &mut Samples) {
+        let after = cx.tree.change_counts;
         let before = replace(&mut self.changes, after);
         // The counts begin again with a tree that a snapshot brings.
-        samples.add(
-            Count::ChangesStaged,
-            after.staged.saturating_sub(before.staged),
-        );
-        samples.add(
-            Count::ChangesRemoved,
-            after.removed.saturating_sub(before.removed),
-        );
-    }
+        let staged = after.staged.saturating_sub(before.staged);
+        let removed = after.removed.saturating_sub(before.removed);
+        samples.add(Count::ChangesStaged, staged);
+        samples.add(Count::ChangesRemoved, removed);
 
-    fn count_transfers(
-        &mut self,
-        replica: &Replica,
-        learners: &[LearnerStatus],
-        samples: &mut Samples,
-    ) {
-        let after = replica.cx.peer.counts();
+        let after = cx.peer.counts();
         let before = replace(&mut self.transfers, after);
-        for (amount, is_snapshot, begun) in [
-            (
-                Amount::DiffsUnderWay,
-                false,
-                before.diffs_sent..after.diffs_sent,
-            ),
-            (
-                Amount::SnapshotsUnderWay,
-                true,
-                before.snapshots_sent..after.snapshots_sent,
-            ),
-        ] {
+        let under_way = |is_snapshot| {
             let is_alike = |it: &&LearnerStatus| it.takes_snapshot == Some(is_snapshot);
-            begun.for_each(|_| {
-                samples.amount(amount, learners.iter().filter(is_alike).count() as u64)
-            });
+            learners.iter().filter(is_alike).count() as u64
+        };
+        for _ in before.diffs_sent..after.diffs_sent {
+            samples.amount(Amount::DiffsUnderWay, under_way(false));
+        }
+        for _ in before.snapshots_sent..after.snapshots_sent {
+            samples.amount(Amount::SnapshotsUnderWay, under_way(true));
         }
     }
 
@@ -168,20 +145,13 @@ impl LatencyTracker {
             return;
         }
         let (at, mut delay) = (times.began.instant, Duration::ZERO);
-        if turn.replica.role.proposer().is_some() {
+        if let Mode::Leader | Mode::Standalone = mode {
             samples.time_shared(Span::Prepare, times.handled - at, count);
-        } else {
-            let first = turn
-                .replica
-                .cx
-                .peer
-                .history()
-                .after(before.last)
-                .and_then(|mut it| it.next());
-            if let Some(Ok(header)) = first.map(|txn| TxnHeader::decode(&txn.bytes)) {
-                let ms = times.began.wall_ms.saturating_sub(header.time_ms);
-                delay = Duration::from_millis(ms.max(0) as u64);
-            }
+        } else if let Some(mut arrived) = turn.cx.peer.history().after(before.last)
+            && let Some(Ok(first)) = arrived.next().map(|txn| TxnHeader::decode(&txn.bytes))
+        {
+            let ms = times.began.wall_ms.saturating_sub(first.time_ms);
+            delay = Duration::from_millis(ms.max(0) as u64);
         }
         if mode == Mode::Follower {
             samples.add(Count::ProposalsReceived, count);
@@ -203,7 +173,7 @@ impl LatencyTracker {
                 samples.time(Span::OwnAck, arrival.age(now), count);
             }
             if mode == Mode::Leader {
-                samples.ack(turn.replica.cx.peer.id(), arrival.age(now), count);
+                samples.ack(turn.cx.peer.id(), arrival.age(now), count);
             }
         }
     }
@@ -215,10 +185,8 @@ impl LatencyTracker {
         learners: &[LearnerStatus],
         samples: &mut Samples,
     ) -> Zxid {
-        let (members, mut by_all) = (
-            &turn.replica.cx.peer.memberships().active.members,
-            turn.after.last,
-        );
+        let members = &turn.cx.peer.memberships().active.members;
+        let mut by_all = turn.after.last;
         // Anyone may follow under any id, so only members get a series.
         for learner in learners.iter().filter(|it| members.contains_key(&it.id)) {
             let Some(lag) = learner.lag else {
@@ -227,10 +195,8 @@ impl LatencyTracker {
                 continue;
             };
             let known = self.acked.insert(learner.id, learner.acked);
-            for (arrival, count) in self
-                .arrivals
-                .between(known.unwrap_or(learner.acked), learner.acked)
-            {
+            let known = known.unwrap_or(learner.acked);
+            for (arrival, count) in self.arrivals.between(known, learner.acked) {
                 samples.ack(learner.id, arrival.age(turn.times.began.instant), count);
             }
             if turn.after.last > turn.before.last {
@@ -243,10 +209,8 @@ impl LatencyTracker {
 
     fn time_commits(&mut self, turn: &TurnProgress, samples: &mut Samples) {
         let (times, before, after) = (turn.times, turn.before, turn.after);
-        let (count, now) = (
-            distance(before.committed, after.committed),
-            times.began.instant,
-        );
+        let count = distance(before.committed, after.committed);
+        let now = times.began.instant;
         if count == 0 {
             return;
         }

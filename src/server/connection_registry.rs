@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use slab::Slab;
 
-use super::clock;
 use super::status::{ConnectionStatus, SessionStatus};
 use crate::config::ClientConfig;
 use crate::meter::{Count, Meter, Traffic, micros};
@@ -33,6 +32,7 @@ struct OpenConnections {
     by_address: HashMap<IpAddr, usize>,
 }
 
+#[derive(Clone)]
 struct Entry {
     status: Arc<Mutex<ConnectionStatus>>,
     /// Empty until the connection has a session.
@@ -63,34 +63,31 @@ impl ConnectionRegistry {
     }
 
     pub fn list(&self) -> Vec<ConnectionStatus> {
-        self.each().map(|status| status.lock().clone()).collect()
+        Vec::from_iter(self.entries().iter().map(|it| it.status.lock().clone()))
     }
 
     pub fn reset(&self) {
-        for status in self.each() {
-            let status = &mut *status.lock();
+        for entry in self.entries() {
+            let status = &mut *entry.status.lock();
             let session = status.session.take();
-            *status = ConnectionStatus::new(status.peer, status.is_secure, clock::now().wall_ms);
+            *status = ConnectionStatus::new(status.peer, status.is_secure);
             status.session = session.map(|it| SessionStatus::new(it.id, it.timeout_ms));
         }
     }
 
-    fn each(&self) -> impl Iterator<Item = Arc<Mutex<ConnectionStatus>>> {
-        Vec::from_iter(self.open.lock().all.iter().map(|(_, it)| it.status.clone())).into_iter()
+    /// Closes about this share of the connections that have a session, and counts them.
+    pub fn shed(&self, percentage: u32) -> usize {
+        let open = self
+            .entries()
+            .into_iter()
+            .filter_map(|it| it.connection.upgrade());
+        let picked = open.filter(|it| !it.is_closed() && rand::random_ratio(percentage, 100));
+        picked.map(|connection| connection.close()).count()
     }
 
-    /// Closes the connections with a session that `is_picked` picks, and counts them.
-    pub fn shed(&self, mut is_picked: impl FnMut() -> bool) -> usize {
-        let open = Vec::from_iter(
-            self.open
-                .lock()
-                .all
-                .iter()
-                .map(|(_, it)| it.connection.clone()),
-        );
-        let clients = open.iter().filter_map(Weak::upgrade);
-        let picked = clients.filter(|client| !client.is_closed() && is_picked());
-        picked.map(|client| client.close()).count()
+    /// A copy, so that long work on it does not keep new connections waiting.
+    fn entries(&self) -> Vec<Entry> {
+        Vec::from_iter(self.open.lock().all.iter().map(|(_, it)| it.clone()))
     }
 
     /// How many connections on `secureClientPort` have yet to finish their TLS handshake.
@@ -105,40 +102,19 @@ impl ConnectionRegistry {
         is_secure: bool,
         limits: &ClientConfig,
     ) -> Result<ConnectionStats, &'static str> {
-        let taken = self.register_if_room(peer, is_secure, limits);
-        taken.inspect_err(|_| self.meter.count(Count::ConnectionsRefused))
-    }
-
-    fn register_if_room(
-        self: &Arc<Self>,
-        peer: SocketAddr,
-        is_secure: bool,
-        limits: &ClientConfig,
-    ) -> Result<ConnectionStats, &'static str> {
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let OpenConnections { all, by_address } = &mut *self.open.lock();
-        if limits
-            .max_connections
-            .is_some_and(|limit| all.len() >= limit)
-        {
+        let reaches = |count, limit: Option<usize>| limit.is_some_and(|it| count >= it);
+        let from_peer = by_address.get(&peer.ip()).map_or(0, |it| *it);
+        if reaches(all.len(), limits.max_connections) {
             return Err("maxCnxns");
-        }
-        if all.len() as u64 >= files - RESERVED_FILES.min(files / 2) {
+        } else if all.len() as u64 >= files - RESERVED_FILES.min(files / 2) {
             return Err("the limit on open files (ulimit -n)");
-        }
-        let from_peer = by_address.entry(peer.ip()).or_default();
-        if limits
-            .max_connections_per_address
-            .is_some_and(|limit| *from_peer >= limit)
-        {
+        } else if reaches(from_peer, limits.max_connections_per_address) {
             return Err("maxClientCnxns");
         }
-        *from_peer += 1;
-        let status = Arc::new(Mutex::new(ConnectionStatus::new(
-            peer,
-            is_secure,
-            clock::now().wall_ms,
-        )));
+        by_address.insert(peer.ip(), from_peer + 1);
+        let status = Arc::new(Mutex::new(ConnectionStatus::new(peer, is_secure)));
         self.in_handshake.fetch_add(is_secure.into(), Relaxed);
         Ok(ConnectionStats {
             is_in_handshake: is_secure.into(),
@@ -163,10 +139,8 @@ impl ConnectionStats {
 
     pub fn on_session(&self, connection: &Arc<Connection>) {
         self.registry.open.lock().all[self.key].connection = Arc::downgrade(connection);
-        self.status.lock().session = Some(SessionStatus::new(
-            connection.session,
-            connection.timeout_ms,
-        ));
+        let session = SessionStatus::new(connection.session, connection.timeout_ms);
+        self.status.lock().session = Some(session);
     }
 
     pub fn add(&self, traffic: &Traffic, now: Instant) {

@@ -1,5 +1,5 @@
-//! Connections that have not introduced themselves yet. A flood of silent ones displaces its own
-//! kind, and keeps nobody else out.
+//! Limits the connections that are still in their handshake. A flood of silent ones from one
+//! address displaces only its own, and keeps nobody else out.
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
@@ -12,16 +12,16 @@ use tokio::sync::oneshot;
 #[derive(Default)]
 pub struct HandshakeLimiter {
     /// The oldest is first.
-    guests: Mutex<VecDeque<Guest>>,
+    waiting: Mutex<VecDeque<WaitingConnection>>,
 }
 
-struct Guest {
+struct WaitingConnection {
     address: IpAddr,
-    seat: Weak<()>,
+    permit: Weak<()>,
     evict: oneshot::Sender<()>,
 }
 
-/// Dropping it leaves the lobby.
+/// A connection counts towards the limit until it drops this.
 pub struct HandshakePermit(#[expect(dead_code, reason = "it is only held")] Arc<()>);
 
 pub struct Eviction(oneshot::Receiver<()>);
@@ -29,26 +29,28 @@ pub struct Eviction(oneshot::Receiver<()>);
 impl HandshakeLimiter {
     /// With no room, the oldest connection of the address that has the most makes way.
     pub fn enter(&self, address: IpAddr, room: usize) -> (HandshakePermit, Eviction) {
-        let guests = &mut *self.guests.lock();
-        guests.retain(|it| it.seat.strong_count() > 0);
-        if guests.len() >= room {
+        let waiting = &mut *self.waiting.lock();
+        waiting.retain(|it| it.permit.strong_count() > 0);
+        if waiting.len() >= room {
             let mut counts = HashMap::<_, usize>::default();
-            guests
-                .iter()
-                .for_each(|it| *counts.entry(it.address).or_default() += 1);
+            for it in &*waiting {
+                *counts.entry(it.address).or_default() += 1;
+            }
             let most = counts.values().max();
-            let index = guests.iter().position(|it| counts.get(&it.address) == most);
-            if let Some(guest) = index.and_then(|it| guests.remove(it)) {
-                let _ = guest.evict.send(());
+            let index = waiting
+                .iter()
+                .position(|it| counts.get(&it.address) == most);
+            if let Some(oldest) = index.and_then(|it| waiting.remove(it)) {
+                let _ = oldest.evict.send(());
             }
         }
-        let (seat, (evict, eviction)) = (Arc::new(()), oneshot::channel());
-        guests.push_back(Guest {
+        let (permit, (evict, eviction)) = (Arc::new(()), oneshot::channel());
+        waiting.push_back(WaitingConnection {
             address,
-            seat: Arc::downgrade(&seat),
+            permit: Arc::downgrade(&permit),
             evict,
         });
-        (HandshakePermit(seat), Eviction(eviction))
+        (HandshakePermit(permit), Eviction(eviction))
     }
 }
 
@@ -67,10 +69,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_busiest_address_gives_up_its_oldest_seat() {
-        let lobby = HandshakeLimiter::default();
-        drop(lobby.enter([10, 0, 0, 9].into(), 3));
-        let mut all = [1, 2, 2, 2, 2].map(|last| lobby.enter([10, 0, 0, last].into(), 3));
+    fn the_busiest_address_gives_up_its_oldest_connection() {
+        let limiter = HandshakeLimiter::default();
+        drop(limiter.enter([10, 0, 0, 9].into(), 3));
+        let mut all = [1, 2, 2, 2, 2].map(|last| limiter.enter([10, 0, 0, last].into(), 3));
         let evicted = all.each_mut().map(|(_, it)| it.0.try_recv().is_ok());
         assert_eq!(evicted, [false, true, true, false, false]);
     }

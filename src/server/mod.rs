@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::unbounded;
 use tokio::runtime::{self, Handle};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 pub use clients::{Word, WordHandler};
@@ -35,10 +35,8 @@ use crate::replica::{Recovered, Replica};
 use crate::store::{self, Store, Trees};
 use crate::tree;
 use crate::zab::{LogState, PeerSettings};
-use clients::ClientContext;
-use clients::Loaders;
-use disk::DiskWatchdog;
-use disk::{LogAppender, LogQueue};
+use clients::{ClientContext, Loaders};
+use disk::{DiskWatchdog, LogAppender, LogQueue};
 use events::{Event, Events};
 use peers::{PeerNetwork, Peers};
 use writer::{DiskTimeouts, Drivers};
@@ -115,15 +113,8 @@ impl Server {
             monitor,
         } = self;
         replica.secure(security.passwords.clone(), audit);
-        let Store {
-            log,
-            tree,
-            trees,
-            spare_bytes,
-            locks,
-        } = store;
         // A SNAP may replace the tree, which is then deleted as soon as nobody holds it.
-        drop(tree);
+        drop(store.tree);
         let (events, event_queue) = mpsc::unbounded_channel();
         let writer_runtime = runtime::Builder::new_current_thread()
             .enable_all()
@@ -139,8 +130,8 @@ impl Server {
             let network = PeerNetwork {
                 ensemble,
                 rules: Arc::new(config.rules.clone()),
-                trees: trees.clone(),
-                import_bytes: spare_bytes / IMPORT_SHARE,
+                trees: store.trees.clone(),
+                import_bytes: store.spare_bytes / IMPORT_SHARE,
                 events: events.clone(),
                 directory: directory.clone(),
                 allowlist: replica.peer().allowlist().into(),
@@ -153,6 +144,7 @@ impl Server {
             Peers::start(network, &mut listeners)
         });
         let context = ClientContext {
+            tls_handshakes: Semaphore::new(config.clients.max_tls_handshakes),
             limits: config.clients,
             events: events.clone(),
             monitor: monitor.clone(),
@@ -180,10 +172,10 @@ impl Server {
             turn: it.sync_limit,
             disk_call: it.init_limit,
         });
-        let log_reader = log.reader();
+        let log_reader = store.log.reader();
         let (log, log_work) = LogQueue::new(LogAppender {
-            log,
-            trees,
+            log: store.log,
+            trees: store.trees,
             files: config.ensemble.map(|it| it.files),
             meter: monitor.meter.clone(),
             config: config.storage,
@@ -210,18 +202,15 @@ impl Server {
         });
 
         let first = tokio::select! {
-            () = stop => None,
-            ended = threads.running.join_next() => ended,
-            // The peers' listeners are cancelled when the writer ends, which then says why.
-            Some(Ok(ended)) = listeners.join_next() => Some(Ok(ended)),
+            () = stop => Ok(()),
+            Some(ended) = threads.running.join_next() => ended?,
+            // The peers' listeners are cancelled when the writer thread ends, which then says why.
+            Some(Ok(ended)) = listeners.join_next() => ended,
         };
         listeners.abort_all();
-        let result = first
-            .transpose()?
-            .unwrap_or(Ok(()))
-            .and(threads.stop().await);
+        let result = first.and(threads.stop().await);
         monitor.detach();
-        drop((locks, directory));
+        drop((store.locks, directory));
         result
     }
 }

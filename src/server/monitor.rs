@@ -10,11 +10,12 @@ use std::time::{Instant, SystemTime};
 
 use jute::{SessionId, Zxid};
 use parking_lot::Mutex;
+use rustix::fs::statvfs;
 use tokio::sync::{oneshot, watch};
 
 use super::connection_registry::ConnectionRegistry;
 use super::events::{Event, Events};
-use super::status::{ConnectionStatus, DiskStatus, Mode, ReplicaStatus, Status};
+use super::status::{DiskStatus, Mode, ReplicaStatus, Status};
 use crate::config::StorageConfig;
 use crate::meter::{Meter, micros};
 use crate::replica::{Replica, SessionDump};
@@ -30,29 +31,26 @@ pub struct Monitor {
     pub meter: Arc<Meter>,
     /// Turns true once the client port is open.
     pub is_listening: watch::Sender<bool>,
-    pub(super) connections: Arc<ConnectionRegistry>,
+    pub connections: Arc<ConnectionRegistry>,
     attached: Mutex<Option<(Events, watch::Receiver<Memberships>)>>,
-    observed: Mutex<Observed>,
+    report: Mutex<LatestReport>,
     warnings: Mutex<RateLimitedLog>,
-    /// When the writer's turn must be over, in microseconds since `began`.
+    /// When the writer thread's turn must be over, in microseconds since `began`.
     turn_due: AtomicU64,
 }
 
 #[derive(Default)]
-struct Observed {
+struct LatestReport {
     latest: Option<(Arc<ClientService>, ReplicaStatus)>,
-    /// Of the trees that a SNAP or a restore has replaced, so that the count never falls.
+    /// The cache misses of the trees that a SNAP or a restore has replaced.
     earlier_misses: u64,
 }
 
-impl Observed {
+impl LatestReport {
     fn replace(&mut self, latest: Option<(Arc<ClientService>, ReplicaStatus)>) {
-        let is_kept = |tree| {
-            latest
-                .as_ref()
-                .is_some_and(|(it, _)| Arc::ptr_eq(&it.tree, tree))
-        };
-        if let Some((old, _)) = self.latest.as_ref().filter(|(old, _)| !is_kept(&old.tree)) {
+        if let Some((old, _)) = &self.latest
+            && !latest.iter().any(|(new, _)| Arc::ptr_eq(new, old))
+        {
             self.earlier_misses += old.tree.misses();
         }
         self.latest = latest;
@@ -73,7 +71,7 @@ impl Monitor {
             meter,
             is_listening: watch::Sender::new(false),
             attached: Mutex::default(),
-            observed: Mutex::default(),
+            report: Mutex::default(),
             warnings: Mutex::default(),
             turn_due: u64::MAX.into(),
         })
@@ -85,14 +83,14 @@ impl Monitor {
 
     pub(super) fn detach(&self) {
         *self.attached.lock() = None;
-        self.observed.lock().replace(None);
+        self.report.lock().replace(None);
         self.is_listening.send_replace(false);
         self.expect_turn_by(None);
     }
 
     pub(super) fn report(&self, replica: &Replica, status: ReplicaStatus) {
         let latest = (replica.service().clone(), status);
-        self.observed.lock().replace(Some(latest));
+        self.report.lock().replace(Some(latest));
     }
 
     /// Clients choose what such a warning says, so only a few get into the log each minute.
@@ -105,19 +103,19 @@ impl Monitor {
         self.turn_due.store(due, Relaxed);
     }
 
-    /// A member whose writer waits for the disk hears no peer, so it may be out of the quorum.
+    /// A member whose writer thread waits for the disk hears no peer, so it may be out of the quorum.
     pub(super) fn is_stalled(&self, now: Instant) -> bool {
         let due = self.turn_due.load(Relaxed);
         due != u64::MAX && micros(now - self.began) > due
     }
 
     pub fn mode(&self) -> Option<Mode> {
-        let mode = self.observed.lock().latest.as_ref()?.1.mode;
+        let mode = self.report.lock().latest.as_ref()?.1.mode;
         mode.filter(|_| !self.is_stalled(Instant::now()))
     }
 
     fn service(&self) -> Option<Arc<ClientService>> {
-        Some(self.observed.lock().latest.as_ref()?.0.clone())
+        Some(self.report.lock().latest.as_ref()?.0.clone())
     }
 
     /// `None` while no client is served.
@@ -135,18 +133,17 @@ impl Monitor {
             metrics: Box::new(self.meter.since_reset(Instant::now())),
             ..Status::default()
         };
-        status.cache_misses = self.observed.lock().cache_misses();
-        let Some((service, replica)) = self.observed.lock().latest.clone() else {
+        status.cache_misses = self.report.lock().cache_misses();
+        let Some((service, replica)) = self.report.lock().latest.clone() else {
             return status;
         };
         let attached = self.attached.lock().clone();
         let directory = attached.filter(|_| replica.ensemble.is_some());
         status.membership = directory.map(|(_, it)| it.borrow().active.clone());
         (status.replica, status.watches) = (replica, service.watch_count());
-        status
-            .replica
-            .mode
-            .take_if(|_| self.is_stalled(Instant::now()));
+        if self.is_stalled(Instant::now()) {
+            status.replica.mode = None;
+        }
         status.service = status.mode().map(|_| service.clone());
         let published = service.tree.read();
         let summary = published.summary;
@@ -155,24 +152,10 @@ impl Monitor {
         status.cache_bytes = published.cache_bytes() as u64;
         status
     }
-
-    /// Says how many connections it has closed.
-    pub fn shed_connections(&self, percentage: u32) -> usize {
-        self.connections
-            .shed(|| rand::random_ratio(percentage, 100))
-    }
-
-    pub fn reset_connections(&self) {
-        self.connections.reset();
-    }
 }
 
 /// These methods block, or take a time that grows with the server's load.
 impl Monitor {
-    pub fn connections(&self) -> Vec<ConnectionStatus> {
-        self.connections.list()
-    }
-
     /// The sessions that watch each path's data.
     pub fn watches(&self) -> BTreeMap<Box<str>, Vec<SessionId>> {
         self.service()
@@ -189,19 +172,13 @@ impl Monitor {
     }
 
     pub fn disk(&self, config: &StorageConfig) -> DiskStatus {
-        let free = |path: &Path| {
-            rustix::fs::statvfs(path)
-                .ok()
-                .map(|it| it.f_bavail * it.f_frsize)
-        };
+        let free = |path| statvfs(path).ok().map(|it| it.f_bavail * it.f_frsize);
+        let engine = self.service().map(|it| it.tree.storage().gauges());
         DiskStatus {
             tree_bytes: bytes_in(&config.data_dir.join(store::TREES)),
             log_bytes: bytes_in(&config.data_log_dir.join(store::LOG)),
             free_bytes: free(&config.data_dir).min(free(&config.data_log_dir)),
-            engine: self
-                .service()
-                .map(|it| it.tree.storage().gauges())
-                .unwrap_or_default(),
+            engine: engine.unwrap_or_default(),
         }
     }
 

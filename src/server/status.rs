@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use jute::{OpCode, SessionId, Zxid};
 
+use super::clock;
 use crate::config::Membership;
 use crate::meter::{MeterSnapshot, Totals};
 pub use crate::replica::{EnsembleStatus, Mode, ReplicaStatus, Sizes};
@@ -94,11 +95,11 @@ impl Status {
 }
 
 impl ConnectionStatus {
-    pub fn new(peer: SocketAddr, is_secure: bool, established_ms: i64) -> Self {
+    pub fn new(peer: SocketAddr, is_secure: bool) -> Self {
         Self {
             peer,
             is_secure,
-            established_ms,
+            established_ms: clock::now().wall_ms,
             received: 0,
             sent: 0,
             session: None,

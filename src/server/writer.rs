@@ -13,8 +13,7 @@ use tokio::time::sleep_until;
 use tracing::warn;
 
 use super::clock;
-use super::disk::DiskWatchdog;
-use super::disk::{LogJob, LogQueue};
+use super::disk::{DiskWatchdog, LogJob, LogQueue};
 use super::events::{Event, Events};
 use super::monitor::Monitor;
 use super::peers::Peers;
@@ -24,7 +23,7 @@ use crate::store::LogReader;
 use crate::tree::FlushBatch;
 use crate::zab::{self, Action, LogOp};
 
-/// How many bytes of requests one turn takes on. What it latencies is then still in the processor's
+/// How many bytes of requests one turn takes on. What it stages is then still in the processor's
 /// cache when it is applied, and the log syncs one part while the next is prepared.
 const TURN_BYTES: usize = 32 << 10;
 const REQUEST_OVERHEAD: usize = 32;
@@ -71,7 +70,7 @@ pub async fn run(
     timeouts: Option<DiskTimeouts>,
 ) -> anyhow::Result<()> {
     let (mut credits, mut batch, mut submitted) = (Vec::new(), Vec::new(), VecDeque::new());
-    let mut alarm = pin!(sleep_until(Instant::now().into()));
+    let mut timer = pin!(sleep_until(Instant::now().into()));
     let (mut latencies, mut queued_writes) = (LatencyTracker::default(), 0);
     loop {
         // The links send what the last turn gave them.
@@ -87,14 +86,14 @@ pub async fn run(
         let now = Instant::now();
         let deadline = replica.deadline(now);
         if (deadline > now && submitted.is_empty()) || !events.is_empty() {
-            // An alarm that rings early only brings an idle turn.
-            if alarm.is_elapsed() || alarm.deadline() > deadline.into() {
-                alarm.as_mut().reset(deadline.into());
+            // A timer that fires early only brings an idle turn.
+            if timer.is_elapsed() || timer.deadline() > deadline.into() {
+                timer.as_mut().reset(deadline.into());
             }
             tokio::select! {
                 biased;
                 _ = events.recv_many(&mut batch, usize::MAX) => {}
-                () = &mut alarm => {}
+                () = &mut timer => {}
             }
         }
         if let Some(timeouts) = &timeouts {
@@ -113,13 +112,7 @@ pub async fn run(
                     replica.handle(input, now)?;
                     credits.push(credit);
                 }
-                Event::Accepted(link, handle) => {
-                    drivers
-                        .peers
-                        .as_mut()
-                        .expect("they accepted it")
-                        .on_accepted(link, handle);
-                }
+                Event::Accepted(link, handle) => drivers.peers().on_accepted(link, handle),
                 Event::Ask(question) => question(&replica),
                 Event::Stop(result) => {
                     replica.stop_serving();
@@ -140,10 +133,9 @@ pub async fn run(
             samples.time(Span::WriterWait, now.instant - at, count);
             drop(samples);
             queued_writes -= count;
-            bytes += writes
-                .iter()
-                .map(|it| REQUEST_OVERHEAD + it.body.bytes().len())
-                .sum::<usize>();
+            for write in &writes {
+                bytes += REQUEST_OVERHEAD + write.body.bytes().len();
+            }
             replica.handle(Input::Submissions(connection, writes), now)?;
         }
         let handled = Instant::now();
@@ -151,16 +143,13 @@ pub async fn run(
         if !replica.is_congested() {
             credits.clear();
         }
-        let (status, ended) = (replica.status(), Instant::now());
-        latencies.on_turn(
-            &replica,
-            &status,
-            TurnTimes {
-                began: now,
-                handled,
-                ended,
-            },
-        );
+        let (status, began, ended) = (replica.status(), now, Instant::now());
+        let times = TurnTimes {
+            began,
+            handled,
+            ended,
+        };
+        latencies.on_turn(&replica, &status, times);
         monitor.report(&replica, status);
         monitor.expect_turn_by(None);
         let has_started =
@@ -197,7 +186,7 @@ impl Drivers {
             self.log.send(LogJob::Run(earlier));
         }
         match &operations[..] {
-            // A member's writer never waits for a sync: it must go on hearing its peers.
+            // A member's writer thread never waits for a sync: it must go on hearing its peers.
             [LogOp::Append(txns, _)] if txns.len() == 1 && self.peers.is_none() => {
                 self.lone_append = Some(operations)
             }
@@ -206,8 +195,6 @@ impl Drivers {
     }
 
     fn peers(&mut self) -> &mut Peers {
-        self.peers
-            .as_mut()
-            .expect("a standalone server has no work for the network")
+        self.peers.as_mut().expect("only a member has peers")
     }
 }

@@ -123,20 +123,14 @@ impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
                 self.watch_if_asked(request, WatchKinds::CHILD)
             }
             Read::GetAcl(path) => {
-                let node = self.permitted(
-                    path,
-                    Permissions(Permissions::READ.0 | Permissions::ADMIN.0),
-                )?;
-                self.reply_if_room((
-                    self.credentials
-                        .visible_entries(&self.service.rules, node.acl()),
-                    node.stat(),
-                ))
+                let either = Permissions(Permissions::READ.0 | Permissions::ADMIN.0);
+                let (node, rules) = (self.permitted(path, either)?, &self.service.rules);
+                let entries = self.credentials.visible_entries(rules, node.acl());
+                self.reply_if_room((entries, node.stat()))
             }
             Read::GetAllChildrenNumber(path) => {
-                let count = self
-                    .view
-                    .descendants(path, self.permitted(path, Permissions::READ)?)?;
+                let node = self.permitted(path, Permissions::READ)?;
+                let count = self.view.descendants(path, node)?;
                 self.reply(i32::try_from(count).unwrap_or(i32::MAX))
             }
             Read::GetEphemerals(prefix) => self.ephemerals(prefix.as_deref().unwrap_or_default()),
@@ -148,19 +142,14 @@ impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
             }
             Read::WhoAmI(()) => self.reply_if_room(self.credentials.users()),
             Read::AddWatch(request) => {
-                self.watch(
-                    &request.path,
-                    WatchKinds::from_mode(request.kind).ok_or(ErrorCode::MARSHALLING_ERROR)?,
-                )?;
+                let kinds = WatchKinds::from_mode(request.kind);
+                self.watch(&request.path, kinds.ok_or(ErrorCode::MARSHALLING_ERROR)?)?;
                 self.reply(ErrorCode::OK)
             }
             Read::CheckWatches(request) => self.find_watches(request).and_then(|_| self.reply(())),
             Read::RemoveWatches(request) => {
-                let kinds = self.find_watches(request)?;
-                self.service
-                    .watches
-                    .lock()
-                    .remove(self.watcher.id(), &request.path, kinds);
+                let (id, kinds) = (self.watcher.id(), self.find_watches(request)?);
+                self.service.watches.lock().remove(id, &request.path, kinds);
                 self.reply(())
             }
             Read::SetWatches(request) => {
@@ -194,19 +183,13 @@ impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
     fn ephemerals(&mut self, prefix: &str) -> Result<(), ReadError> {
         let is_all = matches!(prefix.trim_matches(|character| character <= ' '), "" | "/");
         let owned = self.view.ephemerals(self.watcher.session())?;
-        let paths = owned
-            .iter()
-            .map(Box::as_ref)
-            .filter(|path| is_all || path.starts_with(prefix));
-        self.reply_if_room(paths.collect::<Vec<&str>>())
+        let paths = owned.iter().filter(|it| is_all || it.starts_with(prefix));
+        self.reply_if_room(Vec::<&str>::from_iter(paths.map(Box::as_ref)))
     }
 
     fn multi_read(&mut self, reads: &[Read]) -> Result<(), ReadError> {
         let rules = &self.service.rules;
-        if rules
-            .multi_read_max_ops
-            .is_some_and(|most| reads.len() > most)
-        {
+        if reads.len() > rules.multi_read_max_ops.unwrap_or(usize::MAX) {
             return Err(ErrorCode::BAD_ARGUMENTS.into());
         }
         let most_bytes = rules.multi_read_max_bytes.min(MAX_MULTI_READ_BYTES);
@@ -255,16 +238,12 @@ impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
     }
 
     /// Sets one-shot watches again after a reconnect, or fires those whose event was missed.
-    fn restore_watches(&mut self, request: &SetWatchesRequest) -> Result<(), ReadError> {
+    fn restore_watches<'r>(&mut self, request: &'r SetWatchesRequest) -> Result<(), ReadError> {
         let lists = [&request.data, &request.exist, &request.child];
         let all = lists.into_iter().flatten();
         self.room_for(all.map(|path| EVENT_BYTES + path.len()).sum())?;
-        let [data, exist, child] = lists.map(|paths| {
-            paths
-                .iter()
-                .filter_map(|path| Some((path, self.view.node(path).ok()?)))
-                .collect::<Vec<_>>()
-        });
+        let find = |path: &'r Text| Some((&**path, self.view.node(path).ok()?));
+        let [data, exist, child] = lists.map(|it| Vec::from_iter(it.iter().filter_map(find)));
         self.view.complete()?;
 
         let missed = |node: Option<&Node>, event, changed_at: fn(Stat) -> Zxid| match node {
@@ -276,12 +255,8 @@ impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
             self.fire_or_watch(path, node, event, WatchKinds::DATA)?;
         }
         for (path, node) in exist {
-            self.fire_or_watch(
-                path,
-                node,
-                node.map(|_| EventType::CREATED),
-                WatchKinds::DATA,
-            )?;
+            let event = node.map(|_| EventType::CREATED);
+            self.fire_or_watch(path, node, event, WatchKinds::DATA)?;
         }
         for (path, node) in child {
             let event = missed(node, EventType::CHILDREN_CHANGED, |it| it.pzxid);
@@ -294,18 +269,13 @@ impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
     /// A node that is gone has no ACL to ask.
     fn fire_or_watch(
         &mut self,
-        path: &Text,
+        path: &str,
         node: Option<&Node>,
         missed: Option<EventType>,
         kinds: WatchKinds,
     ) -> Result<(), ReadError> {
-        let rules = &self.service.rules;
-        let check = |node: &Node| {
-            self.credentials
-                .check_acl(rules, node.acl(), Permissions::READ)
-        };
         match missed {
-            Some(_) if node.is_some_and(|it| check(it).is_err()) => {}
+            Some(_) if node.is_some_and(|it| self.check_acl(it, Permissions::READ).is_err()) => {}
             Some(event) => self.outbox.event(Zxid::NONE, event, path),
             None => self.watch(path, kinds)?,
         }
@@ -323,9 +293,14 @@ impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
     #[inline]
     fn permitted(&self, path: &str, wanted: Permissions) -> Result<&'a Node, ReadError> {
         let node = self.view.node(path)?.ok_or(ErrorCode::NO_NODE)?;
-        self.credentials
-            .check_acl(&self.service.rules, node.acl(), wanted)?;
+        self.check_acl(node, wanted)?;
         Ok(node)
+    }
+
+    #[inline]
+    fn check_acl(&self, node: &Node, wanted: Permissions) -> Result<(), ErrorCode> {
+        let rules = &self.service.rules;
+        self.credentials.check_acl(rules, node.acl(), wanted)
     }
 
     #[inline]

@@ -102,7 +102,7 @@ pub fn connections(admin: &Admin, in_detail: bool) -> Value {
             });
         merged(brief, detail.unwrap_or_default())
     };
-    let all = admin.monitor.connections();
+    let all = admin.monitor.connections.list();
     let on_port = |is_secure| {
         let matching = all.iter().filter(|it| it.is_secure == is_secure);
         Value::from_iter(matching.map(describe))

@@ -18,7 +18,7 @@ pub async fn run(call: Invocation, body: Body) -> Result<CommandResponse, Comman
     let body = body.ok_or("The request body is too long or incomplete".into());
     let percentage = body.and_then(|it| percentage(&it));
     let percentage = percentage.map_err(|it| CommandError::new(StatusCode::BAD_REQUEST, it))?;
-    let job = move |admin: &Admin| admin.monitor.shed_connections(percentage);
+    let job = move |admin: &Admin| admin.monitor.connections.shed(percentage);
     let shed = admin.run_blocking(Cost::Listing, job).await;
     tracing::info!(caller = %call.caller, percentage, "shed {shed} connections");
     Ok(json!({"connections_shed": shed, "percentage_requested": percentage}).into())

@@ -28,7 +28,7 @@ use Cost::{Fixed, Listing};
 pub const COMMANDS: &[(&[&str], Action)] = &[
     (&["configuration", "conf", "config"], Serving(Fixed, reports::configuration)),
     (&["connection_stat_reset", "crst"], Serving(Listing, |admin, _| {
-        admin.monitor.reset_connections();
+        admin.monitor.connections.reset();
         json!({})
     })),
     (&["connections", "cons"], Serving(Listing, |admin, _| reports::connections(admin, true))),

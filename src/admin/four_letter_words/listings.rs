@@ -18,7 +18,7 @@ pub fn connections(admin: &Admin, in_detail: bool) -> String {
         let detail = detailed.map_or(String::new(), |it| detail(admin, connection, it));
         format!(" /{peer}[{is_reading}](queued={queued},recved={received},sent={sent}{detail})\n")
     };
-    admin.monitor.connections().iter().map(line).collect()
+    admin.monitor.connections.list().iter().map(line).collect()
 }
 
 fn detail(admin: &Admin, connection: &ConnectionStatus, session: &SessionStatus) -> String {
@@ -64,7 +64,7 @@ pub fn dump(admin: &Admin, credentials: &Credentials) -> Result<String, StorageE
     let ephemerals =
         format!("Sessions with Ephemerals ({}):\n", owned.len()) + &String::from_iter(groups);
     // A connection has no expiry apart from its session's, so all make one set.
-    let lines = admin.monitor.connections().into_iter().map(|it| {
+    let lines = admin.monitor.connections.list().into_iter().map(|it| {
         let session = it.session.map_or(SessionId::NONE, |it| it.id);
         format!("\tip: /{} sessionId: {session}\n", it.peer)
     });

@@ -30,7 +30,7 @@ const WORDS: [(&str, Action); 18] = {
         ("conf", Serving(Fixed, reports::conf)),
         ("cons", Serving(Listing, |admin, _| listings::connections(admin, true) + "\n")),
         ("crst", Serving(Listing, |admin, _| {
-            admin.monitor.reset_connections();
+            admin.monitor.connections.reset();
             "Connection stats reset.\n".into()
         })),
         ("dirs", Serving(Fixed, reports::dirs)),

@@ -39,7 +39,7 @@ pub fn of(admin: &Admin) -> Value {
         "diskBytes": disk.tree_bytes + disk.log_bytes,
         "members": Vec::from_iter(members),
         "operations": Vec::from_iter(operations),
-        "busiest": busiest(admin.monitor.connections()),
+        "busiest": busiest(admin.monitor.connections.list()),
         "hasTree": admin.config.admin.tree_browser,
     })
 }

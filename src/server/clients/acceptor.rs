@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use socket2::SockRef;
 use tokio::net::TcpStream;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tracing::{debug, warn};
 
 use super::connection::{self, ClientContext};
@@ -19,11 +19,6 @@ use crate::zab::Memberships;
 /// for each client, and hide for seconds that a slow one is reading.
 const MAX_UNSENT_BYTES: u32 = 128 << 10;
 
-struct ClientAcceptor {
-    context: ClientContext,
-    handshakes: Semaphore,
-}
-
 /// Ends only if a port cannot be had. A reconfiguration may move, open or close either.
 pub async fn serve(
     context: ClientContext,
@@ -31,15 +26,11 @@ pub async fn serve(
     ensemble: Option<EnsembleConfig>,
     directory: watch::Receiver<Memberships>,
 ) -> anyhow::Result<()> {
-    let handshakes = Semaphore::new(context.limits.max_tls_handshakes);
-    let acceptor = Arc::new(ClientAcceptor {
-        context,
-        handshakes,
-    });
+    let context = Arc::new(context);
     let follow = |purpose, kind: ClientPort| {
-        let (limits, ensemble) = (&acceptor.context.limits, &ensemble);
+        let (limits, ensemble) = (&context.limits, &ensemble);
         let is_secure = kind == ClientPort::Secure;
-        let lacks_tls = is_secure && acceptor.context.security.client_tls.is_none();
+        let lacks_tls = is_secure && context.security.client_tls.is_none();
         let port = Port {
             purpose,
             ip_versions,
@@ -47,7 +38,7 @@ pub async fn serve(
             backlog: limits.listen_backlog,
             keep_alive: limits.tcp_keep_alive,
             attempts: Some(1),
-            is_open: Some(acceptor.context.monitor.is_listening.clone()),
+            is_open: Some(context.monitor.is_listening.clone()),
         };
         let bindable = move |ports: ClientPorts| {
             let address = ports.get(kind).map(|it| (it.listen_host().into(), it.port));
@@ -62,13 +53,13 @@ pub async fn serve(
         };
         let listed =
             move |it: &Memberships| ensemble.as_ref()?.client_ports(&it.active).map(bindable);
-        let acceptor = acceptor.clone();
+        let context = context.clone();
         listener::follow(
             port,
             bindable(limits.ports()),
             directory.clone(),
             listed,
-            move |stream, peer| admit(&acceptor, stream, peer, is_secure),
+            move |stream, peer| admit(&context, stream, peer, is_secure),
         )
     };
     tokio::select! {
@@ -78,57 +69,55 @@ pub async fn serve(
     }
 }
 
-fn admit(acceptor: &Arc<ClientAcceptor>, stream: TcpStream, peer: SocketAddr, is_secure: bool) {
-    let stats = match acceptor.context.monitor.connections.register(
-        peer,
-        is_secure,
-        &acceptor.context.limits,
-    ) {
+fn admit(context: &Arc<ClientContext>, stream: TcpStream, peer: SocketAddr, is_secure: bool) {
+    let (connections, meter) = (&context.monitor.connections, &context.monitor.meter);
+    let stats = match connections.register(peer, is_secure, &context.limits) {
         Ok(stats) => stats,
-        Err(setting) => return warn!(%peer, "refusing a connection, because of {setting}"),
+        Err(setting) => {
+            meter.count(Count::ConnectionsRefused);
+            return warn!(%peer, "refusing a connection, because of {setting}");
+        }
     };
     if let Err(cause) = SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT_BYTES) {
         return debug!(%peer, "a connection broke at once: {cause}");
     }
-    let acceptor = acceptor.clone();
+    let context = context.clone();
     tokio::spawn(async move {
         // The box keeps the handshake's state out of every connection's task.
-        let stream = match Box::pin(acceptor.accept_tls(stream, peer, is_secure)).await {
+        let stream = match Box::pin(accept_tls(&context, stream, peer, is_secure)).await {
             Ok(stream) => stream,
             Err(cause) => return warn!(%peer, "refusing a connection: {cause:#}"),
         };
         let subject = Chain::of(&stream).subject();
-        if let Err(cause) = connection::serve(stream, subject, &stats, &acceptor.context).await {
+        if let Err(cause) = connection::serve(stream, subject, &stats, &context).await {
             debug!(%peer, "a connection ended: {cause}");
         }
     });
 }
 
-impl ClientAcceptor {
-    async fn accept_tls(
-        &self,
-        stream: TcpStream,
-        peer: SocketAddr,
-        is_secure: bool,
-    ) -> anyhow::Result<Stream> {
-        let tls = self.context.security.client_tls.as_ref();
-        let Some(tls) = tls.filter(|it| is_secure || it.config.is_unified) else {
-            return Ok(Stream::Left(stream));
-        };
-        let meter = &self.context.monitor.meter;
-        let Ok(_permit) = self.handshakes.try_acquire() else {
-            meter.count(Count::TlsRefused);
-            anyhow::bail!("too many are in a handshake (netty.server.outstandingHandshake.limit)");
-        };
-        let accepted = tls.accept(stream, !is_secure).await;
-        match &accepted {
-            Err(_) => meter.count(Count::TlsFailures),
-            Ok(Stream::Left(_)) if !is_secure && peer.ip().is_loopback() => {
-                meter.count(Count::PlainLocal)
-            }
-            Ok(Stream::Left(_)) if !is_secure => meter.count(Count::PlainRemote),
-            Ok(_) => {}
+async fn accept_tls(
+    context: &ClientContext,
+    stream: TcpStream,
+    peer: SocketAddr,
+    is_secure: bool,
+) -> anyhow::Result<Stream> {
+    let tls = context.security.client_tls.as_ref();
+    let Some(tls) = tls.filter(|it| is_secure || it.config.is_unified) else {
+        return Ok(Stream::Left(stream));
+    };
+    let meter = &context.monitor.meter;
+    let Ok(_permit) = context.tls_handshakes.try_acquire() else {
+        meter.count(Count::TlsRefused);
+        anyhow::bail!("too many are in a handshake (netty.server.outstandingHandshake.limit)");
+    };
+    let accepted = tls.accept(stream, !is_secure).await;
+    match &accepted {
+        Err(_) => meter.count(Count::TlsFailures),
+        Ok(Stream::Left(_)) if !is_secure && peer.ip().is_loopback() => {
+            meter.count(Count::PlainLocal)
         }
-        accepted
+        Ok(Stream::Left(_)) if !is_secure => meter.count(Count::PlainRemote),
+        Ok(_) => {}
     }
+    accepted
 }

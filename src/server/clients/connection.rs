@@ -12,6 +12,7 @@ use std::time::Instant;
 use bytes::{Bytes, BytesMut};
 use jute::{FrameDecoder, SessionId};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::codec::Decoder;
 use tokio_util::io::poll_read_buf;
@@ -54,6 +55,7 @@ pub struct ClientContext {
     pub words: WordHandler,
     pub security: Arc<Security>,
     pub loaders: Loaders,
+    pub tls_handshakes: Semaphore,
 }
 
 impl ClientContext {

@@ -76,14 +76,12 @@ impl LogQueue {
                 seal_due = appender.log.seal_due();
             }
         };
-        (
-            Self {
-                appender,
-                jobs,
-                jobs_sent: 0,
-            },
-            work,
-        )
+        let queue = Self {
+            appender,
+            jobs,
+            jobs_sent: 0,
+        };
+        (queue, work)
     }
 
     pub fn send(&mut self, job: LogJob) {
