@@ -15,7 +15,7 @@ from benchmark.generator import Generator
 from benchmark.results import PER_SECOND, Result, load
 from harness import kazoo_session
 from harness.programs import QUICK_JVM, ROOT, ironkeeper_binary
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 
 SMALL = {"connections": 4, "nodes": 200, "warm_up": 0}
 
@@ -54,7 +54,7 @@ def assert_clean(server):
 def test_a_workload_loads_the_server_and_cleans_up(server, workload):
     before = int(server.srvr()["Received"])
     options = f"--duration 0.5 --in-flight 4 --workload {workload}"
-    report = json.loads(subprocess.check_output(command(server, options), timeout=PATIENCE_SECONDS))
+    report = json.loads(subprocess.check_output(command(server, options), timeout=TIMEOUT_SECONDS))
     assert 0 < report["requests"] <= int(server.srvr()["Received"]) - before
     assert 0 < report["latency_us"]["p50"] <= report["latency_us"]["p99"]
     assert_clean(server)

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from harness import Ironkeeper, kazoo_session, strace, wait_until
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from harness.writers import under_load, writers_on
 
 MIB = 1 << 20
@@ -73,7 +73,7 @@ def test_a_reply_waits_for_the_sync_unless_that_is_off(servers, kind, tmp_path, 
         for path in alone:
             client.create(path)
         for reply in [client.create_async(path) for path in pipelined]:
-            reply.get(timeout=PATIENCE_SECONDS)
+            reply.get(timeout=TIMEOUT_SECONDS)
     server.kill()
     wait_until(lambda: strace.has_ended(trace, server.pid), "the trace is complete")
 

@@ -10,7 +10,7 @@ import pytest
 from harness import Ironkeeper, wait_until
 from wire.codes import ANY_VERSION, OPEN_ACL, Change, Err, Mode, Op, Perm
 from wire.connection import ClosedError, Connection
-from wire.handshake import EXPIRED, Hello, password_of
+from wire.handshake import EXPIRED, ConnectRequest, password_of
 from wire.messages import Event, encode_request, request
 
 TICK_MS = 100
@@ -50,7 +50,7 @@ def connect(dial):
 
     def connect(server):
         connection = dial(server)
-        connection.handshake(Hello())
+        connection.handshake(ConnectRequest())
         return connection
 
     return connect
@@ -108,45 +108,47 @@ class TestHandshake:
         ],
     )
     def test_the_timeout_is_clamped(self, server, dial, asked, granted):
-        assert dial(server).handshake(Hello(asked)).timeout_ms == granted
+        assert dial(server).handshake(ConnectRequest(asked)).timeout_ms == granted
 
     def test_a_resume_negotiates_the_timeout_afresh(self, server, dial):
-        first = dial(server).handshake(Hello(10_000))
+        first = dial(server).handshake(ConnectRequest(10_000))
         again = dial(server).handshake(first.resume()._replace(timeout_ms=20_000))
         assert again == first._replace(timeout_ms=20_000)
 
     @pytest.mark.parametrize(("sent", "returned"), [(None, b""), (False, b"\0"), (True, b"\0")])
     def test_the_read_only_byte_comes_back_only_if_sent(self, server, dial, sent, returned):
-        assert dial(server).handshake(Hello(read_only=sent)).read_only_byte == returned
+        assert dial(server).handshake(ConnectRequest(read_only=sent)).read_only_byte == returned
 
     @pytest.mark.parametrize("password", [None, b""])
     def test_a_new_session_needs_no_password(self, server, dial, password):
-        welcome = dial(server).handshake(Hello(password=password))
-        assert len(welcome.password) == 16 and dial(server).handshake(welcome.resume()) == welcome
+        granted = dial(server).handshake(ConnectRequest(password=password))
+        assert len(granted.password) == 16 and dial(server).handshake(granted.resume()) == granted
 
     def test_a_client_that_is_ahead_gets_a_bare_close(self, server, dial, client):
         zxid = client.ask(Op.PING).zxid
-        assert dial(server).handshake(Hello(last_zxid=zxid)) != EXPIRED
+        assert dial(server).handshake(ConnectRequest(last_zxid=zxid)) != EXPIRED
         with pytest.raises(ClosedError):
-            dial(server).handshake(Hello(last_zxid=zxid + 1000))
+            dial(server).handshake(ConnectRequest(last_zxid=zxid + 1000))
 
     def test_a_resume_closes_the_old_connection(self, server, dial):
         old, new = dial(server), dial(server)
-        welcome = old.handshake(Hello())
-        assert new.handshake(welcome.resume()) == welcome
+        granted = old.handshake(ConnectRequest())
+        assert new.handshake(granted.resume()) == granted
         assert old.ends()
         new.do(Op.PING)
 
     def test_an_unknown_session_is_reported_as_expired(self, server, dial):
         connection = dial(server)
-        assert connection.handshake(Hello(session_id=7, password=password_of(7))) == EXPIRED
+        assert (
+            connection.handshake(ConnectRequest(session_id=7, password=password_of(7))) == EXPIRED
+        )
         assert connection.ends()
 
 
 class TestExpiry:
     def test_a_silent_session_expires_with_its_ephemerals(self, server, dial, client):
         owner = dial(server)
-        welcome = owner.handshake(Hello(SHORT_TIMEOUT_MS))
+        granted = owner.handshake(ConnectRequest(SHORT_TIMEOUT_MS))
         make(owner, "/expiry")
         make(owner, "/expiry/owned", Mode.EPHEMERAL)
         client.do(Op.EXISTS, "/expiry/owned", True)
@@ -158,11 +160,11 @@ class TestExpiry:
         assert_elapsed(last_heard, SHORT_TIMEOUT_MS)
         assert next_event(client) == (Change.CHILDREN, "/expiry")
         assert owner.ends()
-        assert dial(server).handshake(welcome.resume()) == EXPIRED
+        assert dial(server).handshake(granted.resume()) == EXPIRED
 
     def test_pings_keep_a_session_alive(self, server, dial):
         owner = dial(server)
-        owner.handshake(Hello(SHORT_TIMEOUT_MS))
+        owner.handshake(ConnectRequest(SHORT_TIMEOUT_MS))
         make(owner, "/pinged", Mode.EPHEMERAL)
         for _ in range(15):
             time.sleep(SHORT_TIMEOUT_MS / 10_000)
@@ -172,8 +174,8 @@ class TestExpiry:
     def test_sessions_survive_a_restart_and_expire_after_it(self, servers, kind, dial):
         server = servers.start(kind, SETTINGS)
         returning, vanishing = dial(server), dial(server)
-        kept = returning.handshake(Hello())
-        lost = vanishing.handshake(Hello(2 * SHORT_TIMEOUT_MS))
+        kept = returning.handshake(ConnectRequest())
+        lost = vanishing.handshake(ConnectRequest(2 * SHORT_TIMEOUT_MS))
         make(returning, "/kept", Mode.EPHEMERAL)
         make(vanishing, "/lost", Mode.EPHEMERAL)
 
@@ -232,7 +234,7 @@ class TestReaper:
 class TestLimits:
     def test_the_frame_limit_is_inclusive_and_spares_the_session(self, server, dial):
         client = dial(server)
-        welcome = client.handshake(Hello())
+        granted = client.handshake(ConnectRequest())
         make(client, "/frame")
         largest = bytes(MAX_FRAME - len(encode_request(1, set_data("/frame", b""))))
         assert errors(client, set_data("/frame", largest)) == [Err.OK]
@@ -240,7 +242,7 @@ class TestLimits:
             pipeline(client, set_data("/frame", largest + b"!"))
 
         client = dial(server)
-        assert client.handshake(welcome.resume()) == welcome
+        assert client.handshake(granted.resume()) == granted
         assert client.do(Op.GET_DATA, "/frame", False)[0] == largest
 
     def test_a_multi_read_is_limited_in_reads_and_in_bytes(self, servers, kind, connect):
@@ -274,7 +276,7 @@ class TestLimits:
         def admitted():
             with suppress(ClosedError, ConnectionError):
                 connection = dial(server)
-                connection.handshake(Hello())
+                connection.handshake(ConnectRequest())
                 return connection
 
         held = [wait_until(admitted, "there is room") for _ in range(3)]
@@ -415,7 +417,7 @@ class TestIronkeeperAlone:
 
     def test_a_wrong_password_leaves_the_owner_connected(self, server, dial):
         owner = dial(server)
-        hello = owner.handshake(Hello()).resume()
+        hello = owner.handshake(ConnectRequest()).resume()
         assert dial(server).handshake(hello._replace(password=bytes(16))) == EXPIRED
         owner.do(Op.PING)
 

@@ -66,7 +66,7 @@ class Cluster:
                     raise RuntimeError(f"a server exited with {member.wait()}")
             return all(member.mode() for member in self.members)
 
-        wait_until(all_serve, "all servers serve", processes.LONG_PATIENCE_SECONDS)
+        wait_until(all_serve, "all servers serve", processes.LONG_TIMEOUT_SECONDS)
 
     def followers_first(self) -> list[Server]:
         return sorted(self.members, key=lambda member: member.mode() != "follower")

@@ -13,7 +13,7 @@ MIB = 2**20
 IDLE_SAMPLE_SECONDS = 0.2
 IDLE_CORES = 0.15
 # The compactions after a very large fill take long.
-LONG_PATIENCE_SECONDS = 1800
+LONG_TIMEOUT_SECONDS = 1800
 
 
 def cpu_seconds(pids: Iterable[int]) -> float:
@@ -32,7 +32,7 @@ def wait_until_idle(pids: list[int]) -> None:
         time.sleep(IDLE_SAMPLE_SECONDS)
         return cpu_seconds(pids) - before < IDLE_CORES * IDLE_SAMPLE_SECONDS
 
-    wait_until(is_idle, "the servers are idle", LONG_PATIENCE_SECONDS)
+    wait_until(is_idle, "the servers are idle", LONG_TIMEOUT_SECONDS)
 
 
 def resident_mib(pid: int) -> float:

@@ -13,7 +13,7 @@ from kazoo.client import KazooClient
 
 from harness.access import Access
 from harness.programs import java_client, tool
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 
 COMMON = ["create", "read", "update", "delete", "multi", "watches", "acls", "ephemerals"]
 JAVA_ONLY = [
@@ -32,7 +32,7 @@ SCENARIOS = {"java": COMMON + JAVA_ONLY, "go": COMMON, "c": COMMON}
 
 def run_scenarios(language: str, access: Access, *arguments: str) -> None:
     with _running(language, access, *arguments) as program:
-        assert program.wait(PATIENCE_SECONDS) == 0
+        assert program.wait(TIMEOUT_SECONDS) == 0
 
 
 def run_through_outage(
@@ -45,7 +45,7 @@ def run_through_outage(
         assert program.stdout and program.stdout.readline() == b"ready\n"
         with outage() as other:
             other.set(f"{root}/missed", b"changed")
-        assert program.wait(PATIENCE_SECONDS) == 0
+        assert program.wait(TIMEOUT_SECONDS) == 0
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from kazoo.protocol.states import EventType, KazooState
 from kazoo.security import OPEN_ACL_UNSAFE, make_acl, make_digest_acl
 
 from harness import wait_until
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def other(access, root):
 
 
 def take(queue):
-    return queue.get(timeout=PATIENCE_SECONDS)
+    return queue.get(timeout=TIMEOUT_SECONDS)
 
 
 def next_event(events):

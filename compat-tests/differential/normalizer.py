@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from differential.deviations import as_utf8, excuse
 from wire.codes import MULTIS, Op
-from wire.handshake import Welcome
+from wire.handshake import ConnectResponse
 from wire.messages import Event, Reply, Request, Stat
 
 CLOCK_SLACK_MS = 60_000
@@ -14,7 +14,7 @@ SOUND_TIME = -1
 UNORDERED = {Op.GET_CHILDREN, Op.GET_CHILDREN2, Op.GET_EPHEMERALS, Op.WHO_AM_I}
 
 
-class Answer(NamedTuple):
+class Observation(NamedTuple):
     """A reply, and the events that came before it."""
 
     events: list[Event]
@@ -42,21 +42,21 @@ class Normalizer:
         zxid, *watches = request.fields
         return request._replace(fields=(zxid + self._origin, *watches))
 
-    def welcome(self, welcome: Welcome) -> Welcome:
-        session_id, password = welcome.session_id, welcome.password
+    def granted(self, granted: ConnectResponse) -> ConnectResponse:
+        session_id, password = granted.session_id, granted.password
         number = self._session_numbers.setdefault(session_id, len(self._session_numbers))
         # Ours are keyed. Like Java's, each has 16 bytes, and is one session's for good.
         owner = self._password_owners.setdefault(password, session_id)
         first = self._passwords.setdefault(session_id, password)
         is_own = session_id and len(password) == 16 and (owner, first) == (session_id, password)
-        return welcome._replace(session_id=number, password=b"its own" if is_own else password)
+        return granted._replace(session_id=number, password=b"its own" if is_own else password)
 
-    def answer(self, op: int, events: list[Event], reply: Reply) -> Answer:
+    def answer(self, op: int, events: list[Event], reply: Reply) -> Observation:
         if op == Op.CLOSE_SESSION:
             self._closing_zxids.add(reply.zxid)
         xid, zxid, err, fields, stray = excuse(op, reply)
         reply = Reply(xid, self._zxid(zxid), err, self._fields(op, fields), stray)
-        return Answer(self._events(events), reply)
+        return Observation(self._events(events), reply)
 
     def _events(self, events: list[Event]) -> list[Event]:
         # A session's ephemerals are deleted in no particular order.

@@ -9,7 +9,7 @@ from differential.coverage import Coverage
 from differential.side import Side
 from wire.codes import Op
 from wire.connection import Address
-from wire.handshake import Hello
+from wire.handshake import ConnectRequest
 from wire.messages import Reply, Request
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Pair:
         for side in self.sides:
             side.close()
 
-    def open_session(self, client: int, hello: Hello) -> None:
+    def open_session(self, client: int, hello: ConnectRequest) -> None:
         self._compare(client, hello, lambda side: side.connect(client, hello))
 
     def resume(self, client: int, *, password: bytes | None = None) -> None:

@@ -7,10 +7,10 @@ from itertools import count
 from differential import values
 from differential.known_tree import KnownTree, child_of
 from differential.pair import Pair
-from differential.requests import Dice, Requests
+from differential.requests import Requests, Rng
 from wire.codes import ANY_VERSION, OPEN_ACL, Err, Op
 from wire.connection import Address
-from wire.handshake import Hello
+from wire.handshake import ConnectRequest
 from wire.messages import Request, request
 
 CLIENTS = range(4)
@@ -36,9 +36,9 @@ class Program:
     def __init__(self, pair: Pair, seed: int, *, standalone: bool) -> None:
         self._pair = pair
         self._standalone = standalone
-        self._dice = Dice(seed)
-        self._tree = KnownTree(self._dice)
-        self._requests = Requests(self._dice, self._tree, malformed_writes=standalone)
+        self._rng = Rng(seed)
+        self._tree = KnownTree(self._rng)
+        self._requests = Requests(self._rng, self._tree, malformed_writes=standalone)
         self._has_quotas = seed % 3 == 0
         self._client = 0
 
@@ -71,8 +71,8 @@ class Program:
             self._replace_session: 0.6,
         }
         for _ in range(number):
-            self._client = self._dice.choice(CLIENTS)
-            self._dice.one_of(steps)
+            self._client = self._rng.choice(CLIENTS)
+            self._rng.one_of(steps)
 
     def _send(self, *requests: Request) -> None:
         replies = self._pair.pipeline(self._client, list(requests))
@@ -80,7 +80,7 @@ class Program:
             self._tree.learn(sent, reply)
 
     def _burst(self) -> None:
-        self._send(*[self._requests.pipelinable() for _ in range(self._dice.randint(2, 40))])
+        self._send(*[self._requests.pipelinable() for _ in range(self._rng.randint(2, 40))])
 
     def _change_quota(self) -> None:
         for each in self._requests.quota_change():
@@ -90,12 +90,14 @@ class Program:
         self._send(request(Op.PING))
 
     def _open_session(self) -> None:
-        read_only = self._dice.choice([None, False, True])
-        self._pair.open_session(self._client, Hello(SESSION_TIMEOUT_MS, read_only=read_only))
+        read_only = self._rng.choice([None, False, True])
+        self._pair.open_session(
+            self._client, ConnectRequest(SESSION_TIMEOUT_MS, read_only=read_only)
+        )
         self._authenticate()
 
     def _authenticate(self) -> None:
-        for _ in range(self._dice.randrange(4)):
+        for _ in range(self._rng.randrange(4)):
             self._send(self._requests.auth())
 
     def _resume(self) -> None:
@@ -109,7 +111,7 @@ class Program:
 
     def _guess_password(self) -> None:
         self._collect_events()
-        self._pair.resume(self._client, password=self._dice.randbytes(16))
+        self._pair.resume(self._client, password=self._rng.randbytes(16))
         self._pair.await_close(self._client)
         self._resume()
 
@@ -122,14 +124,14 @@ class Program:
     def _replace_session(self) -> None:
         self._send(request(Op.CLOSE_SESSION))
         self._pair.await_close(self._client)
-        if self._dice.chance(0.3):
+        if self._rng.chance(0.3):
             self._pair.resume(self._client)
             self._pair.await_close(self._client)
         self._open_session()
 
     def _audit_and_clear(self) -> None:
         self._client = AUDITOR
-        self._pair.open_session(AUDITOR, Hello(SESSION_TIMEOUT_MS))
+        self._pair.open_session(AUDITOR, ConnectRequest(SESSION_TIMEOUT_MS))
         self._send(request(Op.AUTH, 0, "digest", values.SUPER_CREDENTIAL))
         for path in reversed(self._audit("/")):
             if path not in values.RESERVED:

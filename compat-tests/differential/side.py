@@ -1,9 +1,9 @@
 """One of the two servers, as its clients see it."""
 
-from differential.normalizer import Answer, Normalizer
+from differential.normalizer import Normalizer, Observation
 from wire.codes import Op
 from wire.connection import Address, ClosedError, Connection
-from wire.handshake import Hello, Welcome
+from wire.handshake import ConnectRequest, ConnectResponse
 from wire.messages import Request
 
 
@@ -13,21 +13,21 @@ class Side:
     def __init__(self, address: Address) -> None:
         self._address = address
         self._connections: dict[int, Connection] = {}
-        self._sessions: dict[int, Welcome] = {}
+        self._sessions: dict[int, ConnectResponse] = {}
         with Connection(address) as probe:
-            probe.handshake(Hello())
+            probe.handshake(ConnectRequest())
             self.origin = probe.ask(Op.CLOSE_SESSION).zxid
         self._normalizer = Normalizer(self.origin)
 
-    def connect(self, client: int, hello: Hello) -> Welcome:
+    def connect(self, client: int, hello: ConnectRequest) -> ConnectResponse:
         self.disconnect(client)
         connection = self._connections[client] = Connection(self._address)
-        welcome = connection.handshake(hello)
-        if welcome.session_id:
-            self._sessions[client] = welcome
-        return self._normalizer.welcome(welcome)
+        granted = connection.handshake(hello)
+        if granted.session_id:
+            self._sessions[client] = granted
+        return self._normalizer.granted(granted)
 
-    def resume(self, client: int, *, password: bytes | None) -> Welcome:
+    def resume(self, client: int, *, password: bytes | None) -> ConnectResponse:
         hello = self._sessions[client].resume()
         return self.connect(client, hello._replace(password=password or hello.password))
 
@@ -42,7 +42,7 @@ class Side:
     def send(self, client: int, requests: list[Request]) -> None:
         self._connections[client].send(*map(self._normalizer.localize, requests))
 
-    def receive(self, client: int, request: Request) -> Answer:
+    def receive(self, client: int, request: Request) -> Observation:
         connection = self._connections[client]
         try:
             reply = connection.reply()

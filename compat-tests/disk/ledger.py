@@ -5,7 +5,7 @@ from contextlib import suppress
 from random import Random
 
 from ensemble.client import Client, create, delete
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from wire.codes import Err, Op
 from wire.connection import ClosedError
 from wire.messages import request
@@ -44,7 +44,7 @@ class Ledger:
 
     def write(self, server, steps):
         goal = self.sent + steps
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         with Client(server) as client:
             while self.acknowledged < goal:
                 assert time.monotonic() < deadline, "the writes are still being acknowledged"

@@ -34,19 +34,19 @@ class Machine(Ironkeeper):
         # Reads hang while this file exists.
         self.hold = directory / "hold-reads"
         self._volume = None
-        self._keeper = None
+        self._handler = None
         self._log_at_launch = 0
 
     def command(self, flags):
         command = super().command(flags)
         self.kill()
         self._volume = self._volume or Volume(self.disk)
-        self._keeper = _Keeper(self._answer)
+        self._handler = _CallHandler(self._answer)
         self._log_at_launch = len(self.log())
         library = built(TARGET / "intercept.so", "target/intercept.so")
         variables = [
             f"DISK_ROOT={self.disk}",
-            f"DISK_SOCKET={self._keeper.name}",
+            f"DISK_SOCKET={self._handler.name}",
             f"DISK_HOLD={self.hold}",
         ]
         return ["env", f"LD_PRELOAD={library}", *variables, *command]
@@ -57,9 +57,9 @@ class Machine(Ironkeeper):
 
     def kill(self):
         super().kill()
-        if keeper := self._keeper:
-            self._keeper = None
-            keeper.close()
+        if handler := self._handler:
+            self._handler = None
+            handler.close()
 
     def lose_power(self, random: Random | None):
         """Without `random`, nothing unsynced survives."""
@@ -86,7 +86,7 @@ class Machine(Ironkeeper):
             print(line.replace(f"{self.disk}/", ""), file=calls)
 
 
-class _Keeper:
+class _CallHandler:
     """Answers intercept.c, one call at a time."""
 
     def __init__(self, answer):

@@ -102,7 +102,7 @@ Image = dict[Path, bytes | None]
 
 
 @dataclass
-class Naming:
+class DirectoryChange:
     """A change of directory entries. It lands whole or not at all, and in any order with others."""
 
     entries: list[tuple[Node, str, Node | None]]
@@ -116,7 +116,7 @@ class Volume:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._by_inode: dict[int, Node] = {root.stat().st_ino: Directory()}
-        self._namings: list[Naming] = []
+        self._namings: list[DirectoryChange] = []
         for path, content in image_of(root).items():
             is_file = content is not None
             self._add(
@@ -198,7 +198,7 @@ class Volume:
 
     def _name(self, nodes: dict[Path, Node | None]) -> None:
         entries = [(self._node(path.parent), path.name, node) for path, node in nodes.items()]
-        self._namings.append(Naming(entries, {directory for directory, _, _ in entries}))
+        self._namings.append(DirectoryChange(entries, {directory for directory, _, _ in entries}))
 
     def _image(self, namings, content_of) -> Image:
         listings = defaultdict(dict)

@@ -6,10 +6,10 @@ from differential.values import SUPER_CREDENTIAL
 from harness import Server
 from wire.codes import ANY_VERSION, OPEN_ACL, Acl, Err, Mode, Op
 from wire.connection import Connection
-from wire.handshake import Hello
+from wire.handshake import ConnectRequest
 from wire.messages import Reply, Request, Stat, request
 
-LONG_SESSION = Hello(timeout_ms=120_000)
+LONG_SESSION = ConnectRequest(timeout_ms=120_000)
 READ_ONLY_SESSION = LONG_SESSION._replace(read_only=True)
 LOCAL_SESSIONS = {"localSessionsEnabled": "true"}
 PIPELINE_DEPTH = 100
@@ -33,10 +33,10 @@ def delete(path: str) -> Request:
 class Client(Connection):
     """Closing it leaves the session open."""
 
-    def __init__(self, server: Server, hello: Hello = LONG_SESSION) -> None:
+    def __init__(self, server: Server, hello: ConnectRequest = LONG_SESSION) -> None:
         super().__init__(server.endpoint)
-        self.welcome = self.handshake(hello)
-        self.session_id = self.welcome.session_id
+        self.granted = self.handshake(hello)
+        self.session_id = self.granted.session_id
 
     def as_super(self) -> Self:
         self.do(Op.AUTH, 0, "digest", SUPER_CREDENTIAL)
@@ -44,10 +44,10 @@ class Client(Connection):
 
     def move_to(self, server: Server) -> "Client":
         """A second connection of the same session."""
-        moved = Client(server, self.welcome.resume())
+        moved = Client(server, self.granted.resume())
         # The password changes when the ensemble changes its kind of passwords.
-        expected = self.welcome._replace(password=moved.welcome.password)
-        assert moved.welcome == expected, f"{server.address} answered {moved.welcome}"
+        expected = self.granted._replace(password=moved.granted.password)
+        assert moved.granted == expected, f"{server.address} answered {moved.granted}"
         return moved
 
     def error_of(self, sent: Request) -> int:

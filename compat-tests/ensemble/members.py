@@ -82,4 +82,4 @@ def assert_kept_out(member: Server, *phrases: str, says: Server | None = None) -
 def launch_first(ensemble: Ensemble, sid: int) -> None:
     """Launches a member that cannot serve yet, and waits until the others could reach it."""
     ensemble.launch(sid)
-    wait_until(lambda: listens(ensemble.seats[sid].endpoints[1]), "the election port is open")
+    wait_until(lambda: listens(ensemble.view[sid].endpoints[1]), "the election port is open")

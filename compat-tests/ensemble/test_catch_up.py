@@ -163,9 +163,9 @@ def test_a_steady_transfer_may_outlast_init_limit(plan, kind):
     Churn(ensemble[3]).add_ballast()
     ensemble.kill(2)
     wait_until(ensemble.nobody_serves, "the leader steps down")
-    seat = ensemble.seats[3]
-    with closing(Relay((seat.host, seat.quorum_port), bytes_per_second=2 * MIB)) as link:
-        detour = replace(seat, quorum_port=link.port)
+    listed = ensemble.view[3]
+    with closing(Relay((listed.host, listed.quorum_port), bytes_per_second=2 * MIB)) as link:
+        detour = replace(listed, quorum_port=link.port)
         ensemble[1].settings["server.3"] = detour.address
         with catching_up(ensemble[1], by="SNAP"):
             ensemble.start(1)

@@ -13,7 +13,7 @@ from ensemble.name_server import NO_SUCH_NAME, SERVER_FAILURE, NameServer
 from ensemble.test_reconfig import await_config, lines, reconfig, served_config
 from faults.network import make_hosts
 from harness import Ironkeeper, JavaZooKeeper, wait_until
-from harness.ensembles import Seat
+from harness.ensembles import QuorumServer
 from harness.marks import long
 from harness.mounts import replacing
 from harness.ports import listens
@@ -41,7 +41,7 @@ class Site:
         for sid, host in self.hosts.items():
             server, name = self.ensemble[sid], f"zk{sid}.test"
             self.dns.addresses[name] = host.address_v6 if ipv6 else host.address
-            self.ensemble.seats[sid] = Seat(name, "participant", 2888, 3888)
+            self.ensemble.view[sid] = QuorumServer(name, "participant", 2888, 3888)
             server.host, server.port = host.address, 2181
             server.wrapper = [*host.enter, *replacing(files)]
         for server in self.ensemble.members.values():

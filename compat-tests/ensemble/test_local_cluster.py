@@ -12,7 +12,7 @@ import pytest
 from harness import kazoo_session
 from harness.ports import LOOPBACK, free_ports
 from harness.programs import ROOT, ironkeeper_binary
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def cluster(directory, first_port):
     try:
         yield
         os.killpg(script.pid, signal.SIGINT)
-        assert script.wait(PATIENCE_SECONDS) == 0
+        assert script.wait(TIMEOUT_SECONDS) == 0
         text = transcript.read_text()
         pids = re.findall(r"is process (\d+)", text)
         assert [Path("/proc", pid).exists() for pid in pids] == [False] * 3

@@ -70,7 +70,7 @@ def test_a_member_without_a_quorum_serves_reads_to_clients_that_ask_for_it(plan,
     with pytest.raises(ClosedError):
         Client(survivor)
     with Client(survivor, READ_ONLY_SESSION) as reader:
-        assert reader.welcome.read_only_byte == b"\1"
+        assert reader.granted.read_only_byte == b"\1"
         assert reader.do(Op.GET_DATA, "/a", False)[0] == b"data"
         for write in [create("/b"), request(Op.MULTI, create("/b")), request(Op.SYNC, "/")]:
             assert reader.error_of(write) == Err.NOT_READ_ONLY

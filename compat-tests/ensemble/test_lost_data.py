@@ -273,8 +273,8 @@ def test_the_loss_of_a_majority_has_to_be_accepted(plan):
     assert_has_the_write(ensemble)
     assert "/lock" not in agreed_tree(ensemble)
     for server in ensemble.members.values():
-        with Client(server, holder.welcome.resume()) as late:
-            assert late.welcome == EXPIRED
+        with Client(server, holder.granted.resume()) as late:
+            assert late.granted == EXPIRED
 
 
 @pytest.mark.long

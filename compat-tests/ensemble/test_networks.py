@@ -10,9 +10,9 @@ from ensemble.agreement import assert_replicates, write_through_each
 from ensemble.churn import Churn
 from ensemble.client import Client, create
 from harness import Ironkeeper
-from harness.ensembles import Seat
+from harness.ensembles import QuorumServer
 from harness.mounts import resolving_by
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from wire.jute import BUFFER, INT, LONG, STRING, record
 
 # Whoever waits for one of these outlasts the test.
@@ -53,11 +53,11 @@ def garbage(stranger):
 def test_members_use_the_live_one_of_two_addresses(plan, kind):
     """Java picks an address by whether its host answers, which every loopback address does."""
     ensemble = plan([kind] * 3, {"multiAddress.enabled": "true"})
-    for sid, seat in ensemble.seats.items():
-        dead = Seat(f"127.0.1.{sid}", seat.role).address
-        addresses = "|".join([dead, seat.address] if sid % 2 else [seat.address, dead])
+    for sid, listed in ensemble.view.items():
+        dead = QuorumServer(f"127.0.1.{sid}", listed.role).address
+        addresses = "|".join([dead, listed.address] if sid % 2 else [listed.address, dead])
         for peer in ensemble.members.keys() - {sid}:
-            line = f"{addresses}:{seat.role};{ensemble[sid].address}"
+            line = f"{addresses}:{listed.role};{ensemble[sid].address}"
             ensemble[peer].settings[f"server.{sid}"] = line
     ensemble.form()
     written = write_through_each(ensemble)
@@ -68,8 +68,8 @@ def test_members_use_the_live_one_of_two_addresses(plan, kind):
 
 def test_a_member_listens_on_all_its_addresses(plan, mix):
     ensemble = plan(mix, properties={"zookeeper.multiAddress.enabled": "true"})
-    second = Seat("127.0.1.3", "participant")
-    line = f"{ensemble.seats[3].address}|{second.address};{ensemble[3].address}"
+    second = QuorumServer("127.0.1.3", "participant")
+    line = f"{ensemble.view[3].address}|{second.address};{ensemble[3].address}"
     ensemble[3].settings["server.3"] = line
     ensemble[1].settings["server.3"] = f"{second.address};{ensemble[3].address}"
     assert ensemble.form().modes() == {1: "follower", 2: "follower", 3: "leader"}
@@ -77,7 +77,7 @@ def test_a_member_listens_on_all_its_addresses(plan, mix):
 
 def test_a_name_that_does_not_resolve_delays_nobody(plan, kind):
     ensemble = plan([kind] * 3, ENDLESS_TIMEOUTS)
-    unknown = Seat(UNRESOLVABLE, "participant")
+    unknown = QuorumServer(UNRESOLVABLE, "participant")
     for sid in (2, 3):
         ensemble[sid].settings["server.1"] = unknown.address
     assert ensemble.start(2, 3) == 3
@@ -87,7 +87,7 @@ def test_a_name_that_does_not_resolve_delays_nobody(plan, kind):
 def test_a_member_is_found_after_its_name_has_moved(plan, kind, tmp_path):
     hosts = tmp_path / "hosts"
     ensemble = plan([kind] * 3, properties={"sun.net.inetaddr.ttl": 0})
-    ensemble.seats[3].host = "third.test"
+    ensemble.view[3].host = "third.test"
     for server in ensemble.members.values():
         server.settings["server.3"] = ensemble.line(3).partition("=")[2]
         server.wrapper = resolving_by(hosts)
@@ -100,7 +100,7 @@ def test_a_member_is_found_after_its_name_has_moved(plan, kind, tmp_path):
     assert_replicates(ensemble)
     ensemble.kill(ensemble.leader())
     assert ensemble.leader() == 3
-    socket.create_connection(("127.0.1.3", ensemble.seats[3].election_port)).close()
+    socket.create_connection(("127.0.1.3", ensemble.view[3].election_port)).close()
     assert_replicates(ensemble)
 
 
@@ -116,7 +116,7 @@ def test_a_frozen_follower_delays_no_write_and_then_catches_up(plan, kind):
 def test_zookeeper_3756_a_silent_peer_delays_nobody(plan, kind, backlog):
     ensemble = plan([kind] * 3, ENDLESS_TIMEOUTS)
     with ExitStack() as sockets:
-        for endpoint in ensemble.seats[1].endpoints:
+        for endpoint in ensemble.view[1].endpoints:
             sockets.enter_context(socket.create_server(endpoint, backlog=backlog))
             # One connection fills a backlog of 0, and the kernel then ignores further ones.
             sockets.enter_context(socket.create_connection(endpoint))
@@ -129,7 +129,7 @@ def test_silent_connections_keep_no_member_from_joining(plan):
     ensemble = plan([Ironkeeper] * 3, ENDLESS_TIMEOUTS | {"syncLimit": 3000})
     ensemble.start(2, 3)
     with ExitStack() as sockets:
-        for endpoint in ensemble.seats[2].endpoints + ensemble.seats[3].endpoints:
+        for endpoint in ensemble.view[2].endpoints + ensemble.view[3].endpoints:
             for first_bytes in (b"", b"\xff\xff"):
                 sockets.enter_context(socket.create_connection(endpoint)).sendall(first_bytes)
         assert ensemble.start(1) == 3
@@ -140,9 +140,9 @@ def test_silent_connections_keep_no_member_from_joining(plan):
 def test_garbage_on_the_peer_ports_harms_nothing(plan):
     ensemble = plan([Ironkeeper] * 3).form()
     with Client(ensemble[1]) as client:
-        for endpoint in ensemble.seats[1].endpoints + ensemble.seats[3].endpoints:
-            for payload in garbage(Seat("127.0.0.1", "participant")):
-                with socket.create_connection(endpoint, PATIENCE_SECONDS) as connection:
+        for endpoint in ensemble.view[1].endpoints + ensemble.view[3].endpoints:
+            for payload in garbage(QuorumServer("127.0.0.1", "participant")):
+                with socket.create_connection(endpoint, TIMEOUT_SECONDS) as connection:
                     send_and_await_the_close(connection, payload)
         # An election would have cost the client its connection.
         client.run(create("/unharmed"))
@@ -165,7 +165,7 @@ def test_zookeeper_2164_a_member_that_announces_a_wildcard_rejoins(plan, kind):
     ensemble = plan([kind] * 3)
     for sid, server in ensemble.members.items():
         own = f"server.{sid}"
-        server.settings[own] = server.settings[own].replace(ensemble.seats[sid].host, "0.0.0.0", 1)
+        server.settings[own] = server.settings[own].replace(ensemble.view[sid].host, "0.0.0.0", 1)
     ensemble.form()
     ensemble.kill(1)
     assert ensemble.start(1) == 3

@@ -18,8 +18,8 @@ def await_line(server, *phrases):
 
 
 def about(ensemble, sid):
-    seat = ensemble.seats[sid]
-    return f"no quorum: server {sid}: {seat.host}:{seat.election_port} "
+    listed = ensemble.view[sid]
+    return f"no quorum: server {sid}: {listed.host}:{listed.election_port} "
 
 
 def assert_quiet(*servers):
@@ -30,10 +30,10 @@ def assert_quiet(*servers):
 
 def test_each_peer_is_named_once_with_its_state(plan):
     ensemble = plan([Ironkeeper] * 6)
-    ensemble.seats[4].host = UNRESOLVABLE
-    ensemble[1].settings["server.4"] = ensemble.seats[4].address
-    ensemble[1].settings["server.6"] = f"0.0.0.0:1:{ensemble.seats[1].election_port}"
-    with socket.create_server(ensemble.seats[5].endpoints[1]):
+    ensemble.view[4].host = UNRESOLVABLE
+    ensemble[1].settings["server.4"] = ensemble.view[4].address
+    ensemble[1].settings["server.6"] = f"0.0.0.0:1:{ensemble.view[1].election_port}"
+    with socket.create_server(ensemble.view[5].endpoints[1]):
         ensemble.launch(1, 2)
         await_line(ensemble[1], about(ensemble, 2) + "answers")
         await_line(ensemble[1], about(ensemble, 3) + "refuses connections", "Start that server")
@@ -67,16 +67,16 @@ def test_a_failure_of_sasl_is_named_at_both_ends(servers):
 
 def test_a_quorum_port_that_is_out_of_reach_is_named(plan):
     ensemble = plan([Ironkeeper] * 3)
-    seat = ensemble.seats[2]
-    ensemble[1].settings["server.2"] = f"{seat.host}:{ensemble[3].port}:{seat.election_port}"
+    listed = ensemble.view[2]
+    ensemble[1].settings["server.2"] = f"{listed.host}:{ensemble[3].port}:{listed.election_port}"
     ensemble.launch(1, 2)
-    await_line(ensemble[1], f"cannot follow server 2: {seat.host}:{ensemble[3].port} refuses")
+    await_line(ensemble[1], f"cannot follow server 2: {listed.host}:{ensemble[3].port} refuses")
 
 
 def test_a_second_server_with_a_members_myid_is_told_why_it_cannot_start(plan):
     ensemble = plan([Ironkeeper] * 3, {"electionPortBindRetry": 1}).form()
     ensemble.kill(2)
     (ensemble[2].data_dir / "myid").write_text("1\n")
-    ensemble[2].settings["server.1"] = f"{ensemble.seats[1].address};{ensemble[2].address}"
+    ensemble[2].settings["server.1"] = f"{ensemble.view[1].address};{ensemble[2].address}"
     assert ensemble[2].launch().wait() != 0
     assert has_logged(ensemble[2], "no other server has the same myid")

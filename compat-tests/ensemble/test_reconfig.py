@@ -9,7 +9,7 @@ from differential.values import CONFIG
 from ensemble.agreement import assert_replicates
 from ensemble.client import Client
 from harness import JavaZooKeeper, free_port, wait_until
-from harness.ensembles import Seat
+from harness.ensembles import QuorumServer
 from wire.codes import ANY_VERSION, Change, Err, Op
 from wire.connection import ClosedError
 from wire.messages import request
@@ -117,7 +117,7 @@ def test_a_whole_new_config_and_a_member_that_missed_it(ensemble, mix):
 
 def test_a_voter_becomes_an_observer_and_a_voter_again(ensemble):
     for role, mode in [("observer", "observer"), ("participant", "follower")]:
-        ensemble.seats[1].role = role
+        ensemble.view[1].role = role
         change(ensemble, through=3, joining=lines(ensemble, 1), expect=[1, 2, 3])
         wait_until(lambda mode=mode: ensemble[1].mode() == mode, f"server 1 is {mode}")
         assert_replicates(ensemble)
@@ -137,12 +137,12 @@ def test_a_leader_that_is_removed_hands_over(ensemble):
 def test_a_follower_and_then_the_leader_change_their_ports(ensemble):
     old_endpoint = ensemble[1].endpoint
     ensemble[1].port = free_port()
-    ensemble.seats[1] = Seat(ensemble.seats[1].host, "participant")
+    ensemble.view[1] = QuorumServer(ensemble.view[1].host, "participant")
     change(ensemble, through=2, joining=lines(ensemble, 1), expect=[1, 2, 3])
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(old_endpoint)
 
-    ensemble.seats[3] = Seat(ensemble.seats[3].host, "participant")
+    ensemble.view[3] = QuorumServer(ensemble.view[3].host, "participant")
     hand_over(ensemble, joining=lines(ensemble, 3), expect=[1, 2, 3])
     assert_replicates(ensemble)
 

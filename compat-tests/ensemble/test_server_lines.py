@@ -52,7 +52,7 @@ def test_a_reconfig_moves_the_secure_port_and_closes_the_plain_one(
         assert serves_tls(pki, port)
 
     port = free_port()
-    expected[0] = f"server.1={ensemble.seats[1].address}:participant;;{LOOPBACK}:{port}"
+    expected[0] = f"server.1={ensemble.view[1].address}:participant;;{LOOPBACK}:{port}"
     with Client(ensemble[2]).as_super() as client:
         client.run(reconfig(joining=expected[0]))
     wait_until(lambda: served_config(ensemble[2])[0] == expected, "the line has changed")
@@ -77,7 +77,9 @@ def test_a_secure_port_is_never_opened_without_tls(plan):
 def test_voting_view_has_only_its_own_client_address_from_client_port(plan, kind):
     ensemble = plan([kind] * 3)
     for server in ensemble.members.values():
-        server.settings |= {f"server.{sid}": seat.address for sid, seat in ensemble.seats.items()}
+        server.settings |= {
+            f"server.{sid}": listed.address for sid, listed in ensemble.view.items()
+        }
         server.settings |= {"clientPort": server.port, "observerMasterPort": -5}
     with_admin(ensemble[2])
     ensemble.start(2, 3)
@@ -123,7 +125,7 @@ def test_a_server_that_waits_to_join_a_single_voter_does_not_restart_as_standalo
 def test_a_reconfig_keeps_the_ports_that_were_edited_for_the_next_start(plan):
     ensemble = plan([Ironkeeper] * 3, ENABLED)
     for server in ensemble.members.values():
-        server.settings["server.1"] = ensemble.seats[1].address
+        server.settings["server.1"] = ensemble.view[1].address
     ensemble[1].settings["clientPort"] = ensemble[1].port
     ensemble.form()
     file, before = ensemble[1].config_file, served_config(ensemble[1])[1]
@@ -160,7 +162,7 @@ def test_a_port_that_a_reconfig_has_closed_stays_closed_at_a_restart(servers, tm
     # A template writes the port in both places.
     file.write_text(f"clientPort={server.port}\n{file.read_text()}")
     with Client(ensemble[3]).as_super() as client:
-        client.run(reconfig(joining=f"server.1={ensemble.seats[1].address};;{secure}"))
+        client.run(reconfig(joining=f"server.1={ensemble.view[1].address};;{secure}"))
     wait_until(lambda: not listens(server.endpoint), "the plain port is closed")
     if leaves:
         with Client(ensemble[3]).as_super() as client:
@@ -173,6 +175,6 @@ def test_a_port_that_a_reconfig_has_closed_stays_closed_at_a_restart(servers, tm
 def test_a_port_that_the_leaders_line_lacks_stays_open_at_a_restart(servers, tmp_path):
     ensemble, _ = with_secure_port(servers, tmp_path)
     for sid in (2, 3):
-        ensemble[sid].settings["server.1"] = ensemble.seats[1].address
+        ensemble[sid].settings["server.1"] = ensemble.view[1].address
     restart_once_rewritten(ensemble.form())
     wait_until(lambda: listens(ensemble[1].endpoint), "the plain port is open too")

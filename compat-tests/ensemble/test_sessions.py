@@ -7,16 +7,16 @@ from ensemble.client import LONG_SESSION, Client, create, delete, set_data
 from harness import holds_for, wait_until
 from wire.codes import OPEN_ACL, Change, Err, Mode, Op
 from wire.connection import ClosedError
-from wire.handshake import EXPIRED, Hello
+from wire.handshake import EXPIRED, ConnectRequest
 from wire.messages import encode_request, request
 
-SHORT_SESSION = Hello(timeout_ms=2000)
+SHORT_SESSION = ConnectRequest(timeout_ms=2000)
 ANY_TIMEOUT = {"minSessionTimeout": 2000, "maxSessionTimeout": 120_000}
 
 
 def resume(client, server, like):
-    resumed = Client(server, client.welcome.resume()._replace(timeout_ms=like.timeout_ms))
-    assert resumed.welcome.timeout_ms == like.timeout_ms
+    resumed = Client(server, client.granted.resume()._replace(timeout_ms=like.timeout_ms))
+    assert resumed.granted.timeout_ms == like.timeout_ms
     return resumed
 
 
@@ -96,9 +96,9 @@ def test_a_member_refuses_a_client_that_has_seen_more_than_it_has(plan, kind):
     with Client(ensemble[1]) as client:
         seen = client.ask(Op.PING).zxid
     with pytest.raises(ClosedError):
-        Client(ensemble[1], client.welcome.resume()._replace(last_zxid=seen + 1))
-    with Client(ensemble[1], client.welcome.resume()._replace(last_zxid=seen)) as resumed:
-        assert resumed.welcome == client.welcome
+        Client(ensemble[1], client.granted.resume()._replace(last_zxid=seen + 1))
+    with Client(ensemble[1], client.granted.resume()._replace(last_zxid=seen)) as resumed:
+        assert resumed.granted == client.granted
 
 
 def test_a_session_on_a_follower_lives_while_it_pings_and_expires_in_silence(plan, mix):
@@ -108,8 +108,8 @@ def test_a_session_on_a_follower_lives_while_it_pings_and_expires_in_silence(pla
         assert holds_for(3, lambda: client.ask(Op.PING).err == Err.OK and other.latest("/mine"))
         assert client.ends()
         assert other.latest("/mine") is None
-    with Client(ensemble[1], client.welcome.resume()) as late:
-        assert late.welcome == EXPIRED
+    with Client(ensemble[1], client.granted.resume()) as late:
+        assert late.granted == EXPIRED
 
 
 @pytest.mark.ours_only

@@ -62,7 +62,7 @@ class Cluster(Ensemble):
         super().__init__(servers, kinds, SETTINGS, PROPERTIES)
         self.hosts = hosts
         for sid, server in self.members.items():
-            server.host = self.seats[sid].host = hosts[sid].address
+            server.host = self.view[sid].host = hosts[sid].address
             server.wrapper = hosts[sid].enter
             if isinstance(server, JavaZooKeeper):
                 # Or else Java would vote after a wipe, as if it had acknowledged nothing.
@@ -90,8 +90,8 @@ class Cluster(Ensemble):
 
     def reconfig(self, observer: int | None, version: int = ANY_VERSION) -> Request:
         """The request that gives a vote to all but one member, or to all."""
-        for sid, seat in self.seats.items():
-            seat.role = "observer" if sid == observer else "participant"
+        for sid, listed in self.view.items():
+            listed.role = "observer" if sid == observer else "participant"
         return request(Op.RECONFIG, None, None, ",".join(map(self.line, self.members)), version)
 
     def reconfigure(self, observer: int | None) -> None:

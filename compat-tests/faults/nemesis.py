@@ -19,7 +19,7 @@ CALM_SECONDS = 0.35
 
 
 @dataclass
-class Scene:
+class FaultContext:
     """What a fault has to go by. The leader is the one that led before the episode."""
 
     cluster: Cluster
@@ -59,87 +59,87 @@ class Scene:
 
 
 # A fault yields a description once it is in force, and is lifted when it goes on.
-Fault = Callable[[Scene], Iterator[str]]
+Fault = Callable[[FaultContext], Iterator[str]]
 
 
-def kill(scene: Scene) -> Iterator[str]:
-    scene.cluster.kill(sid := scene.victim())
+def kill(context: FaultContext) -> Iterator[str]:
+    context.cluster.kill(sid := context.victim())
     yield str(sid)
-    scene.cluster.launch(sid)
+    context.cluster.launch(sid)
 
 
-def kill_all(scene: Scene) -> Iterator[str]:
-    running = {sid: each for sid, each in scene.cluster.members.items() if each.running}
+def kill_all(context: FaultContext) -> Iterator[str]:
+    running = {sid: each for sid, each in context.cluster.members.items() if each.running}
     for server in running.values():
         server.process.kill()
-    scene.cluster.kill(*running)
+    context.cluster.kill(*running)
     yield str(list(running))
-    scene.cluster.launch(*running)
+    context.cluster.launch(*running)
 
 
-def wipe(scene: Scene) -> Iterator[str]:
-    scene.cluster.kill(sid := scene.victim())
-    scene.cluster[sid].wipe()
+def wipe(context: FaultContext) -> Iterator[str]:
+    context.cluster.kill(sid := context.victim())
+    context.cluster[sid].wipe()
     yield str(sid)
-    scene.cluster.launch(sid)
+    context.cluster.launch(sid)
 
 
-def pause(scene: Scene) -> Iterator[str]:
-    server = scene.cluster[sid := scene.victim()]
+def pause(context: FaultContext) -> Iterator[str]:
+    server = context.cluster[sid := context.victim()]
     server.pause()
     yield str(sid)
     if server.paused:
         server.resume()
 
 
-def isolate_leader(scene: Scene) -> Iterator[str]:
-    with scene.sever([scene.leader], scene.others(scene.leader)):
-        yield str(scene.leader)
+def isolate_leader(context: FaultContext) -> Iterator[str]:
+    with context.sever([context.leader], context.others(context.leader)):
+        yield str(context.leader)
 
 
-def depose_leader(scene: Scene) -> Iterator[str]:
+def depose_leader(context: FaultContext) -> Iterator[str]:
     """The others see their links reset and elect at once, while the leader only hears silence."""
-    reset = f"ip daddr {scene.addresses([scene.leader])} ip protocol tcp reject with tcp reset"
-    with scene.rule(scene.others(scene.leader), "output", reset):
+    reset = f"ip daddr {context.addresses([context.leader])} ip protocol tcp reject with tcp reset"
+    with context.rule(context.others(context.leader), "output", reset):
         # No other fault may cut short the time with two leaders.
         time.sleep(SYNC_LIMIT_SECONDS)
-        yield str(scene.leader)
+        yield str(context.leader)
 
 
-def one_way(scene: Scene) -> Iterator[str]:
-    others = scene.others(sid := scene.victim())
-    sides = [[sid], others[: scene.random.randint(1, len(others))]]
-    listeners, speakers = scene.random.sample(sides, 2)
-    with scene.deafen(listeners, speakers):
+def one_way(context: FaultContext) -> Iterator[str]:
+    others = context.others(sid := context.victim())
+    sides = [[sid], others[: context.random.randint(1, len(others))]]
+    listeners, speakers = context.random.sample(sides, 2)
+    with context.deafen(listeners, speakers):
         yield f"{listeners} cannot hear {speakers}"
 
 
-def bridge(scene: Scene) -> Iterator[str]:
-    others = scene.others(scene.random.choice(list(scene.cluster.members)))
+def bridge(context: FaultContext) -> Iterator[str]:
+    others = context.others(context.random.choice(list(context.cluster.members)))
     left, right = others[::2], others[1::2]
-    with scene.sever(left, right):
+    with context.sever(left, right):
         yield f"between {left} and {right}"
 
 
-def packet_loss(scene: Scene) -> Iterator[str]:
-    sids = scene.random.choice([[scene.victim()], list(scene.cluster.members)])
-    percent = scene.random.choice([5, 20, 50])
-    with scene.rule(sids, "input", f"numgen random mod 100 < {percent} drop"):
+def packet_loss(context: FaultContext) -> Iterator[str]:
+    sids = context.random.choice([[context.victim()], list(context.cluster.members)])
+    percent = context.random.choice([5, 20, 50])
+    with context.rule(sids, "input", f"numgen random mod 100 < {percent} drop"):
         yield f"{percent}% at {sids}"
 
 
-def reconfig(scene: Scene) -> Iterator[str]:
+def reconfig(context: FaultContext) -> Iterator[str]:
     """Takes or returns a member's vote. Lost proposals or ACKs keep that in flight."""
-    cluster, sid = scene.cluster, scene.victim()
-    if promotes := scene.random.random() < 0.5:
+    cluster, sid = context.cluster, context.victim()
+    if promotes := context.random.random() < 0.5:
         cluster.reconfigure(observer=sid)
-        scene.leader = cluster.recover()
+        context.leader = cluster.recover()
     # The version keeps a request that was held up from undoing a later one.
-    client, version = cluster.administrator(scene.leader)
-    followers = scene.others(scene.leader)
-    sides = [[scene.leader], followers[scene.random.randint(0, len(followers) // 2) :]]
-    listeners, speakers = scene.random.sample(sides, 2)
-    with client, scene.deafen(listeners, speakers):
+    client, version = cluster.administrator(context.leader)
+    followers = context.others(context.leader)
+    sides = [[context.leader], followers[context.random.randint(0, len(followers) // 2) :]]
+    listeners, speakers = context.random.sample(sides, 2)
+    with client, context.deafen(listeners, speakers):
         with suppress(ClosedError):
             client.send(cluster.reconfig(None if promotes else sid, version))
         role = "voter" if promotes else "observer"
@@ -188,7 +188,7 @@ class Nemesis:
 
     def _play(self, episode: list[Fault], leader: int) -> None:
         # How much a fault draws depends on who is up, which must not change the schedule.
-        scene = Scene(self._cluster, leader, Random(self._random.random()))
+        context = FaultContext(self._cluster, leader, Random(self._random.random()))
         moments: list[tuple[float, int]] = []
         start = 0.0
         for index in range(len(episode)):
@@ -201,15 +201,15 @@ class Nemesis:
             time.sleep(moment - now)
             now, fault = moment, episode[index]
             if index not in in_force:
-                in_force[index] = self._strike(fault, scene)
+                in_force[index] = self._strike(fault, context)
             elif struck := in_force[index]:
                 next(struck, None)
                 self._note(f"lifted {fault.__name__}")
 
-    def _strike(self, fault: Fault, scene: Scene) -> Iterator[str] | None:
+    def _strike(self, fault: Fault, context: FaultContext) -> Iterator[str] | None:
         if not self._cluster.up():
             return None
-        struck = fault(scene)
+        struck = fault(context)
         self._note(f"{fault.__name__} {next(struck)}")
         self.counts[fault.__name__] += 1
         return struck

@@ -14,7 +14,7 @@ from ensemble.agreement import agreed_tree
 from ensemble.client import Client
 from faults.evidence import kept_on_failure
 from faults.plateau import DISK, HANDLES, MEMORY, Gauge
-from faults.visits import STOCK, Visits, stock_up
+from faults.short_sessions import STOCK, ShortSessions, stock_up
 from harness import Ensemble, Ironkeeper, Server, Servers, wait_until
 from wire.codes import Op
 
@@ -64,7 +64,7 @@ def soak(
 ) -> dict[tuple[int, Gauge], list[float]]:
     """Samples after each second's worth of load, so a slow machine only takes fewer samples."""
     samples = defaultdict(list)
-    visits = Visits(random)
+    short_sessions = ShortSessions(random)
     began, failovers = time.monotonic(), 0
     while (elapsed := time.monotonic() - began) < seconds:
         if elapsed > (failovers + 1) * seconds / (FAILOVERS + 1):
@@ -72,13 +72,13 @@ def soak(
             failovers += 1
         for _ in range(VISITS_PER_SECOND):
             due = time.monotonic() + 1 / VISITS_PER_SECOND
-            visits.visit(random.choice(list(ensemble.up().values())))
+            short_sessions.run_one(random.choice(list(ensemble.up().values())))
             time.sleep(max(0, due - time.monotonic()))
         for sid, server in ensemble.up().items():
             for gauge, value in measure(server).items():
                 samples[sid, gauge].append(value)
                 print(f"{elapsed:.0f},{sid},{gauge.unit},{value:.1f}", file=journal, flush=True)
-    counts = visits.counts
+    counts = short_sessions.counts
     print(
         f"{counts['requests']:,} requests, {counts['sessions']:,} sessions, "
         f"{counts['events']:,} events and {failovers} failovers in {seconds} s"

@@ -112,8 +112,8 @@ def store_member(servers: Servers, archive: Path) -> None:
 
 def accept_an_epoch_in_vain(ensemble: Ensemble) -> None:
     """The voter dials a wrong port, and in its name we ask for the epoch and never confirm it."""
-    endpoint, _ = ensemble.seats[MEMBER].endpoints
-    ensemble.seats[MEMBER].quorum_port = free_port()
+    endpoint, _ = ensemble.view[MEMBER].endpoints
+    ensemble.view[MEMBER].quorum_port = free_port()
     key, value = ensemble.line(MEMBER).split("=")
     ensemble[VOTER].settings[key] = value
     ensemble.launch(VOTER, MEMBER)
@@ -129,7 +129,7 @@ def accept_an_epoch_in_vain(ensemble: Ensemble) -> None:
 
 
 def note_expected(server: Server, owner: Client) -> None:
-    session = [owner.session_id, owner.welcome.password.hex()]
+    session = [owner.session_id, owner.granted.password.hex()]
     expected = {"session": session, "tree": describe(server)}
     (server.directory / EXPECTED).write_text(json.dumps(expected))
 

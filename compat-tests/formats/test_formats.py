@@ -12,7 +12,7 @@ from formats.sample import EXPECTED, FLAGS, MEMBER, PARTS, SETTINGS, VOTER, desc
 from harness import Ensemble, Ironkeeper, wait_until
 from migration.tools import inspect, run_on
 from wire.codes import Op
-from wire.handshake import Hello
+from wire.handshake import ConnectRequest
 
 pytestmark = pytest.mark.ours_only
 
@@ -62,7 +62,7 @@ def epochs(server):
 
 def assert_goes_on(server, expected):
     session, password = expected["session"]
-    with Client(server, Hello(120_000, session, bytes.fromhex(password))) as owner:
+    with Client(server, ConnectRequest(120_000, session, bytes.fromhex(password))) as owner:
         assert owner.session_id == session
         owner.do(Op.CLOSE_SESSION)
     with Client(server) as client:

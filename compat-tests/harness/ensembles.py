@@ -1,6 +1,6 @@
 """Servers of either kind that form one ensemble."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -13,7 +13,7 @@ TIMING = {"tickTime": 200, "initLimit": 50, "syncLimit": 25, "maxSessionTimeout"
 
 
 @dataclass
-class Seat:
+class QuorumServer:
     """What a `server.N` line says about a member, apart from its client address."""
 
     host: str
@@ -57,7 +57,7 @@ class Ensemble:
         self._properties = properties
         self._hosts = hosts
         self.members: dict[int, Server] = {}
-        self.seats: dict[int, Seat] = {}
+        self.view: dict[int, QuorumServer] = {}
         for kind in voters:
             self.add(kind)
         for kind in observers:
@@ -72,25 +72,31 @@ class Ensemble:
         """Makes a server that knows of all the others, though they do not know of it."""
         sid = len(self.members) + 1
         self.members[sid] = self._servers.create(kind, self._settings, self._properties, myid=sid)
-        self.seats[sid] = Seat(self._hosts.format(sid), role)
+        self.view[sid] = QuorumServer(self._hosts.format(sid), role)
         self[sid].settings.update(self._membership())
         return sid
 
     def replace(self, sid: int, kind: type[Server]) -> Server:
-        """Gives the seat and the files of a member that is down to another kind of server."""
+        """Gives the ports and the files of a member that is down to another kind of server."""
         self.members[sid] = self._servers.succeed(self[sid], kind)
         return self[sid]
+
+    def configure(self, setup: Callable[..., object], *args: object, **options: object) -> Self:
+        """Calls `setup` with each member, and then these arguments."""
+        for server in self.members.values():
+            setup(server, *args, **options)
+        return self
 
     def _membership(self) -> dict[str, str]:
         return dict(self.line(sid).split("=") for sid in self.members)
 
     def line(self, sid: int) -> str:
-        seat = self.seats[sid]
-        return f"server.{sid}={seat.address}:{seat.role};{self[sid].address}"
+        listed = self.view[sid]
+        return f"server.{sid}={listed.address}:{listed.role};{self[sid].address}"
 
     def form(self) -> Self:
         """Starts every member, in such an order that the last voter leads."""
-        voters = [sid for sid, seat in self.seats.items() if seat.role == "participant"]
+        voters = [sid for sid, listed in self.view.items() if listed.role == "participant"]
         majority = voters[(len(voters) - 1) // 2 :]
         assert self.start(*majority) == voters[-1], "the highest id did not win a cold start"
         self.start(*(sid for sid in self.members if sid not in majority))

@@ -15,7 +15,7 @@ from typing import Any, Self, TypeVar
 
 from harness.ports import LOOPBACK, free_port
 from harness.programs import QUICK_JVM, ironkeeper_binary, zookeeper_classpath
-from harness.waiting import PATIENCE_SECONDS, wait_until
+from harness.waiting import TIMEOUT_SECONDS, wait_until
 
 # Values are written with `str`, and None removes one of the harness's defaults.
 Settings = Mapping[str, object]
@@ -164,7 +164,7 @@ class Server(ABC):
 
     def wait(self) -> int:
         """Waits for the process to end, and returns its exit code."""
-        return self.process.wait(PATIENCE_SECONDS)
+        return self.process.wait(TIMEOUT_SECONDS)
 
     def stop(self) -> int:
         """Sends SIGTERM, and returns the exit code."""
@@ -201,13 +201,13 @@ class Server(ABC):
         self.stop()
         self.start()
 
-    def four_letter_word(self, word: str, seconds: float = PATIENCE_SECONDS) -> str:
+    def four_letter_word(self, word: str, seconds: float = TIMEOUT_SECONDS) -> str:
         with socket.create_connection(self.endpoint, seconds) as connection:
             connection.sendall(word.encode())
             with connection.makefile(encoding="utf-8") as answer:
                 return answer.read()
 
-    def srvr(self, seconds: float = PATIENCE_SECONDS) -> dict[str, str]:
+    def srvr(self, seconds: float = TIMEOUT_SECONDS) -> dict[str, str]:
         lines = self.four_letter_word("srvr", seconds).splitlines()
         return dict(line.split(": ", 1) for line in lines if ": " in line)
 

@@ -7,7 +7,7 @@ from typing import Any
 from kazoo.client import KazooClient
 from kazoo.retry import KazooRetry
 
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 
 
 @contextmanager
@@ -17,7 +17,7 @@ def kazoo_session(
     """A connected client that reconnects promptly. The options are those of `KazooClient`."""
     retry = KazooRetry(max_tries=-1, delay=0.05, backoff=1)
     client = KazooClient(address, timeout=timeout_seconds, connection_retry=retry, **options)
-    client.start(PATIENCE_SECONDS)
+    client.start(TIMEOUT_SECONDS)
     try:
         yield client
     finally:

@@ -9,13 +9,11 @@ from typing import TypeVar
 T = TypeVar("T")
 
 # Generous, because only a failing test waits this long.
-PATIENCE_SECONDS = 60.0
+TIMEOUT_SECONDS = 60.0
 POLL_SECONDS = 0.02
 
 
-def wait_until(
-    condition: Callable[[], T | None], what: str, seconds: float = PATIENCE_SECONDS
-) -> T:
+def wait_until(condition: Callable[[], T | None], what: str, seconds: float = TIMEOUT_SECONDS) -> T:
     """Returns the first true value of `condition`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -13,7 +13,7 @@ from kazoo.exceptions import BadVersionError, ConnectionLoss, RolledBackError
 from kazoo.interfaces import IAsyncResult
 
 from harness.sessions import kazoo_session
-from harness.waiting import PATIENCE_SECONDS, wait_until
+from harness.waiting import TIMEOUT_SECONDS, wait_until
 
 IN_FLIGHT = 32
 
@@ -41,7 +41,7 @@ class Writer:
         return self.client.set_async(self.root, self.payload(step), version=step)
 
     def result(self, reply: IAsyncResult) -> Any:
-        return reply.get(timeout=PATIENCE_SECONDS)
+        return reply.get(timeout=TIMEOUT_SECONDS)
 
     def write_until(self, stop: threading.Event, slow_from: int) -> None:
         steps: deque[tuple[int, IAsyncResult]] = deque()
@@ -95,7 +95,7 @@ class MultiWriter(Writer):
         steps = range(self.acknowledged)[-self.CHILDREN :]
         assert sorted(map(int, self.client.get_children(self.root))) == list(steps)
         replies = [self.client.get_async(f"{self.root}/{step}") for step in steps]
-        children = [reply.get(timeout=PATIENCE_SECONDS) for reply in replies]
+        children = [reply.get(timeout=TIMEOUT_SECONDS) for reply in replies]
         assert [data for data, _ in children] == [self.payload(step) for step in steps]
         zxids = [stat.czxid for _, stat in children]
         assert zxids == sorted(set(zxids))

@@ -1,11 +1,11 @@
-"""A test gets a `site`, and passes only if the site has no complaint when it ends."""
+"""A test gets a `target`, and passes only if the target has no complaint when it ends."""
 
 import resource
 
 import pytest
 
 from harness import Ensemble, Ironkeeper
-from input.site import Site
+from input.target import Target
 
 SETTINGS = {
     "tickTime": 200,
@@ -31,8 +31,8 @@ def shape():
 
 
 @pytest.fixture
-def site(request, servers, shape):
-    marker = request.node.get_closest_marker("site")
+def target(request, servers, shape):
+    marker = request.node.get_closest_marker("target")
     options = marker.kwargs if marker else {}
     settings = SETTINGS | options.get("settings", {})
     properties = PROPERTIES | options.get("properties", {})
@@ -42,6 +42,6 @@ def site(request, servers, shape):
     else:
         ensemble = Ensemble(servers, [Ironkeeper] * 3, settings, properties).form()
         members = list(ensemble.members.values())
-    site = Site(members, ensemble, options.get("cap_mib", DEFAULT_CAP_MIB))
-    yield site
-    print(f"\n{request.node.name}: {site.finish()}")
+    target = Target(members, ensemble, options.get("cap_mib", DEFAULT_CAP_MIB))
+    yield target
+    print(f"\n{request.node.name}: {target.finish()}")

@@ -10,10 +10,10 @@ import pytest
 
 from ensemble.client import LONG_SESSION, create, delete, set_data
 from harness import wait_until
-from input.site import drain, frame, offer
+from input.target import drain, frame, offer
 from wire.codes import ANY_VERSION, OPEN_ACL, Err, Mode, Op
 from wire.connection import ClosedError
-from wire.handshake import Hello
+from wire.handshake import ConnectRequest
 from wire.jute import INT
 from wire.messages import encode_body, encode_request, request
 
@@ -48,10 +48,10 @@ def with_body(sent, body):
 
 
 @pytest.mark.slice
-def test_a_wrong_frame_length_closes_the_connection_at_once(site):
+def test_a_wrong_frame_length_closes_the_connection_at_once(target):
     for length in [*WRONG_LENGTHS, -1, 0, 7]:
         claim = INT.encode(length) + bytes(7)
-        stranger, session = site.dial(), site.session_socket()
+        stranger, session = target.dial(), target.session_socket()
         offer(stranger, claim)
         offer(session, PING + claim + PING)
         assert drain(stranger) == b""
@@ -59,22 +59,27 @@ def test_a_wrong_frame_length_closes_the_connection_at_once(site):
 
 
 @pytest.mark.slice
-def test_a_malformed_handshake_opens_no_session(site):
-    hello, sessions = Hello(read_only=None).encode(), site.metric("global_sessions")
+def test_a_malformed_handshake_opens_no_session(target):
+    hello, sessions = ConnectRequest(read_only=None).encode(), target.metric("global_sessions")
     cut = [hello[:end] for end in range(len(hello))]
     lying = [hello[:24] + INT.encode(length) + bytes(16) for length in [*WRONG_LENGTHS, 17]]
     for payload in [*cut, *lying, hello + bytes(4096)]:
-        connection = site.dial()
+        connection = target.dial()
         offer(connection, frame(payload))
         assert drain(connection) == b"", payload
-    assert site.metric("global_sessions") == sessions
+    assert target.metric("global_sessions") == sessions
+
+
+@pytest.fixture
+def client(target):
+    client = target.client()
+    client.run(create("/t"))
+    return client
 
 
 @pytest.mark.slice
 @BOTH
-def test_every_truncated_body_is_refused_in_its_turn(site):
-    client = site.client()
-    client.run(create("/t"))
+def test_every_truncated_body_is_refused_in_its_turn(client):
     before = client.latest("/t")
     for sent in WRITES + READS:
         cuts = [sent._replace(bytes_cut=count + 1) for count in range(len(encode_body(sent)))]
@@ -86,10 +91,8 @@ def test_every_truncated_body_is_refused_in_its_turn(site):
 
 @pytest.mark.slice
 @BOTH
-def test_a_wrong_number_anywhere_in_a_body_gets_an_answer(site):
+def test_a_wrong_number_anywhere_in_a_body_gets_an_answer(client):
     """Among them is every length, count, mode and opcode of a multi."""
-    client = site.client()
-    client.run(create("/t"))
     errors = set()
     for sent in WRITES + READS:
         body = encode_body(sent)
@@ -107,8 +110,8 @@ def test_a_wrong_number_anywhere_in_a_body_gets_an_answer(site):
 
 
 @BOTH
-def test_random_bodies_cost_at_most_their_connection(site):
-    rng, client, answered = random.Random(1), site.client(), 0
+def test_random_bodies_cost_at_most_their_connection(target):
+    rng, client, answered = random.Random(1), target.client(), 0
     opcodes = [op for op in Op if op != Op.CLOSE_SESSION]
     for _ in range(2000):
         body = bytes(rng.choices([0, 0, 0, 0, 1, 2, 0x2F, 0x7F, 0xFF], k=rng.randrange(40)))
@@ -118,27 +121,27 @@ def test_random_bodies_cost_at_most_their_connection(site):
             answered += 1
         except ClosedError:
             client.close()
-            client = site.client(client.welcome.resume())
+            client = target.client(client.granted.resume())
             assert client.session_id
     assert answered > 1500
 
 
 @pytest.mark.slice
 @BOTH
-def test_an_unknown_opcode_is_refused_and_spares_the_session(site):
-    client = site.client()
+def test_an_unknown_opcode_is_refused_and_spares_the_session(target):
+    client = target.client()
     client.run(create("/kept", mode=Mode.EPHEMERAL))
     for opcode in [-(2**31), -12, -10, -1, 0, 10, Op.CHECK, 23, 99, 108, 2**31 - 1]:
         client.send(request(opcode, "/", 0) if opcode == Op.CHECK else request(opcode))
         assert client.reply().err == Err.UNIMPLEMENTED, opcode
         assert client.ends()
-        client = site.client(client.welcome.resume())
+        client = target.client(client.granted.resume())
     assert client.latest("/kept")
 
 
-@pytest.mark.site(properties={"zookeeper.nio.sessionlessCnxnTimeout": 1000})
-def test_a_trickle_keeps_neither_a_handshake_nor_a_session_open(site):
-    trickles = [site.dial(), site.session_socket(Hello(1000))]
+@pytest.mark.target(properties={"zookeeper.nio.sessionlessCnxnTimeout": 1000})
+def test_a_trickle_keeps_neither_a_handshake_nor_a_session_open(target):
+    trickles = [target.dial(), target.session_socket(ConnectRequest(1000))]
     for connection in trickles:
         connection.sendall(INT.encode(4000))
         connection.setblocking(False)
@@ -151,8 +154,8 @@ def test_a_trickle_keeps_neither_a_handshake_nor_a_session_open(site):
     wait_until(lambda: all([is_closed(each) for each in trickles]), "both are closed", 20)
 
 
-def test_requests_may_come_a_byte_at_a_time(site):
-    connection = site.dial()
+def test_requests_may_come_a_byte_at_a_time(target):
+    connection = target.dial()
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     requests = [create("/slow"), request(Op.CLOSE_SESSION)]
     payloads = [LONG_SESSION.encode(), *(encode_request(1, each) for each in requests)]
@@ -163,36 +166,36 @@ def test_requests_may_come_a_byte_at_a_time(site):
 
 
 @BOTH
-@pytest.mark.site(properties={"zookeeper.nio.sessionlessCnxnTimeout": 3000})
-def test_a_flood_of_silent_connections_is_dropped(site):
-    flood = [site.dial() for _ in range(3000)]
+@pytest.mark.target(properties={"zookeeper.nio.sessionlessCnxnTimeout": 3000})
+def test_a_flood_of_silent_connections_is_dropped(target):
+    flood = [target.dial() for _ in range(3000)]
     for connection in flood[::2]:
         offer(connection, INT.encode(4000) + bytes(3999))
-    site.client().run(create("/meanwhile"))
+    target.client().run(create("/meanwhile"))
     assert all(drain(connection) == b"" for connection in flood)
 
 
 @BOTH
-def test_a_flood_of_abandoned_sessions_leaves_nothing_behind(site):
-    leader = site.servers[-1]
+def test_a_flood_of_abandoned_sessions_leaves_nothing_behind(target):
+    leader = target.servers[-1]
     for _ in range(3000):
-        with socket.create_connection(site.server.endpoint) as connection:
-            connection.sendall(frame(Hello(400).encode()) + PING)
-    site.client().run(create("/meanwhile"))
-    sessions = len(site.servers) + 1
+        with socket.create_connection(target.server.endpoint) as connection:
+            connection.sendall(frame(ConnectRequest(400).encode()) + PING)
+    target.client().run(create("/meanwhile"))
+    sessions = len(target.servers) + 1
     wait_until(lambda: int(leader.mntr()["zk_global_sessions"]) == sessions, "they have expired")
-    site.await_connections(1)
+    target.await_connections(1)
 
 
-def test_a_flood_leaves_the_server_descriptors_for_its_files(site):
-    client = site.client()
+def test_a_flood_leaves_the_server_descriptors_for_its_files(target):
+    client = target.client()
     client.run(create("/large", bytes(1_000_000)))
-    resource.prlimit(site.server.pid, resource.RLIMIT_NOFILE, (1024, 1024))
-    flood = [site.dial() for _ in range(1200)]
-    wait_until(lambda: "open files" in site.server.log(), "the server complains")
+    resource.prlimit(target.server.pid, resource.RLIMIT_NOFILE, (1024, 1024))
+    flood = [target.dial() for _ in range(1200)]
+    wait_until(lambda: "open files" in target.server.log(), "the server complains")
     # Enough for new log segments and for the tree's files.
     client.run(*[set_data("/large", bytes(1_000_000))] * 80)
     for connection in flood:
         connection.close()
-    wait_until(site.server.mode, "there is room again")
-    site.await_connections(1)
+    wait_until(target.server.mode, "there is room again")
+    target.await_connections(1)

@@ -7,9 +7,9 @@ import pytest
 
 from ensemble.client import create, delete, set_data
 from harness import wait_until
-from input.site import MIB, frame, offer_to_all
+from input.target import MIB, frame, offer_to_all
 from wire.codes import OPEN_ACL, Err, Mode, Op, Perm
-from wire.handshake import Hello
+from wire.handshake import ConnectRequest
 from wire.messages import encode_request, request
 
 LARGE = bytes(1_000_000)
@@ -29,84 +29,84 @@ def reads_large_node(client, times):
 
 
 @pytest.mark.slice
-@pytest.mark.site(settings=BUDGET_64, cap_mib=300)
-def test_clients_that_never_read_are_bounded_together(site):
-    reader = site.client()
+@pytest.mark.target(settings=BUDGET_64, cap_mib=300)
+def test_clients_that_never_read_are_bounded_together(target):
+    reader = target.client()
     reader.run(create("/large", LARGE))
-    idlers = [site.session_socket() for _ in range(150)]
+    idlers = [target.session_socket() for _ in range(150)]
     offer_to_all(idlers, frames(*[READ_LARGE] * 100))
     assert reads_large_node(reader, 20)
-    site.await_connections(64)
+    target.await_connections(64)
 
 
-@pytest.mark.site(cap_mib=500)
-def test_reads_between_writes_are_bounded_together(site):
+@pytest.mark.target(cap_mib=500)
+def test_reads_between_writes_are_bounded_together(target):
     """The writer answers these, and cannot wait for room."""
-    site.client().run(create("/large", LARGE))
-    idlers = [site.client() for _ in range(40)]
+    target.client().run(create("/large", LARGE))
+    idlers = [target.client() for _ in range(40)]
     for idler in idlers:
         idler.run(*[SMALL_WRITE, request(Op.EXISTS, "/", False)] * 200)
-    site.server.pause()
+    target.server.pause()
     for idler in idlers:
         idler.send(SMALL_WRITE, *[READ_LARGE] * 60, SMALL_WRITE)
-    site.server.resume()
-    site.await_connections(2)
+    target.server.resume()
+    target.await_connections(2)
 
 
-@pytest.mark.site(cap_mib=500)
-def test_events_that_nobody_takes_are_bounded_together(site):
+@pytest.mark.target(cap_mib=500)
+def test_events_that_nobody_takes_are_bounded_together(target):
     path = "/" + "x" * 50_000
-    writer, listener = site.client(), site.client()
+    writer, listener = target.client(), target.client()
     writer.run(create(path))
-    for client in [listener, *(site.client() for _ in range(40))]:
+    for client in [listener, *(target.client() for _ in range(40))]:
         client.do(Op.ADD_WATCH, path, 0)
     for _ in range(100):
         writer.run(*[set_data(path, b"")] * 10)
         assert [listener.receive().path for _ in range(10)] == [path] * 10
-    site.await_connections(2)
+    target.await_connections(2)
 
 
-def test_clients_that_read_are_kept_however_small_the_budget(site):
-    site.client().run(create("/large", LARGE))
+def test_clients_that_read_are_kept_however_small_the_budget(target):
+    target.client().run(create("/large", LARGE))
 
     def work(client):
         client.run(*[set_data("/large", LARGE), READ_LARGE, READ_LARGE] * 2)
         return reads_large_node(client, 5)
 
     with ThreadPoolExecutor(60) as pool:
-        assert all(pool.map(work, [site.client() for _ in range(60)]))
+        assert all(pool.map(work, [target.client() for _ in range(60)]))
 
 
-@pytest.mark.site(settings=BUDGET_64)
-def test_unfinished_requests_are_bounded_together(site):
-    writer = site.client()
-    idlers = [site.session_socket() for _ in range(250)]
+@pytest.mark.target(settings=BUDGET_64)
+def test_unfinished_requests_are_bounded_together(target):
+    writer = target.client()
+    idlers = [target.session_socket() for _ in range(250)]
     offer_to_all(idlers, frames(set_data("/", LARGE))[:-1])
     writer.run(create("/large", LARGE))
-    site.await_connections(72)
+    target.await_connections(72)
 
 
 @pytest.mark.slice
-@pytest.mark.site(settings={"ironkeeper.clientBufferMb": 1})
+@pytest.mark.target(settings={"ironkeeper.clientBufferMb": 1})
 @pytest.mark.parametrize("per_reply", [1, 8])
-def test_a_slow_reader_outlives_its_timeout_and_a_spent_budget(site, per_reply):
+def test_a_slow_reader_outlives_its_timeout_and_a_spent_budget(target, per_reply):
     """Its pings wait behind its reads, so only its taking of replies shows that it lives."""
-    site.client().run(create("/large", LARGE))
-    connection = site.session_socket(Hello(timeout_ms=2000))
+    target.client().run(create("/large", LARGE))
+    connection = target.session_socket(ConnectRequest(timeout_ms=2000))
     read = request(Op.MULTI_READ, *[READ_LARGE] * per_reply)
     connection.sendall(frames(create("/alive", mode=Mode.EPHEMERAL), *[read] * 300))
     until = time.monotonic() + 4
     while time.monotonic() < until:
         assert connection.recv(MIB // 16)
         time.sleep(0.03)
-    assert site.client().latest("/alive")
-    assert "closing" not in site.server.log()
+    assert target.client().latest("/alive")
+    assert "closing" not in target.server.log()
 
 
-def test_a_few_slow_readers_of_huge_replies_hold_up_no_other(site):
-    reader = site.client()
+def test_a_few_slow_readers_of_huge_replies_hold_up_no_other(target):
+    reader = target.client()
     reader.run(create("/large", LARGE))
-    hogs = [site.session_socket() for _ in range(2)]
+    hogs = [target.session_socket() for _ in range(2)]
     for hog in hogs:
         hog.sendall(frames(request(Op.MULTI_READ, *[READ_LARGE] * 10)))
         assert hog.recv(1)
@@ -116,20 +116,22 @@ def test_a_few_slow_readers_of_huge_replies_hold_up_no_other(site):
             assert reading.done() or all(hog.recv(MIB // 16) for hog in hogs)
             wait([reading], 0.03)
         assert reading.done() and reading.result()
-    assert "closing" not in site.server.log()
+    assert "closing" not in target.server.log()
 
 
-def test_a_short_request_does_not_keep_the_long_one_before_it(site):
-    site.client().run(create("/large", LARGE))
+def test_a_short_request_does_not_keep_the_long_one_before_it(target):
+    target.client().run(create("/large", LARGE))
     long = request(Op.EXISTS, "/" + "x" * 1_000_000, False)
     for _ in range(3):
-        offer_to_all([site.session_socket() for _ in range(200)], frames(long, *[READ_LARGE] * 20))
+        offer_to_all(
+            [target.session_socket() for _ in range(200)], frames(long, *[READ_LARGE] * 20)
+        )
 
 
 @pytest.mark.slice
-@pytest.mark.site(settings={"ironkeeper.watchLimitMb": 1})
-def test_watches_past_the_limit_are_refused(site):
-    client, other = site.client(), site.client()
+@pytest.mark.target(settings={"ironkeeper.watchLimitMb": 1})
+def test_watches_past_the_limit_are_refused(target):
+    client, other = target.client(), target.client()
     paths = [f"/{number}{'x' * 100_000}" for number in range(11)]
     other.run(*map(create, paths))
     client.run(*(request(Op.EXISTS, path, True) for path in paths[:10]))
@@ -146,12 +148,12 @@ def test_watches_past_the_limit_are_refused(site):
     # Client libraries do not look at this reply.
     assert client.ask(Op.SET_WATCHES, 0, [], [paths[0]], []).err == Err.QUOTA_EXCEEDED
     assert client.ends()
-    wait_until(lambda: site.metric("watch_count") <= 1, "only the witness watches")
+    wait_until(lambda: target.metric("watch_count") <= 1, "only the witness watches")
 
 
 @pytest.mark.slice
-def test_a_huge_stats_node_is_not_copied_for_each_operation_of_a_multi(site):
-    client = site.client()
+def test_a_huge_stats_node_is_not_copied_for_each_operation_of_a_multi(target):
+    client = target.client()
     padding = "".join(f",{'k' * 1000}{number}=1" for number in range(900))
     client.run(
         create("/q"),
@@ -164,9 +166,9 @@ def test_a_huge_stats_node_is_not_copied_for_each_operation_of_a_multi(site):
     assert client.latest("/q").num_children == 1000
 
 
-@pytest.mark.site(settings={"ironkeeper.cacheSizeMb": 32})
-def test_the_acls_of_failed_multis_do_not_accumulate(site):
-    client = site.client()
+@pytest.mark.target(settings={"ironkeeper.cacheSizeMb": 32})
+def test_the_acls_of_failed_multis_do_not_accumulate(target):
+    client = target.client()
     for number in range(300):
         acl = [*OPEN_ACL, (Perm.READ, "digest", f"{number}:{'x' * 900_000}")]
         failing = request(Op.MULTI, create("/never", acl=acl), delete("/absent"))

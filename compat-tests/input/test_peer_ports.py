@@ -14,7 +14,7 @@ import pytest
 from ensemble.client import create, set_data
 from harness import free_port, wait_until
 from harness.ports import LOOPBACK
-from input.site import drain, frame, offer, offer_to_all
+from input.target import drain, frame, offer, offer_to_all
 from wire.codes import OPEN_ACL, Err, Mode, Op
 from wire.jute import BUFFER, INT, LONG, STRING, record
 from wire.messages import encode_body, request
@@ -46,9 +46,9 @@ def receive_packet(incoming):
     return int.from_bytes(header[:4]), int.from_bytes(header[4:12])
 
 
-def join(site, sid=STRANGER, kind=OBSERVER_INFO):
+def join(target, sid=STRANGER, kind=OBSERVER_INFO):
     """A link on which the leader takes us for a learner that is up to date."""
-    connection = site.dial(quorum_port(site))
+    connection = target.dial(quorum_port(target))
     with connection.makefile("rb") as incoming:
         connection.sendall(learner_info(sid, kind))
         assert receive_packet(incoming)[0] == LEADER_INFO
@@ -61,8 +61,8 @@ def join(site, sid=STRANGER, kind=OBSERVER_INFO):
     return connection
 
 
-def quorum_port(site, sid=3):
-    return site.ensemble.seats[sid].endpoints[0]
+def quorum_port(target, sid=3):
+    return target.ensemble.view[sid].endpoints[0]
 
 
 def hello(sid, port):
@@ -83,28 +83,28 @@ def say_and_leave(connection, payload):
 
 
 @pytest.mark.slice
-@pytest.mark.site(settings=TRUSTED)
-def test_any_packet_at_any_stage_costs_at_most_the_link(site):
+@pytest.mark.target(settings=TRUSTED)
+def test_any_packet_at_any_stage_costs_at_most_the_link(target):
     rng = random.Random(1)
     stages = [
-        lambda: (site.dial(quorum_port(site, 1)), learner_info(STRANGER)),
-        lambda: (site.dial(quorum_port(site)), b""),
-        lambda: (site.dial(quorum_port(site)), learner_info(STRANGER, FOLLOWER_INFO)),
-        lambda: (join(site), b""),
-        lambda: (join(site, kind=FOLLOWER_INFO), b""),
+        lambda: (target.dial(quorum_port(target, 1)), learner_info(STRANGER)),
+        lambda: (target.dial(quorum_port(target)), b""),
+        lambda: (target.dial(quorum_port(target)), learner_info(STRANGER, FOLLOWER_INFO)),
+        lambda: (join(target), b""),
+        lambda: (join(target, kind=FOLLOWER_INFO), b""),
     ]
     for stage in stages:
         for kind in (*range(-1, 22), *range(1001, 1005)):
             for data in (None, b"", b"\x7f" * 4, b"\x7f" * 12, b"\x7f" * 40):
                 connection, opening = stage()
                 say_and_leave(connection, opening + packet(kind, rng.choice(EXTREMES), data))
-    assert site.ensemble.leader() == 3
+    assert target.ensemble.leader() == 3
 
 
-@pytest.mark.site(settings=TRUSTED)
-def test_bad_writes_that_a_learner_forwards_change_nothing(site):
-    client = site.client(server=site.ensemble[3])
-    before, link = client.latest("/"), join(site)
+@pytest.mark.target(settings=TRUSTED)
+def test_bad_writes_that_a_learner_forwards_change_nothing(target):
+    client = target.client(server=target.ensemble[3])
+    before, link = client.latest("/"), join(target)
     session = 0x7F << 56
 
     def forward(opcode, body, identities=NULL):
@@ -131,28 +131,30 @@ def test_bad_writes_that_a_learner_forwards_change_nothing(site):
     assert client.latest("/").version == before.version
 
 
-@pytest.mark.site(settings=TRUSTED | {"syncLimit": 15, "initLimit": 15})
-def test_learners_that_fall_silent_are_dropped(site):
-    silent = [site.dial(quorum_port(site)) for _ in range(3)]
+@pytest.mark.target(settings=TRUSTED | {"syncLimit": 15, "initLimit": 15})
+def test_learners_that_fall_silent_are_dropped(target):
+    silent = [target.dial(quorum_port(target)) for _ in range(3)]
     silent[1].sendall(learner_info(STRANGER)[:-1])
     silent[2].sendall(learner_info(STRANGER))
-    silent.append(join(site, STRANGER + 1))
-    silent.append(site.dial(site.ensemble.seats[3].endpoints[1]))
+    silent.append(join(target, STRANGER + 1))
+    silent.append(target.dial(target.ensemble.view[3].endpoints[1]))
     for connection in silent:
         drain(connection)
-    assert site.ensemble[3].mntr()["zk_learners"] == "2"
+    assert target.ensemble[3].mntr()["zk_learners"] == "2"
 
 
-@pytest.mark.site(cap_mib=450, settings=TRUSTED | {"syncLimit": 600, "ironkeeper.cacheSizeMb": 32})
-def test_a_learner_that_never_reads_is_dropped(site):
-    join(site)
-    client = site.client(server=site.ensemble[3])
+@pytest.mark.target(
+    cap_mib=450, settings=TRUSTED | {"syncLimit": 600, "ironkeeper.cacheSizeMb": 32}
+)
+def test_a_learner_that_never_reads_is_dropped(target):
+    join(target)
+    client = target.client(server=target.ensemble[3])
     for _ in range(20):
         client.run(*[set_data("/", bytes(1_000_000))] * 10)
-    wait_until(lambda: site.ensemble[3].mntr()["zk_learners"] == "2", "it is dropped")
+    wait_until(lambda: target.ensemble[3].mntr()["zk_learners"] == "2", "it is dropped")
 
 
-def test_a_strangers_votes_move_nobody(site):
+def test_a_strangers_votes_move_nobody(target):
     rng, port = random.Random(1), free_port()
     foreign = f"server.{STRANGER}={LOOPBACK}:{free_port()}:{port}\nversion=7fffffff00000000"
     memberships = [b"", b"\xff\0server.=", b"version=-1", foreign.encode()]
@@ -160,18 +162,18 @@ def test_a_strangers_votes_move_nobody(site):
         notification(rng.randrange(-1, 5), *rng.choices(EXTREMES, k=4), rng.choice(memberships))
         for _ in range(5000)
     )
-    for seat in site.ensemble.seats.values():
+    for listed in target.ensemble.view.values():
         for sid in (STRANGER, 2**63 - 1, 0, -1, -(2**63)):
-            say_and_leave(site.dial(seat.endpoints[1]), hello(sid, port) + votes)
-    assert site.ensemble.leader() == 3
+            say_and_leave(target.dial(listed.endpoints[1]), hello(sid, port) + votes)
+    assert target.ensemble.leader() == 3
 
 
-@pytest.mark.site(settings={"syncLimit": 25})
+@pytest.mark.target(settings={"syncLimit": 25})
 @pytest.mark.parametrize("port", ["quorum", "election"])
-def test_a_flood_of_unfinished_messages_is_bounded(site, port):
-    endpoint = site.ensemble.seats[3].endpoints[port == "election"]
+def test_a_flood_of_unfinished_messages_is_bounded(target, port):
+    endpoint = target.ensemble.view[3].endpoints[port == "election"]
     dial_back, ids = free_port(), count(STRANGER)
-    flood = [site.dial(endpoint) for _ in range(MAX_PEER_CONNECTIONS + 100)]
+    flood = [target.dial(endpoint) for _ in range(MAX_PEER_CONNECTIONS + 100)]
     if port == "election":
         for connection in flood:
             offer(connection, hello(next(ids), dial_back))
@@ -179,20 +181,20 @@ def test_a_flood_of_unfinished_messages_is_bounded(site, port):
     else:
         claim = record(INT, LONG, INT).encode((FOLLOWER_INFO, 0, 2_000_000))
     offer_to_all(flood[:500], claim + bytes(499_999))
-    site.client().run(create("/meanwhile"))
+    target.client().run(create("/meanwhile"))
 
 
 @pytest.mark.slice
-@pytest.mark.site(settings=TRUSTED | {"syncLimit": 600})
+@pytest.mark.target(settings=TRUSTED | {"syncLimit": 600})
 @pytest.mark.parametrize("port", ["quorum", "election"])
-def test_a_silent_flood_takes_few_descriptors_and_keeps_no_member_out(site, port):
-    leader, endpoint = site.ensemble[3], site.ensemble.seats[3].endpoints[port == "election"]
+def test_a_silent_flood_takes_few_descriptors_and_keeps_no_member_out(target, port):
+    leader, endpoint = target.ensemble[3], target.ensemble.view[3].endpoints[port == "election"]
     resource.prlimit(leader.pid, resource.RLIMIT_NOFILE, (1024, 1024))
-    flood = [site.dial(endpoint) for _ in range(1100)]
+    flood = [target.dial(endpoint) for _ in range(1100)]
     assert drain(flood[-40]) == b""
-    site.client(server=leader).run(*[set_data("/", bytes(1_000_000))] * 20)
+    target.client(server=leader).run(*[set_data("/", bytes(1_000_000))] * 20)
     if port == "quorum":
-        join(site)
+        join(target)
     else:
         flood[-1].sendall(hello(STRANGER, free_port()) + notification(0, STRANGER, 0, 1, 1, b""))
         assert flood[-1].recv(1)

@@ -8,7 +8,7 @@ from ensemble.client import create, delete, set_data
 from harness import wait_until
 from wire.codes import Change, Err, Mode, Op, Perm
 from wire.connection import ClosedError
-from wire.handshake import Hello
+from wire.handshake import ConnectRequest
 from wire.jute import INT
 from wire.messages import encode_request, request
 
@@ -23,17 +23,17 @@ def in_multis(client, requests, size=1000):
         client.run(request(Op.MULTI, *batch))
 
 
-def on_every_server(site, path):
+def on_every_server(target, path):
     """The node's stat, which must be the same everywhere."""
-    [stat] = {site.client(server=server).latest(path) for server in site.servers}
+    [stat] = {target.client(server=server).latest(path) for server in target.servers}
     return stat
 
 
 @BOTH
-@pytest.mark.site(cap_mib=400)
+@pytest.mark.target(cap_mib=400)
 @pytest.mark.parametrize("ending", ["closes", "expires"])
-def test_a_session_ends_with_100_000_ephemerals(site, ending):
-    owner, watcher = site.client(), site.client()
+def test_a_session_ends_with_100_000_ephemerals(target, ending):
+    owner, watcher = target.client(), target.client()
     owner.run(create("/owned"))
     # Their paths are far more than one transaction can list.
     in_multis(owner, [create(f"/owned/{n:040}", mode=Mode.EPHEMERAL) for n in range(100_000)])
@@ -43,26 +43,26 @@ def test_a_session_ends_with_100_000_ephemerals(site, ending):
     if ending == "closes":
         owner.do(Op.CLOSE_SESSION)
     else:
-        site.client(owner.welcome.resume()._replace(timeout_ms=400)).close()
+        target.client(owner.granted.resume()._replace(timeout_ms=400)).close()
     events = [watcher.receive() for _ in range(100_000)]
     assert {event.change for event in events} == {Change.DELETED}
     assert len({event.path for event in events}) == 100_000
-    assert on_every_server(site, "/owned").num_children == 0
+    assert on_every_server(target, "/owned").num_children == 0
 
 
 @pytest.mark.parametrize(
     "shape",
     [
-        pytest.param("follower", marks=pytest.mark.site(cap_mib=400)),
+        pytest.param("follower", marks=pytest.mark.target(cap_mib=400)),
         pytest.param(
             "standalone",
-            marks=pytest.mark.site(settings={"ironkeeper.cacheSizeMb": 8}),
+            marks=pytest.mark.target(settings={"ironkeeper.cacheSizeMb": 8}),
             id="uncached",
         ),
     ],
 )
-def test_200_000_children_are_listed_and_counted_in_a_loop(site):
-    writer = site.client()
+def test_200_000_children_are_listed_and_counted_in_a_loop(target):
+    writer = target.client()
     writer.run(create("/wide"))
     names = [f"child-{number:010}" for number in range(200_000)]
     in_multis(writer, [create(f"/wide/{name}") for name in names])
@@ -77,7 +77,7 @@ def test_200_000_children_are_listed_and_counted_in_a_loop(site):
     counting = request(Op.GET_ALL_CHILDREN_NUMBER, "/wide")
     with ThreadPoolExecutor(3) as pool:
         loops = [
-            pool.submit(ask_in_a_loop, site.client(), it) for it in (listing, listing, counting)
+            pool.submit(ask_in_a_loop, target.client(), it) for it in (listing, listing, counting)
         ]
         for _ in range(100):
             writer.run(request(Op.MULTI, create("/wide/new", bytes(100_000)), delete("/wide/new")))
@@ -91,11 +91,11 @@ def test_200_000_children_are_listed_and_counted_in_a_loop(site):
     "limit",
     [
         MAX_FRAME,
-        pytest.param(4 << 20, marks=pytest.mark.site(properties={"jute.maxbuffer": 4 << 20})),
+        pytest.param(4 << 20, marks=pytest.mark.target(properties={"jute.maxbuffer": 4 << 20})),
     ],
 )
-def test_requests_around_the_frame_limit(site, limit):
-    client = site.client()
+def test_requests_around_the_frame_limit(target, limit):
+    client = target.client()
     shapes = {
         "create": lambda path, data: create(path, data),
         "multi": lambda path, data: request(Op.MULTI, create(path), set_data(path, data)),
@@ -106,32 +106,32 @@ def test_requests_around_the_frame_limit(site, limit):
             data = bytes(limit + excess - len(encode_request(1, shaped(path, b""))))
             if excess <= 0:
                 client.run(shaped(path, data))
-                assert on_every_server(site, path).data_length == len(data)
+                assert on_every_server(target, path).data_length == len(data)
                 assert client.do(Op.GET_DATA, path, False)[0] == data
                 continue
             with pytest.raises(ClosedError):
                 client.run(shaped(path, data))
-            client = site.client(client.welcome.resume())
-            assert on_every_server(site, path) is None
-    assert "jute.maxbuffer" in site.server.log()
+            client = target.client(client.granted.resume())
+            assert on_every_server(target, path) is None
+    assert "jute.maxbuffer" in target.server.log()
 
 
 @pytest.mark.slice
 @BOTH
-def test_a_request_that_outgrows_a_transaction_is_refused(site):
-    client = site.client()
+def test_a_request_that_outgrows_a_transaction_is_refused(target):
+    client = target.client()
     client.do(Op.AUTH, 0, "digest", b"u" * 60_000 + b":password")
     expanding = [create(f"/{number}", acl=[(Perm.ALL, "auth", "")]) for number in range(100)]
     assert client.error_of(request(Op.MULTI, *expanding)) == Err.MARSHALLING
-    assert on_every_server(site, "/0") is None
+    assert on_every_server(target, "/0") is None
     # With its sender's identities, it is longer on its way to the leader than any frame.
     client.run(create("/fits", bytes(MAX_FRAME - 100), acl=[(Perm.ALL, "auth", "")]))
 
 
 @BOTH
-@pytest.mark.site(cap_mib=400)
-def test_a_path_5000_levels_deep(site):
-    client = site.client()
+@pytest.mark.target(cap_mib=400)
+def test_a_path_5000_levels_deep(target):
+    client = target.client()
     paths = ["/d" * depth for depth in range(1, 5001)]
     stats = "/zookeeper/quota/d/zookeeper_stats"
     limits = create("/zookeeper/quota/d/zookeeper_limits", b"count=9999,bytes=-1")
@@ -141,7 +141,7 @@ def test_a_path_5000_levels_deep(site):
     assert [event.path for event in client.events] == paths[-3:]
     assert client.do(Op.GET_DATA, stats, False)[0] == b"count=5000,bytes=0"
     assert client.do(Op.GET_ALL_CHILDREN_NUMBER, paths[0]) == (4999,)
-    assert on_every_server(site, paths[-1])
+    assert on_every_server(target, paths[-1])
 
     deepest = "/d" * (MAX_FRAME // 2 - 100)
     for sent in (create(deepest), delete(deepest), request(Op.EXISTS, deepest, True)):
@@ -150,30 +150,30 @@ def test_a_path_5000_levels_deep(site):
 
 
 @BOTH
-@pytest.mark.site(cap_mib=400)
-def test_100_000_watches_are_restored(site):
-    writer, before = site.client(), site.metric("watch_count")
+@pytest.mark.target(cap_mib=400)
+def test_100_000_watches_are_restored(target):
+    writer, before = target.client(), target.metric("watch_count")
     paths = [f"/watched/{number}" for number in range(100_000)]
     in_multis(writer, [create(path) for path in ["/watched", *paths]])
     seen = writer.ask(Op.PING).zxid
     missed, later = paths[::100], paths[1::100]
     in_multis(writer, [set_data(path, b"") for path in missed])
 
-    client = site.client(Hello(120_000, last_zxid=seen))
+    client = target.client(ConnectRequest(120_000, last_zxid=seen))
     for start in range(0, len(paths), 50_000):
         client.do(Op.SET_WATCHES, seen, paths[start : start + 50_000], [], [])
     assert [event.path for event in client.events] == missed
-    assert site.metric("watch_count") >= len(paths) - len(missed)
+    assert target.metric("watch_count") >= len(paths) - len(missed)
     in_multis(writer, [set_data(path, b"") for path in missed + later])
     client.do(Op.PING)
     assert [event.path for event in client.events] == missed + later
 
     client.close()
-    wait_until(lambda: site.metric("watch_count") <= before + 1, "its watches are gone")
+    wait_until(lambda: target.metric("watch_count") <= before + 1, "its watches are gone")
 
 
-def test_a_multi_read_of_too_much_is_refused(site):
-    client = site.client()
+def test_a_multi_read_of_too_much_is_refused(target):
+    client = target.client()
     client.run(create("/large", bytes(1_000_000)))
     reads = [request(Op.GET_DATA, "/large", False)] * 40_000
     assert client.ask(Op.MULTI_READ, *reads).err == Err.BAD_ARGUMENTS

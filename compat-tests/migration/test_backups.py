@@ -14,7 +14,7 @@ from ensemble.churn import Churn
 from ensemble.client import Client, create, set_data
 from harness import Ironkeeper, JavaZooKeeper, free_port, wait_until
 from harness.ports import LOOPBACK
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from migration.conftest import ensemble_of, standalone
 from migration.tools import (
     assert_restored,
@@ -28,7 +28,7 @@ from migration.tools import (
     run_on,
 )
 from wire.codes import ANY_VERSION, Op, Perm
-from wire.handshake import Hello
+from wire.handshake import ConnectRequest
 
 ANYONE = {"Authorization": "ip"}
 
@@ -44,7 +44,7 @@ def with_admin(server, **settings):
 
 
 def connect(server):
-    return closing(HTTPConnection(LOOPBACK, server.settings["admin.serverPort"], PATIENCE_SECONDS))
+    return closing(HTTPConnection(LOOPBACK, server.settings["admin.serverPort"], TIMEOUT_SECONDS))
 
 
 def ask(server, path, headers=None, method="GET", body=None):
@@ -180,7 +180,7 @@ def test_a_backup_passes_through_java_and_back(servers, tmp_path):
     run_on(ours, "import", file, "--replace")
     assert_restored(own_tree(ours.start()), expected)
     # A client that has seen the lost writes is not turned away.
-    with Client(ours, Hello(last_zxid=lost.zxid)) as client:
+    with Client(ours, ConnectRequest(last_zxid=lost.zxid)) as client:
         assert client.run(create("/restored"))[0].zxid >> 32 > lost.zxid >> 32
 
 

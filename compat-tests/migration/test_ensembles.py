@@ -11,7 +11,7 @@ from ensemble.test_catch_up import ABANDONED, abandon_a_proposal
 from harness import Ironkeeper, JavaZooKeeper, kazoo_session, wait_until
 from harness.marks import long
 from harness.servers import NewerJavaZooKeeper, OlderJavaZooKeeper
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from harness.writers import under_load, writers_on
 from migration.conftest import OFTEN_SNAPSHOTS, ensemble_of
 from migration.tools import inspect, run_on
@@ -37,7 +37,7 @@ class Watcher:
     def __init__(self, server, paths):
         self.waiting = set(paths)
         self.client = Client(server)
-        self.javas_password = self.client.welcome.password
+        self.javas_password = self.client.granted.password
         for path in paths:
             self.seen = self.client.ask(Op.EXISTS, path, True).zxid
 
@@ -51,7 +51,7 @@ class Watcher:
             self.client.close()
             server.wait_until_serving()
             self.client = self.client.move_to(server)
-            if self.client.welcome.password == self.javas_password:
+            if self.client.granted.password == self.javas_password:
                 return
 
     def expect_only(self, path, server):
@@ -80,9 +80,9 @@ def test_there_and_back_under_load(servers, java):
     ):
         sessions = [holder.client_id[0], rival.client_id[0]]
         lock, acquired = holder.Lock("/lock", "holder"), Queue()
-        assert lock.acquire(timeout=PATIENCE_SECONDS)
+        assert lock.acquire(timeout=TIMEOUT_SECONDS)
         waiting = rival.Lock("/lock", "rival")
-        rival.handler.spawn(lambda: acquired.put(waiting.acquire(timeout=10 * PATIENCE_SECONDS)))
+        rival.handler.spawn(lambda: acquired.put(waiting.acquire(timeout=10 * TIMEOUT_SECONDS)))
         wait_until(lambda: len(lock.contenders()) == 2, "the rival waits for the lock")
         for path in watched:
             holder.create(path)
@@ -102,7 +102,7 @@ def test_there_and_back_under_load(servers, java):
 
         assert [holder.client_id[0], rival.client_id[0]] == sessions
         lock.release()
-        assert acquired.get(timeout=PATIENCE_SECONDS)
+        assert acquired.get(timeout=TIMEOUT_SECONDS)
         agreed_tree(ensemble)
         watcher.client.close()
 

@@ -104,8 +104,8 @@ def test_the_ephemerals_go_as_if_their_sessions_had_closed(servers, tmp_path):
     assert (inspect(server)["sessions"], inspect(server)["ephemerals"]) == (0, 0)
     assert "The data is whole" in run_on(server, "check").stdout
 
-    with Client(server.start(), first.welcome.resume()) as resumed:
-        assert resumed.welcome == EXPIRED
+    with Client(server.start(), first.granted.resume()) as resumed:
+        assert resumed.granted == EXPIRED
     with Client(server) as client:
         wait_until(lambda: not client.latest("/limited/kept/container"), "the container goes")
         usage = client.do(Op.GET_DATA, f"{QUOTA_ROOT}/limited/zookeeper_stats", False)[0]

@@ -10,14 +10,14 @@ from ensemble.client import Client, create, set_data
 from harness import Ensemble, Ironkeeper
 from harness.ports import LOOPBACK
 from harness.programs import TARGET
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from operations.web import ADMIN, METRICS, fetch, with_admin, with_metrics
 from wire.codes import Perm
 
 pytestmark = pytest.mark.ours_only
 NAME = "<img src=x onerror=document.title='taken'> & #é"
 DATA = "<script>document.title='taken'</script><b>bold</b>"
-expect.set_options(timeout=1000 * PATIENCE_SECONDS)
+expect.set_options(timeout=1000 * TIMEOUT_SECONDS)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import yaml
 
 from harness import Ensemble, Ironkeeper, free_port, wait_until
 from harness.programs import ROOT, ironkeeper_binary
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 
 pytestmark = pytest.mark.ours_only
 
@@ -24,7 +24,7 @@ def zk_server(server, verb, **variables):
     variables = environment(ZOO_LOG_DIR=str(server.directory), **variables)
     command = ["zkServer.sh", "--config", server.directory, verb]
     result = subprocess.run(
-        command, env=variables, capture_output=True, text=True, timeout=PATIENCE_SECONDS
+        command, env=variables, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
     )
     assert f"Using config: {server.config_file}\n" in result.stderr
     return result.returncode, result.stdout
@@ -141,7 +141,7 @@ def test_systemd_hears_when_the_port_is_open_and_the_log_may_be_json(servers):
     name = f"ironkeeper-test-{free_port()}"
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(f"/tmp/{name}")
-        systemd.settimeout(PATIENCE_SECONDS)
+        systemd.settimeout(TIMEOUT_SECONDS)
         variables = {
             "NOTIFY_SOCKET": f"/tmp/{name}",
             "IRONKEEPER_LOG_FORMAT": "json",
@@ -158,5 +158,5 @@ def test_systemd_hears_when_the_port_is_open_and_the_log_may_be_json(servers):
 
 def test_a_taken_election_port_gives_exit_code_14(servers):
     ensemble = Ensemble(servers, [Ironkeeper] * 3, {"electionPortBindRetry": 1})
-    with socket.create_server(ensemble.seats[1].endpoints[1]):
+    with socket.create_server(ensemble.view[1].endpoints[1]):
         assert ensemble[1].launch().wait() == 14

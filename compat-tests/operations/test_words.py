@@ -7,7 +7,7 @@ import pytest
 
 from harness import Ironkeeper, kazoo_session
 from harness.programs import tool
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 
 # What `populate` leaves. An empty tree counts five nodes.
 GAUGES = {"znode_count": 7, "ephemerals_count": 1, "watch_count": 1, "global_sessions": 1}
@@ -49,7 +49,7 @@ def test_the_go_client_parses_srvr(servers):
     """It cannot parse Java 3.9's own answer, whose date has another form."""
     server = servers.start(Ironkeeper)
     command = [tool("clients/go"), server.address, "srvr"]
-    stats = json.loads(subprocess.check_output(command, timeout=PATIENCE_SECONDS))
+    stats = json.loads(subprocess.check_output(command, timeout=TIMEOUT_SECONDS))
     assert stats["Version"].startswith("3.9.7-ironkeeper-")
     assert stats["NodeCount"] == 5
 
@@ -69,7 +69,7 @@ def test_the_go_client_parses_cons(servers):
     with kazoo_session(server.address) as client:
         populate(client)
         command = [tool("clients/go"), server.address, "cons"]
-        listed = json.loads(subprocess.check_output(command, timeout=PATIENCE_SECONDS))
+        listed = json.loads(subprocess.check_output(command, timeout=TIMEOUT_SECONDS))
         assert listed[str(client.client_id[0])].startswith("127.0.0.1:")
 
 

@@ -6,7 +6,7 @@ from http.client import HTTPConnection
 
 from harness import free_port
 from harness.ports import LOOPBACK
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 
 PROMETHEUS_PROVIDER = "org.apache.zookeeper.metrics.prometheus.PrometheusMetricsProvider"
 ADMIN, METRICS = "admin.serverPort", "metricsProvider.httpPort"
@@ -30,7 +30,7 @@ def with_metrics(server):
 def fetch(
     port: int, path: str, headers: dict[str, str] | None = None, body: bytes | None = None
 ) -> tuple[int, bytes]:
-    with closing(HTTPConnection(LOOPBACK, port, PATIENCE_SECONDS)) as connection:
+    with closing(HTTPConnection(LOOPBACK, port, TIMEOUT_SECONDS)) as connection:
         connection.request("GET" if body is None else "POST", path, body, headers or {})
         response = connection.getresponse()
         return response.status, response.read()

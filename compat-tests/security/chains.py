@@ -13,7 +13,7 @@ from security.pki import EXPIRED, NOT_YET_VALID, Identity, Key, Pki, rsa_key
 from security.stores import openssl
 
 
-class Taken(Flag):
+class Accepted(Flag):
     """In which roles of the handshake the chain's owner is accepted."""
 
     NEVER = 0
@@ -22,7 +22,7 @@ class Taken(Flag):
     ALWAYS = AS_CLIENT | AS_SERVER
 
 
-NEVER, ALWAYS = Taken.NEVER, Taken.ALWAYS
+NEVER, ALWAYS = Accepted.NEVER, Accepted.ALWAYS
 UNKNOWN = x509.UnrecognizedExtension(x509.ObjectIdentifier("2.999.1"), b"\x05\x00")
 LONG_NUMBERS = [
     x509.UnrecognizedExtension(x509.ObjectIdentifier(it), b"\x05\x00")
@@ -36,8 +36,8 @@ ONLY_TEAM = x509.NameConstraints([x509.DNSName("team.test")], None)
 @dataclass(frozen=True)
 class Case:
     identity: Identity
-    taken: Taken
-    by_java: Taken
+    taken: Accepted
+    by_java: Accepted
 
 
 class Chains:
@@ -55,7 +55,9 @@ class Chains:
         self.add_algorithms()
         self.add_constraints()
 
-    def add(self, name: str, taken: Taken, owner: Identity, by_java: Taken | None = None) -> None:
+    def add(
+        self, name: str, taken: Accepted, owner: Identity, by_java: Accepted | None = None
+    ) -> None:
         self.cases[name] = Case(owner, taken, taken if by_java is None else by_java)
 
     def trusted(self, anchor: Identity) -> Identity:
@@ -183,12 +185,12 @@ class Chains:
             ("that is an authority", ALWAYS, {"is_authority": True}),
             ("with digitalSignature", ALWAYS, {"critical": [SIGNS]}),
             ("with keyAgreement alone", NEVER, {"critical": [key_usage("key_agreement")]}),
-            ("for clients", Taken.AS_CLIENT, {"usage": Usage.CLIENT_AUTH}),
-            ("for servers", Taken.AS_SERVER, {"usage": Usage.SERVER_AUTH}),
+            ("for clients", Accepted.AS_CLIENT, {"usage": Usage.CLIENT_AUTH}),
+            ("for servers", Accepted.AS_SERVER, {"usage": Usage.SERVER_AUTH}),
             ("for any use", ALWAYS, {"usage": Usage.ANY_EXTENDED_KEY_USAGE}),
             ("for another use", NEVER, {"usage": Usage.CODE_SIGNING}),
-            ("for Netscape clients", Taken.AS_CLIENT, {"extensions": [netscape_type(0x80)]}),
-            ("for Netscape servers", Taken.AS_SERVER, {"extensions": [netscape_type(0x40)]}),
+            ("for Netscape clients", Accepted.AS_CLIENT, {"extensions": [netscape_type(0x80)]}),
+            ("for Netscape servers", Accepted.AS_SERVER, {"extensions": [netscape_type(0x40)]}),
             ("with a critical Netscape type", NEVER, {"critical": [netscape_type(0xC0)]}),
             ("with extensions that have long numbers", ALWAYS, {"extensions": LONG_NUMBERS}),
             ("with an unknown extension", ALWAYS, {"extensions": [UNKNOWN]}),

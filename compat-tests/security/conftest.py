@@ -59,11 +59,8 @@ def guarded(servers, pki, guard):
 
     def guarded(settings=None):
         ensemble = ensemble_of(servers, [Ironkeeper] * 3, settings)
-        for server in ensemble.members.values():
-            if guard == "tls":
-                with_quorum_tls(server, pki)
-            else:
-                with_quorum_digest_md5(server)
-        return ensemble
+        if guard == "tls":
+            return ensemble.configure(with_quorum_tls, pki)
+        return ensemble.configure(with_quorum_digest_md5)
 
     return guarded

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness import free_port, wait_until
 from harness.ports import LOOPBACK, listens
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 
 REALM = "IRONKEEPER.TEST"
 CLIENT_SERVICE = f"zookeeper/{LOOPBACK}"
@@ -89,7 +89,7 @@ default = FILE:{directory}/kdc.log
             input=typed.encode(),
             env=self._environment(),
             check=True,
-            timeout=PATIENCE_SECONDS,
+            timeout=TIMEOUT_SECONDS,
             stdout=subprocess.DEVNULL,
         )
 

@@ -15,7 +15,7 @@ def issues_keyed(server: Server) -> bool | None:
     """None if the server hangs up, as it does when its passwords change."""
     with suppress(ClosedError), Client(server) as client:
         client.do(Op.CLOSE_SESSION)
-        return client.welcome.password != password_of(client.session_id)
+        return client.granted.password != password_of(client.session_id)
     return None
 
 
@@ -36,4 +36,4 @@ def can_be_taken_over(server: Server, path: str) -> bool:
         reader.do(Op.CLOSE_SESSION)
     guess = LONG_SESSION._replace(session_id=owner, password=password_of(owner))
     with Client(server, guess) as thief:
-        return thief.welcome != EXPIRED
+        return thief.granted != EXPIRED

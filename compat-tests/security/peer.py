@@ -6,7 +6,7 @@ import ssl
 from puresasl.client import SASLClient
 
 from harness import Ensemble, free_port
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from input.test_peer_ports import LEADER_INFO, STRANGER, hello, learner_info, notification
 from security.session import digest_md5
 from security.setups import PEER_NAME, PEER_PASSWORD
@@ -39,7 +39,7 @@ def opening(port: str, sid: int = STRANGER) -> bytes:
 
 
 def endpoint_of(ensemble: Ensemble, port: str, sid: int = 3) -> Address:
-    return ensemble.seats[sid].endpoints[PORTS.index(port)]
+    return ensemble.view[sid].endpoints[PORTS.index(port)]
 
 
 def is_heard(
@@ -74,7 +74,7 @@ def ports_that_hear(
 def dials_into(listener: socket.socket, tls: ssl.SSLContext) -> bool:
     """Whether the next member that dials `listener` goes on to introduce itself."""
     with listener.accept()[0] as link:
-        link.settimeout(PATIENCE_SECONDS)
+        link.settimeout(TIMEOUT_SECONDS)
         try:
             with tls.wrap_socket(link, server_side=True) as secure:
                 return bool(secure.recv(1))

@@ -32,6 +32,6 @@ def stay_apart(ensemble: Ensemble, *sids: int) -> bool:
     """Launches members that would be a quorum, and tells whether they fail to become one."""
     ensemble.launch(*sids)
     for sid in sids:
-        endpoint = ensemble.seats[sid].endpoints[1]
+        endpoint = ensemble.view[sid].endpoints[1]
         wait_until(partial(listens, endpoint), "the election port is open")
     return holds_for(JOINING_SECONDS, ensemble.nobody_serves)

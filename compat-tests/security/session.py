@@ -20,8 +20,8 @@ _numbers = count()
 class Session(Client):
     def __init__(self, endpoint: Address, tls: ssl.SSLContext | None = None) -> None:
         Connection.__init__(self, endpoint, tls)
-        self.welcome = self.handshake(LONG_SESSION)
-        self.session_id = self.welcome.session_id
+        self.granted = self.handshake(LONG_SESSION)
+        self.session_id = self.granted.session_id
 
     def try_sasl(self, mechanism: SASLClient) -> Reply:
         """The last reply of the exchange."""

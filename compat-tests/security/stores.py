@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 from harness.programs import QUICK_JVM
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from security.pki import Identity
 
 PASSWORD = "store-s3cret"
@@ -62,6 +62,6 @@ def store(key: str, file: Path, password: str | None = PASSWORD) -> dict[str, ob
 
 
 def _run(*command: object) -> bytes:
-    result = subprocess.run(list(map(str, command)), capture_output=True, timeout=PATIENCE_SECONDS)
+    result = subprocess.run(list(map(str, command)), capture_output=True, timeout=TIMEOUT_SECONDS)
     assert result.returncode == 0, result
     return result.stdout

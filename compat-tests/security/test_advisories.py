@@ -15,8 +15,8 @@ from ensemble.agreement import assert_replicates
 from ensemble.client import Client, create, delete, set_data
 from harness import Ironkeeper, free_port, wait_until
 from harness.ports import LOOPBACK, listens
-from harness.waiting import PATIENCE_SECONDS, is_readable
-from input.site import drain, offer
+from harness.waiting import TIMEOUT_SECONDS, is_readable
+from input.target import drain, offer
 from input.test_peer_ports import hello, notification
 from migration.tools import run_on
 from operations.web import ADMIN, command, fetch, with_admin
@@ -74,7 +74,7 @@ def test_cve_2018_8012_a_members_id_earns_neither_a_vote_nor_a_call_back(guarded
     wait_until(lambda: listens(endpoint), "the election port is open")
     with socket.create_server((LOOPBACK, free_port())) as own:
         for sid in (0, 1, 3):
-            with socket.create_connection(endpoint, PATIENCE_SECONDS) as link:
+            with socket.create_connection(endpoint, TIMEOUT_SECONDS) as link:
                 offer(link, hello(sid, own.getsockname()[1]) + notification(LOOKING, 2, 0, 1, 0))
                 assert b"server.2=" not in drain(link)
         assert not is_readable(own, 1)

@@ -10,7 +10,7 @@ from ensemble.client import Client, create, delete
 from ensemble.conftest import PROPERTIES
 from harness import Ironkeeper, wait_until
 from harness.ports import LOOPBACK
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from operations.web import ADMIN, fetch, with_admin
 from wire.codes import ANY_VERSION, Op, Perm
 from wire.messages import request
@@ -115,7 +115,7 @@ def test_a_node_protected_during_the_upload_stops_the_restore(servers):
     server = start(servers, UNLIMITED)
     backup = backup_of(server)
     as_super(server, set_acl("/", ONLY_ADA), set_acl(CONFIG, ONLY_ADA))
-    with closing(HTTPConnection(LOOPBACK, server.settings[ADMIN], PATIENCE_SECONDS)) as upload:
+    with closing(HTTPConnection(LOOPBACK, server.settings[ADMIN], TIMEOUT_SECONDS)) as upload:
         length = {"Content-Length": str(len(backup))}
         upload.request("POST", "/commands/restore", backup[:-1], AS_ADA | length)
         wait_until(lambda: list(server.data_dir.glob("*.snapshot")), "the upload has begun")

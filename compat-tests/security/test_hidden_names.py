@@ -12,7 +12,7 @@ from ensemble.client import Client, create
 from ensemble.conftest import PROPERTIES
 from harness import Ironkeeper
 from harness.ports import LOOPBACK
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from operations.web import ADMIN, METRICS, fetch, with_admin, with_metrics
 from security.session import Session, digest_md5
 from security.setups import enforcing, secure_endpoint, start, with_digest_md5, with_tls
@@ -92,7 +92,7 @@ def test_a_word_counts_the_certificate_of_its_connection(servers, pki):
 
 
 def forwarded(port, path, lines):
-    with closing(HTTPConnection(LOOPBACK, port, PATIENCE_SECONDS)) as connection:
+    with closing(HTTPConnection(LOOPBACK, port, TIMEOUT_SECONDS)) as connection:
         connection.putrequest("GET", path)
         connection.putheader("Authorization", "ip")
         for line in lines:

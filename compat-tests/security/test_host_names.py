@@ -9,7 +9,7 @@ from cryptography import x509
 from harness import Ironkeeper
 from harness.mounts import resolving_by
 from harness.ports import LOOPBACK
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from security.chains import ONLY_TEAM
 from security.peer import dials_into
 from security.pki import unchecking
@@ -95,8 +95,8 @@ def test_the_names_that_fit(servers, kind, pki, tmp_path, fips_mode):
             table[f"{name} past an exclusion"] = pki.make("CN=x", barred, [name]), NEITHER
         by_name = pki.issue("CN=Names only", is_authority=True, critical=[NO_ADDRESSES])
         table["wildcard beside an exclusion"] = pki.make("CN=x", by_name, ["*.zk.team.test"]), BOTH
-    with socket.create_server((LOOPBACK, ensemble.seats[1].election_port)) as listener:
-        listener.settimeout(PATIENCE_SECONDS)
+    with socket.create_server((LOOPBACK, ensemble.view[1].election_port)) as listener:
+        listener.settimeout(TIMEOUT_SECONDS)
         server.launch()
         taken = {
             name: dials_into(listener, unchecking(identity, listens=True))

@@ -7,7 +7,7 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 import pytest
 
 from harness.ports import LOOPBACK
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from operations.web import ADMIN, with_admin
 from security.session import Session, presented
 from security.setups import start, stores, with_tls
@@ -22,7 +22,7 @@ def status(server, tls, command="ruok", headers=None):
     """None if the server refuses the connection."""
     endpoint = (LOOPBACK, server.settings[ADMIN])
     kind, options = (HTTPSConnection, {"context": tls}) if tls else (HTTPConnection, {})
-    with closing(kind(*endpoint, timeout=PATIENCE_SECONDS, **options)) as connection:
+    with closing(kind(*endpoint, timeout=TIMEOUT_SECONDS, **options)) as connection:
         try:
             connection.request("GET", f"/commands/{command}", headers=headers or {})
             response = connection.getresponse()

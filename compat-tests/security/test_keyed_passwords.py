@@ -39,7 +39,7 @@ def planned(servers, voters=OURS, settings=None, observers=()):
     return Ensemble(servers, voters, settings, PROPERTIES, observers=observers)
 
 
-class Holder:
+class LockHolder:
     """A kazoo session with a lock. It reaches the first of these servers by a relay."""
 
     def __init__(self, stack, first, *others):
@@ -68,7 +68,7 @@ class Holder:
 @contextmanager
 def holders_on(*members):
     with ExitStack() as stack:
-        yield [Holder(stack, member) for member in members]
+        yield [LockHolder(stack, member) for member in members]
 
 
 def assert_protected(home, members):
@@ -157,8 +157,8 @@ def test_sessions_survive_the_return_of_java(servers, sid, route):
     await_keyed(*ensemble.members.values())
     others = [server for each, server in ensemble.members.items() if each != sid]
     with ExitStack() as stack:
-        holders = [Holder(stack, server) for server in others]
-        displaced = Holder(stack, ensemble[sid], *others)
+        holders = [LockHolder(stack, server) for server in others]
+        displaced = LockHolder(stack, ensemble[sid], *others)
         assert all(holds_keyed(holder.client) for holder in [*holders, displaced])
 
         java = return_to_java(ensemble, sid, route)
@@ -237,7 +237,7 @@ def test_the_secret_is_only_in_the_manifest(servers, tmp_path):
         with_metrics(with_admin(server)).environment["RUST_LOG"] = "debug"
     ensemble.form()
     # A caller that hangs up gets a line at the debug level, which shows that the level is on.
-    assert all(listens(seat.endpoints[1]) for seat in ensemble.seats.values())
+    assert all(listens(listed.endpoints[1]) for listed in ensemble.view.values())
     await_keyed(*members)
     keys = shared_identity(*members).keys
     assert_replicates(ensemble)

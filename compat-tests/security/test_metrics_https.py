@@ -8,7 +8,7 @@ import pytest
 
 from harness import Ironkeeper, free_port, wait_until
 from harness.ports import LOOPBACK
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from operations.web import METRICS, with_metrics
 from security.session import presented
 from security.stores import openssl_pkcs12, store
@@ -34,7 +34,7 @@ def server(servers, pki, tmp_path):
 
 def scrapes(port, tls):
     kind, options = (HTTPSConnection, {"context": tls}) if tls else (HTTPConnection, {})
-    with closing(kind(LOOPBACK, port, timeout=PATIENCE_SECONDS, **options)) as connection:
+    with closing(kind(LOOPBACK, port, timeout=TIMEOUT_SECONDS, **options)) as connection:
         try:
             connection.request("GET", "/metrics")
             return b"znode_count" in connection.getresponse().read()

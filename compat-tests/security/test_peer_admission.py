@@ -16,7 +16,7 @@ from ensemble.members import (
 )
 from ensemble.test_reconfig import ENABLED, await_config, reconfig
 from harness import Ensemble, Ironkeeper, JavaZooKeeper, holds_for, wait_until
-from harness.ensembles import Seat
+from harness.ensembles import QuorumServer
 from harness.marks import long
 from harness.relay import Relay
 from harness.waiting import is_readable
@@ -24,7 +24,7 @@ from input.test_peer_ports import STRANGER, notification
 from security.peer import LOOKING, endpoint_of, is_heard, opening
 from wire.codes import Err, Mode
 from wire.connection import Connection
-from wire.handshake import Hello
+from wire.handshake import ConnectRequest
 
 pytestmark = pytest.mark.ours_only
 TRUSTED = "ironkeeper.trustedPeerAddresses"
@@ -49,11 +49,11 @@ def through_nat():
         def through_nat(ensemble, *sids):
             lines = {}
             for sid in sids:
-                seat = ensemble.seats[sid]
-                made = [Relay(endpoint, source=ELSEWHERE) for endpoint in seat.endpoints]
+                listed = ensemble.view[sid]
+                made = [Relay(endpoint, source=ELSEWHERE) for endpoint in listed.endpoints]
                 ports = [relays.enter_context(closing(relay)).port for relay in made]
-                relayed = Seat(seat.host, seat.role, *ports)
-                name, value = ensemble.line(sid).replace(seat.address, relayed.address).split("=")
+                relayed = QuorumServer(listed.host, listed.role, *ports)
+                name, value = ensemble.line(sid).replace(listed.address, relayed.address).split("=")
                 lines[name] = value
             return lines
 
@@ -135,7 +135,7 @@ def test_a_listed_id_that_skips_the_election_gets_no_answer(servers):
     assert_replicates(ensemble)
     ensemble.kill(1)
     with closing(Relay(endpoint_of(ensemble, "quorum"), source=ELSEWHERE)) as relay:
-        assert not is_heard((ensemble.seats[3].host, relay.port), "quorum", sid=1)
+        assert not is_heard((ensemble.view[3].host, relay.port), "quorum", sid=1)
 
 
 def test_an_id_that_was_never_proved_may_follow_but_gets_no_secret(servers, impostor_of):
@@ -224,7 +224,7 @@ def test_a_strangers_vote_cannot_change_the_membership(servers):
     await_config(ensemble, [1, 2, 3], version=1 << 32)
     ensemble.kill(1, 2, 3)
     launch_first(ensemble, 1)
-    own_line = f"server.{STRANGER}={Seat(ELSEWHERE, 'participant').address}:participant"
+    own_line = f"server.{STRANGER}={QuorumServer(ELSEWHERE, 'participant').address}:participant"
     membership = f"{ensemble.line(1)}\n{own_line}\nversion={9 << 32:x}".encode()
     vote = notification(LOOKING, STRANGER, 9 << 32, 1, 9, membership)
     with Connection(endpoint_of(ensemble, "election", 1)) as link:
@@ -246,7 +246,10 @@ def test_a_reconfig_that_waits_in_vain_expires_no_session_and_leaves_no_way_in(s
     ensemble = formed(servers, ENABLED | {"initLimit": 20})
     ensemble.kill(1)
     absent = ensemble.add(Ironkeeper)
-    with Client(ensemble[2]).as_super() as caller, Client(ensemble[2], Hello(1000)) as holder:
+    with (
+        Client(ensemble[2]).as_super() as caller,
+        Client(ensemble[2], ConnectRequest(1000)) as holder,
+    ):
         holder.run(create("/lock", mode=Mode.EPHEMERAL))
         caller.send(reconfig(joining=ensemble.line(absent)))
         wait_until(lambda: "a reconfig names a server" in ensemble[3].log(), "it waits")

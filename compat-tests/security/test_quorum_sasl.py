@@ -8,8 +8,8 @@ import pytest
 from ensemble.agreement import assert_replicates
 from harness import holds_for, wait_until
 from harness.mounts import resolving_by
-from harness.waiting import PATIENCE_SECONDS
-from input.site import drain
+from harness.waiting import TIMEOUT_SECONDS
+from input.target import drain
 from input.test_peer_ports import TRUSTED
 from security.kdc import MEMBER_SERVICES, QUORUM_SERVICE, REALM
 from security.peer import (
@@ -45,12 +45,9 @@ long = pytest.mark.long
 def plan(servers, kind, kdc):
     def plan(mechanism, kinds=(kind,) * 3):
         ensemble = ensemble_of(servers, kinds, hosts="localhost")
-        for server in ensemble.members.values():
-            if mechanism == "kerberos":
-                with_quorum_kerberos(server, kdc)
-            else:
-                with_quorum_digest_md5(server)
-        return ensemble
+        if mechanism == "kerberos":
+            return ensemble.configure(with_quorum_kerberos, kdc)
+        return ensemble.configure(with_quorum_digest_md5)
 
     return plan
 
@@ -95,9 +92,7 @@ def test_a_learner_may_use_a_ticket_cache(servers, kind, kdc, tmp_path):
     kdc.run("kinit", "-k", "-t", kdc.keytab(QUORUM_SERVICE), "-c", cache, principal)
     login = {"useTicketCache": "true", "ticketCache": cache, "principal": principal}
     ensemble = ensemble_of(servers, [kind] * 3, hosts="localhost")
-    for server in ensemble.members.values():
-        with_quorum_kerberos(server, kdc, learner=login)
-    assert_replicates(ensemble.form())
+    assert_replicates(ensemble.configure(with_quorum_kerberos, kdc, learner=login).form())
 
 
 @long
@@ -187,10 +182,10 @@ def test_members_with_different_passwords_stay_apart(servers, kind):
 def test_a_member_does_not_take_a_listeners_word_for_success(plan, mechanism, proof):
     ensemble = plan(mechanism)
     with socket.create_server(endpoint_of(ensemble, "election", 1)) as listener:
-        listener.settimeout(PATIENCE_SECONDS)
+        listener.settimeout(TIMEOUT_SECONDS)
         ensemble.launch(3)
         with listener.accept()[0] as link:
-            link.settimeout(PATIENCE_SECONDS)
+            link.settimeout(TIMEOUT_SECONDS)
             link.sendall(auth_packet(proof, SUCCESS))
             # A vote would hold the membership.
             assert b"server.3=" not in drain(link)

@@ -26,9 +26,7 @@ ONLY_SERVERS_NAMES = {"ssl.quorum.clientHostnameVerification": "false"}
 def plan(servers, kind, pki):
     def plan(settings=None, kinds=(kind,) * 3, identity=None, **options):
         ensemble = ensemble_of(servers, kinds, settings, **options)
-        for server in ensemble.members.values():
-            with_quorum_tls(server, pki, identity)
-        return ensemble
+        return ensemble.configure(with_quorum_tls, pki, identity)
 
     return plan
 

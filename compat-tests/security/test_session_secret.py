@@ -22,10 +22,10 @@ def secret(tmp_path):
     return {FILE: file}
 
 
-def resumes(server, welcome, password):
-    with Client(server, welcome.resume()._replace(password=password)) as client:
-        assert client.welcome == EXPIRED or client.session_id == welcome.session_id
-        return client.welcome != EXPIRED
+def resumes(server, granted, password):
+    with Client(server, granted.resume()._replace(password=password)) as client:
+        assert client.granted == EXPIRED or client.session_id == granted.session_id
+        return client.granted != EXPIRED
 
 
 @pytest.mark.parametrize(
@@ -35,25 +35,31 @@ def resumes(server, welcome, password):
 def test_what_each_step_issues_and_takes(servers, secret, step, issues_keyed, takes_javas):
     server = servers.start(Ironkeeper, secret | {"ironkeeper.keyedPasswords": "false"})
     with Client(server) as client:
-        keyed = client.welcome
+        keyed = client.granted
     server.settings[STEP] = step
     server.restart()
     with Client(server) as client:
-        assert (client.welcome.password != password_of(client.session_id)) == issues_keyed
-        assert len(client.welcome.password) == 16 and client.welcome.password != keyed.password
+        assert (client.granted.password != password_of(client.session_id)) == issues_keyed
+        assert len(client.granted.password) == 16 and client.granted.password != keyed.password
     assert resumes(server, keyed, keyed.password)
     assert resumes(server, keyed, password_of(keyed.session_id)) == takes_javas
-    for wrong in (client.welcome.password, keyed.password[:-1], keyed.password + b"\0", b"", None):
+    for wrong in (
+        client.granted.password,
+        keyed.password[:-1],
+        keyed.password + b"\0",
+        b"",
+        None,
+    ):
         assert not resumes(server, keyed, wrong)
 
 
 def test_another_secret_gives_other_passwords(servers, secret):
     server = servers.start(Ironkeeper, secret)
     with Client(server) as client:
-        welcome = client.welcome
+        granted = client.granted
     secret[FILE].write_text(secrets.token_hex(8))
     server.restart()
-    assert not resumes(server, welcome, welcome.password)
+    assert not resumes(server, granted, granted.password)
 
 
 @pytest.mark.long
@@ -86,7 +92,7 @@ def test_a_wrong_password_through_any_member_spares_the_owner(servers, secret, l
             owner.run(create(f"/mine-{number}", mode=Mode.EPHEMERAL))
             for server in ours:
                 for guess in (password_of(owner.session_id), bytes(16)):
-                    assert not resumes(server, owner.welcome, guess)
+                    assert not resumes(server, owner.granted, guess)
                     owner.run(create("/still-", mode=Mode.EPHEMERAL_SEQUENTIAL))
             with owner.move_to(ours[number - 1]) as moved:
                 moved.do(Op.CLOSE_SESSION)
@@ -99,4 +105,4 @@ def test_sessions_can_return_to_java_until_keyed_ones_are_issued(servers, secret
     ensemble.form()
     for sid, survives in [(1, True), (2, False)]:
         with Client(ensemble[sid]) as client:
-            assert resumes(ensemble[3], client.welcome, client.welcome.password) == survives
+            assert resumes(ensemble[3], client.granted, client.granted.password) == survives

@@ -7,7 +7,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID as Usage
 
 from harness import JavaZooKeeper, wait_until
 from harness.servers import NewerJavaZooKeeper
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from security.peer import PORTS, dials_into, endpoint_of, ports_that_hear
 from security.pki import THIS_HOST, unchecking
 from security.rollout import assert_survives_its_leader
@@ -32,10 +32,7 @@ def plan(servers, pki):
             "ssl.quorum.client.keyStore.location": dialling.store,
             "ssl.quorum.server.trustStore.location": pki.foreign_authority.certificate_file,
         }
-        ensemble = ensemble_of(servers, kinds, settings)
-        for server in ensemble.members.values():
-            with_quorum_tls(server, pki, accepting)
-        return ensemble
+        return ensemble_of(servers, kinds, settings).configure(with_quorum_tls, pki, accepting)
 
     return plan
 
@@ -58,17 +55,18 @@ def test_the_usual_trust_store_decides_on_those_who_are_dialled(plan, kind, pki,
     }
     usual, foreign = (unchecking(it, listens=True) for it in (pki.server, pki.foreigner))
     with socket.create_server(endpoint_of(ensemble, "election", 1)) as listener:
-        listener.settimeout(PATIENCE_SECONDS)
+        listener.settimeout(TIMEOUT_SECONDS)
         ensemble.launch(3)
         assert dials_into(listener, usual) and not dials_into(listener, foreign)
         replace(trusted, pki.foreign_authority.chain_pem())
         wait_until(lambda: dials_into(listener, foreign), "the new authority counts")
 
 
-def test_the_servers_trust_store_decides_on_clients(tls_server, pki):
-    settings = {
-        "ssl.server.trustStore.location": pki.foreign_authority.certificate_file,
-        "ssl.client.keyStore.location": pki.bob.store,
-    }
+@pytest.mark.parametrize("has_client_keys", [False, True])
+def test_the_servers_own_trust_store_replaces_the_shared_one(tls_server, pki, has_client_keys):
+    settings = {"ssl.server.trustStore.location": pki.foreign_authority.certificate_file}
+    if has_client_keys:
+        settings["ssl.client.keyStore.location"] = pki.bob.store
     endpoint = secure_endpoint(tls_server(settings))
-    assert x509_ids(endpoint, pki.tls(pki.foreigner)) and not x509_ids(endpoint, pki.tls(pki.ada))
+    assert x509_ids(endpoint, pki.tls(pki.foreigner)) == ["CN=ada,O=Acme"]
+    assert [x509_ids(endpoint, pki.tls(it)) for it in (pki.ada, pki.bob)] == [None, None]

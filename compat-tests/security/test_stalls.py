@@ -9,9 +9,9 @@ import pytest
 from ensemble.agreement import assert_replicates
 from harness import Ironkeeper, wait_until
 from harness.ports import LOOPBACK
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from input.conftest import room_for_floods  # noqa: F401
-from input.site import drain, offer
+from input.target import drain, offer
 from operations.web import ADMIN, with_admin
 from security.peer import PORTS, auth_packet, endpoint_of, opening
 from security.session import Session, x509_ids
@@ -44,7 +44,7 @@ def dial():
     with ExitStack() as sockets:
 
         def dial(endpoint, said=b""):
-            link = sockets.enter_context(socket.create_connection(endpoint, PATIENCE_SECONDS))
+            link = sockets.enter_context(socket.create_connection(endpoint, TIMEOUT_SECONDS))
             offer(link, said)
             link.setblocking(False)
             return link
@@ -145,7 +145,7 @@ def test_a_peers_handshake_has_a_deadline(guarded, guard, dial, client_hello):
 def test_a_member_gives_up_on_a_listener_that_says_nothing(guarded):
     ensemble = guarded(BRIEF)
     with socket.create_server(endpoint_of(ensemble, "election", 1)) as listener:
-        listener.settimeout(PATIENCE_SECONDS)
+        listener.settimeout(TIMEOUT_SECONDS)
         assert ensemble.start(2, 3) == 3
         with listener.accept()[0] as link:
             link.setblocking(False)

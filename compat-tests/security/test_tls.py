@@ -9,7 +9,7 @@ import pytest
 from ensemble.client import LONG_SESSION, create, set_data
 from harness import wait_until
 from harness.ports import listens
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from migration.tools import run
 from operations.web import command, with_admin
 from security.pki import THIS_HOST, rsa_key, unchecking
@@ -158,7 +158,7 @@ def test_renegotiation_is_refused(endpoint, pki):
     with subprocess.Popen(["openssl", "s_client", *target], bufsize=0, **pipes) as client:
         client.stdin.write(b"R\n")
         # If it went through, the client would wait for more input.
-        client.wait(PATIENCE_SECONDS)
+        client.wait(TIMEOUT_SECONDS)
         assert b"error" in client.stderr.read().partition(b"RENEGOTIATING")[2]
 
 
@@ -266,3 +266,9 @@ def test_operators_see_the_secure_port_and_its_connections(servers, kind, pki):
         }
         assert secure.session_id in sessions["secure_connections"]
         assert secure.session_id not in sessions["connections"]
+
+
+@pytest.mark.parametrize("protocol", ["SSL", ""])
+def test_a_certificate_that_is_only_wanted_needs_no_trust_store(tls_server, pki, protocol):
+    settings = {"ssl.clientAuth": "want", "ssl.trustStore.location": None, "ssl.protocol": protocol}
+    assert x509_ids(secure_endpoint(tls_server(settings)), pki.tls()) == []

@@ -6,9 +6,9 @@ import ssl
 import pytest
 
 from harness import Ironkeeper
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from operations.web import with_admin
-from security.chains import Chains, Taken
+from security.chains import Accepted, Chains
 from security.peer import dials_into, endpoint_of, is_heard
 from security.pki import PEM, unchecking
 from security.session import x509_ids
@@ -66,11 +66,11 @@ def test_clients(server, wrong_verdicts, version):
     def takes(identity):
         return x509_ids(secure_endpoint(server), unchecking(identity, version))
 
-    assert wrong_verdicts(Taken.AS_CLIENT, takes) == {}
+    assert wrong_verdicts(Accepted.AS_CLIENT, takes) == {}
 
 
 def test_callers_of_the_admin_server(server, wrong_verdicts):
-    assert wrong_verdicts(Taken.AS_CLIENT, lambda it: status(server, unchecking(it))) == {}
+    assert wrong_verdicts(Accepted.AS_CLIENT, lambda it: status(server, unchecking(it))) == {}
 
 
 def test_peers_that_dial_in(ensemble, wrong_verdicts):
@@ -80,16 +80,16 @@ def test_peers_that_dial_in(ensemble, wrong_verdicts):
     def takes(identity):
         return is_heard(endpoint, "election", unchecking(identity))
 
-    assert wrong_verdicts(Taken.AS_CLIENT, takes) == {}
+    assert wrong_verdicts(Accepted.AS_CLIENT, takes) == {}
 
 
 def test_peers_that_are_dialled(ensemble, wrong_verdicts):
     ensemble[3].properties |= QUICK_REDIAL
     with socket.create_server(endpoint_of(ensemble, "election", 1)) as listener:
-        listener.settimeout(PATIENCE_SECONDS)
+        listener.settimeout(TIMEOUT_SECONDS)
         ensemble.launch(3)
 
         def takes(identity):
             return dials_into(listener, unchecking(identity, listens=True))
 
-        assert wrong_verdicts(Taken.AS_SERVER, takes) == {}
+        assert wrong_verdicts(Accepted.AS_SERVER, takes) == {}

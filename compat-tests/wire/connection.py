@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from wire.codes import Err
-from wire.handshake import Hello, Welcome
+from wire.handshake import ConnectRequest, ConnectResponse
 from wire.jute import BUFFER, INT, Reader
 from wire.messages import Event, Reply, Request, decode_message, encode_request, request
 
@@ -72,9 +72,9 @@ class Connection:
             raise ClosedError
         return content
 
-    def handshake(self, hello: Hello) -> Welcome:
+    def handshake(self, hello: ConnectRequest) -> ConnectResponse:
         self.send_frames(hello.encode())
-        return Welcome.decode(self.receive_frame())
+        return ConnectResponse.decode(self.receive_frame())
 
     def send(self, *requests: Request) -> None:
         """Send the requests in one write."""

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from wire.jute import BOOL, BUFFER, INT, LONG, Reader, record
 
 
-class Hello(NamedTuple):
-    """A connect request. `read_only=None` leaves the last byte out, as old clients do."""
+class ConnectRequest(NamedTuple):
+    """`read_only=None` leaves the last byte out, as old clients do."""
 
     timeout_ms: int = 30_000
     session_id: int = 0
@@ -20,9 +20,7 @@ class Hello(NamedTuple):
         return record(INT, LONG, INT, LONG, BUFFER).encode(fields) + flag
 
 
-class Welcome(NamedTuple):
-    """A connect response."""
-
+class ConnectResponse(NamedTuple):
     protocol_version: int
     timeout_ms: int
     session_id: int
@@ -30,15 +28,15 @@ class Welcome(NamedTuple):
     read_only_byte: bytes
 
     @classmethod
-    def decode(cls, payload: bytes) -> "Welcome":
+    def decode(cls, payload: bytes) -> "ConnectResponse":
         reader = Reader(payload)
         return cls._make((*record(INT, INT, LONG, BUFFER).decode(reader), reader.rest()))
 
-    def resume(self) -> Hello:
-        return Hello(self.timeout_ms, self.session_id, self.password)
+    def resume(self) -> ConnectRequest:
+        return ConnectRequest(self.timeout_ms, self.session_id, self.password)
 
 
-EXPIRED = Welcome(0, 0, 0, bytes(16), b"\0")
+EXPIRED = ConnectResponse(0, 0, 0, bytes(16), b"\0")
 
 
 def password_of(session_id: int) -> bytes:

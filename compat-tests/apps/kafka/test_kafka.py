@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from apps.kafka.chores import ROUTINE, pairs, reassign
+from apps.kafka.admin_tasks import ROUTINE, pairs, reassign
 from apps.kafka.cluster import BROKERS, EVERYWHERE, Kafka
 from apps.outage import leader_dies
 from harness import wait_until
@@ -17,11 +17,11 @@ def kafka(ensemble, tmp_path_factory):
         yield kafka
 
 
-@pytest.mark.parametrize("chore", ROUTINE)
-def test_chore(ensemble, kafka, chore):
+@pytest.mark.parametrize("task", ROUTINE)
+def test_admin_task(ensemble, kafka, task):
     registrations = kafka.registrations()
     with kafka.traffic():
-        chore(kafka, partial(leader_dies, ensemble))
+        task(kafka, partial(leader_dies, ensemble))
     assert kafka.registrations() == registrations
 
 

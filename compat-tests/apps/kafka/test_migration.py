@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from apps.kafka.chores import ROUTINE, elect_a_controller, pairs, reassign
+from apps.kafka.admin_tasks import ROUTINE, elect_a_controller, pairs, reassign
 from apps.kafka.cluster import Kafka
 from apps.outage import leader_dies
 from harness import Ensemble, Ironkeeper, JavaZooKeeper
@@ -36,8 +36,8 @@ def test_no_broker_restarts_or_loses_its_session(servers, tmp_path):
         with kafka.traffic(pairs(0)) as topic:
 
             def work(shift, trouble):
-                for chore in ROUTINE:
-                    chore(kafka, trouble)
+                for task in ROUTINE:
+                    task(kafka, trouble)
                 reassign(kafka, trouble, topic, pairs(shift))
                 elect_a_controller(kafka, trouble)
                 kafka.await_messages()

@@ -16,7 +16,7 @@ from apps.processes import Process
 from harness import Ensemble, free_port
 from harness.ports import LOOPBACK
 from harness.programs import TARGET, built
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from operations.web import fetch
 
 SCOPE = "shop"
@@ -122,5 +122,5 @@ class Member(Process):
 
     def _run(self, *command: str | Path) -> str:
         return subprocess.check_output(
-            command, env=self._environment, text=True, timeout=PATIENCE_SECONDS
+            command, env=self._environment, text=True, timeout=TIMEOUT_SECONDS
         )

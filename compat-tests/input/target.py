@@ -9,9 +9,9 @@ from threading import Event
 
 from ensemble.client import LONG_SESSION, Client, create, set_data
 from harness import Ensemble, Server, wait_until
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 from wire.codes import Change, Mode, Op
-from wire.handshake import Hello
+from wire.handshake import ConnectRequest
 from wire.messages import request
 
 MIB = 1 << 20
@@ -25,7 +25,7 @@ def memory_mib(server: Server, field: str = "VmRSS") -> float:
     return int(dict(line.split(":", 1) for line in lines)[field].split()[0]) / 1024
 
 
-class Site:
+class Target:
     """`server` is the one to send to: a standalone server, or a follower."""
 
     def __init__(self, servers: list[Server], ensemble: Ensemble | None, cap_mib: int) -> None:
@@ -36,23 +36,23 @@ class Site:
         self._sockets = ExitStack()
         self._is_over = Event()
         self._pool = ThreadPoolExecutor(len(servers) + 1)
-        witnesses = [Client(server, Hello(10_000)) for server in servers]
+        witnesses = [Client(server, ConnectRequest(10_000)) for server in servers]
         self._rounds = [self._pool.submit(self._witness, each) for each in witnesses]
         self._cap = self._pool.submit(self._enforce_cap)
 
-    def client(self, hello: Hello = LONG_SESSION, server: Server | None = None) -> Client:
+    def client(self, hello: ConnectRequest = LONG_SESSION, server: Server | None = None) -> Client:
         return self._sockets.enter_context(Client(server or self.server, hello))
 
     def dial(self, endpoint: tuple[str, int] | None = None) -> socket.socket:
-        connection = socket.create_connection(endpoint or self.server.endpoint, PATIENCE_SECONDS)
+        connection = socket.create_connection(endpoint or self.server.endpoint, TIMEOUT_SECONDS)
         return self._sockets.enter_context(connection)
 
-    def session_socket(self, hello: Hello = LONG_SESSION) -> socket.socket:
+    def session_socket(self, hello: ConnectRequest = LONG_SESSION) -> socket.socket:
         """A bare socket whose handshake is done."""
         connection = self.dial()
         connection.sendall(frame(hello.encode()))
-        with connection.makefile("rb") as welcome:
-            assert welcome.read(int.from_bytes(welcome.read(4)))
+        with connection.makefile("rb") as reply:
+            assert reply.read(int.from_bytes(reply.read(4)))
         return connection
 
     def metric(self, name: str) -> int:

@@ -8,14 +8,14 @@ from ensemble.client import Client, create, delete, set_data
 from harness import Server
 from wire.codes import ANY_VERSION, OPEN_ACL, Acl, Err, Mode, Op, Perm
 from wire.connection import ClosedError
-from wire.handshake import Hello
+from wire.handshake import ConnectRequest
 from wire.messages import Request, request
 
 # More than the cache holds.
 STOCK = [f"/stock-{number}" for number in range(4000)]
 VALUE_BYTES = 2000
 
-SESSION = Hello(timeout_ms=4000)
+SESSION = ConnectRequest(timeout_ms=4000)
 LINGERING_CONNECTIONS = 12
 RECURSIVE = 1
 SESSION_EXPIRED = -112
@@ -27,13 +27,13 @@ def stock_up(server: Server, random: Random) -> None:
         client.do(Op.CLOSE_SESSION)
 
 
-class Visits:
+class ShortSessions:
     def __init__(self, random: Random) -> None:
         self._random = random
         self._lingering = deque[Client]()
         self.counts = Counter[str]()
 
-    def visit(self, server: Server) -> None:
+    def run_one(self, server: Server) -> None:
         """One session, which closes, hangs up or falls silent."""
         self.counts["attempts"] += 1
         try:
