@@ -25,7 +25,7 @@ const WITHOUT_IO: &[&str] = &["replica", "zab", "session", "tree"];
 /// The beginnings of paths that do I/O.
 const IO: &str = "std::fs std::os std::net::Tcp std::net::Udp std::net::ToSocketAddrs tokio \
     socket2 rustix rocksdb crate::store crate::net crate::interop";
-const NOT_IO: &[&str] = &["tokio_util::codec"];
+const NOT_IO: &[&str] = &["tokio::sync", "tokio_util::codec"];
 
 type Segments = Vec<String>;
 
@@ -139,7 +139,6 @@ impl Library {
 }
 
 #[test]
-#[ignore = "circles remain"]
 fn dependencies_point_one_way_and_the_logic_does_no_io() {
     let mut library = Library::default();
     library.load(vec!["crate".into()]);
