@@ -6,7 +6,7 @@ use jute::{
     Stat, Text, WatchEvent, Zxid,
 };
 
-use super::nodes::{Nodes, Request};
+use super::nodes::{NodeRequest, Nodes};
 use crate::client::{BadReply, Reply};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -44,27 +44,27 @@ impl Checker {
         }
     }
 
-    pub fn check(&mut self, request: Request, reply: Reply) -> anyhow::Result<()> {
+    pub fn check(&mut self, request: NodeRequest, reply: Reply) -> anyhow::Result<()> {
         let outcome = self.compare(request, reply);
         outcome.with_context(|| format!("bad reply to {}", self.nodes.describe(request)))
     }
 
-    fn compare(&mut self, request: Request, reply: Reply) -> Result<(), WrongReply> {
+    fn compare(&mut self, request: NodeRequest, reply: Reply) -> Result<(), WrongReply> {
         let ((zxid, body), nodes) = (reply?, &mut self.nodes);
         match request {
-            Request::Read(key) | Request::Watch(key) => {
+            NodeRequest::Read(key) | NodeRequest::Watch(key) => {
                 let (data, stat) = <(Buffer, Stat)>::decode(body)?;
                 if data != Some(nodes.value(key)) {
                     return Err(WrongReply::Data);
                 }
                 self.check_stat(&stat, zxid)
             }
-            Request::Write(_) => {
+            NodeRequest::Write(_) => {
                 let stat = Stat::decode(body)?;
                 self.check_stat(&stat, zxid)?;
                 self.check_written(&stat)
             }
-            Request::WriteMany { count, .. } => {
+            NodeRequest::WriteMany { count, .. } => {
                 let mut last: Option<Stat> = None;
                 check_results(
                     body,
@@ -79,13 +79,13 @@ impl Checker {
                 )?;
                 last.map_or(Ok(()), |stat| self.check_written(&stat))
             }
-            Request::Create(child) => match nodes.subtree_size() {
+            NodeRequest::Create(child) => match nodes.subtree_size() {
                 1 => check_path(Text::decode(body)?, nodes.subtree_path(child, 0)),
                 size => check_results(body, OpCode::CREATE, size, |index, path| {
                     check_path(path, nodes.subtree_path(child, index))
                 }),
             },
-            Request::Delete(_) => match nodes.subtree_size() {
+            NodeRequest::Delete(_) => match nodes.subtree_size() {
                 1 => Ok(()),
                 size => check_results(body, OpCode::DELETE, size, |_, ()| Ok(())),
             },
@@ -171,9 +171,9 @@ mod tests {
     use super::*;
 
     const ZXID: Zxid = Zxid(20);
-    const READ: Request = Request::Read(7);
-    const WRITE: Request = Request::Write(7);
-    const WRITE_TWO: Request = Request::WriteMany { seed: 1, count: 2 };
+    const READ: NodeRequest = NodeRequest::Read(7);
+    const WRITE: NodeRequest = NodeRequest::Write(7);
+    const WRITE_TWO: NodeRequest = NodeRequest::WriteMany { seed: 1, count: 2 };
 
     fn nodes() -> Nodes {
         Nodes::new("/root", 10, 100, None)
@@ -189,7 +189,7 @@ mod tests {
         }
     }
 
-    fn check(request: Request, body: &[u8]) -> Result<(), WrongReply> {
+    fn check(request: NodeRequest, body: &[u8]) -> Result<(), WrongReply> {
         Checker::new(nodes()).compare(request, Ok((ZXID, body)))
     }
 
@@ -198,13 +198,13 @@ mod tests {
         (((header, first), (header, second)), MultiHeader::END).to_bytes()
     }
 
-    fn good_replies() -> [(Request, Vec<u8>); 5] {
+    fn good_replies() -> [(NodeRequest, Vec<u8>); 5] {
         [
             (WRITE_TWO, two_results(OpCode::SET_DATA, stat(), stat())),
             (READ, (nodes().value(7), stat()).to_bytes()),
             (WRITE, stat().to_bytes()),
-            (Request::Create(7), "/root/7".to_bytes()),
-            (Request::Delete(7), Vec::new()),
+            (NodeRequest::Create(7), "/root/7".to_bytes()),
+            (NodeRequest::Delete(7), Vec::new()),
         ]
     }
 
@@ -235,7 +235,7 @@ mod tests {
 
     #[test]
     fn rejects_another_path() {
-        let outcome = check(Request::Create(7), &"/root/70".to_bytes());
+        let outcome = check(NodeRequest::Create(7), &"/root/70".to_bytes());
         assert_eq!(outcome, Err(WrongReply::Path("/root/70".into())));
     }
 
@@ -269,7 +269,7 @@ mod tests {
         assert_eq!(outcome, Err(WrongReply::Stat(Box::new(earlier))));
 
         for count in [1, 3] {
-            let request = Request::WriteMany { seed: 1, count };
+            let request = NodeRequest::WriteMany { seed: 1, count };
             let outcome = check(request, &two_results(OpCode::SET_DATA, stat(), stat()));
             assert_eq!(outcome, Err(WrongReply::Results));
         }
@@ -285,7 +285,7 @@ mod tests {
         let mut checker = Checker::new(Nodes::new("/root", 10, 100, Some(1)));
         let mut create = |leaf| {
             let reply = two_results(OpCode::CREATE, "/root/7", leaf);
-            checker.compare(Request::Create(7), Ok((ZXID, &reply)))
+            checker.compare(NodeRequest::Create(7), Ok((ZXID, &reply)))
         };
         assert_eq!(create("/root/7/7"), Ok(()));
         assert_eq!(

@@ -8,12 +8,12 @@ use tokio::time;
 
 use super::check::WrongReply;
 use super::latencies::Recorder;
-use super::nodes::Request;
+use super::nodes::NodeRequest;
 use super::options::Options;
 use super::pool::{LockedWorker, WorkerPool};
 use crate::client::BadReply;
 
-const WRITE: Request = Request::Write(0);
+const WRITE: NodeRequest = NodeRequest::Write(0);
 /// Far more eager than a real client, so that the figure is the servers' and not the client's.
 const RETRY_AFTER: Duration = Duration::from_millis(1);
 /// A server that has yet to find a leader may accept a connection and never answer.

@@ -9,7 +9,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use super::latencies::Recorder;
-use super::nodes::{Child, Request};
+use super::nodes::{Child, NodeRequest};
 use super::options::{Mix, Options};
 use super::pool::{LockedWorker, WorkerPool};
 use super::root::{Children, Root};
@@ -66,21 +66,21 @@ struct Load {
 }
 
 impl Load {
-    fn choose(&mut self) -> Request {
+    fn choose(&mut self) -> NodeRequest {
         match self.mix {
             Mix::Data { read_percent } => {
                 let key = self.random.random_range(0..self.keys).into();
                 if self.random.random_range(0..100) < read_percent {
-                    Request::Read(key)
+                    NodeRequest::Read(key)
                 } else {
-                    Request::Write(key)
+                    NodeRequest::Write(key)
                 }
             }
-            Mix::Create => Request::Create(self.children.next_child()),
+            Mix::Create => NodeRequest::Create(self.children.next_child()),
             Mix::CreateDelete => self.owed_request().unwrap_or_else(|| {
-                Request::Create(*self.to_delete.insert(self.children.next_child()))
+                NodeRequest::Create(*self.to_delete.insert(self.children.next_child()))
             }),
-            Mix::Multi { size } => Request::WriteMany {
+            Mix::Multi { size } => NodeRequest::WriteMany {
                 seed: self.random.random(),
                 count: size,
             },
@@ -89,7 +89,7 @@ impl Load {
 }
 
 impl RequestSource for Load {
-    fn next_request(&mut self, now: Instant) -> Option<Request> {
+    fn next_request(&mut self, now: Instant) -> Option<NodeRequest> {
         match &mut self.schedule {
             None if self.recorder.is_over(now) => return self.owed_request(),
             None => {}
@@ -107,8 +107,8 @@ impl RequestSource for Load {
         (next < self.recorder.window.end).then_some(next)
     }
 
-    fn owed_request(&mut self) -> Option<Request> {
-        self.to_delete.take().map(Request::Delete)
+    fn owed_request(&mut self) -> Option<NodeRequest> {
+        self.to_delete.take().map(NodeRequest::Delete)
     }
 
     fn on_replies(&mut self, span: Range<Instant>, count: u64) {

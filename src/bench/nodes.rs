@@ -12,18 +12,18 @@ use super::options::Options;
 use crate::client::Session;
 
 /// A node's number, which decides both its name and its value.
-pub type Key = u64;
+pub type NodeNumber = u64;
 
 /// The number of a child of the root: a node, or a directory of nodes if there are directories.
 pub type Child = u64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Request {
-    Read(Key),
+pub enum NodeRequest {
+    Read(NodeNumber),
     /// A read that sets a watch.
-    Watch(Key),
+    Watch(NodeNumber),
     /// Stores the key's one value again, so every reader knows what to expect.
-    Write(Key),
+    Write(NodeNumber),
     /// A multi of writes, to keys that the seed picks.
     WriteMany {
         seed: u64,
@@ -86,7 +86,7 @@ impl Nodes {
         }
     }
 
-    pub fn path(&mut self, key: Key) -> &str {
+    pub fn path(&mut self, key: NodeNumber) -> &str {
         let Some(size) = self.directory_size else {
             return self.child_path(key);
         };
@@ -103,7 +103,7 @@ impl Nodes {
     }
 
     /// Random bytes, so that compression does not flatter a server.
-    pub fn value(&mut self, key: Key) -> &[u8] {
+    pub fn value(&mut self, key: NodeNumber) -> &[u8] {
         Xoshiro256PlusPlus::seed_from_u64(key).fill_bytes(&mut self.value);
         &self.value
     }
@@ -118,7 +118,7 @@ impl Nodes {
     }
 
     /// The key of a node in a child's subtree. `None` for the directory, which comes first.
-    fn subtree_key(&self, child: Child, index: usize) -> Option<Key> {
+    fn subtree_key(&self, child: Child, index: usize) -> Option<NodeNumber> {
         match self.directory_size {
             None => Some(child),
             Some(size) => Some(child * u64::from(size) + index.checked_sub(1)? as u64),
@@ -133,27 +133,29 @@ impl Nodes {
     }
 
     /// Leaves the key's path and value in their buffers.
-    fn load(&mut self, key: Key) {
+    fn load(&mut self, key: NodeNumber) {
         self.path(key);
         self.value(key);
     }
 
-    pub fn send(&mut self, session: &mut Session, request: Request) {
+    pub fn send(&mut self, session: &mut Session, request: NodeRequest) {
         let is_flat = self.directory_size.is_none();
         self.multi.0.clear();
         match request {
-            Request::Read(key) => session.send(OpCode::GET_DATA, read(self.path(key))),
-            Request::Watch(key) => session.send(OpCode::GET_DATA, watch(self.path(key))),
-            Request::Write(key) => {
+            NodeRequest::Read(key) => session.send(OpCode::GET_DATA, read(self.path(key))),
+            NodeRequest::Watch(key) => session.send(OpCode::GET_DATA, watch(self.path(key))),
+            NodeRequest::Write(key) => {
                 self.load(key);
                 session.send(OpCode::SET_DATA, write(&self.path, &self.value));
             }
-            Request::Create(key) if is_flat => {
+            NodeRequest::Create(key) if is_flat => {
                 self.load(key);
                 session.send(OpCode::CREATE, create(&self.path, &self.value));
             }
-            Request::Delete(key) if is_flat => session.send(OpCode::DELETE, delete(self.path(key))),
-            Request::WriteMany { seed, count } => {
+            NodeRequest::Delete(key) if is_flat => {
+                session.send(OpCode::DELETE, delete(self.path(key)))
+            }
+            NodeRequest::WriteMany { seed, count } => {
                 let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
                 for _ in 0..count {
                     self.load(random.random_range(0..self.keys).into());
@@ -162,7 +164,7 @@ impl Nodes {
                 }
                 session.send(OpCode::MULTI, &self.multi);
             }
-            Request::Create(child) => {
+            NodeRequest::Create(child) => {
                 for index in 0..self.subtree_size() {
                     self.subtree_path(child, index);
                     self.value(self.subtree_key(child, index).unwrap_or(child));
@@ -171,7 +173,7 @@ impl Nodes {
                 }
                 session.send(OpCode::MULTI, &self.multi);
             }
-            Request::Delete(child) => {
+            NodeRequest::Delete(child) => {
                 for index in (0..self.subtree_size()).rev() {
                     self.subtree_path(child, index);
                     self.multi.push(OpCode::DELETE, delete(&self.path));
@@ -181,13 +183,15 @@ impl Nodes {
         }
     }
 
-    pub fn describe(&mut self, request: Request) -> String {
+    pub fn describe(&mut self, request: NodeRequest) -> String {
         match request {
-            Request::Read(key) | Request::Watch(key) => format!("getData {:?}", self.path(key)),
-            Request::Write(key) => format!("setData {:?}", self.path(key)),
-            Request::WriteMany { count, .. } => format!("a multi of {count} setData"),
-            Request::Create(child) => format!("create {:?}", self.child_path(child)),
-            Request::Delete(child) => format!("delete {:?}", self.child_path(child)),
+            NodeRequest::Read(key) | NodeRequest::Watch(key) => {
+                format!("getData {:?}", self.path(key))
+            }
+            NodeRequest::Write(key) => format!("setData {:?}", self.path(key)),
+            NodeRequest::WriteMany { count, .. } => format!("a multi of {count} setData"),
+            NodeRequest::Create(child) => format!("create {:?}", self.child_path(child)),
+            NodeRequest::Delete(child) => format!("delete {:?}", self.child_path(child)),
         }
     }
 }

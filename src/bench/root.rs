@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 use jute::{Buffer, Decode, ErrorCode, OpCode, Stat};
 
-use super::nodes::{self, Child, Request};
+use super::nodes::{self, Child, NodeRequest};
 use super::options::Options;
 use super::pool::{LockedWorker, WorkerPool};
 use super::worker::RequestSource;
@@ -118,7 +118,7 @@ struct Resize {
 }
 
 impl RequestSource for Resize {
-    fn next_request(&mut self, _: Instant) -> Option<Request> {
+    fn next_request(&mut self, _: Instant) -> Option<NodeRequest> {
         let step = |count| match count {
             _ if count < self.target => Some(count + 1),
             _ if count > self.target => Some(count - 1),
@@ -126,9 +126,9 @@ impl RequestSource for Resize {
         };
         let count = self.children.0.fetch_update(Relaxed, Relaxed, step).ok()?;
         Some(if count < self.target {
-            Request::Create(count)
+            NodeRequest::Create(count)
         } else {
-            Request::Delete(count - 1)
+            NodeRequest::Delete(count - 1)
         })
     }
 }

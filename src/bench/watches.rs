@@ -11,12 +11,12 @@ use jute::EventType;
 use tokio::time;
 
 use super::latencies::Recorder;
-use super::nodes::{Key, Nodes, Request};
+use super::nodes::{NodeNumber, NodeRequest, Nodes};
 use super::options::Options;
 use super::pool::{LockedWorker, WorkerPool};
 use super::worker::RequestSource;
 
-const WATCHED: Key = 0;
+const WATCHED: NodeNumber = 0;
 
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(10);
 const NOTICE_INTERRUPT_WITHIN: Duration = Duration::from_millis(50);
@@ -26,7 +26,7 @@ pub async fn notify(pool: &WorkerPool, options: &Options) -> Result<Recorder> {
     let path: Arc<str> = Nodes::from(options).path(WATCHED).into();
     let (recorder, progress) = (Recorder::start(options), &pool.progress);
     let watch =
-        |mut worker: LockedWorker| async move { worker.call(Request::Watch(WATCHED)).await };
+        |mut worker: LockedWorker| async move { worker.call(NodeRequest::Watch(WATCHED)).await };
     let changes = async {
         while !recorder.is_over(Instant::now()) && !progress.is_interrupted() {
             pool.each(watch).await?;
@@ -52,12 +52,12 @@ async fn await_change(
 ) -> Result<(Option<Instant>, Instant)> {
     let changed = (not_waiting.fetch_sub(1, Relaxed) == 1).then(Instant::now);
     if changed.is_some() {
-        worker.send(Request::Write(WATCHED));
+        worker.send(NodeRequest::Write(WATCHED));
     }
     worker.expect_event(EventType::DATA_CHANGED, &path).await?;
     let notified = Instant::now();
     if changed.is_some() {
-        worker.expect_reply(Request::Write(WATCHED)).await?;
+        worker.expect_reply(NodeRequest::Write(WATCHED)).await?;
     }
     Ok((changed, notified))
 }
@@ -101,8 +101,8 @@ struct SetWatches {
 }
 
 impl RequestSource for SetWatches {
-    fn next_request(&mut self, _: Instant) -> Option<Request> {
-        Some(Request::Watch(self.numbers.next()? % self.keys))
+    fn next_request(&mut self, _: Instant) -> Option<NodeRequest> {
+        Some(NodeRequest::Watch(self.numbers.next()? % self.keys))
     }
 
     fn on_replies(&mut self, span: Range<Instant>, count: u64) {

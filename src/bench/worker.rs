@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use jute::EventType;
 
 use super::check::{Checker, check_event};
-use super::nodes::{Nodes, Request};
+use super::nodes::{NodeRequest, Nodes};
 use super::progress::Progress;
 use super::timer::PreciseTimer;
 use crate::client::Session;
@@ -18,7 +18,7 @@ use crate::client::Session;
 /// One session's share of a phase, as requests that can be pipelined.
 pub trait RequestSource {
     /// The request to send now. `None` ends the phase, unless another request is `due`.
-    fn next_request(&mut self, now: Instant) -> Option<Request>;
+    fn next_request(&mut self, now: Instant) -> Option<NodeRequest>;
 
     /// In an open loop, when the next request is to be sent. Its latency counts from then.
     fn due(&self) -> Option<Instant> {
@@ -26,7 +26,7 @@ pub trait RequestSource {
     }
 
     /// A request that must be sent even after an interruption.
-    fn owed_request(&mut self) -> Option<Request> {
+    fn owed_request(&mut self) -> Option<NodeRequest> {
         None
     }
 
@@ -49,16 +49,16 @@ impl Worker {
         }
     }
 
-    pub fn send(&mut self, request: Request) {
+    pub fn send(&mut self, request: NodeRequest) {
         self.checker.nodes.send(&mut self.session, request);
     }
 
-    pub async fn expect_reply(&mut self, request: Request) -> Result<()> {
+    pub async fn expect_reply(&mut self, request: NodeRequest) -> Result<()> {
         let reply = self.session.wait_for_reply().await?;
         self.checker.check(request, reply)
     }
 
-    pub async fn call(&mut self, request: Request) -> Result<()> {
+    pub async fn call(&mut self, request: NodeRequest) -> Result<()> {
         self.send(request);
         self.expect_reply(request).await
     }
@@ -112,7 +112,7 @@ impl Worker {
     fn take_replies(
         &mut self,
         source: &mut impl RequestSource,
-        pending: &mut VecDeque<(Request, Instant)>,
+        pending: &mut VecDeque<(NodeRequest, Instant)>,
         now: Instant,
     ) -> Result<()> {
         let (mut batch_sent, mut count) = (now, 0);

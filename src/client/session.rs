@@ -8,7 +8,7 @@ use jute::{
     RequestHeader, SessionId, Trailing, Zxid, put_frame,
 };
 
-use super::connection::Connection;
+use super::socket::FramedSocket;
 
 /// The most that a server with the usual tick allows.
 const SESSION_TIMEOUT_MS: i32 = 40_000;
@@ -32,7 +32,7 @@ pub type Reply<'a> = Result<(Zxid, &'a [u8]), BadReply>;
 
 pub struct Session {
     pub address: String,
-    connection: Connection,
+    socket: FramedSocket,
     id: SessionId,
     password: Vec<u8>,
     order: ReplyOrder,
@@ -48,13 +48,13 @@ struct ReplyOrder {
 impl Session {
     /// The server counts as failed once it has been silent for `timeout`.
     pub async fn open(address: &str, timeout: Duration) -> Result<Self> {
-        let mut connection = Connection::open(address, timeout).await?;
-        let (id, password) = handshake(&mut connection, SessionId::NONE, &[0; 16], Zxid::ZERO)
+        let mut socket = FramedSocket::open(address, timeout).await?;
+        let (id, password) = handshake(&mut socket, SessionId::NONE, &[0; 16], Zxid::ZERO)
             .await
             .context("got no session (is the server serving, and is maxClientCnxns enough?)")?;
         Ok(Self {
             address: address.to_owned(),
-            connection,
+            socket,
             id,
             password,
             order: ReplyOrder::default(),
@@ -63,9 +63,9 @@ impl Session {
 
     /// Resumes the session on a new connection. The requests in flight get no reply.
     pub async fn resume(&mut self, address: &str) -> Result<()> {
-        let mut connection = Connection::open(address, self.connection.timeout).await?;
-        handshake(&mut connection, self.id, &self.password, self.last_zxid()).await?;
-        (self.connection, self.address) = (connection, address.to_owned());
+        let mut socket = FramedSocket::open(address, self.socket.timeout).await?;
+        handshake(&mut socket, self.id, &self.password, self.last_zxid()).await?;
+        (self.socket, self.address) = (socket, address.to_owned());
         self.order.answered_xid = self.order.sent_xid;
         Ok(())
     }
@@ -79,28 +79,28 @@ impl Session {
     pub fn send(&mut self, opcode: OpCode, request: impl Encode) {
         let xid = advance(&mut self.order.sent_xid);
         let header = RequestHeader { xid, opcode };
-        put_frame(&mut self.connection.outbox, (header, request));
+        put_frame(&mut self.socket.outbox, (header, request));
     }
 
     /// Sends what is queued, and returns once more bytes have come in. Cancelling loses nothing.
     pub fn exchange(&mut self) -> impl Future<Output = Result<()>> {
-        self.connection.exchange()
+        self.socket.exchange()
     }
 
     /// The reply to the oldest request, if all its bytes have already come in.
     #[inline]
     pub fn next_reply(&mut self) -> Result<Option<Reply<'_>>> {
-        let frame = self.connection.next_frame()?;
+        let frame = self.socket.next_frame()?;
         Ok(frame.map(|frame| self.order.check(frame)))
     }
 
     pub async fn wait_for_reply(&mut self) -> Result<Reply<'_>> {
-        Ok(self.order.check(self.connection.wait_for_frame().await?))
+        Ok(self.order.check(self.socket.wait_for_frame().await?))
     }
 
     /// The next frame, which the caller knows to be a watch event. Elsewhere an event is a bad reply.
     pub async fn wait_for_event(&mut self) -> Result<&[u8]> {
-        self.connection.wait_for_frame().await
+        self.socket.wait_for_frame().await
     }
 
     /// Sends one request, and returns the body of its reply or the server's error code.
@@ -149,7 +149,7 @@ fn advance(xid: &mut i32) -> i32 {
 }
 
 async fn handshake(
-    connection: &mut Connection,
+    socket: &mut FramedSocket,
     session: SessionId,
     password: &[u8],
     last_zxid_seen: Zxid,
@@ -162,8 +162,8 @@ async fn handshake(
         password: Some(password),
         read_only: Trailing(Some(false)),
     };
-    put_frame(&mut connection.outbox, request);
-    let response = connection.wait_for_frame().await?;
+    put_frame(&mut socket.outbox, request);
+    let response = socket.wait_for_frame().await?;
     let response = ConnectResponse::decode(response).map_err(BadReply::from)?;
     ensure!(response.timeout_ms > 0, BadReply::NoSession);
     Ok((response.session, response.password.to_vec()))

@@ -121,7 +121,7 @@ named! {
         ApplyBatch "write_batch_time_in_commit_processor" "Milliseconds for applying a batch.",
         ApplyWork "write_final_proc_time_ms" "A transaction's share of those.",
         WriterTurn "commit_process_time" "Milliseconds for a turn of the writer that applied something.",
-        Store "ironkeeper_store_time" "Milliseconds for storing a generation in RocksDB.",
+        Store "ironkeeper_store_time" "Milliseconds for storing a flush batch in RocksDB.",
         StoreStall "ironkeeper_store_stall_time" "Milliseconds for which writes waited for that.",
     }
 

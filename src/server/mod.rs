@@ -21,7 +21,7 @@ use tokio::runtime::{self, Handle};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
-pub use clients::{Word, WordHandler};
+pub use clients::{FourLetterWord, WordHandler};
 pub use handshake_limiter::HandshakeLimiter;
 pub use listener::PortError;
 pub use monitor::Monitor;

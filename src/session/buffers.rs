@@ -9,7 +9,7 @@ use super::budget::{BudgetShare, FREE_BYTES};
 pub const MIN_READ_BYTES: usize = 1 << 10;
 const MAX_READ_BYTES: usize = 64 << 10;
 
-pub struct Incoming {
+pub struct ReadBuffer {
     pub bytes: BytesMut,
     pub share: BudgetShare,
     read_bytes: usize,
@@ -17,7 +17,7 @@ pub struct Incoming {
     long_frame: Option<usize>,
 }
 
-impl Incoming {
+impl ReadBuffer {
     pub fn new(bytes: BytesMut, share: BudgetShare) -> Self {
         Self {
             bytes,
@@ -77,13 +77,13 @@ impl Incoming {
     }
 }
 
-pub struct Outgoing {
+pub struct WriteBuffer {
     pub bytes: Vec<u8>,
     pub share: BudgetShare,
     written: usize,
 }
 
-impl Outgoing {
+impl WriteBuffer {
     pub fn new(bytes: Vec<u8>, share: BudgetShare) -> Self {
         Self {
             bytes,

@@ -45,7 +45,7 @@ pub struct Connection {
 }
 
 struct State {
-    phase: Phase,
+    lifecycle: Lifecycle,
     kind: SessionKind,
     auth: Authentication,
     requests: RequestQueue,
@@ -61,7 +61,7 @@ struct State {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Phase {
+enum Lifecycle {
     Open,
     /// No more requests are received, and the connection closes after the last reply.
     Draining,
@@ -95,7 +95,7 @@ impl Connection {
         now: Instant,
     ) -> Arc<Self> {
         let state = State {
-            phase: Phase::Open,
+            lifecycle: Lifecycle::Open,
             kind,
             auth: Authentication::new(&service, peer),
             requests: RequestQueue::new(),
@@ -170,7 +170,7 @@ impl Connection {
         if waiting.is_empty() {
             waiting.reserve(MAX_WAITING.min(input.len() / SHORT_REQUEST_BYTES));
         }
-        while state.phase == Phase::Open && waiting.len() < MAX_WAITING {
+        while state.lifecycle == Lifecycle::Open && waiting.len() < MAX_WAITING {
             let request = match frames.decode(input) {
                 Ok(None) => break,
                 Ok(Some(frame)) => {
@@ -189,7 +189,7 @@ impl Connection {
             };
             let is_close = |it: &Request| it.header.opcode == OpCode::CLOSE_SESSION;
             if request.as_ref().is_none_or(is_close) {
-                state.phase = Phase::Draining;
+                state.lifecycle = Lifecycle::Draining;
             }
             state.requests.bytes += request.as_ref().map_or(0, |it| it.bytes);
             waiting.extend(request);
@@ -247,15 +247,15 @@ impl Connection {
 
     fn waiting_for(&self, state: &mut State) -> WaitingFor {
         let is_idle = state.requests.count() == 0;
-        if state.phase == Phase::Draining && is_idle {
+        if state.lifecycle == Lifecycle::Draining && is_idle {
             self.shut(state);
         }
         let has_room = || state.requests.has_room() && !self.service.is_saturated();
-        match state.phase {
-            Phase::Closed => WaitingFor::Nothing,
+        match state.lifecycle {
+            Lifecycle::Closed => WaitingFor::Nothing,
             _ if state.outbox.is_full() => WaitingFor::Room,
             _ if state.requests.first(Lane::Waiting) == Some(Route::Sasl) => WaitingFor::Sasl,
-            Phase::Open if is_idle || has_room() => WaitingFor::Requests,
+            Lifecycle::Open if is_idle || has_room() => WaitingFor::Requests,
             _ => WaitingFor::Commits,
         }
     }
@@ -459,7 +459,7 @@ impl Connection {
     }
 
     pub fn is_closed(&self) -> bool {
-        self.state.lock().phase == Phase::Closed
+        self.state.lock().lifecycle == Lifecycle::Closed
     }
 
     /// Ends the connection after the replies that are queued. Its session lives on.
@@ -469,7 +469,7 @@ impl Connection {
     }
 
     fn shut(&self, state: &mut State) {
-        state.phase = Phase::Closed;
+        state.lifecycle = Lifecycle::Closed;
         for request in std::mem::replace(&mut state.requests, RequestQueue::new()).in_flight {
             self.service.meter.end(request.bytes);
         }
@@ -499,7 +499,7 @@ impl Watcher for Connection {
     fn notify(&self, zxid: Zxid, event: EventType, path: &str, acl: &Acl) -> bool {
         let state = &mut *self.state.lock();
         let (rules, credentials) = (&self.service.rules, &state.auth.credentials);
-        if state.phase == Phase::Closed
+        if state.lifecycle == Lifecycle::Closed
             || credentials
                 .check_acl(rules, acl, Permissions::READ)
                 .is_err()

@@ -24,7 +24,7 @@ mod watches;
 mod write_reply;
 
 pub use authentication::SaslReply;
-pub use buffers::{Incoming, MIN_READ_BYTES};
+pub use buffers::{MIN_READ_BYTES, ReadBuffer};
 pub use connection::Connection;
 pub use handshake::{HandshakeReply, MAX_HANDSHAKE_BYTES, Password, PendingConnect};
 pub use ids::SessionIds;

@@ -7,7 +7,7 @@ use bytes::BytesMut;
 use jute::FrameDecoder;
 use tracing::warn;
 
-use super::buffers::{Incoming, Outgoing};
+use super::buffers::{ReadBuffer, WriteBuffer};
 use super::connection::{Connection, WaitingFor};
 use super::request::Submission;
 use crate::meter::Traffic;
@@ -21,8 +21,8 @@ const STALL_TIME: Duration = Duration::from_secs(2);
 
 pub struct Transport {
     pub connection: Arc<Connection>,
-    pub input: Incoming,
-    pub output: Outgoing,
+    pub input: ReadBuffer,
+    pub output: WriteBuffer,
     upload: StallDetector,
     download: StallDetector,
     is_reading: bool,
@@ -54,8 +54,8 @@ impl Transport {
     /// `input` is what has followed the handshake, and `output` the reply to the handshake.
     pub fn new(connection: Arc<Connection>, input: BytesMut, output: Vec<u8>) -> Self {
         Self {
-            input: Incoming::new(input, connection.service.request_budget.share()),
-            output: Outgoing::new(output, connection.service.reply_budget.share()),
+            input: ReadBuffer::new(input, connection.service.request_budget.share()),
+            output: WriteBuffer::new(output, connection.service.reply_budget.share()),
             connection,
             upload: StallDetector::default(),
             download: StallDetector::default(),

@@ -26,7 +26,7 @@ use crate::meter::Count;
 use crate::server::status::Mode;
 use invocation::{AdminServer, Invocation, Privilege};
 use response::{CommandError, CommandResponse};
-use table::{Action, COMMANDS};
+use table::{COMMANDS, CommandAction};
 
 #[derive(Debug, thiserror::Error)]
 #[error("the AdminServer cannot listen on {0}; see admin.serverPort and admin.enableServer")]
@@ -95,19 +95,19 @@ async fn route(
 }
 
 async fn perform(
-    action: Action,
+    action: CommandAction,
     server: Arc<AdminServer>,
     peer: SocketAddr,
     parameters: HashMap<String, String>,
     request: Request,
 ) -> Result<CommandResponse, CommandError> {
     let method = match action {
-        Action::Privileged(Privilege::Restore | Privilege::Shed) => Method::POST,
+        CommandAction::Privileged(Privilege::Restore | Privilege::Shed) => Method::POST,
         _ => Method::GET,
     };
     let is_report = matches!(
         action,
-        Action::Serving(..) | Action::Paths(_) | Action::Always(_)
+        CommandAction::Serving(..) | CommandAction::Paths(_) | CommandAction::Always(_)
     );
     let is_probe = request.method() == Method::HEAD && is_report;
     if request.method() != method && !is_probe {
@@ -117,27 +117,27 @@ async fn perform(
     let admin = server.admin.clone();
     let caller = http::caller(peer, request.headers(), server.settings.trust_forwarded_for);
     let report = match action {
-        Action::Serving(cost, report) => {
+        CommandAction::Serving(cost, report) => {
             let job = move |admin: &Admin| Some(report(admin, &admin.serving_status()?));
             admin.run_blocking(cost, job).await
         }
-        Action::Always(report) => {
+        CommandAction::Always(report) => {
             let job = move |admin: &Admin| report(admin, &admin.monitor.status());
             Some(admin.run_blocking(Cost::Fixed, job).await)
         }
-        Action::Paths(list) => {
+        CommandAction::Paths(list) => {
             let credentials = access::as_client(&admin, caller, &request);
             let job = move |admin: &Admin| admin.monitor.mode().map(|_| list(admin, &credentials));
             admin.run_blocking(Cost::Listing, job).await.transpose()?
         }
-        Action::SetTraceMask => {
+        CommandAction::SetTraceMask => {
             let mask = parameters.get("traceMask").and_then(|it| it.parse().ok());
             let advice = "setTraceMask requires long traceMask argument";
             let mask = mask.ok_or(CommandError::new(StatusCode::OK, advice))?;
             admin.trace_mask.store(mask, Relaxed);
             Some(json!({"tracemask": mask}))
         }
-        Action::Privileged(privilege) => {
+        CommandAction::Privileged(privilege) => {
             let tree = admin.monitor.tree();
             let tree = tree.filter(|_| admin.monitor.mode() != Some(Mode::ReadOnly));
             let call = Invocation {

@@ -13,7 +13,7 @@ use crate::server::status::{ConnectionStatus, Mode, Sizes, Status};
 use crate::tree::{Credentials, StorageError};
 
 /// Gives a JSON object. Its `error`, if it has one, is the command's.
-pub type Report = fn(&Admin, &Status) -> Value;
+pub type JsonReport = fn(&Admin, &Status) -> Value;
 pub type PathReport = fn(&Admin, &Credentials) -> Result<Value, StorageError>;
 
 pub fn monitor(admin: &Admin, status: &Status) -> Value {

@@ -5,27 +5,27 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde_json::{Value, json};
 
 use super::invocation::Privilege;
-use super::reports::{self, PathReport, Report};
+use super::reports::{self, JsonReport, PathReport};
 use crate::admin::{Cost, info};
 use crate::server::status::Mode;
 
 #[derive(Clone, Copy)]
-pub enum Action {
-    Serving(Cost, Report),
+pub enum CommandAction {
+    Serving(Cost, JsonReport),
     /// Shows only the paths that the caller could list.
     Paths(PathReport),
     /// Works without a quorum too.
-    Always(Report),
+    Always(JsonReport),
     SetTraceMask,
     /// Needs credentials.
     Privileged(Privilege),
 }
 
-use Action::{Always, Paths, Privileged, Serving};
+use CommandAction::{Always, Paths, Privileged, Serving};
 use Cost::{Fixed, Listing};
 
 #[rustfmt::skip]
-pub const COMMANDS: &[(&[&str], Action)] = &[
+pub const COMMANDS: &[(&[&str], CommandAction)] = &[
     (&["configuration", "conf", "config"], Serving(Fixed, reports::configuration)),
     (&["connection_stat_reset", "crst"], Serving(Listing, |admin, _| {
         admin.monitor.connections.reset();
@@ -58,7 +58,7 @@ pub const COMMANDS: &[(&[&str], Action)] = &[
     (&["restore", "rest"], Privileged(Privilege::Restore)),
     (&["ruok"], Serving(Fixed, |_, _| json!({}))),
     (&["server_stats", "srvr"], Serving(Fixed, reports::server_stats)),
-    (&["set_trace_mask", "stmk"], Action::SetTraceMask),
+    (&["set_trace_mask", "stmk"], CommandAction::SetTraceMask),
     (&["shed_connections", "shed"], Privileged(Privilege::Shed)),
     (&["snapshot", "snap"], Privileged(Privilege::Snapshot)),
     (&["stat_reset", "srst"], Serving(Fixed, |admin, _| {

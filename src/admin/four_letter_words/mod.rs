@@ -8,14 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Admin, Cost, NOT_SERVING, info};
 use crate::server::status::{Mode, Status};
-use crate::server::{Word, WordHandler};
+use crate::server::{FourLetterWord, WordHandler};
 use crate::tree::{Credentials, StorageError};
 
 /// This word is followed by a mask of eight bytes.
 const SET_MASK: &str = "stmk";
 
 #[derive(Clone, Copy)]
-enum Action {
+enum WordAction {
     /// Answers at once, and without a quorum too.
     Always(fn(&Admin) -> String),
     Serving(Cost, fn(&Admin, &Status) -> String),
@@ -24,8 +24,8 @@ enum Action {
 }
 
 #[rustfmt::skip]
-const WORDS: [(&str, Action); 18] = {
-    use {Cost::*, Action::*};
+const WORDS: [(&str, WordAction); 18] = {
+    use {Cost::*, WordAction::*};
     [
         ("conf", Serving(Fixed, reports::conf)),
         ("cons", Serving(Listing, |admin, _| listings::connections(admin, true) + "\n")),
@@ -64,15 +64,15 @@ pub fn four_letter_word_handler(admin: Arc<Admin>) -> WordHandler {
     Arc::new(move |input, address, subject| {
         let is_given = |(word, _): &(&str, _)| input.starts_with(word.as_bytes());
         let Some((word, action)) = WORDS.into_iter().find(is_given) else {
-            return Word::None;
+            return FourLetterWord::None;
         };
         if !is_allowed(&admin, word) {
             let refusal = format!("{word} is not executed because it is not in the whitelist.\n");
-            return Word::Answer(Box::pin(std::future::ready(refusal)));
+            return FourLetterWord::Answer(Box::pin(std::future::ready(refusal)));
         }
         if word == SET_MASK {
             let Some(mask) = input[word.len()..].first_chunk() else {
-                return Word::Unfinished;
+                return FourLetterWord::Unfinished;
             };
             admin.trace_mask.store(i64::from_be_bytes(*mask), Relaxed);
         }
@@ -81,18 +81,18 @@ pub fn four_letter_word_handler(admin: Arc<Admin>) -> WordHandler {
             // A subject that is too long to be an id only gives none.
             let _ = credentials.certify(&admin.config.rules, subject.into());
         }
-        Word::Answer(Box::pin(answer(admin.clone(), action, credentials)))
+        FourLetterWord::Answer(Box::pin(answer(admin.clone(), action, credentials)))
     })
 }
 
-async fn answer(admin: Arc<Admin>, action: Action, credentials: Credentials) -> String {
+async fn answer(admin: Arc<Admin>, action: WordAction, credentials: Credentials) -> String {
     let text = match action {
-        Action::Always(report) => return report(&admin),
-        Action::Serving(cost, report) => {
+        WordAction::Always(report) => return report(&admin),
+        WordAction::Serving(cost, report) => {
             let job = move |admin: &Admin| Some(report(admin, &admin.serving_status()?));
             admin.run_blocking(cost, job).await
         }
-        Action::Paths(list) => {
+        WordAction::Paths(list) => {
             let job = move |admin: &Admin| admin.monitor.mode().map(|_| list(admin, &credentials));
             let listing = admin.run_blocking(Cost::Listing, job).await;
             listing.transpose().unwrap_or_else(|cause| {

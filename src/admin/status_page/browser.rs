@@ -23,14 +23,14 @@ type NodeOrError = Result<Value, (StatusCode, &'static str)>;
 
 /// The port that the page is served on.
 #[derive(Clone, Copy)]
-pub struct Endpoint {
+pub struct HttpListener {
     pub address: SocketAddr,
     pub trusts_forwarded_for: bool,
 }
 
 pub async fn node(
     State(admin): State<Arc<Admin>>,
-    Extension(endpoint): Extension<Endpoint>,
+    Extension(listener): Extension<HttpListener>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     Query(parameters): Query<HashMap<String, String>>,
     headers: HeaderMap,
@@ -39,11 +39,11 @@ pub async fn node(
         if !admin.config.admin.tree_browser {
             return Err((StatusCode::NOT_FOUND, "ironkeeper.treeBrowser is off"));
         }
-        if endpoint.address.ip().is_loopback() && !names_loopback(&headers) {
+        if listener.address.ip().is_loopback() && !names_loopback(&headers) {
             return forbidden("Open this page as localhost, or by its address");
         }
         let rules = &admin.config.rules;
-        let caller = http::caller(peer, &headers, endpoint.trusts_forwarded_for);
+        let caller = http::caller(peer, &headers, listener.trusts_forwarded_for);
         let mut credentials = Credentials::of_peer(caller);
         let header = headers.get(AUTHORIZATION).map(|it| it.as_bytes());
         if let Some(password) = header.and_then(|it| it.strip_prefix(b"digest ")) {

@@ -17,7 +17,7 @@ use axum::{Extension, Json, Router};
 use serde_json::Value;
 
 use super::{Admin, Cost};
-use browser::Endpoint;
+use browser::HttpListener;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     connect-src 'self'; img-src data:; frame-ancestors 'none'; form-action 'none'";
@@ -27,7 +27,7 @@ pub fn routes(address: SocketAddr, trusts_forwarded_for: bool) -> Router<Arc<Adm
     let html = file("text/html; charset=utf-8", include_str!("page.html"));
     let css = file("text/css", include_str!("page.css"));
     let script = file("text/javascript", include_str!("page.js"));
-    let endpoint = Extension(Endpoint {
+    let listener = Extension(HttpListener {
         address,
         trusts_forwarded_for,
     });
@@ -36,7 +36,7 @@ pub fn routes(address: SocketAddr, trusts_forwarded_for: bool) -> Router<Arc<Adm
         .route("/status/page.css", css)
         .route("/status/page.js", script)
         .route("/status/overview", get(overview))
-        .route("/status/node", get(browser::node).layer(endpoint))
+        .route("/status/node", get(browser::node).layer(listener))
         .route_layer(map_response(add_security_headers))
 }
 

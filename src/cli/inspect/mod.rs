@@ -12,8 +12,8 @@ use anyhow::{Context, ensure};
 use super::exit::{ExitError, bad_data};
 use crate::config::Config;
 use crate::interop::Source;
+use options::Listing;
 pub use options::Options;
-use options::View;
 use rows::RowWriter;
 
 pub fn run(options: &Options) -> Result<(), ExitError> {
@@ -43,11 +43,11 @@ fn show(options: &Options, is_config: bool, config: &Config) -> anyhow::Result<(
     let mut out = BufWriter::new(io::stdout().lock());
     let mut rows = RowWriter::new(&mut out, options.json);
     match options.view {
-        View::Summary => return Ok(rows.only(&nodes::summary(&source, config)?)?),
-        View::Tree => nodes::tree(&*source.contents(config)?.tree, options, &mut rows)?,
-        View::Largest => nodes::largest(&*source.contents(config)?.tree, options, &mut rows)?,
-        View::Sessions => nodes::sessions(&*source.contents(config)?.tree, &mut rows)?,
-        View::Log => log::show(&source, options, config, &mut rows)?,
+        Listing::Summary => return Ok(rows.only(&nodes::summary(&source, config)?)?),
+        Listing::Tree => nodes::tree(&*source.contents(config)?.tree, options, &mut rows)?,
+        Listing::Largest => nodes::largest(&*source.contents(config)?.tree, options, &mut rows)?,
+        Listing::Sessions => nodes::sessions(&*source.contents(config)?.tree, &mut rows)?,
+        Listing::Log => log::show(&source, options, config, &mut rows)?,
     }
     Ok(rows.finish()?)
 }

@@ -18,7 +18,7 @@ pub struct Options {
     pub source: PathBuf,
 
     #[arg(default_value = "summary")]
-    pub view: View,
+    pub view: Listing,
 
     /// The dataLogDir that goes with a data directory
     #[arg(long, value_name = "DIRECTORY")]
@@ -50,7 +50,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum View {
+pub enum Listing {
     /// The zxid, epochs, digest and counts
     Summary,
     /// Each node, with its stat and ACL

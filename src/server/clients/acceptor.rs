@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tracing::{debug, warn};
 
-use super::connection::{self, ClientContext};
+use super::socket::{self, ClientContext};
 use crate::auth::tls::{Chain, Stream};
 use crate::config::{ClientPort, ClientPorts, EnsembleConfig, IpVersions};
 use crate::meter::Count;
@@ -89,7 +89,7 @@ fn admit(context: &Arc<ClientContext>, stream: TcpStream, peer: SocketAddr, is_s
             Err(cause) => return warn!(%peer, "refusing a connection: {cause:#}"),
         };
         let subject = Chain::of(&stream).subject();
-        if let Err(cause) = connection::serve(stream, subject, &stats, &context).await {
+        if let Err(cause) = socket::serve(stream, subject, &stats, &context).await {
             debug!(%peer, "a connection ended: {cause}");
         }
     });

@@ -1,10 +1,10 @@
 //! The client ports.
 
 mod acceptor;
-mod connection;
 mod loaders;
 mod sasl;
+mod socket;
 
 pub use acceptor::serve;
-pub use connection::{ClientContext, Word, WordHandler};
 pub use loaders::Loaders;
+pub use socket::{ClientContext, FourLetterWord, WordHandler};

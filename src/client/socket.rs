@@ -17,7 +17,7 @@ const FIRST_INBOX_BYTES: usize = 1 << 10;
 /// Silence is counted in ticks of one timer, which is cheaper than a timeout for each read.
 const TICKS_PER_TIMEOUT: u32 = 10;
 
-pub struct Connection {
+pub struct FramedSocket {
     stream: TcpStream,
     /// Frames for the next `exchange` to send.
     pub outbox: Vec<u8>,
@@ -28,7 +28,7 @@ pub struct Connection {
     ticks: Interval,
 }
 
-impl Connection {
+impl FramedSocket {
     pub async fn open(address: &str, timeout: Duration) -> Result<Self> {
         let stream = time::timeout(timeout, TcpStream::connect(address))
             .await

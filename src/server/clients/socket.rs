@@ -28,14 +28,14 @@ use crate::server::connection_registry::ConnectionStats;
 use crate::server::events::{Event, Events};
 use crate::server::monitor::Monitor;
 use crate::session::{
-    Connection, Incoming, MAX_HANDSHAKE_BYTES, MIN_READ_BYTES, Next, PendingConnect, Transport,
+    Connection, MAX_HANDSHAKE_BYTES, MIN_READ_BYTES, Next, PendingConnect, ReadBuffer, Transport,
 };
 
 /// Answers a four-letter word, given the first bytes of a connection, its address and its certificate's subject.
-pub type WordHandler = Arc<dyn Fn(&[u8], IpAddr, Option<&str>) -> Word + Send + Sync>;
+pub type WordHandler = Arc<dyn Fn(&[u8], IpAddr, Option<&str>) -> FourLetterWord + Send + Sync>;
 type WordAnswer = Pin<Box<dyn Future<Output = String> + Send>>;
 
-pub enum Word {
+pub enum FourLetterWord {
     None,
     /// The word takes an argument, which has yet to come.
     Unfinished,
@@ -44,7 +44,7 @@ pub enum Word {
 
 enum FirstMessage {
     Handshake(Bytes),
-    Word(WordAnswer),
+    FourLetterWord(WordAnswer),
     Nothing,
 }
 
@@ -126,7 +126,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> ClientSocket<'_, S> {
         };
         let frame = match first {
             FirstMessage::Handshake(frame) => frame,
-            FirstMessage::Word(answer) => {
+            FirstMessage::FourLetterWord(answer) => {
                 self.stats.add(&traffic, Instant::now());
                 self.output = answer.await.into_bytes();
                 return Ok(None);
@@ -158,9 +158,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> ClientSocket<'_, S> {
         let mut frames = FrameDecoder::new(MAX_HANDSHAKE_BYTES);
         loop {
             match (self.context.words)(&self.input, self.stats.peer.ip(), subject) {
-                Word::Answer(answer) => return Ok(FirstMessage::Word(answer)),
-                Word::Unfinished => {}
-                Word::None => match frames.decode(&mut self.input) {
+                FourLetterWord::Answer(answer) => return Ok(FirstMessage::FourLetterWord(answer)),
+                FourLetterWord::Unfinished => {}
+                FourLetterWord::None => match frames.decode(&mut self.input) {
                     Ok(None) => {}
                     Ok(Some(frame)) => return Ok(FirstMessage::Handshake(frame)),
                     // Most likely a word that we do not know, which gets a clean close and no text.
@@ -236,7 +236,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> ClientSocket<'_, S> {
     }
 }
 
-async fn receive(reader: &mut (impl AsyncRead + Unpin), input: &mut Incoming) -> io::Result<usize> {
+async fn receive(
+    reader: &mut (impl AsyncRead + Unpin),
+    input: &mut ReadBuffer,
+) -> io::Result<usize> {
     poll_fn(|cx| {
         let poll = poll_read_buf(Pin::new(&mut *reader), cx, &mut input.room());
         input.shrink();
