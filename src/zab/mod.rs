@@ -1,3 +1,9 @@
+//! Fast Leader Election, and Zab, which puts transactions in one order and decides when they are
+//! committed. No I/O: a [`Peer`] takes [`Input`]s and the time, and gives [`Action`]s to the
+//! drivers and [`Event`]s to the rest of the server.
+//!
+//! A standalone server is a leader with a quorum of one.
+
 mod admission;
 mod context;
 mod data_checks;
