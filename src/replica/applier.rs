@@ -8,7 +8,7 @@ use tracing::error;
 
 use super::context::Context;
 use super::pending::Waiter;
-use super::role::ServerRole;
+use super::role::ServingRole;
 use super::sessions::{Sessions, global_kind};
 use crate::meter::Count;
 use crate::session::Publisher;
@@ -41,14 +41,14 @@ impl Applier {
             Some(staged) => staged.header.zxid <= history.applicable(),
             None => history.applicable_after(history.applied()).next().is_some(),
         };
-        is_ready && !cx.tree.is_backed_up()
+        is_ready && !cx.tree.is_flush_behind()
     }
 
     /// Applies what is both committed and durable on this server.
     pub fn apply(
         &mut self,
         cx: &mut Context,
-        role: &mut ServerRole,
+        role: &mut ServingRole,
         sessions: &mut Sessions,
     ) -> Result<(), StorageError> {
         if cx.staged.is_empty() {
@@ -56,7 +56,7 @@ impl Applier {
         }
         let (service, limit) = (cx.service.clone(), cx.peer.history().applicable());
         let (mut publisher, before) = (Publisher::new(&service), self.applied);
-        while !cx.tree.is_backed_up()
+        while !cx.tree.is_flush_behind()
             && let Some(staged) = cx.staged.pop_front_if(|it| it.header.zxid <= limit)
         {
             let (session, zxid, digest) =
@@ -168,7 +168,7 @@ impl Applier {
     pub fn release_replies(
         &mut self,
         cx: &mut Context,
-        role: &mut ServerRole,
+        role: &mut ServingRole,
         sessions: &mut Sessions,
     ) -> Result<bool, StorageError> {
         let (applied, before) = (cx.peer.history().applied(), self.leader_replies.len());

@@ -1,13 +1,13 @@
 //! One server's logic, with no I/O: inputs and the time go in, and work for the drivers comes out.
 //!
-//! A write goes from [`Sessions`] to the [`ServerRole`], which gives it to the leader's
+//! A write goes from [`Sessions`] to the [`ServingRole`], which gives it to the leader's
 //! [`Proposer`]. Zab commits the transaction, and the [`Applier`] publishes it and has it answered.
 
 mod applier;
 mod connections;
 mod container_reaper;
 mod context;
-mod expiry;
+mod expiry_timer;
 mod handshakes;
 mod held_reconfig;
 mod identities;
@@ -42,9 +42,9 @@ use crate::tree::{FlushBatch, Storage, StorageError, TreeWriter};
 use crate::zab::{self, Action, Event, Link, LogState, Origin, Peer, PeerSettings, Role};
 use applier::Applier;
 use context::Context;
-use expiry::ExpiryTimer;
+use expiry_timer::ExpiryTimer;
 use proposer::Proposer;
-use role::ServerRole;
+use role::ServingRole;
 use role_timers::RoleTimers;
 use sessions::{Sessions, local_kind};
 
@@ -59,7 +59,7 @@ pub enum Input {
     Handshake(PendingConnect),
     Submissions(Arc<Connection>, Vec<Submission>),
     Peer(zab::Input),
-    /// The tree with this number is stored up to this zxid.
+    /// A flush batch is stored: the number of its tree's directory, and its last zxid.
     Flushed(u64, Zxid),
 }
 
@@ -80,7 +80,7 @@ pub struct Recovered {
 
 pub struct Replica {
     cx: Context,
-    role: ServerRole,
+    role: ServingRole,
     sessions: Sessions,
     applier: Applier,
     expiry: ExpiryTimer,
@@ -113,7 +113,7 @@ impl Replica {
             now,
         };
         Ok(Self {
-            role: ServerRole::Unavailable { since: now.instant },
+            role: ServingRole::Unavailable { since: now.instant },
             sessions: Sessions::new(&cx),
             applier: Applier::default(),
             expiry: ExpiryTimer::new(config.tick, now.instant),
@@ -185,19 +185,19 @@ impl Replica {
             Applier::has_work(&self.cx).then_some(now),
         ];
         let timers = timers.into_iter().flatten();
-        timers.fold(self.expiry.next_sweep, Instant::min)
+        timers.fold(self.expiry.next_touch, Instant::min)
     }
 
     /// Whether what peers send must wait for the disk. Congestion ends without the peers' help.
     pub fn is_congested(&self) -> bool {
         self.cx.peer.history().unsynced_bytes() > MAX_UNSYNCED_BYTES
-            || (self.role.proposer().is_some() && self.cx.tree.is_backed_up())
+            || (self.role.proposer().is_some() && self.cx.tree.is_flush_behind())
     }
 
     /// Closes every connection.
     pub fn stop_serving(&mut self) {
         let since = self.cx.now.instant;
-        self.role = ServerRole::Unavailable { since };
+        self.role = ServingRole::Unavailable { since };
         self.sessions.disconnect_all();
         self.applier.leader_replies.clear();
         self.cx.staged.clear();
@@ -214,10 +214,10 @@ impl Replica {
             (cx.tree).show_membership(text.as_bytes(), active.version, cx.now.wall_ms)?;
         }
         self.role = match role {
-            Role::Leader if cx.ensemble().is_none() => ServerRole::Standalone(Proposer::new(cx)),
-            Role::Leader => ServerRole::Leader(Proposer::new(cx)),
-            Role::Follower => ServerRole::Follower,
-            Role::Observer => ServerRole::Observer,
+            Role::Leader if cx.ensemble().is_none() => ServingRole::Standalone(Proposer::new(cx)),
+            Role::Leader => ServingRole::Leader(Proposer::new(cx)),
+            Role::Follower => ServingRole::Follower,
+            Role::Observer => ServingRole::Observer,
         };
         match cx.ensemble().is_some_and(|it| it.local_sessions) {
             true => sessions.local.restart(cx.now.instant),
@@ -232,14 +232,14 @@ impl Replica {
 
     fn start_read_only_if_due(&mut self) {
         let (cx, history) = (&self.cx, self.cx.peer.history());
-        if let ServerRole::Unavailable { since } = self.role
+        if let ServingRole::Unavailable { since } = self.role
             && cx.ensemble().is_some_and(|it| it.read_only_mode)
             && cx.now.instant >= since + cx.config.tick.max(READ_ONLY_DELAY)
-            && cx.peer.has_sound_tree()
+            && cx.peer.may_serve_read_only()
             && history.applied() == history.applicable()
         {
             info!(zxid = %history.applied(), "serving reads without a quorum");
-            self.role = ServerRole::ReadOnly;
+            self.role = ServingRole::ReadOnly;
             self.sessions.local.restart(cx.now.instant);
             self.sessions.follow_passwords(&mut self.cx, &self.role);
         }
@@ -251,7 +251,7 @@ impl Replica {
             handshakes.stop_holding();
         }
         let mut is_expiry_due = false;
-        if self.expiry.is_sweep_due(self.is_congested(), now) {
+        if self.expiry.is_touch_due(self.is_congested(), now) {
             self.sessions.touch_connected(&mut self.cx, &mut self.role);
             self.start_read_only_if_due();
             is_expiry_due = self.expiry.is_expiry_due(now) && self.mode().is_some();

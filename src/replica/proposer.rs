@@ -1,5 +1,5 @@
 //! What only the leader does: it turns writes into proposals, expires sessions, and deletes
-//! containers and TTL nodes.
+//! containers and TTL nodes (Java's `ProposalRequestProcessor` and `LeaderSessionTracker`).
 
 use std::time::Instant;
 
@@ -63,7 +63,8 @@ impl Proposer {
         if let Some(held) = self.held_from(origin) {
             held.push(HeldRequest::Submission(request));
         } else if request.header.opcode == OpCode::SYNC {
-            cx.peer.answer_when_sure(origin, LeaderReply::Synced);
+            cx.peer
+                .reply_after_quorum_check(origin, LeaderReply::Synced);
         } else if let Some(Write::Reconfig(change)) = request.body.write()
             && cx.tree.may_reconfigure(&request.credentials)?
             && cx.peer.invite(change)
@@ -144,7 +145,7 @@ impl Proposer {
         }
         let is_alive = self.sessions.resume(touch, origin, cx.now.instant);
         cx.passwords.on_resumed(session, cx.now.instant);
-        (cx.peer).answer_when_sure(origin, LeaderReply::Revalidated(session, is_alive));
+        (cx.peer).reply_after_quorum_check(origin, LeaderReply::Revalidated(session, is_alive));
     }
 
     /// Expires each global session that has been silent for its timeout, by proposing its
@@ -226,6 +227,7 @@ impl Proposer {
     }
 
     /// Hands the transaction that has just been encoded to Zab, and its changes to the applier.
+    /// `Replica::advance` then sends it to the log and the followers, and applies it once committed.
     fn broadcast(&mut self, cx: &mut Context, staged: Staged) {
         let (zxid, bytes) = (staged.header.zxid, self.txn_block.split().freeze());
         let last = bytes.len() as u64;

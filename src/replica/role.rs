@@ -12,7 +12,7 @@ use crate::session::Submission;
 use crate::tree::StorageError;
 use crate::zab::Origin;
 
-pub enum ServerRole {
+pub enum ServingRole {
     /// No client is served.
     Unavailable {
         since: Instant,
@@ -24,7 +24,7 @@ pub enum ServerRole {
     Standalone(Proposer),
 }
 
-impl ServerRole {
+impl ServingRole {
     /// `None` while no client is served.
     pub fn mode(&self) -> Option<Mode> {
         Some(match self {

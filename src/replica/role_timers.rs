@@ -54,7 +54,7 @@ impl RoleTimers {
             _ => None,
         };
         let outage = cx.ensemble().map(|_| Span::Outage);
-        let is_stalled = cx.tree.is_backed_up();
+        let is_stalled = cx.tree.is_flush_behind();
         self.leading.run_while(mode == Some(Mode::Leader), now);
         for (stopwatch, condition, span) in [
             (&mut self.election, is_looking, Some(Span::Election)),

@@ -12,7 +12,7 @@ use super::connections::SessionConnections;
 use super::context::Context;
 use super::handshakes::HandshakeQueue;
 use super::pending::{PendingWrites, SuspectedMove, Waiter};
-use super::role::ServerRole;
+use super::role::ServingRole;
 use crate::meter::Count;
 use crate::session::{
     Connection, PendingConnect, SessionIds, SessionKind, SessionTracker, Submission,
@@ -58,21 +58,21 @@ impl Sessions {
     pub fn on_connect_request(
         &mut self,
         cx: &mut Context,
-        role: &mut ServerRole,
+        role: &mut ServingRole,
         connect: PendingConnect,
     ) -> Result<(), StorageError> {
         let history = cx.peer.history();
         let (seen, mut known) = (connect.last_zxid_seen, history.applied());
         match role {
-            ServerRole::Unavailable { .. } => {
+            ServingRole::Unavailable { .. } => {
                 self.handshakes.hold(connect);
                 return Ok(());
             }
-            ServerRole::ReadOnly if connect.read_only != Some(true) => return Ok(()),
-            ServerRole::Leader(_) if cx.ensemble().is_some_and(|it| !it.leader_serves) => {
+            ServingRole::ReadOnly if connect.read_only != Some(true) => return Ok(()),
+            ServingRole::Leader(_) if cx.ensemble().is_some_and(|it| !it.leader_serves) => {
                 return Ok(());
             }
-            ServerRole::ReadOnly | ServerRole::Standalone(_) => {}
+            ServingRole::ReadOnly | ServingRole::Standalone(_) => {}
             // Java's replies may give the start of the epoch, which no transaction has.
             _ => known = known.max(history.current_epoch.start()),
         }
@@ -80,7 +80,7 @@ impl Sessions {
             info!(peer = %connect.peer, %seen, %known, "refusing a client that has seen more than this server");
         } else if connect.session == SessionId::NONE {
             self.create_session(cx, role, connect)?;
-        } else if cx.passwords.accepts(&connect) || matches!(role, ServerRole::Standalone(_)) {
+        } else if cx.passwords.accepts(&connect) || matches!(role, ServingRole::Standalone(_)) {
             self.resume_session(cx, role, connect);
         } else if cx.peer.shares_record() && !role.is_read_only() {
             self.sync(
@@ -99,7 +99,7 @@ impl Sessions {
     fn create_session(
         &mut self,
         cx: &mut Context,
-        role: &mut ServerRole,
+        role: &mut ServingRole,
         mut connect: PendingConnect,
     ) -> Result<(), StorageError> {
         let session = self.ids.mint(|id| cx.tree.sessions().contains_key(&id));
@@ -114,7 +114,12 @@ impl Sessions {
         role.submit(cx, Origin::Local, request)
     }
 
-    fn resume_session(&mut self, cx: &mut Context, role: &mut ServerRole, connect: PendingConnect) {
+    fn resume_session(
+        &mut self,
+        cx: &mut Context,
+        role: &mut ServingRole,
+        connect: PendingConnect,
+    ) {
         if !cx.passwords.accepts(&connect) {
             return connect.refuse_as_expired();
         }
@@ -145,7 +150,7 @@ impl Sessions {
     pub fn on_leader_reply(
         &mut self,
         cx: &mut Context,
-        role: &mut ServerRole,
+        role: &mut ServingRole,
         reply: LeaderReply,
     ) -> Result<(), StorageError> {
         let LeaderReply::Revalidated(session, is_alive) = reply else {
@@ -178,7 +183,7 @@ impl Sessions {
     fn sync(
         &mut self,
         cx: &mut Context,
-        role: &mut ServerRole,
+        role: &mut ServingRole,
         session: SessionId,
         waiter: SyncWaiter,
     ) -> Result<(), StorageError> {
@@ -191,7 +196,7 @@ impl Sessions {
     pub fn submit(
         &mut self,
         cx: &mut Context,
-        role: &mut ServerRole,
+        role: &mut ServingRole,
         connection: &Arc<Connection>,
         requests: Vec<Submission>,
     ) -> Result<(), StorageError> {
@@ -244,7 +249,7 @@ impl Sessions {
     pub fn take_waiter(
         &mut self,
         cx: &mut Context,
-        role: &mut ServerRole,
+        role: &mut ServingRole,
         txn: &Staged,
     ) -> Result<Option<Waiter>, StorageError> {
         if !txn.finds_session_moved() {
@@ -267,7 +272,13 @@ impl Sessions {
     }
 
     /// Puts off a session's expiry, on whichever server decides that.
-    pub fn touch(&mut self, cx: &mut Context, role: &mut ServerRole, touch: Touch, heard: Instant) {
+    pub fn touch(
+        &mut self,
+        cx: &mut Context,
+        role: &mut ServingRole,
+        touch: Touch,
+        heard: Instant,
+    ) {
         cx.passwords.on_heard(touch.session);
         if self.local.knows(touch.session) {
             self.local.touch(touch.session, touch.timeout_ms, heard);
@@ -280,7 +291,7 @@ impl Sessions {
         }
     }
 
-    pub fn touch_connected(&mut self, cx: &mut Context, role: &mut ServerRole) {
+    pub fn touch_connected(&mut self, cx: &mut Context, role: &mut ServingRole) {
         for (touch, heard) in self.connections.take_touches() {
             self.touch(cx, role, touch, heard);
         }
@@ -302,7 +313,7 @@ impl Sessions {
     }
 
     /// Takes up the key and the step of session passwords that the ensemble's record has.
-    pub fn follow_passwords(&mut self, cx: &mut Context, role: &ServerRole) {
+    pub fn follow_passwords(&mut self, cx: &mut Context, role: &ServingRole) {
         if role.mode().is_some() {
             info!(
                 "session passwords are {}",
@@ -315,7 +326,7 @@ impl Sessions {
     }
 
     /// Says whether the leader may now take the next step in a change of session passwords.
-    pub fn advance_passwords(&mut self, cx: &mut Context, role: &ServerRole) -> bool {
+    pub fn advance_passwords(&mut self, cx: &mut Context, role: &ServingRole) -> bool {
         if cx.passwords.is_behind(cx.peer.record()) {
             self.follow_passwords(cx, role);
         } else if self.connections.has_answered_spared(&self.writes) {
@@ -342,11 +353,11 @@ pub fn global_kind(cx: &Context) -> SessionKind {
 }
 
 /// What a new session is, if the leader is not to hear of it.
-pub fn local_kind(cx: &Context, role: &ServerRole) -> Option<SessionKind> {
+pub fn local_kind(cx: &Context, role: &ServingRole) -> Option<SessionKind> {
     let ensemble = cx.ensemble()?;
     let upgradable = ensemble.upgrade_local_sessions;
     match role {
-        ServerRole::ReadOnly => Some(SessionKind::ReadOnly),
+        ServingRole::ReadOnly => Some(SessionKind::ReadOnly),
         _ => (ensemble.local_sessions).then_some(SessionKind::Local { upgradable }),
     }
 }

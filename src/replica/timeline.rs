@@ -29,7 +29,7 @@ impl<T: Copy> Timeline<T> {
         self.runs.push_back((after, through, time));
     }
 
-    /// The time of each run in that range, and how many of its transactions are.
+    /// The time of each run in that range, and how many of its transactions are in the range.
     pub fn between(&self, after: Zxid, through: Zxid) -> impl Iterator<Item = (T, u64)> {
         let first = self.runs.partition_point(|(_, last, _)| *last <= after);
         self.runs

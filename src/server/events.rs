@@ -13,13 +13,13 @@ use crate::zab::Link;
 /// The queue needs no bound of its own: each sender limits what it has outstanding.
 pub type Events = mpsc::UnboundedSender<Event>;
 
-/// A connection reads on once the writer drops this.
+/// A connection reads on once the writer thread drops this.
 pub type Credit = OwnedSemaphorePermit;
 
 pub enum Event {
     Input(Input),
     /// Writes, and the time at which their connection submitted them.
-    Submitted(Arc<Connection>, Vec<Submission>, Instant),
+    Submissions(Arc<Connection>, Vec<Submission>, Instant),
     Paced(Input, Credit),
     Accepted(Link, LinkHandle),
     Ask(Box<dyn FnOnce(&Replica) + Send>),

@@ -53,7 +53,7 @@ pub struct DiskTimeouts {
 
 impl DiskTimeouts {
     /// A member without its disk falls silent, so that its clients move and another leads.
-    fn wait_out_hung(&self, watchdog: &DiskWatchdog, monitor: &Monitor) {
+    fn block_while_disk_hangs(&self, watchdog: &DiskWatchdog, monitor: &Monitor) {
         while let Some(began) = watchdog.oldest().filter(|it| it.elapsed() > self.disk_call) {
             warn!("the disk has not answered for initLimit; serving nobody until it does");
             monitor.expect_turn_by(Some(began));
@@ -97,13 +97,13 @@ pub async fn run(
             }
         }
         if let Some(timeouts) = &timeouts {
-            timeouts.wait_out_hung(&drivers.watchdog, monitor);
+            timeouts.block_while_disk_hangs(&drivers.watchdog, monitor);
             monitor.expect_turn_by(Some(Instant::now() + timeouts.turn));
         }
         let now = clock::now();
         for event in batch.drain(..) {
             match event {
-                Event::Submitted(connection, writes, at) => {
+                Event::Submissions(connection, writes, at) => {
                     queued_writes += writes.len() as u64;
                     submitted.push_back((connection, writes, at))
                 }

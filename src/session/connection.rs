@@ -296,7 +296,7 @@ impl Connection {
     /// Whether the pending requests or replies hold part of a budget that is used up.
     pub(super) fn blocks_others(&self) -> bool {
         let mut state = self.state.lock();
-        state.request_share.blocks_others() || state.outbox.settle().blocks_others()
+        state.request_share.blocks_others() || state.outbox.charge_budget().blocks_others()
     }
 
     pub fn has_ever_watched(&self) -> bool {
@@ -369,7 +369,7 @@ impl Connection {
                 self.shut(state);
             }
         }
-        state.outbox.settle();
+        state.outbox.charge_budget();
         result
     }
 
@@ -478,7 +478,7 @@ impl Connection {
 
     /// Says whether the connection has yet to be woken for what its outbox has got.
     fn signal(&self, state: &mut State) -> bool {
-        if state.outbox.settle().is_excessive() {
+        if state.outbox.charge_budget().is_excessive() {
             warn!(session = %self.session, "closing a connection that is too far behind (ironkeeper.clientBufferMb)");
             state.outbox.discard();
             self.shut(state);

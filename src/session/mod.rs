@@ -1,7 +1,7 @@
 //! Sessions and what belongs to their connections: order, replies and watches. No I/O.
 //!
 //! A request goes from a [`Transport`]'s bytes to its [`Connection`], which has `request` decode
-//! and validate it. A read is answered in `read`. A write leaves as a [`Submission`], and its
+//! it. A read is answered in `read`. A write leaves as a [`Submission`], and its
 //! outcome comes back through a [`Publisher`] to be encoded in `write_reply`.
 
 mod authentication;

@@ -82,7 +82,7 @@ impl Outbox {
 
     /// Charges the budget for what is queued.
     #[inline]
-    pub fn settle(&mut self) -> &BudgetShare {
+    pub fn charge_budget(&mut self) -> &BudgetShare {
         self.share.set(self.bytes.len());
         &self.share
     }
@@ -117,7 +117,7 @@ impl Outbox {
         if !empty.is_empty() {
             self.last_len = empty.len().min(FULL_BYTES);
         }
-        self.settle();
+        self.charge_budget();
         std::mem::take(&mut self.frames)
     }
 

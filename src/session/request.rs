@@ -1,7 +1,7 @@
-//! A client's request, which is decoded and validated once, as its frame arrives.
+//! A client's request, which is decoded once, as its frame arrives.
 //!
-//! Only what needs no tree is validated here. The leader checks paths, ACLs, versions and quotas
-//! in the tree's `prepare`, as Java does in `PrepRequestProcessor`.
+//! A malformed write is refused here. The checks that need the tree are the leader's, in
+//! `tree/txn/validate.rs`.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -36,7 +36,7 @@ pub struct Request {
     pub received: Instant,
     /// The memory that the request is charged for, its decoded form included.
     pub bytes: usize,
-    /// Of a write or a barrier, until that is submitted.
+    /// The decoded body of a write or a barrier, until that is submitted.
     pub decoded: Option<RequestBody>,
     pub shape: ReplyShape,
 }
@@ -95,7 +95,7 @@ impl Request {
     fn decode_write(&mut self, kind: &mut SessionKind) {
         let decoded = RequestBody::decode(self.header.opcode, self.body.clone());
         if self.route == Route::Write
-            && let Err(error) = validate_write(self.header.opcode, decoded.write(), kind)
+            && let Err(error) = refuse_before_submit(self.header.opcode, decoded.write(), kind)
         {
             self.route = Route::Refused(error);
             return;
@@ -107,7 +107,7 @@ impl Request {
 }
 
 /// Refuses the writes that get no zxid, and upgrades a local session that needs it.
-fn validate_write(
+fn refuse_before_submit(
     opcode: OpCode,
     write: Option<&Write>,
     kind: &mut SessionKind,
@@ -117,7 +117,7 @@ fn validate_write(
         return Ok(());
     }
     let write = write.ok_or(ErrorCode::MARSHALLING_ERROR)?;
-    // No client library sends these two and no leader accepts them, so no leader is sent them.
+    // No library sends a null ACL in a multi or a stray negative TTL, and no leader accepts them.
     let mut creates = write.operations().iter().filter_map(Write::as_create);
     match (write, *kind) {
         (Write::Multi(_), _) if creates.any(|create| create.acl.is_none()) => {

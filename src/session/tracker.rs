@@ -1,4 +1,5 @@
-//! Which sessions are alive and when each expires, on the server that decides that.
+//! Which sessions are alive and when each expires, on the server that decides that (Java's
+//! `SessionTrackerImpl` and `ExpiryQueue`).
 
 use std::time::{Duration, Instant};
 
@@ -72,8 +73,8 @@ impl<Owner: Copy + PartialEq> SessionTracker<Owner> {
         );
     }
 
-    /// Never brings the expiry nearer: the report may be of an earlier connection, whose timeout
-    /// was shorter.
+    /// Java's `touchSession`. It never brings the expiry nearer: the report may be of an earlier
+    /// connection, whose timeout was shorter.
     pub fn touch(&mut self, session: SessionId, timeout_ms: i32, heard: Instant) {
         let timeout = duration(timeout_ms);
         if let Some(tracked) = self.sessions.get_mut(&session)
@@ -83,7 +84,7 @@ impl<Owner: Copy + PartialEq> SessionTracker<Owner> {
         }
     }
 
-    /// Whether the session may write by way of this owner.
+    /// Whether the session may write by way of this owner (Java's `checkSession`).
     pub fn check(&mut self, session: SessionId, owner: Owner) -> Result<(), ErrorCode> {
         let tracked = self.sessions.get_mut(&session);
         let tracked = tracked.ok_or(ErrorCode::UNKNOWN_SESSION)?;

@@ -11,7 +11,7 @@ use jute::{
 use tracing::info;
 
 use super::digests::DigestChecks;
-use super::history::LogBarrier;
+use super::history::LogPosition;
 use super::messages::{DialOutcome, Outputs};
 use super::own_hosts::OwnHosts;
 use super::{
@@ -106,7 +106,7 @@ pub struct Context {
     pub round: i64,
     pub vote: Vote,
     /// Whether the leader had our vote, and we did not just find it leading.
-    pub has_backed_leader: bool,
+    pub has_voted_for_leader: bool,
     /// How each member's election port was last found.
     pub dial_outcomes: BTreeMap<ServerId, DialOutcome>,
     /// How many links to a leader or an observer master this server has dialled.
@@ -145,7 +145,7 @@ impl Context {
             has_joined: false,
             digests: Default::default(),
             warnings: Default::default(),
-            has_backed_leader: false,
+            has_voted_for_leader: false,
             settings,
             memberships: Memberships { active, pending },
             state: PeerState::LEADING,
@@ -228,7 +228,7 @@ impl Context {
         }
     }
 
-    /// Whether this server has no say until it has taken a snapshot.
+    /// Whether this server may not vote until it has taken a snapshot.
     pub fn abstains(&self) -> bool {
         (self.history.blank && !self.ensemble().create_database) || self.digests.is_diverged
     }
@@ -238,7 +238,7 @@ impl Context {
         self.out.send(link, &Packet::Record(record));
     }
 
-    pub fn save_record(&mut self, record: EnsembleRecord) -> LogBarrier {
+    pub fn save_record(&mut self, record: EnsembleRecord) -> LogPosition {
         let (before, identity) = (self.allowlist(), record.identity);
         if identity.is_confirmed && identity != self.record.identity {
             info!(id = %identity.id, "this server's data belongs to an ensemble");
@@ -315,7 +315,7 @@ impl Context {
     }
 
     /// Sets the pending membership, or leaves none pending if it is not newer.
-    pub fn announce(&mut self, membership: Membership) {
+    pub fn set_pending_membership(&mut self, membership: Membership) {
         let is_newer = membership.version > self.memberships.active.version;
         let pending = (is_newer && self.settings.reconfig).then(|| self.completed(membership));
         if pending != self.memberships.pending {

@@ -28,7 +28,7 @@ pub struct LogState {
 
 /// A point in the sequence of log operations.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct LogBarrier(u64);
+pub struct LogPosition(u64);
 
 #[derive(Default)]
 pub struct History {
@@ -214,12 +214,12 @@ impl History {
         self.issue(LogOp::Truncate(keep));
     }
 
-    pub(super) fn accept_epoch(&mut self, epoch: Epoch) -> LogBarrier {
+    pub(super) fn accept_epoch(&mut self, epoch: Epoch) -> LogPosition {
         self.accepted_epoch = epoch;
         self.issue(LogOp::AcceptEpoch(epoch))
     }
 
-    pub(super) fn enter_epoch(&mut self, epoch: Epoch) -> LogBarrier {
+    pub(super) fn enter_epoch(&mut self, epoch: Epoch) -> LogPosition {
         (self.current_epoch, self.blank) = (epoch, false);
         self.issue(LogOp::EnterEpoch(epoch))
     }
@@ -268,17 +268,19 @@ impl History {
         }
     }
 
-    /// Trims the log as far as the stored tree and `pin`, and the window as far as `settled`.
-    pub(super) fn release(&mut self, pin: Option<Zxid>, settled: Zxid) {
-        let obsolete = pin.map_or(self.stored, |pin| pin.min(self.stored));
+    /// Trims the log as far as the stored tree and `retained_after`, and the window as far as `releasable`.
+    pub(super) fn release(&mut self, retained_after: Option<Zxid>, releasable: Zxid) {
+        let obsolete = retained_after.map_or(self.stored, |retained_after| {
+            retained_after.min(self.stored)
+        });
         if obsolete > self.trimmed {
             self.trimmed = obsolete;
             self.issue(LogOp::Trim(obsolete));
         }
         // What is applied stays too while a learner's transfer has to catch up with the window.
-        let limit = settled.min(self.durable);
+        let limit = releasable.min(self.durable);
         while let Some(txn) = self.window.pop_front_if(|txn| {
-            let is_idle = txn.zxid <= self.applied && pin.is_none();
+            let is_idle = txn.zxid <= self.applied && retained_after.is_none();
             let share = if is_idle { IDLE_WINDOW_SHARE } else { 1 };
             txn.zxid <= limit && self.window_bytes > self.window_budget / share
         }) {
@@ -287,7 +289,7 @@ impl History {
         }
     }
 
-    pub(super) fn issue(&mut self, operation: LogOp) -> LogBarrier {
+    pub(super) fn issue(&mut self, operation: LogOp) -> LogPosition {
         self.issue_append();
         self.unissued.push(operation);
         self.undone.push_back((self.last(), 0));
@@ -319,12 +321,12 @@ impl History {
     }
 
     /// The log passes this barrier once everything so far is durable.
-    pub(super) fn barrier(&mut self) -> LogBarrier {
+    pub(super) fn barrier(&mut self) -> LogPosition {
         self.issue_append();
-        LogBarrier(self.done + self.undone.len() as u64)
+        LogPosition(self.done + self.undone.len() as u64)
     }
 
-    pub(super) fn has_passed(&self, barrier: LogBarrier) -> bool {
+    pub(super) fn has_passed(&self, barrier: LogPosition) -> bool {
         self.done >= barrier.0
     }
 

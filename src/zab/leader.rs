@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::admission::{Admission, PendingLearner};
 use super::context::{Context, Exit, RoleResult, give_up};
-use super::history::LogBarrier;
+use super::history::LogPosition;
 use super::learner_master::{HandlerStage, LearnerHandler, LearnerMaster, Phase};
 use super::reconfig::Reconfigs;
 use super::record::RecordKeeper;
@@ -23,7 +23,7 @@ pub struct Leader {
     pub record: RecordKeeper,
     pub reconfigs: Reconfigs,
     /// The log write that the next phase waits for.
-    epoch_write: Option<LogBarrier>,
+    epoch_write: Option<LogPosition>,
     lacks_quorum_since: Option<Instant>,
     disloyal_voters: BTreeSet<ServerId>,
     pub replies: VecDeque<PendingReply>,
@@ -138,12 +138,12 @@ impl Leader {
 
     pub fn propose(&mut self, cx: &mut Context, txn: RawTxn) {
         if let Some(membership) = memberships::proposed_by(&txn) {
-            cx.announce(membership.expect("we can read a membership that we wrote"));
+            cx.set_pending_membership(membership.expect("we can read a membership that we wrote"));
         }
         cx.history.append(txn);
     }
 
-    pub fn answer_when_sure(&mut self, cx: &Context, origin: Origin, answer: LeaderReply) {
+    pub fn reply_after_quorum_check(&mut self, cx: &Context, origin: Origin, answer: LeaderReply) {
         self.replies.push_back(PendingReply {
             after: cx.history.last(),
             ping: self.learners.pings + 1,
@@ -174,7 +174,7 @@ impl Leader {
             self.establish(cx)?;
         }
         if self.learners.phase == Phase::Established
-            && self.record.is_settled()
+            && self.record.is_stored_by_quorum()
             && cx.history.applied() == cx.history.last()
         {
             self.learners.phase = Phase::Serving;
@@ -195,7 +195,7 @@ impl Leader {
 
     fn choose_epoch(&mut self, cx: &mut Context) -> RoleResult {
         match self.epoch_write {
-            None if self.has_sound_quorum(cx, |it| Some(!it.info.peer.is_blank)) => {
+            None if self.has_quorum_with_data(cx, |it| Some(!it.info.peer.is_blank)) => {
                 let accepted = self.learners.all().map(|it| it.info.accepted_epoch);
                 let highest = accepted.fold(cx.history.accepted_epoch, Epoch::max);
                 let Some(epoch) = highest.0.checked_add(1).map(Epoch) else {
@@ -226,7 +226,7 @@ impl Leader {
             let theirs = acked_epoch_with(it).filter(|theirs| *theirs <= ours)?;
             Some(theirs != (Epoch(0), Zxid::ZERO))
         };
-        if !self.has_sound_quorum(cx, has_data) {
+        if !self.has_quorum_with_data(cx, has_data) {
             return Ok(());
         }
         let epoch = self.learners.epoch;
@@ -234,7 +234,7 @@ impl Leader {
         if cx.memberships.latest().version == Zxid::ZERO {
             let mut numbered = cx.memberships.active.clone();
             numbered.version = epoch.start();
-            cx.announce(numbered);
+            cx.set_pending_membership(numbered);
         }
         if cx.history.blank {
             self.record.begin_ensemble(cx);
@@ -372,7 +372,7 @@ impl Leader {
 
     /// `has_data` is `None` for a follower that does not count. A follower without data may have
     /// forgotten a write, so it counts only beside servers that cannot have missed one.
-    fn has_sound_quorum(
+    fn has_quorum_with_data(
         &self,
         cx: &mut Context,
         has_data: impl Fn(&LearnerHandler) -> Option<bool>,

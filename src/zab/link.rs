@@ -14,7 +14,7 @@ use super::snapshot::SnapshotReceiver;
 use crate::config::RequestRules;
 use crate::tree::{Storage, StorageError, TransferError};
 
-/// The packet has about 200, and 8 more for each voter.
+/// A FOLLOWERINFO has about 200 bytes, and 8 more for each voter.
 const MAX_FIRST_PACKET_BYTES: usize = 4 << 10;
 /// A server that is this far behind is dropped, and catches up from the log instead.
 const MAX_QUEUED_BYTES: usize = 128 << 20;
@@ -100,7 +100,7 @@ pub enum Outgoing {
     Bytes(Vec<u8>),
     /// Asks for [`Input::Drained`].
     Drain,
-    /// Asks for [`super::send_snapshot`] with this least label, then [`Input::SnapshotSent`].
+    /// Asks for [`super::send_snapshot`] labelled with at least this zxid, then [`Input::SnapshotSent`].
     Snapshot(Arc<dyn Storage>, Zxid),
 }
 

@@ -72,7 +72,7 @@ impl Peer {
     }
 
     /// Whether the tree is worth reading without a quorum.
-    pub fn has_sound_tree(&self) -> bool {
+    pub fn may_serve_read_only(&self) -> bool {
         !(self.cx.history.blank || self.cx.digests.is_diverged || self.cx.may_have_foreign_data())
     }
 
@@ -180,9 +180,12 @@ impl Peer {
                 Err(exit) => self.change_role(exit),
             }
         }
-        let pin = self.role.learner_master().and_then(LearnerMaster::pin);
+        let retained_after = self
+            .role
+            .learner_master()
+            .and_then(LearnerMaster::retained_after);
         let history = &mut self.cx.history;
-        history.release(pin, self.role.settled(history));
+        history.release(retained_after, self.role.releasable(history));
         if let Some(read) = history.poll_backlog() {
             self.cx.out.act(Action::ReadLog(read));
         }
@@ -283,9 +286,9 @@ impl Peer {
     }
 
     /// For a leader: replies once every earlier proposal is committed and a quorum still follows.
-    pub fn answer_when_sure(&mut self, origin: Origin, answer: LeaderReply) {
+    pub fn reply_after_quorum_check(&mut self, origin: Origin, answer: LeaderReply) {
         if let RoleState::Leading(leader) = &mut self.role {
-            leader.answer_when_sure(&self.cx, origin, answer);
+            leader.reply_after_quorum_check(&self.cx, origin, answer);
         }
     }
 

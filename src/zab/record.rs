@@ -14,13 +14,13 @@ use jute::{
 use tracing::info;
 
 use super::context::Context;
-use super::history::LogBarrier;
+use super::history::LogPosition;
 use super::learner_master::{HandlerStage, LearnerHandler, LearnerMaster, Phase};
 
 #[derive(Default)]
 pub struct RecordKeeper {
     /// The write of our latest version, until a quorum has stored that.
-    unsettled: Option<LogBarrier>,
+    unsettled: Option<LogPosition>,
     /// Whether the record has changed under its old version.
     is_adopted: bool,
     /// Whether the record may need a new version.
@@ -49,7 +49,7 @@ impl RecordKeeper {
     }
 
     /// Whether a quorum has stored what there is to say so far.
-    pub fn is_settled(&self) -> bool {
+    pub fn is_stored_by_quorum(&self) -> bool {
         self.unsettled.is_none()
     }
 
@@ -85,7 +85,8 @@ impl RecordKeeper {
                 (self.is_adopted, self.is_due) = (true, true);
             }
         }
-        // A report lifts a refusal, so it stands only if the adopted record admits its learner.
+        // A learner's report could undo the record's refusal of that learner. So the reports of
+        // those that the adopted record refuses are dropped.
         if self.is_adopted && phase < Phase::Syncing {
             learners.disconnect_refused(cx);
             self.reports
@@ -191,7 +192,8 @@ impl RecordKeeper {
             learners.is_quorum(cx, |it| it.has(Features::RECORD) && condition(it))
         };
         if next.id != EnsembleId::NONE && next.proposed_in == learners.epoch {
-            next.is_confirmed = self.is_settled() && is_quorum(&|it| it.has_stored(&cx.record));
+            next.is_confirmed =
+                self.is_stored_by_quorum() && is_quorum(&|it| it.has_stored(&cx.record));
         } else if is_quorum(&|it| it.stage > HandlerStage::Offered) {
             if next.id == EnsembleId::NONE {
                 *next = cx.settings.new_identity;
@@ -221,7 +223,7 @@ impl RecordKeeper {
             && self.reports.values().all(|(it, _)| it.features.has(KEYED));
         let is_renewed = self.renewed == Some(step);
         match (step, all_can_check) {
-            _ if !self.is_settled() => step,
+            _ if !self.is_stored_by_quorum() => step,
             (PasswordStep::KEYED, false) => PasswordStep::RENEWING,
             (PasswordStep::RENEWING, false) => PasswordStep::REVERTING,
             (PasswordStep::RENEWING, true) if is_renewed => PasswordStep::KEYED,

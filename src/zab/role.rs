@@ -109,7 +109,7 @@ impl RoleState {
     }
 
     /// The proposals after this zxid are still open, and must stay in memory.
-    pub fn settled(&self, history: &History) -> Zxid {
+    pub fn releasable(&self, history: &History) -> Zxid {
         match self {
             Self::Leading(it) if it.learners.phase >= Phase::Established => history.committed(),
             Self::Learning(learner) => learner.broadcast.committed,

@@ -29,7 +29,7 @@ const FILE: &str = "ironkeeper-backup.snapshot";
 const CHUNK_BYTES: usize = 256 << 10;
 
 /// Takes the snapshot's zxid and length, or the reason why the caller gets none.
-type Announcement = oneshot::Sender<Result<(Zxid, u64), CommandError>>;
+type SizeSender = oneshot::Sender<Result<(Zxid, u64), CommandError>>;
 
 pub async fn run(
     call: Invocation,
@@ -49,7 +49,7 @@ pub async fn run(
     let streaming = parameters.get("streaming");
     let is_streaming = streaming.is_none_or(|value| value.eq_ignore_ascii_case("true"));
     let (sink, source) = is_streaming.then(|| tokio::io::duplex(CHUNK_BYTES)).unzip();
-    let (announcement, announced) = oneshot::channel();
+    let (size_sender, size) = oneshot::channel();
     let checking = call.server.admin.permit(Cost::Listing).await;
     let writing = spawn_blocking(move || {
         let records = call.tree.storage().snapshot();
@@ -58,13 +58,13 @@ pub async fn run(
         match admitted {
             Ok(_permit) => {
                 let began = Instant::now();
-                let written = write(&call, &*records, announcement, sink);
+                let written = write(&call, &*records, size_sender, sink);
                 log_outcome(&call, written, began);
             }
-            Err(error) => drop(announcement.send(Err(error))),
+            Err(error) => drop(size_sender.send(Err(error))),
         }
     });
-    let (zxid, bytes) = announced.await.context("there is no snapshot")??;
+    let (zxid, bytes) = size.await.context("there is no snapshot")??;
 
     let mut response = CommandResponse::default();
     let zxid = HeaderValue::try_from(zxid.to_string())?;
@@ -108,14 +108,14 @@ fn log_outcome(call: &Invocation, written: anyhow::Result<Zxid>, began: Instant)
 fn write(
     call: &Invocation,
     records: &dyn Records,
-    announcement: Announcement,
+    size_sender: SizeSender,
     sink: Option<DuplexStream>,
 ) -> anyhow::Result<Zxid> {
     let config = &call.server.admin.config;
     let zxid = tree::stored_zxid(records)?;
     let write_to = |out: &mut dyn Write| write_snapshot(records, &config.rules, out);
     let measure = |out: &mut dyn Write| {
-        let mut counting = CountingWriter(out, 0, &announcement);
+        let mut counting = CountingWriter(out, 0, &size_sender);
         write_to(&mut counting).map(|()| counting.1)
     };
     // The length goes into a header, so a streamed snapshot is read twice.
@@ -123,7 +123,7 @@ fn write(
         Some(_) => measure(&mut io::sink())?,
         None => files::replace_with(&config.storage.data_dir.join(FILE), |file| measure(file))?,
     };
-    if let (Ok(()), Some(sink)) = (announcement.send(Ok((zxid, bytes))), sink) {
+    if let (Ok(()), Some(sink)) = (size_sender.send(Ok((zxid, bytes))), sink) {
         let mut out = BufWriter::with_capacity(CHUNK_BYTES, SyncIoBridge::new(sink));
         write_to(&mut out)?;
     }
@@ -131,7 +131,7 @@ fn write(
 }
 
 /// Counts bytes for as long as somebody waits for the count.
-struct CountingWriter<'a>(&'a mut dyn Write, u64, &'a Announcement);
+struct CountingWriter<'a>(&'a mut dyn Write, u64, &'a SizeSender);
 
 impl Write for CountingWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

@@ -143,7 +143,7 @@ fn gauges_of(
     [
         ("quorum_size", "Voters in the membership.",
             membership.map(|it| it.voters().count() as u64)),
-        ("leader_uptime", "Milliseconds in office.",
+        ("leader_uptime", "Milliseconds as leader.",
             ensemble.leading_for.map(|time| time.as_millis() as u64)),
         ("learners", "Connected followers and observers.",
             leads.then_some(ensemble.learners.len() as u64)),

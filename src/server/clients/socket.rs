@@ -189,7 +189,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> ClientSocket<'_, S> {
             }
             let (next, traffic) = transport.poll(&mut writes, now);
             if !writes.is_empty() {
-                context.tell_writer(Event::Submitted(connection.clone(), writes, now));
+                context.tell_writer(Event::Submissions(connection.clone(), writes, now));
             }
             if !traffic.is_empty() {
                 self.stats.add(&traffic, Instant::now());

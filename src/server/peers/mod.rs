@@ -25,7 +25,7 @@ use crate::tree::Storage;
 use crate::zab::{Action, Link, Memberships, Outgoing, Side};
 use election_port::ElectionPort;
 
-/// The purpose of the election port.
+/// What messages call the election port, as in "cannot listen for elections".
 pub const ELECTIONS: &str = "elections";
 
 /// Listens on the peer ports, and performs Zab's actions on their connections.

@@ -1,4 +1,4 @@
-//! What every connection to another server needs: settings, addresses, and the way to the writer.
+//! What every connection to another server needs: settings, addresses, and the way to the writer thread.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -46,7 +46,7 @@ impl PeerNetwork {
         self.send(Event::Input(Input::Peer(input)));
     }
 
-    /// Waits while the writer holds all of the connection's credits.
+    /// Waits while the writer thread holds all of the connection's credits.
     pub async fn tell_paced(&self, input: zab::Input, credits: &Arc<Semaphore>) -> io::Result<()> {
         let credit = credits.clone().acquire_owned().await;
         let credit = credit.map_err(io::Error::other)?;
@@ -55,7 +55,7 @@ impl PeerNetwork {
     }
 
     pub fn send(&self, event: Event) {
-        // The writer is gone only when the server is stopping.
+        // The writer thread is gone only when the server is stopping.
         let _ = self.events.send(event);
     }
 

@@ -255,7 +255,7 @@ impl Import {
         }
         self.writer.summary.zxid = zxid;
         self.writer.amend(|_| Ok::<_, StorageError>(()))?;
-        self.writer.write_behind.seal().write()?;
+        self.writer.write_behind.freeze().write()?;
         Ok((self.writer.tree.storage.clone(), zxid))
     }
 }

@@ -6,7 +6,7 @@ use crate::tree::Node;
 use crate::tree::path::Path;
 
 pub struct Change {
-    /// The node's slot in the writer's overlay, held until the change is published.
+    /// The node's slot in the `TreeWriter`'s overlay, held until the change is published.
     pub slot: usize,
     pub path: Path,
     pub before: Option<Node>,

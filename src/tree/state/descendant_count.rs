@@ -1,5 +1,5 @@
 //! Counting a node's descendants. The scan takes too long to hold a read pin, so it counts as of
-//! one flush batch, and the writer adds each later batch before retiring it.
+//! one flush batch, and the `TreeWriter` adds each later batch before retiring it.
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 

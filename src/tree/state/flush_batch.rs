@@ -78,7 +78,7 @@ impl DirtySet {
     }
 }
 
-/// A sealed dirty set. Batches are numbered in order, and one is written at a time.
+/// A frozen dirty set. Batches are numbered in order, and one is written at a time.
 pub struct FlushBatch {
     pub(super) tree: Arc<Tree>,
     pub(super) number: u64,

@@ -1,4 +1,4 @@
-//! The applied tree (Java's `DataTree`): a cache in front of storage, and write-behind to it.
+//! The applied tree: a cache in front of storage, and write-behind to it.
 
 mod cache;
 mod change;

@@ -22,7 +22,7 @@ pub struct Tree {
     pub(in crate::tree) storage: Arc<dyn Storage>,
     pub(in crate::tree) acls: AclTable,
     misses: AtomicU64,
-    /// Asks the writer for a flush batch, however small.
+    /// Asks the `TreeWriter` for a flush batch, however small.
     pub(super) is_flush_requested: AtomicBool,
 }
 
@@ -105,7 +105,7 @@ impl Tree {
     }
 
     /// A node from memory or else from storage, with a shared copy of its path.
-    /// For the writer only: anyone else could be overtaken by a change between the two.
+    /// For the `TreeWriter` only: anyone else could be overtaken by a change between the two.
     pub(in crate::tree) fn published_node(
         &self,
         path: &str,

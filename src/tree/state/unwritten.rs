@@ -17,7 +17,7 @@ pub struct Unwritten {
     pub open_batch: u64,
     open: KeyChanges,
     /// The batch before, until it is retired.
-    sealed: Option<Arc<KeyChanges>>,
+    frozen: Option<Arc<KeyChanges>>,
 }
 
 impl Unwritten {
@@ -25,7 +25,7 @@ impl Unwritten {
         Self {
             open_batch,
             open: KeyChanges::new(),
-            sealed: None,
+            frozen: None,
         }
     }
 
@@ -39,20 +39,20 @@ impl Unwritten {
         }
     }
 
-    pub fn seal(&mut self) -> Arc<KeyChanges> {
-        assert!(self.sealed.is_none(), "one batch is written at a time");
+    pub fn freeze(&mut self) -> Arc<KeyChanges> {
+        assert!(self.frozen.is_none(), "one batch is written at a time");
         self.open_batch += 1;
-        self.sealed
+        self.frozen
             .insert(Arc::new(std::mem::take(&mut self.open)))
             .clone()
     }
 
     pub fn retire(&mut self) -> Option<Arc<KeyChanges>> {
-        self.sealed.take()
+        self.frozen.take()
     }
 
     /// The changes under a prefix, oldest first. Making them again does no harm, so they correct
-    /// a scan whether or not it saw the sealed batch.
+    /// a scan whether or not it saw the frozen batch.
     pub fn under<'a>(&'a self, prefix: &'a [u8]) -> impl Iterator<Item = (&'a [u8], bool)> {
         self.under_from(prefix, prefix, usize::MAX)
     }
@@ -64,14 +64,14 @@ impl Unwritten {
         from: &'a [u8],
         limit: usize,
     ) -> impl Iterator<Item = (&'a [u8], bool)> {
-        let batches = self.sealed.as_deref().into_iter().chain([&self.open]);
+        let batches = self.frozen.as_deref().into_iter().chain([&self.open]);
         batches.flat_map(move |changes| range(changes, prefix, from).take(limit))
     }
 
     /// How many keys these batches add to a prefix, as far as they are not retired.
     pub fn growth(&self, batches: &RangeInclusive<u64>, prefix: &[u8]) -> i64 {
-        let sealed = self.sealed.as_deref().map(|it| (self.open_batch - 1, it));
-        let changes = sealed
+        let frozen = self.frozen.as_deref().map(|it| (self.open_batch - 1, it));
+        let changes = frozen
             .into_iter()
             .chain([(self.open_batch, &self.open)])
             .filter(|(number, _)| batches.contains(number))

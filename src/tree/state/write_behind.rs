@@ -1,4 +1,4 @@
-//! Write-behind: published changes gather in a dirty set, which is sealed as a flush batch,
+//! Write-behind: published changes gather in a dirty set, which is frozen as a flush batch,
 //! written, and then retired. Only then may the cache evict its nodes.
 
 use std::hint::black_box;
@@ -11,7 +11,7 @@ use super::published::ReadPin;
 use super::{Change, FlushBatch, PositionHint, Published, Tree};
 use crate::tree::{Node, Storage, StorageError};
 
-/// A batch is sealed at this share of the memory budget, within these bounds. The upper one limits
+/// A batch is frozen at this share of the memory budget, within these bounds. The upper one limits
 /// how much log a start replays.
 const BATCH_SHARE: usize = 5;
 const MIN_BATCH_BYTES: usize = 8 << 10;
@@ -21,10 +21,10 @@ pub struct WriteBehind {
     pub tree: Arc<Tree>,
     pub dirty: DirtySet,
     batch_bytes: usize,
-    sealed: Option<Sealed>,
+    frozen: Option<Frozen>,
 }
 
-enum Sealed {
+enum Frozen {
     Writing,
     /// In storage, but the holders of this pin may have read storage before that.
     Written(ReadPin),
@@ -39,7 +39,7 @@ impl WriteBehind {
             tree: Arc::new(Tree::open(storage, cache_bytes)?),
             dirty: DirtySet::default(),
             batch_bytes,
-            sealed: None,
+            frozen: None,
         })
     }
 
@@ -63,17 +63,17 @@ impl WriteBehind {
         self.dirty.add(index, change);
     }
 
-    pub fn is_backed_up(&self) -> bool {
-        self.sealed.is_some() && self.dirty.bytes() >= self.batch_bytes
+    pub fn is_flush_behind(&self) -> bool {
+        self.frozen.is_some() && self.dirty.bytes() >= self.batch_bytes
     }
 
     /// The next batch, once enough has gathered and the one before is retired.
     pub fn poll_flush(&mut self) -> Option<FlushBatch> {
         self.retire_if_unpinned();
-        let is_due = self.sealed.is_none()
+        let is_due = self.frozen.is_none()
             && (self.tree.is_flush_requested.swap(false, Relaxed)
                 || self.dirty.bytes() >= self.batch_bytes);
-        is_due.then(|| self.seal())
+        is_due.then(|| self.freeze())
     }
 
     /// For a writer that may block.
@@ -85,8 +85,8 @@ impl WriteBehind {
         Ok(())
     }
 
-    pub fn seal(&mut self) -> FlushBatch {
-        self.sealed = Some(Sealed::Writing);
+    pub fn freeze(&mut self) -> FlushBatch {
+        self.frozen = Some(Frozen::Writing);
         let successor = self.dirty.successor();
         let mut dirty = mem::replace(&mut self.dirty, successor);
         dirty.records.extend(self.tree.acls.take_changes());
@@ -96,25 +96,25 @@ impl WriteBehind {
             number: published.unwritten.open_batch,
             summary: published.summary,
             dirty,
-            keys: published.unwritten.seal(),
+            keys: published.unwritten.freeze(),
         }
     }
 
     pub fn on_flushed(&mut self) {
         let pin = mem::take(&mut self.tree.write().read_pin);
-        self.sealed = Some(Sealed::Written(pin));
+        self.frozen = Some(Frozen::Written(pin));
         self.retire_if_unpinned();
     }
 
     pub fn awaits_readers(&self) -> bool {
-        matches!(self.sealed, Some(Sealed::Written(_)))
+        matches!(self.frozen, Some(Frozen::Written(_)))
     }
 
     fn retire_if_unpinned(&mut self) {
-        if !matches!(&self.sealed, Some(Sealed::Written(pin)) if Arc::strong_count(pin) == 1) {
+        if !matches!(&self.frozen, Some(Frozen::Written(pin)) if Arc::strong_count(pin) == 1) {
             return;
         }
-        self.sealed = None;
+        self.frozen = None;
         let mut published = self.tree.write();
         let batch = published.unwritten.open_batch - 1;
         published.cache.retire(batch);

@@ -69,7 +69,7 @@ impl Pair {
     }
 
     fn store(&mut self) {
-        self.leader.write_behind.seal().write().unwrap();
+        self.leader.write_behind.freeze().write().unwrap();
         self.leader.on_flushed();
     }
 

@@ -69,7 +69,7 @@ struct Run {
 enum FlushStep {
     #[default]
     Idle,
-    Sealed(FlushBatch),
+    Frozen(FlushBatch),
     Stored,
 }
 
@@ -159,10 +159,10 @@ impl Run {
                     self.writer.tree().request_flush();
                 }
                 if let Some(batch) = self.writer.poll_flush() {
-                    self.write_behind = FlushStep::Sealed(batch);
+                    self.write_behind = FlushStep::Frozen(batch);
                 }
             }
-            FlushStep::Sealed(batch) => {
+            FlushStep::Frozen(batch) => {
                 batch.write().unwrap();
                 self.batches += 1;
                 self.write_behind = FlushStep::Stored;

@@ -31,7 +31,7 @@ pub struct Edit<'a> {
     pub writer: &'a mut TreeWriter,
     pub header: TxnHeader,
     pub session: Option<SessionChange>,
-    /// What this edit has added to the writer's quota roots.
+    /// What this edit has added to the `TreeWriter`'s quota roots.
     pub new_quota_roots: Vec<Box<str>>,
     pub exceeded_quota: Option<Box<str>>,
     changes: Vec<Change>,

@@ -1,4 +1,5 @@
-//! The tree's one writer: it stages transactions, publishes them, and paces write-behind.
+//! The one way to change the tree (Java's `ZKDatabase`): it stages transactions, publishes them,
+//! and paces write-behind.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -161,8 +162,8 @@ impl TreeWriter {
     }
 
     /// Whether storage is so far behind that nothing more should be published.
-    pub fn is_backed_up(&self) -> bool {
-        self.write_behind.is_backed_up()
+    pub fn is_flush_behind(&self) -> bool {
+        self.write_behind.is_flush_behind()
     }
 
     /// The next flush batch, if one is due. Write it, then call [`Self::on_flushed`].

@@ -1,4 +1,4 @@
-//! Which candidates a server may back.
+//! Which candidates a server may vote for.
 
 use jute::{Epoch, LastVoters, PeerInfo, Vote, Zxid};
 

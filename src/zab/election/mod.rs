@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use jute::{Notification, PeerInfo, PeerState, ServerId, Vote, Zxid};
 
 use super::context::{Context, Exit, RoleResult};
-use super::history::LogBarrier;
+use super::history::LogPosition;
 use super::memberships;
 use crate::config::Membership;
 use candidates::{history_refusal, is_acceptable, is_candidate, is_founding, knows_of_data};
@@ -31,7 +31,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub struct Election {
     /// Until the log has passed this barrier and this time has come, we have no vote to give.
-    begins: Option<(LogBarrier, Instant)>,
+    begins: Option<(LogPosition, Instant)>,
     early_votes: BTreeMap<ServerId, Notification>,
     own: Vote,
     /// The votes of this round.
@@ -122,8 +122,8 @@ impl Election {
             let ensemble = cx.ensemble();
             let most = ensemble.max_notification_interval.min(MAX_RESEND_INTERVAL);
             let interval = (2 * self.resend_interval).min(most);
-            // Java answers no worse vote of its own round, and our resending keeps it from
-            // resending. A later round makes it speak.
+            // A Java peer ignores a worse vote of its own round, and our resends keep resetting its
+            // timer. It does answer a vote of a later round.
             let is_silent =
                 |id| id != cx.id && !self.votes.contains_key(&id) && !cx.is_unreachable(id);
             if !self.has_quorum(cx, cx.vote) {
@@ -147,9 +147,9 @@ impl Election {
             self.decide_at = None;
             return false;
         }
-        cx.has_backed_leader = true;
+        cx.has_voted_for_leader = true;
         let is_accounted_for =
-            |id| self.backs(cx, id, cx.vote) || cx.is_unreachable(id) || !cx.listens_to(id);
+            |id| self.votes_for(cx, id, cx.vote) || cx.is_unreachable(id) || !cx.listens_to(id);
         if cx.memberships.voters().all(is_accounted_for) {
             return true;
         }
@@ -230,7 +230,7 @@ impl Election {
                 .is_ok_and(|it| it.matches(&cx.memberships.active))
             && pending.version > cx.memberships.latest().version
         {
-            cx.announce(pending);
+            cx.set_pending_membership(pending);
         }
         // A vote for us that is not our own dates from a history that we no longer have.
         let counts = cx.memberships.is_voter(from)
@@ -248,7 +248,7 @@ impl Election {
                 if counts && is_candidate(cx, vote) && is_acceptable(cx, vote) {
                     self.on_vote(cx, from, vote, round);
                 } else if cx.memberships.is_voter(from) && round > cx.round {
-                    // The sender's candidate does not count, but it backs ours only in its round.
+                    // The sender's candidate does not count, but it votes for ours only in its round.
                     self.enter_round(cx, round);
                     self.broadcast(cx, Duration::ZERO);
                 }
@@ -323,8 +323,8 @@ impl Election {
             let theirs = self.out_of_election.get(&id);
             theirs.is_some_and(|(_, it)| (it.leader, it.epoch) == (vote.leader, vote.epoch))
         };
-        // To follow is always safe. So a leader that needs us has us (ZOOKEEPER-3109), and a
-        // pending membership, which it may never have seen, does not keep us away.
+        // To follow is always safe. So we follow a leader that needs us for its quorum
+        // (ZOOKEEPER-3109), even with a pending membership that the leader may never have seen.
         let would_follow =
             |id| id == cx.id && vote >= self.own && !cx.history.blank && is_acceptable(cx, vote);
         let has_own_quorum = |(leader, theirs): &(ServerId, Membership)| {
@@ -339,16 +339,16 @@ impl Election {
             || self.leaders_membership.as_ref().is_some_and(has_own_quorum)
             || (round == cx.round && self.has_quorum(cx, vote));
         if is_leading && has_quorum {
-            cx.has_backed_leader = cx.vote == vote;
+            cx.has_voted_for_leader = cx.vote == vote;
             (cx.round, cx.vote, self.is_decided) = (round, vote, true);
         }
     }
 
     fn has_quorum(&self, cx: &Context, vote: Vote) -> bool {
-        cx.memberships.is_quorum(|id| self.backs(cx, id, vote))
+        cx.memberships.is_quorum(|id| self.votes_for(cx, id, vote))
     }
 
-    fn backs(&self, cx: &Context, id: ServerId, vote: Vote) -> bool {
+    fn votes_for(&self, cx: &Context, id: ServerId, vote: Vote) -> bool {
         match id == cx.id {
             true => cx.vote == vote,
             false => self.votes.get(&id) == Some(&vote),

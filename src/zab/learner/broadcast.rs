@@ -18,7 +18,7 @@ pub struct Broadcast {
     uncommitted: VecDeque<Zxid>,
     unacknowledged: VecDeque<Zxid>,
     /// Whether the pending membership is part of this leader's history.
-    is_pending_genuine: bool,
+    is_pending_in_history: bool,
 }
 
 impl Broadcast {
@@ -34,14 +34,14 @@ impl Broadcast {
     pub fn begin_after_own_log(&mut self, cx: &Context) {
         self.committed = cx.history.last();
         let pending = cx.memberships.pending.as_ref();
-        self.is_pending_genuine = pending.is_some_and(|it| cx.history.includes(it.version));
+        self.is_pending_in_history = pending.is_some_and(|it| cx.history.includes(it.version));
     }
 
     pub fn on_proposal(&mut self, cx: &mut Context, txn: RawTxn, wants_ack: bool) -> RoleResult {
         if txn.zxid > cx.memberships.active.version
             && let Some(membership) = memberships::proposed_by(&txn)
         {
-            self.announce(cx, membership)?;
+            self.set_pending_membership(cx, membership)?;
         }
         self.uncommitted.push_back(txn.zxid);
         if wants_ack {
@@ -94,15 +94,19 @@ impl Broadcast {
     }
 
     /// A leader has one reconfiguration open at a time, so a newer one commits the one before.
-    pub fn announce(&mut self, cx: &mut Context, parsed: Result<Membership, String>) -> RoleResult {
+    pub fn set_pending_membership(
+        &mut self,
+        cx: &mut Context,
+        parsed: Result<Membership, String>,
+    ) -> RoleResult {
         let membership = parsed.or_else(|cause| give_up(format!("a bad membership: {cause}")))?;
-        if self.is_pending_genuine && membership.version > cx.memberships.latest().version {
+        if self.is_pending_in_history && membership.version > cx.memberships.latest().version {
             cx.activate_pending();
         }
-        if !self.is_pending_genuine || membership.version > cx.memberships.latest().version {
-            cx.announce(membership);
+        if !self.is_pending_in_history || membership.version > cx.memberships.latest().version {
+            cx.set_pending_membership(membership);
         }
-        self.is_pending_genuine = true;
+        self.is_pending_in_history = true;
         Ok(())
     }
 }

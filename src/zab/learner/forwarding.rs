@@ -29,7 +29,7 @@ impl Forwarding {
 
     pub fn revalidate(&mut self, cx: &mut Context, link: Link, origin: Origin, touch: Touch) {
         if origin == Origin::Local {
-            // A touch would follow this packet, with the timeout of the connection just dismissed.
+            // A touch would follow this packet, with the timeout of the session's previous connection.
             self.timeouts_ms.remove(&touch.session);
         }
         self.revalidations.push_back((touch.session, origin));

@@ -14,7 +14,7 @@ use jute::{
 use tracing::{info, warn};
 
 use super::context::{Context, Exit, RoleResult, give_up};
-use super::history::LogBarrier;
+use super::history::LogPosition;
 use super::learner_master::{LearnerMaster, Phase};
 use super::messages::NewTree;
 use super::{Action, Event, Input, LeaderReply, Link, Origin, Refusal, Role, Side, Snapshot};
@@ -35,13 +35,13 @@ enum LearnerStage {
     /// FOLLOWERINFO or OBSERVERINFO is sent.
     Introduced,
     /// LEADERINFO has come. Our ACKEPOCH waits for the log, and will give this epoch.
-    Accepting(LogBarrier, Epoch),
+    Accepting(LogPosition, Epoch),
     /// ACKEPOCH is sent.
     Agreed,
     /// A DIFF or a TRUNC has begun.
     CatchingUp,
     /// The ACK of NEWLEADER waits for the log.
-    Entering(LogBarrier),
+    Entering(LogPosition),
     /// NEWLEADER is acknowledged.
     Entered,
     /// Clients wait until this zxid is applied.
@@ -67,7 +67,7 @@ pub struct Learner {
     /// The record that waits until we have the history that it describes.
     next_record: Option<Box<EnsembleRecord>>,
     /// The version of the record that is being stored.
-    storing: Option<(LogBarrier, Zxid)>,
+    storing: Option<(LogPosition, Zxid)>,
     epoch: Epoch,
     heard: Instant,
     /// When to tell the leader next that its transfer is moving. Java would not understand.
@@ -325,7 +325,7 @@ impl Learner {
                 self.on_record(cx, record);
             }
             // A leader without a record counts any last zxid towards its quorum.
-            self.wants_snapshot |= cx.history.blank && !cx.has_backed_leader && !is_established;
+            self.wants_snapshot |= cx.history.blank && !cx.has_voted_for_leader && !is_established;
         }
         let history = &mut cx.history;
         self.stage = match epoch > history.accepted_epoch {
@@ -444,7 +444,7 @@ impl Learner {
         }
         if cx.settings.reconfig && !membership.is_empty() {
             let parsed = memberships::parse(membership);
-            self.broadcast.announce(cx, parsed)?;
+            self.broadcast.set_pending_membership(cx, parsed)?;
         }
         if !self.is_observer {
             self.broadcast.ack_uncommitted();

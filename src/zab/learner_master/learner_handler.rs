@@ -61,7 +61,7 @@ pub enum HandlerStage {
     /// A DIFF, TRUNC or SNAP is on its way.
     Transferring,
     /// NEWLEADER is sent, and every transaction from here on.
-    Announced,
+    NewLeaderSent,
     /// The ACK of NEWLEADER has come.
     Synced,
     /// UPTODATE is sent.
@@ -151,10 +151,10 @@ impl LearnerHandler {
 
     /// `None` unless the learner is catching up.
     pub fn syncs_by_snapshot(&self) -> Option<bool> {
-        matches!(self.stage, Transferring | Announced).then_some(self.takes_snapshot)
+        matches!(self.stage, Transferring | NewLeaderSent).then_some(self.takes_snapshot)
     }
 
-    pub fn pin(&self) -> Option<Zxid> {
+    pub fn retained_after(&self) -> Option<Zxid> {
         (self.stage == Transferring).then_some(self.sent_commits)
     }
 
@@ -211,7 +211,7 @@ impl LearnerHandler {
             (Offered, Packet::AckEpoch { last, current }) if last.epoch() <= epoch => {
                 self.stage = Agreed { current, last };
             }
-            (Announced, Packet::Ack(zxid)) if zxid == epoch.start() => self.stage = Synced,
+            (NewLeaderSent, Packet::Ack(zxid)) if zxid == epoch.start() => self.stage = Synced,
             // Older servers acknowledge the transactions of a DIFF too.
             (_, Packet::Ack(zxid)) if zxid.counter() == 0 || zxid <= self.acked => {}
             (Synced | UpToDate, Packet::Ack(zxid)) if zxid <= self.sent_proposals => {
@@ -234,7 +234,7 @@ impl LearnerHandler {
     }
 
     pub fn advance(&mut self, cx: &mut Context, master: &mut MasterState) {
-        // An observer has no say, so it is not troubled with an epoch that may come to nothing.
+        // An observer does not vote, so it is sent no epoch that may fail to get a quorum.
         let is_wanted = !self.info.observer || master.phase >= Phase::Established;
         match self.stage {
             Introduced if is_wanted && master.phase >= Phase::Offering => {
@@ -325,7 +325,7 @@ impl LearnerHandler {
         let epoch = master.epoch;
         cx.out
             .send(self.link, &Packet::NewLeader { epoch, membership });
-        (self.stage, self.sent_proposals) = (Announced, master.end);
+        (self.stage, self.sent_proposals) = (NewLeaderSent, master.end);
         (self.sent_commits, self.acked) = (master.end, master.end);
     }
 

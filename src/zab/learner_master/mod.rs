@@ -71,8 +71,8 @@ impl LearnerMaster {
     }
 
     /// The log after this zxid is still to be sent to someone.
-    pub fn pin(&self) -> Option<Zxid> {
-        self.all().filter_map(LearnerHandler::pin).min()
+    pub fn retained_after(&self) -> Option<Zxid> {
+        self.all().filter_map(LearnerHandler::retained_after).min()
     }
 
     pub fn admit(&mut self, cx: &mut Context, link: Link, info: LearnerInfo) {
@@ -141,9 +141,10 @@ impl LearnerMaster {
         let mut master = self.state(cx);
         for learner in self.learners.values_mut() {
             learner.advance(cx, &mut master);
-            if learner.stage >= HandlerStage::Announced {
+            if learner.stage >= HandlerStage::NewLeaderSent {
                 learner.broadcast(cx, self.successor);
-                // The record follows the commits, so a session that it does not bind is known.
+                // The record goes after the commits, so that a learner knows every session whose
+                // password is older than the record's.
                 learner.send_record(cx);
             }
         }
@@ -161,7 +162,7 @@ impl LearnerMaster {
     pub fn ping(&mut self, cx: &mut Context) {
         self.pings += 1;
         for (&link, learner) in &self.learners {
-            if learner.stage >= HandlerStage::Announced {
+            if learner.stage >= HandlerStage::NewLeaderSent {
                 cx.out.send(link, &Packet::Ping(self.pings));
             }
         }

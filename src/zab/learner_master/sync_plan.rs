@@ -19,7 +19,7 @@ pub enum SyncPlan {
 /// `theirs` is the learner's last zxid, and `established` the epoch once it has had a quorum.
 /// Until then our whole log counts as the history.
 pub fn choose(history: &History, theirs: Zxid, established: Option<Epoch>) -> SyncPlan {
-    // Java keeps its log after a SNAP, and replays whatever in it lies above the label.
+    // Java keeps its log after a SNAP, and replays whatever in it lies above the SNAP's zxid.
     let snap = SyncPlan::Snap(established.map_or(Zxid::ZERO, Epoch::start));
     let end = match established {
         Some(_) => history.committed(),
@@ -28,7 +28,7 @@ pub fn choose(history: &History, theirs: Zxid, established: Option<Epoch>) -> Sy
     let Some(shared) = history.floor(theirs.min(end)) else {
         return snap;
     };
-    // Only an epoch that had a quorum lends its start as a label, so all before it is shared.
+    // A learner is at an epoch's start only if that epoch had a quorum, so all before it is shared.
     if shared == theirs || theirs.counter() == 0 {
         return SyncPlan::Diff(shared);
     }

@@ -1,4 +1,4 @@
-//! Every transaction that was ever proposed, and the one line through them that is committed.
+//! Every transaction that was ever proposed, and the committed history among them.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;

@@ -120,7 +120,7 @@ fn random_write(env: &mut Env) -> Write<'static> {
     }
 }
 
-/// Adds, removes, moves or recasts a server, often the leader, or replaces the whole membership.
+/// Adds, removes or moves a server or changes its role, often the leader's, or replaces them all.
 fn random_reconfig(env: &mut Env) -> Request {
     let leader = env.ledger.epochs.values().last().map(|it| it.leader);
     let (rng, ids) = (&mut env.rng, Vec::from_iter(env.params.ids()));

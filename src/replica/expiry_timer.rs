@@ -4,11 +4,11 @@
 use std::time::{Duration, Instant};
 
 /// How often in a tick the leader is told which of this server's clients have been heard.
-const SWEEPS_PER_TICK: u32 = 4;
+const TOUCHES_PER_TICK: u32 = 4;
 
 pub struct ExpiryTimer {
     tick: Duration,
-    pub next_sweep: Instant,
+    pub next_touch: Instant,
     next_expiry: Instant,
     congested_since: Option<Instant>,
 }
@@ -17,22 +17,22 @@ impl ExpiryTimer {
     pub fn new(tick: Duration, now: Instant) -> Self {
         Self {
             tick,
-            next_sweep: now,
+            next_touch: now,
             next_expiry: now + tick,
             congested_since: None,
         }
     }
 
-    /// While the server `is_congested` it does not read which clients its learners have heard.
-    pub fn is_sweep_due(&mut self, is_congested: bool, now: Instant) -> bool {
-        let interval = self.tick / SWEEPS_PER_TICK;
+    /// Expiry is put off while the server `is_congested`, since its learners' pings go unread.
+    pub fn is_touch_due(&mut self, is_congested: bool, now: Instant) -> bool {
+        let interval = self.tick / TOUCHES_PER_TICK;
         self.congested_since = is_congested.then(|| self.congested_since.unwrap_or(now));
         if self.congested_since.is_some_and(|it| now - it > interval) {
             self.next_expiry = now + self.tick;
         }
-        let is_due = now >= self.next_sweep;
+        let is_due = now >= self.next_touch;
         if is_due {
-            self.next_sweep = now + interval;
+            self.next_touch = now + interval;
         }
         is_due
     }
