@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use encoding_rs::UTF_8;
+use encoding_rs::{Encoding, UTF_8, mem};
 use java_properties::{LineContent, PropertiesIter};
 
 use super::ConfigError;
@@ -103,10 +103,14 @@ pub fn read_text(path: &Path) -> Result<String, ConfigError> {
     Ok(decode(&bytes))
 }
 
-/// UTF-8, or UTF-16 with a byte-order mark. Other bytes matter only outside comments, where
-/// [`check_text`] refuses them.
+/// Java reads ISO 8859-1, and so do we in a line that is not UTF-8.
 pub fn decode(bytes: &[u8]) -> String {
-    UTF_8.decode(bytes).0.into_owned()
+    if Encoding::for_bom(bytes).is_some() {
+        return UTF_8.decode(bytes).0.into_owned();
+    }
+    let lines = bytes.split_inclusive(|byte| b"\r\n".contains(byte));
+    let text = |line| str::from_utf8(line).map_or_else(|_| mem::decode_latin1(line), Into::into);
+    lines.map(text).collect()
 }
 
 pub fn read_file(path: &Path) -> Result<Vec<ConfigEntry>, ConfigError> {

@@ -403,21 +403,16 @@ fn a_file_means_the_same_however_it_was_saved() {
         text.replace('=', " : ").into_bytes(),
         text.replace('=', " \\\n   ").into_bytes(),
         [b"# caf\xe9 in C:\\users\n", text.as_bytes()].concat(),
+        text.chars().map(|letter| letter as u8).collect(),
     ]) {
         assert_eq!(outcome(load_file(&bytes)), expected);
     }
 }
 
 #[test]
-fn a_value_in_another_encoding_is_refused_by_its_line() {
-    let unmarked_utf16 = MINIMAL.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for bytes in [unmarked_utf16, b"dataDir=/donn\xe9es".to_vec()] {
-        assert_fails(load_file(&bytes), "zoo.cfg:1: this line is not UTF-8");
-    }
-    let options = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&options, b"# caf\xe9\n-Dkey=caf\xe9").unwrap();
-    let flag = format!("@{}", options.path().display());
-    assert_fails(load_with("", &[], &[&flag]), ":2: this line is not UTF-8");
+fn utf16_with_no_byte_order_mark_is_refused_by_its_line() {
+    let bytes = Vec::from_iter(MINIMAL.encode_utf16().flat_map(u16::to_le_bytes));
+    assert_fails(load_file(&bytes), "zoo.cfg:1: this line is not UTF-8");
 }
 
 #[test]
