@@ -1,5 +1,6 @@
 """Valid requests that would make the server hold far more than its caps allow."""
 
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -164,6 +165,19 @@ def test_a_huge_stats_node_is_not_copied_for_each_operation_of_a_multi(target):
         request(Op.MULTI, *(create(f"/q/{number}") for number in range(1000))),
     )
     assert client.latest("/q").num_children == 1000
+
+
+@pytest.mark.target(settings=BUDGET_64, cap_mib=300)
+def test_long_multis_wait_for_the_writer_thread_as_bytes(target):
+    """Decoded, each takes nine times its length."""
+    multi = request(Op.MULTI, *[create("/")] * 20_000)
+    sent = frames(multi)
+    senders = [target.session_socket() for _ in range(60)]
+    offer_to_all(senders, sent[:-1])
+    offer_to_all(senders, sent[-1:])
+    for sender in senders:
+        sender.setblocking(True)
+        assert sender.recv(1, socket.MSG_PEEK)
 
 
 @pytest.mark.target(settings={"ironkeeper.cacheSizeMb": 32})

@@ -195,6 +195,16 @@ impl<'a> Write<'a> {
         }
     }
 
+    /// `None` if the path is null, or if the write has none.
+    pub fn path(&self) -> Option<&Text<'a>> {
+        match self {
+            Self::Delete(request) | Self::Check(request) => request.path.as_ref(),
+            Self::SetData(request) => request.path.as_ref(),
+            Self::SetAcl(request) => request.path.as_ref(),
+            other => other.as_create()?.path.as_ref(),
+        }
+    }
+
     pub fn creates_ephemeral(&self) -> bool {
         let mut creates = self.operations().iter().filter_map(Self::as_create);
         creates.any(|create| create.mode.is_ephemeral())

@@ -198,10 +198,13 @@ impl Sessions {
         cx: &mut Context,
         role: &mut ServingRole,
         connection: &Arc<Connection>,
-        requests: Vec<Submission>,
+        mut requests: Vec<Submission>,
     ) -> Result<(), StorageError> {
         if !self.connections.is_current(connection) {
             return Ok(());
+        }
+        if role.proposer().is_some() || self.local.knows(connection.session) {
+            requests.iter_mut().for_each(Submission::ensure_decoded);
         }
         if role.proposer().is_some() {
             let writes = requests.iter().filter_map(|it| it.body.write());

@@ -56,7 +56,7 @@ impl RequestQueue {
     }
 
     pub fn has_room(&self) -> bool {
-        let bytes = || self.waiting.iter().map(|it| it.body.len()).sum::<usize>();
+        let bytes = || self.waiting.iter().map(|it| it.bytes).sum::<usize>();
         self.waiting.len() < MAX_WAITING && bytes() < MAX_WAITING_BYTES
     }
 

@@ -3,15 +3,17 @@
 //! A malformed write is refused here. The checks that need the tree are the leader's, in
 //! `tree/txn/validate.rs`.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 use jute::{
-    AclEntry, Buffer, Decode, Encode, ErrorCode, Malformed, OpCode, Read, RequestHeader, SessionId,
-    Write,
+    AclEntry, Buffer, Decode, Encode, ErrorCode, Malformed, Multi, OpCode, Read, RequestHeader,
+    SessionId, Text, Write,
 };
 
+use super::budget::FREE_BYTES;
 use super::write_reply::ReplyShape;
 use crate::tree::Credentials;
 
@@ -93,15 +95,19 @@ impl Request {
     }
 
     fn decode_write(&mut self, kind: &mut SessionKind) {
-        let decoded = RequestBody::decode(self.header.opcode, self.body.clone());
+        let mut decoded = RequestBody::decode(self.header.opcode, self.body.clone());
         if self.route == Route::Write
             && let Err(error) = refuse_before_submit(self.header.opcode, decoded.write(), kind)
         {
             self.route = Route::Refused(error);
             return;
         }
-        self.bytes = decoded.memory_bytes();
         self.shape = decoded.write().map(ReplyShape::of).unwrap_or_default();
+        // The budget admitted the frame by its length, so a far longer decoded form may not wait.
+        if decoded.memory_bytes() > self.body.len() + FREE_BYTES {
+            decoded = RequestBody::new(decoded.into_owner(), |_| NOT_KEPT);
+        }
+        self.bytes = decoded.memory_bytes();
         self.decoded = Some(decoded);
     }
 }
@@ -139,17 +145,41 @@ fn is_client_write(opcode: OpCode) -> bool {
     Write::has_opcode(opcode) && !matches!(opcode, OpCode::CHECK | OpCode::CREATE_SESSION)
 }
 
-/// Lists of short operations or ACL entries take several times their encoded length.
+/// Short operations, ACL entries and text that is not UTF-8 take several times their length.
 fn decoded_bytes(write: &Write) -> usize {
+    let copied = |text: &Text| {
+        if let Cow::Owned(it) = text {
+            it.capacity()
+        } else {
+            0
+        }
+    };
     let acl = match write {
-        Write::Multi(it) => return it.0.iter().map(decoded_bytes).sum(),
+        Write::Multi(Multi(all)) => {
+            return all.capacity() * size_of::<Write>()
+                + all.iter().map(decoded_bytes).sum::<usize>();
+        }
+        Write::Reconfig(it) => {
+            return [&it.joining, &it.leaving, &it.new_members]
+                .into_iter()
+                .flatten()
+                .map(copied)
+                .sum();
+        }
         Write::SetAcl(it) => it.acl.as_ref(),
         other => other.as_create().and_then(|it| it.acl.as_ref()),
     };
-    size_of::<Write>() + acl.map_or(0, Vec::capacity) * size_of::<AclEntry>()
+    let ids = acl
+        .into_iter()
+        .flatten()
+        .flat_map(|it| [&it.who.scheme, &it.who.id]);
+    acl.map_or(0, Vec::capacity) * size_of::<AclEntry>()
+        + ids.flatten().chain(write.path()).map(copied).sum::<usize>()
 }
 
 type Decoded<'a> = Result<Write<'a>, Malformed>;
+
+const NOT_KEPT: Decoded = Err(Malformed::TooLong(FREE_BYTES));
 
 self_cell::self_cell! {
     /// A request's bytes, and the write that borrows from them, so that both can change threads.
@@ -177,7 +207,7 @@ impl RequestBody {
         self.bytes().len() + self.write().map_or(0, decoded_bytes)
     }
 
-    /// `None` for a `sync`, and for a malformed write.
+    /// `None` for a `sync`, for a malformed write, and before [`Submission::ensure_decoded`].
     pub fn write(&self) -> Option<&Write<'_>> {
         self.borrow_dependent().as_ref().ok()
     }
@@ -196,6 +226,13 @@ pub struct Submission {
 }
 
 impl Submission {
+    /// Decodes a write again if its decoded form was too long to keep while it waited.
+    pub fn ensure_decoded(&mut self) {
+        if *self.body.borrow_dependent() == NOT_KEPT {
+            self.body = RequestBody::decode(self.header.opcode, self.body.bytes().clone());
+        }
+    }
+
     /// A request that the server makes itself for a session. As in Java, its xid is 0.
     pub fn internal(session: SessionId, opcode: OpCode, body: impl Encode) -> Self {
         Self {

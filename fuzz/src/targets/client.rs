@@ -59,7 +59,8 @@ pub fn run(input: &[u8]) -> Option<()> {
             _ => break,
         }
         let is_local = matches!(kind, SessionKind::Local { .. } | SessionKind::ReadOnly);
-        for write in writes {
+        for mut write in writes {
+            write.ensure_decoded();
             let opcode = write.header.opcode;
             if opcode == OpCode::SYNC || (opcode == OpCode::CLOSE_SESSION && is_local) {
                 client.release_barrier();

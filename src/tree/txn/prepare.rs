@@ -153,11 +153,5 @@ fn as_in_multi(mut write: Write) -> Option<Write> {
         }
         other => other,
     };
-    let path = match &write {
-        _ if let Some(create) = write.as_create() => &create.path,
-        Write::Delete(request) | Write::Check(request) => &request.path,
-        Write::SetData(request) => &request.path,
-        _ => &None,
-    };
-    path.is_some().then_some(write)
+    write.path().is_some().then_some(write)
 }
