@@ -27,7 +27,12 @@ pub enum Diagnosis {
 }
 
 pub fn diagnose(file: &JavaFile, failure: SnapshotError) -> Diagnosis {
-    let Ok(SnapshotEnd::Unsealed(last_bytes)) = SnapshotEnd::of(&file.path) else {
+    let end = SnapshotEnd::of(&file.path);
+    // A running Java may have written the end since the check failed.
+    if failure.is_incomplete && file.path.metadata().is_ok_and(|it| it.len() > file.bytes) {
+        return Diagnosis::Incomplete(failure.error);
+    }
+    let Ok(SnapshotEnd::Unsealed(last_bytes)) = end else {
         return Diagnosis::Unreadable(failure.error);
     };
     let before_last_trailer = last_bytes.len().saturating_sub(ZXID_BYTES + SEAL_BYTES);

@@ -108,10 +108,12 @@ pub fn load_directories(
         return Err(StoreError::new(&java.logs, cause).into());
     }
     let mut replay = LogReplay::new(import, label.unwrap_or(Zxid::ZERO), snapshot, tail)?;
-    let replayed = replay.read_logs(&found.logs, config);
+    // A running Java may have begun a log since `found`, whose writes the snapshot already holds.
+    let logs = java.list()?.logs;
+    let replayed = replay.read_logs(&logs, config);
     for snapshot in &damaged {
         let doubt = match &replayed {
-            Ok(()) => snapshot.doubt(&found.logs, |zxid| replay.has(zxid)),
+            Ok(()) => snapshot.doubt(&logs, |zxid| replay.has(zxid)),
             Err(cause) if cause.is::<StoreError>() => Some(format!("they are not whole ({cause})")),
             Err(_) => break,
         };
@@ -142,9 +144,7 @@ pub fn load_directories(
     let epoch_starts = std::mem::take(&mut replay.epoch_starts);
     let (mut import, base, open) = replay.finish(java)?;
     for snapshot in &damaged {
-        if let Some(doubt) =
-            snapshot.doubt_of_epochs(&found.logs, &epoch_starts, import.agreed_at())
-        {
+        if let Some(doubt) = snapshot.doubt_of_epochs(&logs, &epoch_starts, import.agreed_at()) {
             return Err(snapshot.refusal(&java.logs, &doubt));
         }
     }

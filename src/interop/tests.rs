@@ -476,6 +476,33 @@ fn a_member_keeps_its_epochs_and_leaves_open_what_no_node_shows() {
     }
 }
 
+/// `check` beside a running Java once refused a snapshot whose log began after the listing.
+#[test]
+fn a_log_that_is_begun_during_the_read_is_replayed() {
+    let (dir, mut stat) = (DataDir::new(""), owned_by(0));
+    stat.mzxid = Zxid(2);
+    dir.write("log.1", creates([1]));
+    dir.write("snapshot.0", snapshot(&[], &[("/2", stat)]));
+    let java = directory::JavaDirectories::of(&dir.1.storage);
+    let found = java.list().unwrap();
+    dir.write("log.2", creates([2]));
+    let import = load::begin_import(tree::MemoryStorage::initialized(), &dir.1).unwrap();
+    let loaded = load::load_directories(&java, &found, import, load::LogTail::Committed, &dir.1);
+    assert_eq!(loaded.unwrap().base, Zxid(2));
+}
+
+#[test]
+fn a_snapshot_that_is_finished_during_the_read_counts_as_incomplete() {
+    let (dir, whole) = (DataDir::new(""), snapshot(&[], &[]));
+    dir.write("snapshot.0", &whole[..50]);
+    let found = directory::JavaDirectories::of(&dir.1.storage).list();
+    let file = &found.unwrap().snapshots[0];
+    let failure = snapshot::SnapshotFile::verify(&file.path, &dir.1.rules).err();
+    dir.write("snapshot.0", whole);
+    let diagnosis = damage::diagnose(file, failure.unwrap());
+    assert!(matches!(diagnosis, damage::Diagnosis::Incomplete(_)));
+}
+
 #[test]
 fn epochs_without_a_history_give_no_vote() {
     let dir = DataDir::with(Config::for_member(1, MEMBERS));
