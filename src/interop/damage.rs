@@ -55,7 +55,11 @@ pub fn diagnose(file: &JavaFile, failure: SnapshotError) -> Diagnosis {
 
 impl DamagedSnapshot {
     /// Why the logs may lack something that this snapshot holds, if they may.
-    pub fn doubt(&self, logs: &[JavaFile], is_replayed: impl Fn(Zxid) -> bool) -> Option<String> {
+    pub fn why_logs_cannot_replace(
+        &self,
+        logs: &[JavaFile],
+        is_replayed: impl Fn(Zxid) -> bool,
+    ) -> Option<String> {
         // The first zxid of an epoch is no transaction's.
         let known = self.ends.iter().chain([&self.label]);
         let txns = Vec::from_iter(known.filter(|zxid| zxid.counter() > 0));
@@ -71,7 +75,7 @@ impl DamagedSnapshot {
 
     /// Zxids do not show that the end of an epoch is missing, so a later digest has to.
     /// The tree last matched a digest at `agreed_at`.
-    pub fn doubt_of_epochs(
+    pub fn why_epochs_are_incomplete(
         &self,
         logs: &[JavaFile],
         epoch_starts: &[Zxid],
@@ -88,9 +92,9 @@ impl DamagedSnapshot {
         ))
     }
 
-    pub fn refusal(&self, logs: &Path, doubt: &str) -> anyhow::Error {
+    pub fn refusal(&self, logs: &Path, reason: &str) -> anyhow::Error {
         anyhow::anyhow!(
-            "{}. The logs in {} cannot stand in for it, since {doubt}. Put back a copy of it or of \
+            "{}. The logs in {} cannot stand in for it, since {reason}. Put back a copy of it or of \
              the missing log, or start a member of a healthy ensemble empty. To go on with what \
              the logs hold, move this snapshot away",
             self.error,

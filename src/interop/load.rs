@@ -1,4 +1,4 @@
-//! Builds the tree that Java would load from its files, and refuses files that leave a doubt.
+//! Builds the tree that Java would load from its files, and refuses files that may be incomplete.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
@@ -112,13 +112,13 @@ pub fn load_directories(
     let logs = java.list()?.logs;
     let replayed = replay.read_logs(&logs, config);
     for snapshot in &damaged {
-        let doubt = match &replayed {
-            Ok(()) => snapshot.doubt(&logs, |zxid| replay.has(zxid)),
+        let reason = match &replayed {
+            Ok(()) => snapshot.why_logs_cannot_replace(&logs, |zxid| replay.has(zxid)),
             Err(cause) if cause.is::<StoreError>() => Some(format!("they are not whole ({cause})")),
             Err(_) => break,
         };
-        if let Some(doubt) = doubt {
-            return Err(snapshot.refusal(&java.logs, &doubt));
+        if let Some(reason) = reason {
+            return Err(snapshot.refusal(&java.logs, &reason));
         }
     }
     replayed?;
@@ -144,8 +144,10 @@ pub fn load_directories(
     let epoch_starts = std::mem::take(&mut replay.epoch_starts);
     let (mut import, base, open) = replay.finish(java)?;
     for snapshot in &damaged {
-        if let Some(doubt) = snapshot.doubt_of_epochs(&logs, &epoch_starts, import.agreed_at()) {
-            return Err(snapshot.refusal(&java.logs, &doubt));
+        if let Some(reason) =
+            snapshot.why_epochs_are_incomplete(&logs, &epoch_starts, import.agreed_at())
+        {
+            return Err(snapshot.refusal(&java.logs, &reason));
         }
     }
     if let Some(since) = import.take_disagreement() {
