@@ -19,7 +19,13 @@ numbers! {
         RECORD = 2,
         KEYED_PASSWORDS = 4,
         DIGEST_PROBES = 8,
-        ALL = 15,
+        /// A learner takes the outcomes of its requests in each session's order, and in no other.
+        SESSION_ORDER = 16,
+        /// A server never resumes a session that is marked as closing.
+        SLICED_CLOSE = 32,
+        /// A server takes a new quota's usage from the transaction that creates its node.
+        LOGGED_USAGE = 64,
+        ALL = 127,
     }
 
     pub struct EnsembleId(u64) {

@@ -21,6 +21,8 @@ pub struct RequestRules {
     pub close_session_lists: bool,
     /// The longest transaction that a server with these settings accepts from a peer.
     pub max_txn_bytes: usize,
+    /// A session with more ephemerals loses them in several transactions, where every member can.
+    pub max_ephemerals_per_txn: usize,
     pub multi_read_max_ops: Option<usize>,
     /// The limit on the data and the children's names that one `multiRead` returns.
     pub multi_read_max_bytes: usize,
@@ -45,6 +47,7 @@ pub fn assemble(settings: &mut Settings, ports: &ClientPorts) -> Result<RequestR
         txn_digests: settings.flag("digest.enabled")?,
         close_session_lists: settings.flag("closeSessionTxn.enabled")?,
         max_txn_bytes: max_txn_bytes(settings)?,
+        max_ephemerals_per_txn: 100_000,
         multi_read_max_ops: settings.limit("multiRead.maxOps")?,
         multi_read_max_bytes: settings
             .limit("multiRead.maxResponseBytes")?

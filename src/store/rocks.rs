@@ -1,8 +1,8 @@
 //! The tree's records in RocksDB. RocksDB's own log is off: ours is the only one.
 
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, LogLevel,
-    Options, ReadOptions, Snapshot, WriteBatch,
+    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, ErrorKind,
+    LogLevel, Options, ReadOptions, ReadTier, Snapshot, WriteBatch,
 };
 
 use super::files::{AtPath, StoreError};
@@ -31,6 +31,7 @@ const GAUGES: [(&str, &str, &str); 4] = [
 pub(super) struct RocksTree {
     db: DB,
     read_options: ReadOptions,
+    cached_read_options: ReadOptions,
     /// Declared last, so that it outlasts the database.
     lease: Lease,
 }
@@ -60,9 +61,12 @@ impl RocksTree {
     }
 
     fn new(opened: Result<DB, rocksdb::Error>, lease: Lease) -> Result<Self, StoreError> {
+        let mut cached_read_options = ReadOptions::default();
+        cached_read_options.set_read_tier(ReadTier::BlockCache);
         Ok(Self {
             db: opened.at(&lease.path)?,
             read_options: ReadOptions::default(),
+            cached_read_options,
             lease,
         })
     }
@@ -136,6 +140,14 @@ impl Records for RocksTree {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
         let found = self.db.get_opt(key, &self.read_options);
         found.map_err(|error| self.failure(error))
+    }
+
+    fn get_cached(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
+        let found = self.db.get_opt(key, &self.cached_read_options);
+        found.map_err(|error| match error.kind() {
+            ErrorKind::Incomplete => StorageError::WouldBlock,
+            _ => self.failure(error),
+        })
     }
 
     fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>, StorageError> {

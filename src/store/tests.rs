@@ -57,6 +57,21 @@ fn contents(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     files
 }
 
+#[test]
+fn a_cached_read_gives_the_record_or_would_block() {
+    let machine = Machine::new();
+    let written = machine.open().tree.write(batch(&[("key", Some("value"))]));
+    written.unwrap();
+    let tree = machine.open().tree;
+    let cold = tree.get_cached(b"key");
+    assert!(
+        matches!(cold, Err(crate::tree::StorageError::WouldBlock)),
+        "{cold:?}"
+    );
+    assert_eq!(tree.get(b"key").unwrap(), tree.get_cached(b"key").unwrap());
+    assert_eq!(tree.get_cached(b"key that is absent").unwrap(), None);
+}
+
 fn batch(records: &[(&str, Option<&str>)]) -> Batch {
     records
         .iter()

@@ -2,19 +2,24 @@
 
 use std::fmt::Display;
 
-/// The store failed or holds damage. The server cannot go on.
 #[derive(Debug, Clone, thiserror::Error)]
-#[error("{0}")]
-pub struct StorageError(String);
+pub enum StorageError {
+    /// The store failed or holds damage. The server cannot go on.
+    #[error("{0}")]
+    Failed(String),
+    /// The caller may not wait for the disk, and memory lacks the answer.
+    #[error("a record is not in memory")]
+    WouldBlock,
+}
 
 impl StorageError {
     pub fn new(cause: impl Display) -> Self {
-        Self(cause.to_string())
+        Self::Failed(cause.to_string())
     }
 
     pub(super) fn bad_record(key: &[u8]) -> Self {
         let key = key.escape_ascii();
-        Self(format!(
+        Self::Failed(format!(
             "the tree's record \"{key}\" is missing or malformed"
         ))
     }
@@ -29,6 +34,11 @@ pub type Batch = Vec<(Vec<u8>, Option<Vec<u8>>)>;
 /// A sorted map of records, for reading.
 pub trait Records {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError>;
+
+    /// Like [`Self::get`], but fails with [`StorageError::WouldBlock`] where that reads the disk.
+    fn get_cached(&self, _key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
+        Err(StorageError::WouldBlock)
+    }
 
     /// The values in the order of the keys. A store may find them sooner than one by one.
     fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>, StorageError> {
