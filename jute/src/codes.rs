@@ -75,6 +75,7 @@ numbers! {
 
     /// A set of rights in an ACL.
     pub struct Permissions(i32) {
+        NONE = 0,
         READ = 1,
         WRITE = 2,
         CREATE = 4,
@@ -92,6 +93,20 @@ numbers! {
         CONTAINER = 4,
         TTL = 5,
         TTL_SEQUENTIAL = 6,
+    }
+}
+
+impl std::ops::BitOr for Permissions {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl std::ops::BitOrAssign for Permissions {
+    fn bitor_assign(&mut self, other: Self) {
+        self.0 |= other.0;
     }
 }
 

@@ -71,10 +71,10 @@ impl Admin {
         self.list(credentials, |visibility| {
             let (tree, mut shown) = (visibility.tree, PathsBySession::new());
             for &owner in owners {
-                let paths = tree.query(|view| Ok(view.ephemerals(owner)?.into_owned()))?;
+                let paths = tree.query(|view| view.ephemerals(owner))?;
                 for path in paths.iter() {
                     if visibility.shows(path)? {
-                        shown.entry(owner).or_default().push(path.clone());
+                        shown.entry(owner).or_default().push(path.into());
                     }
                 }
             }

@@ -17,8 +17,10 @@ pub struct IdentityCache {
 
 impl IdentityCache {
     pub fn encode(&mut self, credentials: &Arc<Credentials>) -> Bytes {
-        if self.encoded.is_empty() || self.decoded.identities != credentials.identities {
-            self.encoded = credentials.identities.to_bytes().into();
+        let is_known = Arc::ptr_eq(&self.decoded, credentials)
+            || self.decoded.identities() == credentials.identities();
+        if self.encoded.is_empty() || !is_known {
+            self.encoded = credentials.identities().to_bytes().into();
             self.decoded = credentials.clone();
         }
         self.encoded.clone()
@@ -30,7 +32,7 @@ impl IdentityCache {
             let listed = Vec::<Identity>::decode(encoded).unwrap_or_default();
             let identities: Vec<_> = listed.iter().map(Identity::to_static).collect();
             self.encoded = identities.to_bytes().into();
-            self.decoded = Arc::new(Credentials { identities });
+            self.decoded = Arc::new(Credentials::new(identities));
         }
         self.decoded.clone()
     }

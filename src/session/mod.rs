@@ -15,6 +15,7 @@ mod outbox;
 mod publisher;
 mod queue;
 mod read;
+mod reply_parts;
 mod request;
 mod service;
 mod throttle;
@@ -24,6 +25,7 @@ mod watches;
 mod write_reply;
 
 pub use authentication::SaslReply;
+pub use budget::Budget;
 pub use buffers::{MIN_READ_BYTES, ReadBuffer};
 pub use connection::Connection;
 pub use handshake::{HandshakeReply, MAX_HANDSHAKE_BYTES, Password, PendingConnect};

@@ -3,12 +3,15 @@
 use jute::{EVENT_XID, Encode, ErrorCode, EventType, ReplyHeader, WatchEvent, Zxid, put_frame};
 
 use super::budget::{BudgetShare, FREE_BYTES};
+use super::reply_parts::ReplyParts;
 use crate::meter::SentFrames;
 
 /// From here on a connection's requests wait until it has taken its replies.
 const FULL_BYTES: usize = 256 << 10;
 
 pub struct Outbox {
+    /// Long replies, and the frames before them. All of this goes out ahead of `bytes`.
+    ahead: ReplyParts,
     bytes: Vec<u8>,
     frames: SentFrames,
     /// An empty outbox has no buffer. The next one is as long as the last.
@@ -50,6 +53,7 @@ pub struct Checkpoint {
 impl Outbox {
     pub fn new(share: BudgetShare) -> Self {
         Self {
+            ahead: ReplyParts::default(),
             bytes: Vec::new(),
             frames: Default::default(),
             last_len: 0,
@@ -58,14 +62,19 @@ impl Outbox {
         }
     }
 
+    #[inline]
+    fn len(&self) -> usize {
+        self.ahead.len() + self.bytes.len()
+    }
+
     pub fn is_full(&self) -> bool {
-        self.bytes.len() >= FULL_BYTES || self.wanted.is_some()
+        self.len() >= FULL_BYTES || self.wanted.is_some()
     }
 
     /// Fails with the total, unless the budget allows what is queued and this much more.
     #[inline]
     pub fn room_for(&self, bytes: usize) -> Result<(), usize> {
-        let total = self.bytes.len() + bytes;
+        let total = self.len() + bytes;
         self.share.may_hold(total).then_some(()).ok_or(total)
     }
 
@@ -83,7 +92,7 @@ impl Outbox {
     /// Charges the budget for what is queued.
     #[inline]
     pub fn charge_budget(&mut self) -> &BudgetShare {
-        self.share.set(self.bytes.len());
+        self.share.set(self.len());
         &self.share
     }
 
@@ -107,13 +116,18 @@ impl Outbox {
     }
 
     pub fn discard(&mut self) {
+        self.ahead = ReplyParts::default();
         self.take(&mut Vec::new());
     }
 
-    /// Trades the frames for an empty buffer.
+    /// Trades the frames for an empty buffer. A long reply comes a slice at a time.
     pub fn take(&mut self, empty: &mut Vec<u8>) -> SentFrames {
-        self.wanted.take_if(|_| !self.bytes.is_empty());
-        *empty = std::mem::take(&mut self.bytes);
+        let has_frames = self.len() > 0;
+        self.wanted.take_if(|_| has_frames);
+        *empty = match self.ahead.is_empty() {
+            true => std::mem::take(&mut self.bytes),
+            false => self.ahead.take_slice(FULL_BYTES),
+        };
         if !empty.is_empty() {
             self.last_len = empty.len().min(FULL_BYTES);
         }
@@ -125,6 +139,22 @@ impl Outbox {
     pub fn reply(&mut self, xid: i32, zxid: Zxid, body: impl Encode) {
         let error = ErrorCode::OK;
         self.push((ReplyHeader { xid, zxid, error }, body));
+    }
+
+    /// Queues a reply that, if it is long, is copied only as it is sent. It cannot be rewound.
+    pub fn reply_in_parts(&mut self, xid: i32, zxid: Zxid, body: ReplyParts) {
+        if body.len() <= FREE_BYTES {
+            return self.reply(xid, zxid, body);
+        }
+        let error = ErrorCode::OK;
+        let header = ReplyHeader { xid, zxid, error }.to_bytes();
+        let length = header.len() + body.len();
+        (self.ahead).put_encoded(std::mem::take(&mut self.bytes).into_boxed_slice().into());
+        self.ahead
+            .put(i32::try_from(length).expect("a reply is limited"));
+        self.ahead.put_encoded(header.into());
+        self.ahead.append(body);
+        self.frames.record(length);
     }
 
     pub fn refuse(&mut self, xid: i32, zxid: Zxid, error: ErrorCode) {

@@ -2,26 +2,29 @@
 //!
 //! Each runs under the tree's lock, and changes nothing until all that it needs is in memory.
 
-use std::cell::Cell;
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use bytes::BufMut;
 use jute::{
     Decode, Encode, ErrorCode, EventType, MultiHeader, OpCode, PING_XID, Permissions, Read,
-    ReadRequest, SetWatchesRequest, Stat, Text, WatchRequest, Zxid,
+    ReadRequest, SetWatchesRequest, Stat, Text, Trailing, WatchRequest, Zxid,
 };
 use tracing::warn;
 
+use super::budget::FREE_BYTES;
 use super::outbox::{Handled, Outbox};
+use super::reply_parts::ReplyParts;
 use super::service::ClientService;
 use super::watches::{WatchKinds, Watcher};
 use crate::meter::NamespaceTable;
-use crate::tree::{Credentials, NameSet, Node, Unloaded, View};
+use crate::tree::{Credentials, NameList, Node, Unloaded, View};
 
-/// Whatever `multiRead.maxResponseBytes` allows, a frame's length must fit in 31 bits.
-const MAX_MULTI_READ_BYTES: usize = 1 << 30;
+/// However long a list is and whatever the settings allow, a frame's length must fit in 31 bits.
+const MAX_REPLY_BYTES: usize = 1 << 30;
 /// An event's frame, without its path.
 const EVENT_BYTES: usize = 32;
+/// The most that a result in a `multiRead` takes, apart from its data or names.
+const RESULT_BYTES: usize = 81;
 
 pub struct ReadProcessor<'a, W> {
     pub service: &'a ClientService,
@@ -40,6 +43,13 @@ enum ReadError {
     Unloaded,
     /// The budget lacks room for an outbox of this many bytes.
     NoRoom(usize),
+}
+
+/// What one operation of a `multiRead` has found, before any of it is copied or loaded.
+enum Found<'a> {
+    Data(&'a str, &'a Node),
+    Children(&'a str, Cow<'a, NameList>),
+    Refused(ErrorCode),
 }
 
 impl From<ErrorCode> for ReadError {
@@ -74,12 +84,14 @@ impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
         let read = Read::decode(opcode, body).map_err(|_| ErrorCode::MARSHALLING_ERROR.into());
         let Err(failure) = read.and_then(|read| self.run(&read)) else {
             self.namespaces.confirm_reads();
+            self.view.on_answered();
             return Handled::Replied;
         };
         self.namespaces.discard_reads();
         self.outbox.rewind(checkpoint);
         match failure {
             ReadError::Refused(error) => {
+                self.view.on_answered();
                 self.outbox.refuse(self.xid, self.view.zxid(), error);
                 // Clients ignore this reply, and would wait for events that never come.
                 if error == ErrorCode::QUOTA_EXCEEDED
@@ -102,31 +114,17 @@ impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
     fn run(&mut self, read: &Read) -> Result<(), ReadError> {
         match read {
             Read::Exists(request) => self.exists(request),
-            Read::GetData(request) => {
-                let node = self.permitted(&request.path, Permissions::READ)?;
-                let stat = node.stat();
-                self.room_for(stat.data_length as usize)?;
-                let data = self.view.data(&request.path, node)?;
-                self.watch_if_asked(request, WatchKinds::DATA)?;
-                self.namespaces
-                    .on_read(&request.path, stat.data_length as usize);
-                self.reply((data, stat))
-            }
-            Read::GetChildren(request) | Read::GetChildren2(request) => {
-                let node = self.permitted(&request.path, Permissions::READ)?;
-                let children = self.view.children(&request.path, node)?;
-                let stat = matches!(read, Read::GetChildren2(_)).then(|| node.stat());
-                let list = ChildList::new(&children);
-                self.reply_if_room((&list, jute::Trailing(stat)))?;
-                self.namespaces
-                    .on_read(&request.path, list.name_bytes.get());
-                self.watch_if_asked(request, WatchKinds::CHILD)
-            }
+            Read::GetData(request) => self.data(request),
+            Read::GetChildren(request) => self.children(request, false),
+            Read::GetChildren2(request) => self.children(request, true),
             Read::GetAcl(path) => {
-                let either = Permissions(Permissions::READ.0 | Permissions::ADMIN.0);
-                let (node, rules) = (self.permitted(path, either)?, &self.service.rules);
-                let entries = self.credentials.visible_entries(rules, node.acl());
-                self.reply_if_room((entries, node.stat()))
+                let node = self.permitted(path, Permissions::READ | Permissions::ADMIN)?;
+                let acl = (self.credentials).visible_acl(&self.service.rules, node.acl());
+                self.room_for(acl.len())?;
+                self.reply_in_parts(|body| {
+                    body.put_encoded(acl);
+                    body.put(node.stat());
+                })
             }
             Read::GetAllChildrenNumber(path) => {
                 let node = self.permitted(path, Permissions::READ)?;
@@ -180,61 +178,108 @@ impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
         self.reply(found?.stat())
     }
 
+    #[inline]
+    fn data(&mut self, request: &ReadRequest) -> Result<(), ReadError> {
+        let node = self.permitted(&request.path, Permissions::READ)?;
+        let (stat, length) = (node.stat(), node.stat().data_length as usize);
+        self.room_for(length)?;
+        let data = self.view.shared_data(&request.path, node)?;
+        self.watch_if_asked(request, WatchKinds::DATA)?;
+        self.namespaces.on_read(&request.path, length);
+        if length <= FREE_BYTES {
+            return self.reply((data.map(|data| &**data), stat));
+        }
+        self.reply_in_parts(|body| {
+            body.put_data(data);
+            body.put(stat);
+        })
+    }
+
+    fn children(&mut self, request: &ReadRequest, has_stat: bool) -> Result<(), ReadError> {
+        let node = self.permitted(&request.path, Permissions::READ)?;
+        // A list that could not be sent is not loaded.
+        self.room_for(least_list_bytes(node))?;
+        let names = self.view.children(&request.path, node)?;
+        self.room_for(names.encoded_bytes())?;
+        self.watch_if_asked(request, WatchKinds::CHILD)?;
+        self.namespaces.on_read(&request.path, names.name_bytes());
+        self.reply_with_names(&names, has_stat.then(|| node.stat()))
+    }
+
     fn ephemerals(&mut self, prefix: &str) -> Result<(), ReadError> {
-        let is_all = matches!(prefix.trim_matches(|character| character <= ' '), "" | "/");
-        let owned = self.view.ephemerals(self.watcher.session())?;
-        let paths = owned.iter().filter(|it| is_all || it.starts_with(prefix));
-        self.reply_if_room(Vec::<&str>::from_iter(paths.map(Box::as_ref)))
+        let mut paths = self.view.ephemerals(self.watcher.session())?;
+        if !matches!(prefix.trim_matches(|character| character <= ' '), "" | "/") {
+            paths = paths.starting_with(prefix);
+        }
+        self.room_for(paths.encoded_bytes())?;
+        self.reply_with_names(&paths, None)
     }
 
     fn multi_read(&mut self, reads: &[Read]) -> Result<(), ReadError> {
+        let results = self.measure(reads)?;
+        let mut body = ReplyParts::default();
+        for result in results {
+            match result {
+                Found::Data(path, node) => {
+                    let (data, stat) = (self.view.shared_data(path, node), node.stat());
+                    self.namespaces.on_read(path, stat.data_length as usize);
+                    body.put(MultiHeader::success(OpCode::GET_DATA));
+                    body.put_data(data.unwrap_or_default());
+                    body.put(stat);
+                }
+                Found::Children(path, names) => {
+                    self.namespaces.on_read(path, names.name_bytes());
+                    body.put(MultiHeader::success(OpCode::GET_CHILDREN));
+                    body.put_names(&names);
+                }
+                Found::Refused(error) => body.put(MultiHeader::failure(error)),
+            }
+        }
+        self.view.complete()?;
+        body.put(MultiHeader::END);
+        self.outbox.reply_in_parts(self.xid, self.view.zxid(), body);
+        Ok(())
+    }
+
+    /// Finds the nodes of a `multiRead`, and fails as soon as its reply is known to be too long.
+    fn measure<'r>(&self, reads: &'r [Read]) -> Result<Vec<Found<'r>>, ReadError>
+    where
+        'a: 'r,
+    {
         let rules = &self.service.rules;
         if reads.len() > rules.multi_read_max_ops.unwrap_or(usize::MAX) {
             return Err(ErrorCode::BAD_ARGUMENTS.into());
         }
-        let most_bytes = rules.multi_read_max_bytes.min(MAX_MULTI_READ_BYTES);
-        let mut results = Vec::new();
         // As in Java, the limit is on data and on names with their lengths, and not on headers.
-        let (mut loaded_bytes, mut unloaded_bytes) = (0, 0);
+        let (mut results, mut bytes) = (Vec::with_capacity(reads.len()), 0);
         for read in reads {
             let (Read::GetData(request) | Read::GetChildren(request)) = read else {
                 unreachable!("the parser allows no other read in a multi")
             };
-            let header = MultiHeader::success(read.opcode());
-            match self.permitted(&request.path, Permissions::READ) {
-                Ok(node) if header.opcode == OpCode::GET_DATA => {
-                    match self.view.data(&request.path, node) {
-                        Ok(data) => {
-                            let length = node.stat().data_length as usize;
-                            loaded_bytes += length;
-                            self.namespaces.on_read(&request.path, length);
-                            (header, (data, node.stat())).encode(&mut results);
-                        }
-                        Err(Unloaded) => unloaded_bytes += node.stat().data_length as usize,
-                    }
+            let path = &*request.path;
+            match self.permitted(path, Permissions::READ) {
+                Ok(node) if matches!(read, Read::GetData(_)) => {
+                    bytes += node.stat().data_length as usize;
+                    results.push(Found::Data(path, node));
                 }
-                Ok(node) => match self.view.children(&request.path, node) {
-                    Ok(children) => {
-                        let list = ChildList::new(&children);
-                        (header, &list).encode(&mut results);
-                        loaded_bytes += children.len() * size_of::<i32>() + list.name_bytes.get();
-                        self.namespaces
-                            .on_read(&request.path, list.name_bytes.get());
+                Ok(node) => match self.view.children(path, node) {
+                    Ok(names) => {
+                        bytes += names.encoded_bytes();
+                        results.push(Found::Children(path, names));
                     }
-                    Err(Unloaded) => {
-                        unloaded_bytes += node.stat().num_children as usize * size_of::<i32>()
-                    }
+                    Err(Unloaded) => bytes += least_list_bytes(node),
                 },
-                Err(ReadError::Refused(error)) => MultiHeader::failure(error).encode(&mut results),
+                Err(ReadError::Refused(error)) => results.push(Found::Refused(error)),
                 Err(ReadError::Unloaded | ReadError::NoRoom(_)) => {}
             }
-            if loaded_bytes + unloaded_bytes > most_bytes {
+            if bytes > rules.multi_read_max_bytes {
                 return Err(ErrorCode::BAD_ARGUMENTS.into());
             }
-            self.room_for(results.len() + unloaded_bytes)?;
         }
+        self.room_for(bytes + reads.len() * RESULT_BYTES)?;
+        // Data is loaded only for a reply whose length is settled.
         self.view.complete()?;
-        self.reply((Verbatim(&results), MultiHeader::END))
+        Ok(results)
     }
 
     /// Sets one-shot watches again after a reconnect, or fires those whose event was missed.
@@ -319,6 +364,7 @@ impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
     #[inline]
     fn room_for(&self, bytes: usize) -> Result<(), ReadError> {
         match self.may_wait {
+            _ if bytes > MAX_REPLY_BYTES => Err(ErrorCode::BAD_ARGUMENTS.into()),
             true => self.outbox.room_for(bytes).map_err(ReadError::NoRoom),
             false => Ok(()),
         }
@@ -330,6 +376,24 @@ impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
         self.reply(body).and_then(|()| self.room_for(0))
     }
 
+    fn reply_with_names(&mut self, names: &NameList, stat: Option<Stat>) -> Result<(), ReadError> {
+        if names.encoded_bytes() <= FREE_BYTES {
+            return self.reply((names, Trailing(stat)));
+        }
+        self.reply_in_parts(|body| {
+            body.put_names(names);
+            body.put(Trailing(stat));
+        })
+    }
+
+    /// Nothing may fail after this, since such a reply cannot be taken back.
+    fn reply_in_parts(&mut self, fill: impl FnOnce(&mut ReplyParts)) -> Result<(), ReadError> {
+        let mut body = ReplyParts::default();
+        fill(&mut body);
+        self.outbox.reply_in_parts(self.xid, self.view.zxid(), body);
+        Ok(())
+    }
+
     #[inline]
     fn reply(&mut self, body: impl Encode) -> Result<(), ReadError> {
         self.outbox.reply(self.xid, self.view.zxid(), body);
@@ -337,31 +401,7 @@ impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
     }
 }
 
-struct ChildList<'a> {
-    names: &'a NameSet,
-    /// Known once the list is encoded, which saves a second pass over a long one.
-    name_bytes: Cell<usize>,
-}
-
-impl<'a> ChildList<'a> {
-    fn new(names: &'a NameSet) -> Self {
-        let name_bytes = Cell::new(0);
-        Self { names, name_bytes }
-    }
-}
-
-impl Encode for ChildList<'_> {
-    fn encode(&self, out: &mut impl BufMut) {
-        (self.names.len() as i32).encode(out);
-        let encoded = self.names.iter().inspect(|name| name.encode(out));
-        self.name_bytes.set(encoded.map(|name| name.len()).sum());
-    }
-}
-
-struct Verbatim<'a>(&'a [u8]);
-
-impl Encode for Verbatim<'_> {
-    fn encode(&self, out: &mut impl BufMut) {
-        out.put_slice(self.0);
-    }
+/// Each name has a length in front.
+fn least_list_bytes(parent: &Node) -> usize {
+    parent.stat().num_children as usize * size_of::<i32>()
 }

@@ -1,172 +1,122 @@
-//! ACLs, each kept once however many nodes have it (Java's `ReferenceCountedACLCache`).
+//! One ACL, which any number of nodes share.
 
-use std::sync::Arc;
-
-use ahash::{HashMap, HashSet};
+use bytes::Bytes;
 use jute::{AclEntry, Decode, Encode};
-use parking_lot::Mutex;
 
-use super::{Batch, Records, StorageError, keys};
+use super::acl_index::AclIndex;
+use super::{StorageError, keys};
 
 /// As in Java's snapshots, this id needs no record.
 pub(super) const OPEN_ID: i64 = -1;
 
+/// Up to this encoded length, which is about eight entries, a check reads every entry.
+const MAX_SHORT_BYTES: usize = 256;
+
 #[derive(Debug)]
 pub struct Acl {
     pub(super) id: i64,
-    pub entries: Vec<AclEntry<'static>>,
+    entries: Entries,
+    long: Option<Box<LongAcl>>,
+}
+
+/// What is worked out once for a long ACL, so that no request pays for its length.
+#[derive(Debug)]
+struct LongAcl {
+    index: AclIndex,
+    without_hashes: Bytes,
+}
+
+type Decoded<'a> = Box<[AclEntry<'a>]>;
+
+self_cell::self_cell! {
+    /// The encoded list, and the entries that borrow their texts from it.
+    struct Entries {
+        owner: Bytes,
+        #[covariant]
+        dependent: Decoded,
+    }
+
+    impl {Debug}
 }
 
 impl Acl {
-    pub(super) fn is_open(&self) -> bool {
-        self.id == OPEN_ID
-    }
-
-    pub fn holds_password_hash(&self) -> bool {
-        self.entries.iter().any(|it| it.who.scheme() == "digest")
+    /// `encoded` comes from [`encode`].
+    pub(super) fn new(id: i64, encoded: Bytes) -> Self {
+        let decoded = Entries::new(encoded, |it| Vec::decode(it).expect("our own list").into());
+        let mut acl = Self {
+            id,
+            entries: decoded,
+            long: None,
+        };
+        if acl.encoded().len() > MAX_SHORT_BYTES {
+            acl.long = Some(Box::new(LongAcl {
+                index: AclIndex::new(acl.entries()),
+                without_hashes: acl.encoded_without_hashes(),
+            }));
+        }
+        acl
     }
 
     pub(super) fn open() -> Self {
-        Self {
-            id: OPEN_ID,
-            entries: vec![AclEntry::OPEN],
-        }
+        Self::new(OPEN_ID, encode(&[AclEntry::OPEN]))
     }
 
     /// The ACL, and the number of nodes that have it.
     pub(super) fn from_record(key: &[u8], value: &[u8]) -> Result<(Self, u64), StorageError> {
         let (nodes, entries) =
             <(u64, Vec<AclEntry>)>::decode(value).map_err(|_| StorageError::bad_record(key))?;
-        let acl = Self {
-            id: keys::number_after(keys::ACLS, key)?,
-            entries: entries.iter().map(AclEntry::to_static).collect(),
-        };
-        Ok((acl, nodes))
+        let id = keys::number_after(keys::ACLS, key)?;
+        Ok((Self::new(id, encode(&entries)), nodes))
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.id == OPEN_ID
+    }
+
+    pub fn entries(&self) -> &[AclEntry<'_>] {
+        self.entries.borrow_dependent()
+    }
+
+    /// The list of entries, as a reply or a record holds it.
+    pub fn encoded(&self) -> &Bytes {
+        self.entries.borrow_owner()
+    }
+
+    /// Only a long ACL has an index.
+    pub(super) fn index(&self) -> Option<&AclIndex> {
+        self.long.as_ref().map(|it| &it.index)
+    }
+
+    pub fn holds_password_hash(&self) -> bool {
+        self.entries().iter().any(|it| it.who.scheme() == "digest")
+    }
+
+    /// Like [`Self::encoded`], with an `x` in the place of each password hash.
+    pub(super) fn encoded_without_hashes(&self) -> Bytes {
+        if let Some(long) = &self.long {
+            return long.without_hashes.clone();
+        }
+        if !self.holds_password_hash() {
+            return self.encoded().clone();
+        }
+        let mut entries = self.entries().to_vec();
+        for entry in entries.iter_mut().filter(|it| it.who.scheme() == "digest") {
+            entry.who.id = Some(format!("{}:x", user_of(entry.who.id())).into());
+        }
+        encode(&entries)
     }
 }
 
-/// Every ACL in use, always in memory.
-pub(super) struct AclTable {
-    open: Arc<Acl>,
-    interned: Mutex<Interned>,
+/// Null texts become empty ones, so that equal ACLs have equal bytes.
+pub(super) fn encode(entries: &[AclEntry]) -> Bytes {
+    let mut bytes = (entries.len() as i32).to_bytes();
+    for AclEntry { permissions, who } in entries {
+        (permissions, (who.scheme(), who.id())).encode(&mut bytes);
+    }
+    bytes.into_boxed_slice().into()
 }
 
-/// Every ACL but the open one.
-#[derive(Default)]
-struct Interned {
-    by_id: HashMap<i64, CountedAcl>,
-    by_bytes: HashMap<Vec<u8>, i64>,
-    last_id: i64,
-    /// The ACLs whose count of nodes differs from the one last handed to storage.
-    recounted: HashSet<i64>,
-    maybe_unused: HashSet<i64>,
-}
-
-struct CountedAcl {
-    acl: Arc<Acl>,
-    /// Published nodes only.
-    nodes: u64,
-}
-
-impl Interned {
-    fn insert(&mut self, acl: Acl, nodes: u64) {
-        let (id, acl) = (acl.id, Arc::new(acl));
-        self.by_bytes.insert(acl.entries.to_bytes(), id);
-        self.by_id.insert(id, CountedAcl { acl, nodes });
-        self.last_id = self.last_id.max(id);
-    }
-}
-
-impl AclTable {
-    pub fn new() -> Self {
-        Self {
-            open: Arc::new(Acl::open()),
-            interned: Mutex::default(),
-        }
-    }
-
-    pub fn load(records: &dyn Records) -> Result<Self, StorageError> {
-        let mut table = Self::new();
-        records.for_each(keys::ACLS, |key, value| {
-            let (acl, nodes) = Acl::from_record(key, value)?;
-            table.interned.get_mut().insert(acl, nodes);
-            Ok(())
-        })?;
-        Ok(table)
-    }
-
-    pub fn get(&self, id: i64) -> Option<Arc<Acl>> {
-        if id == OPEN_ID {
-            return Some(self.open.clone());
-        }
-        Some(self.interned.lock().by_id.get(&id)?.acl.clone())
-    }
-
-    pub fn intern(&self, entries: &[AclEntry]) -> Arc<Acl> {
-        if entries == [AclEntry::OPEN] {
-            return self.open.clone();
-        }
-        let interned = &mut *self.interned.lock();
-        let known = interned.by_bytes.get(&entries.to_bytes()).copied();
-        let id = known.unwrap_or(interned.last_id + 1);
-        if known.is_none() {
-            let entries = entries.iter().map(AclEntry::to_static).collect();
-            interned.insert(Acl { id, entries }, 0);
-            interned.maybe_unused.insert(id);
-        }
-        interned.by_id[&id].acl.clone()
-    }
-
-    /// Whether a published node has the ACL.
-    pub fn is_used(&self, acl: &Acl) -> bool {
-        self.interned.lock().by_id[&acl.id].nodes > 0
-    }
-
-    /// Notes that a published node went from one ACL to another.
-    pub fn recount(&self, before: Option<&Acl>, after: Option<&Acl>) {
-        if before.map(|acl| acl.id) == after.map(|acl| acl.id) {
-            return;
-        }
-        for (acl, step) in [(before, -1), (after, 1)] {
-            let Some(acl) = acl.filter(|acl| !acl.is_open()) else {
-                continue;
-            };
-            let interned = &mut *self.interned.lock();
-            let counted = interned.by_id.get_mut(&acl.id).expect("a used ACL is kept");
-            counted.nodes = counted.nodes.strict_add_signed(step);
-            interned.recounted.insert(acl.id);
-            if counted.nodes == 0 {
-                interned.maybe_unused.insert(acl.id);
-            }
-        }
-    }
-
-    /// The records that changed since the last call.
-    pub fn take_changes(&self) -> Batch {
-        let interned = &mut *self.interned.lock();
-        let record = |id| {
-            let CountedAcl { acl, nodes } = &interned.by_id[&id];
-            let value = (*nodes > 0).then(|| (nodes, &acl.entries).to_bytes());
-            (keys::numbered(keys::ACLS, id), value)
-        };
-        interned.recounted.drain().map(record).collect()
-    }
-
-    /// Drops the ACLs that nothing refers to. Call it only when every load sees all the changes
-    /// that were taken, so that no stored node can name one of them.
-    pub fn forget_unused(&self) {
-        let interned = &mut *self.interned.lock();
-        interned.maybe_unused.retain(|id| {
-            let CountedAcl { acl, nodes } = &interned.by_id[id];
-            if *nodes > 0 {
-                return false;
-            }
-            let is_held = interned.recounted.contains(id) || Arc::strong_count(acl) > 1;
-            if !is_held {
-                interned.by_bytes.remove(&acl.entries.to_bytes());
-                interned.by_id.remove(id);
-            }
-            is_held
-        });
-    }
+/// The name in a `digest` id or credential.
+pub(super) fn user_of(text: &str) -> &str {
+    text.split_once(':').map_or(text, |(user, _)| user)
 }

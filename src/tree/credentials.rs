@@ -1,30 +1,62 @@
 //! Who a connection is, and what ACLs let it do.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use indexmap::IndexSet;
 use jute::{AclEntry, ErrorCode, Identity, Permissions};
 use openssl::hash::{MessageDigest, hash};
+use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
 
+use super::acl::user_of;
+use super::acl_index::AclIndex;
+use super::identity_set::IdentitySet;
 use super::ids::{self, Principal};
 use super::{Acl, ip};
 use crate::config::{RequestRules, Secret};
 
 /// The identities of a connection travel with each of its writes, so their size is limited.
 const MAX_IDENTITY_BYTES: usize = 64 << 10;
+/// With longer ids than this in all, a caller remembers what long ACLs grant it.
+const FEW_IDENTITY_BYTES: usize = 128;
+const MAX_REMEMBERED: usize = 4096;
 
-#[derive(Debug, Clone, Default)]
+/// A check never costs the product of entries and identities: it goes through the entries of a
+/// short ACL and searches the identities, or through the identities and searches a long ACL.
+#[derive(Debug, Default)]
 pub struct Credentials {
-    pub identities: Vec<Identity<'static>>,
+    identities: IdentitySet,
+    /// What long ACLs grant to these identities, by each index's serial number.
+    remembered: Mutex<BTreeMap<u64, Permissions>>,
+}
+
+impl Clone for Credentials {
+    fn clone(&self) -> Self {
+        Self {
+            identities: self.identities.clone(),
+            remembered: Mutex::default(),
+        }
+    }
 }
 
 impl Credentials {
-    pub fn of_peer(address: IpAddr) -> Self {
+    /// For identities that have been proven elsewhere.
+    pub fn new(identities: Vec<Identity<'static>>) -> Self {
         Self {
-            identities: vec![Identity::new("ip", ip::spell(address))],
+            identities: IdentitySet::new(identities),
+            remembered: Mutex::default(),
         }
+    }
+
+    pub fn of_peer(address: IpAddr) -> Self {
+        Self::new(vec![Identity::new("ip", ip::spell(address))])
+    }
+
+    pub fn identities(&self) -> &[Identity<'static>] {
+        self.identities.as_slice()
     }
 
     /// Takes an `auth` request. Any password succeeds: a wrong one just gives another identity.
@@ -79,7 +111,7 @@ impl Credentials {
     }
 
     fn has(&self, scheme: &str) -> bool {
-        self.identities.iter().any(|it| it.scheme() == scheme)
+        self.identities.ids_of(scheme).next().is_some()
     }
 
     fn add_user(
@@ -95,20 +127,20 @@ impl Credentials {
     }
 
     fn add(&mut self, identity: Identity<'static>) -> Result<(), ErrorCode> {
-        if self.identities.contains(&identity) {
+        if self.identities.contains(identity.scheme(), identity.id()) {
             return Ok(());
         }
-        let bytes: usize = self.identities.iter().map(|held| held.id().len()).sum();
-        if bytes + identity.id().len() > MAX_IDENTITY_BYTES {
+        if self.identities.id_bytes() + identity.id().len() > MAX_IDENTITY_BYTES {
             return Err(ErrorCode::AUTH_FAILED);
         }
-        self.identities.push(identity);
+        self.identities.insert(identity);
+        self.remembered.get_mut().clear();
         Ok(())
     }
 
     /// The schemes and user names, for `whoAmI`.
     pub fn users(&self) -> Vec<(&str, &str)> {
-        self.identities
+        self.identities()
             .iter()
             .map(|identity| match identity.scheme() {
                 "digest" => ("digest", user_of(identity.id())),
@@ -125,11 +157,10 @@ impl Credentials {
         acl: &Acl,
         wanted: Permissions,
     ) -> Result<(), ErrorCode> {
-        let grants = |entry: &AclEntry| {
-            entry.permissions.intersects(wanted) && self.matches(rules, &entry.who)
-        };
-        let is_allowed =
-            acl.is_open() || rules.skip_acl || acl.entries.iter().any(grants) || self.is_super();
+        let is_allowed = acl.is_open()
+            || rules.skip_acl
+            || self.is_granted(rules, acl, wanted)
+            || self.is_super();
         is_allowed.then_some(()).ok_or(ErrorCode::NO_AUTH)
     }
 
@@ -137,36 +168,76 @@ impl Credentials {
         self.has("super")
     }
 
+    fn is_granted(&self, rules: &RequestRules, acl: &Acl, wanted: Permissions) -> bool {
+        let Some(index) = acl.index() else {
+            let mut granting = acl
+                .entries()
+                .iter()
+                .filter(|it| it.permissions.intersects(wanted));
+            return granting.any(|entry| self.matches(rules, &entry.who));
+        };
+        let look_up = || self.look_up(rules, acl, index);
+        if self.identities.id_bytes() <= FEW_IDENTITY_BYTES {
+            return look_up().intersects(wanted);
+        }
+        let mut remembered = self.remembered.lock();
+        if remembered.len() == MAX_REMEMBERED {
+            remembered.clear();
+        }
+        let granted = remembered.entry(index.serial).or_insert_with(look_up);
+        granted.intersects(wanted)
+    }
+
     fn matches(&self, rules: &RequestRules, who: &Identity) -> bool {
-        let mut held = self
-            .identities
-            .iter()
-            .filter(|it| it.scheme() == who.scheme());
+        let holds = |id| self.identities.contains(who.scheme(), id);
         match who.scheme() {
             "world" => who.id() == "anyone",
             scheme if !rules.schemes.provides(scheme) => false,
-            "digest" | "x509" => held.any(|identity| identity.id() == who.id()),
-            "sasl" => {
-                let is_anyone = rules.schemes.any_sasl_user.as_deref() == Some(who.id());
-                held.any(|identity| is_anyone || [who.id(), "super"].contains(&identity.id()))
-            }
+            "digest" | "x509" => holds(who.id()),
+            "sasl" if rules.schemes.any_sasl_user.as_deref() == Some(who.id()) => self.has("sasl"),
+            "sasl" => holds(who.id()) || holds("super"),
             "ip" => ip::parse_network(who.id()).is_some_and(|network| {
-                held.filter_map(|identity| ip::parse_address(identity.id()))
-                    .any(|address| network.contains(&address))
+                let mut addresses = self.identities.ids_of("ip").filter_map(ip::parse_address);
+                addresses.any(|address| network.contains(&address))
             }),
             _ => false,
         }
     }
 
-    /// An ACL as this caller may see it: password hashes are for its administrators.
-    pub fn visible_entries<'a>(&self, rules: &RequestRules, acl: &'a Acl) -> Vec<AclEntry<'a>> {
-        let mut entries: Vec<AclEntry> = acl.entries.clone();
-        if self.check_acl(rules, acl, Permissions::ADMIN).is_err() {
-            for entry in entries.iter_mut().filter(|it| it.who.scheme() == "digest") {
-                entry.who = Identity::new("digest", format!("{}:x", user_of(entry.who.id())));
-            }
+    /// All that a long ACL grants, by the rules of [`Self::matches`].
+    fn look_up(&self, rules: &RequestRules, acl: &Acl, index: &AclIndex) -> Permissions {
+        // Going through the entries is cheaper if they are shorter than the identities.
+        if acl.encoded().len() < self.identities.id_bytes() {
+            let matching = acl
+                .entries()
+                .iter()
+                .filter(|it| self.matches(rules, &it.who));
+            return matching.fold(Permissions::NONE, |all, entry| all | entry.permissions);
         }
-        entries
+        let of_user = |scheme: &str, id: &str| index.of_user(acl.entries(), scheme, id);
+        let granted_to = |held: &Identity| match (held.scheme(), held.id()) {
+            (scheme, _) if !rules.schemes.provides(scheme) => Permissions::NONE,
+            (scheme @ ("digest" | "x509"), id) => of_user(scheme, id),
+            ("sasl", "super") => index.all_sasl,
+            ("sasl", id) => {
+                let any_user = rules.schemes.any_sasl_user.as_deref();
+                of_user("sasl", id) | any_user.map_or(Permissions::NONE, |it| of_user("sasl", it))
+            }
+            ("ip", id) => {
+                ip::parse_address(id).map_or(Permissions::NONE, |it| index.of_address(it))
+            }
+            _ => Permissions::NONE,
+        };
+        let each = self.identities().iter().map(granted_to);
+        each.fold(index.anyone, |all, granted| all | granted)
+    }
+
+    /// An ACL's encoded list as this caller may see it: password hashes are for its administrators.
+    pub fn visible_acl(&self, rules: &RequestRules, acl: &Acl) -> Bytes {
+        match self.check_acl(rules, acl, Permissions::ADMIN) {
+            Ok(()) => acl.encoded().clone(),
+            Err(_) => acl.encoded_without_hashes(),
+        }
     }
 
     /// Validates an ACL that this caller wants to set, and expands its `auth` entries
@@ -193,7 +264,7 @@ impl Credentials {
             let before = expanded.len();
             let is_user =
                 |it: &&Identity| it.scheme() != "ip" && rules.schemes.provides(it.scheme());
-            for who in self.identities.iter().filter(is_user) {
+            for who in self.identities().iter().filter(is_user) {
                 *expansion_budget = expansion_budget
                     .checked_sub(who.id().len())
                     .ok_or(ErrorCode::MARSHALLING_ERROR)?;
@@ -229,8 +300,4 @@ fn digest_id(rules: &RequestRules, credential: &str) -> Result<String, ErrorCode
     let hashed = algorithm.and_then(|it| hash(it, credential.as_bytes()).ok());
     let hashed = BASE64_STANDARD.encode(hashed.ok_or(ErrorCode::AUTH_FAILED)?);
     Ok(format!("{}:{hashed}", user_of(credential)))
-}
-
-fn user_of(text: &str) -> &str {
-    text.split_once(':').map_or(text, |(user, _)| user)
 }

@@ -2,7 +2,7 @@
 
 use jute::{AclEntry, Identity, Permissions, StoredStat};
 
-use super::acl::AclTable;
+use super::acl_table::{AclChange, AclTable};
 use super::node::Content;
 use super::{Batch, Node, Storage, StorageError, Summary, keys, path};
 
@@ -35,7 +35,7 @@ pub fn initialize(storage: &dyn Storage) -> Result<(), StorageError> {
         summary.add(path, &node);
         batch.push((keys::node(path), Some(node.to_record())));
     }
-    batch.extend(acls.take_changes());
+    batch.extend(acls.take_changes().iter().map(AclChange::to_record));
     batch.push(summary.to_record(0));
     storage.write(batch)
 }

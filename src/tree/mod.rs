@@ -5,7 +5,10 @@
 //! tree through a [`View`].
 
 mod acl;
+mod acl_index;
+mod acl_table;
 mod credentials;
+mod identity_set;
 pub mod ids;
 mod initial;
 mod ip;
@@ -27,7 +30,9 @@ pub use initial::initialize;
 pub use memory::MemoryStorage;
 pub use node::{Lifetime, Node};
 pub use snapshot::{Import, TransferError, all_acls, dump, root_acl, sessions, verify, walk};
-pub use state::{FlushBatch, Loads, Missing, NameSet, Published, Tree, Unloaded, View};
+pub use state::{
+    Fetch, Fetched, FlushBatch, Loads, Missing, NameList, NameSet, Published, Tree, Unloaded, View,
+};
 pub use storage::{Batch, Records, Storage, StorageError, Visitor};
 pub use summary::{Summary, stored_zxid, summary};
 pub use txn::{ChangeCounts, Effect, Outcome, QuotaNode, Requester, Staged, TreeWriter};

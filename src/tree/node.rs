@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jute::{Buffer, Decode, Encode, SessionId, Stat, StoredStat, records};
 
-use super::acl::AclTable;
+use super::acl_table::AclTable;
 use super::{Acl, Records, StorageError, keys, path};
 
 /// Longer data has a record of its own, so that a change of the stat does not rewrite the data.

@@ -39,11 +39,12 @@ pub fn run(input: &[u8]) -> Option<()> {
     };
     let client = Connection::new(service.clone(), ConnectionId(1), session, kind, peer, now);
     let mut transport = Transport::new(client.clone(), input, Vec::new());
+    let mut replies = Vec::new();
     loop {
         let mut writes = Vec::new();
         let (next, _) = transport.poll(&mut writes, now);
         let sent = transport.output.unsent().len();
-        check_replies(transport.output.unsent());
+        replies.extend_from_slice(transport.output.unsent());
         transport.on_written(sent, || now);
         match next {
             Next::Load => client.load(Lane::Waiting).unwrap(),
@@ -79,6 +80,7 @@ pub fn run(input: &[u8]) -> Option<()> {
             fixtures::follow(&mut follower, &txn);
         }
     }
+    check_replies(&replies);
     client.clean_up();
     assert_eq!(service.watch_count(), 0);
     fixtures::check_stored(fixtures::flush(&mut leader));

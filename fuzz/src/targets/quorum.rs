@@ -26,7 +26,7 @@ pub fn run(input: &[u8]) -> Option<()> {
                 let listed = Vec::<Identity>::decode(&request.identities).unwrap_or_default();
                 let identities = listed.iter().map(Identity::to_static).collect();
                 let write = Write::decode(request.header.opcode, &request.body);
-                fixtures::prepare(&mut writer, &Credentials { identities }, write).0
+                fixtures::prepare(&mut writer, &Credentials::new(identities), write).0
             }
             _ => continue,
         };
@@ -45,7 +45,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
                 opcode: write.opcode(),
             },
             body: write.to_bytes().into(),
-            identities: fixtures::credentials().identities.to_bytes().into(),
+            identities: fixtures::credentials().identities().to_bytes().into(),
         })
     });
     let touch = Touch {

@@ -48,10 +48,14 @@ pub fn authenticate(
 /// The ids of a client at the caller's address. Java ignores the `Authorization` of a listing,
 /// so a header that fails only adds no id.
 pub fn as_client(admin: &Admin, caller: IpAddr, request: &Request) -> Credentials {
-    let mut credentials = Credentials::of_peer(caller);
     let proven = authenticate(admin, caller, request).unwrap_or_default();
-    credentials.identities.extend(proven.identities);
-    credentials
+    Credentials::new(
+        [
+            Credentials::of_peer(caller).identities(),
+            proven.identities(),
+        ]
+        .concat(),
+    )
 }
 
 /// Refuses from memory, before a command stores the tree to check the other nodes.

@@ -128,7 +128,7 @@ impl Anonymous<'_> {
                 return Ok(Default::default());
             };
             let children = view.children(path, node)?;
-            let names = children.iter().take(most).map(|it| cut(it)).collect();
+            let names = children.iter().take(most).map(cut).collect();
             Ok((QuotaNode::read(view, path, node)?, names))
         })
     }

@@ -9,7 +9,7 @@ use axum::http::header::{AUTHORIZATION, HOST};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode};
 use axum::{Extension, Json};
-use jute::Permissions;
+use jute::{AclEntry, Decode, Permissions};
 use serde_json::{Value, json};
 
 use crate::admin::{Admin, Cost, NOT_SERVING, http};
@@ -96,7 +96,8 @@ fn show(
     }
     let (stat, children) = (node.stat(), view.children(path, node)?);
     let data = view.data(path, node)?.unwrap_or_default();
-    let acl = credentials.visible_entries(rules, node.acl());
+    let acl = credentials.visible_acl(rules, node.acl());
+    let acl = Vec::<AclEntry>::decode(&acl).expect("our own list");
     let acl = acl.iter().map(|entry| {
         let letters = entry.permissions.letters();
         format!("{}:{}:{letters}", entry.who.scheme(), entry.who.id())

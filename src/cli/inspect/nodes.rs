@@ -68,7 +68,7 @@ pub fn tree(records: &dyn Records, options: &Options, rows: &mut RowWriter) -> a
             ("cversion", stat.cversion.into()),
             ("aversion", stat.aversion.into()),
             ("ephemeral_owner", as_text(SessionId(stat.ephemeral_owner))),
-            ("acl", acl(&node.acl().entries)),
+            ("acl", acl(node.acl().entries())),
         ];
         match node.lifetime() {
             Lifetime::Container => row.push(("container", true.into())),

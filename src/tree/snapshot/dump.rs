@@ -35,10 +35,10 @@ impl From<Malformed> for TransferError {
 pub fn dump(records: &dyn Records, out: &mut dyn io::Write) -> Result<(), TransferError> {
     let mut acls = Vec::new();
     records.for_each(keys::ACLS, |key, value| {
-        let (acl, _) = Acl::from_record(key, value)?;
-        acls.push((acl.id, acl.entries));
+        acls.push(Acl::from_record(key, value)?.0);
         Ok(())
     })?;
+    let acls = Vec::from_iter(acls.iter().map(|acl| (acl.id, acl.entries())));
     let mut bytes = (Vec::from_iter(load_sessions(records)?), acls).to_bytes();
     out.write_all(&bytes)?;
     visit_records(records, |path, record, data| {

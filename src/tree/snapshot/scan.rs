@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use jute::{Buffer, SessionId};
 
-use crate::tree::acl::{AclTable, OPEN_ID};
+use crate::tree::acl::OPEN_ID;
+use crate::tree::acl_table::AclTable;
 use crate::tree::node::{Content, NodeRecord, index_keys};
 use crate::tree::summary::load_sessions;
 use crate::tree::{Acl, Node, Records, StorageError, Summary, keys, path, summary};

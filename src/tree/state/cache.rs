@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use indexmap::IndexMap;
 
-use super::children::{CachedChildren, NameSet};
+use super::children::CachedChildren;
+use super::name_list::NameList;
 use crate::tree::Node;
 use crate::tree::path::Path;
 
@@ -67,7 +68,7 @@ impl CacheEntry {
     }
 
     /// The names of all children, if they are cached.
-    pub fn children(&self) -> Option<&NameSet> {
+    pub fn children(&self) -> Option<&NameList> {
         self.children.as_ref()?.names()
     }
 
@@ -174,12 +175,27 @@ impl Cache {
         }
     }
 
+    /// A list that pushed everything else out would not last, either.
+    pub fn admits_list(&self, bytes: usize) -> bool {
+        bytes <= self.budget / 2
+    }
+
+    /// Evicts until this much of the budget is free.
+    pub fn keep_free(&mut self, bytes: usize) {
+        self.bytes += bytes;
+        self.make_room();
+        self.bytes -= bytes;
+    }
+
+    pub fn free_bytes(&self) -> usize {
+        self.budget.saturating_sub(self.bytes)
+    }
+
     /// `names` must be complete and current.
-    pub fn offer_children(&mut self, path: &str, names: NameSet) {
-        let children = CachedChildren::listed(names);
+    pub fn offer_children(&mut self, path: &str, names: NameList) {
+        let children = CachedChildren::Listed(names);
         let bytes = children.bytes();
-        // A list that pushed everything else out would not last, either.
-        if bytes <= self.budget / 2
+        if self.admits_list(bytes)
             && let Some(entry) = self.entries.get_mut(path)
         {
             self.bytes = self.bytes + bytes - entry.take_children_bytes();

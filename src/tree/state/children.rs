@@ -6,31 +6,24 @@ use std::sync::LazyLock;
 use ahash::RandomState;
 use hashbrown::HashTable;
 
+use super::name_list::NameList;
+
 pub type NameSet = BTreeSet<Box<str>>;
 
-const NAME_OVERHEAD: usize = 40;
 /// Growing a larger table would hold the tree's lock for too long.
 const MAX_HASHES: usize = 1 << 20;
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 pub enum CachedChildren {
-    Listed {
-        names: NameSet,
-        bytes: usize,
-    },
+    Listed(NameList),
     /// Kept from a node's first child on, so that a create of the next need not ask storage.
     Hashed(HashTable<u32>),
 }
 
 impl CachedChildren {
-    pub fn listed(names: NameSet) -> Self {
-        let bytes = names.iter().map(|name| NAME_OVERHEAD + name.len()).sum();
-        Self::Listed { names, bytes }
-    }
-
-    pub fn names(&self) -> Option<&NameSet> {
+    pub fn names(&self) -> Option<&NameList> {
         match self {
-            Self::Listed { names, .. } => Some(names),
+            Self::Listed(names) => Some(names),
             Self::Hashed(_) => None,
         }
     }
@@ -38,14 +31,14 @@ impl CachedChildren {
     pub fn bytes(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::Listed { bytes, .. } => *bytes,
+                Self::Listed(names) => names.memory_bytes(),
                 Self::Hashed(hashes) => hashes.allocation_size(),
             }
     }
 
     pub fn lacks(&self, name: &str) -> bool {
         match self {
-            Self::Listed { names, .. } => !names.contains(name),
+            Self::Listed(names) => !names.contains(name),
             Self::Hashed(hashes) => {
                 let hash = hash_of(name);
                 hashes.find(spread(&hash), |it| *it == hash).is_none()
@@ -56,12 +49,8 @@ impl CachedChildren {
     /// Takes a child that has come or gone. Says whether the set is still worth caching.
     pub fn set(&mut self, name: &str, exists: bool) -> bool {
         match self {
-            Self::Listed { names, bytes } => {
-                if exists && names.insert(name.into()) {
-                    *bytes += NAME_OVERHEAD + name.len();
-                } else if !exists && names.remove(name) {
-                    *bytes -= NAME_OVERHEAD + name.len();
-                }
+            Self::Listed(names) => {
+                names.set(name, exists);
                 true
             }
             Self::Hashed(hashes) => {

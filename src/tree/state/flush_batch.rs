@@ -6,6 +6,7 @@ use jute::Zxid;
 
 use super::unwritten::KeyChanges;
 use super::{Change, Tree, cache};
+use crate::tree::acl_table::AclChange;
 use crate::tree::node::Content;
 use crate::tree::path::Path;
 use crate::tree::{Batch, Node, StorageError, Summary, keys};
@@ -84,6 +85,7 @@ pub struct FlushBatch {
     pub(super) number: u64,
     pub(super) summary: Summary,
     pub(super) dirty: DirtySet,
+    pub(super) acls: Vec<AclChange>,
     pub(super) keys: Arc<KeyChanges>,
 }
 
@@ -113,6 +115,7 @@ impl FlushBatch {
         let indexes = self.keys.iter().filter(|it| !it.0.starts_with(keys::NODES));
         batch.extend(indexes.map(|(key, exists)| (key.clone(), exists.then(Vec::new))));
         batch.extend(self.dirty.records);
+        batch.extend(self.acls.iter().map(AclChange::to_record));
         batch.push(self.summary.to_record(self.number));
         self.tree.storage.write(batch)?;
         Ok(self.summary.zxid)

@@ -1,15 +1,16 @@
 //! The tree as readers see it: everything that has been applied, and nothing else.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
 
+use jute::Decode;
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::cache::Cache;
-use super::descendant_count::DescendantCount;
+use super::scans::Scans;
 use super::unwritten::Unwritten;
 use super::{Change, NameSet, PositionHint};
-use crate::tree::acl::AclTable;
+use crate::tree::acl_table::AclTable;
 use crate::tree::node::{NodeRecord, index_keys};
 use crate::tree::path::{self, Path};
 use crate::tree::{Node, Records, Storage, StorageError, Summary, keys};
@@ -31,7 +32,7 @@ pub struct Published {
     pub(super) cache: Cache,
     pub(in crate::tree) unwritten: Unwritten,
     pub(super) read_pin: ReadPin,
-    pub(super) counts: Vec<Weak<DescendantCount>>,
+    pub(super) scans: Scans,
 }
 
 impl Tree {
@@ -45,7 +46,7 @@ impl Tree {
             cache: Cache::new(cache_bytes, batch),
             unwritten: Unwritten::new(batch + 1),
             read_pin: Arc::new(()),
-            counts: Vec::new(),
+            scans: Scans::default(),
         };
         let acls = AclTable::load(&*storage)?;
         Ok(Self {
@@ -92,16 +93,27 @@ impl Tree {
         &*self.storage
     }
 
-    fn read_node(&self, key: &[u8], value: Option<Vec<u8>>) -> Result<Option<Node>, StorageError> {
-        let read = |value: Vec<u8>| NodeRecord::read(key, &value)?.to_node(&self.acls);
-        value.map(read).transpose()
+    pub(super) fn read_node(
+        &self,
+        path: &str,
+        record: Option<Vec<u8>>,
+    ) -> Result<Option<Node>, StorageError> {
+        let malformed = |_| StorageError::bad_record(&keys::node(path));
+        let read = |it: Vec<u8>| {
+            NodeRecord::decode(&it)
+                .map_err(malformed)?
+                .to_node(&self.acls)
+        };
+        record.map(read).transpose()
     }
 
-    pub(super) fn load_nodes(&self, paths: &[Path]) -> Result<Vec<Option<Node>>, StorageError> {
+    /// The records of these nodes, for [`Self::read_node`]. It takes no lock of the tree's.
+    pub(super) fn load_records(
+        &self,
+        paths: &[Path],
+    ) -> Result<Vec<Option<Vec<u8>>>, StorageError> {
         self.misses.fetch_add(paths.len() as u64, Relaxed);
-        let keys = Vec::from_iter(paths.iter().map(|path| keys::node(path)));
-        let found = keys.iter().zip(self.storage.get_many(&keys)?);
-        found.map(|(key, it)| self.read_node(key, it)).collect()
+        (self.storage).get_many(&Vec::from_iter(paths.iter().map(|path| keys::node(path))))
     }
 
     /// A node from memory or else from storage, with a shared copy of its path.
@@ -118,8 +130,7 @@ impl Tree {
             return Ok((path.into(), None, PositionHint::UNKNOWN));
         }
         drop(published);
-        let key = keys::node(path);
-        let node = self.read_node(&key, self.missed().get(&key)?)?;
+        let node = self.read_node(path, self.missed().get(&keys::node(path))?)?;
         Ok((path.into(), node, PositionHint::UNKNOWN))
     }
 
@@ -178,8 +189,8 @@ impl Published {
         let path = &change.path;
         if let (Some(node), None) | (None, Some(node)) = (&change.before, &change.after) {
             let exists = change.after.is_some();
-            self.unwritten.flip(keys::node(path), exists);
-            for key in index_keys(path, node) {
+            for key in [keys::node(path)].into_iter().chain(index_keys(path, node)) {
+                self.scans.on_flip(&key, exists);
                 self.unwritten.flip(key, exists);
             }
             if let Some((parent, name)) = path::split(path) {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::ops::{Bound, RangeInclusive};
+use std::ops::Bound;
 use std::sync::Arc;
 
 use crate::tree::keys::RecordKey;
@@ -11,6 +11,9 @@ use crate::tree::keys::RecordKey;
 /// For each key whose existence one flush batch changes: whether the key exists afterwards.
 /// A key that came and went is not listed, so short-lived nodes leave no tombstones.
 pub type KeyChanges = BTreeMap<RecordKey, bool>;
+
+/// What a key counts for in a page of a scan, apart from its length.
+pub const KEY_OVERHEAD: usize = 16;
 
 pub struct Unwritten {
     /// The number of the flush batch that takes new changes.
@@ -64,19 +67,44 @@ impl Unwritten {
         from: &'a [u8],
         limit: usize,
     ) -> impl Iterator<Item = (&'a [u8], bool)> {
-        let batches = self.frozen.as_deref().into_iter().chain([&self.open]);
-        batches.flat_map(move |changes| range(changes, prefix, from).take(limit))
+        self.batches()
+            .flat_map(move |changes| range(changes, prefix, from).take(limit))
     }
 
-    /// How many keys these batches add to a prefix, as far as they are not retired.
-    pub fn growth(&self, batches: &RangeInclusive<u64>, prefix: &[u8]) -> i64 {
-        let frozen = self.frozen.as_deref().map(|it| (self.open_batch - 1, it));
-        let changes = frozen
-            .into_iter()
-            .chain([(self.open_batch, &self.open)])
-            .filter(|(number, _)| batches.contains(number))
-            .flat_map(|(_, changes)| range(changes, prefix, prefix));
-        changes.map(|(_, exists)| if exists { 1 } else { -1 }).sum()
+    /// As [`Self::under`], but only the keys from `from` on that come before `end`.
+    pub fn between<'a>(
+        &'a self,
+        prefix: &'a [u8],
+        from: &'a [u8],
+        end: Option<&'a [u8]>,
+    ) -> impl Iterator<Item = (&'a [u8], bool)> {
+        let is_before_end = move |(key, _): &(&[u8], bool)| end.is_none_or(|end| *key < end);
+        (self.batches()).flat_map(move |it| range(it, prefix, from).take_while(is_before_end))
+    }
+
+    /// The first key under the prefix that has more than `bytes` of one batch's keys between
+    /// `from` and itself.
+    pub fn first_beyond<'a>(
+        &'a self,
+        prefix: &'a [u8],
+        from: &'a [u8],
+        bytes: usize,
+    ) -> Option<&'a [u8]> {
+        let in_batch = |changes| {
+            let mut passed = 0;
+            range(changes, prefix, from)
+                .map(|(key, _)| key)
+                .find(|key| {
+                    let is_beyond = passed > bytes;
+                    passed += KEY_OVERHEAD + key.len();
+                    is_beyond
+                })
+        };
+        self.batches().filter_map(in_batch).min()
+    }
+
+    fn batches(&self) -> impl Iterator<Item = &KeyChanges> {
+        self.frozen.as_deref().into_iter().chain([&self.open])
     }
 }
 

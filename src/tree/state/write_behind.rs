@@ -3,8 +3,8 @@
 
 use std::hint::black_box;
 use std::mem;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
 
 use super::flush_batch::DirtySet;
 use super::published::ReadPin;
@@ -88,14 +88,15 @@ impl WriteBehind {
     pub fn freeze(&mut self) -> FlushBatch {
         self.frozen = Some(Frozen::Writing);
         let successor = self.dirty.successor();
-        let mut dirty = mem::replace(&mut self.dirty, successor);
-        dirty.records.extend(self.tree.acls.take_changes());
+        let dirty = mem::replace(&mut self.dirty, successor);
+        let acls = self.tree.acls.take_changes();
         let mut published = self.tree.write();
         FlushBatch {
             tree: self.tree.clone(),
             number: published.unwritten.open_batch,
             summary: published.summary,
             dirty,
+            acls,
             keys: published.unwritten.freeze(),
         }
     }
@@ -118,9 +119,6 @@ impl WriteBehind {
         let mut published = self.tree.write();
         let batch = published.unwritten.open_batch - 1;
         published.cache.retire(batch);
-        for count in published.counts.iter().filter_map(Weak::upgrade) {
-            count.add_batch(&published.unwritten, batch);
-        }
         let keys = published.unwritten.retire();
         // Freeing the keys takes too long for the lock.
         drop(published);

@@ -195,51 +195,45 @@ fn closing_a_session_scans_storage_only_if_it_has_had_ephemerals() {
     assert!(pair.leader.owners().next().is_none());
 }
 
-/// A count used to hold its read pin, and writes stopped once two flush batches were full.
+/// A scan used to hold its read pin, and writes stopped once two flush batches were full.
 #[test]
-fn batches_are_retired_while_descendants_are_counted() {
+fn batches_are_retired_between_the_steps_of_a_long_load() {
     let mut pair = Pair::new();
+    let long = |number| format!("/big/stored/{number}{}", "x".repeat(10_000));
     for path in ["/big", "/big/stored"] {
         pair.write(create(path, CreateMode::PERSISTENT));
     }
+    for number in 100..200 {
+        pair.write(create(&long(number), CreateMode::PERSISTENT));
+    }
     pair.store();
 
-    let tree = pair.leader.tree().clone();
+    let (tree, mut steps) = (pair.leader.tree().clone(), 0);
     let mut loads = Loads::new(&tree);
-    let mut scans = 0;
-    let storage = pair.storage.clone();
-    let records = HookedRecords(
-        storage.snapshot(),
-        std::cell::RefCell::new(|| {
-            scans += 1;
-            pair.write(create("/big/stored/", CreateMode::PERSISTENT_SEQUENTIAL));
+    let sizes = |view: &View| {
+        let [big, stored] = ["/big", "/big/stored"].map(|path| view.node(path));
+        let (big, stored) = (big?.unwrap(), stored?.unwrap());
+        let listed = view.children("/big/stored", stored);
+        Ok((view.descendants("/big", big)?, listed?.len()))
+    };
+    while let Err(missing) = attempt(&tree, &loads, sizes) {
+        loads.want(missing);
+        while let Some(fetch) = loads.next_fetch(&tree) {
+            assert!(pair.leader.poll_flush().is_none() && !pair.leader.awaits_readers());
+            let fetched = fetch.run(&tree).unwrap();
+            steps += 1;
+            // One comes before all that has been scanned, and one after it.
+            for start in ["/big/stored/0", "/big/stored/9"] {
+                pair.write(create(start, CreateMode::PERSISTENT_SEQUENTIAL));
+            }
             pair.store();
-            assert!(!pair.leader.awaits_readers());
-        }),
+            loads.add(&tree, fetched).unwrap();
+        }
+    }
+    assert!(steps > 10, "only {steps} steps");
+    let children = 100 + 2 * steps;
+    assert_eq!(
+        attempt(&tree, &loads, sizes),
+        Ok((children as i64 + 1, children))
     );
-    loads
-        .count_descendants(&tree, &records, "/big".into())
-        .unwrap();
-    drop(records);
-    pair.write(create("/big/unwritten", CreateMode::PERSISTENT));
-    let big = tree
-        .query(|view| Ok(view.node("/big")?.cloned()))
-        .unwrap()
-        .unwrap();
-    let count = attempt(&tree, &loads, |view| view.descendants("/big", &big));
-    assert_eq!((scans, count), (2, Ok(4)));
-}
-
-/// Records that do something else before each scan.
-struct HookedRecords<'a, F>(Box<dyn Records + 'a>, std::cell::RefCell<F>);
-
-impl<F: FnMut()> Records for HookedRecords<'_, F> {
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
-        self.0.get(key)
-    }
-
-    fn scan(&self, prefix: &[u8], from: &[u8], visit: &mut Visitor) -> Result<(), StorageError> {
-        self.1.borrow_mut()();
-        self.0.scan(prefix, from, visit)
-    }
 }

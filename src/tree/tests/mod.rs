@@ -1,3 +1,4 @@
+mod acls;
 mod limits;
 mod model;
 mod random;

@@ -265,9 +265,9 @@ impl ReadQuery {
     }
 
     fn ask(self, view: &View) -> Result<ReadResult, Unloaded> {
-        let list = |names: &NameSet| ReadResult::Names(names.iter().map(Box::to_string).collect());
+        let list = |names: &NameList| ReadResult::Names(names.iter().map(String::from).collect());
         let path = match self {
-            Self::Ephemerals(session) => return Ok(list(&*view.ephemerals(session)?)),
+            Self::Ephemerals(session) => return Ok(list(&view.ephemerals(session)?)),
             Self::Node(path) | Self::Children(path) | Self::Descendants(path) => path,
         };
         let Some(node) = view.node(path)? else {
@@ -279,7 +279,12 @@ impl ReadQuery {
             _ => ReadResult::Node(Znode {
                 stat: node.stat(),
                 data: view.data(path, node)?.map(Vec::from),
-                acl: node.acl().entries.clone(),
+                acl: node
+                    .acl()
+                    .entries()
+                    .iter()
+                    .map(AclEntry::to_static)
+                    .collect(),
             }),
         })
     }

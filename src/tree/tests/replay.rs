@@ -99,7 +99,7 @@ fn creating_an_existing_node_gives_it_the_acl_and_only_ever_advances_its_parent(
         );
     }
     assert_eq!(replay.stat("/a/x").czxid, Zxid(2));
-    assert_eq!(replay.node("/a/x").unwrap().acl().entries, txn.node.acl);
+    assert_eq!(replay.node("/a/x").unwrap().acl().entries(), txn.node.acl);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use jute::{Encode, EventType, SessionId, TxnHeader};
+use jute::{EventType, SessionId, TxnHeader};
 
 use super::overlay::Slot;
 use super::{Effect, Outcome, SessionChange, Staged, TreeWriter};
@@ -155,7 +155,7 @@ impl<'a> Edit<'a> {
             let (before, after) = (change.before.as_ref(), change.after.as_ref());
             recount(&mut writer.summary, &change.path, after, before);
             if let (None, Some(created)) = (before, after) {
-                self.undone_bytes += created.acl.entries.to_bytes().len();
+                self.undone_bytes += created.acl.encoded().len();
             }
             writer.overlay.replace(change.slot, change.before);
             writer.overlay.release(change.slot);
