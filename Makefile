@@ -144,6 +144,7 @@ bench: build $(PYTHON) $(JARS) target/idle-server
 	$(BENCHMARK).speed $(ARGS)
 
 bench-scale: build $(PYTHON) $(JARS)
+	@scripts/require.sh bench-scale
 	$(BENCHMARK).scale $(ARGS)
 
 bench-chart: $(PYTHON)

@@ -6,14 +6,18 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 
+from benchmark.bystander.cases import CASES
+from benchmark.bystander.table import CaseResult
+from benchmark.bystander.trial import Trial
 from benchmark.clusters import Cluster
 from benchmark.generator import Generator
 from benchmark.results import PER_SECOND, Result, load
-from harness import kazoo_session
+from harness import Ironkeeper, kazoo_session
 from harness.programs import QUICK_JVM, ROOT, ironkeeper_binary
 from harness.waiting import TIMEOUT_SECONDS
 
@@ -126,12 +130,39 @@ def run_module(name, *arguments):
 def test_the_speed_benchmark_prints_saves_and_draws(tmp_path):
     saved, chart = tmp_path / "speed.json", tmp_path / "speed.svg"
     options = (
-        "--rows lone-write --servers 1 --rounds 1 --seconds 0.5 --nodes 100 "
+        "--rows lone-write,large-reads --servers 1 --rounds 1 --seconds 0.5 --nodes 100 "
         f"--java-warm-up 1 --java-heap 200m --json {saved}"
     )
     table = run_module("speed", *options.split())
     (result,) = load(saved)
     assert result.limit > 0 and result.ratio > 0
+    assert 0 < result.serial_shares[0] < 1
+    (case,) = json.loads(saved.read_text())["bystander"]
+    assert case["title"] in table
+    for who in "ironkeeper", "java":
+        assert case["outcomes"][who]["write_seconds"] > 0
     assert f"| {result.title} | {' | '.join(result.cells().values())} |" in table
     run_module("chart", chart, saved)
     assert result.title in ElementTree.parse(chart).getroot().itertext()
+
+
+@pytest.mark.ours_only
+def test_a_case_reports_an_election_and_a_load_that_never_ends(servers):
+    def stop_the_leader(clients, _):
+        leader = clients.members_with_bystanders.pop()
+        stranded = clients.causer(leader)
+
+        def load():
+            leader.pause()
+            stranded.receive()
+
+        return load
+
+    quick = {"tickTime": 100, "initLimit": 100, "syncLimit": 20}
+    case = replace(CASES[0], scenario=stop_the_leader, settings=quick, patience_seconds=4)
+    with Trial(servers, Ironkeeper, 3, case) as trial:
+        outcome = trial.measure(trial.set_up())
+    assert outcome.failure == "unfinished after 4 s"
+    # Two bystanders on each follower, and the idle client.
+    assert outcome.elections > 0 and outcome.others_closed >= 5
+    assert not CaseResult("name", "title", 3, outcomes={"ironkeeper": outcome}).is_met

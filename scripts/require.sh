@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing of the named groups of prerequisites:
-# apps, build, dist, java, package-tests, python, tests.
+# apps, bench-scale, build, dist, java, package-tests, python, tests.
 set -euo pipefail
 
 missing=()
@@ -26,6 +26,9 @@ for group in "$@"; do
         # Patroni's service does not start without a configuration, and the package brings none.
         need patroni command -v patroni
         need python3-kazoo /usr/bin/python3 -c 'import kazoo'
+        ;;
+    bench-scale)
+        need fio command -v fio
         ;;
     build)
         if ! command -v cargo >/dev/null; then

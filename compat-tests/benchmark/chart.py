@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from pathlib import Path
 
-from benchmark.results import Result, amount, by_topology, load
+from benchmark.results import Result, amount, by_heading, load
 
 WIDTH, MARGIN, LINE = 860, 16, 22
 BARS_LEFT, BARS_RIGHT = 370, 790
@@ -32,7 +32,7 @@ def draw(results: Sequence[Result]) -> str:
     ratios = [each.ratio for each in results if each.ratio]
     least = math.floor(math.log2(min(1, *ratios)))
     most = math.ceil(math.log2(max(2, *ratios)))
-    groups = by_topology(results)
+    groups = by_heading(sorted(results, key=lambda each: each.servers))
     top = MARGIN + 2 * LINE
     bottom = top + LINE * (len(results) + len(groups))
 

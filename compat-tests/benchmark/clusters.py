@@ -5,10 +5,8 @@ from collections.abc import Sequence
 
 from benchmark import generator, processes
 from benchmark.generator import LONE, Generator, Run
-from harness import Ensemble, Ironkeeper, JavaZooKeeper, Server, Servers, wait_until
+from harness import Ensemble, JavaZooKeeper, Server, Servers, wait_until
 from harness.servers import Settings
-
-NAMES: dict[type[Server], str] = {Ironkeeper: "ironkeeper", JavaZooKeeper: "java"}
 
 # All clients come from one address.
 SETTINGS = {"maxClientCnxns": 0}
@@ -32,14 +30,15 @@ class Cluster:
         size: int,
         jvm_options: Sequence[str],
         settings: Settings | None = None,
+        properties: Settings | None = None,
     ) -> None:
-        self.name = NAMES[kind]
         self.is_java = kind is JavaZooKeeper
+        self.name = "java" if self.is_java else "ironkeeper"
         settings = {**SETTINGS, **(settings or {})}
         if size == 1:
-            self.members = [servers.create(kind, settings)]
+            self.members = [servers.create(kind, settings, properties)]
         else:
-            ensemble = Ensemble(servers, [kind] * size, {**TIMING, **settings})
+            ensemble = Ensemble(servers, [kind] * size, {**TIMING, **settings}, properties)
             self.members = list(ensemble.members.values())
         for member in self.members:
             if isinstance(member, JavaZooKeeper):

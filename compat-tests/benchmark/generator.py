@@ -6,17 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from benchmark.processes import cpu_seconds
+from benchmark.processes import cpu_seconds, thread_cpu_seconds
 from harness.programs import ironkeeper_binary
 
 PIPELINED = {"connections": 32, "in_flight": 64}
 LONE = {"connections": 1, "in_flight": 1}
+WRITER_THREAD = "writer"
 
 
 @dataclass(frozen=True)
 class Run:
     report: dict[str, Any]
+    # For each request.
     server_cpu_us: float | None = None
+    generator_cpu_us: float | None = None
+    # The writer thread's share of the CPU time, in the server where that thread is busiest.
+    serial_share: float | None = None
 
     @property
     def rate(self) -> float:
@@ -53,6 +58,10 @@ class Generator:
         raise self._failure()
 
     @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
     def running(self) -> bool:
         return self._process.poll() is None
 
@@ -83,8 +92,19 @@ def run(addresses: Sequence[str], pids: Sequence[int], **options: object) -> Run
     """CPU time counts through the warm-up and the measuring, but not the set-up or clean-up."""
     with Generator(addresses, **options) as generator:
         generator.wait_for("Warming up")
-        before = cpu_seconds(pids)
+        before = {pid: cpu_seconds([pid]) for pid in [*pids, generator.pid]}
+        writers_before = {pid: thread_cpu_seconds(pid, WRITER_THREAD) for pid in pids}
         generator.wait_for("Measured")
-        spent = cpu_seconds(pids) - before
+        spent = {pid: cpu_seconds([pid]) - earlier for pid, earlier in before.items()}
+        writers = {
+            pid: thread_cpu_seconds(pid, WRITER_THREAD) - writers_before[pid] for pid in pids
+        }
         report = generator.report()
-    return Run(report, spent * 1e6 / report["requests_with_warm_up"])
+    us_each = 1e6 / report["requests_with_warm_up"]
+    busiest = max(pids, key=writers.__getitem__)
+    return Run(
+        report,
+        server_cpu_us=sum(spent[pid] for pid in pids) * us_each,
+        generator_cpu_us=spent[generator.pid] * us_each,
+        serial_share=writers[busiest] / spent[busiest] if writers[busiest] else None,
+    )

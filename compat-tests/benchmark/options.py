@@ -37,23 +37,32 @@ def output_file(text: str) -> Path:
     return directory(str(Path(text).parent)) / Path(text).name
 
 
-def some_of(names: Collection[str]) -> Callable[[str], list[str]]:
+def some_of(names: Collection[str], **groups: Collection[str]) -> Callable[[str], list[str]]:
+    """A group's name stands for all the names in it."""
+
     def selection(text: str) -> list[str]:
-        if unknown := set(text.split(",")) - set(names):
-            raise argparse.ArgumentTypeError(f"{min(unknown)!r} is not one of {','.join(names)}")
-        return [name for name in names if name in text.split(",")]
+        chosen = {name for word in text.split(",") for name in groups.get(word, [word])}
+        if unknown := chosen - set(names):
+            known = ",".join([*names, *groups])
+            raise argparse.ArgumentTypeError(f"{min(unknown)!r} is not one of {known}")
+        return [name for name in names if name in chosen]
 
     return selection
 
 
-def new_parser(target: str, about: str | None, rows: Collection[str]) -> argparse.ArgumentParser:
+def new_parser(
+    target: str, about: str | None, rows: Collection[str], **groups: Collection[str]
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         f"make {target} ARGS=",
         description=about,
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add = parser.add_argument
-    add("--rows", type=some_of(rows), default=",".join(rows), help="what to measure")
+    about_rows = (
+        f"what to measure, by row or by group: {', '.join(groups)}" if groups else "what to measure"
+    )
+    add("--rows", type=some_of(rows, **groups), default=",".join(rows), help=about_rows)
     add("--ours", action="store_true", help="leave Java out")
     add("--rounds", type=count, default=3, help="measurements for each median")
     add("--java-heap", default="8g", help="for each Java server")

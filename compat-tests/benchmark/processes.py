@@ -1,10 +1,10 @@
 """What Linux and the JVM tell about a running process."""
 
-import os
 import re
 import subprocess
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from harness import wait_until
@@ -17,11 +17,36 @@ LONG_TIMEOUT_SECONDS = 1800
 
 
 def cpu_seconds(pids: Iterable[int]) -> float:
-    ticks = 0
-    for pid in pids:
-        after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-        ticks += sum(map(int, after_name[11:13]))
-    return ticks / os.sysconf("SC_CLK_TCK")
+    return sum(time.clock_gettime(_cpu_clock(pid)) for pid in pids)
+
+
+def _cpu_clock(pid: int) -> int:
+    """What `clock_getcpuclockid` gives, which Python lacks. /proc counts only whole ticks."""
+    return ~pid << 3 | 2
+
+
+def thread_cpu_seconds(pid: int, name: str) -> float:
+    """Of the threads with that name."""
+    nanoseconds = 0
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        # The thread may have ended.
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if (thread / "comm").read_text().strip() == name:
+                nanoseconds += int((thread / "schedstat").read_text().split()[0])
+    return nanoseconds / 1e9
+
+
+def bytes_read_from_disk(pid: int) -> int:
+    return _io_bytes(pid, "read_bytes")
+
+
+def bytes_written_to_disk(pid: int) -> int:
+    return _io_bytes(pid, "write_bytes")
+
+
+def _io_bytes(pid: int, field: str) -> int:
+    counts = Path(f"/proc/{pid}/io").read_text()
+    return int(re.findall(rf"^{field}: (\d+)", counts, re.MULTILINE)[0])
 
 
 def wait_until_idle(pids: list[int]) -> None:
@@ -41,6 +66,10 @@ def resident_mib(pid: int) -> float:
 
 def peak_resident_mib(pid: int) -> float:
     return _status_mib(pid, "VmHWM")
+
+
+def reset_peak_resident(pid: int) -> None:
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
 
 
 def _status_mib(pid: int, field: str) -> float:

@@ -6,35 +6,70 @@ import os
 import statistics
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self, TypeVar
+
+from benchmark.generator import Run
 
 PER_SECOND = "/s"
 
 
 @dataclass
-class Result:
-    """One row. More is better for a rate, and less for anything else."""
+class TableRow(ABC):
+    # Where the JSON lists rows of this kind.
+    section: ClassVar[str]
 
     name: str
     title: str
+
+    @property
+    @abstractmethod
+    def heading(self) -> str:
+        """Of the row's table."""
+
+    @abstractmethod
+    def cells(self) -> dict[str, str]:
+        """By column."""
+
+
+R = TypeVar("R", bound=TableRow)
+
+
+@dataclass
+class Result(TableRow):
+    """One figure. More is better for a rate, and less for anything else."""
+
+    section = "results"
+
     unit: str
     servers: int = 1
     wanted_ratio: float | None = None
     # A bound on Ironkeeper's figure, for a target that does not depend on Java's.
     wanted_at_most: float | None = None
+    # The least share of `limit`.
+    wanted_share: float | None = None
     # Each round's figure, under "ironkeeper" and "java".
     figures: dict[str, list[float]] = field(default_factory=dict)
     cpu_us: dict[str, list[float]] = field(default_factory=dict)
-    # What a server that does no work achieves.
+    serial_shares: list[float] = field(default_factory=list)
+    # What a server that does no work achieves, or the bare disk.
     limit: float | None = None
 
-    def add(self, who: str, figure: float, cpu_us: float | None = None) -> Self:
+    @property
+    def heading(self) -> str:
+        return topology(self.servers)
+
+    def add(self, who: str, figure: float, run: Run | None = None) -> Self:
         self.figures.setdefault(who, []).append(figure)
-        if cpu_us is not None:
-            self.cpu_us.setdefault(who, []).append(cpu_us)
+        if run and run.server_cpu_us is not None:
+            self.cpu_us.setdefault(who, []).append(run.server_cpu_us)
+        if run and run.generator_cpu_us is not None and who == "ironkeeper":
+            self.cpu_us.setdefault("generator", []).append(run.generator_cpu_us)
+        if run and run.serial_share is not None:
+            self.serial_shares.append(run.serial_share)
         log(f"{self.title}: {who} {amount(figure, self.unit)}")
         return self
 
@@ -57,30 +92,43 @@ class Result:
         ours = self.median("ironkeeper")
         if self.wanted_at_most is not None and ours is not None:
             return ours <= self.wanted_at_most
+        if self.wanted_share is not None and (share := self.advantage_over(self.limit)) is not None:
+            return share >= self.wanted_share
         if self.wanted_ratio is not None and self.ratio is not None:
             return self.ratio >= self.wanted_ratio
         return None
 
     def cells(self) -> dict[str, str]:
-        share = self.advantage_over(self.limit)
         wanted = "" if self.wanted_ratio is None else f"{self.wanted_ratio:g}×"
         if self.wanted_at_most is not None:
             wanted = f"≤ {amount(self.wanted_at_most, self.unit)}"
+        if self.wanted_share is not None:
+            wanted = f"{self.wanted_share:.0%} of the limit"
         return {
             "Ironkeeper": amount(self.median("ironkeeper"), self.unit),
             "Java": amount(self.median("java"), self.unit),
             "Advantage": amount(self.ratio, "×"),
             "Wanted": wanted,
-            "Met": {True: "yes", False: "**no**", None: ""}[self.is_met],
+            "Met": verdict(self.is_met),
             "Our CPU per request": amount(_median(self.cpu_us.get("ironkeeper")), " µs"),
             "Java's": amount(_median(self.cpu_us.get("java")), " µs"),
+            "The generator's": amount(_median(self.cpu_us.get("generator")), " µs"),
+            "Serial share": _percent(_median(self.serial_shares)),
             "Limit": amount(self.limit, self.unit),
-            "Our share": "" if share is None else f"{share:.0%}",
+            "Our share": _percent(self.advantage_over(self.limit)),
         }
 
 
 def _median(figures: list[float] | None) -> float | None:
     return statistics.median(figures) if figures else None
+
+
+def _percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.0%}"
+
+
+def verdict(is_met: bool | None) -> str:
+    return {True: "yes", False: "**no**", None: ""}[is_met]
 
 
 def amount(figure: float | None, unit: str) -> str:
@@ -94,14 +142,14 @@ def topology(servers: int) -> str:
     return "One server" if servers == 1 else f"{servers} servers"
 
 
-def by_topology(results: Sequence[Result]) -> dict[str, list[Result]]:
-    groups: dict[str, list[Result]] = {}
-    for result in sorted(results, key=lambda result: result.servers):
-        groups.setdefault(topology(result.servers), []).append(result)
+def by_heading(results: Sequence[R]) -> dict[str, list[R]]:
+    groups: dict[str, list[R]] = {}
+    for result in results:
+        groups.setdefault(result.heading, []).append(result)
     return groups
 
 
-def table(heading: str, results: Sequence[Result]) -> str:
+def table(heading: str, results: Sequence[TableRow]) -> str:
     """Leaves out the columns that no row fills."""
 
     def line(cells: Iterable[str]) -> str:
@@ -113,20 +161,23 @@ def table(heading: str, results: Sequence[Result]) -> str:
     return "\n".join([line(columns), rule, *(line(map(row.__getitem__, columns)) for row in rows)])
 
 
-def publish(measuring: Iterable[Result], method: str, file: Path) -> None:
+def publish(measuring: Iterable[TableRow], method: str, file: Path) -> None:
     """Prints and saves the results, even those before a failure."""
     method = f"{method} The machine has {os.cpu_count()} cores."
     began = time.monotonic()
-    results: list[Result] = []
+    results: list[TableRow] = []
     try:
         for result in measuring:
             results.append(result)
     finally:
-        for heading, group in by_topology(results).items():
+        for heading, group in by_heading(results).items():
             print(table(heading, group), end="\n\n")
         if results:
             print(method)
-            document = {"method": method, "results": list(map(asdict, results))}
+            sections: dict[str, list[object]] = {Result.section: []}
+            for result in results:
+                sections.setdefault(result.section, []).append(asdict(result))
+            document = {"method": method, **sections}
             file.write_text(json.dumps(document, indent=1) + "\n")
             log(f"Saved in {file}, after {time.monotonic() - began:.0f} s")
     if not results:
@@ -134,7 +185,7 @@ def publish(measuring: Iterable[Result], method: str, file: Path) -> None:
 
 
 def load(file: Path) -> list[Result]:
-    return [Result(**fields) for fields in json.loads(file.read_text())["results"]]
+    return [Result(**fields) for fields in json.loads(file.read_text())[Result.section]]
 
 
 def log(message: str) -> None:

@@ -20,6 +20,10 @@ class Row:
     servers: tuple[int, ...] = (1, 3)
     # Whether reads from a server that does no work show the row's limit.
     has_limit: bool = False
+    wanted_ratio_on_three: float | None = None
+
+    def wanted(self, servers: int) -> float:
+        return (servers == 3 and self.wanted_ratio_on_three) or self.wanted_ratio
 
     @property
     def unit(self) -> str:
@@ -36,13 +40,13 @@ class Row:
 BLOCKING = {"connections": 256, "in_flight": 1}
 LARGE = {**PIPELINED, "value_size": 1024, "root": "/large"}
 
-MIXED = Row("mixed", "90% reads, pipelined", 8, "mixed", PIPELINED, has_limit=True)
+MIXED = Row("mixed", "90% reads, pipelined", 12, "mixed", PIPELINED, has_limit=True)
 LONE_WRITE = Row(
     "lone-write", "A lone client's write, median", 1.5, "write", LONE, "p50", has_limit=True
 )
-OPEN_LOOP = Row("open-loop", "p99.9 in an open loop", 5, "mixed", PIPELINED, "p999", servers=(1,))
+OPEN_LOOP = Row("open-loop", "p99.9 in an open loop", 8, "mixed", PIPELINED, "p999", servers=(1,))
 LOCK = Row("lock", "Lock hand-offs among 100 clients", 2, "lock", {"connections": 100})
-WATCH = Row("watch", "One change reaching all watchers", 2, "watch", {}, "p50", True)
+WATCH = Row("watch", "One change reaching all watchers", 2.5, "watch", {}, "p50", True)
 FAILOVER = Row(
     "failover", "From killing the leader to the next write", 5, "failover", {}, "max", True, (3,)
 )
@@ -50,8 +54,9 @@ FAILOVER = Row(
 # In the order in which they run. The open loop takes its rate from the mixed row, and large
 # values stay in the tree.
 ROWS = [
-    Row("read", "getData, pipelined", 12, "read", PIPELINED, has_limit=True),
-    Row("write", "setData, pipelined", 5, "write", PIPELINED),
+    Row("read", "getData, pipelined", 20, "read", PIPELINED, has_limit=True),
+    Row("write", "setData, pipelined", 8, "write", PIPELINED, wanted_ratio_on_three=9),
+    Row("write-p999", "p99.9 of saturating writes", 4, "write", PIPELINED, "p999"),
     MIXED,
     Row("blocking", "256 blocking clients, 90% reads", 3, "mixed", BLOCKING, has_limit=True),
     Row("lone-read", "A lone client's read, median", 2, "read", LONE, "p50", has_limit=True),
@@ -59,10 +64,10 @@ ROWS = [
     OPEN_LOOP,
     Row("create", "Creates under one parent", 3, "create", PIPELINED),
     Row("create-delete", "Create and delete", 3, "create-delete", PIPELINED),
-    Row("multi", "Multis of 10 setData", 3, "multi", PIPELINED),
+    Row("multi", "Multis of 10 setData", 5, "multi", PIPELINED),
     LOCK,
     WATCH,
     Row("large-read", "getData of 1 KB", 3, "read", LARGE),
-    Row("large-write", "setData of 1 KB", 3, "write", LARGE),
+    Row("large-write", "setData of 1 KB", 4, "write", LARGE),
     FAILOVER,
 ]

@@ -1,15 +1,22 @@
 """Measures Ironkeeper with large trees and many watches, beside Java ZooKeeper where that fits."""
 
 import argparse
+import statistics
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from typing import Any
 
-from benchmark import page_cache
+from benchmark import limits, page_cache
 from benchmark.clusters import Cluster, heap
+from benchmark.files import disk_bytes
 from benchmark.generator import LONE, PIPELINED, Generator, Run
 from benchmark.options import count, kinds, new_parser, scratch_servers, seconds
-from benchmark.processes import MIB, live_heap_mib, resident_mib
+from benchmark.processes import (
+    MIB,
+    bytes_read_from_disk,
+    bytes_written_to_disk,
+    live_heap_mib,
+    resident_mib,
+)
 from benchmark.results import PER_SECOND, Result, publish
 from benchmark.trees import Tree, require_disk_space
 from harness import Ironkeeper
@@ -18,6 +25,10 @@ TREE_ROWS = ["memory", "reads", "restart"]
 ROWS = [*TREE_ROWS, "huge", "watches"]
 
 MEMORY_BOUND_MB = 512
+COLD_SHARE_OF_DISK = 0.7
+# That is 100 s for 50 million nodes.
+REBUILT_NODES_PER_SECOND = 500_000
+REBUILD_WRITES_PER_BYTE = 1.5
 MB_PER_MIB = MIB / 1e6
 CACHED_NODES = 10_000
 WATCHED_NODES = 100_000
@@ -29,7 +40,7 @@ Define = Callable[..., Result]
 
 def measure_reads(tree: Tree, result: Define, options: argparse.Namespace) -> None:
     """Random reads over the whole tree, which mostly miss our cache, and over a part that fits."""
-    directory = tree.cluster.members[0].data_dir
+    (server,) = tree.cluster.members
     cached = {"working_set": min(CACHED_NODES, tree.nodes)}
     seeds = iter(range(2**32))
 
@@ -37,9 +48,8 @@ def measure_reads(tree: Tree, result: Define, options: argparse.Namespace) -> No
         timing = {"warm_up": options.seconds / 3, "duration": options.seconds}
         return tree.run(workload="read", **timing, seed=next(seeds), **flags)
 
-    def note_rate(name: str, title: str, run: Run, wanted_ratio: float | None = None) -> None:
-        row = result(name, title, PER_SECOND, wanted_ratio=wanted_ratio)
-        row.add(tree.name, run.rate, run.server_cpu_us)
+    def note_rate(name: str, title: str, run: Run, **wanted: float) -> Result:
+        return result(name, title, PER_SECOND, **wanted).add(tree.name, run.rate, run)
 
     def note_cached_latency(name: str, circumstance: str) -> None:
         run = reads(**LONE, **cached)
@@ -54,6 +64,23 @@ def measure_reads(tree: Tree, result: Define, options: argparse.Namespace) -> No
             note_cached_latency(name, f"beside {others}")
             load.require_running()
 
+    disk_rates = []
+
+    def note_cold_reads() -> None:
+        size = disk_bytes(server.data_dir)
+        disk_rates.append(limits.disk_reads_per_second(options.directory, size, options.seconds))
+        with page_cache.kept_cold(server) as warm_shares:
+            before = bytes_read_from_disk(server.pid)
+            run = reads(**PIPELINED)
+            each = (bytes_read_from_disk(server.pid) - before) / run.report["requests_with_warm_up"]
+            title = "Random reads of the whole tree, cold page cache"
+            row = note_rate("cold", title, run, wanted_share=COLD_SHARE_OF_DISK)
+            row.limit = statistics.median(disk_rates)
+            result("cold-bytes", "Read from the disk for each of those", " B").add(tree.name, each)
+            row = result("cold-warmth", "The most of the files in the page cache meanwhile", "%")
+            row.add(tree.name, max(warm_shares) * 100)
+            note_cached_latency_beside("cold", "random ones, cold page cache")
+
     if tree.cluster.is_java:
         tree.run(workload="read", **PIPELINED, duration=options.seconds * 3)
     for _ in range(options.rounds):
@@ -61,13 +88,13 @@ def measure_reads(tree: Tree, result: Define, options: argparse.Namespace) -> No
         note_cached_latency("alone", "alone")
         # A busy server is slower whatever it is busy with, so this is the figure to compare with.
         note_cached_latency_beside("busy", "cached ones", **cached)
-        page_cache.warm(directory)
+        page_cache.warm(server.data_dir)
+        title = "Random reads of the whole tree, warm page cache"
+        note_rate("warm", title, reads(**PIPELINED), wanted_ratio=1)
+        note_cached_latency_beside("warm", "random ones, warm page cache")
         # Java reads no files, so the page cache is nothing to it.
-        for state in ["warm"] if tree.cluster.is_java else ["warm", "cold"]:
-            with page_cache.kept_cold(directory) if state == "cold" else nullcontext():
-                title = f"Random reads of the whole tree, {state} page cache"
-                note_rate(state, title, reads(**PIPELINED), 1 if state == "warm" else None)
-                note_cached_latency_beside(state, f"random ones, {state} page cache")
+        if not tree.cluster.is_java:
+            note_cold_reads()
 
 
 def measure_restarts(tree: Tree, result: Result, options: argparse.Namespace) -> None:
@@ -113,9 +140,12 @@ def compare_trees(options: argparse.Namespace) -> list[Result]:
 def measure_huge_tree(options: argparse.Namespace) -> Iterator[Result]:
     """Three of our servers, alone: Java would need a heap of tens of gigabytes for each."""
 
-    def result(name: str, title: str, unit: str, figure: float) -> Result:
+    def result(
+        name: str, title: str, unit: str, figure: float, most: float | None = None
+    ) -> Result:
         title = f"{title}, {options.huge_nodes:,} nodes"
-        return Result(f"huge-{name}", title, unit, servers=3).add("ironkeeper", figure)
+        row = Result(f"huge-{name}", title, unit, servers=3, wanted_at_most=most)
+        return row.add("ironkeeper", figure)
 
     with scratch_servers(options) as servers:
         tree = Tree(servers, Ironkeeper, 3, options.huge_nodes, options)
@@ -131,11 +161,19 @@ def measure_huge_tree(options: argparse.Namespace) -> Iterator[Result]:
         follower = tree.cluster.followers_first()[0]
         follower.kill()
         follower.wipe()
-        yield result("rebuild", "Rebuilding an empty follower", " s", tree.restart())
+        wanted_seconds = options.huge_nodes / REBUILT_NODES_PER_SECOND
+        yield result(
+            "rebuild", "Rebuilding an empty follower", " s", tree.restart(), wanted_seconds
+        )
+        # The follower is idle by now, so its compactions count. Of the members' trees, the
+        # smallest has the least that is obsolete.
+        tree_bytes = min(disk_bytes(member.data_dir) for member in tree.cluster.members)
+        written = bytes_written_to_disk(follower.pid) / tree_bytes
+        title = "What that follower writes, in sizes of the tree"
+        yield result("rebuild-writes", title, "×", written, REBUILD_WRITES_PER_BYTE)
 
-        peak = result("memory", "Peak memory of any server", " MB", tree.peak_mib() * MB_PER_MIB)
-        peak.wanted_at_most = MEMORY_BOUND_MB
-        yield peak
+        peak_mb = tree.peak_mib() * MB_PER_MIB
+        yield result("memory", "Peak memory of any server", " MB", peak_mb, MEMORY_BOUND_MB)
 
 
 def compare_watches(options: argparse.Namespace) -> list[Result]:
@@ -190,7 +228,9 @@ def main() -> None:
     method = (
         f"Nodes hold 100 bytes, and ironkeeper.cacheSizeMb is {options.cache_mb}. Reads and "
         f"restarts of one server are medians of {options.rounds} rounds. For watches, Java's "
-        "figure is its live heap; other memory is resident memory unless its row says otherwise."
+        "figure is its live heap; other memory is resident memory unless its row says otherwise. "
+        f"The limit of cold reads is what fio gets, with {limits.QUEUE_DEPTH} reads of 4 KiB in "
+        "flight for each core."
     )
     publish(measure(options), method, options.json)
 

@@ -1,4 +1,4 @@
-"""Measures Ironkeeper's speed and idle memory beside Java ZooKeeper's, in alternating rounds."""
+"""Measures Ironkeeper's speed, idle memory and a bystander's waits beside Java ZooKeeper's."""
 
 import argparse
 import statistics
@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from benchmark import limits
+from benchmark.bystander import table
+from benchmark.bystander.cases import CASES
 from benchmark.clusters import Cluster, heap
 from benchmark.generator import PIPELINED, Run
 from benchmark.options import count, kinds, new_parser, scratch_servers, seconds, some_of
 from benchmark.processes import resident_mib
-from benchmark.results import Result, log, publish, topology
+from benchmark.results import Result, TableRow, log, publish, topology
 from benchmark.rows import FAILOVER, LOCK, LONE_WRITE, MIXED, OPEN_LOOP, ROWS, WATCH, Row
 
 MEMORY = "memory"
@@ -20,7 +22,7 @@ USUAL_HEAP = ("-Xmx1000m",)
 # The part of a run that lets connections and queues settle, beside its measured seconds.
 SETTLING = 0.15
 # p99.9 is about rare stalls, which a short run would miss.
-OPEN_LOOP_LENGTH = 2.5
+P999_LENGTH = 2.5
 # Java counts as warm once this many rounds in a row have gained little. One is too few: its
 # compiler shares busy cores, so its speed rises in steps with flat stretches between.
 STEADY_ROUNDS = 5
@@ -59,7 +61,7 @@ class Comparison:
                 return
 
     def measure(self, row: Row) -> Result:
-        result = Result(row.name, self.title(row), row.unit, self.size, row.wanted_ratio)
+        result = Result(row.name, self.title(row), row.unit, self.size, row.wanted(self.size))
         for cluster in self.clusters:
             if cluster.is_java:
                 self.warm_up_row(cluster, row)
@@ -67,7 +69,7 @@ class Comparison:
             for cluster in self.clusters[:: 1 if number % 2 else -1]:
                 run = self.run(cluster, row, seed=number)
                 cluster.wait_until_idle()
-                result.add(cluster.name, row.figure(run), run.server_cpu_us)
+                result.add(cluster.name, row.figure(run), run)
         if row is MIXED and (java_rate := result.median("java")):
             self.open_loop_rate = self.options.rate or round(java_rate / 2)
         return result
@@ -93,7 +95,7 @@ class Comparison:
 
 
 def generator_flags(row: Row, options: argparse.Namespace) -> dict[str, object]:
-    duration = options.seconds * (OPEN_LOOP_LENGTH if row is OPEN_LOOP else 1)
+    duration = options.seconds * (P999_LENGTH if row.percentile == "p999" else 1)
     flags = {"workload": row.workload, "nodes": options.nodes, **row.options}
     if row is LOCK:
         flags["history"] = options.history
@@ -156,7 +158,8 @@ def compare_memory(options: argparse.Namespace) -> list[Result]:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = new_parser("bench", __doc__, [*(row.name for row in ROWS), MEMORY])
+    speeds, cases = [row.name for row in ROWS], [case.name for case in CASES]
+    parser = new_parser("bench", __doc__, [*speeds, MEMORY, *cases], speed=speeds, bystander=cases)
     add = parser.add_argument
     add("--servers", type=some_of(["1", "3"]), default="1,3", help="the topologies")
     add("--seconds", type=seconds, default=1.5, help="length of each measurement")
@@ -169,18 +172,21 @@ def parse_options() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def measure(options: argparse.Namespace) -> Iterator[Result]:
+def measure(options: argparse.Namespace) -> Iterator[TableRow]:
     for size in map(int, options.servers):
         yield from compare_speed(size, options)
     if MEMORY in options.rows and "1" in options.servers:
         yield from compare_memory(options)
+    yield from table.compare_all(options)
 
 
 def main() -> None:
     options = parse_options()
     method = (
         f"Speeds are medians of {options.rounds} rounds of {options.seconds:g} s, with "
-        f"{options.nodes:,} nodes of 100 bytes. CPU time is that of all servers together."
+        f"{options.nodes:,} nodes of 100 bytes. CPU time is that of all servers together. "
+        "The serial share is the writer thread's part of its server's CPU time, and on three "
+        f"servers the leader's. {table.METHOD}"
     )
     publish(measure(options), method, options.json)
 

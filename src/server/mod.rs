@@ -197,6 +197,9 @@ impl Server {
         let (meter, observer) = (monitor.meter.clone(), monitor.clone());
         threads.spawn(move |events| disk::run_write_behind(&flush_queue, events, &meter, &storing));
         threads.spawn(move |_| {
+            // `top -H` and the benchmark find the thread by this name.
+            #[cfg(target_os = "linux")]
+            rustix::thread::set_name(c"writer")?;
             let work = writer::run(replica, event_queue, drivers, &observer, timeouts);
             writer_runtime.block_on(work)
         });

@@ -1,0 +1,20 @@
+"""The files of a server that is running."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+
+def open_files(directory: Path) -> Iterator[BinaryIO]:
+    for parent, _, names in os.walk(directory):
+        for name in names:
+            # A compaction may have deleted it.
+            with suppress(FileNotFoundError), Path(parent, name).open("rb") as file:
+                yield file
+
+
+def disk_bytes(directory: Path) -> int:
+    """The lengths of the files, without the room that is only reserved beyond their ends."""
+    return sum(os.fstat(file.fileno()).st_size for file in open_files(directory))
