@@ -244,8 +244,10 @@ impl Meter {
         self.outstanding_bytes.fetch_add(bytes, Relaxed);
     }
 
-    pub(super) fn end(&self, bytes: usize) {
-        self.outstanding_requests.fetch_sub(1, Relaxed);
-        self.outstanding_bytes.fetch_sub(bytes, Relaxed);
+    pub(super) fn end(&self, requests: usize, bytes: usize) {
+        if requests > 0 {
+            self.outstanding_requests.fetch_sub(requests, Relaxed);
+            self.outstanding_bytes.fetch_sub(bytes, Relaxed);
+        }
     }
 }

@@ -68,7 +68,7 @@ impl Applier {
                 Some(Waiter::Connection(connection, _)) => Some(connection),
                 _ => None,
             };
-            publisher.publish(&mut cx.tree, staged, requester)?;
+            publisher.publish(&mut cx.tree, staged, requester);
             cx.peer.on_applied(zxid, digest);
 
             let tracker = role.proposer_mut().map(|it| &mut it.sessions);
@@ -82,6 +82,7 @@ impl Applier {
                 }
             } else if closes {
                 tracker.into_iter().for_each(|it| it.forget(session));
+                publisher.pause();
                 sessions.on_session_ended(cx, session);
             }
         }

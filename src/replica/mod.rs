@@ -36,7 +36,7 @@ use crate::auth::{Audit, Passwords};
 use crate::config::Config;
 use crate::meter::{Count, Meter};
 use crate::session::{
-    ClientService, Connection, PendingConnect, RequestBody, SessionTracker, Submission,
+    ClientService, Connection, FanOut, PendingConnect, RequestBody, SessionTracker, Submission,
 };
 use crate::tree::{FlushBatch, Storage, StorageError, TreeWriter};
 use crate::zab::{self, Action, Event, Link, LogState, Origin, Peer, PeerSettings, Role};
@@ -68,6 +68,8 @@ pub enum Output {
     /// The peer's action of that name, with the tree to send.
     SendSnapshot(Link, Arc<dyn Storage>, Zxid),
     Flush(FlushBatch),
+    /// Call [`FanOut::step`] on another thread, until it is done.
+    FanOut(Arc<FanOut>),
 }
 
 /// What a start finds on disk.
@@ -165,6 +167,9 @@ impl Replica {
         self.cx.tree.poll_flush().map(Output::Flush).map(&mut emit);
         if Applier::has_work(&self.cx) {
             (self.applier).apply(&mut self.cx, &mut self.role, &mut self.sessions)?;
+            if self.cx.service.fan_out.needs_task() {
+                emit(Output::FanOut(self.cx.service.fan_out.clone()));
+            }
             self.advance_peer(&mut emit)?;
             self.cx.tree.poll_flush().map(Output::Flush).map(&mut emit);
         }

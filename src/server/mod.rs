@@ -35,7 +35,7 @@ use crate::replica::{Recovered, Replica};
 use crate::store::{self, Store, Trees};
 use crate::tree;
 use crate::zab::{LogState, PeerSettings};
-use clients::{ClientContext, Loaders};
+use clients::{ClientContext, EVENT_SENDERS, Loaders};
 use disk::{DiskWatchdog, LogAppender, LogQueue};
 use events::{Event, Events};
 use peers::{PeerNetwork, Peers};
@@ -145,6 +145,7 @@ impl Server {
         });
         let context = ClientContext {
             tls_handshakes: Semaphore::new(config.clients.max_tls_handshakes),
+            event_senders: Semaphore::new(EVENT_SENDERS),
             limits: config.clients,
             events: events.clone(),
             monitor: monitor.clone(),

@@ -165,6 +165,11 @@ impl Drivers {
     fn perform(&mut self, output: Output) {
         match output {
             Output::Flush(batch) => drop(self.flushes.send(batch)),
+            Output::FanOut(fan_out) => drop(self.runtime.spawn(async move {
+                while fan_out.step() {
+                    yield_now().await;
+                }
+            })),
             Output::SendSnapshot(link, tree, label) => {
                 self.peers().send_snapshot(link, tree, label)
             }

@@ -2,11 +2,36 @@
 
 use jute::{Decode, MultiHeader, OpCode, Text};
 
+use super::outbox::Outbox;
 use super::request::Request;
+use crate::meter::{LongReply, Traffic};
 
 /// The default of `jute.maxbuffer`, which each client sets for itself.
-pub const DEFAULT_CLIENT_LIMIT: u64 = 0xfffff;
+const DEFAULT_CLIENT_LIMIT: u64 = 0xfffff;
 const MAX_PATH_CHARACTERS: usize = 256;
+
+/// Only a connection's first long frame is noted: a client that outlives it accepts long ones.
+#[derive(Default)]
+pub struct LongReplyNote {
+    is_made: bool,
+}
+
+impl LongReplyNote {
+    /// Call it after each frame.
+    #[inline]
+    pub fn note(
+        &mut self,
+        outbox: &Outbox,
+        traffic: &mut Traffic,
+        subject: impl FnOnce() -> String,
+    ) {
+        let bytes = outbox.last_frame_bytes();
+        if bytes > DEFAULT_CLIENT_LIMIT && !std::mem::replace(&mut self.is_made, true) {
+            let subject = subject();
+            traffic.long_reply = Some(LongReply { bytes, subject }.into());
+        }
+    }
+}
 
 pub fn subject_of(request: &Request) -> String {
     let path = |path: Option<Text>| quoted(&path.unwrap_or_default());

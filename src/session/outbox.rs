@@ -63,7 +63,7 @@ impl Outbox {
     }
 
     #[inline]
-    fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.ahead.len() + self.bytes.len()
     }
 
@@ -163,6 +163,17 @@ impl Outbox {
 
     pub fn event(&mut self, zxid: Zxid, event: EventType, path: &str) {
         self.reply(EVENT_XID, zxid, WatchEvent::new(event, path));
+        self.frames.event_bytes += self.frames.last_bytes;
+    }
+
+    /// `frame` begins with its length.
+    #[inline]
+    pub fn encoded_event(&mut self, frame: &[u8]) {
+        if self.bytes.capacity() == 0 {
+            self.bytes.reserve(self.last_len);
+        }
+        self.bytes.extend_from_slice(frame);
+        self.frames.record(frame.len() - size_of::<u32>());
         self.frames.event_bytes += self.frames.last_bytes;
     }
 

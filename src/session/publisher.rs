@@ -6,22 +6,52 @@ use jute::EventType;
 use parking_lot::RwLockWriteGuard;
 
 use super::connection::Connection;
-use super::queue::Lane;
+use super::inbox::Completion;
 use super::service::ClientService;
-use super::watches::Watcher;
-use crate::meter::{Amount, Count};
-use crate::tree::{Lifetime, Published, Staged, StorageError, TreeWriter};
+use crate::meter::Count;
+use crate::tree::{
+    CHANGES_PER_LOCK, Lifetime, NodeEvent, ObsoleteVersions, Published, Staged, TreeWriter,
+    VersionPin,
+};
 
-/// How many transactions are published before waiting readers get the tree's lock.
-const TXNS_PER_LOCK: usize = 256;
-
-/// Publishes a run of transactions. Each one's change, events and reply are a single step to every
-/// reader. Connections are woken when the run ends.
+/// Publishes a run of transactions. Their outcomes and events are handed over before readers see
+/// the changes, and the connections encode them.
 pub struct Publisher<'a> {
     service: &'a ClientService,
     lock: Option<RwLockWriteGuard<'a, Published>>,
+    /// How many changes have been made under this lock.
+    changes: usize,
+    events: Vec<NodeEvent>,
+    completions: Vec<Completion>,
+    requesters: Vec<Requester>,
+    /// Freed once the lock is.
+    obsolete: Vec<ObsoleteVersions>,
+}
+
+/// A connection that has the next `count` completions.
+struct Requester {
+    connection: Arc<Connection>,
     count: usize,
-    to_wake: Vec<Arc<dyn Watcher>>,
+    pin: Option<VersionPin>,
+}
+
+impl Requester {
+    /// Call it before the connection's write is published.
+    fn note(all: &mut Vec<Self>, connection: &Arc<Connection>, tree: &mut TreeWriter) {
+        let is_same = |it: &Self| Arc::ptr_eq(&it.connection, connection);
+        if !all.last().is_some_and(is_same) {
+            all.push(Self {
+                connection: connection.clone(),
+                count: 0,
+                pin: None,
+            });
+        }
+        let requester = all.last_mut().expect("one was pushed");
+        requester.count += 1;
+        if requester.pin.is_none() && connection.has_reads_in_flight() {
+            requester.pin = Some(tree.pin_versions());
+        }
+    }
 }
 
 impl<'a> Publisher<'a> {
@@ -29,8 +59,11 @@ impl<'a> Publisher<'a> {
         Self {
             service,
             lock: None,
-            count: 0,
-            to_wake: Vec::new(),
+            changes: 0,
+            events: Vec::new(),
+            completions: Vec::new(),
+            requesters: Vec::new(),
+            obsolete: Vec::new(),
         }
     }
 
@@ -40,42 +73,39 @@ impl<'a> Publisher<'a> {
         tree: &mut TreeWriter,
         staged: Staged,
         requester: Option<&Arc<Connection>>,
-    ) -> Result<(), StorageError> {
-        self.count_writes(&staged);
-        let published = self.lock.get_or_insert_with(|| self.service.tree.write());
-        let mut watches = self.service.watches.lock();
-        for (event, path, node) in staged.events() {
-            let mut watchers = 0;
-            watches.fire(event, path, |connection| {
-                watchers += 1;
-                if connection.notify(staged.header.zxid, event, path, node.acl()) {
-                    self.to_wake.push(connection.clone());
-                }
-            });
-            if watchers > 0 {
-                let mut samples = self.service.meter.writer_samples(None);
-                samples.amount(Amount::of_watchers(event), watchers);
-            }
-        }
-        drop(watches);
-
-        let outcome = tree.publish(published, staged);
-        if let Some(connection) = requester {
-            let (should_wake, answered) = connection.complete_write(published, &outcome);
-            if should_wake {
-                self.to_wake.push(connection.clone());
-            }
-            if answered.is_err() {
-                self.pause();
-                connection.load(Lane::InFlight)?;
-                connection.wake();
-            }
-        }
-        self.count += 1;
-        if self.count.is_multiple_of(TXNS_PER_LOCK) {
+    ) {
+        let changes = staged.change_count().max(1);
+        if self.changes + changes > CHANGES_PER_LOCK {
             self.pause();
         }
-        Ok(())
+        self.changes += changes;
+        self.count_writes(&staged);
+        // Readers run, and may set watches, between the slices of a long transaction.
+        let is_long = changes > CHANGES_PER_LOCK;
+        if is_long {
+            self.events.extend(tree.events_of(&staged));
+        }
+        let published = self.lock.get_or_insert_with(|| {
+            let mut published = self.service.tree.write();
+            self.obsolete.extend(tree.release_versions(&mut published));
+            published
+        });
+        if !is_long && self.service.fan_out.has_watches() {
+            self.events.extend(tree.events_of(&staged));
+        }
+
+        if let Some(connection) = requester {
+            Requester::note(&mut self.requesters, connection, tree);
+        }
+        let completion = Completion {
+            zxid: staged.header.zxid,
+            previous: published.summary.zxid,
+            outcome: tree.publish(published, staged),
+        };
+        self.completions.extend(requester.map(|_| completion));
+        if is_long {
+            self.obsolete.extend(tree.release_versions(published));
+        }
     }
 
     fn count_writes(&self, staged: &Staged) {
@@ -95,12 +125,33 @@ impl<'a> Publisher<'a> {
         }
     }
 
-    /// Lets readers in. Call it before anything that may read the tree or the disk.
+    /// Hands over what is published, and lets readers in. Call it before anything that may read
+    /// the tree, and before closing a connection that is owed a reply.
     pub fn pause(&mut self) {
-        self.lock = None;
-        self.to_wake
-            .drain(..)
-            .for_each(|connection| connection.wake());
+        let Some(published) = self.lock.take() else {
+            return;
+        };
+        let (service, mut completions) = (self.service, self.completions.drain(..));
+        let complete = || {
+            for Requester {
+                connection,
+                count,
+                pin,
+            } in &mut self.requesters
+            {
+                let mut own = completions.by_ref().take(*count);
+                if !connection.inbox.complete(&mut own, pin.take()) {
+                    service.meter.add(Count::StaleReplies, own.count() as u64);
+                }
+            }
+        };
+        (service.fan_out).publish(published.summary.zxid, &mut self.events, complete);
+        drop(published);
+        for requester in self.requesters.drain(..) {
+            requester.connection.inbox.wake.notify_one();
+        }
+        self.obsolete.clear();
+        self.changes = 0;
     }
 }
 

@@ -3,7 +3,6 @@
 //! Each runs under the tree's lock, and changes nothing until all that it needs is in memory.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use jute::{
     Decode, Encode, ErrorCode, EventType, MultiHeader, OpCode, PING_XID, Permissions, Read,
@@ -12,23 +11,23 @@ use jute::{
 use tracing::warn;
 
 use super::budget::FREE_BYTES;
+use super::events::EVENT_BYTES;
 use super::outbox::{Handled, Outbox};
 use super::reply_parts::ReplyParts;
 use super::service::ClientService;
-use super::watches::{WatchKinds, Watcher};
+use super::watcher::Watcher;
+use super::watches::WatchKinds;
 use crate::meter::NamespaceTable;
 use crate::tree::{Credentials, NameList, Node, Unloaded, View};
 
 /// However long a list is and whatever the settings allow, a frame's length must fit in 31 bits.
 const MAX_REPLY_BYTES: usize = 1 << 30;
-/// An event's frame, without its path.
-const EVENT_BYTES: usize = 32;
 /// The most that a result in a `multiRead` takes, apart from its data or names.
 const RESULT_BYTES: usize = 81;
 
-pub struct ReadProcessor<'a, W> {
+pub struct ReadProcessor<'a> {
     pub service: &'a ClientService,
-    pub watcher: &'a Arc<W>,
+    pub watcher: &'a mut Watcher,
     pub credentials: &'a Credentials,
     pub view: &'a View<'a>,
     pub outbox: &'a mut Outbox,
@@ -77,7 +76,7 @@ pub fn look_ahead(view: &View, opcode: OpCode, body: &[u8]) {
     }
 }
 
-impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
+impl<'a> ReadProcessor<'a> {
     #[inline]
     pub fn answer(&mut self, opcode: OpCode, body: &[u8]) -> Handled {
         let checkpoint = self.outbox.checkpoint();
@@ -146,8 +145,7 @@ impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
             }
             Read::CheckWatches(request) => self.find_watches(request).and_then(|_| self.reply(())),
             Read::RemoveWatches(request) => {
-                let (id, kinds) = (self.watcher.id(), self.find_watches(request)?);
-                self.service.watches.lock().remove(id, &request.path, kinds);
+                (self.watcher).remove(&request.path, self.find_watches(request)?);
                 self.reply(())
             }
             Read::SetWatches(request) => {
@@ -329,7 +327,7 @@ impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
 
     fn find_watches(&self, request: &WatchRequest) -> Result<WatchKinds, ReadError> {
         let kinds = WatchKinds::from_type(request.kind).ok_or(ErrorCode::MARSHALLING_ERROR)?;
-        match (self.service.watches.lock()).has(self.watcher.id(), &request.path, kinds) {
+        match self.watcher.has(&request.path, kinds) {
             true => Ok(kinds),
             false => Err(ErrorCode::NO_WATCHER.into()),
         }
@@ -349,16 +347,19 @@ impl<'a, W: Watcher + 'static> ReadProcessor<'a, W> {
     }
 
     #[inline]
-    fn watch_if_asked(&self, request: &ReadRequest, kinds: WatchKinds) -> Result<(), ReadError> {
+    fn watch_if_asked(
+        &mut self,
+        request: &ReadRequest,
+        kinds: WatchKinds,
+    ) -> Result<(), ReadError> {
         if request.watch {
             self.watch(&request.path, kinds)?;
         }
         Ok(())
     }
 
-    fn watch(&self, path: &str, kinds: WatchKinds) -> Result<(), ReadError> {
-        let mut watches = self.service.watches.lock();
-        Ok(watches.add(self.watcher, path, kinds)?)
+    fn watch(&mut self, path: &str, kinds: WatchKinds) -> Result<(), ReadError> {
+        Ok(self.watcher.add(self.view, path, kinds)?)
     }
 
     #[inline]

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jute::SessionId;
-use parking_lot::Mutex;
 
 use super::budget::Budget;
+use super::fan_out::FanOut;
 use super::throttle::RequestThrottle;
 use super::watches::Watches;
 use crate::config::{ClientConfig, RequestRules};
@@ -16,13 +16,16 @@ use crate::tree::Tree;
 /// Like `globalOutstandingLimit`, for the size of the requests.
 const MAX_OUTSTANDING_BYTES: usize = 8 << 20;
 
+/// Events cannot wait, so they get this much however small `ironkeeper.clientBufferMb` is.
+const MIN_EVENT_BYTES: usize = 64 << 20;
+
 pub struct ClientService {
     pub tree: Arc<Tree>,
     pub rules: Arc<RequestRules>,
     pub(super) limits: ClientConfig,
     pub meter: Arc<Meter>,
     pub(super) throttle: RequestThrottle,
-    pub(super) watches: Mutex<Watches>,
+    pub fan_out: Arc<FanOut>,
     pub(super) request_budget: Arc<Budget>,
     pub(super) reply_budget: Arc<Budget>,
 }
@@ -34,12 +37,14 @@ impl ClientService {
         limits: ClientConfig,
         meter: Arc<Meter>,
     ) -> Arc<Self> {
+        let watches = Watches::new(limits.max_watch_bytes);
+        let event_bytes = limits.buffer_bytes.max(MIN_EVENT_BYTES);
         Arc::new(Self {
+            fan_out: FanOut::new(watches, event_bytes, meter.clone()).into(),
             tree,
             rules,
             meter,
             throttle: RequestThrottle::new(limits.requests.clone()),
-            watches: Mutex::new(Watches::new(limits.max_watch_bytes)),
             request_budget: Budget::new(limits.buffer_bytes),
             reply_budget: Budget::new(limits.buffer_bytes),
             limits,
@@ -47,11 +52,14 @@ impl ClientService {
     }
 
     pub fn watch_count(&self) -> u64 {
-        self.watches.lock().count()
+        self.fan_out.watches().count()
     }
 
+    /// What Java keeps in its table for data. Watches may come and go meanwhile.
     pub fn data_watches(&self) -> BTreeMap<Box<str>, Vec<SessionId>> {
-        Watches::list_data(&self.watches)
+        let (mut listed, mut next) = (Vec::new(), 0);
+        (self.fan_out).in_slices(|watches, limit| watches.list_data(&mut next, limit, &mut listed));
+        listed.into_iter().collect()
     }
 
     /// Whether connections that already have requests outstanding must stop reading.

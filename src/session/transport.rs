@@ -25,6 +25,7 @@ pub struct Transport {
     pub output: WriteBuffer,
     upload: StallDetector,
     download: StallDetector,
+    waiting_for: WaitingFor,
     is_reading: bool,
     closed_at: Option<Instant>,
 }
@@ -59,6 +60,7 @@ impl Transport {
             connection,
             upload: StallDetector::default(),
             download: StallDetector::default(),
+            waiting_for: WaitingFor::Requests,
             is_reading: false,
             closed_at: None,
         }
@@ -70,7 +72,13 @@ impl Transport {
         let (waiting_for, traffic) = self.connection.advance(input, output, writes, now);
         self.output.share.set(self.output.bytes.len());
         self.input.release_long_frame();
+        self.waiting_for = waiting_for;
         (self.next(waiting_for, now), traffic)
+    }
+
+    /// Whether the last poll has left events for the next.
+    pub fn has_more_events(&self) -> bool {
+        self.waiting_for == WaitingFor::RoomForEvents
     }
 
     /// A count of 0 is the end of the input.
@@ -102,7 +110,7 @@ impl Transport {
                 return Next::Abort;
             }
             // Replies that are ready go out first.
-            WaitingFor::Storage if !has_output => return Next::Load,
+            WaitingFor::Storage { may_wait } if !(may_wait && has_output) => return Next::Load,
             WaitingFor::Sasl => return Next::Sasl,
             WaitingFor::Room | WaitingFor::Throttle => !has_output,
             WaitingFor::Requests => !self.is_reading,

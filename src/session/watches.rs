@@ -7,28 +7,14 @@ use std::sync::Arc;
 
 use ahash::{HashMap, HashSet, RandomState};
 use hashbrown::HashTable;
-use jute::{ErrorCode, EventType, SessionId, Zxid};
-use parking_lot::{Mutex, MutexGuard};
+use jute::{ErrorCode, EventType, SessionId};
 use slab::Slab;
 
-use crate::tree::{Acl, path};
+use super::inbox::{ConnectionId, Inbox};
+use crate::tree::path;
 
 /// What a watch is charged, apart from its path's text.
 const OVERHEAD_BYTES: usize = 256;
-/// Long work lets others have the lock after this many paths, since every write needs it.
-const PATHS_PER_LOCK: usize = 256;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ConnectionId(pub u64);
-
-/// A connection, as its watches see it.
-pub trait Watcher: Send + Sync {
-    fn id(&self) -> ConnectionId;
-    fn session(&self) -> SessionId;
-    /// Queues an event, if the client may read its node. Says whether to call [`Self::wake`].
-    fn notify(&self, zxid: Zxid, event: EventType, path: &str, acl: &Acl) -> bool;
-    fn wake(&self);
-}
 
 bitflags::bitflags! {
     #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -61,7 +47,7 @@ impl WatchKinds {
         }
     }
 
-    fn triggered_by(event: EventType) -> Self {
+    pub fn triggered_by(event: EventType) -> Self {
         match event {
             EventType::DELETED => Self::all(),
             EventType::CHILDREN_CHANGED => Self::CHILD | Self::PERSISTENT,
@@ -79,7 +65,7 @@ impl WatchKinds {
     }
 }
 
-type PathKey = u32;
+pub type PathKey = u32;
 type WatcherKey = u32;
 
 pub struct Watches {
@@ -101,7 +87,7 @@ struct Watched {
 }
 
 struct WatcherEntry {
-    watcher: Arc<dyn Watcher>,
+    inbox: Arc<Inbox>,
     paths: HashSet<PathKey>,
     bytes: usize,
 }
@@ -132,13 +118,13 @@ impl Watches {
 
     pub fn add(
         &mut self,
-        client: &Arc<impl Watcher + 'static>,
+        client: &Arc<Inbox>,
         path: &str,
         kinds: WatchKinds,
     ) -> Result<(), ErrorCode> {
-        let watcher = *self.watcher_index.entry(client.id()).or_insert_with(|| {
+        let watcher = *self.watcher_index.entry(client.id).or_insert_with(|| {
             self.watchers.insert(WatcherEntry {
-                watcher: client.clone(),
+                inbox: client.clone(),
                 paths: HashSet::default(),
                 bytes: 0,
             }) as WatcherKey
@@ -179,91 +165,105 @@ impl Watches {
         }
     }
 
-    /// What Java keeps in its table for data. Watches may come and go meanwhile.
-    pub fn list_data(watches: &Mutex<Self>) -> BTreeMap<Box<str>, Vec<SessionId>> {
-        let (mut listed, kinds) = (
-            Vec::new(),
-            WatchKinds::triggered_by(EventType::DATA_CHANGED),
-        );
-        let mut watches = watches.lock();
-        for key in 0..watches.paths.capacity() {
-            if let Some(watched) = watches.paths.get(key) {
-                let found = watches.watchers_of(Some(key as PathKey), kinds);
-                let sessions = found.map(|it| watches.watchers[it as usize].watcher.session());
-                listed.push((watched.path.clone(), Vec::from_iter(sessions)));
+    /// Lists about `limit` entries of Java's table for data, from the path with the key `next` on.
+    /// Says whether there are more.
+    pub fn list_data(
+        &self,
+        next: &mut usize,
+        mut limit: usize,
+        listed: &mut Vec<(Box<str>, Vec<SessionId>)>,
+    ) -> bool {
+        let kinds = WatchKinds::triggered_by(EventType::DATA_CHANGED);
+        while *next < self.paths.capacity() && limit > 0 {
+            limit -= 1;
+            if let Some(Watched { path, by }) = self.paths.get(*next) {
+                limit = limit.saturating_sub(by.len());
+                let found = by.iter().filter(|(_, held)| held.intersects(kinds));
+                let sessions = Vec::from_iter(found.map(|(it, _)| self.inbox(*it).session));
+                listed.extend((!sessions.is_empty()).then(|| (path.clone(), sessions)));
             }
-            if key.is_multiple_of(PATHS_PER_LOCK) {
-                MutexGuard::bump(&mut watches);
-            }
+            *next += 1;
         }
-        drop(watches);
-        listed
-            .into_iter()
-            .filter(|(_, sessions)| !sessions.is_empty())
-            .collect()
+        *next < self.paths.capacity()
     }
 
-    pub fn knows(&self, client: ConnectionId) -> bool {
-        self.watcher_index.contains_key(&client)
+    pub fn watchers(&self) -> impl Iterator<Item = &Arc<Inbox>> {
+        self.watchers.iter().map(|(_, it)| &it.inbox)
     }
 
-    pub fn remove_watcher(watches: &Mutex<Self>, client: ConnectionId) {
-        let mut watches = watches.lock();
-        let Some(&watcher) = watches.watcher_index.get(&client) else {
-            return;
-        };
-        let keys = std::mem::take(&mut watches.watchers[watcher as usize].paths);
-        for (number, key) in (1_usize..).zip(keys) {
-            if let Some((key, position, _)) = watches.locate(client, Some(key)) {
-                watches.set(key, position, WatchKinds::empty());
-            }
-            if number.is_multiple_of(PATHS_PER_LOCK) {
-                MutexGuard::bump(&mut watches);
-            }
-        }
-        watches.watcher_index.remove(&client);
-        watches.watchers.remove(watcher as usize);
+    /// Begins the removal of a client. Give the result to [`Self::remove_watcher`].
+    pub fn take_paths_of(&mut self, client: ConnectionId) -> HashSet<PathKey> {
+        let watcher = self.watcher_index.get(&client);
+        let paths = watcher.map(|it| &mut self.watchers[*it as usize].paths);
+        paths.map(std::mem::take).unwrap_or_default()
     }
 
-    /// Visits each client that an event concerns, once, and uses up its one-shot watches.
-    pub fn fire(
+    /// Removes the client's watches on `limit` paths, and then the client. Says whether more remain.
+    pub fn remove_watcher(
         &mut self,
-        event: EventType,
-        path: &str,
-        mut notify: impl FnMut(&Arc<dyn Watcher>),
-    ) {
-        if self.paths.is_empty() {
-            return;
-        }
-        let (triggered, own) = (WatchKinds::triggered_by(event), self.find(path));
-        let mut concerned: Vec<_> = self.watchers_of(own, triggered).collect();
-        if !self.recursive.is_empty() && triggered.contains(WatchKinds::RECURSIVE) {
-            let last_up_to = |path: &str| {
-                let range = (Bound::Unbounded, Bound::Included(path));
-                let last = self.recursive.range::<str, _>(range).next_back();
-                last.map(|(path, _)| &**path)
-            };
-            concerned.extend(
-                path::lineage_among(path, last_up_to).flat_map(|ancestor| {
-                    self.watchers_of(self.find(ancestor), WatchKinds::RECURSIVE)
-                }),
-            );
-            concerned.sort_unstable();
-            concerned.dedup();
-        }
-        for watcher in &concerned {
-            notify(&self.watchers[*watcher as usize].watcher);
-        }
-        if let Some(key) = own.filter(|_| !concerned.is_empty()) {
-            // From the end, so that a removal moves only those that stay.
-            for position in (0..self.paths[key as usize].by.len()).rev() {
-                let held = self.paths[key as usize].by[position].1;
-                self.set(key, position, held - (triggered & WatchKinds::ONE_SHOT));
+        client: ConnectionId,
+        paths: &mut impl ExactSizeIterator<Item = PathKey>,
+        limit: usize,
+    ) -> bool {
+        for key in paths.take(limit) {
+            if let Some((key, position, _)) = self.locate(client, Some(key)) {
+                self.set(key, position, WatchKinds::empty());
             }
         }
+        if paths.len() == 0
+            && let Some(watcher) = self.watcher_index.remove(&client)
+        {
+            self.watchers.remove(watcher as usize);
+        }
+        paths.len() > 0
     }
 
-    fn find(&self, path: &str) -> Option<PathKey> {
+    /// What each watcher of a path holds there.
+    pub fn kinds_at(&self, key: PathKey) -> impl Iterator<Item = WatchKinds> {
+        self.paths[key as usize].by.iter().map(|(_, held)| *held)
+    }
+
+    pub fn path_at(&self, key: PathKey) -> &str {
+        &self.paths[key as usize].path
+    }
+
+    /// The nearest path at or above this one that has a recursive watch.
+    pub fn nearest_recursive(&self, path: &str) -> Option<PathKey> {
+        let last_up_to = |path: &str| {
+            let range = (Bound::Unbounded, Bound::Included(path));
+            let last = self.recursive.range::<str, _>(range).next_back();
+            last.map(|(path, _)| &**path)
+        };
+        self.find(path::lineage_among(path, last_up_to).next()?)
+    }
+
+    /// Visits each watcher of a path with what it holds there, and takes from it the `used` kinds.
+    pub fn use_up(
+        &mut self,
+        key: PathKey,
+        used: WatchKinds,
+        mut visit: impl FnMut(&Arc<Inbox>, WatchKinds),
+    ) {
+        let Watched { path, by } = &mut self.paths[key as usize];
+        by.retain_mut(|(watcher, held)| {
+            let own = &mut self.watchers[*watcher as usize];
+            visit(&own.inbox, *held);
+            self.count -= held.count() - (*held - used).count();
+            held.remove(used);
+            if held.is_empty() {
+                own.paths.remove(&key);
+                own.bytes -= weight(path);
+            }
+            !held.is_empty()
+        });
+        self.forget_if_unwatched(key);
+    }
+
+    fn inbox(&self, watcher: WatcherKey) -> &Inbox {
+        &self.watchers[watcher as usize].inbox
+    }
+
+    pub fn find(&self, path: &str) -> Option<PathKey> {
         let is_it = |key: &PathKey| *self.paths[*key as usize].path == *path;
         let found = self.path_index.find(self.hasher.hash_one(path), is_it);
         found.copied()
@@ -287,16 +287,6 @@ impl Watches {
         Some((key?, position, watched.by[position].1))
     }
 
-    fn watchers_of(
-        &self,
-        key: Option<PathKey>,
-        kinds: WatchKinds,
-    ) -> impl Iterator<Item = WatcherKey> {
-        let all = key.into_iter().flat_map(|key| &self.paths[key as usize].by);
-        all.filter(move |(_, held)| held.intersects(kinds))
-            .map(|(watcher, _)| *watcher)
-    }
-
     /// Changes one client's watches on one path. What is left empty goes.
     fn set(&mut self, key: PathKey, position: usize, after: WatchKinds) {
         let Watched { path, by } = &mut self.paths[key as usize];
@@ -316,6 +306,11 @@ impl Watches {
             own.paths.remove(&key);
             own.bytes -= weight(path);
         }
+        self.forget_if_unwatched(key);
+    }
+
+    fn forget_if_unwatched(&mut self, key: PathKey) {
+        let Watched { path, by } = &self.paths[key as usize];
         if by.is_empty() {
             let hash = self.hasher.hash_one(&**path);
             let entry = self.path_index.find_entry(hash, |it| *it == key);

@@ -31,8 +31,11 @@ pub use memory::MemoryStorage;
 pub use node::{Lifetime, Node};
 pub use snapshot::{Import, TransferError, all_acls, dump, root_acl, sessions, verify, walk};
 pub use state::{
-    Fetch, Fetched, FlushBatch, Loads, Missing, NameList, NameSet, Published, Tree, Unloaded, View,
+    ChangeNumber, Fetch, Fetched, FlushBatch, Loads, Missing, NameList, NameSet, NodeEvent,
+    ObsoleteVersions, Published, Tree, Unloaded, VersionPin, View,
 };
 pub use storage::{Batch, Records, Storage, StorageError, Visitor};
 pub use summary::{Summary, stored_zxid, summary};
-pub use txn::{ChangeCounts, Effect, Outcome, QuotaNode, Requester, Staged, TreeWriter};
+pub use txn::{
+    CHANGES_PER_LOCK, ChangeCounts, Effect, Outcome, QuotaNode, Requester, Staged, TreeWriter,
+};

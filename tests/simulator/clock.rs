@@ -1,11 +1,13 @@
 //! Virtual time, and what is going to happen in it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jute::ServerId;
 
 use super::sockets::{Host, Socket};
+use ironkeeper::session::FanOut;
 use ironkeeper::tree::FlushBatch;
 use ironkeeper::zab::{Link, LogRead};
 
@@ -25,6 +27,7 @@ pub enum Task {
     Log,
     ReadLog(LogRead),
     Flush(FlushBatch),
+    FanOut(Arc<FanOut>),
     Write(Link),
     PollClient(Socket),
     Load(Socket),

@@ -11,8 +11,7 @@ use tokio_util::codec::Decoder;
 use crate::fixtures::{self, CONFIG};
 use crate::samples;
 use ironkeeper::session::{
-    ClientService, Connection, ConnectionId, Lane, Next, Publisher, SaslReply, SessionKind,
-    Transport,
+    ClientService, Connection, ConnectionId, Next, Publisher, SaslReply, SessionKind, Transport,
 };
 
 pub fn run(input: &[u8]) -> Option<()> {
@@ -47,7 +46,7 @@ pub fn run(input: &[u8]) -> Option<()> {
         replies.extend_from_slice(transport.output.unsent());
         transport.on_written(sent, || now);
         match next {
-            Next::Load => client.load(Lane::Waiting).unwrap(),
+            Next::Load => client.load().unwrap(),
             Next::Sasl => client.answer_sasl(match String::from_utf8(client.sasl_token()) {
                 Ok(id) => SaslReply::Authenticated(None, id),
                 Err(_) => SaslReply::Failed,
@@ -74,8 +73,7 @@ pub fn run(input: &[u8]) -> Option<()> {
             let prepare =
                 |it: Result<Write, _>| fixtures::prepare(&mut leader, &write.credentials, it);
             let (staged, txn) = write.body.into_write(prepare);
-            let published = Publisher::new(&service).publish(&mut leader, staged, Some(&client));
-            published.unwrap();
+            Publisher::new(&service).publish(&mut leader, staged, Some(&client));
             fixtures::store_if_due(&mut leader);
             fixtures::follow(&mut follower, &txn);
         }

@@ -12,7 +12,7 @@ use tokio::runtime::{self, Runtime};
 use tokio::sync::{Mutex, MutexGuard, Semaphore};
 use tokio::task::spawn_blocking;
 
-use crate::session::{Budget, Connection, Lane};
+use crate::session::{Budget, Connection};
 use crate::tree::{Fetch, Fetched, Loads, StorageError, Tree};
 
 /// Bounds how many misses read the disk at once.
@@ -58,7 +58,7 @@ impl Loaders {
     pub async fn load(&self, connection: &Arc<Connection>) -> io::Result<Result<(), StorageError>> {
         let tree = &connection.service.tree;
         let (mut loads, mut share, mut overdraft) = (Loads::new(tree), self.budget.share(), None);
-        while let Err(missing) = connection.answer_from(Lane::Waiting, &loads)
+        while let Err(missing) = connection.answer_from(&loads)
             && !loads.is_spent()
         {
             loads.want(missing);

@@ -7,12 +7,13 @@ use std::mem::take;
 use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use jute::{FrameDecoder, SessionId};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Semaphore;
+use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 use tokio_util::codec::Decoder;
 use tokio_util::io::poll_read_buf;
@@ -30,6 +31,12 @@ use crate::server::monitor::Monitor;
 use crate::session::{
     Connection, MAX_HANDSHAKE_BYTES, MIN_READ_BYTES, Next, PendingConnect, ReadBuffer, Transport,
 };
+
+/// A connection that has worked for this long lets the others on its thread run.
+const TIME_SLICE: Duration = Duration::from_micros(500);
+/// How many connections with a backlog of events wait for a thread at once. The rest queue apart,
+/// so that other clients never wait behind thousands of them.
+pub const EVENT_SENDERS: usize = 16;
 
 /// Answers a four-letter word, given the first bytes of a connection, its address and its certificate's subject.
 pub type WordHandler = Arc<dyn Fn(&[u8], IpAddr, Option<&str>) -> FourLetterWord + Send + Sync>;
@@ -56,6 +63,7 @@ pub struct ClientContext {
     pub security: Arc<Security>,
     pub loaders: Loaders,
     pub tls_handshakes: Semaphore,
+    pub event_senders: Semaphore,
 }
 
 impl ClientContext {
@@ -180,8 +188,15 @@ impl<S: AsyncRead + AsyncWrite + Unpin> ClientSocket<'_, S> {
         let (mut reader, mut writer) = tokio::io::split(&mut self.stream);
         let (input, output) = (take(&mut self.input), take(&mut self.output));
         let mut transport = Transport::new(connection.clone(), input, output);
-        let (mut is_flushed, mut exchange) = (true, None);
+        let (mut is_flushed, mut exchange, mut worked) = (true, None, Duration::ZERO);
         loop {
+            if transport.has_more_events() {
+                let _permit = Box::pin(context.event_senders.acquire()).await;
+                yield_now().await;
+            } else if worked > TIME_SLICE {
+                worked = Duration::ZERO;
+                yield_now().await;
+            }
             let (mut writes, now) = (Vec::new(), Instant::now());
             if context.monitor.is_stalled(now) {
                 warn!(%session, "closing a connection: this server has been held up for too long, most likely by its disk");
@@ -191,8 +206,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> ClientSocket<'_, S> {
             if !writes.is_empty() {
                 context.tell_writer(Event::Submissions(connection.clone(), writes, now));
             }
+            let polled = Instant::now();
+            worked += polled - now;
             if !traffic.is_empty() {
-                self.stats.add(&traffic, Instant::now());
+                self.stats.add(&traffic, polled);
             }
             if let Some(reply) = &traffic.long_reply {
                 context.warn_of_long_reply(session, reply);
@@ -215,7 +232,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> ClientSocket<'_, S> {
                         is_flushed = count == 0;
                         transport.on_written(count, Instant::now);
                     }
-                    () = connection.wake.notified() => {}
+                    () = connection.inbox.wake.notified() => {}
                     count = receive(&mut reader, &mut transport.input), if read => {
                         transport.on_read(count?)
                     }

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 
 use super::children::CachedChildren;
 use super::name_list::NameList;
+use super::versions::{ChangeNumber, Versions};
 use crate::tree::Node;
 use crate::tree::path::Path;
 
@@ -15,6 +16,8 @@ const ENTRY_OVERHEAD: usize = size_of::<(u64, Path, CacheEntry)>() + 64;
 
 /// How many unwritten entries one insertion passes over in its search for room.
 const MAX_SKIPPED: usize = 32;
+/// How many entries one hold of the tree's lock visits in its search for room.
+const MAX_VISITED: usize = 8192;
 
 /// One rejected path is remembered for each so many bytes of the budget.
 const BYTES_PER_REJECTED: usize = 2 << 10;
@@ -32,6 +35,8 @@ pub struct Cache {
     /// The hashes of some paths that a full cache has lately rejected.
     rejected: Vec<u32>,
     first_offers: usize,
+    /// An entry stays for as long as it has a version here.
+    pub versions: Versions,
 }
 
 pub struct CacheEntry {
@@ -41,6 +46,7 @@ pub struct CacheEntry {
     /// The flush batch that last changed the node, and the node's index in that dirty set.
     changed_in: u64,
     dirty_index: u32,
+    pub last_change: ChangeNumber,
     used: AtomicBool,
 }
 
@@ -59,6 +65,7 @@ impl CacheEntry {
             children: None,
             changed_in: 0,
             dirty_index: 0,
+            last_change: 0,
             used: false.into(),
         }
     }
@@ -95,6 +102,7 @@ impl Cache {
             retired,
             rejected: Vec::new(),
             first_offers: 0,
+            versions: Versions::default(),
         }
     }
 
@@ -117,16 +125,16 @@ impl Cache {
         Some((PositionHint(index), path, entry))
     }
 
-    /// Takes a change, and keeps it until its flush batch is retired.
-    /// Gives the node's index in the dirty set, which is `next` unless the node has one.
+    /// Takes a change, and keeps it until its flush batch is retired. Gives the node's change
+    /// before this one, and the node's index in the dirty set, which is `next` unless it has one.
     pub fn put_changed(
         &mut self,
         path: &Path,
         place: PositionHint,
         node: Option<Node>,
-        batch: u64,
+        (number, batch): (ChangeNumber, u64),
         next: usize,
-    ) -> usize {
+    ) -> (ChangeNumber, usize) {
         let entry = match self.entries.get_index(place.0) {
             Some((there, _)) if Arc::ptr_eq(there, path) => &mut self.entries[place.0],
             _ => self.entries.entry(path.clone()).or_insert_with(|| {
@@ -143,8 +151,9 @@ impl Cache {
             (entry.changed_in, entry.dirty_index) = (batch, next as u32);
         }
         let dirty_index = entry.dirty_index as usize;
+        let previous = std::mem::replace(&mut entry.last_change, number);
         self.evict(MAX_SKIPPED);
-        dirty_index
+        (previous, dirty_index)
     }
 
     /// Takes what a reader loaded, unless the cache has the node, which may be newer. A full cache
@@ -220,22 +229,35 @@ impl Cache {
 
     pub fn retire(&mut self, batch: u64) {
         self.retired = batch;
-        self.evict(self.entries.len());
     }
 
     pub fn make_room(&mut self) {
         self.evict(MAX_SKIPPED);
     }
 
+    /// How many slices of [`Self::evict_slice`] can take the clock's hand round twice.
+    pub fn eviction_slices(&self) -> usize {
+        (2 * self.entries.len()).div_ceil(MAX_VISITED)
+    }
+
+    /// Says whether the cache is still over its budget.
+    pub fn evict_slice(&mut self) -> bool {
+        self.evict(MAX_VISITED);
+        self.bytes > self.budget
+    }
+
     fn evict(&mut self, mut skips_left: usize) {
-        while self.bytes > self.budget && skips_left > 0 && !self.entries.is_empty() {
+        for _ in 0..MAX_VISITED {
+            if self.bytes <= self.budget || skips_left == 0 || self.entries.is_empty() {
+                return;
+            }
             self.hand = (self.hand + 1) % self.entries.len();
             let entry = &mut self.entries[self.hand];
             if std::mem::take(entry.used.get_mut()) {
                 continue;
             }
             self.bytes -= entry.take_children_bytes();
-            if entry.changed_in > self.retired {
+            if entry.changed_in > self.retired || self.versions.get(entry.last_change).is_some() {
                 skips_left -= 1;
             } else if let Some((path, entry)) = self.entries.swap_remove_index(self.hand) {
                 self.bytes -= weight(&path, entry.node.as_ref());

@@ -1,9 +1,12 @@
 //! What a transaction does to one node.
 
-use jute::{EventType, SessionId};
+use std::sync::Arc;
 
-use crate::tree::Node;
+use jute::{EventType, SessionId, Zxid};
+
+use super::versions::ChangeNumber;
 use crate::tree::path::Path;
+use crate::tree::{Acl, Node};
 
 pub struct Change {
     /// The node's slot in the `TreeWriter`'s overlay, held until the change is published.
@@ -15,7 +18,33 @@ pub struct Change {
     pub data_changed: bool,
 }
 
+/// What the watchers of a node are told of a change.
+pub struct NodeEvent {
+    pub number: ChangeNumber,
+    pub zxid: Zxid,
+    pub kind: EventType,
+    pub path: Path,
+    /// Decides who may hear of the change.
+    pub acl: Arc<Acl>,
+}
+
 impl Change {
+    pub fn to_event(&self, number: ChangeNumber, zxid: Zxid) -> Option<NodeEvent> {
+        Some(NodeEvent {
+            number,
+            zxid,
+            kind: self.event?,
+            path: self.path.clone(),
+            acl: self.after.as_ref().or(self.before.as_ref())?.acl.clone(),
+        })
+    }
+
+    /// Whether the record of the node's long data must be written or deleted.
+    pub fn changes_long_data(&self) -> bool {
+        let is_long = |node: &Option<Node>| node.as_ref().is_some_and(|it| it.content.is_long());
+        self.data_changed && (is_long(&self.before) || is_long(&self.after))
+    }
+
     pub fn new_ephemeral(&self) -> Option<(SessionId, Path)> {
         let created = self.after.as_ref().filter(|_| self.before.is_none())?;
         Some((created.session()?, self.path.clone()))

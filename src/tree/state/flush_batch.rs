@@ -57,11 +57,7 @@ impl DirtySet {
         held.max(self.log_bytes / LOG_BYTES_PER_BYTE)
     }
 
-    pub fn add(&mut self, index: usize, change: Change) {
-        let is_long =
-            |node: &Option<Node>| node.as_ref().is_some_and(|node| node.content.is_long());
-        let long_data_changed =
-            change.data_changed && (is_long(&change.before) || is_long(&change.after));
+    pub fn add(&mut self, index: usize, change: Change, long_data_changed: bool) {
         let (path, node) = (change.path, change.after);
         self.node_bytes += cache::weight(&path, node.as_ref());
         match self.nodes.get_mut(index) {

@@ -4,8 +4,8 @@
 //! the tree's locks.
 
 use std::mem::take;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use ahash::{HashMap, HashSet};
 use jute::SessionId;
@@ -39,6 +39,8 @@ pub enum Missing {
     Ephemerals(SessionId),
     /// The count of a node's descendants, apart from its children.
     Descendants(Path),
+    /// The slices of a long transaction that are not yet published.
+    RestOfTxn,
 }
 
 /// While the read pin is held, no flush batch is retired that storage lacked when the pin was
@@ -61,6 +63,7 @@ struct Wanted {
     nodes: Vec<Path>,
     data: Vec<Path>,
     scans: Vec<Missing>,
+    rest_of_txn: bool,
     /// How much has been loaded since that run.
     loaded_bytes: usize,
 }
@@ -72,6 +75,7 @@ enum Step {
     Nodes(Vec<Path>),
     Data(Vec<Path>),
     Page(Missing, PageRequest),
+    RestOfTxn(Arc<OnceLock<()>>),
 }
 
 pub struct Fetched(Records);
@@ -81,6 +85,7 @@ enum Records {
     /// There may be fewer values than paths.
     Data(Vec<Path>, Vec<Option<Arc<[u8]>>>),
     Page(Missing, Page),
+    None,
 }
 
 impl Loads {
@@ -126,6 +131,7 @@ impl Loads {
             match item {
                 Missing::Node(path) => self.wanted.nodes.push(path),
                 Missing::Data(path) => self.wanted.data.push(path),
+                Missing::RestOfTxn => self.wanted.rest_of_txn = true,
                 scan => self.wanted.scans.push(scan),
             }
         }
@@ -141,6 +147,11 @@ impl Loads {
         self.renew_pin(&tree.read());
         if self.wanted.loaded_bytes > BYTES_PER_RUN {
             return None;
+        }
+        if take(&mut self.wanted.rest_of_txn)
+            && let Some(partial) = &tree.read().partial
+        {
+            return Some(Fetch(Step::RestOfTxn(partial.end.clone())));
         }
         while let Some((subject, scan)) = self.next_scan(tree) {
             match scan.next_page(PAGE_BYTES) {
@@ -193,6 +204,7 @@ impl Loads {
             Records::Page(subject, page) => {
                 self.scanned_bytes += self.scans[&subject].add_page(page, &tree.read().unwritten);
             }
+            Records::None => {}
         }
         self.wanted.loaded_bytes += self.bytes() - before;
         Ok(())
@@ -282,7 +294,9 @@ fn scan_of(subject: &Missing) -> (RecordKey, Found) {
             let [_, further_down] = keys::descendants(path);
             (further_down, Found::Count(0))
         }
-        Missing::Node(_) | Missing::Data(_) => unreachable!("one record needs no scan"),
+        Missing::Node(_) | Missing::Data(_) | Missing::RestOfTxn => {
+            unreachable!("it needs no scan")
+        }
     }
 }
 
@@ -292,6 +306,7 @@ impl Fetch {
         match &self.0 {
             Step::Nodes(paths) | Step::Data(paths) => paths.len() == 1,
             Step::Page(_, request) => request.is_first(),
+            Step::RestOfTxn(_) => false,
         }
     }
 
@@ -312,6 +327,10 @@ impl Fetch {
                     values.push(value.map(Arc::from));
                 }
                 Records::Data(paths, values)
+            }
+            Step::RestOfTxn(end) => {
+                end.wait();
+                Records::None
             }
             Step::Page(subject, request) if request.is_first() => {
                 Records::Page(subject, request.read(tree.missed())?)

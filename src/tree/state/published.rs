@@ -1,15 +1,17 @@
 //! The tree as readers see it: everything that has been applied, and nothing else.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
-use jute::Decode;
+use ahash::HashSet;
+use jute::{Decode, EventType, Zxid};
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::cache::Cache;
 use super::scans::Scans;
 use super::unwritten::Unwritten;
-use super::{Change, NameSet, PositionHint};
+use super::versions::ChangeNumber;
+use super::{Change, NameSet, NodeEvent, PositionHint};
 use crate::tree::acl_table::AclTable;
 use crate::tree::node::{NodeRecord, index_keys};
 use crate::tree::path::{self, Path};
@@ -33,6 +35,16 @@ pub struct Published {
     pub(in crate::tree) unwritten: Unwritten,
     pub(super) read_pin: ReadPin,
     pub(super) scans: Scans,
+    pub(super) partial: Option<PartialTxn>,
+}
+
+/// A long transaction of which only some slices are applied. Nodes are read from their versions
+/// meanwhile. A read of what has no versions, such as a list of children, waits for the end.
+#[derive(Default)]
+pub(super) struct PartialTxn {
+    /// The nodes whose children have changed so far.
+    pub parents: HashSet<Box<str>>,
+    pub end: Arc<OnceLock<()>>,
 }
 
 impl Tree {
@@ -47,6 +59,7 @@ impl Tree {
             unwritten: Unwritten::new(batch + 1),
             read_pin: Arc::new(()),
             scans: Scans::default(),
+            partial: None,
         };
         let acls = AclTable::load(&*storage)?;
         Ok(Self {
@@ -156,8 +169,52 @@ impl Published {
     pub(in crate::tree) fn lookup(&self, path: &str) -> Lookup<'_> {
         match self.cache.get(path) {
             Some(entry) => entry.node.as_ref().map_or(Lookup::Absent, Lookup::Present),
-            None if self.rules_out(path) => Lookup::Absent,
-            None => Lookup::Unknown,
+            None => self.lookup_uncached(path),
+        }
+    }
+
+    /// Like [`Self::lookup`], as of a transaction whose later changes have left versions.
+    #[inline]
+    pub(super) fn lookup_as_of(&self, path: &str, zxid: Zxid) -> Lookup<'_> {
+        let Some(entry) = self.cache.get(path) else {
+            return self.lookup_uncached(path);
+        };
+        let oldest = self.cache.versions.after(entry.last_change, zxid).last();
+        let node = oldest.map_or(&entry.node, |(_, it)| &it.before);
+        node.as_ref().map_or(Lookup::Absent, Lookup::Present)
+    }
+
+    /// The first event that a watch on a node's data, set as of `zxid`, would already have had.
+    pub(super) fn first_data_event_after(&self, path: &str, zxid: Zxid) -> Option<NodeEvent> {
+        let (_, path, entry) = self.cache.find(path)?;
+        let (mut after, mut first) = (&entry.node, None);
+        for (number, version) in self.cache.versions.after(entry.last_change, zxid) {
+            let kind = version
+                .event
+                .filter(|it| *it != EventType::CHILDREN_CHANGED);
+            if let Some(kind) = kind.filter(|_| version.zxid <= self.summary.zxid) {
+                first = Some((
+                    number,
+                    version.zxid,
+                    kind,
+                    after.as_ref().or(version.before.as_ref())?,
+                ));
+            }
+            after = &version.before;
+        }
+        first.map(|(number, zxid, kind, node)| NodeEvent {
+            number,
+            zxid,
+            kind,
+            path: path.clone(),
+            acl: node.acl.clone(),
+        })
+    }
+
+    fn lookup_uncached(&self, path: &str) -> Lookup<'_> {
+        match self.rules_out(path) {
+            true => Lookup::Absent,
+            false => Lookup::Unknown,
         }
     }
 
@@ -184,8 +241,14 @@ impl Published {
         }
     }
 
-    /// Applies a change. Gives the node's index in the dirty set, where a new node gets `next`.
-    pub(super) fn apply(&mut self, change: &Change, hint: PositionHint, next: usize) -> usize {
+    /// Applies a change. Gives what [`Cache::put_changed`] does.
+    pub(super) fn apply(
+        &mut self,
+        change: &Change,
+        hint: PositionHint,
+        number: ChangeNumber,
+        next: usize,
+    ) -> (ChangeNumber, usize) {
         let path = &change.path;
         if let (Some(node), None) | (None, Some(node)) = (&change.before, &change.after) {
             let exists = change.after.is_some();
@@ -195,9 +258,15 @@ impl Published {
             }
             if let Some((parent, name)) = path::split(path) {
                 self.cache.set_child(parent, name, exists);
+                if let Some(partial) = &mut self.partial
+                    && !partial.parents.contains(parent)
+                {
+                    partial.parents.insert(parent.into());
+                }
             }
         }
         let (node, batch) = (change.after.clone(), self.unwritten.open_batch);
-        self.cache.put_changed(path, hint, node, batch, next)
+        self.cache
+            .put_changed(path, hint, node, (number, batch), next)
     }
 }

@@ -8,11 +8,12 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use jute::{Buffer, SessionId};
+use jute::{Buffer, SessionId, Zxid};
 
 use super::cache::CacheEntry;
+use super::published::PartialTxn;
 use super::scans::Found;
-use super::{Loads, Lookup, Missing, NameList, Published, Tree};
+use super::{Loads, Lookup, Missing, NameList, NodeEvent, Published, Tree};
 use crate::tree::{Node, StorageError, path};
 
 /// A read needs something that is not in memory. The view has noted what.
@@ -21,6 +22,7 @@ pub struct Unloaded;
 
 pub struct View<'a> {
     published: &'a Published,
+    zxid: Zxid,
     loads: Option<&'a Loads>,
     missing: RefCell<Vec<Missing>>,
     has_used_loads: Cell<bool>,
@@ -30,14 +32,27 @@ impl<'a> View<'a> {
     pub fn new(published: &'a Published, loads: Option<&'a Loads>) -> Self {
         Self {
             published,
+            zxid: published.summary.zxid,
             loads,
             missing: RefCell::default(),
             has_used_loads: false.into(),
         }
     }
 
-    pub fn zxid(&self) -> jute::Zxid {
-        self.published.summary.zxid
+    /// For a reader that has held a version pin since that transaction. It may read only nodes and
+    /// their data, unless the transaction is the last one published.
+    pub fn as_of(self, zxid: Zxid) -> Self {
+        Self { zxid, ..self }
+    }
+
+    pub fn zxid(&self) -> Zxid {
+        self.zxid
+    }
+
+    /// The event that a watch on this node's data has missed, if the view is of the past.
+    pub fn first_later_data_event(&self, path: &str) -> Option<NodeEvent> {
+        let is_past = self.zxid < self.published.summary.zxid;
+        is_past.then(|| self.published.first_data_event_after(path, self.zxid))?
     }
 
     /// Fails if anything so far was missing. A read of many nodes asks for them all before it
@@ -59,7 +74,7 @@ impl<'a> View<'a> {
     #[inline]
     pub fn node(&self, path: &str) -> Result<Option<&'a Node>, Unloaded> {
         let path = path::resolve(path);
-        match self.published.lookup(path) {
+        match self.published.lookup_as_of(path, self.zxid) {
             Lookup::Present(node) => Ok(Some(node)),
             Lookup::Absent => Ok(None),
             Lookup::Unknown => self
@@ -90,6 +105,7 @@ impl<'a> View<'a> {
 
     pub fn children(&self, path: &str, node: &Node) -> Result<Cow<'a, NameList>, Unloaded> {
         let path = path::resolve(path);
+        self.wait_for_partial(|it| it.parents.contains(path))?;
         match self
             .published
             .cache
@@ -103,6 +119,7 @@ impl<'a> View<'a> {
     }
 
     pub fn ephemerals(&self, session: SessionId) -> Result<NameList, Unloaded> {
+        self.wait_for_partial(|_| true)?;
         self.names(Missing::Ephemerals(session))
     }
 
@@ -115,6 +132,7 @@ impl<'a> View<'a> {
             _ if node.children == 0 => return Ok(0),
             _ => {}
         }
+        self.wait_for_partial(|_| true)?;
         match self.scanned(Missing::Descendants(path.into()))? {
             Found::Count(further_down) => Ok(i64::from(node.children) + further_down),
             Found::Names(_) => unreachable!("descendants are counted"),
@@ -126,6 +144,13 @@ impl<'a> View<'a> {
     pub fn on_answered(&self) {
         if let Some(loads) = self.loads {
             loads.has_answered.store(true, Relaxed);
+        }
+    }
+
+    fn wait_for_partial(&self, matters: impl FnOnce(&PartialTxn) -> bool) -> Result<(), Unloaded> {
+        match self.published.partial.as_ref().is_some_and(matters) {
+            true => self.loaded(|_| None, || Missing::RestOfTxn),
+            false => Ok(()),
         }
     }
 

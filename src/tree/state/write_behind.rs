@@ -6,8 +6,12 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use jute::Zxid;
+use parking_lot::RwLockWriteGuard;
+
 use super::flush_batch::DirtySet;
-use super::published::ReadPin;
+use super::published::{PartialTxn, ReadPin};
+use super::versions::{ChangeNumber, ObsoleteVersions, Version, VersionPin, VersionPins};
 use super::{Change, FlushBatch, PositionHint, Published, Tree};
 use crate::tree::{Node, Storage, StorageError};
 
@@ -22,6 +26,8 @@ pub struct WriteBehind {
     pub dirty: DirtySet,
     batch_bytes: usize,
     frozen: Option<Frozen>,
+    pub next_change: ChangeNumber,
+    pins: VersionPins,
 }
 
 enum Frozen {
@@ -40,6 +46,8 @@ impl WriteBehind {
             dirty: DirtySet::default(),
             batch_bytes,
             frozen: None,
+            next_change: 1,
+            pins: VersionPins::default(),
         })
     }
 
@@ -56,23 +64,74 @@ impl WriteBehind {
 
     /// Shows a change to readers, and keeps it for the next batch.
     #[inline]
-    pub fn publish(&mut self, published: &mut Published, change: Change, hint: PositionHint) {
-        let index = published.apply(&change, hint, self.dirty.next_index());
+    pub fn publish(
+        &mut self,
+        published: &mut Published,
+        mut change: Change,
+        hint: PositionHint,
+        zxid: Zxid,
+    ) {
+        let number = self.next_change;
+        self.next_change += 1;
+        let (previous, index) = published.apply(&change, hint, number, self.dirty.next_index());
         let [before, after] = [&change.before, &change.after].map(|it| it.as_ref().map(Node::acl));
         self.tree.acls.recount(before, after);
-        self.dirty.add(index, change);
+        let long_data_changed = change.changes_long_data();
+        if self.pins.keep(change.before.as_ref()) {
+            let version = Version {
+                zxid,
+                before: change.before.take(),
+                event: change.event,
+                previous,
+            };
+            published.cache.versions.push(number, version);
+        }
+        self.dirty.add(index, change, long_data_changed);
+    }
+
+    pub fn pin_versions(&mut self) -> VersionPin {
+        self.pins.pin(self.next_change)
+    }
+
+    pub fn release_versions(&mut self, published: &mut Published) -> Option<ObsoleteVersions> {
+        Some(published.cache.versions.take_before(self.pins.release()?))
+    }
+
+    /// From now on readers may have the lock between changes. They see none of those changes.
+    pub fn begin_partial(&mut self, published: &mut Published) -> VersionPin {
+        published.partial = Some(PartialTxn::default());
+        self.pin_versions()
+    }
+
+    pub fn end_partial(&mut self, published: &mut Published) {
+        if let Some(partial) = published.partial.take() {
+            partial.end.get_or_init(|| ());
+        }
     }
 
     pub fn is_flush_behind(&self) -> bool {
-        self.frozen.is_some() && self.dirty.bytes() >= self.batch_bytes
+        (self.frozen.is_some() && self.dirty.bytes() >= self.batch_bytes) || self.awaits_versions()
+    }
+
+    /// Whether readers must let go of versions before more is published.
+    fn awaits_versions(&self) -> bool {
+        self.pins.bytes >= self.batch_bytes || (self.is_batch_due() && self.pins.need_stored_data())
+    }
+
+    fn is_batch_due(&self) -> bool {
+        self.dirty.bytes() >= self.batch_bytes || self.tree.is_flush_requested.load(Relaxed)
     }
 
     /// The next batch, once enough has gathered and the one before is retired.
     pub fn poll_flush(&mut self) -> Option<FlushBatch> {
         self.retire_if_unpinned();
-        let is_due = self.frozen.is_none()
-            && (self.tree.is_flush_requested.swap(false, Relaxed)
-                || self.dirty.bytes() >= self.batch_bytes);
+        if self.awaits_versions()
+            && let Some(first) = self.pins.release()
+        {
+            let obsolete = self.tree.write().cache.versions.take_before(first);
+            drop(obsolete);
+        }
+        let is_due = self.frozen.is_none() && self.is_batch_due() && !self.pins.need_stored_data();
         is_due.then(|| self.freeze())
     }
 
@@ -87,6 +146,7 @@ impl WriteBehind {
 
     pub fn freeze(&mut self) -> FlushBatch {
         self.frozen = Some(Frozen::Writing);
+        self.tree.is_flush_requested.store(false, Relaxed);
         let successor = self.dirty.successor();
         let dirty = mem::replace(&mut self.dirty, successor);
         let acls = self.tree.acls.take_changes();
@@ -108,7 +168,7 @@ impl WriteBehind {
     }
 
     pub fn awaits_readers(&self) -> bool {
-        matches!(self.frozen, Some(Frozen::Written(_)))
+        matches!(self.frozen, Some(Frozen::Written(_))) || self.awaits_versions()
     }
 
     fn retire_if_unpinned(&mut self) {
@@ -120,6 +180,12 @@ impl WriteBehind {
         let batch = published.unwritten.open_batch - 1;
         published.cache.retire(batch);
         let keys = published.unwritten.retire();
+        for _ in 0..published.cache.eviction_slices() {
+            if !published.cache.evict_slice() {
+                break;
+            }
+            RwLockWriteGuard::bump(&mut published);
+        }
         // Freeing the keys takes too long for the lock.
         drop(published);
         drop(keys);

@@ -17,4 +17,4 @@ pub use quota::QuotaNode;
 pub(super) use staged::SessionChange;
 pub use staged::{Effect, Outcome, Staged};
 pub use validate::Requester;
-pub use writer::{ChangeCounts, TreeWriter};
+pub use writer::{CHANGES_PER_LOCK, ChangeCounts, TreeWriter};

@@ -53,6 +53,10 @@ impl Staged {
         })
     }
 
+    pub fn change_count(&self) -> usize {
+        self.changes.len()
+    }
+
     pub fn outcome(&self) -> &Outcome {
         &self.outcome
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use ahash::HashSet;
 use jute::{Encode, SessionId, Zxid};
+use parking_lot::RwLockWriteGuard;
 
 use super::overlay::{Overlay, Slot};
 use super::{Outcome, SessionChange, Staged};
@@ -13,7 +14,13 @@ use crate::config::RequestRules;
 use crate::tree::path::{self, Path};
 use crate::tree::state::WriteBehind;
 use crate::tree::summary::load_sessions;
-use crate::tree::{FlushBatch, Published, Records, Storage, StorageError, Summary, Tree, keys};
+use crate::tree::{
+    FlushBatch, NodeEvent, ObsoleteVersions, Published, Records, Storage, StorageError, Summary,
+    Tree, VersionPin, keys,
+};
+
+/// How many changes to nodes are published before waiting readers get the tree's lock.
+pub const CHANGES_PER_LOCK: usize = 512;
 
 pub struct TreeWriter {
     pub(in crate::tree) tree: Arc<Tree>,
@@ -88,8 +95,28 @@ impl TreeWriter {
         self.write_behind.warm_up(paths);
     }
 
-    /// Shows the oldest staged transaction to readers.
-    pub fn publish(&mut self, published: &mut Published, staged: Staged) -> Outcome {
+    /// The events of the transaction that is published next.
+    pub fn events_of<'a>(&self, staged: &'a Staged) -> impl Iterator<Item = NodeEvent> + use<'a> {
+        let numbered = (self.write_behind.next_change..).zip(&staged.changes);
+        numbered.filter_map(|(number, change)| change.to_event(number, staged.header.zxid))
+    }
+
+    /// Lets its holder read the tree as it is now, whatever is published later.
+    pub fn pin_versions(&mut self) -> VersionPin {
+        self.write_behind.pin_versions()
+    }
+
+    pub fn release_versions(&mut self, published: &mut Published) -> Option<ObsoleteVersions> {
+        self.write_behind.release_versions(published)
+    }
+
+    /// Shows the oldest staged transaction to readers. They get the lock between the slices of a
+    /// long one, and see all of it or nothing.
+    pub fn publish(
+        &mut self,
+        published: &mut RwLockWriteGuard<Published>,
+        staged: Staged,
+    ) -> Outcome {
         let (last, zxid) = (published.summary.zxid, staged.summary.zxid);
         assert!(zxid > last, "transaction {zxid} is published after {last}");
         self.show(published, staged)
@@ -112,10 +139,19 @@ impl TreeWriter {
         self.summary.digest
     }
 
-    pub(super) fn show(&mut self, published: &mut Published, staged: Staged) -> Outcome {
+    pub(super) fn show(
+        &mut self,
+        published: &mut RwLockWriteGuard<Published>,
+        staged: Staged,
+    ) -> Outcome {
         let zxid = staged.summary.zxid;
+        let is_long = staged.changes.len() > CHANGES_PER_LOCK;
+        let pin = is_long.then(|| self.write_behind.begin_partial(published));
         self.change_counts.removed += staged.changes.len() as u64;
-        for change in staged.changes {
+        for (index, change) in staged.changes.into_iter().enumerate() {
+            if index > 0 && index % CHANGES_PER_LOCK == 0 {
+                RwLockWriteGuard::bump(published);
+            }
             let hint = self.overlay.at(change.slot).hint;
             self.overlay.release(change.slot);
             if let Some(key) = change.new_ephemeral()
@@ -128,7 +164,10 @@ impl TreeWriter {
             {
                 self.quota_roots.remove(root);
             }
-            self.write_behind.publish(published, change, hint);
+            self.write_behind.publish(published, change, hint, zxid);
+        }
+        if pin.is_some() {
+            self.write_behind.end_partial(published);
         }
         if let Some(change) = staged.session {
             self.publish_session(staged.header.session, change);

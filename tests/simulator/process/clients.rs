@@ -9,9 +9,7 @@ use std::task::{Context, Waker};
 use bytes::BytesMut;
 use ironkeeper::config::ClientConfig;
 use ironkeeper::replica::Input;
-use ironkeeper::session::{
-    HandshakeReply, Lane, MAX_HANDSHAKE_BYTES, Next, PendingConnect, Transport,
-};
+use ironkeeper::session::{HandshakeReply, MAX_HANDSHAKE_BYTES, Next, PendingConnect, Transport};
 use jute::FrameDecoder;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio_util::codec::Decoder;
@@ -63,7 +61,7 @@ impl ClientPort {
         let mut context = Context::from_waker(Waker::noop());
         for (socket, client) in &self.sockets {
             let is_woken = |it: &Transport| {
-                pin!(it.connection.wake.notified())
+                pin!(it.connection.inbox.wake.notified())
                     .poll(&mut context)
                     .is_ready()
             };
@@ -111,7 +109,7 @@ impl ClientPort {
         if let Some(client) = self.sockets.get(&socket)
             && let Some(transport) = &client.transport
         {
-            transport.connection.load(Lane::Waiting).unwrap();
+            transport.connection.load().unwrap();
             self.poll_client(env, rt, socket);
         }
     }

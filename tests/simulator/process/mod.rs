@@ -90,6 +90,10 @@ impl Process {
                 let (tree, stored) = (batch.tree_number(), batch.write().unwrap());
                 self.rt.tell(env, Input::Flushed(tree, stored));
             }
+            Task::FanOut(fan_out) => {
+                while fan_out.step() {}
+                self.client_port.wake_clients(env, &self.rt);
+            }
             Task::Write(link) => self.quorum_port.write(env, &mut self.rt, link),
             Task::PollClient(socket) => self.client_port.poll_client(env, &mut self.rt, socket),
             Task::Load(socket) => self.client_port.load(env, &mut self.rt, socket),
@@ -138,6 +142,10 @@ impl Process {
                 self.cut_off_early_snapshot(env, link);
                 let snapshot = Outgoing::Snapshot(tree, label);
                 return self.quorum_port.push(env, &mut self.rt, link, snapshot);
+            }
+            Output::FanOut(fan_out) => {
+                let delay = env.rng.delay(env.params.latency);
+                return self.rt.schedule(env, delay, Task::FanOut(fan_out));
             }
             Output::Flush(batch) => {
                 return self.rt.schedule(env, 5 * sync_time, Task::Flush(batch));

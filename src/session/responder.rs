@@ -1,0 +1,322 @@
+//! Puts one connection's replies and events into its outbox, in ZooKeeper's order: replies in the
+//! order of their requests, and each event before any reply that shows its change.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use jute::{ErrorCode, OpCode, Permissions, Read, Zxid};
+use tracing::warn;
+
+use super::authentication::Authentication;
+use super::inbox::{Inbox, Overrun};
+use super::long_reply::{self, LongReplyNote};
+use super::outbox::{Handled, Outbox};
+use super::queue::{Due, RequestQueue};
+use super::read::{self, ReadProcessor};
+use super::request::{Request, Route};
+use super::service::ClientService;
+use super::watcher::Watcher;
+use crate::meter::{NamespaceTable, ReplyGroup, Traffic};
+use crate::tree::{Effect, Loads, Missing, Outcome, Published, VersionPin, View};
+
+/// This many reads share one trip to storage.
+const LOOK_AHEAD: usize = 64;
+/// Events that no reply waits for are copied only this far ahead of the socket. Until then all
+/// watchers share one copy.
+const EVENT_SLICE_BYTES: usize = 16 << 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Lifecycle {
+    Open,
+    /// No more requests are received, and the connection closes after the last reply.
+    Draining,
+    /// The connection was told to close at this zxid. It first answers the writes that had completed.
+    Closing(Zxid),
+    /// No more requests are answered. The events up to this zxid are still sent.
+    Closed(Zxid),
+}
+
+pub struct Responder {
+    pub lifecycle: Lifecycle,
+    pub auth: Authentication,
+    pub requests: RequestQueue,
+    pub outbox: Outbox,
+    pub watcher: Watcher,
+    pub traffic: Traffic,
+    inbox: Arc<Inbox>,
+    /// Held while reads are ahead of a completed write.
+    pin: Option<VersionPin>,
+    long_reply: LongReplyNote,
+}
+
+impl Responder {
+    pub fn new(service: &ClientService, inbox: Arc<Inbox>, peer: IpAddr) -> Self {
+        Self {
+            lifecycle: Lifecycle::Open,
+            auth: Authentication::new(service, peer),
+            requests: RequestQueue::new(),
+            outbox: Outbox::new(service.reply_budget.share()),
+            watcher: Watcher::new(inbox.clone(), service.fan_out.clone()),
+            traffic: Traffic::default(),
+            inbox,
+            pin: None,
+            long_reply: LongReplyNote::default(),
+        }
+    }
+
+    /// Answers what is due, or says what the next few reads lack.
+    pub fn respond(
+        &mut self,
+        service: &ClientService,
+        loads: Option<&Loads>,
+    ) -> Result<(), Vec<Missing>> {
+        loop {
+            let completed = service.fan_out.completed();
+            self.take_notices(service);
+            let answered = self.answer_due(service, loads);
+            if self.outbox.charge_budget().is_excessive() && !self.may_wait() {
+                warn!(session = %self.inbox.session, "closing a connection that is too far behind (ironkeeper.clientBufferMb)");
+                self.abort(service);
+            }
+            self.pin.take_if(|_| !self.requests.has_late_reads());
+            answered?;
+            match self.lifecycle {
+                Lifecycle::Closing(zxid) => self.shut_at(service, zxid),
+                Lifecycle::Draining if self.requests.count() == 0 => self.shut(service),
+                _ => {}
+            }
+            let last = match self.lifecycle {
+                Lifecycle::Closed(zxid) => zxid,
+                _ => self.requests.read_point().unwrap_or(completed),
+            };
+            self.send_events(service, last, |it| it.len() < EVENT_SLICE_BYTES);
+            // An event that is left although there is room may follow a completion not yet taken.
+            let is_held = self.has_events() && self.outbox.len() < EVENT_SLICE_BYTES;
+            if !is_held || self.requests.read_point().is_some() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Whether a write that has just been refused can have its reply.
+    pub fn has_refusal_due(&self) -> bool {
+        let is_refused = |it: &Request| matches!(it.route, Route::Refused(_));
+        self.requests.first().is_some_and(is_refused) && !self.outbox.is_full()
+    }
+
+    /// Whether events wait for room in the outbox.
+    pub fn has_events(&self) -> bool {
+        match self.lifecycle {
+            Lifecycle::Closed(zxid) => self.watcher.has_events_through(zxid),
+            _ => self.watcher.has_events(),
+        }
+    }
+
+    /// Whether replies can wait for room. They cannot while the tree keeps versions for them.
+    #[inline]
+    pub fn may_wait(&self) -> bool {
+        self.pin.is_none() && !matches!(self.lifecycle, Lifecycle::Closing(_))
+    }
+
+    fn take_notices(&mut self, service: &ClientService) {
+        let notices = self.inbox.take_notices();
+        let (mut count, mut bytes) = self.requests.complete(notices.completions);
+        if notices.is_barrier_released
+            && let Some(barrier_bytes) = self.requests.release_barrier()
+        {
+            (count, bytes) = (count + 1, bytes + barrier_bytes);
+        }
+        service.meter.end(count, bytes);
+        self.pin = (self.pin.take().or(notices.pin)).filter(|_| self.requests.has_late_reads());
+        if let (Some(zxid), Lifecycle::Open | Lifecycle::Draining) =
+            (notices.closed_at, self.lifecycle)
+        {
+            self.lifecycle = Lifecycle::Closing(zxid);
+        }
+        self.watcher.catch_up();
+    }
+
+    fn answer_due(
+        &mut self,
+        service: &ClientService,
+        loads: Option<&Loads>,
+    ) -> Result<(), Vec<Missing>> {
+        let (mut locked, mut namespaces) = (None, None);
+        while let Some(due) = self.due() {
+            match (due, &locked) {
+                (Due::Write(zxid), _) if self.make_way(service, zxid) => self.answer_write(service),
+                (Due::Write(_), _) => break,
+                (Due::Read, None) if self.may_wait() && self.outbox.is_full() => break,
+                (Due::Read, None) => {
+                    // Under the lock no write can complete unnoticed.
+                    locked = Some(service.tree.read());
+                    self.take_notices(service);
+                }
+                (Due::Read, Some(published)) => {
+                    let namespaces =
+                        namespaces.get_or_insert_with(|| service.meter.namespaces.table());
+                    if !self.answer_read(service, published, loads, namespaces)? {
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn due(&self) -> Option<Due> {
+        let is_closing = matches!(self.lifecycle, Lifecycle::Closing(_));
+        let due = self.requests.due(self.auth.is_admitted);
+        due.filter(|_| !is_closing || self.requests.read_point().is_some())
+    }
+
+    /// Sends the events that come before a reply with this zxid. Says whether the reply may follow.
+    #[inline]
+    fn make_way(&mut self, service: &ClientService, zxid: Zxid) -> bool {
+        let may_wait = self.may_wait();
+        let has_room = |outbox: &Outbox| !(may_wait && outbox.is_full());
+        self.send_events(service, zxid, has_room);
+        has_room(&self.outbox) && !matches!(self.lifecycle, Lifecycle::Closed(_))
+    }
+
+    #[inline]
+    fn send_events(
+        &mut self,
+        service: &ClientService,
+        last: Zxid,
+        has_room: impl Fn(&Outbox) -> bool,
+    ) {
+        let sent = self.watcher.send_through(last, |event| {
+            let (has_room, credentials) = (has_room(&self.outbox), &self.auth.credentials);
+            let check = || credentials.check_acl(&service.rules, &event.acl, Permissions::READ);
+            if has_room && check().is_ok() {
+                self.outbox.encoded_event(&event.frame);
+                (self.long_reply).note(&self.outbox, &mut self.traffic, || {
+                    let path = String::from_utf8_lossy(event.path());
+                    format!("an event for {}", long_reply::quoted(&path))
+                });
+            }
+            has_room
+        });
+        if let Err(Overrun) = sent {
+            self.abort(service);
+        }
+    }
+
+    fn answer_write(&mut self, service: &ClientService) {
+        let (write, completion) = self.requests.pop_completed();
+        let (zxid, outcome) = (completion.zxid, &completion.outcome);
+        if (write.shape).reply(&mut self.outbox, write.header, zxid, outcome) {
+            let is_refused = matches!(outcome, Outcome::Single(Effect::Failed(_)));
+            self.on_reply(&write, zxid, is_refused, false);
+        } else {
+            // A lost connection tells the client the truth: the write's outcome is unknown.
+            self.shut(service);
+        }
+    }
+
+    /// Answers the first request from the tree. Says whether there was room for that.
+    #[inline]
+    fn answer_read(
+        &mut self,
+        service: &ClientService,
+        published: &Published,
+        loads: Option<&Loads>,
+        namespaces: &mut NamespaceTable,
+    ) -> Result<bool, Vec<Missing>> {
+        let zxid = self.requests.read_point().unwrap_or(published.summary.zxid);
+        if !self.make_way(service, zxid) {
+            return Ok(false);
+        }
+        let view = View::new(published, loads).as_of(zxid);
+        let handled = self.run_first(service, &view, namespaces);
+        match handled {
+            Handled::Postponed => return Ok(false),
+            Handled::Unloaded => {
+                let following = self.requests.iter().take(LOOK_AHEAD).skip(1);
+                following.for_each(|it| read::look_ahead(&view, it.header.opcode, &it.body));
+                return Err(view.into_missing());
+            }
+            Handled::Replied | Handled::Closing => {}
+        }
+        let request = self.requests.pop_read(self.outbox.is_full());
+        let is_refused = matches!(request.route, Route::Refused(_));
+        self.on_reply(&request, zxid, is_refused, view.has_used_loads());
+        if handled == Handled::Closing {
+            self.shut(service);
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn run_first(
+        &mut self,
+        service: &ClientService,
+        view: &View,
+        namespaces: &mut NamespaceTable,
+    ) -> Handled {
+        let (may_wait, request) = (self.may_wait(), self.requests.first().expect("it is due"));
+        let (xid, outbox) = (request.header.xid, &mut self.outbox);
+        match request.header.opcode {
+            OpCode::AUTH => return self.auth.on_auth(service, outbox, request),
+            _ if !self.auth.is_admitted => {
+                outbox.refuse(xid, Zxid::ZERO, ErrorCode::AUTH_REQUIRED);
+                return Handled::Closing;
+            }
+            _ if let Route::Refused(error) = request.route => {
+                outbox.refuse(xid, view.zxid(), error)
+            }
+            opcode if Read::has_opcode(opcode) => {
+                let mut processor = ReadProcessor {
+                    service,
+                    watcher: &mut self.watcher,
+                    credentials: &self.auth.credentials,
+                    view,
+                    outbox,
+                    namespaces,
+                    xid,
+                    may_wait,
+                };
+                return processor.answer(opcode, &request.body);
+            }
+            OpCode::CLOSE_SESSION => outbox.reply(xid, view.zxid(), ()),
+            OpCode::SASL | OpCode::DELETE_CONTAINER => return Handled::Closing,
+            _ => {
+                outbox.refuse(xid, Zxid::NONE, ErrorCode::UNIMPLEMENTED);
+                return Handled::Closing;
+            }
+        }
+        Handled::Replied
+    }
+
+    #[inline]
+    fn on_reply(&mut self, request: &Request, zxid: Zxid, is_refused: bool, needed_storage: bool) {
+        let subject = || long_reply::subject_of(request);
+        (self.long_reply).note(&self.outbox, &mut self.traffic, subject);
+        let reply = ReplyGroup {
+            is_refused_write: is_refused,
+            needed_storage,
+            ..ReplyGroup::one(request.header.opcode, request.received)
+        };
+        self.traffic.on_reply(request.header.xid, reply, zxid);
+    }
+
+    /// Closes the connection after what is in its outbox.
+    pub fn shut(&mut self, service: &ClientService) {
+        self.shut_at(service, Zxid::NONE);
+    }
+
+    pub fn abort(&mut self, service: &ClientService) {
+        self.outbox.discard();
+        self.shut(service);
+    }
+
+    fn shut_at(&mut self, service: &ClientService, last_event: Zxid) {
+        (self.lifecycle, self.pin) = (Lifecycle::Closed(last_event), None);
+        self.inbox.close(last_event);
+        self.inbox.take_notices();
+        let (count, bytes) = self.requests.clear();
+        service.meter.end(count, bytes);
+    }
+}

@@ -1,0 +1,98 @@
+//! A connection's own side of its watches: setting them, and sending their events in order.
+
+use std::sync::Arc;
+
+use jute::{ErrorCode, SessionId, Zxid};
+
+use super::events::EncodedEvent;
+use super::fan_out::FanOut;
+use super::inbox::{Inbox, Overrun};
+use super::watches::WatchKinds;
+use crate::tree::View;
+
+pub struct Watcher {
+    inbox: Arc<Inbox>,
+    fan_out: Arc<FanOut>,
+    /// Most connections never watch, and so never wait for the fan-out.
+    pub has_watched: bool,
+    /// No event in the inbox is earlier than this, as of the last [`Self::catch_up`].
+    next_event: Option<Zxid>,
+}
+
+impl Watcher {
+    pub fn new(inbox: Arc<Inbox>, fan_out: Arc<FanOut>) -> Self {
+        Self {
+            inbox,
+            fan_out,
+            has_watched: false,
+            next_event: None,
+        }
+    }
+
+    pub fn session(&self) -> SessionId {
+        self.inbox.session
+    }
+
+    /// Sets a watch as of the view, which may be behind the published tree.
+    pub fn add(&mut self, view: &View, path: &str, kinds: WatchKinds) -> Result<(), ErrorCode> {
+        self.has_watched = true;
+        let Some(missed) = view.first_later_data_event(path) else {
+            return self.fan_out.watches_to_add().add(&self.inbox, path, kinds);
+        };
+        debug_assert_eq!(
+            kinds,
+            WatchKinds::DATA,
+            "only quick reads are answered late"
+        );
+        self.fan_out.send_missed(&self.inbox, &missed);
+        self.next_event = Some(Zxid::ZERO);
+        Ok(())
+    }
+
+    pub fn has(&self, path: &str, kinds: WatchKinds) -> bool {
+        self.fan_out.watches().has(self.inbox.id, path, kinds)
+    }
+
+    pub fn remove(&self, path: &str, kinds: WatchKinds) {
+        self.fan_out.watches().remove(self.inbox.id, path, kinds);
+    }
+
+    pub fn remove_all(&self) {
+        self.inbox.drop_events();
+        if self.has_watched {
+            self.fan_out.remove_watcher(self.inbox.id);
+        }
+    }
+
+    /// Brings into the inbox the events of everything that has been published.
+    #[inline]
+    pub fn catch_up(&mut self) {
+        if self.has_watched {
+            self.fan_out.catch_up();
+            self.next_event = Some(Zxid::ZERO);
+        }
+    }
+
+    pub fn has_events(&self) -> bool {
+        self.next_event.is_some()
+    }
+
+    #[inline]
+    pub fn has_events_through(&self, zxid: Zxid) -> bool {
+        self.next_event.is_some_and(|next| next <= zxid)
+    }
+
+    /// Offers `send` the events up to this zxid, until it refuses one.
+    #[inline]
+    pub fn send_through(
+        &mut self,
+        zxid: Zxid,
+        mut send: impl FnMut(&EncodedEvent) -> bool,
+    ) -> Result<(), Overrun> {
+        if self.has_events_through(zxid) {
+            self.next_event = None;
+            self.next_event = self.inbox.take_events(|it| it.zxid <= zxid && send(it))?;
+        }
+        Ok(())
+    }
+}
