@@ -45,7 +45,6 @@ impl Visibility<'_> {
         if let Some(access) = self.known.get(path) {
             return Ok(*access);
         }
-        // The ACL is matched outside the tree's lock, since it may be long.
         let node = self.tree.query(|view| Ok(view.node(path)?.cloned()))?;
         let (credentials, rules) = (self.credentials, self.rules);
         let check = |acl| credentials.check_acl(rules, acl, Permissions::READ);

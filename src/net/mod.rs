@@ -3,5 +3,7 @@
 pub mod dns;
 mod listen;
 mod lookups;
+mod thread_pool;
 
 pub use listen::listen;
+pub use thread_pool::ThreadPool;

@@ -19,7 +19,7 @@ use axum::extract::{ConnectInfo, Query, Request, State};
 use axum::http::{Method, StatusCode};
 use axum::middleware::map_request_with_state;
 use axum::response::{Html, IntoResponse, Response};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Admin, Cost, NOT_SERVING, http, metrics_server};
 use crate::meter::Count;
@@ -88,19 +88,18 @@ async fn route(
     let Some((names, action)) = COMMANDS.iter().find(|(names, _)| names.contains(&name)) else {
         return CommandError::new(StatusCode::OK, format!("Unknown command: {name}")).respond(name);
     };
-    match perform(*action, server, peer, parameters, request).await {
-        Ok(response) => response.respond(names[0]),
-        Err(error) => error.respond(names[0]),
-    }
+    let performed = perform(names[0], *action, server, peer, parameters, request).await;
+    performed.unwrap_or_else(|error| error.respond(names[0]))
 }
 
 async fn perform(
+    name: &'static str,
     action: CommandAction,
     server: Arc<AdminServer>,
     peer: SocketAddr,
     parameters: HashMap<String, String>,
     request: Request,
-) -> Result<CommandResponse, CommandError> {
+) -> Result<Response, CommandError> {
     let method = match action {
         CommandAction::Privileged(Privilege::Restore | Privilege::Shed) => Method::POST,
         _ => Method::GET,
@@ -116,18 +115,25 @@ async fn perform(
     }
     let admin = server.admin.clone();
     let caller = http::caller(peer, request.headers(), server.settings.trust_forwarded_for);
-    let report = match action {
+    // Writing a long report out, and freeing it, takes too long for a connection's thread.
+    let respond = move |report: Value| CommandResponse::from(report).respond(name);
+    let response = match action {
         CommandAction::Serving(cost, report) => {
-            let job = move |admin: &Admin| Some(report(admin, &admin.serving_status()?));
+            let job = move |admin: &Admin| Some(respond(report(admin, &admin.serving_status()?)));
             admin.run_blocking(cost, job).await
         }
         CommandAction::Always(report) => {
-            let job = move |admin: &Admin| report(admin, &admin.monitor.status());
+            let job = move |admin: &Admin| respond(report(admin, &admin.monitor.status()));
             Some(admin.run_blocking(Cost::Fixed, job).await)
         }
         CommandAction::Paths(list) => {
             let credentials = access::as_client(&admin, caller, &request);
-            let job = move |admin: &Admin| admin.monitor.mode().map(|_| list(admin, &credentials));
+            let job = move |admin: &Admin| {
+                admin
+                    .monitor
+                    .mode()
+                    .map(|_| list(admin, &credentials).map(respond))
+            };
             admin.run_blocking(Cost::Listing, job).await.transpose()?
         }
         CommandAction::SetTraceMask => {
@@ -135,7 +141,7 @@ async fn perform(
             let advice = "setTraceMask requires long traceMask argument";
             let mask = mask.ok_or(CommandError::new(StatusCode::OK, advice))?;
             admin.trace_mask.store(mask, Relaxed);
-            Some(json!({"tracemask": mask}))
+            Some(respond(json!({"tracemask": mask})))
         }
         CommandAction::Privileged(privilege) => {
             let tree = admin.monitor.tree();
@@ -150,16 +156,16 @@ async fn perform(
             };
             access::check_root(&call).await?;
             let body = request.into_body();
-            return match privilege {
+            let response = match privilege {
                 // A client that hangs up must not end a restore halfway.
                 Privilege::Restore => tokio::spawn(restore::run(call, parameters, body)).await?,
                 Privilege::Snapshot => snapshot::run(call, &parameters).await,
                 Privilege::Shed => shed::run(call, body).await,
             };
+            Some(response?.respond(name))
         }
     };
-    let report = report.ok_or(CommandError::new(StatusCode::OK, NOT_SERVING))?;
-    Ok(report.into())
+    response.ok_or(CommandError::new(StatusCode::OK, NOT_SERVING))
 }
 
 /// The path has matched a request's, but may still hold a quote.

@@ -100,7 +100,6 @@ impl Anonymous<'_> {
     /// `None` if the node is missing, or the client may not read it.
     fn node(&self, path: &str) -> Result<Option<Node>, StorageError> {
         let (ClientService { tree, rules, .. }, nobody) = (self.0, Credentials::default());
-        // The ACL is matched outside the tree's lock, since it may be long.
         let node = tree.query_and_cache(|view| Ok(view.node(path)?.cloned()))?;
         let may_read = |it: &Node| nobody.check_acl(rules, it.acl(), Permissions::READ).is_ok();
         Ok(node.filter(|it| nobody.could_be_client(rules) && may_read(it)))
@@ -123,14 +122,14 @@ impl Anonymous<'_> {
         most: usize,
     ) -> Result<(Option<QuotaNode>, Vec<String>), StorageError> {
         let cut = |name: &str| name[..name.ceil_char_boundary(MAX_QUOTA_PATH_BYTES)].into();
-        self.0.tree.query_and_cache(|view| {
+        let (figures, children) = self.0.tree.query_and_cache(|view| {
             let Some(node) = view.node(path)? else {
                 return Ok(Default::default());
             };
-            let children = view.children(path, node)?;
-            let names = children.iter().take(most).map(cut).collect();
-            Ok((QuotaNode::read(view, path, node)?, names))
-        })
+            let children = view.children(path, node)?.into_owned();
+            Ok((QuotaNode::read(view, path, node)?, children))
+        })?;
+        Ok((figures, children.iter().take(most).map(cut).collect()))
     }
 
     /// A namespace whose quotas are past the bound is left out, since a part of its sums would mislead.

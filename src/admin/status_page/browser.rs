@@ -14,12 +14,19 @@ use serde_json::{Value, json};
 
 use crate::admin::{Admin, Cost, NOT_SERVING, http};
 use crate::config::RequestRules;
-use crate::tree::{Credentials, Unloaded, View, path};
+use crate::tree::{Credentials, NameList, Node, Unloaded, View, path};
 
 const MAX_CHILDREN: usize = 500;
 const MAX_DATA_BYTES: usize = 64 << 10;
 
-type NodeOrError = Result<Value, (StatusCode, &'static str)>;
+type Refusal = (StatusCode, &'static str);
+
+/// Shared values, which are formatted outside the tree's lock.
+struct FoundNode {
+    node: Node,
+    data: Option<Arc<[u8]>>,
+    children: NameList,
+}
 
 /// The port that the page is served on.
 #[derive(Clone, Copy)]
@@ -57,7 +64,8 @@ pub async fn node(
         let Some(tree) = admin.monitor.tree() else {
             return Err((StatusCode::SERVICE_UNAVAILABLE, NOT_SERVING));
         };
-        let node = tree.query(|view| show(view, path, &credentials, rules));
+        let node = tree.query(|view| find(view, path, &credentials, rules));
+        let node = node.map(|found| found.map(|it| show(&it, &credentials, rules)));
         node.unwrap_or_else(|cause| {
             tracing::error!("the tree browser cannot read a node: {cause}");
             let message = "It cannot be read; see the server's log";
@@ -68,7 +76,7 @@ pub async fn node(
     node.map_err(|(status, error)| (status, Json(json!({"error": error}))))
 }
 
-fn forbidden(message: &'static str) -> NodeOrError {
+fn forbidden<T>(message: &'static str) -> Result<T, Refusal> {
     Err((StatusCode::FORBIDDEN, message))
 }
 
@@ -81,12 +89,12 @@ fn names_loopback(headers: &HeaderMap) -> bool {
     })
 }
 
-fn show(
+fn find(
     view: &View,
     path: &str,
     credentials: &Credentials,
     rules: &RequestRules,
-) -> Result<NodeOrError, Unloaded> {
+) -> Result<Result<FoundNode, Refusal>, Unloaded> {
     let Some(node) = view.node(path)? else {
         return Ok(Err((StatusCode::NOT_FOUND, "There is no such node")));
     };
@@ -94,15 +102,23 @@ fn show(
     if may_read.is_err() {
         return Ok(forbidden("Its ACL does not let you read it"));
     }
-    let (stat, children) = (node.stat(), view.children(path, node)?);
-    let data = view.data(path, node)?.unwrap_or_default();
+    Ok(Ok(FoundNode {
+        node: node.clone(),
+        children: view.children(path, node)?.into_owned(),
+        data: view.shared_data(path, node)?.cloned(),
+    }))
+}
+
+fn show(found: &FoundNode, credentials: &Credentials, rules: &RequestRules) -> Value {
+    let FoundNode { node, children, .. } = found;
+    let (stat, data) = (node.stat(), found.data.as_deref().unwrap_or_default());
     let acl = credentials.visible_acl(rules, node.acl());
     let acl = Vec::<AclEntry>::decode(&acl).expect("our own list");
     let acl = acl.iter().map(|entry| {
         let letters = entry.permissions.letters();
         format!("{}:{}:{letters}", entry.who.scheme(), entry.who.id())
     });
-    Ok(Ok(json!({
+    json!({
         "children": Vec::from_iter(children.iter().take(MAX_CHILDREN)),
         "childCount": stat.num_children,
         "data": String::from_utf8_lossy(&data[..data.len().min(MAX_DATA_BYTES)]),
@@ -112,5 +128,5 @@ fn show(
         "changed": stat.mtime,
         "isEphemeral": stat.ephemeral_owner != 0,
         "acl": Vec::from_iter(acl),
-    })))
+    })
 }

@@ -13,8 +13,10 @@ mod stores;
 pub mod subject;
 mod trust;
 
+use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::thread::available_parallelism;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -23,13 +25,16 @@ use openssl::ssl::{Ssl, SslVerifyMode};
 use openssl::x509::X509;
 use parking_lot::{Mutex, RwLock};
 use tokio::net::TcpStream;
+use tokio::runtime::{self, Handle};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tokio_openssl::SslStream;
 use tokio_util::either::Either;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use crate::config::{ClientAuth, TlsConfig};
+use crate::net::ThreadPool;
 use chain_check::ChainCheck;
 use context::{StoreFiles, TlsContext};
 pub use expiry::StoredCertificate;
@@ -47,6 +52,8 @@ pub struct Tls {
     loaded: RwLock<TlsContext>,
     /// Makes the connections that we dial, if those have stores of their own.
     dialler: Option<Arc<Tls>>,
+    /// Started by the first connection that is accepted.
+    accepting: Mutex<Option<ThreadPool>>,
 }
 
 /// The certificates that the other end has shown, its own first.
@@ -68,6 +75,7 @@ impl Tls {
             dialler: dialling.map(Self::load).transpose()?,
             stores: stores.into(),
             loaded: loaded.into(),
+            accepting: Mutex::default(),
             config,
         }))
     }
@@ -184,13 +192,30 @@ impl Tls {
         let chain_check =
             (mode != SslVerifyMode::NONE).then(|| ChainCheck::attach(&mut ssl, mode, trust, other));
         let mut stream = SslStream::new(ssl, stream)?;
-        let outcome = match other {
-            TlsRole::Client => Pin::new(&mut stream).accept().await,
-            TlsRole::Server => Pin::new(&mut stream).connect().await,
+        let (outcome, stream) = match other {
+            TlsRole::Client => {
+                let accept = async move { (Pin::new(&mut stream).accept().await, stream) };
+                AbortOnDropHandle::new(self.accepting_threads()?.spawn(accept)).await?
+            }
+            TlsRole::Server => (Pin::new(&mut stream).connect().await, stream),
         };
         let verified = chain_check.map(|it| it.check(stream.ssl())).transpose()?;
         outcome.map_err(|fault| failure::explain(&fault, &self.config))?;
         Ok((stream, verified.unwrap_or_default()))
+    }
+
+    /// Anyone can start handshakes, and each takes about a millisecond of the processor. On threads
+    /// of their own they wait for one another, and established connections do not wait for them.
+    fn accepting_threads(&self) -> io::Result<Handle> {
+        let mut accepting = self.accepting.lock();
+        if let Some(threads) = &*accepting {
+            return Ok(threads.handle().clone());
+        }
+        let threads = runtime::Builder::new_multi_thread()
+            .worker_threads(available_parallelism().map_or(1, |it| it.get().div_ceil(2)))
+            .thread_name("tls-handshake")
+            .build()?;
+        Ok(accepting.insert(threads.into()).handle().clone())
     }
 
     async fn in_time<T>(&self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {

@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use rustix::process::setpriority_process;
 use rustix::thread::gettid;
-use tokio::runtime::{self, Runtime};
+use tokio::runtime;
 use tokio::sync::{Mutex, MutexGuard, Semaphore};
 use tokio::task::spawn_blocking;
 
+use crate::net::ThreadPool;
 use crate::session::{Budget, Connection};
 use crate::tree::{Fetch, Fetched, Loads, StorageError, Tree};
 
@@ -29,7 +30,7 @@ const BUDGET_BYTES: usize = 64 << 20;
 const MAX_BRIEFLY_SHARED_BYTES: usize = 1 << 20;
 
 pub struct Loaders {
-    runtime: Option<Runtime>,
+    threads: ThreadPool,
     batches: Semaphore,
     budget: Arc<Budget>,
     /// Held by the one load that goes beyond the budget, so that long loads never all wait.
@@ -47,7 +48,7 @@ impl Loaders {
             })
             .build()?;
         Ok(Self {
-            runtime: Some(runtime),
+            threads: runtime.into(),
             batches: Semaphore::new(MAX_BATCHES),
             budget: Budget::new(BUDGET_BYTES),
             overdraft: Mutex::new(()),
@@ -95,9 +96,11 @@ impl Loaders {
         fetch: Fetch,
         tree: Arc<Tree>,
     ) -> io::Result<Result<Fetched, StorageError>> {
-        let runtime = self.runtime.as_ref().expect("it is not dropped");
         let _permit = self.batches.acquire_many((!fetch.is_brief()).into()).await;
-        Ok(runtime.spawn_blocking(move || fetch.run(&tree)).await?)
+        Ok(self
+            .threads
+            .spawn_blocking(move || fetch.run(&tree))
+            .await?)
     }
 }
 
@@ -108,13 +111,4 @@ async fn lock<'a>(mutex: &'a Mutex<()>, loads: &mut Loads) -> MutexGuard<'a, ()>
     }
     loads.release_pin();
     mutex.lock().await
-}
-
-impl Drop for Loaders {
-    /// A task may not wait for threads.
-    fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
-    }
 }

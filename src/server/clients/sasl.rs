@@ -1,10 +1,14 @@
 //! A client's SASL requests. The connection answers them, since a step may block.
 
 use jute::SessionId;
+use tokio::sync::Semaphore;
 use tracing::warn;
 
 use crate::auth::sasl::{ClientSasl, Exchange, SaslStep};
 use crate::session::SaslReply;
+
+/// Clients' steps take only a few of the blocking threads, which peers and DNS need too.
+static STEPS: Semaphore = Semaphore::const_new(4);
 
 /// A request after the end of an exchange begins another.
 pub async fn answer(
@@ -16,6 +20,7 @@ pub async fn answer(
     let Some(sasl) = sasl else {
         return SaslReply::Token(None);
     };
+    let _permit = STEPS.acquire().await;
     let exchange = running.take().unwrap_or_else(|| sasl.begin());
     let reply = exchange.step(token).await.and_then(|step| match step {
         SaslStep::Send(token) => {
