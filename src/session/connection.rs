@@ -275,6 +275,11 @@ impl Connection {
         (self.state.lock().responder).respond(&self.service, Some(loads))
     }
 
+    /// Whether nobody else is held up while this connection's reads wait.
+    pub fn may_wait(&self) -> bool {
+        self.state.lock().responder.may_wait()
+    }
+
     /// `subject` is that of the certificate that the client has shown.
     pub fn on_certificate(&self, subject: String) {
         let state = &mut self.state.lock().responder;

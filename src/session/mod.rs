@@ -24,6 +24,7 @@ mod reply_parts;
 mod request;
 mod responder;
 mod service;
+mod set_watches;
 mod throttle;
 mod tracker;
 mod transport;

@@ -31,6 +31,8 @@ pub enum Handled {
     Unloaded,
     /// Nothing has changed. The outbox is full until the budget has room.
     Postponed,
+    /// One slice is done. The request stays first, and goes on after others have had a turn.
+    Unfinished,
 }
 
 impl Handled {

@@ -5,8 +5,8 @@
 use std::borrow::Cow;
 
 use jute::{
-    Decode, Encode, ErrorCode, EventType, MultiHeader, OpCode, PING_XID, Permissions, Read,
-    ReadRequest, SetWatchesRequest, Stat, Text, Trailing, WatchRequest, Zxid,
+    Decode, Encode, ErrorCode, Malformed, MultiHeader, OpCode, PING_XID, Permissions, Read,
+    ReadRequest, Stat, Text, Trailing, WatchRequest, Zxid,
 };
 use tracing::warn;
 
@@ -15,6 +15,7 @@ use super::events::EVENT_BYTES;
 use super::outbox::{Handled, Outbox};
 use super::reply_parts::ReplyParts;
 use super::service::ClientService;
+use super::set_watches::{SetWatchesCursor, WatchList};
 use super::watcher::Watcher;
 use super::watches::WatchKinds;
 use crate::meter::NamespaceTable;
@@ -28,6 +29,7 @@ const RESULT_BYTES: usize = 81;
 pub struct ReadProcessor<'a> {
     pub service: &'a ClientService,
     pub watcher: &'a mut Watcher,
+    pub set_watches: &'a mut SetWatchesCursor,
     pub credentials: &'a Credentials,
     pub view: &'a View<'a>,
     pub outbox: &'a mut Outbox,
@@ -57,6 +59,12 @@ impl From<ErrorCode> for ReadError {
     }
 }
 
+impl From<Malformed> for ReadError {
+    fn from(_: Malformed) -> Self {
+        Self::Refused(ErrorCode::MARSHALLING_ERROR)
+    }
+}
+
 impl From<Unloaded> for ReadError {
     fn from(_: Unloaded) -> Self {
         Self::Unloaded
@@ -80,11 +88,18 @@ impl<'a> ReadProcessor<'a> {
     #[inline]
     pub fn answer(&mut self, opcode: OpCode, body: &[u8]) -> Handled {
         let checkpoint = self.outbox.checkpoint();
-        let read = Read::decode(opcode, body).map_err(|_| ErrorCode::MARSHALLING_ERROR.into());
-        let Err(failure) = read.and_then(|read| self.run(&read)) else {
-            self.namespaces.confirm_reads();
-            self.view.on_answered();
-            return Handled::Replied;
+        let restores_watches = matches!(opcode, OpCode::SET_WATCHES | OpCode::SET_WATCHES2);
+        let result = match restores_watches {
+            true => self.restore_watches(opcode, body),
+            false => self.run(opcode, body).map(|()| Handled::Replied),
+        };
+        let failure = match result {
+            Ok(handled) => {
+                self.namespaces.confirm_reads();
+                self.view.on_answered();
+                return handled;
+            }
+            Err(failure) => failure,
         };
         self.namespaces.discard_reads();
         self.outbox.rewind(checkpoint);
@@ -93,9 +108,7 @@ impl<'a> ReadProcessor<'a> {
                 self.view.on_answered();
                 self.outbox.refuse(self.xid, self.view.zxid(), error);
                 // Clients ignore this reply, and would wait for events that never come.
-                if error == ErrorCode::QUOTA_EXCEEDED
-                    && matches!(opcode, OpCode::SET_WATCHES | OpCode::SET_WATCHES2)
-                {
+                if error == ErrorCode::QUOTA_EXCEEDED && restores_watches {
                     warn!(session = %self.watcher.session(), "closing a connection whose watches do not fit (ironkeeper.watchLimitMb)");
                     return Handled::Closing;
                 }
@@ -110,8 +123,8 @@ impl<'a> ReadProcessor<'a> {
     }
 
     #[inline]
-    fn run(&mut self, read: &Read) -> Result<(), ReadError> {
-        match read {
+    fn run(&mut self, opcode: OpCode, body: &[u8]) -> Result<(), ReadError> {
+        match &Read::decode(opcode, body)? {
             Read::Exists(request) => self.exists(request),
             Read::GetData(request) => self.data(request),
             Read::GetChildren(request) => self.children(request, false),
@@ -148,19 +161,7 @@ impl<'a> ReadProcessor<'a> {
                 (self.watcher).remove(&request.path, self.find_watches(request)?);
                 self.reply(())
             }
-            Read::SetWatches(request) => {
-                self.restore_watches(request).and_then(|()| self.reply(()))
-            }
-            Read::SetWatches2(request) => {
-                self.restore_watches(&request.one_shot)?;
-                for (paths, kinds) in [
-                    (&request.persistent, WatchKinds::PERSISTENT),
-                    (&request.recursive, WatchKinds::RECURSIVE),
-                ] {
-                    paths.iter().try_for_each(|path| self.watch(path, kinds))?;
-                }
-                self.reply(())
-            }
+            Read::SetWatches(_) | Read::SetWatches2(_) => unreachable!("it goes in slices"),
         }
     }
 
@@ -280,49 +281,33 @@ impl<'a> ReadProcessor<'a> {
         Ok(results)
     }
 
-    /// Sets one-shot watches again after a reconnect, or fires those whose event was missed.
-    fn restore_watches<'r>(&mut self, request: &'r SetWatchesRequest) -> Result<(), ReadError> {
-        let lists = [&request.data, &request.exist, &request.child];
-        let all = lists.into_iter().flatten();
-        self.room_for(all.map(|path| EVENT_BYTES + path.len()).sum())?;
-        let find = |path: &'r Text| Some((&**path, self.view.node(path).ok()?));
-        let [data, exist, child] = lists.map(|it| Vec::from_iter(it.iter().filter_map(find)));
+    /// Sets a slice of watches again after a reconnect, or fires those whose event was missed.
+    fn restore_watches(&mut self, opcode: OpCode, body: &[u8]) -> Result<Handled, ReadError> {
+        let slice = self.set_watches.slice(opcode, body)?;
+        let each = || slice.watches.iter();
+        self.room_for(each().map(|(_, path)| EVENT_BYTES + path.len()).sum())?;
+        let find = |(list, path): &(WatchList, Text)| match list.is_one_shot() {
+            true => self.view.node(path).unwrap_or_default(),
+            false => None,
+        };
+        let nodes = Vec::from_iter(each().map(find));
         self.view.complete()?;
 
-        let missed = |node: Option<&Node>, event, changed_at: fn(Stat) -> Zxid| match node {
-            Some(node) => (changed_at(node.stat()) > request.relative_zxid).then_some(event),
-            None => Some(EventType::DELETED),
-        };
-        for (path, node) in data {
-            let event = missed(node, EventType::DATA_CHANGED, |it| it.mzxid);
-            self.fire_or_watch(path, node, event, WatchKinds::DATA)?;
+        for ((list, path), node) in each().zip(nodes) {
+            match list.missed(node, slice.seen) {
+                // Without READ a missed event is withheld and still uses up its watch, as in
+                // ZooKeeper 3.9.7. A node that is gone has no ACL to ask.
+                Some(_)
+                    if node.is_some_and(|it| self.check_acl(it, Permissions::READ).is_err()) => {}
+                Some(event) => self.outbox.event(Zxid::NONE, event, path),
+                None => self.watch(path, list.kinds())?,
+            }
         }
-        for (path, node) in exist {
-            let event = node.map(|_| EventType::CREATED);
-            self.fire_or_watch(path, node, event, WatchKinds::DATA)?;
+        *self.set_watches = slice.next.unwrap_or_default();
+        match slice.next {
+            Some(_) => Ok(Handled::Unfinished),
+            None => self.reply(()).map(|()| Handled::Replied),
         }
-        for (path, node) in child {
-            let event = missed(node, EventType::CHILDREN_CHANGED, |it| it.pzxid);
-            self.fire_or_watch(path, node, event, WatchKinds::CHILD)?;
-        }
-        Ok(())
-    }
-
-    /// Without READ a missed event is withheld and still uses up its watch, as in ZooKeeper 3.9.7.
-    /// A node that is gone has no ACL to ask.
-    fn fire_or_watch(
-        &mut self,
-        path: &str,
-        node: Option<&Node>,
-        missed: Option<EventType>,
-        kinds: WatchKinds,
-    ) -> Result<(), ReadError> {
-        match missed {
-            Some(_) if node.is_some_and(|it| self.check_acl(it, Permissions::READ).is_err()) => {}
-            Some(event) => self.outbox.event(Zxid::NONE, event, path),
-            None => self.watch(path, kinds)?,
-        }
-        Ok(())
     }
 
     fn find_watches(&self, request: &WatchRequest) -> Result<WatchKinds, ReadError> {

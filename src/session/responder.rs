@@ -15,6 +15,7 @@ use super::queue::{Due, RequestQueue};
 use super::read::{self, ReadProcessor};
 use super::request::{Request, Route};
 use super::service::ClientService;
+use super::set_watches::SetWatchesCursor;
 use super::watcher::Watcher;
 use crate::meter::{NamespaceTable, ReplyGroup, Traffic};
 use crate::tree::{Effect, Loads, Missing, Outcome, Published, VersionPin, View};
@@ -47,6 +48,7 @@ pub struct Responder {
     /// Held while reads are ahead of a completed write.
     pin: Option<VersionPin>,
     long_reply: LongReplyNote,
+    set_watches: SetWatchesCursor,
 }
 
 impl Responder {
@@ -61,6 +63,7 @@ impl Responder {
             inbox,
             pin: None,
             long_reply: LongReplyNote::default(),
+            set_watches: SetWatchesCursor::default(),
         }
     }
 
@@ -216,7 +219,7 @@ impl Responder {
         }
     }
 
-    /// Answers the first request from the tree. Says whether there was room for that.
+    /// Answers the first request from the tree. Says whether the next may follow at once.
     #[inline]
     fn answer_read(
         &mut self,
@@ -233,6 +236,10 @@ impl Responder {
         let handled = self.run_first(service, &view, namespaces);
         match handled {
             Handled::Postponed => return Ok(false),
+            Handled::Unfinished => {
+                self.inbox.wake.notify_one();
+                return Ok(false);
+            }
             Handled::Unloaded => {
                 let following = self.requests.iter().take(LOOK_AHEAD).skip(1);
                 following.for_each(|it| read::look_ahead(&view, it.header.opcode, &it.body));
@@ -271,6 +278,7 @@ impl Responder {
                 let mut processor = ReadProcessor {
                     service,
                     watcher: &mut self.watcher,
+                    set_watches: &mut self.set_watches,
                     credentials: &self.auth.credentials,
                     view,
                     outbox,

@@ -1,7 +1,9 @@
 //! All that a client sends: its frames are answered, and its writes applied here and by a follower.
 
 use std::net::Ipv4Addr;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Context, Waker};
 use std::time::Instant;
 
 use bytes::BytesMut;
@@ -52,6 +54,7 @@ pub fn run(input: &[u8]) -> Option<()> {
                 Err(_) => SaslReply::Failed,
             }),
             _ if sent > 0 || !writes.is_empty() => {}
+            Next::Wait { .. } if is_woken(&client) => {}
             Next::Wait {
                 read: false,
                 timeout: None,
@@ -83,6 +86,12 @@ pub fn run(input: &[u8]) -> Option<()> {
     assert_eq!(service.watch_count(), 0);
     fixtures::check_stored(fixtures::flush(&mut leader));
     transport.input.bytes.is_empty().then_some(())
+}
+
+fn is_woken(client: &Connection) -> bool {
+    let mut context = Context::from_waker(Waker::noop());
+    let woken = pin!(client.inbox.wake.notified());
+    woken.poll(&mut context).is_ready()
 }
 
 fn check_replies(mut output: &[u8]) {

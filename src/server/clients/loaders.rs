@@ -63,13 +63,15 @@ impl Loaders {
             && !loads.is_spent()
         {
             loads.want(missing);
-            while !connection.is_closed() {
+            while loads.wants_more() {
                 share.set(loads.bytes());
-                if overdraft.is_none() && share.blocks_others() {
+                if overdraft.is_none() && share.blocks_others() && connection.may_wait() {
                     overdraft = Some(lock(&self.overdraft, &mut loads).await);
                 }
                 let turn = loads.next_turn(tree);
                 let _turn = match &turn {
+                    // Nobody would get the result of this scan.
+                    Some(_) if connection.is_closed() => break,
                     Some(turn) => Some(lock(turn, &mut loads).await),
                     None => None,
                 };

@@ -137,6 +137,13 @@ impl Loads {
         }
     }
 
+    /// If not, the read should run again.
+    pub fn wants_more(&self) -> bool {
+        let wanted = &self.wanted;
+        let records = wanted.nodes.len() + wanted.data.len() + wanted.scans.len();
+        (records > 0 || wanted.rest_of_txn) && wanted.loaded_bytes <= BYTES_PER_RUN
+    }
+
     /// The lock to hold for the next step, if that is a page of a scan.
     pub fn next_turn(&mut self, tree: &Tree) -> Option<ScanTurn> {
         self.next_scan(tree).map(|(_, scan)| scan.turn())
@@ -145,7 +152,7 @@ impl Loads {
     /// `None` when the read should run again. [`Self::add`] must follow before the next call.
     pub fn next_fetch(&mut self, tree: &Tree) -> Option<Fetch> {
         self.renew_pin(&tree.read());
-        if self.wanted.loaded_bytes > BYTES_PER_RUN {
+        if !self.wants_more() {
             return None;
         }
         if take(&mut self.wanted.rest_of_txn)
