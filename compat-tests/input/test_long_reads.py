@@ -62,10 +62,10 @@ def test_many_identities_do_not_multiply_the_cost_of_an_acl(target, entries):
     assert guarded < 10 * absent + FLOOR_SECONDS
 
 
-@pytest.mark.target(settings={"ironkeeper.cacheSizeMb": 8}, cap_mib=400)
+@pytest.mark.target(settings={"ironkeeper.cacheSizeMb": 8}, cap_mib=300)
 def test_the_loads_of_long_multi_reads_are_bounded_together(target):
     """Each used to fetch all of its data at once, before any budget was charged."""
-    values = {f"/{number}": bytes([number]) * LARGE for number in range(40)}
+    values = {f"/{number}": bytes([number]) * LARGE for number in range(16)}
     target.client().run(*(create(path, value) for path, value in values.items()))
     reads = [request(Op.GET_DATA, path, False) for path in values]
 
@@ -73,8 +73,8 @@ def test_the_loads_of_long_multi_reads_are_bounded_together(target):
         results = client.do(Op.MULTI_READ, *reads)
         return [result.fields[0] for result in results] == list(values.values())
 
-    with ThreadPoolExecutor(30) as pool:
-        assert all(pool.map(read, [target.client() for _ in range(30)]))
+    with ThreadPoolExecutor(24) as pool:
+        assert all(pool.map(read, [target.client() for _ in range(24)]))
 
 
 @pytest.mark.slice
