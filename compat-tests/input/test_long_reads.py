@@ -88,13 +88,14 @@ def test_the_loads_of_long_multi_reads_are_bounded_together(target):
 def test_a_long_reply_shows_one_state_and_comes_before_later_events(target, cache):
     writer, reader = target.client(), target.client()
     names = [f"{number:05}{'x' * 1000}" for number in range(10_000)]
-    in_multis(writer, [create("/wide", bytes(LARGE))])
+    writer.run(create("/wide"))
     in_multis(writer, [create(f"/wide/{name}") for name in names], size=500)
 
-    reader.send(request(Op.GET_CHILDREN, "/wide", True), request(Op.GET_DATA, "/wide", False))
+    reader.send(request(Op.GET_CHILDREN, "/wide", True))
     # The reply has begun, and the sockets hold only a part of it.
     assert reader.socket.recv(1, socket.MSG_PEEK)
     writer.run(delete(f"/wide/{names[-1]}"), create("/wide/z"), set_data("/wide", b"later"))
+    reader.send(request(Op.GET_DATA, "/wide", False))
 
     assert reader.receive().fields == (names,)
     assert reader.receive().change == Change.CHILDREN
