@@ -25,6 +25,8 @@ mod request;
 mod responder;
 mod service;
 mod set_watches;
+#[cfg(test)]
+mod tests;
 mod throttle;
 mod tracker;
 mod transport;

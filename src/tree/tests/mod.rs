@@ -1,6 +1,7 @@
 mod acls;
 mod limits;
 mod model;
+mod partial;
 mod random;
 mod replay;
 
