@@ -42,7 +42,7 @@ def test_clients_that_never_read_are_bounded_together(target):
 
 @pytest.mark.target(cap_mib=500)
 def test_reads_between_writes_are_bounded_together(target):
-    """The writer answers these, and cannot wait for room."""
+    """The tree keeps versions for these, so they cannot wait for room."""
     target.client().run(create("/large", LARGE))
     idlers = [target.client() for _ in range(40)]
     for idler in idlers:

@@ -17,7 +17,7 @@ use crate::tree::Tree;
 const MAX_OUTSTANDING_BYTES: usize = 8 << 20;
 
 /// Events cannot wait, so they get this much however small `ironkeeper.clientBufferMb` is.
-const MIN_EVENT_BYTES: usize = 64 << 20;
+const MIN_EVENT_BYTES: usize = 32 << 20;
 
 pub struct ClientService {
     pub tree: Arc<Tree>,

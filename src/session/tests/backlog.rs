@@ -18,7 +18,7 @@ fn events_of(client: &Client) -> usize {
 #[test]
 fn events_are_kept_once_and_only_the_furthest_behind_are_closed() {
     let server = &mut Server::new("ironkeeper.clientBufferMb=1", 64 << 20);
-    let (writer, path) = (&mut server.connect(), format!("/{}", "x".repeat(1_000_000)));
+    let (writer, path) = (&mut server.connect(), format!("/{}", "x".repeat(500_000)));
     let mut stalled = Vec::from_iter((0..20).map(|_| watcher_of(server, "/")));
     let [mut reading, mut paused] = ["/", "/small"].map(|it| watcher_of(server, it));
     server.write(writer, create("/small", b""));
@@ -30,7 +30,7 @@ fn events_are_kept_once_and_only_the_furthest_behind_are_closed() {
         }
     };
 
-    // Twenty copies of these would be far beyond the 64 MiB that events may take.
+    // Twenty copies of these would be far beyond the 32 MiB that events may take.
     change(server, 50);
     let mut resumed = stalled.pop().unwrap();
     resumed.run(server);
