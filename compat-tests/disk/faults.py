@@ -81,8 +81,8 @@ class Failure:
 
     # The kinds of call that fail, and how.
     SORTS = {
-        "full": (("create", "mkdir", "write"), errno.ENOSPC),
-        "failing_writes": (("create", "mkdir", "write", "truncate", "rename"), errno.EIO),
+        "full": (("create", "mkdir", "write", "link"), errno.ENOSPC),
+        "failing_writes": (("create", "mkdir", "write", "truncate", "rename", "link"), errno.EIO),
         "failing_syncs": (("sync",), errno.EIO),
     }
 

@@ -196,6 +196,17 @@ int rename(const char *old_name, const char *new_name) {
                : syscall(SYS_renameat2, AT_FDCWD, old_name, AT_FDCWD, new_name, 0);
 }
 
+int linkat(int old_directory, const char *old_name, int directory, const char *name, int flags) {
+    Path old, new;
+    return name_is_on_disk(old_directory, old_name, old) && name_is_on_disk(directory, name, new)
+               ? ask("link", new, old, 0, NULL, 0)
+               : syscall(SYS_linkat, old_directory, old_name, directory, name, flags);
+}
+
+int link(const char *old_name, const char *name) {
+    return linkat(AT_FDCWD, old_name, AT_FDCWD, name, 0);
+}
+
 int unlinkat(int directory, const char *name, int flags) {
     Path path;
     return name_is_on_disk(directory, name, path)

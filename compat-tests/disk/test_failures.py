@@ -68,6 +68,32 @@ def test_what_a_failed_sync_left_in_memory_is_not_relied_on(servers, count):
     ledger.check(server.start())
 
 
+class NamingManifest:
+    """The sync of the tree's directory, once CURRENT names a MANIFEST that lists a new table."""
+
+    def __init__(self, server):
+        self.calls = server.directory / "calls"
+
+    def __call__(self, call):
+        _, is_linked, since = self.calls.read_text().rpartition("\nlink ")
+        is_named = is_linked and "/CURRENT = 0" in since and ".staged" not in since
+        return in_tree(call) and call.path.is_dir() and is_named
+
+
+@pytest.mark.slice
+def test_a_table_outlasts_a_failure_of_its_last_sync(servers, count):
+    """RocksDB then removes the table, though the MANIFEST in force lists it."""
+    server = servers.start(Machine, BUSY_DISK)
+    ledger = Ledger(server)
+    failure = Failure(server, "failing_syncs", NamingManifest(server), 0)
+    ledger.write_until_cut_off(server)
+    assert_stops(server, failure, "tree")
+    count("failing_syncs: standalone, tree")
+    failure.lift()
+    ledger.check(server.start())
+    assert "a table that a failed write had removed is restored" in server.recent_log()
+
+
 @every_sort
 @every_place
 @pytest.mark.parametrize("role", ["leader", "follower"])

@@ -10,21 +10,24 @@ from harness import wait_until
 MIB = 1 << 20
 
 
-class Replacing:
-    """The log's calls that replace its manifest, and the first one after them."""
+class Recycling:
+    """The recycler's calls for one task, and the log's next call after them."""
+
+    CALLS = 0
 
     def __init__(self):
-        self.has_begun = self.has_ended = False
+        self.seen = 0
 
     def __call__(self, call):
-        if not in_log(call) or self.has_ended:
+        if not in_log(call) or not (self.seen or self.begins(call)):
             return False
-        self.has_begun = self.has_begun or self.begins(call)
-        self.has_ended = self.has_begun and call.kind == "write" and in_segment(call)
-        return self.has_begun
+        if in_segment(call) and call.kind in ("write", "sync") and self.seen < self.CALLS - 1:
+            return False
+        self.seen += 1
+        return True
 
 
-class Trimming(Replacing):
+class Trimming(Recycling):
     # Writing a shorter manifest, its sync, the rename, its sync, an unlink, and the next call.
     CALLS = 6
 
@@ -33,12 +36,33 @@ class Trimming(Replacing):
         return is_draft and len(call.data) < call.path.with_name("manifest").stat().st_size
 
 
-class Rolling(Replacing):
-    # The old segment's sync is not among them.
-    CALLS = 9
+class NewSpare(Recycling):
+    # Creating the file, the directory's sync, five calls for the manifest, and the next call.
+    CALLS = 8
 
     def begins(self, call):
         return call.kind == "create" and in_segment(call)
+
+
+class RecycledSpare(NewSpare):
+    CALLS = 9
+
+    def begins(self, call):
+        return call.kind == "rename" and in_segment(call)
+
+
+class EnteringSpare:
+    """The first group in a recycled file, and the log's calls after it."""
+
+    CALLS = 4
+    spare = None
+    has_begun = False
+
+    def __call__(self, call):
+        if call.kind == "rename" and in_segment(call):
+            self.spare = self.spare or call.path
+        self.has_begun |= call.path == self.spare and any(call.data)
+        return self.has_begun and in_log(call)
 
 
 def cut_under_load(server, ledger, random, aim, index):
@@ -94,12 +118,13 @@ def test_trimming(servers, random, rounds, count):
         ledger.check(server.start())
 
 
-def test_a_full_segment(servers, random, rounds, count):
-    server = servers.start(Machine)
+@pytest.mark.parametrize("aim", [NewSpare, RecycledSpare, EnteringSpare])
+def test_a_full_segment(servers, random, rounds, count, aim):
+    server = servers.start(Machine, {"ironkeeper.cacheSizeMb": 64, "ironkeeper.logRetentionMb": 0})
     ledger = Ledger(server, sizes=[MIB // 2])
-    for index in random.sample(range(Rolling.CALLS), rounds(4)):
+    for index in random.sample(range(aim.CALLS), rounds(4)):
         ledger.write(server, 1)
-        cut_under_load(server, ledger, random, Rolling(), index)
+        cut_under_load(server, ledger, random, aim(), index)
         count("power cuts: standalone, a new segment")
         ledger.check(server.start())
 

@@ -17,7 +17,7 @@ SECTOR_BYTES = 512
 class Call(NamedTuple):
     kind: str
     path: Path
-    # A rename's old path, or a name for the open file.
+    # A rename's or a link's old path, or a name for the open file.
     other: str
     # An offset, a length, flags or a mode.
     number: int
@@ -154,6 +154,9 @@ class Volume:
                 old = Path(call.other)
                 old.rename(call.path)
                 self._name({old: None, call.path: self._node(call.path)})
+            case "link":
+                call.path.hardlink_to(call.other)
+                self._name({call.path: self._node(call.path)})
             case "unlink" | "rmdir":
                 getattr(os, call.kind)(call.path)
                 self._name({call.path: None})

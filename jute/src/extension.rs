@@ -25,7 +25,9 @@ numbers! {
         SLICED_CLOSE = 32,
         /// A server takes a new quota's usage from the transaction that creates its node.
         LOGGED_USAGE = 64,
-        ALL = 127,
+        /// A learner takes a SNAP as the records of the stored tree.
+        SNAP_OF_RECORDS = 128,
+        ALL = 255,
     }
 
     pub struct EnsembleId(u64) {

@@ -30,7 +30,9 @@ pub use frame::{FrameDecoder, FrameError, put_frame};
 pub use ids::{Epoch, ServerId, SessionId, Zxid};
 pub use multi::{Multi, MultiHeader};
 pub use node::{AclEntry, Identity, Stat, StoredStat};
-pub use packet::{Forwarded, LearnerInfo, Packet, PacketDecoder, SNAP_SIGNATURE, Touch};
+pub use packet::{
+    Forwarded, LearnerInfo, Packet, PacketDecoder, SNAP_SIGNATURE, SnapFormat, SnapHeader, Touch,
+};
 pub use peer_auth::*;
 pub use reply::*;
 pub use request::*;

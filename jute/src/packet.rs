@@ -43,6 +43,7 @@ numbers! {
         RECORD_STORED = 1002,
         OBSERVER_REPORT = 1003,
         REFUSAL = 1004,
+        SNAP_OF_RECORDS = 1010,
     }
 }
 
@@ -61,7 +62,7 @@ pub enum Packet {
     /// Names the last transaction to keep.
     Trunc(Zxid),
     /// A snapshot's body and [`SNAP_SIGNATURE`] follow.
-    Snap(Zxid),
+    Snap(SnapHeader),
     NewLeader {
         epoch: Epoch,
         membership: Bytes,
@@ -92,6 +93,26 @@ pub enum Packet {
     Refusal(String),
     /// A later version may send these, and they are passed over.
     Unknown(i32),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SnapHeader {
+    pub label: Zxid,
+    pub format: SnapFormat,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SnapFormat {
+    ZooKeeper,
+    /// The records of Ironkeeper's tree. This needs [`crate::Features::SNAP_OF_RECORDS`].
+    Records,
+}
+
+impl SnapFormat {
+    pub fn labelled(self, label: Zxid) -> SnapHeader {
+        let format = self;
+        SnapHeader { label, format }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -158,7 +179,10 @@ impl Encode for Packet {
             }
             Self::Diff(zxid) => bare(PacketKind::DIFF, *zxid).encode(out),
             Self::Trunc(zxid) => bare(PacketKind::TRUNC, *zxid).encode(out),
-            Self::Snap(zxid) => bare(PacketKind::SNAP, *zxid).encode(out),
+            Self::Snap(SnapHeader { label, format }) => match format {
+                SnapFormat::ZooKeeper => bare(PacketKind::SNAP, *label).encode(out),
+                SnapFormat::Records => bare(PacketKind::SNAP_OF_RECORDS, *label).encode(out),
+            },
             Self::NewLeader { epoch, membership } => {
                 put(out, PacketKind::NEW_LEADER, epoch.start(), (), membership);
             }
@@ -284,7 +308,8 @@ impl Packet {
             },
             PacketKind::DIFF => Self::Diff(zxid),
             PacketKind::TRUNC => Self::Trunc(zxid),
-            PacketKind::SNAP => Self::Snap(zxid),
+            PacketKind::SNAP => Self::Snap(SnapFormat::ZooKeeper.labelled(zxid)),
+            PacketKind::SNAP_OF_RECORDS => Self::Snap(SnapFormat::Records.labelled(zxid)),
             PacketKind::NEW_LEADER => Self::NewLeader {
                 epoch: zxid.epoch(),
                 membership: bytes.slice_ref(body),

@@ -17,7 +17,7 @@ pub struct StorageConfig {
     pub flush_delay: Duration,
     pub flush_poll: Duration,
     pub max_batch_txns: usize,
-    /// Covers the node cache, and RocksDB's blocks, indexes and memtables.
+    /// Covers the node cache, and RocksDB's blocks and indexes.
     pub cache_bytes: usize,
     /// How much log is kept behind the tree on disk.
     pub log_retention_bytes: u64,

@@ -66,7 +66,7 @@ pub enum Input {
 pub enum Output {
     Peer(Action),
     /// The peer's action of that name, with the tree to send.
-    SendSnapshot(Link, Arc<dyn Storage>, Zxid),
+    SendSnapshot(Link, Arc<dyn Storage>, jute::SnapHeader),
     Flush(FlushBatch),
     /// Call [`FanOut::step`] on another thread, until it is done.
     FanOut(Arc<FanOut>),
@@ -149,7 +149,8 @@ impl Replica {
             }
             Input::Flushed(tree, zxid) if tree == cx.service.tree.storage().number() => {
                 cx.tree.on_flushed();
-                cx.peer.on_stored(zxid);
+                let tree_bytes = cx.service.tree.read().summary.snapshot_bytes();
+                cx.peer.on_stored(zxid, tree_bytes);
                 self.flushed_at_ms = now.wall_ms;
             }
             // A SNAP has replaced that tree.

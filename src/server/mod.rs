@@ -10,11 +10,12 @@ mod link_handle;
 mod listener;
 mod monitor;
 mod peers;
+mod standby;
 pub mod status;
 mod writer;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crossbeam_channel::unbounded;
 use tokio::runtime::{self, Handle};
@@ -36,7 +37,7 @@ use crate::store::{self, Store, Trees};
 use crate::tree;
 use crate::zab::{LogState, PeerSettings};
 use clients::{ClientContext, EVENT_SENDERS, Loaders};
-use disk::{DiskWatchdog, LogAppender, LogQueue};
+use disk::{DiskWatchdog, LogAppender, LogProgress, LogQueue};
 use events::{Event, Events};
 use peers::{PeerNetwork, Peers};
 use writer::{DiskTimeouts, Drivers};
@@ -108,7 +109,7 @@ impl Server {
     ) -> anyhow::Result<()> {
         let Self {
             config,
-            store,
+            mut store,
             mut replica,
             monitor,
         } = self;
@@ -174,17 +175,20 @@ impl Server {
             disk_call: it.init_limit,
         });
         let log_reader = store.log.reader();
-        let (log, log_work) = LogQueue::new(LogAppender {
+        let mut recycler = store.log.recycler();
+        store.trees.delete_in_background();
+        let appender = LogAppender {
             log: store.log,
             trees: store.trees,
             files: config.ensemble.map(|it| it.files),
             meter: monitor.meter.clone(),
             config: config.storage,
-            jobs_taken: 0,
-            last_sync: Duration::MAX,
-        });
+            progress: LogProgress::default(),
+        };
+        let (log, log_work) = LogQueue::new(appender, events.clone());
+        let log = Arc::new(log);
         let drivers = Drivers {
-            log,
+            log: log.clone(),
             lone_append: None,
             log_reader,
             flushes,
@@ -195,6 +199,10 @@ impl Server {
             ready: Some(ready),
         };
         threads.spawn(move |events| log_work(events, &logging));
+        threads.spawn(move |_| {
+            while recycler.work()? {}
+            Ok(())
+        });
         let (meter, observer) = (monitor.meter.clone(), monitor.clone());
         threads.spawn(move |events| disk::run_write_behind(&flush_queue, events, &meter, &storing));
         threads.spawn(move |_| {
@@ -202,7 +210,10 @@ impl Server {
             #[cfg(target_os = "linux")]
             rustix::thread::set_name(c"writer")?;
             let work = writer::run(replica, event_queue, drivers, &observer, timeouts);
-            writer_runtime.block_on(work)
+            match is_standalone {
+                true => standby::block_on(work, &*log, &Handle::current()),
+                false => writer_runtime.block_on(work),
+            }
         });
 
         let first = tokio::select! {

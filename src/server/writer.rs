@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
@@ -30,7 +31,7 @@ const REQUEST_OVERHEAD: usize = 32;
 
 /// Where the replica's work goes.
 pub struct Drivers {
-    pub log: LogQueue,
+    pub log: Arc<LogQueue>,
     /// A lone append, which waits for the end of the turn in case more work comes.
     pub lone_append: Option<Vec<LogOp>>,
     pub log_reader: LogReader,
@@ -77,12 +78,6 @@ pub async fn run(
         if drivers.peers.is_some() {
             yield_now().await;
         }
-        if let Some(append) = drivers.lone_append.take() {
-            match submitted.is_empty() && events.is_empty() {
-                true => drivers.log.run_or_send(append, &drivers.events)?,
-                false => drivers.log.send(LogJob::Run(append)),
-            }
-        }
         let now = Instant::now();
         let deadline = replica.deadline(now);
         if (deadline > now && submitted.is_empty()) || !events.is_empty() {
@@ -94,7 +89,11 @@ pub async fn run(
                 biased;
                 _ = events.recv_many(&mut batch, usize::MAX) => {}
                 () = &mut timer => {}
+                () = leave_lone_append(&mut drivers) => {}
             }
+        }
+        if let Some(append) = drivers.lone_append.take() {
+            drivers.log.send(LogJob::Run(append));
         }
         if let Some(timeouts) = &timeouts {
             timeouts.block_while_disk_hangs(&drivers.watchdog, monitor);
@@ -160,6 +159,14 @@ pub async fn run(
     }
 }
 
+/// Is reached only when there is nothing else to do, and never ends.
+async fn leave_lone_append(drivers: &mut Drivers) {
+    if let Some(append) = drivers.lone_append.take() {
+        drivers.log.leave(append);
+    }
+    std::future::pending().await
+}
+
 /// A thread that is gone has failed, and the server is stopping. So sends are not checked.
 impl Drivers {
     fn perform(&mut self, output: Output) {
@@ -191,7 +198,7 @@ impl Drivers {
             self.log.send(LogJob::Run(earlier));
         }
         match &operations[..] {
-            // A member's writer thread never waits for a sync: it must go on hearing its peers.
+            // A member's writer thread has no standby: it serves its peers' sockets too.
             [LogOp::Append(txns, _)] if txns.len() == 1 && self.peers.is_none() => {
                 self.lone_append = Some(operations)
             }

@@ -6,9 +6,12 @@ use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::config::FileChange;
 use crate::tree::StorageError;
+
+const DELETED_BYTES_PER_SECOND: f64 = 512e6;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
@@ -88,6 +91,16 @@ pub fn remove(path: &Path) -> Result<(), StoreError> {
         sync_parent(path)?;
     }
     Ok(())
+}
+
+/// Deletes a file, and says how long to wait before the next. Freeing blocks keeps the file system's
+/// journal or the disk busy, and the log's syncs would queue behind a run of deletions.
+pub fn delete_with_pause(path: &Path) -> Result<Duration, StoreError> {
+    let bytes = path.metadata().at(path)?.len();
+    fs::remove_file(path).at(path)?;
+    Ok(Duration::from_secs_f64(
+        bytes as f64 / DELETED_BYTES_PER_SECOND,
+    ))
 }
 
 fn replace_like(

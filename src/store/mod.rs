@@ -7,6 +7,7 @@ mod log;
 mod read_only;
 mod rocks;
 pub mod rocks_manifest;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod trees;
@@ -19,7 +20,7 @@ use files::AtPath;
 pub use files::{StoreError, apply as change_file, remove as remove_file};
 pub use layout::{LOG, TREES};
 use layout::{has_log, own_directory};
-pub use log::{Log, LogReader, MigrationState};
+pub use log::{Log, LogReader, MigrationState, Recycler};
 pub use read_only::{ReadOnlyStore, TempTree};
 pub use trees::Trees;
 

@@ -1,20 +1,29 @@
-//! The tree's records in RocksDB. RocksDB's own log is off: ours is the only one.
+//! The tree's records in RocksDB. They arrive as tables, so its log and memtable are unused.
 
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, ErrorKind,
-    LogLevel, Options, ReadOptions, ReadTier, Snapshot, WriteBatch,
+    LogLevel, Options, ReadOptions, ReadTier, Snapshot,
 };
 
 use super::files::{AtPath, StoreError};
 use super::lease::Lease;
 use super::rocks_manifest;
-use crate::tree::{Batch, Records, Storage, StorageError, Visitor};
+use super::tables::{self, TableWriter};
+use crate::tree::{BatchWriter, Records, Storage, StorageError, Visitor};
 
 /// With a smaller cache, every read would load its index and filter again.
 const MIN_BLOCK_CACHE_BYTES: usize = 2 << 20;
 const MAX_OPEN_FILES: i32 = 512;
-/// What a record takes in a batch beside its key and value: a type and two lengths.
-const RECORD_OVERHEAD: usize = 8;
+const TABLE_BYTES: u64 = 64 << 20;
+const BLOCK_BYTES: usize = 4 << 10;
+/// A batch's table is soon merged into others, which takes less work with longer blocks.
+const BATCH_BLOCK_BYTES: usize = 16 << 10;
+/// Each compaction of the first level rewrites the second, so more batches share that cost. A read
+/// asks the filter of each.
+const BATCHES_PER_COMPACTION: i32 = 8;
+const MAX_UNCOMPACTED_BATCHES: i32 = 24;
+/// Small enough to stay in the processor's cache.
+const COMPACTION_BUFFER_BYTES: usize = 256 << 10;
 
 #[rustfmt::skip]
 const GAUGES: [(&str, &str, &str); 4] = [
@@ -32,6 +41,8 @@ pub(super) struct RocksTree {
     db: DB,
     read_options: ReadOptions,
     cached_read_options: ReadOptions,
+    first_level_tables: Options,
+    last_level_tables: Options,
     /// Declared last, so that it outlasts the database.
     lease: Lease,
 }
@@ -47,6 +58,7 @@ impl RocksTree {
     pub fn open(lease: Lease, memory_bytes: usize) -> Result<Self, StoreError> {
         require(&lease)?;
         rocks_manifest::recover(&lease.path)?;
+        tables::recover(&lease.path, || open_for_reading(&lease, 0).map(drop))?;
         Self::new(DB::open(&options(memory_bytes), &lease.path), lease)
     }
 
@@ -54,10 +66,7 @@ impl RocksTree {
     pub fn open_read_only(lease: Lease, memory_bytes: usize) -> Result<Self, StoreError> {
         require(&lease)?;
         rocks_manifest::check(&lease.path)?;
-        let mut options = options(memory_bytes);
-        // A file that is open outlasts the server's compactions.
-        options.set_max_open_files(-1);
-        Self::new(DB::open_for_read_only(&options, &lease.path, false), lease)
+        Self::new(open_for_reading(&lease, memory_bytes), lease)
     }
 
     fn new(opened: Result<DB, rocksdb::Error>, lease: Lease) -> Result<Self, StoreError> {
@@ -67,6 +76,8 @@ impl RocksTree {
             db: opened.at(&lease.path)?,
             read_options: ReadOptions::default(),
             cached_read_options,
+            first_level_tables: table_options(BATCH_BLOCK_BYTES, DBCompressionType::None),
+            last_level_tables: table_options(BLOCK_BYTES, DBCompressionType::Lz4),
             lease,
         })
     }
@@ -100,16 +111,30 @@ fn require(lease: &Lease) -> Result<(), StoreError> {
     }
 }
 
-/// Half of the memory is for blocks. The rest is for the memtable, which holds one batch.
-fn options(memory_bytes: usize) -> Options {
+fn table_format() -> BlockBasedOptions {
     let mut table = BlockBasedOptions::default();
-    let block_bytes = (memory_bytes / 2).max(MIN_BLOCK_CACHE_BYTES);
-    // This kind of cache takes no lock. With 0 it learns the size of its entries.
-    table.set_block_cache(&Cache::new_hyper_clock_cache(block_bytes, 0));
     table.set_bloom_filter(10.0, false);
     // Partitioned indexes and filters are paged through the cache, whatever the tree's size.
     table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
     table.set_partition_filters(true);
+    table
+}
+
+fn table_options(block_bytes: usize, compression: DBCompressionType) -> Options {
+    let (mut table, mut options) = (table_format(), Options::default());
+    table.set_block_size(block_bytes);
+    options.set_block_based_table_factory(&table);
+    options.set_compression_type(compression);
+    options
+}
+
+/// Half of the memory is for blocks. The rest is for writing tables, and for those that are open.
+fn options(memory_bytes: usize) -> Options {
+    let mut table = table_format();
+    let block_bytes = (memory_bytes / 2).max(MIN_BLOCK_CACHE_BYTES);
+    // This kind of cache takes no lock. With 0 it learns the size of its entries.
+    table.set_block_cache(&Cache::new_hyper_clock_cache(block_bytes, 0));
+    table.set_block_size(BLOCK_BYTES);
     table.set_cache_index_and_filter_blocks(true);
     table.set_pin_top_level_index_and_filter(true);
     table.set_pin_l0_filter_and_index_blocks_in_cache(true);
@@ -118,8 +143,15 @@ fn options(memory_bytes: usize) -> Options {
         .get_options_from_string(rocks_manifest::REPLACE_WHOLE)
         .expect("RocksDB knows these options");
     options.set_block_based_table_factory(&table);
-    // A new file is soon merged into others.
-    options.set_compression_per_level(&[DBCompressionType::None, DBCompressionType::Lz4]);
+    options.set_compression_type(DBCompressionType::Lz4);
+    options.set_target_file_size_base(TABLE_BYTES);
+    options.set_level_zero_file_num_compaction_trigger(BATCHES_PER_COMPACTION);
+    options.set_level_zero_slowdown_writes_trigger(MAX_UNCOMPACTED_BATCHES);
+    options.set_level_zero_stop_writes_trigger(MAX_UNCOMPACTED_BATCHES);
+    options.set_compaction_readahead_size(COMPACTION_BUFFER_BYTES);
+    options.set_writable_file_max_buffer_size(COMPACTION_BUFFER_BYTES as u64);
+    // Otherwise the last reader of an obsolete table deletes it.
+    options.set_avoid_unnecessary_blocking_io(true);
     options.set_max_open_files(MAX_OPEN_FILES);
     // Spreads a file's writing out, so that the log's syncs do not queue behind all of it.
     options.set_bytes_per_sync(1 << 20);
@@ -128,6 +160,13 @@ fn options(memory_bytes: usize) -> Options {
     options.set_max_log_file_size(1 << 20);
     options.set_stats_dump_period_sec(0);
     options
+}
+
+fn open_for_reading(lease: &Lease, memory_bytes: usize) -> Result<DB, rocksdb::Error> {
+    let mut options = options(memory_bytes);
+    // Opens every table at once. A file that is open outlasts the server's compactions.
+    options.set_max_open_files(-1);
+    DB::open_for_read_only(&options, &lease.path, false)
 }
 
 fn within(prefix: &[u8]) -> ReadOptions {
@@ -179,22 +218,14 @@ impl Storage for RocksTree {
         GAUGES.into_iter().filter_map(read).collect()
     }
 
-    fn write(&self, batch: Batch) -> Result<(), StorageError> {
-        let size_of_record = |(key, value): &(Vec<u8>, Option<Vec<u8>>)| {
-            RECORD_OVERHEAD + key.len() + value.as_ref().map_or(0, Vec::len)
+    fn begin(&self) -> Result<Box<dyn BatchWriter + '_>, StorageError> {
+        let stored_bytes = self.db.property_int_value("rocksdb.live-sst-files-size");
+        let writer = match stored_bytes.map_err(|it| self.failure(it))? {
+            // The first batch may be a whole tree. It goes straight to the last level, and stays.
+            Some(0) => TableWriter::new(&self.db, &self.last_level_tables, TABLE_BYTES)?,
+            _ => TableWriter::new(&self.db, &self.first_level_tables, u64::MAX)?,
         };
-        let mut records = WriteBatch::with_capacity_bytes(batch.iter().map(size_of_record).sum());
-        for (key, value) in batch {
-            match value {
-                Some(value) => records.put(key, value),
-                None => records.delete(key),
-            }
-        }
-        // A batch goes into one memtable, and a flush makes a memtable durable whole.
-        let written = self.db.write_without_wal(records);
-        written
-            .and_then(|()| self.db.flush())
-            .map_err(|it| self.failure(it))
+        Ok(Box::new(writer))
     }
 }
 

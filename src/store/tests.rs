@@ -68,8 +68,10 @@ fn a_cached_read_gives_the_record_or_would_block() {
         matches!(cold, Err(crate::tree::StorageError::WouldBlock)),
         "{cold:?}"
     );
-    assert_eq!(tree.get(b"key").unwrap(), tree.get_cached(b"key").unwrap());
-    assert_eq!(tree.get_cached(b"key that is absent").unwrap(), None);
+    for (key, value) in [("key", Some(b"value".to_vec())), ("absent", None)] {
+        assert_eq!(tree.get(key.as_bytes()).unwrap(), value);
+        assert_eq!(tree.get_cached(key.as_bytes()).unwrap(), value);
+    }
 }
 
 fn batch(records: &[(&str, Option<&str>)]) -> Batch {
@@ -199,4 +201,49 @@ fn without_autocreate_the_directories_must_exist() {
         fs::create_dir(directory).unwrap();
     }
     open().unwrap();
+}
+
+fn tree_directory(machine: &Machine, store: &Store) -> PathBuf {
+    files::path_of(&machine.path("data").join(TREES), store.tree.number())
+}
+
+fn files_ending(directory: &Path, extension: &str) -> Vec<PathBuf> {
+    let paths = directory.read_dir().unwrap().map(|it| it.unwrap().path());
+    let mut paths = Vec::from_iter(paths.filter(|it| it.extension() == Some(extension.as_ref())));
+    paths.sort();
+    paths
+}
+
+#[test]
+fn a_batch_that_is_not_committed_is_never_seen_and_leaves_no_file() {
+    let machine = Machine::new();
+    let store = machine.open();
+    let directory = tree_directory(&machine, &store);
+    store.tree.begin().unwrap().put(b"x", Some(b"")).unwrap();
+    assert_eq!(files_ending(&directory, "staged").len(), 1);
+    drop(store);
+    assert_eq!(machine.open().tree.get(b"x").unwrap(), None);
+    assert_eq!(files_ending(&directory, "staged").len(), 0);
+}
+
+/// RocksDB leaves things this way when the sync after naming its new MANIFEST fails.
+#[test]
+fn a_listed_table_that_has_only_its_staged_name_is_restored_and_no_other_passes_for_it() {
+    let machine = Machine::new();
+    let store = machine.open();
+    let directory = tree_directory(&machine, &store);
+    for value in ["old", "new"] {
+        store.tree.write(batch(&[("x", Some(value))])).unwrap();
+    }
+    drop(store);
+    let [.., old, new] = &files_ending(&directory, "sst")[..] else {
+        panic!("each batch is a table");
+    };
+    let table = fs::read(new).unwrap();
+    fs::remove_file(new).unwrap();
+    fs::copy(old, directory.join("1.staged")).unwrap();
+    machine.assert_refused("data", "log", new.to_str().unwrap());
+
+    fs::write(directory.join("2.staged"), table).unwrap();
+    assert_eq!(scan(&*machine.open().tree, "x", "x"), ["x=new"]);
 }

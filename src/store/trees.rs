@@ -46,13 +46,24 @@ impl Trees {
         self.leases.is_empty()
     }
 
-    /// A tree with a new server's nodes. It is deleted when dropped, unless it is installed.
-    pub fn create_tree(&self) -> Result<Arc<dyn Storage>, StoreError> {
+    /// From now on, no thread that lets go of a tree waits for its deletion.
+    pub fn delete_in_background(&self) {
+        self.leases.delete_in_background();
+    }
+
+    /// A tree without a record. It is deleted when dropped, unless it is installed.
+    pub fn create_empty_tree(&self) -> Result<Arc<dyn Storage>, StoreError> {
         let lease = self.leases.lease(files::random_number());
         let tree = RocksTree::create(lease, self.memory_bytes)?;
-        tree::initialize(&tree).at(&self.leases.directory)?;
         files::sync_directory(&self.leases.directory)?;
         Ok(Arc::new(tree))
+    }
+
+    /// Like [`Self::create_empty_tree`], with a new server's nodes.
+    pub fn create_tree(&self) -> Result<Arc<dyn Storage>, StoreError> {
+        let tree = self.create_empty_tree()?;
+        tree::initialize(&*tree).at(&self.leases.directory)?;
+        Ok(tree)
     }
 
     /// In one step: empties the log, makes it go on from this tree, and enters the epoch.

@@ -1,6 +1,6 @@
 //! The nodes of a new ZooKeeper server.
 
-use jute::{AclEntry, Identity, Permissions, StoredStat};
+use jute::{AclEntry, Encode, Identity, Permissions, StoredStat};
 
 use super::acl_table::{AclChange, AclTable};
 use super::node::Content;
@@ -33,9 +33,9 @@ pub fn initialize(storage: &dyn Storage) -> Result<(), StorageError> {
         };
         acls.recount(None, Some(&node.acl));
         summary.add(path, &node);
-        batch.push((keys::node(path), Some(node.to_record())));
+        batch.push((keys::node(path), Some(node.to_record().to_bytes())));
     }
     batch.extend(acls.take_changes().iter().map(AclChange::to_record));
-    batch.push(summary.to_record(0));
+    batch.push((keys::SUMMARY.into(), Some(summary.to_record(0))));
     storage.write(batch)
 }

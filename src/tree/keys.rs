@@ -10,7 +10,7 @@ use super::{StorageError, path};
 pub type RecordKey = Vec<u8>;
 
 pub const ACLS: &[u8] = b"a";
-const DATA: &[u8] = b"d";
+pub const DATA: &[u8] = b"d";
 pub const EPHEMERALS: &[u8] = b"e";
 pub const SUMMARY: &[u8] = b"m";
 pub const NODES: &[u8] = b"n";
@@ -21,12 +21,26 @@ pub const REAPABLE: &[u8] = b"r";
 pub const SESSIONS: &[u8] = b"s";
 
 pub fn node(path: &str) -> RecordKey {
+    node_parts(path).concat()
+}
+
+pub fn node_parts(path: &str) -> [&[u8]; 4] {
     match path::split(path) {
-        Some((parent, name)) => {
-            [NODES, path::stem(parent).as_bytes(), b"\0", name.as_bytes()].concat()
-        }
-        None => NODES.to_vec(),
+        Some((parent, name)) => [NODES, path::stem(parent).as_bytes(), b"\0", name.as_bytes()],
+        None => [NODES, b"", b"", b""],
     }
+}
+
+/// The valid path, if there is one, for which [`node`] gives exactly this key.
+pub fn read_node<'a>(key: &[u8], path: &'a mut String) -> Option<&'a str> {
+    let text = str::from_utf8(key.strip_prefix(NODES)?).ok()?;
+    if text.is_empty() {
+        return Some(path::ROOT);
+    }
+    let (parent, name) = text.rsplit_once('\0')?;
+    path.clear();
+    path.extend([parent, "/", name]);
+    (!name.is_empty() && !name.contains('/') && path::is_valid(path)).then_some(path)
 }
 
 pub fn path_of_node(key: &[u8]) -> Result<String, StorageError> {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::{Batch, Records, Storage, StorageError, Visitor};
+use super::{Batch, BatchWriter, Records, Storage, StorageError, Visitor};
 
 /// `None` hides a record of the base.
 type Writes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
@@ -28,9 +28,13 @@ impl MemoryStorage {
         })
     }
 
+    pub fn empty() -> Arc<Self> {
+        Self::new(None)
+    }
+
     /// Holds the nodes of a new server.
     pub fn initialized() -> Arc<Self> {
-        let storage = Self::new(None);
+        let storage = Self::empty();
         super::initialize(&*storage).expect("memory takes any write");
         storage
     }
@@ -88,11 +92,27 @@ impl Storage for MemoryStorage {
         })
     }
 
-    fn write(&self, batch: Batch) -> Result<(), StorageError> {
-        let mut writes = self.writes.lock();
+    fn begin(&self) -> Result<Box<dyn BatchWriter + '_>, StorageError> {
+        Ok(Box::new(MemoryBatch(self, Batch::new())))
+    }
+}
+
+struct MemoryBatch<'a>(&'a MemoryStorage, Batch);
+
+impl BatchWriter for MemoryBatch<'_> {
+    fn put(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), StorageError> {
+        let is_ascending = self.1.last().is_none_or(|(last, _)| last.as_slice() < key);
+        assert!(is_ascending, "a batch's keys are out of order");
+        self.1.push((key.into(), value.map(Vec::from)));
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<(), StorageError> {
+        let Self(storage, batch) = self;
+        let mut writes = storage.writes.lock();
         let writes = Arc::make_mut(&mut writes);
-        for (key, value) in batch {
-            match value.is_some() || self.base.is_some() {
+        for (key, value) in batch.drain(..) {
+            match value.is_some() || storage.base.is_some() {
                 true => writes.insert(key, value),
                 false => writes.remove(&key),
             };

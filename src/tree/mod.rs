@@ -29,12 +29,15 @@ pub use credentials::Credentials;
 pub use initial::initialize;
 pub use memory::MemoryStorage;
 pub use node::{Lifetime, Node};
-pub use snapshot::{Import, TransferError, all_acls, dump, root_acl, sessions, verify, walk};
+pub use snapshot::{
+    Import, RecordReceiver, TransferError, all_acls, dump, root_acl, send_records, sessions,
+    verify, walk,
+};
 pub use state::{
     ChangeNumber, Fetch, Fetched, FlushBatch, Loads, Missing, NameList, NameSet, NodeEvent,
     ObsoleteVersions, Published, Tree, Unloaded, VersionPin, View,
 };
-pub use storage::{Batch, Records, Storage, StorageError, Visitor};
+pub use storage::{Batch, BatchWriter, Records, Storage, StorageError, Visitor};
 pub use summary::{Summary, stored_zxid, summary};
 pub use txn::{
     CHANGES_PER_LOCK, ChangeCounts, Effect, Outcome, QuotaNode, Requester, Staged, TreeWriter,

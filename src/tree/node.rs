@@ -28,17 +28,21 @@ pub(super) struct Content {
     crc: u32,
 }
 
+pub(super) fn content_crc(path: &str, data: &[u8]) -> u32 {
+    let mut crc = crc32fast::Hasher::new();
+    crc.update(path::stem(path).as_bytes());
+    crc.update(data);
+    crc.finalize()
+}
+
 impl Content {
     pub fn new(path: &str, data: Buffer) -> Self {
         let bytes = data.unwrap_or_default();
-        let mut crc = crc32fast::Hasher::new();
-        crc.update(path::stem(path).as_bytes());
-        crc.update(bytes);
         let length = u32::try_from(bytes.len()).expect("a Jute buffer's length");
         Self {
             bytes: data.map(Arc::from),
             length,
-            crc: crc.finalize(),
+            crc: content_crc(path, bytes),
         }
     }
 
@@ -189,21 +193,17 @@ impl Node {
         crc.finalize().into()
     }
 
-    pub(super) fn to_record(&self) -> Vec<u8> {
+    pub(super) fn to_record(&self) -> NodeRecord<'_> {
         let content = &self.content;
         let short_data = content.bytes.as_deref().filter(|_| !content.is_long());
-        let record = NodeRecord {
+        NodeRecord {
             stat: self.stat,
             children: self.children,
             acl: self.acl.id,
             length: content.length,
             crc: content.crc,
             short_data,
-        };
-        let mut bytes =
-            Vec::with_capacity(size_of::<NodeRecord>() + short_data.map_or(0, <[u8]>::len));
-        record.encode(&mut bytes);
-        bytes
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the tree needs from a store: ordered records, and batches that land whole.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -61,8 +62,27 @@ pub trait Storage: Records + Send + Sync {
         Vec::new()
     }
 
-    /// Returns once the batch is durable. A crash leaves all of it or none.
-    fn write(&self, batch: Batch) -> Result<(), StorageError>;
+    /// One batch is written at a time.
+    fn begin(&self) -> Result<Box<dyn BatchWriter + '_>, StorageError>;
+
+    /// Writes and commits a batch that is in memory.
+    fn write(&self, batch: Batch) -> Result<(), StorageError> {
+        let (mut writer, mut sorted) = (self.begin()?, BTreeMap::new());
+        sorted.extend(batch);
+        for (key, value) in sorted {
+            writer.put(&key, value.as_deref())?;
+        }
+        writer.commit()
+    }
+}
+
+/// A batch of any size, which is not held in memory. No read sees it before it is committed.
+pub trait BatchWriter: Send {
+    /// Each key is greater than the one before. `None` deletes.
+    fn put(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), StorageError>;
+
+    /// Returns once the batch, which is not empty, is durable. A crash leaves all of it or none.
+    fn commit(&mut self) -> Result<(), StorageError>;
 }
 
 impl dyn Records + '_ {

@@ -6,6 +6,9 @@ use jute::{Decode, Encode, SessionId, Zxid, records};
 
 use super::{Node, Records, StorageError, keys};
 
+/// What a node takes in a SNAP, beside its path and data.
+const NODE_OVERHEAD: u64 = 100;
+
 records! {
     /// What is known of the whole tree without a scan.
     #[derive(Copy, Default)]
@@ -22,12 +25,20 @@ records! {
 impl Summary {
     /// The number of the last flush batch written, and the summary as of then.
     pub(super) fn load(records: &dyn Records) -> Result<(u64, Self), StorageError> {
-        let decoded = Decode::decode(&records.require(keys::SUMMARY)?);
-        decoded.map_err(|_| StorageError::bad_record(keys::SUMMARY))
+        Self::from_record(&records.require(keys::SUMMARY)?)
     }
 
-    pub(super) fn to_record(self, batch: u64) -> (keys::RecordKey, Option<Vec<u8>>) {
-        (keys::SUMMARY.to_vec(), Some((batch, self).to_bytes()))
+    pub(super) fn from_record(value: &[u8]) -> Result<(u64, Self), StorageError> {
+        Decode::decode(value).map_err(|_| StorageError::bad_record(keys::SUMMARY))
+    }
+
+    pub(super) fn to_record(self, batch: u64) -> Vec<u8> {
+        (batch, self).to_bytes()
+    }
+
+    /// About what a SNAP of the tree takes.
+    pub fn snapshot_bytes(&self) -> u64 {
+        self.bytes + self.nodes * NODE_OVERHEAD
     }
 
     pub(super) fn add(&mut self, path: &str, node: &Node) {

@@ -25,12 +25,15 @@ const STANDALONE_ID: ServerId = ServerId(1);
 /// The share of the memory budget for transactions that are durable and wait to be applied.
 const WINDOW_SHARE: usize = 16;
 const MAX_WINDOW_BYTES: usize = 32 << 20;
+const MIN_LAG_BYTES: u64 = 128 << 20;
 
 #[derive(Debug, Clone)]
 pub struct PeerSettings {
     pub tick: Duration,
     pub reconfig: bool,
     pub window_bytes: usize,
+    /// How much further behind a learner may fall while it catches up, however small the tree is.
+    pub min_lag_bytes: u64,
     /// The highest counter that a leader uses before it makes way for a new epoch.
     pub epoch_capacity: u32,
     pub ensemble: Option<EnsembleConfig>,
@@ -59,6 +62,7 @@ impl PeerSettings {
             tick: config.tick,
             reconfig: config.rules.reconfig,
             window_bytes: (config.storage.cache_bytes / WINDOW_SHARE).min(MAX_WINDOW_BYTES),
+            min_lag_bytes: config.storage.log_retention_bytes.max(MIN_LAG_BYTES),
             epoch_capacity: u32::MAX - 1,
             ensemble: config.ensemble.clone(),
         }
@@ -92,6 +96,8 @@ pub struct Context {
     pub id: ServerId,
     pub settings: PeerSettings,
     pub history: History,
+    /// About what a SNAP of the stored tree takes.
+    pub tree_bytes: u64,
     pub memberships: Memberships,
     /// Servers that an authorised `reconfig` has named, and that may catch up for it.
     pub invited: BTreeMap<ServerId, Member>,
@@ -139,6 +145,7 @@ impl Context {
         Self {
             id,
             history,
+            tree_bytes: 0,
             record,
             invited: Default::default(),
             peers: Default::default(),

@@ -58,6 +58,7 @@ pub struct History {
     undone: VecDeque<(Zxid, usize)>,
     done: u64,
     unsynced_bytes: usize,
+    appended_bytes: u64,
 }
 
 impl History {
@@ -113,6 +114,11 @@ impl History {
 
     pub fn unsynced_bytes(&self) -> usize {
         self.unsynced_bytes
+    }
+
+    /// Grows by the length of each new transaction.
+    pub(super) fn appended_bytes(&self) -> u64 {
+        self.appended_bytes
     }
 
     /// The greatest zxid up to this one that the log holds or begins after.
@@ -187,6 +193,7 @@ impl History {
         self.epoch_ends.push(zxid);
         self.window_bytes += weight(&txn);
         self.unsynced_bytes += weight(&txn);
+        self.appended_bytes += txn.bytes.len() as u64;
         self.unlogged.push(txn.clone());
         self.window.push_back(txn);
     }

@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::BytesMut;
-use jute::{LearnerInfo, Packet, PacketDecoder, Zxid};
+use jute::{LearnerInfo, Packet, PacketDecoder, SnapHeader};
 use tokio_util::codec::Decoder;
 
 use super::messages::{Input, Link, Side};
@@ -39,7 +39,7 @@ pub struct LinkReader {
 }
 
 pub enum IncomingSnapshot {
-    Announced(Zxid),
+    Announced(SnapHeader),
     Partial(Box<SnapshotReceiver>),
     Whole(Box<SnapshotReceiver>),
 }
@@ -59,13 +59,13 @@ impl LinkReader {
     /// Returns what to tell the peer, and whether the next step needs more bytes first.
     pub fn step(
         &mut self,
-        new_tree: impl FnOnce() -> Result<Arc<dyn Storage>, StorageError>,
+        empty_tree: impl FnOnce() -> Result<Arc<dyn Storage>, StorageError>,
     ) -> Result<(Option<Input>, bool), TransferError> {
         let mut receiver = match self.snapshot.take() {
             None => return Ok((self.take_packets()?, self.snapshot.is_none())),
-            Some(IncomingSnapshot::Announced(label)) => {
+            Some(IncomingSnapshot::Announced(header)) => {
                 let rules = self.rules.clone();
-                SnapshotReceiver::new(new_tree()?, label, rules, self.import_bytes)?.into()
+                SnapshotReceiver::new(empty_tree()?, header, rules, self.import_bytes)?.into()
             }
             Some(IncomingSnapshot::Partial(receiver)) => receiver,
             Some(IncomingSnapshot::Whole(receiver)) => {
@@ -85,8 +85,8 @@ impl LinkReader {
         let (mut decoder, mut packets) = (PacketDecoder::new(self.rules.max_txn_bytes), Vec::new());
         while let Some(packet) = decoder.decode(&mut self.bytes)? {
             match packet {
-                Packet::Snap(label) if self.link.side == Side::Dialled => {
-                    self.snapshot = Some(IncomingSnapshot::Announced(label));
+                Packet::Snap(header) if self.link.side == Side::Dialled => {
+                    self.snapshot = Some(IncomingSnapshot::Announced(header));
                     break;
                 }
                 other => packets.push(other),
@@ -100,8 +100,8 @@ pub enum Outgoing {
     Bytes(Vec<u8>),
     /// Asks for [`Input::Drained`].
     Drain,
-    /// Asks for [`super::send_snapshot`] labelled with at least this zxid, then [`Input::SnapshotSent`].
-    Snapshot(Arc<dyn Storage>, Zxid),
+    /// Asks for [`super::send_snapshot`] with at least this label, then [`Input::SnapshotSent`].
+    Snapshot(Arc<dyn Storage>, SnapHeader),
 }
 
 #[derive(Default)]

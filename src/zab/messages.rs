@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jute::{
     Encode, EnsembleRecord, Epoch, Forwarded, LearnerInfo, Notification, Packet, RawTxn, ServerId,
-    SessionId, Touch, Zxid,
+    SessionId, SnapHeader, Touch, Zxid,
 };
 
 use super::{Allowlist, Memberships, PeerTrust, Snapshot};
@@ -59,8 +59,8 @@ pub enum Action {
     Send(Link, Vec<u8>),
     /// Asks for [`Input::Drained`] once everything so far has been sent.
     Drain(Link),
-    /// Asks for [`super::send_snapshot`] of the stored tree, labelled with at least this zxid.
-    SendSnapshot(Link, Zxid),
+    /// Asks for [`super::send_snapshot`] of the stored tree, with at least this label.
+    SendSnapshot(Link, SnapHeader),
     Close(Link),
     /// Operations to be done in order.
     Log(Vec<LogOp>),

@@ -255,7 +255,9 @@ impl Peer {
         }
     }
 
-    pub fn on_stored(&mut self, zxid: Zxid) {
+    /// `tree_bytes` is about what a SNAP of the tree takes.
+    pub fn on_stored(&mut self, zxid: Zxid, tree_bytes: u64) {
+        self.cx.tree_bytes = tree_bytes;
         self.cx.history.on_stored(zxid);
     }
 

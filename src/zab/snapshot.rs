@@ -5,12 +5,14 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
-use jute::{Encode, Epoch, Packet, PacketDecoder, RawTxn, SNAP_SIGNATURE, Zxid};
+use jute::{
+    Encode, Epoch, Packet, PacketDecoder, RawTxn, SNAP_SIGNATURE, SnapFormat, SnapHeader, Zxid,
+};
 use tokio_util::codec::Decoder;
 use tracing::info;
 
 use crate::config::RequestRules;
-use crate::tree::{self, Import, Storage, TransferError};
+use crate::tree::{self, Import, RecordReceiver, Storage, TransferError};
 
 /// How much a leader may propose before NEWLEADER without committing it.
 const MAX_OPEN_BYTES: usize = 256 << 20;
@@ -28,13 +30,16 @@ pub struct Snapshot {
 /// Returns the snapshot's last zxid. The transactions after it must follow, whatever the label.
 pub fn send_snapshot(
     tree: &dyn Storage,
-    least_label: Zxid,
+    SnapHeader { label, format }: SnapHeader,
     out: &mut dyn io::Write,
 ) -> Result<Zxid, TransferError> {
     let records = tree.snapshot();
     let zxid = tree::stored_zxid(&*records)?;
-    out.write_all(&Packet::Snap(zxid.max(least_label)).to_bytes())?;
-    tree::dump(&*records, out)?;
+    out.write_all(&Packet::Snap(format.labelled(zxid.max(label))).to_bytes())?;
+    match format {
+        SnapFormat::ZooKeeper => tree::dump(&*records, out)?,
+        SnapFormat::Records => tree::send_records(&*records, out)?,
+    }
     out.write_all(&SNAP_SIGNATURE.to_bytes())?;
     out.flush()?;
     Ok(zxid)
@@ -42,28 +47,52 @@ pub fn send_snapshot(
 
 /// Takes what follows a SNAP packet, as far as NEWLEADER.
 pub struct SnapshotReceiver {
-    import: Import,
+    body: Body,
     label: Zxid,
+    rules: Arc<RequestRules>,
+    memory_bytes: usize,
     is_signed: bool,
-    packets: PacketDecoder,
     open: VecDeque<RawTxn>,
     open_bytes: usize,
     new_leader: Option<(Epoch, Bytes)>,
 }
 
+enum Body {
+    Records(Box<RecordReceiver>),
+    /// Reads a body in ZooKeeper's format, and replays the transactions that follow either kind.
+    Import(Box<Import>),
+}
+
+impl Body {
+    fn import(&mut self) -> Option<&mut Import> {
+        match self {
+            Self::Records(_) => None,
+            Self::Import(import) => Some(import),
+        }
+    }
+}
+
 impl SnapshotReceiver {
-    /// `tree` is new and empty.
+    /// `tree` has no records.
     pub fn new(
         tree: Arc<dyn Storage>,
-        label: Zxid,
+        SnapHeader { label, format }: SnapHeader,
         rules: Arc<RequestRules>,
         memory_bytes: usize,
     ) -> Result<Self, TransferError> {
-        info!(by = %"SNAP", %label, "catching up");
+        info!(by = %"SNAP", %label, ?format, "catching up");
+        let body = match format {
+            SnapFormat::Records => Body::Records(RecordReceiver::new(tree, label, &rules)?.into()),
+            SnapFormat::ZooKeeper => {
+                tree::initialize(&*tree)?;
+                Body::Import(Import::new(tree, rules.clone(), memory_bytes)?.into())
+            }
+        };
         Ok(Self {
-            packets: PacketDecoder::new(rules.max_txn_bytes),
-            import: Import::new(tree, rules, memory_bytes)?,
+            body,
             label,
+            rules,
+            memory_bytes,
             is_signed: false,
             open: VecDeque::new(),
             open_bytes: 0,
@@ -73,9 +102,18 @@ impl SnapshotReceiver {
 
     /// Consumes what it can, and says whether it is time to [`Self::finish`].
     pub fn feed(&mut self, input: &mut BytesMut) -> Result<bool, TransferError> {
+        if let Body::Records(receiver) = &mut self.body
+            && let Some(tree) = receiver.read(input)?
+        {
+            let import = Import::without_body(tree, self.rules.clone(), self.memory_bytes)?;
+            self.body = Body::Import(import.into());
+        }
+        let Some(import) = self.body.import() else {
+            return Ok(false);
+        };
         if !self.is_signed {
             let signature = SNAP_SIGNATURE.to_bytes();
-            if !self.import.read_body(input)? || input.len() < signature.len() {
+            if !import.read_body(input)? || input.len() < signature.len() {
                 return Ok(false);
             }
             if !input.starts_with(&signature) {
@@ -84,8 +122,9 @@ impl SnapshotReceiver {
             input.advance(signature.len());
             self.is_signed = true;
         }
+        let mut packets = PacketDecoder::new(self.rules.max_txn_bytes);
         while self.new_leader.is_none()
-            && let Some(packet) = self.packets.decode(input)?
+            && let Some(packet) = packets.decode(input)?
         {
             self.on_packet(packet)?;
         }
@@ -93,6 +132,7 @@ impl SnapshotReceiver {
     }
 
     fn on_packet(&mut self, packet: Packet) -> Result<(), TransferError> {
+        let import = self.body.import().expect("packets follow the body");
         match packet {
             Packet::Proposal(txn) if self.open_bytes < MAX_OPEN_BYTES => {
                 self.open_bytes += txn.bytes.len();
@@ -101,9 +141,9 @@ impl SnapshotReceiver {
             Packet::Commit(zxid, _) if self.open.front().is_some_and(|it| it.zxid == zxid) => {
                 let txn = self.open.pop_front().expect("it was at the front");
                 self.open_bytes -= txn.bytes.len();
-                self.import.replay(&txn, self.label)?;
+                import.replay(&txn, self.label)?;
             }
-            Packet::Inform(txn, _) => self.import.replay(&txn, self.label)?,
+            Packet::Inform(txn, _) => import.replay(&txn, self.label)?,
             Packet::NewLeader { epoch, membership } => self.new_leader = Some((epoch, membership)),
             Packet::Ping(_) | Packet::Unknown(_) => {}
             other => {
@@ -115,8 +155,10 @@ impl SnapshotReceiver {
     }
 
     pub fn finish(self) -> Result<Snapshot, TransferError> {
-        let (epoch, membership) = self.new_leader.expect("it was fed to its end");
-        let (tree, zxid) = self.import.finish(self.label)?;
+        let (Body::Import(import), Some((epoch, membership))) = (self.body, self.new_leader) else {
+            panic!("a snapshot is finished before its NEWLEADER");
+        };
+        let (tree, zxid) = import.finish(self.label)?;
         Ok(Snapshot {
             tree,
             zxid,

@@ -19,6 +19,7 @@ pub struct Params {
     pub tick: Duration,
     pub epoch_capacity: u32,
     pub window_bytes: usize,
+    pub min_lag_bytes: u64,
     pub memory_bytes: usize,
     /// How many transactions a log keeps that its tree no longer needs.
     pub retained_txns: usize,
@@ -51,6 +52,7 @@ impl Params {
             tick: Duration::from_millis(200),
             epoch_capacity: u32::MAX - 1,
             window_bytes: 1 << 20,
+            min_lag_bytes: 1 << 30,
             memory_bytes: 1 << 20,
             retained_txns: usize::MAX,
             latency: Duration::from_millis(1),
@@ -86,6 +88,7 @@ impl Params {
             tick: rng.millis(200..=400),
             epoch_capacity: rng.pick(&[40, 150, u32::MAX - 1, u32::MAX - 1]),
             window_bytes: rng.pick(&[0, 4 << 10, 1 << 20]),
+            min_lag_bytes: rng.pick(&[2 << 10, 1 << 30]),
             memory_bytes: rng.pick(&[0, 48 << 10, 1 << 20]),
             retained_txns: rng.pick(&[0, 0, 30, usize::MAX]),
             latency: rng.pick(&[1, 1, 4, 10]) * Duration::from_millis(1),

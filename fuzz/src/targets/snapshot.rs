@@ -1,7 +1,7 @@
 //! A SNAP as it arrives in pieces: a snapshot's body, and the transactions replayed over it.
 
 use bytes::{Bytes, BytesMut};
-use jute::{Decode, Encode, Epoch, Packet, SNAP_SIGNATURE, Zxid};
+use jute::{Decode, Encode, Epoch, Packet, SNAP_SIGNATURE, SnapFormat, SnapHeader, Zxid};
 
 use crate::fixtures::{self, MemoryStorage};
 use crate::samples;
@@ -12,16 +12,38 @@ const PIECE_BYTES: usize = 97;
 
 pub fn run(input: &[u8]) -> Option<()> {
     let (label, rest) = Zxid::split(input).ok()?;
-    match receive(label, rest) {
-        Err(TransferError::Storage(cause)) => panic!("this would stop the server: {cause}"),
-        other => other.ok()?,
-    }
+    let attempts = [
+        (SnapFormat::ZooKeeper, rest),
+        (SnapFormat::Records, rest),
+        (SnapFormat::Records, &mended(rest)),
+    ];
+    let outcomes = attempts.map(
+        |(format, bytes)| match receive(format.labelled(label), bytes) {
+            Err(TransferError::Storage(cause)) => panic!("this would stop the server: {cause}"),
+            other => other.ok()?,
+        },
+    );
+    outcomes.into_iter().flatten().next()
 }
 
-fn receive(label: Zxid, bytes: &[u8]) -> Result<Option<()>, TransferError> {
-    let tree = MemoryStorage::initialized();
+/// Gives each chunk of records its checksum, which reaches what that guards.
+fn mended(mut rest: &[u8]) -> Vec<u8> {
+    let mut mended = Vec::new();
+    while let Ok(((_, chunk), after)) = <(u32, &[u8])>::split(rest) {
+        (crc32fast::hash(chunk), chunk).encode(&mut mended);
+        rest = after;
+        if chunk.is_empty() {
+            break;
+        }
+    }
+    mended.extend(rest);
+    mended
+}
+
+fn receive(header: SnapHeader, bytes: &[u8]) -> Result<Option<()>, TransferError> {
+    let tree = MemoryStorage::empty();
     let mut receiver =
-        SnapshotReceiver::new(tree, label, fixtures::rules(), fixtures::MEMORY_BYTES)?;
+        SnapshotReceiver::new(tree, header, fixtures::rules(), fixtures::MEMORY_BYTES)?;
     let mut input = BytesMut::new();
     for piece in bytes.chunks(PIECE_BYTES) {
         input.extend_from_slice(piece);
@@ -36,13 +58,17 @@ fn receive(label: Zxid, bytes: &[u8]) -> Result<Option<()>, TransferError> {
 pub fn seeds() -> Vec<Vec<u8>> {
     let txns = samples::txns();
     // A fuzzy snapshot holds more than its label says.
-    let seed = |held: usize, label: usize| {
+    let seed = |format, held: usize, label: usize| {
         let mut writer = fixtures::new_writer();
         txns[..held]
             .iter()
             .for_each(|txn| fixtures::follow(&mut writer, txn));
         let mut bytes = Zxid(label as i64).to_bytes();
-        tree::dump(&*fixtures::flush(&mut writer), &mut bytes).unwrap();
+        let records = fixtures::flush(&mut writer);
+        match format {
+            SnapFormat::ZooKeeper => tree::dump(&*records, &mut bytes).unwrap(),
+            SnapFormat::Records => tree::send_records(&*records, &mut bytes).unwrap(),
+        }
         SNAP_SIGNATURE.encode(&mut bytes);
         for txn in &txns[label..] {
             (
@@ -55,5 +81,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         Packet::NewLeader { epoch, membership }.encode(&mut bytes);
         bytes
     };
-    vec![seed(9, 9), seed(9, 4), seed(txns.len(), txns.len())]
+    let whole = [SnapFormat::ZooKeeper, SnapFormat::Records]
+        .map(|format| [9, txns.len()].map(|held| seed(format, held, held)));
+    [whole.concat(), vec![seed(SnapFormat::ZooKeeper, 9, 4)]].concat()
 }

@@ -1,7 +1,9 @@
 //! The thread that appends to the transaction log and syncs it (Java's `SyncRequestProcessor`).
 
+use std::mem;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
 
 use anyhow::Context;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
@@ -14,6 +16,7 @@ use crate::config::{MembershipFiles, StorageConfig};
 use crate::meter::{Amount, Count, Meter, Span};
 use crate::replica::Input;
 use crate::server::events::{Event, Events};
+use crate::server::standby::IdleWork;
 use crate::store::{self, Log, StoreError, Trees};
 use crate::zab::{self, LogOp, Memberships};
 
@@ -23,19 +26,22 @@ pub enum LogJob {
     Seal,
 }
 
-/// A standalone server's writer thread syncs a lone write itself while syncs are quicker than this.
-/// Waking the log's thread, and being woken by it, would take as long as the sync.
-const QUICK_SYNC: Duration = Duration::from_micros(500);
-
 pub struct LogAppender {
     pub log: Log,
     pub trees: Arc<Trees>,
     pub files: Option<MembershipFiles>,
     pub meter: Arc<Meter>,
     pub config: StorageConfig,
+    pub progress: LogProgress,
+}
+
+#[derive(Default)]
+pub struct LogProgress {
     /// How many jobs have come through the queue.
-    pub jobs_taken: u64,
-    pub last_sync: Duration,
+    jobs_taken: u64,
+    /// Is ahead of the queue. Whichever thread takes the appender next does it first.
+    lone_append: Option<Vec<LogOp>>,
+    has_failed: bool,
 }
 
 /// The writer thread's way to the log.
@@ -43,13 +49,15 @@ pub struct LogQueue {
     appender: Arc<Mutex<LogAppender>>,
     /// Each job comes with the time at which it was sent.
     jobs: Sender<(LogJob, Instant)>,
-    jobs_sent: u64,
+    jobs_sent: AtomicU64,
+    events: Events,
 }
 
 impl LogQueue {
     /// Also gives the work of the log's thread, which ends once the queue is dropped.
     pub fn new(
         appender: LogAppender,
+        events: Events,
     ) -> (
         Self,
         impl FnOnce(&Events, &DiskWatchdog) -> anyhow::Result<()>,
@@ -64,54 +72,83 @@ impl LogQueue {
                     None => queue.recv().map_err(RecvTimeoutError::from),
                 };
                 let appender = &mut *shared.lock();
-                let done = match first {
+                if appender.progress.has_failed
+                    || matches!(first, Err(RecvTimeoutError::Disconnected))
+                {
+                    return Ok(());
+                }
+                appender.take_turn(events, |appender| match first {
                     Ok(first) => appender.run_queued(first, &queue, events, watchdog),
-                    Err(RecvTimeoutError::Timeout) => {
-                        watchdog.run(|| Ok(appender.log.seal_if_due(Instant::now())?))
-                    }
-                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
-                };
-                // After a failure the writer thread must not carry on by itself.
-                done.inspect_err(|_| appender.last_sync = Duration::MAX)?;
+                    Err(_) => watchdog.run(|| Ok(appender.log.seal_if_due(Instant::now())?)),
+                })?;
                 seal_due = appender.log.seal_due();
             }
         };
         let queue = Self {
             appender,
             jobs,
-            jobs_sent: 0,
+            jobs_sent: 0.into(),
+            events,
         };
         (queue, work)
     }
 
-    pub fn send(&mut self, job: LogJob) {
-        self.jobs_sent += 1;
+    pub fn send(&self, job: LogJob) {
+        self.jobs_sent.fetch_add(1, Relaxed);
         // A thread that is gone has failed, and the server is stopping.
         let _ = self.jobs.send((job, Instant::now()));
     }
 
-    /// Does the work on this thread if nothing is ahead of it and the disk is quick.
-    pub fn run_or_send(&mut self, operations: Vec<LogOp>, events: &Events) -> anyhow::Result<()> {
-        let queued = if let Some(mut appender) = self.appender.try_lock()
-            && appender.jobs_taken == self.jobs_sent
-            && appender.last_sync < QUICK_SYNC
+    /// Leaves an append as [`IdleWork`] if nothing is ahead of it, and otherwise sends it.
+    pub fn leave(&self, append: Vec<LogOp>) {
+        if let Some(mut appender) = self.appender.try_lock()
+            && appender.progress.jobs_taken == self.jobs_sent.load(Relaxed)
+            && appender.progress.lone_append.is_none()
             && appender.config.flush_delay.is_zero()
         {
-            let was_sealed = appender.log.seal_due().is_none();
-            appender.run(operations, events)?;
-            // While no seal is due the log's thread has no deadline. An empty job gives it one.
-            (was_sealed && appender.log.seal_due().is_some()).then(Vec::new)
+            appender.progress.lone_append = Some(append);
         } else {
-            Some(operations)
-        };
-        if let Some(operations) = queued {
-            self.send(LogJob::Run(operations));
+            self.send(LogJob::Run(append));
+        }
+    }
+}
+
+impl IdleWork for LogQueue {
+    fn is_waiting(&self) -> bool {
+        (self.appender.try_lock()).is_some_and(|it| it.progress.lone_append.is_some())
+    }
+
+    fn run(&self) -> anyhow::Result<()> {
+        let appender = &mut *self.appender.lock();
+        let was_sealed = appender.log.seal_due().is_none();
+        appender.take_turn(&self.events, |_| Ok(()))?;
+        // While no seal is due the log's thread has no deadline. An empty job gives it one.
+        if was_sealed && appender.log.seal_due().is_some() {
+            self.send(LogJob::Run(Vec::new()));
         }
         Ok(())
     }
 }
 
 impl LogAppender {
+    /// Does the lone append and then `work`, unless either thread has had a failure.
+    fn take_turn(
+        &mut self,
+        events: &Events,
+        work: impl FnOnce(&mut Self) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        // The thread that had the failure reports it.
+        if mem::replace(&mut self.progress.has_failed, true) {
+            return Ok(());
+        }
+        if let Some(append) = self.progress.lone_append.take() {
+            self.run(append, events)?;
+        }
+        work(self)?;
+        self.progress.has_failed = false;
+        Ok(())
+    }
+
     fn run_queued(
         &mut self,
         first: (LogJob, Instant),
@@ -150,7 +187,7 @@ impl LogAppender {
         let (began, config) = (Instant::now(), &self.config);
         let (mut operations, mut txn_count, mut next) = (Vec::new(), 0, Some(first));
         while let Some((job, sent)) = next {
-            self.jobs_taken += 1;
+            self.progress.jobs_taken += 1;
             let LogJob::Run(more) = job else {
                 return (operations, true);
             };
@@ -206,7 +243,6 @@ impl LogAppender {
         let began = Instant::now();
         self.log.append(txns, committed)?;
         let took = began.elapsed();
-        self.last_sync = took;
         let (mut samples, count) = (self.meter.samples(), txns.len() as u64);
         samples.time(Span::LogSync, took, 1);
         samples.time_shared(Span::LogWork, took, count);

@@ -4,6 +4,6 @@ mod log;
 mod watchdog;
 mod write_behind;
 
-pub use log::{LogAppender, LogJob, LogQueue};
+pub use log::{LogAppender, LogJob, LogProgress, LogQueue};
 pub use watchdog::DiskWatchdog;
 pub use write_behind::run_write_behind;

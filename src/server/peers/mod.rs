@@ -12,7 +12,7 @@ mod verify;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jute::Zxid;
+use jute::SnapHeader;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tracing::warn;
@@ -115,8 +115,8 @@ impl Peers {
         }
     }
 
-    pub fn send_snapshot(&mut self, link: Link, tree: Arc<dyn Storage>, label: Zxid) {
-        self.push(link, Outgoing::Snapshot(tree, label));
+    pub fn send_snapshot(&mut self, link: Link, tree: Arc<dyn Storage>, header: SnapHeader) {
+        self.push(link, Outgoing::Snapshot(tree, header));
     }
 
     fn push(&mut self, link: Link, outgoing: Outgoing) {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::BytesMut;
-use jute::{ServerId, Zxid};
+use jute::{ServerId, SnapHeader};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio::task::spawn_blocking;
+use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::timeout;
 use tracing::{debug, info};
 
@@ -114,8 +114,8 @@ async fn run(
             match outgoing {
                 Outgoing::Bytes(bytes) => writer.write_all(&bytes).await?,
                 Outgoing::Drain => network.tell(Input::Drained(link)),
-                Outgoing::Snapshot(tree, label) => {
-                    send_snapshot(network, link, &mut writer, tree, label).await?
+                Outgoing::Snapshot(tree, header) => {
+                    send_snapshot(network, link, &mut writer, tree, header).await?
                 }
             }
             writer.flush().await?;
@@ -135,8 +135,9 @@ async fn receive(
     mut reader: LinkReader,
 ) -> io::Result<()> {
     let credits = Arc::new(Semaphore::new(CREDITS));
-    let step =
-        |it: &mut LinkReader, network: &PeerNetwork| it.step(|| Ok(network.trees.create_tree()?));
+    let step = |it: &mut LinkReader, network: &PeerNetwork| {
+        it.step(|| Ok(network.trees.create_empty_tree()?))
+    };
     loop {
         let stepped;
         if reader.snapshot.is_some() {
@@ -164,14 +165,16 @@ async fn send_snapshot(
     link: Link,
     writer: &mut (impl AsyncWrite + Unpin),
     tree: Arc<dyn Storage>,
-    label: Zxid,
+    header: SnapHeader,
 ) -> io::Result<()> {
     let (sender, mut chunks) = mpsc::channel(2);
     let mut out = BufWriter::with_capacity(CHUNK_BYTES, ChunkSender(sender));
-    let dumping = spawn_blocking(move || zab::send_snapshot(&*tree, label, &mut out));
+    let dumping = spawn_blocking(move || zab::send_snapshot(&*tree, header, &mut out));
     while let Some(chunk) = chunks.recv().await {
         writer.write_all(&chunk).await?;
         network.tell(Input::Progress(link));
+        // This is the writer thread, and a quick learner would keep it here for many chunks.
+        yield_now().await;
     }
     let zxid = dumping.await?.map_err(|cause| fail(network, cause))?;
     network.tell(Input::SnapshotSent(link, zxid));

@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use jute::{RawTxn, Zxid};
 
-use super::manifest::{Manifest, Segment};
+use super::directory::LogDirectory;
+use super::manifest::Segment;
 use super::segment::{Group, SegmentReader};
 use crate::store::files::StoreError;
 
@@ -14,16 +16,12 @@ const READ_BYTES: usize = 16 << 20;
 
 /// Reads what is durable, from any thread, while the log goes on.
 #[derive(Clone)]
-pub struct LogReader(PathBuf);
+pub struct LogReader(pub(super) Arc<LogDirectory>);
 
 impl LogReader {
-    pub(super) fn new(directory: &Path) -> Self {
-        Self(directory.to_owned())
-    }
-
     /// The transactions after `after`: at least one, and none past `through`.
     pub fn read(&self, after: Zxid, through: Zxid) -> Result<Vec<RawTxn>, StoreError> {
-        let mut cursor = Cursor::new(&self.0, &Manifest::load(&self.0)?.segments, after)?;
+        let mut cursor = Cursor::new(&self.0.path, &self.0.segments(), after)?;
         let (mut txns, mut bytes) = (Vec::new(), 0);
         while cursor.position < through && bytes < READ_BYTES {
             let Some(group) = cursor.next_group()? else {

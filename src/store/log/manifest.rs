@@ -4,7 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use bytes::BufMut;
-use jute::{Decode, Encode, EnsembleRecord, Epoch, Malformed, Parsed, Zxid, invalid, records};
+use jute::{
+    Decode, Encode, EnsembleRecord, Epoch, Malformed, Parsed, Trailing, Zxid, invalid, records,
+};
 
 use crate::store::files::{self, AtPath, StoreError};
 
@@ -27,6 +29,7 @@ records! {
         segments: Vec<Segment>,
         /// The ensemble's secret is in here, so the file is private.
         record: EnsembleRecord,
+        spare: Trailing<Spare>,
     }
 
     #[derive(Copy)]
@@ -40,6 +43,27 @@ records! {
         committed: Zxid,
         /// Whether each group was synced before the next was written.
         synced: bool,
+    }
+
+    /// A file that is ready to be the next segment. It is one as soon as it has a group, so a full
+    /// segment is left without a wait for the manifest.
+    #[derive(Copy, Default)]
+    pub struct Spare {
+        number: u64,
+        salt: u64,
+        synced: bool,
+    }
+}
+
+impl Spare {
+    pub fn begin(self, after: Zxid, committed: Zxid) -> Segment {
+        Segment {
+            number: self.number,
+            salt: self.salt,
+            after,
+            committed,
+            synced: self.synced,
+        }
     }
 }
 
@@ -76,6 +100,16 @@ impl Encode for MigrationState {
 impl Manifest {
     pub fn path(directory: &Path) -> PathBuf {
         directory.join("manifest")
+    }
+
+    pub fn lists(&self, number: u64) -> bool {
+        self.segments.iter().any(|it| it.number == number)
+    }
+
+    /// Adds the newest segment, and drops those that it leaves empty.
+    pub fn push(&mut self, segment: Segment) {
+        self.segments.retain(|it| it.after < segment.after);
+        self.segments.push(segment);
     }
 
     pub fn load(directory: &Path) -> Result<Self, StoreError> {

@@ -1,17 +1,21 @@
 //! The transaction log (Java's `FileTxnLog`): segment files, which a manifest lists.
 //!
-//! A file is never written again once the log has moved on from it or been reopened. Dropping a
+//! A segment is never written again once the log has moved on from it or been reopened. Dropping a
 //! torn tail, a prefix or everything is one replacement of the manifest.
 
 mod cursor;
+mod directory;
+mod end;
 mod manifest;
+mod recycler;
 mod segment;
 #[cfg(test)]
 mod tests;
 
 use std::fs;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jute::{EnsembleRecord, Epoch, RawTxn, Zxid};
@@ -19,19 +23,24 @@ use tracing::warn;
 
 use super::files::{self, AtPath, StoreError};
 use crate::config::StorageConfig;
-use cursor::Cursor;
 pub use cursor::LogReader;
+use directory::LogDirectory;
+use end::LogEnd;
 pub use manifest::MigrationState;
-use manifest::{Manifest, Segment};
-use segment::{SegmentWriter, Tail};
+use manifest::{Manifest, Spare};
+pub use recycler::Recycler;
+use segment::{SEGMENT_BYTES, SegmentWriter};
 
-const SEGMENT_BYTES: u64 = 16 << 20;
+/// The spare is asked for once a segment is this long, so a log that is hardly used has none.
+const SPARE_WANTED_BYTES: u64 = SEGMENT_BYTES / 4;
 /// A seal costs a sync, so it waits this long for the next group, which seals one for free.
 const SEAL_DELAY: Duration = Duration::from_millis(500);
 
 /// Drop the log after an error: what reached the disk is known only to the next [`Log::open`].
 pub struct Log {
-    directory: PathBuf,
+    directory: Arc<LogDirectory>,
+    has_recycler: bool,
+    /// Has no spare. The one in `directory` has.
     manifest: Manifest,
     /// Begun by the first write or seal, so that a start which is refused changes nothing.
     writer: Option<SegmentWriter>,
@@ -70,51 +79,28 @@ impl Log {
         config: &StorageConfig,
         is_running: bool,
     ) -> Result<Self, StoreError> {
-        let mut log = Self {
-            directory: directory.to_owned(),
-            manifest: Manifest::load(directory)?,
-            writer: None,
-            last_group: 0..0,
-            seal_due: None,
-            last: Zxid::ZERO,
-            committed: Zxid::ZERO,
-            force_sync: config.force_sync,
-            retention_bytes: config.log_retention_bytes,
-        };
+        let mut manifest = Manifest::load(directory)?;
         // A process that was killed may have replaced the manifest without syncing that.
         files::sync_directory(directory)?;
-        if let Some(&newest) = log.manifest.segments.last() {
-            log.find_end(newest, is_running)?;
-        }
-        Ok(log)
+        let end = LogEnd::find(directory, &mut manifest, is_running)?;
+        Ok(Self {
+            directory: LogDirectory::new(directory, manifest.clone())?.into(),
+            has_recycler: false,
+            manifest,
+            writer: None,
+            last_group: end.last_group,
+            seal_due: end.needs_seal.then(Instant::now),
+            last: end.last,
+            committed: end.committed,
+            force_sync: config.force_sync,
+            retention_bytes: config.log_retention_bytes,
+        })
     }
 
-    fn find_end(&mut self, newest: Segment, is_running: bool) -> Result<(), StoreError> {
-        let mut cursor = Cursor::new(&self.directory, &[newest], newest.after)?;
-        self.committed = newest.committed;
-        while let Some(group) = cursor.next_group()? {
-            self.committed = group.committed;
-            self.seal_due = (newest.synced && !group.txns.is_empty()).then(Instant::now);
-            self.last_group = self.last_group.end..cursor.reader.offset();
-        }
-        self.last = cursor.position;
-        if is_running {
-            return Ok(());
-        }
-        match cursor.reader.tail()? {
-            Tail::Clean => {}
-            Tail::Torn => warn!(
-                file = ?newest.path(&self.directory),
-                offset = cursor.reader.offset(),
-                last_zxid = %self.last,
-                "dropping the log's torn tail"
-            ),
-            Tail::Damaged => {
-                let detail = "a group is broken, and later ones exist";
-                return Err(cursor.reader.damage(detail));
-            }
-        }
-        Ok(())
+    /// Hands over the work that no write depends on. Without a recycler the log does it in line.
+    pub fn recycler(&mut self) -> Recycler {
+        self.has_recycler = true;
+        Recycler::new(self.directory.clone(), self.force_sync)
     }
 
     pub fn tree(&self) -> Option<u64> {
@@ -177,7 +163,7 @@ impl Log {
     pub(super) fn copy_to(&self, directory: &Path) -> Result<(), StoreError> {
         files::create_directory(directory)?;
         for segment in &self.manifest.segments {
-            let path = segment.path(&self.directory);
+            let path = segment.path(&self.directory.path);
             let mut original = fs::File::open(&path).at(&path)?;
             files::replace_with(&segment.path(directory), |out| {
                 std::io::copy(&mut original, out)
@@ -192,7 +178,7 @@ impl Log {
     }
 
     pub fn reader(&self) -> LogReader {
-        LogReader::new(&self.directory)
+        LogReader(self.directory.clone())
     }
 
     pub fn initialize(&mut self) -> Result<(), StoreError> {
@@ -239,7 +225,7 @@ impl Log {
         let (segments, base, last) = (&self.manifest.segments, self.base(), self.last);
         if stored < base || (stored > last && segments[segments.len() - 1].synced) {
             let cause = format!("the log runs from {base} to {last}, but the tree is at {stored}");
-            return Err(StoreError::new(&self.directory, cause));
+            return Err(StoreError::new(&self.directory.path, cause));
         }
         Ok(())
     }
@@ -250,7 +236,7 @@ impl Log {
             warn!(log = %self.last, tree = %stored, "unsynced writes were lost; the log restarts from the tree");
             self.restart(self.manifest.tree, stored, None)?;
         } else if let Some(newest) = self.manifest.segments.last() {
-            newest.write_again(&self.directory, std::mem::take(&mut self.last_group))?;
+            newest.write_again(&self.directory.path, std::mem::take(&mut self.last_group))?;
         }
         Ok(())
     }
@@ -271,6 +257,7 @@ impl Log {
     fn append_run(&mut self, txns: &[RawTxn], committed: Zxid) -> Result<(), StoreError> {
         self.seal_due = None;
         let writer = match self.writer.take() {
+            Some(full) if full.len() >= SEGMENT_BYTES => self.leave_full_segment(full)?,
             Some(writer) => writer,
             None => self.begin_segment()?,
         };
@@ -289,8 +276,8 @@ impl Log {
             writer.sync()?;
             self.seal_due = Some(Instant::now() + SEAL_DELAY);
         }
-        if writer.len() >= SEGMENT_BYTES {
-            self.seal()?;
+        if writer.len() >= SPARE_WANTED_BYTES {
+            self.directory.ask_for_spare();
         }
         Ok(())
     }
@@ -329,12 +316,15 @@ impl Log {
         let mut kept_bytes = 0;
         while obsolete > 0 && kept_bytes < self.retention_bytes {
             obsolete -= 1;
-            let path = segments[obsolete].path(&self.directory);
+            let path = segments[obsolete].path(&self.directory.path);
             kept_bytes += path.metadata().at(&path)?.len();
         }
         if obsolete > 0 {
             self.manifest.segments.drain(..obsolete);
-            self.save()?;
+            match self.has_recycler {
+                true => self.directory.update(&self.manifest),
+                false => self.save()?,
+            }
         }
         Ok(())
     }
@@ -356,31 +346,53 @@ impl Log {
     }
 
     fn begin_segment(&mut self) -> Result<SegmentWriter, StoreError> {
-        let newest = files::numbered(&self.directory)?.into_iter().max();
-        let segment = Segment {
-            number: newest.unwrap_or(0) + 1,
+        let identity = Spare {
+            number: self.directory.new_number(),
             salt: files::random_number(),
-            after: self.last,
-            committed: self.committed,
             synced: self.force_sync,
         };
-        let writer = SegmentWriter::create(&self.directory, segment)?;
-        self.manifest.segments.retain(|it| it.after < segment.after);
-        self.manifest.segments.push(segment);
-        (self.last_group, self.seal_due) = (0..0, None);
+        let writer = SegmentWriter::open(&self.directory.path, identity)?;
+        self.list(&writer);
         self.save()?;
         Ok(writer)
     }
 
-    /// Replaces the manifest, then deletes what it does not list.
-    fn save(&self) -> Result<(), StoreError> {
-        self.manifest.save(&self.directory)?;
-        for number in files::numbered(&self.directory)? {
-            if self.manifest.segments.iter().all(|it| it.number != number) {
-                let path = files::path_of(&self.directory, number);
-                fs::remove_file(&path).at(&path)?;
-            }
+    fn list(&mut self, writer: &SegmentWriter) {
+        (self.manifest).push(writer.identity.begin(self.last, self.committed));
+        (self.last_group, self.seal_due) = (0..0, None);
+    }
+
+    /// Moves on to the spare, which the manifest on disk lists already. While the spare is late
+    /// the full segment grows, up to twice its length.
+    fn leave_full_segment(&mut self, full: SegmentWriter) -> Result<SegmentWriter, StoreError> {
+        let spare = self.directory.take_spare();
+        if spare.is_none() && self.has_recycler && full.len() < 2 * SEGMENT_BYTES {
+            return Ok(full);
         }
-        Ok(())
+        if !self.force_sync {
+            full.sync()?;
+        }
+        let Some(spare) = spare else {
+            return self.begin_segment();
+        };
+        self.list(&spare);
+        self.directory.update(&self.manifest);
+        Ok(spare)
+    }
+
+    /// Replaces the manifest. What that no longer lists is then recycled or deleted.
+    fn save(&self) -> Result<(), StoreError> {
+        self.directory.update(&self.manifest);
+        self.directory.save()?;
+        match self.has_recycler {
+            true => Ok(()),
+            false => self.directory.delete_unused(),
+        }
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.directory.close();
     }
 }

@@ -1,23 +1,30 @@
-//! One file of the log: groups of transactions, each written and synced as one, and then zeros.
+//! One file of the log: groups of transactions, each written and synced as one.
+//! After the last come some zeros, and then perhaps what the file held as an earlier segment.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::fs::{File, TryLockError};
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use jute::{Decode, Encode, RawTxn, Zxid, records};
+use memchr::memmem::Finder;
 
-use super::manifest::Segment;
+use super::manifest::{Segment, Spare};
 use crate::store::files::{self, AtPath, StoreError};
 
-/// A sync that only overwrites is about twice as fast as one that also grows the file, so zeros
-/// are written this far ahead. One write waits for the zeros, so they are few.
+/// A segment takes no more groups once it is this long.
+pub const SEGMENT_BYTES: u64 = 16 << 20;
+/// A sync that only overwrites is about twice as fast as one that also grows the file, so a file
+/// that was not a spare gets zeros this far ahead. One write waits for the zeros, so they are few.
 const PREALLOCATION_BYTES: usize = 128 << 10;
+/// A write that ends inside a page would have to read the page first, unless that is cached.
+const PAGE_BYTES: u64 = 4 << 10;
 const MAX_IDLE_BYTES: usize = 2 << 20;
 /// A group this long gains less from the zeros than they cost.
 const LONG_GROUP_BYTES: usize = 32 << 10;
+const SEARCH_BYTES: u64 = 256 << 10;
 
 const HEADER_BYTES: usize = 16;
 
@@ -47,14 +54,14 @@ impl Segment {
         })
         .at(&path)
     }
+}
 
-    fn mark_at(&self, offset: u64) -> u64 {
-        self.salt.wrapping_add(offset)
-    }
+fn mark_at(salt: u64, offset: u64) -> u64 {
+    salt.wrapping_add(offset)
 }
 
 pub struct SegmentWriter {
-    segment: Segment,
+    pub identity: Spare,
     path: PathBuf,
     file: File,
     end: u64,
@@ -63,17 +70,19 @@ pub struct SegmentWriter {
 }
 
 impl SegmentWriter {
-    pub fn create(directory: &Path, segment: Segment) -> Result<Self, StoreError> {
-        let path = segment.path(directory);
-        let file = File::create(&path).at(&path)?;
+    /// Creates the file unless an old one has been given its name, and makes that name durable.
+    pub fn open(directory: &Path, identity: Spare) -> Result<Self, StoreError> {
+        let path = files::path_of(directory, identity.number);
+        let mut options = File::options();
+        let file = options.write(true).create(true).open(&path).at(&path)?;
         file.sync_all().at(&path)?;
         files::sync_directory(directory)?;
         Ok(Self {
-            segment,
+            identity,
+            allocated: file.metadata().at(&path)?.len(),
             path,
             file,
             end: 0,
-            allocated: 0,
             buffer: Vec::new(),
         })
     }
@@ -82,12 +91,33 @@ impl SegmentWriter {
         self.end
     }
 
+    pub fn allocated(&self) -> u64 {
+        self.allocated
+    }
+
+    /// Writes the zeros that mark the end over what a recycled file begins with.
+    pub fn mark_empty(&self) -> Result<(), StoreError> {
+        (self.file.write_all_at(&[0; PAGE_BYTES as usize], 0)).at(&self.path)?;
+        self.sync()
+    }
+
+    /// Adds at least this many zeros to the file, and syncs them.
+    pub fn allocate(&mut self, bytes: u64) -> Result<(), StoreError> {
+        let (zeros, end) = (vec![0; PREALLOCATION_BYTES], self.allocated + bytes);
+        while self.allocated < end {
+            (self.file.write_all_at(&zeros, self.allocated)).at(&self.path)?;
+            self.allocated += zeros.len() as u64;
+        }
+        self.sync()
+    }
+
     pub fn write_group(&mut self, txns: &[RawTxn], committed: Zxid) -> Result<(), StoreError> {
         let buffer = &mut self.buffer;
         buffer.clear();
         buffer.shrink_to(MAX_IDLE_BYTES);
         let lengths = txns.iter().map(|txn| size_of::<u32>() + txn.bytes.len());
-        buffer.reserve(HEADER_BYTES + size_of::<Zxid>() + lengths.sum::<usize>());
+        let padding = HEADER_BYTES + PAGE_BYTES as usize;
+        buffer.reserve(HEADER_BYTES + size_of::<Zxid>() + lengths.sum::<usize>() + padding);
         buffer.resize(HEADER_BYTES, 0);
         committed.encode(buffer);
         txns.iter().for_each(|txn| txn.bytes.encode(buffer));
@@ -95,16 +125,22 @@ impl SegmentWriter {
         let (mut header, payload) = buffer.split_at_mut(HEADER_BYTES);
         let payload_bytes = u32::try_from(payload.len()).at(&self.path)?;
         GroupHeader {
-            mark: self.segment.mark_at(self.end),
+            mark: mark_at(self.identity.salt, self.end),
             payload_bytes,
             payload_crc: crc32fast::hash(payload),
         }
         .encode(&mut header);
 
         let end = self.end + buffer.len() as u64;
-        if end > self.allocated && buffer.len() < LONG_GROUP_BYTES {
-            buffer.resize(PREALLOCATION_BYTES, 0);
+        // A header of zeros marks the end, whatever a recycled file holds after it.
+        let mut padded_end = end + HEADER_BYTES as u64;
+        if padded_end > self.allocated && buffer.len() < LONG_GROUP_BYTES {
+            padded_end = self.end + PREALLOCATION_BYTES as u64;
         }
+        buffer.resize(
+            (padded_end.next_multiple_of(PAGE_BYTES) - self.end) as usize,
+            0,
+        );
         self.file.write_all_at(buffer, self.end).at(&self.path)?;
         self.allocated = self.allocated.max(self.end + buffer.len() as u64);
         self.end = end;
@@ -141,12 +177,21 @@ pub struct SegmentReader {
 impl SegmentReader {
     pub fn open(directory: &Path, segment: Segment) -> Result<Self, StoreError> {
         let path = segment.path(directory);
+        let file = File::open(&path).at(&path)?;
+        // The recycler leaves a locked file alone, and renames any other before it is overwritten.
+        if matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) || !path.exists() {
+            return Err(StoreError::new(&path, "it has just been trimmed"));
+        }
         Ok(Self {
             segment,
-            file: File::open(&path).at(&path)?,
+            file,
             path,
             offset: 0,
         })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn offset(&self) -> u64 {
@@ -180,7 +225,7 @@ impl SegmentReader {
         let header = GroupHeader::decode(&header).expect("a whole header");
         // No payload is empty, though the CRC of one would be the zeros that a torn header has.
         let fits = (1..=available).contains(&header.payload_bytes.into());
-        if header.mark != self.segment.mark_at(self.offset) || !fits {
+        if header.mark != mark_at(self.segment.salt, self.offset) || !fits {
             return Ok(None);
         }
         let mut payload = vec![0; header.payload_bytes as usize];
@@ -190,23 +235,43 @@ impl SegmentReader {
 
     /// Judges what follows the last group, and syncs what a killed process left unsynced.
     pub fn tail(&mut self) -> Result<Tail, StoreError> {
-        let mut bytes = Vec::new();
-        self.file
-            .read_to_end(&mut bytes)
-            .and_then(|_| self.file.sync_data())
-            .at(&self.path)?;
-        let rest = &bytes[self.offset as usize..];
-        if rest.iter().all(|byte| *byte == 0) {
-            return Ok(Tail::Clean);
-        }
-        let mut later = (self.offset..).zip(rest.windows(size_of::<u64>())).skip(1);
-        let has_later_group =
-            later.any(|(offset, bytes)| bytes == self.segment.mark_at(offset).to_be_bytes());
-        Ok(if has_later_group && self.segment.synced {
-            Tail::Damaged
-        } else {
-            Tail::Torn
+        self.file.sync_data().at(&self.path)?;
+        let length = self.file.metadata().at(&self.path)?.len();
+        let mut header = [0; HEADER_BYTES];
+        let present = (length - self.offset).min(HEADER_BYTES as u64) as usize;
+        (self.file.read_exact_at(&mut header[..present], self.offset)).at(&self.path)?;
+        Ok(match self.has_later_group(length).at(&self.path)? {
+            true if self.segment.synced => Tail::Damaged,
+            false if header == [0; HEADER_BYTES] => Tail::Clean,
+            _ => Tail::Torn,
         })
+    }
+
+    fn has_later_group(&self, length: u64) -> io::Result<bool> {
+        const MARK_BYTES: usize = size_of::<u64>();
+        let (salt, mut bytes) = (self.segment.salt, Vec::new());
+        for start in (self.offset + 1..length).step_by(SEARCH_BYTES as usize) {
+            let end = length.min(start + SEARCH_BYTES + MARK_BYTES as u64);
+            bytes.resize((end - start) as usize, 0);
+            self.file.read_exact_at(&mut bytes, start)?;
+            let is_mark = |place: usize| {
+                bytes[place..].starts_with(&mark_at(salt, start + place as u64).to_be_bytes())
+            };
+            // Marks that are this close together begin in one of two ways.
+            let mut beginnings = vec![start, end];
+            beginnings.dedup_by_key(|offset| mark_at(salt, *offset) >> 32);
+            for offset in beginnings {
+                let mark = mark_at(salt, offset).to_be_bytes();
+                let (finder, mut from) = (Finder::new(&mark[..4]), 0);
+                while let Some(found) = finder.find(&bytes[from..]) {
+                    if is_mark(from + found) {
+                        return Ok(true);
+                    }
+                    from += found + 1;
+                }
+            }
+        }
+        Ok(false)
     }
 }
 

@@ -1,5 +1,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::os::unix::fs::DirEntryExt;
+use std::path::PathBuf;
 
 use jute::{Encode, SessionId, TxnHeader};
 use tempfile::TempDir;
@@ -76,7 +78,12 @@ fn txns(zxids: RangeInclusive<i64>) -> Vec<RawTxn> {
 /// Returns the segment's file, and where the group ends in it.
 fn append(log: &mut Log, txns: &[RawTxn]) -> (PathBuf, usize) {
     log.append(txns, log.last()).unwrap();
-    let path = log.manifest.segments.last().unwrap().path(&log.directory);
+    let path = log
+        .manifest
+        .segments
+        .last()
+        .unwrap()
+        .path(&log.directory.path);
     (path, log.writer.as_ref().unwrap().len() as usize)
 }
 
@@ -355,12 +362,13 @@ fn trimming_keeps_the_configured_amount_behind_the_tree() {
 }
 
 #[test]
-fn a_full_segment_is_sealed() {
+fn a_full_segment_is_sealed_by_the_next_write() {
     let (disk, mut log) = Disk::with_log("");
     let long = [txn(1, &vec![7; SEGMENT_BYTES as usize])];
     append(&mut log, &long);
+    append(&mut log, &txns(2..=2));
     assert_eq!(log.manifest.segments.last().unwrap().after, Zxid(1));
-    assert!(disk.replay(0).unwrap() == long);
+    assert!(disk.replay(0).unwrap()[..1] == long);
 }
 
 #[test]
@@ -398,4 +406,127 @@ fn without_force_sync_the_log_restarts_from_a_tree_that_is_ahead() {
 fn a_gap_is_never_logged() {
     let (_disk, mut log) = Disk::with_log("");
     append(&mut log, &[txn(1, b""), txn(3, b"")]);
+}
+
+/// Four of these fill a segment.
+fn quarter(zxid: i64) -> [RawTxn; 1] {
+    [txn(zxid, &vec![7; SEGMENT_BYTES as usize / 4])]
+}
+
+/// Fills the newest segment, and lets the recycler make the spare. Gives the spare's file.
+fn fill(log: &mut Log, recycler: &mut Recycler) -> PathBuf {
+    for _ in 0..4 {
+        append(log, &quarter(log.last().0 + 1));
+    }
+    let spare = |log: &Log| match &log.directory.contents.lock().spare {
+        directory::SpareState::Ready(writer) => Some(writer.identity.number),
+        _ => None,
+    };
+    while spare(log).is_none() {
+        recycler.work().unwrap();
+    }
+    files::path_of(&log.directory.path, spare(log).unwrap())
+}
+
+fn inodes(disk: &Disk) -> BTreeMap<PathBuf, u64> {
+    let entries = disk.path().read_dir().unwrap().map(Result::unwrap);
+    entries.map(|it| (it.path(), it.ino())).collect()
+}
+
+/// The log then ends with the full segment before a spare that has been a segment.
+fn with_recycled_spare() -> (Disk, Log, PathBuf) {
+    let (disk, mut log) = Disk::with_log("ironkeeper.logRetentionMb=0");
+    let recycler = &mut log.recycler();
+    let first = inodes(&disk).into_values().collect::<Vec<_>>();
+    fill(&mut log, recycler);
+    append(&mut log, &txns(5..=5));
+    log.trim(Zxid(5)).unwrap();
+    let spare = fill(&mut log, recycler);
+    assert!(first.contains(&inodes(&disk)[&spare]));
+    assert_eq!(fs::read(&spare).unwrap()[1 << 20], 7);
+    (disk, log, spare)
+}
+
+#[test]
+fn with_a_recycler_neither_a_full_segment_nor_trimming_touches_the_directory() {
+    let (disk, mut log) = Disk::with_log("ironkeeper.logRetentionMb=0");
+    let recycler = &mut log.recycler();
+    for _ in 0..3 {
+        let spare = fill(&mut log, recycler);
+        let (before, length) = (inodes(&disk), spare.metadata().unwrap().len());
+        let stored = log.last();
+        let next = txns(stored.0 + 1..=stored.0 + 2);
+        assert_eq!(append(&mut log, &next).0, spare);
+        log.trim(stored).unwrap();
+        assert_eq!((log.base(), inodes(&disk)), (stored, before));
+        assert_eq!(spare.metadata().unwrap().len(), length);
+        assert_eq!(log.reader().read(stored, log.last()).unwrap(), next);
+        assert_eq!(disk.replay(stored.0).unwrap(), next);
+    }
+    assert_eq!(files::numbered(disk.path()).unwrap().len(), 2);
+}
+
+#[test]
+fn what_a_recycled_file_held_is_neither_replayed_nor_a_torn_tail() {
+    let (disk, mut log, _) = with_recycled_spare();
+    assert_eq!(disk.open().unwrap().last(), Zxid(9));
+    append(&mut log, &txns(10..=11));
+    assert_eq!(disk.replay(9).unwrap(), txns(10..=11));
+    let newest = *log.manifest.segments.last().unwrap();
+    let mut reader = segment::SegmentReader::open(disk.path(), newest).unwrap();
+    while reader.next_group().unwrap().is_some() {}
+    assert_eq!(reader.tail().unwrap(), segment::Tail::Clean);
+}
+
+#[test]
+fn a_spare_in_use_is_checked_like_any_segment() {
+    let (disk, mut log, spare) = with_recycled_spare();
+    let full = log.manifest.segments[0].path(disk.path());
+    let flip = |path: &Path, offset| fs::write(path, flipped(&fs::read(path).unwrap(), offset));
+    append(&mut log, &txns(10..=10));
+    flip(&spare, 30).unwrap();
+    assert_eq!(disk.open().unwrap().last(), Zxid(9), "a torn tail");
+    append(&mut log, &txns(11..=11));
+    assert_names(&disk.refusal(5), &spare, "damaged");
+    flip(&spare, 30).unwrap();
+
+    flip(&full, SEGMENT_BYTES as usize).unwrap();
+    assert_names(&disk.refusal(5), &full, "should at 0x9");
+    fs::remove_file(&spare).unwrap();
+    assert_names(&disk.refusal(5), &spare, "No such file");
+}
+
+#[test]
+fn a_torn_group_in_the_spare_never_comes_back() {
+    let (disk, mut log, spare) = with_recycled_spare();
+    append(&mut log, &txns(10..=10));
+    let whole = fs::read(&spare).unwrap();
+    fs::write(&spare, flipped(&whole, 30)).unwrap();
+    let successor = [txn(10, b"another")];
+    append(&mut disk.open().unwrap(), &successor);
+    fs::write(&spare, whole).unwrap();
+    assert_eq!(disk.replay(9).unwrap(), successor);
+}
+
+#[test]
+fn a_file_that_is_being_read_is_not_recycled() {
+    let (disk, mut log) = Disk::with_log("ironkeeper.logRetentionMb=0");
+    let recycler = &mut log.recycler();
+    fill(&mut log, recycler);
+    let mut reader = segment::SegmentReader::open(disk.path(), log.manifest.segments[0]).unwrap();
+    append(&mut log, &txns(5..=5));
+    log.trim(Zxid(5)).unwrap();
+    fill(&mut log, recycler);
+    append(&mut log, &txns(10..=10));
+    assert!(reader.next_group().unwrap().unwrap().txns == quarter(1));
+}
+
+#[test]
+fn without_its_spare_a_segment_grows_to_twice_its_length() {
+    let (disk, mut log) = Disk::with_log("");
+    let _idle = log.recycler();
+    for zxid in 1..=9 {
+        append(&mut log, &quarter(zxid));
+    }
+    assert_eq!(disk.open().unwrap().marks(), [0, 8, 9].map(Zxid));
 }

@@ -66,6 +66,19 @@ impl Import {
         })
     }
 
+    /// For a tree that is stored already, and lacks only later transactions.
+    pub fn without_body(
+        storage: Arc<dyn Storage>,
+        rules: Arc<RequestRules>,
+        memory_bytes: usize,
+    ) -> Result<Self, StorageError> {
+        let import = Self::new(storage, rules, memory_bytes)?;
+        Ok(Self {
+            parser: None,
+            ..import
+        })
+    }
+
     pub fn parser(rules: &RequestRules) -> SnapshotParser {
         // A node's path and its data may each have come in a transaction of their own.
         SnapshotParser::new(2 * rules.max_txn_bytes)

@@ -6,9 +6,9 @@ use jute::{Buffer, SessionId};
 
 use crate::tree::acl::OPEN_ID;
 use crate::tree::acl_table::AclTable;
-use crate::tree::node::{Content, NodeRecord, index_keys};
+use crate::tree::node::{Content, NodeRecord};
 use crate::tree::summary::load_sessions;
-use crate::tree::{Acl, Node, Records, StorageError, Summary, keys, path, summary};
+use crate::tree::{Acl, Node, Records, StorageError, keys, path};
 
 /// Each session's timeout in milliseconds, and its ephemerals.
 pub fn sessions(
@@ -68,30 +68,8 @@ pub fn walk<E: From<StorageError>>(
             stat: record.stat,
             children: record.children,
             acl: acl.ok_or_else(|| StorageError::bad_record(&keys::node(path)))?,
-            // The CRC is computed afresh, so that `verify` finds changed data.
             content: Content::new(path, data),
         };
         visit(path, &node, data)
     })
-}
-
-/// Reads every node, and checks that they add up to the stored digest and counts.
-pub fn verify(records: &dyn Records) -> Result<(), StorageError> {
-    let stored = summary(records)?;
-    let mut found = Summary {
-        zxid: stored.zxid,
-        ..Summary::default()
-    };
-    let mut children = 0;
-    walk(records, |path, node, _| {
-        found.add(path, node);
-        children += u64::from(node.children);
-        index_keys(path, node).try_for_each(|key| records.require(&key).map(drop))
-    })?;
-    if found != stored || children + 1 != found.nodes {
-        return Err(StorageError::new(format!(
-            "the nodes add up to {found:?} with {children} children, but the tree records {stored:?}"
-        )));
-    }
-    Ok(())
 }

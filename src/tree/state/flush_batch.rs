@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use jute::Zxid;
 
+use super::sorted_records::{SortedRecords, Value};
 use super::unwritten::KeyChanges;
 use super::{Change, Tree, cache};
 use crate::tree::acl_table::AclChange;
-use crate::tree::node::Content;
 use crate::tree::path::Path;
 use crate::tree::{Batch, Node, StorageError, Summary, keys};
 
@@ -92,28 +92,31 @@ impl FlushBatch {
 
     /// Blocks until the changes are stored. The log up to the returned zxid is then obsolete.
     pub fn write(self) -> Result<Zxid, StorageError> {
-        let mut batch = Batch::with_capacity(self.dirty.nodes.len() + 1);
-        for dirty in self.dirty.nodes {
-            let key = keys::node(&dirty.path);
-            if dirty.node.is_none() && !self.keys.contains_key(&key) {
-                continue;
+        let mut records = SortedRecords::default();
+        for dirty in &self.dirty.nodes {
+            let key = keys::node_parts(&dirty.path);
+            match &dirty.node {
+                Some(node) => records.add(&key, Value::Node(node)),
+                None if self.keys.contains_key(&key.concat()) => records.add(&key, Value::Deleted),
+                None => continue,
             }
-            batch.push((key, dirty.node.as_ref().map(Node::to_record)));
             if dirty.long_data_changed {
-                let content = dirty.node.map(|it| it.content).filter(Content::is_long);
-                let data = content.map(|it| it.bytes.expect("dirty data is in memory").to_vec());
-                batch.push((keys::data(&dirty.path), data));
+                let long = dirty.node.as_ref().filter(|it| it.content.is_long());
+                let data =
+                    long.map(|it| it.content.bytes.as_deref().expect("dirty data is loaded"));
+                records.add(&[keys::DATA, dirty.path.as_bytes()], data.into());
             }
         }
-        // RocksDB takes sorted keys several times faster.
-        batch.sort_unstable_by(|left, right| left.0.cmp(&right.0));
-
-        let indexes = self.keys.iter().filter(|it| !it.0.starts_with(keys::NODES));
-        batch.extend(indexes.map(|(key, exists)| (key.clone(), exists.then(Vec::new))));
-        batch.extend(self.dirty.records);
-        batch.extend(self.acls.iter().map(AclChange::to_record));
-        batch.push(self.summary.to_record(self.number));
-        self.tree.storage.write(batch)?;
+        for (key, exists) in self.keys.iter().filter(|it| !it.0.starts_with(keys::NODES)) {
+            records.add(&[key], exists.then_some(&[][..]).into());
+        }
+        let acls = Batch::from_iter(self.acls.iter().map(AclChange::to_record));
+        for (key, value) in self.dirty.records.iter().chain(&acls) {
+            records.add(&[key], value.as_deref().into());
+        }
+        let summary = self.summary.to_record(self.number);
+        records.add(&[keys::SUMMARY], Value::Bytes(&summary));
+        records.write(&*self.tree.storage)?;
         Ok(self.summary.zxid)
     }
 }

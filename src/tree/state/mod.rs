@@ -8,6 +8,7 @@ mod loads;
 mod name_list;
 mod published;
 mod scans;
+mod sorted_records;
 mod unwritten;
 mod versions;
 mod view;

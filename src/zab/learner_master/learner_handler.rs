@@ -4,13 +4,13 @@ use std::time::Instant;
 
 use jute::{
     Encode, EnsembleRecord, Epoch, Features, LearnerInfo, LearnerReport, OpCode, Packet, PeerInfo,
-    RawTxn, ServerId, Zxid,
+    RawTxn, ServerId, SnapFormat, Zxid,
 };
 use tracing::info;
 
 use super::sync_plan::{self, SyncPlan};
 use crate::zab::context::Context;
-use crate::zab::{Action, Event, Input, Link};
+use crate::zab::{Action, Event, History, Input, Link};
 use HandlerStage::*;
 
 /// How far a leader or an observer master has come, which is how far its learners may go.
@@ -81,6 +81,8 @@ pub struct LearnerHandler {
     /// A proposal whose ACK is being timed.
     timed: Option<(Zxid, Instant)>,
     takes_snapshot: bool,
+    /// What `History::appended_bytes` would be, had the log grown no faster than the transfer.
+    matched_bytes: u64,
     /// Versions of the ensemble's record.
     sent_record: Zxid,
     stored_record: Zxid,
@@ -110,6 +112,7 @@ impl LearnerHandler {
             heard: now,
             timed: None,
             takes_snapshot: false,
+            matched_bytes: 0,
             sent_record: Zxid::NONE,
             stored_record: Zxid::NONE,
         }
@@ -156,6 +159,14 @@ impl LearnerHandler {
 
     pub fn retained_after(&self) -> Option<Zxid> {
         (self.stage == Transferring).then_some(self.sent_commits)
+    }
+
+    /// How much more log is kept for the learner than when its transfer began.
+    pub fn lost_ground_bytes(&self, history: &History) -> u64 {
+        match self.stage {
+            Transferring => history.appended_bytes().saturating_sub(self.matched_bytes),
+            _ => 0,
+        }
     }
 
     /// An error says why the link must end.
@@ -288,13 +299,19 @@ impl LearnerHandler {
             SyncPlan::Diff(after) => (Some(Packet::Diff(master.end)), after),
             SyncPlan::Trunc(after) => (Some(Packet::Trunc(after)), after),
             SyncPlan::Snap(label) => {
-                cx.out.act(Action::SendSnapshot(self.link, label));
+                let format = match self.has(Features::SNAP_OF_RECORDS) {
+                    true => SnapFormat::Records,
+                    false => SnapFormat::ZooKeeper,
+                };
+                cx.out
+                    .act(Action::SendSnapshot(self.link, format.labelled(label)));
                 (None, cx.history.stored())
             }
         };
         let way = opening.as_ref().map_or("SNAP", Packet::name);
         info!(server = %self.info.id, last_zxid = %theirs, "sending a {way}");
         (self.stage, self.sent_commits, self.heard) = (Transferring, after, cx.now);
+        self.matched_bytes = cx.history.appended_bytes();
         master.snapshots += usize::from(self.takes_snapshot);
         master.diffs += usize::from(!self.takes_snapshot);
         match opening {
@@ -334,6 +351,7 @@ impl LearnerHandler {
             Packet::Proposal(txn.clone()).encode(out);
             Packet::Commit(txn.zxid, None).encode(out);
             (self.sent_commits, self.acked) = (txn.zxid, txn.zxid);
+            self.matched_bytes += txn.bytes.len() as u64;
         }
     }
 

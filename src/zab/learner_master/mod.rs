@@ -15,6 +15,10 @@ use super::{Action, Input, Link};
 pub use learner_handler::{HandlerStage, LearnerHandler, LearnerStatus, Phase};
 use learner_handler::{MasterState, RecordUpdates};
 
+/// A learner can catch up only if it takes bytes faster than the log grows, and then the log grows
+/// by less than the tree's size during a SNAP. The rest is a margin.
+const LAG_PER_TREE_BYTE: u64 = 2;
+
 pub struct LearnerMaster {
     pub phase: Phase,
     pub epoch: Epoch,
@@ -116,6 +120,25 @@ impl LearnerMaster {
         });
     }
 
+    /// Bounds the log and the snapshots that are kept for transfers. A learner whose part of the log
+    /// is then trimmed gets a SNAP when it returns.
+    fn disconnect_laggards(&mut self, cx: &mut Context) {
+        let limit = (cx.settings.min_lag_bytes).max(LAG_PER_TREE_BYTE * cx.tree_bytes);
+        let is_behind =
+            |cx: &Context, it: &LearnerHandler| it.lost_ground_bytes(&cx.history) > limit;
+        if !self.all().any(|it| is_behind(cx, it)) {
+            return;
+        }
+        // Without a quorum the log stops growing, and any follower may be the one that restores it.
+        let has_quorum = self.is_quorum(cx, LearnerHandler::is_synced);
+        self.disconnect_if(cx, |cx, it| {
+            (is_behind(cx, it) && (has_quorum || it.info.observer)).then(|| {
+                let limit = limit >> 20;
+                format!("it has fallen {limit} MiB further behind while catching up")
+            })
+        });
+    }
+
     pub fn close(&mut self, cx: &mut Context) {
         for link in std::mem::take(&mut self.learners).into_keys() {
             cx.out.act(Action::Close(link));
@@ -138,6 +161,7 @@ impl LearnerMaster {
     /// Takes each learner as far as it can go, and sends it what is new.
     pub fn advance(&mut self, cx: &mut Context) {
         self.disconnect_refused(cx);
+        self.disconnect_laggards(cx);
         let mut master = self.state(cx);
         for learner in self.learners.values_mut() {
             learner.advance(cx, &mut master);

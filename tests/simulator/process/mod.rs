@@ -8,6 +8,8 @@ mod runtime;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use jute::SnapFormat;
+
 use super::checks::ServerChecker;
 use super::clock::{Event, Fault, Task};
 use super::coverage::CoverageMark;
@@ -40,6 +42,7 @@ impl Process {
         let settings = PeerSettings {
             epoch_capacity: env.params.epoch_capacity,
             window_bytes: env.params.window_bytes,
+            min_lag_bytes: env.params.min_lag_bytes,
             ..PeerSettings::new(&config, || env.rng.below(usize::MAX) as u128)
         };
         let recovered = Recovered {
@@ -138,9 +141,13 @@ impl Process {
         let sync_time = env.params.sync_time;
         let action = match output {
             Output::Peer(action) => action,
-            Output::SendSnapshot(link, tree, label) => {
+            Output::SendSnapshot(link, tree, mut header) => {
+                // A learner takes either format, as it must from Java.
+                if env.rng.one_in(4) {
+                    header.format = SnapFormat::ZooKeeper;
+                }
                 self.cut_off_early_snapshot(env, link);
-                let snapshot = Outgoing::Snapshot(tree, label);
+                let snapshot = Outgoing::Snapshot(tree, header);
                 return self.quorum_port.push(env, &mut self.rt, link, snapshot);
             }
             Output::FanOut(fan_out) => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jute::{Packet, ServerId};
+use jute::{Packet, ServerId, SnapHeader};
 use tracing::debug;
 
 use super::runtime::Runtime;
@@ -88,9 +88,9 @@ impl QuorumPort {
             match it.queue.pop() {
                 Some(Outgoing::Bytes(bytes)) => env.send(it.socket, &bytes),
                 Some(Outgoing::Drain) => it.draining = Some((Input::Drained(link), 0)),
-                Some(Outgoing::Snapshot(tree, label)) => {
+                Some(Outgoing::Snapshot(tree, header)) => {
                     let mut bytes = Vec::new();
-                    let zxid = zab::send_snapshot(&*tree, label, &mut bytes).unwrap();
+                    let zxid = zab::send_snapshot(&*tree, header, &mut bytes).unwrap();
                     env.send(it.socket, &bytes);
                     it.draining = Some((Input::SnapshotSent(link, zxid), 0));
                 }
@@ -139,7 +139,7 @@ impl QuorumPort {
         let mut needs_bytes = !it.is_introduced;
         while !needs_bytes {
             let input;
-            (input, needs_bytes) = it.reader.step(|| Ok(MemoryStorage::initialized())).unwrap();
+            (input, needs_bytes) = it.reader.step(|| Ok(MemoryStorage::empty())).unwrap();
             match &input {
                 Some(Input::Packets(_, packets)) => packets.iter().for_each(|it| hear(env, it)),
                 Some(Input::SnapshotReceived(_, it)) => {
@@ -149,8 +149,8 @@ impl QuorumPort {
                 _ => {}
             }
             input.into_iter().for_each(|input| rt.tell_peer(env, input));
-            if let Some(IncomingSnapshot::Announced(label)) = it.reader.snapshot {
-                hear(env, &Packet::Snap(label));
+            if let Some(IncomingSnapshot::Announced(header)) = it.reader.snapshot {
+                hear(env, &Packet::Snap(header));
             }
         }
     }
@@ -177,7 +177,7 @@ fn describe(packet: &Packet) -> String {
         }
         Packet::Diff(zxid)
         | Packet::Trunc(zxid)
-        | Packet::Snap(zxid)
+        | Packet::Snap(SnapHeader { label: zxid, .. })
         | Packet::Ack(zxid)
         | Packet::Commit(zxid, None) => format!("{name} {zxid}"),
         Packet::Commit(zxid, Some(leader)) => format!("{name} {zxid}, and {leader} leads"),

@@ -229,3 +229,38 @@ fn zookeeper_1549_a_snap_with_an_uncommitted_transaction_is_replaced_by_another(
         assert!(!world.shows(1, "/lost"));
     });
 }
+
+/// A follower that hardly ran once kept gigabytes of log on its leader.
+#[test]
+fn a_learner_that_keeps_falling_behind_stops_holding_the_log() {
+    for (min_lag_bytes, is_dropped) in [(120_000, true), (1 << 30, false)] {
+        let params = Params {
+            min_lag_bytes,
+            ..minimal_memory(3)
+        };
+        run_formed(params, |world| {
+            world.crash(&[1]);
+            world.write_bulk(3);
+            world.start(&[1]);
+            world.until("a SNAP begins", |it| it.peer(3).counts().snapshots_sent > 0);
+            world.cut(3, 1);
+            let mut most_kept = 0;
+            for _ in 0..50 {
+                let (path, version) = (Some("/long".into()), -1);
+                world.send(3, Request::create("/long", 4000, CreateMode::PERSISTENT));
+                let delete = jute::Write::Delete(jute::VersionedPath { path, version });
+                assert_eq!(world.ask(3, Request::write(delete)).error, ErrorCode::OK);
+                let kept = world.disk(3).txns.iter().map(|txn| txn.bytes.len());
+                most_kept = most_kept.max(kept.sum());
+            }
+            assert_eq!(
+                most_kept < 160_000,
+                is_dropped,
+                "{most_kept} bytes are kept"
+            );
+
+            world.reconnect_all();
+            assert!(world.shows(1, "/ballast-11") && !world.shows(1, "/long"));
+        });
+    }
+}

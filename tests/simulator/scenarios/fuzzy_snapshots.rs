@@ -63,8 +63,9 @@ fn receive(dump: &Dump, label: usize, history: &[TxnBody], from: usize) -> Dump 
     let (epoch, membership) = (Epoch(1), Default::default());
     Packet::NewLeader { epoch, membership }.encode(&mut bytes);
 
-    let (tree, config) = (MemoryStorage::initialized(), Config::for_tests(""));
-    let mut receiver = SnapshotReceiver::new(tree, zxid(label), config.rules.into(), 0).unwrap();
+    let (tree, config) = (MemoryStorage::empty(), Config::for_tests(""));
+    let header = jute::SnapFormat::ZooKeeper.labelled(zxid(label));
+    let mut receiver = SnapshotReceiver::new(tree, header, config.rules.into(), 0).unwrap();
     assert!(receiver.feed(&mut BytesMut::from(&*bytes)).unwrap());
     let mut body = Vec::new();
     ironkeeper::tree::dump(&*receiver.finish().unwrap().tree.snapshot(), &mut body).unwrap();

@@ -1,0 +1,78 @@
+//! Finding where the log ends, at a start.
+
+use std::ops::Range;
+use std::path::Path;
+
+use jute::Zxid;
+use tracing::warn;
+
+use super::cursor::Cursor;
+use super::manifest::Manifest;
+use super::segment::{SEGMENT_BYTES, SegmentReader, Tail};
+use crate::store::files::StoreError;
+
+#[derive(Default)]
+pub struct LogEnd {
+    pub last: Zxid,
+    pub committed: Zxid,
+    /// In the newest segment.
+    pub last_group: Range<u64>,
+    pub needs_seal: bool,
+}
+
+impl LogEnd {
+    /// Makes the manifest's spare a segment if the log had moved on to it, and otherwise drops it.
+    /// `is_running` says that a server has the log open, so that its tail is not final.
+    pub fn find(
+        directory: &Path,
+        manifest: &mut Manifest,
+        is_running: bool,
+    ) -> Result<Self, StoreError> {
+        let (mut end, mut empty_spare) = (Self::default(), None);
+        if let Some(spare) = manifest.spare.0.take() {
+            let mut reader = SegmentReader::open(directory, spare.begin(Zxid::ZERO, Zxid::ZERO))?;
+            let group = reader.next_group()?;
+            match group.and_then(|it| Some((it.txns.first()?.zxid, it.committed))) {
+                // The log never moves on to the spare at a change of epoch.
+                Some((first, committed)) => {
+                    let after = Zxid(first.0.saturating_sub(1));
+                    manifest.push(spare.begin(after, committed.min(after)));
+                }
+                None => empty_spare = Some(reader),
+            }
+        }
+        let Some(&newest) = manifest.segments.last() else {
+            return Ok(end);
+        };
+        let mut cursor = Cursor::new(directory, &[newest], newest.after)?;
+        end.committed = newest.committed;
+        while let Some(group) = cursor.next_group()? {
+            end.committed = group.committed;
+            end.needs_seal = newest.synced && !group.txns.is_empty();
+            end.last_group = end.last_group.end..cursor.reader.offset();
+        }
+        end.last = cursor.position;
+        if !is_running {
+            end.judge_tail(cursor.reader)?;
+            // Only a full segment is left for the spare, whose first group may then be broken.
+            if let Some(spare) = empty_spare.filter(|_| end.last_group.end >= SEGMENT_BYTES) {
+                end.judge_tail(spare)?;
+            }
+        }
+        Ok(end)
+    }
+
+    fn judge_tail(&self, mut reader: SegmentReader) -> Result<(), StoreError> {
+        match reader.tail()? {
+            Tail::Clean => {}
+            Tail::Torn => warn!(
+                file = ?reader.path(),
+                offset = reader.offset(),
+                last_zxid = %self.last,
+                "dropping the log's torn tail"
+            ),
+            Tail::Damaged => return Err(reader.damage("a group is broken, and later ones exist")),
+        }
+        Ok(())
+    }
+}
