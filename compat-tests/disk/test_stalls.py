@@ -77,7 +77,7 @@ def test_a_follower_whose_reads_hang_stops_serving_until_they_return(trio, count
         writer.run(write)
         wait_until(lambda: is_cut_off(stranded), "the follower closes its connections")
     assert_others_go_on(ensemble, 1)
-    assert ("not answered for initLimit" in follower.recent_log()) == (source == "log")
+    assert "not answered for initLimit" in follower.recent_log()
     follower.hold.unlink()
     ensemble.leader()
     with Client(follower) as client:

@@ -5,21 +5,28 @@ use std::fs::{File, OpenOptions};
 use std::io::Write as _;
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
-use crossbeam_channel::{Sender, bounded};
+use crossbeam_channel::{Sender, unbounded};
 use jute::{AclEntry, OpCode, SessionId, Write};
 use tracing::{error, info};
 
 use crate::config::AuditConfig;
+use crate::tree::path::Path;
 use crate::tree::{Credentials, Effect, Outcome};
 
-/// With so many lines queued, writes wait. No line is dropped.
-const MAX_QUEUED: usize = 256;
+/// With this much queued, writes wait. No line is dropped.
+const MAX_QUEUED_BYTES: usize = 4 << 20;
+/// What each line counts for beside its request, which is about what its outcome takes.
+const LINE_BYTES: usize = 128;
+/// Lines are gathered up to this length for one write to the file.
+const BUFFER_BYTES: usize = 64 << 10;
 /// Each operation of a multi repeats the user names, and a client can make up any number.
 const MAX_NAMES_BYTES: usize = 512;
+const PREFIX: &str = "audit: ";
 const NODE_TYPES: [&str; 7] = [
     "persistent",
     "ephemeral",
@@ -32,14 +39,21 @@ const NODE_TYPES: [&str; 7] = [
 
 /// The log ends with a `serverStop` line when this is dropped.
 pub struct Audit {
-    queue: Sender<AuditRecord>,
+    queue: Queue,
     thread: Option<JoinHandle<()>>,
 }
 
 /// A write whose line is due. Dropped without an outcome, it counts as `invoked`.
 pub struct AuditedWrite {
-    queue: Sender<AuditRecord>,
+    queue: Queue,
     request: Option<AuditedRequest>,
+}
+
+/// Adding never blocks. The replica holds back its transactions while the queue is long.
+#[derive(Clone)]
+struct Queue {
+    records: Sender<AuditRecord>,
+    bytes: Arc<AtomicUsize>,
 }
 
 struct AuditedRequest {
@@ -51,8 +65,29 @@ struct AuditedRequest {
 
 enum AuditRecord {
     Write(AuditedRequest, Option<Outcome>),
-    Ephemerals(SessionId, Vec<String>),
+    Ephemerals(Vec<(SessionId, Path)>),
     Stop,
+}
+
+impl AuditRecord {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Write(request, Some(Outcome::Multi(effects))) => {
+                request.body.len() + LINE_BYTES * effects.len().max(1)
+            }
+            Self::Write(request, _) => request.body.len() + LINE_BYTES,
+            Self::Ephemerals(all) => all.iter().map(|it| it.1.len() + LINE_BYTES).sum(),
+            Self::Stop => 0,
+        }
+    }
+}
+
+impl Queue {
+    fn push(&self, record: AuditRecord) {
+        self.bytes.fetch_add(record.bytes(), Relaxed);
+        // The thread is gone only when the server is stopping.
+        let _ = self.records.send(record);
+    }
 }
 
 /// Checks that the log's directory exists, and creates nothing.
@@ -79,21 +114,30 @@ impl Audit {
         };
         let mut writer = AuditWriter {
             file: config.file.as_ref().map(open).transpose()?,
+            unwritten: String::new(),
             own_user: std::env::var("USER").unwrap_or_else(|_| "ironkeeper".into()),
         };
-        let (queue, records) = bounded(MAX_QUEUED);
+        let ((sender, records), bytes) = (unbounded(), Arc::<AtomicUsize>::default());
+        let queue = Queue {
+            records: sender,
+            bytes: bytes.clone(),
+        };
         let thread = thread::spawn(move || {
             writer.log_server_event(None, "serverStart", None, "success");
-            for record in records {
+            writer.flush();
+            for record in &records {
+                bytes.fetch_sub(record.bytes(), Relaxed);
                 match record {
                     AuditRecord::Write(request, outcome) => writer.log_write(&request, outcome),
-                    AuditRecord::Ephemerals(session, paths) => {
-                        writer.log_ephemerals(session, &paths)
-                    }
+                    AuditRecord::Ephemerals(deleted) => writer.log_ephemerals(&deleted),
                     AuditRecord::Stop => break,
+                }
+                if records.is_empty() {
+                    writer.flush();
                 }
             }
             writer.log_server_event(None, "serverStop", None, "invoked");
+            writer.flush();
         });
         let thread = Some(thread);
         Ok(Self { queue, thread })
@@ -118,14 +162,22 @@ impl Audit {
         }
     }
 
-    pub fn on_ephemerals_deleted(&self, session: SessionId, paths: Vec<String>) {
-        let _ = self.queue.send(AuditRecord::Ephemerals(session, paths));
+    pub fn on_ephemerals_deleted<'a>(&self, deleted: impl Iterator<Item = (SessionId, &'a Path)>) {
+        let deleted = Vec::from_iter(deleted.map(|(session, path)| (session, path.clone())));
+        if !deleted.is_empty() {
+            self.queue.push(AuditRecord::Ephemerals(deleted));
+        }
+    }
+
+    /// Whether no more transactions should be applied for now.
+    pub fn is_behind(&self) -> bool {
+        self.queue.bytes.load(Relaxed) > MAX_QUEUED_BYTES
     }
 }
 
 impl Drop for Audit {
     fn drop(&mut self) {
-        let _ = self.queue.send(AuditRecord::Stop);
+        self.queue.push(AuditRecord::Stop);
         self.thread.take().map(JoinHandle::join);
     }
 }
@@ -133,8 +185,7 @@ impl Drop for Audit {
 impl AuditedWrite {
     pub fn end(&mut self, outcome: Option<Outcome>) {
         if let Some(request) = self.request.take() {
-            // The thread is gone only when the server is stopping.
-            let _ = self.queue.send(AuditRecord::Write(request, outcome));
+            self.queue.push(AuditRecord::Write(request, outcome));
         }
     }
 }
@@ -147,6 +198,8 @@ impl Drop for AuditedWrite {
 
 struct AuditWriter {
     file: Option<File>,
+    /// Whole lines for the file.
+    unwritten: String,
     own_user: String,
 }
 
@@ -212,9 +265,9 @@ impl AuditWriter {
         }
     }
 
-    fn log_ephemerals(&mut self, session: SessionId, paths: &[String]) {
+    fn log_ephemerals(&mut self, deleted: &[(SessionId, Path)]) {
         let operation = "ephemeralZNodeDeletionOnSessionCloseOrExpire";
-        for path in paths {
+        for (session, path) in deleted {
             self.log_server_event(Some(&session.to_string()), operation, Some(path), "success");
         }
     }
@@ -239,19 +292,40 @@ impl AuditWriter {
             }
         }
         line += &format!("result={result}");
-        let is_failure = result == "failure";
-        if let Some(file) = &mut self.file {
-            let now = jiff::Timestamp::now();
-            let level = if is_failure { "ERROR" } else { "INFO" };
-            match file.write_all(format!("{now:.3} {level} audit: {line}\n").as_bytes()) {
-                Ok(()) => return,
-                Err(cause) => error!("cannot write to ironkeeper.auditLogFile: {cause}"),
-            }
+        if self.file.is_none() {
+            return log_without_file(&line);
         }
-        match is_failure {
-            true => error!(target: "audit", "audit: {line}"),
-            false => info!(target: "audit", "audit: {line}"),
+        let now = jiff::Timestamp::now();
+        let level = if is_failure(&line) { "ERROR" } else { "INFO" };
+        let _ = writeln!(self.unwritten, "{now:.3} {level} {PREFIX}{line}");
+        if self.unwritten.len() >= BUFFER_BYTES {
+            self.flush();
         }
+    }
+
+    fn flush(&mut self) {
+        if let Some(file) = &mut self.file
+            && let Err(cause) = file.write_all(self.unwritten.as_bytes())
+        {
+            error!("cannot write to ironkeeper.auditLogFile: {cause}");
+            let lines = self
+                .unwritten
+                .lines()
+                .filter_map(|it| it.split_once(PREFIX));
+            lines.for_each(|(_, line)| log_without_file(line));
+        }
+        self.unwritten.clear();
+    }
+}
+
+fn is_failure(line: &str) -> bool {
+    line.ends_with("result=failure")
+}
+
+fn log_without_file(line: &str) {
+    match is_failure(line) {
+        true => error!(target: "audit", "{PREFIX}{line}"),
+        false => info!(target: "audit", "{PREFIX}{line}"),
     }
 }
 

@@ -5,11 +5,13 @@ use std::mem::{replace, take};
 use std::sync::Arc;
 use std::time::Instant;
 
-use jute::{SessionId, Touch};
+use jute::{OpCode, SessionId, Touch};
 
 use super::context::Context;
 use super::pending::PendingWrites;
 use crate::session::{Connection, ConnectionId, Password, PendingConnect, SessionKind};
+
+const TOUCHES_PER_TURN: usize = 2048;
 
 #[derive(Default)]
 pub struct SessionConnections {
@@ -17,6 +19,8 @@ pub struct SessionConnections {
     /// The callers of a `reconfig` that [`Self::close_outdated`] has left open for their reply.
     spared: BTreeSet<SessionId>,
     accepted: u64,
+    /// Where the round of [`Self::take_touches`] goes on.
+    next_to_touch: Option<SessionId>,
 }
 
 struct Connected {
@@ -76,14 +80,21 @@ impl SessionConnections {
 
     /// Whether [`Self::close_outdated`] has spared a client that now has its reply.
     pub fn has_answered_spared(&self, pending: &PendingWrites) -> bool {
-        let is_waiting = |session: &SessionId| pending.reconfig_callers().any(|it| it == *session);
+        let is_waiting = |session: &SessionId| pending.has(*session, OpCode::RECONFIG);
         !self.spared.iter().all(is_waiting)
     }
 
-    /// Who has been heard since the last call, and when. Closed connections are forgotten.
+    pub fn is_touching(&self) -> bool {
+        self.next_to_touch.is_some()
+    }
+
+    /// Who has been heard since the last round, and when, among the next connections of this round.
+    /// Closed connections are forgotten.
     pub fn take_touches(&mut self) -> Vec<(Touch, Instant)> {
-        let mut touches = Vec::new();
-        self.by_session.retain(|&session, it| {
+        let (mut touches, mut closed) = (Vec::new(), Vec::new());
+        let first = self.next_to_touch.unwrap_or(SessionId(i64::MIN));
+        let mut rest = self.by_session.range_mut(first..);
+        for (&session, it) in rest.by_ref().take(TOUCHES_PER_TURN) {
             let (heard, timeout_ms) = (it.connection.last_heard(), it.connection.timeout_ms);
             if replace(&mut it.reported, heard) != heard {
                 let touch = Touch {
@@ -92,8 +103,12 @@ impl SessionConnections {
                 };
                 touches.push((touch, heard));
             }
-            !it.connection.is_closed()
-        });
+            closed.extend(it.connection.is_closed().then_some(session));
+        }
+        self.next_to_touch = rest.next().map(|it| *it.0);
+        for session in closed {
+            self.by_session.remove(&session);
+        }
         touches
     }
 }

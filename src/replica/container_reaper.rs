@@ -1,22 +1,24 @@
-//! Walks the containers and TTL nodes a page at a time, so that writes go on in between
+//! Walks the containers and TTL nodes a few at a time, so that writes go on in between
 //! (Java's `ContainerManager`).
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::config::ReaperConfig;
-use crate::tree::{StorageError, TreeWriter};
+use jute::SessionId;
 
-const PAGE_NODES: usize = 128;
-const PAGE_PAUSE: Duration = Duration::from_millis(1);
+use super::context::Context;
+use super::proposals::Proposals;
+use crate::config::ReaperConfig;
+use crate::tree::{PrefetchId, StorageError};
+
+const NODES_PER_TURN: usize = 128;
+const PAUSE: Duration = Duration::from_millis(1);
 
 pub struct ContainerReaper {
     config: ReaperConfig,
     round_began: Instant,
-    pub due: Instant,
-    page: VecDeque<Box<str>>,
-    /// The last path of the round so far.
-    position: Box<str>,
+    due: Instant,
+    /// Keeps the round's place.
+    prefetch: Option<PrefetchId>,
 }
 
 impl ContainerReaper {
@@ -26,41 +28,56 @@ impl ContainerReaper {
             config,
             round_began: due,
             due,
-            page: VecDeque::new(),
-            position: "".into(),
+            prefetch: None,
         }
     }
 
-    pub fn max_never_used_ms(&self) -> Option<i64> {
-        self.config
-            .max_never_used
-            .map(|time| time.as_millis() as i64)
+    /// `None` while it waits for storage.
+    pub fn deadline(&self, cx: &Context) -> Option<Instant> {
+        let is_loaded = self.prefetch.is_none_or(|it| cx.tree.has_loaded(it));
+        is_loaded.then_some(self.due)
     }
 
-    /// The next node to look at, if it is time for that.
-    pub fn next(
+    /// Deletes the containers and TTL nodes that are due.
+    pub fn reap(
         &mut self,
-        tree: &TreeWriter,
-        now: Instant,
-    ) -> Result<Option<Box<str>>, StorageError> {
-        if now < self.due {
-            return Ok(None);
+        cx: &mut Context,
+        proposals: &mut Proposals,
+    ) -> Result<(), StorageError> {
+        let now = cx.now.instant;
+        for _ in 0..NODES_PER_TURN {
+            if self.deadline(cx).is_none_or(|due| now < due) {
+                return Ok(());
+            }
+            match self.step(cx, proposals) {
+                Err(StorageError::WouldBlock) => {
+                    self.prefetch = Some(cx.tree.prefetch(self.prefetch, |_| {}))
+                }
+                other => other?,
+            }
         }
-        if let Some(path) = self.page.pop_front() {
-            return Ok(Some(path));
-        }
-        self.page = tree.reapable_after(&self.position, PAGE_NODES)?.into();
-        self.position = self.page.back().cloned().unwrap_or_default();
-        if self.page.is_empty() {
+        self.due = self.due.max(now + PAUSE);
+        Ok(())
+    }
+
+    fn step(&mut self, cx: &mut Context, proposals: &mut Proposals) -> Result<(), StorageError> {
+        let now = cx.now.instant;
+        if cx.tree.has_next_reapable()?
+            && let Some(header) = proposals.next_header(cx, SessionId::NONE, 0, 0)
+        {
+            let idle_limit = self.config.max_never_used.map(|it| it.as_millis() as i64);
+            if let Some(deletion) = cx
+                .tree
+                .reap_next(header, idle_limit, &mut proposals.block)?
+            {
+                proposals.broadcast(cx, deletion);
+                self.due = now + Duration::from_secs(60) / self.config.max_per_minute;
+            }
+        } else {
+            self.prefetch.take().inspect(|it| cx.tree.release(*it));
             self.round_began = (self.round_began + self.config.interval).max(now);
             self.due = self.round_began;
-        } else {
-            self.due = now + PAGE_PAUSE;
         }
-        Ok(None)
-    }
-
-    pub fn on_reaped(&mut self, now: Instant) {
-        self.due = now + Duration::from_secs(60) / self.config.max_per_minute;
+        Ok(())
     }
 }

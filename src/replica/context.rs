@@ -40,4 +40,13 @@ impl Context {
     pub fn ensemble(&self) -> Option<&EnsembleConfig> {
         self.config.ensemble.as_ref()
     }
+
+    pub fn is_audit_behind(&self) -> bool {
+        self.audit.as_ref().is_some_and(|it| it.is_behind())
+    }
+
+    /// Whether storage and the audit log have room for more transactions.
+    pub fn may_publish(&self) -> bool {
+        !self.tree.is_flush_behind() && !self.is_audit_behind()
+    }
 }

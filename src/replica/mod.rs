@@ -8,13 +8,15 @@ mod connections;
 mod container_reaper;
 mod context;
 mod expiry_timer;
+mod fair_queue;
 mod handshakes;
-mod held_reconfig;
 mod identities;
 mod latencies;
 mod passwords;
 mod pending;
+mod proposals;
 mod proposer;
+mod request_queue;
 mod role;
 mod role_timers;
 mod sessions;
@@ -25,7 +27,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jute::Zxid;
+use jute::{Forwarded, Zxid};
 use tracing::info;
 
 pub use context::Now;
@@ -38,7 +40,7 @@ use crate::meter::{Count, Meter};
 use crate::session::{
     ClientService, Connection, FanOut, PendingConnect, RequestBody, SessionTracker, Submission,
 };
-use crate::tree::{FlushBatch, Storage, StorageError, TreeWriter};
+use crate::tree::{FlushBatch, Load, Loaded, Storage, StorageError, TreeWriter};
 use crate::zab::{self, Action, Event, Link, LogState, Origin, Peer, PeerSettings, Role};
 use applier::Applier;
 use context::Context;
@@ -48,8 +50,8 @@ use role::ServingRole;
 use role_timers::RoleTimers;
 use sessions::{Sessions, local_kind};
 
-/// How soon to look again whether readers have finished their loads.
-const READER_POLL: Duration = Duration::from_millis(1);
+/// How soon to look again whether readers have finished their loads, or the audit log has room.
+const POLL: Duration = Duration::from_millis(1);
 /// With this much waiting for the log, nothing more is read from peers.
 const MAX_UNSYNCED_BYTES: usize = 32 << 20;
 /// An election that takes less than this, or than a tick, does not bring read-only mode.
@@ -57,10 +59,12 @@ const READ_ONLY_DELAY: Duration = Duration::from_secs(2);
 
 pub enum Input {
     Handshake(PendingConnect),
-    Submissions(Arc<Connection>, Vec<Submission>),
+    /// Writes, and the time at which their connection submitted them.
+    Submissions(Arc<Connection>, Vec<Submission>, Instant),
     Peer(zab::Input),
     /// A flush batch is stored: the number of its tree's directory, and its last zxid.
     Flushed(u64, Zxid),
+    Loaded(Box<Result<Loaded, StorageError>>),
 }
 
 pub enum Output {
@@ -70,6 +74,8 @@ pub enum Output {
     Flush(FlushBatch),
     /// Call [`FanOut::step`] on another thread, until it is done.
     FanOut(Arc<FanOut>),
+    /// Start it at once, on another thread. Only a few are out at a time.
+    Load(Load),
 }
 
 /// What a start finds on disk.
@@ -139,10 +145,14 @@ impl Replica {
                 let (is_local, handshakes) =
                     (local_kind(cx, role).is_some(), &mut sessions.handshakes);
                 if handshakes.passes_throttle(connect.session, is_local, &cx.meter, now.instant) {
-                    sessions.on_connect_request(cx, role, connect)?;
+                    sessions.on_connect_request(cx, role, connect);
                 }
             }
-            Input::Submissions(connection, all) => sessions.submit(cx, role, &connection, all)?,
+            Input::Submissions(connection, all, since) => {
+                (cx.meter.writer_samples(None)).add(Count::Submitted, all.len() as u64);
+                sessions.submit(cx, role, &connection, all, since);
+            }
+            Input::Loaded(loaded) => cx.tree.on_loaded((*loaded)?)?,
             Input::Peer(input) => {
                 cx.peer.handle(input, now.instant)?;
                 self.take_events()?;
@@ -159,14 +169,21 @@ impl Replica {
         Ok(())
     }
 
+    /// For a leader: makes one turn's proposals. Call it between the inputs and [`Self::advance`].
+    pub fn propose(&mut self, now: Now) -> Result<(), StorageError> {
+        self.cx.now = now;
+        self.run_timers();
+        let proposer = self.role.proposer_mut();
+        proposer.map_or(Ok(()), |it| it.propose(&mut self.cx))
+    }
+
     /// Does what the inputs so far and the time call for.
     pub fn advance(&mut self, now: Now, mut emit: impl FnMut(Output)) -> Result<(), StorageError> {
         self.cx.now = now;
-        self.run_timers()?;
         // The log and the peers get their work first, and do it while transactions are applied.
         self.advance_peer(&mut emit)?;
         self.cx.tree.poll_flush().map(Output::Flush).map(&mut emit);
-        if Applier::has_work(&self.cx) {
+        if self.applier.has_work(&self.cx) {
             (self.applier).apply(&mut self.cx, &mut self.role, &mut self.sessions)?;
             if self.cx.service.fan_out.needs_task() {
                 emit(Output::FanOut(self.cx.service.fan_out.clone()));
@@ -174,30 +191,36 @@ impl Replica {
             self.advance_peer(&mut emit)?;
             self.cx.tree.poll_flush().map(Output::Flush).map(&mut emit);
         }
-        while self.release_waiting()? {
+        while self.release_waiting() {
             self.advance_peer(&mut emit)?;
         }
+        self.cx.tree.poll_loads(|load| emit(Output::Load(load)));
         (self.timers).update(&self.cx, self.role.mode(), self.applier.applied);
         Ok(())
     }
 
     /// When to call [`Self::advance`] if nothing happens before.
     pub fn deadline(&self, now: Instant) -> Instant {
+        let has_work = self.applier.has_work(&self.cx)
+            || self.sessions.has_work()
+            || self.role.proposer().is_some_and(|it| it.has_work(&self.cx));
+        let is_polling = self.cx.tree.awaits_readers() || self.cx.is_audit_behind();
         let timers = [
             self.cx.peer.deadline(),
-            self.role.proposer().map(Proposer::deadline),
+            self.role.proposer().and_then(|it| it.deadline(&self.cx)),
             self.sessions.handshakes.holds_until,
-            self.cx.tree.awaits_readers().then(|| now + READER_POLL),
-            Applier::has_work(&self.cx).then_some(now),
+            is_polling.then(|| now + POLL),
+            has_work.then_some(now),
         ];
         let timers = timers.into_iter().flatten();
         timers.fold(self.expiry.next_touch, Instant::min)
     }
 
-    /// Whether what peers send must wait for the disk. Congestion ends without the peers' help.
+    /// Whether what peers send must wait. Congestion ends without the peers' help.
     pub fn is_congested(&self) -> bool {
+        let is_backed_up = |it: &Proposer| it.is_full() || !self.cx.may_publish();
         self.cx.peer.history().unsynced_bytes() > MAX_UNSYNCED_BYTES
-            || (self.role.proposer().is_some() && self.cx.tree.is_flush_behind())
+            || self.role.proposer().is_some_and(is_backed_up)
     }
 
     /// Closes every connection.
@@ -205,7 +228,7 @@ impl Replica {
         let since = self.cx.now.instant;
         self.role = ServingRole::Unavailable { since };
         self.sessions.disconnect_all();
-        self.applier.leader_replies.clear();
+        self.applier.on_stopped();
         self.cx.staged.clear();
         self.cx.tree.discard_staged();
     }
@@ -220,8 +243,10 @@ impl Replica {
             (cx.tree).show_membership(text.as_bytes(), active.version, cx.now.wall_ms)?;
         }
         self.role = match role {
-            Role::Leader if cx.ensemble().is_none() => ServingRole::Standalone(Proposer::new(cx)),
-            Role::Leader => ServingRole::Leader(Proposer::new(cx)),
+            Role::Leader if cx.ensemble().is_none() => {
+                ServingRole::Standalone(Proposer::new(cx).into())
+            }
+            Role::Leader => ServingRole::Leader(Proposer::new(cx).into()),
             Role::Follower => ServingRole::Follower,
             Role::Observer => ServingRole::Observer,
         };
@@ -232,8 +257,10 @@ impl Replica {
         let mode = self.role.mode().expect("the role serves clients");
         info!(?mode, zxid = %cx.peer.history().applied(), "the tree is up to date");
         sessions.follow_passwords(cx, &self.role);
-        let mut held = sessions.handshakes.stop_holding().into_iter();
-        held.try_for_each(|connect| sessions.on_connect_request(cx, &mut self.role, connect))
+        for connect in sessions.handshakes.stop_holding() {
+            sessions.on_connect_request(cx, &mut self.role, connect);
+        }
+        Ok(())
     }
 
     fn start_read_only_if_due(&mut self) {
@@ -251,35 +278,31 @@ impl Replica {
         }
     }
 
-    fn run_timers(&mut self) -> Result<(), StorageError> {
+    fn run_timers(&mut self) {
         let (now, handshakes) = (self.cx.now.instant, &mut self.sessions.handshakes);
         if handshakes.holds_until.is_some_and(|at| now >= at) {
             handshakes.stop_holding();
         }
-        let mut is_expiry_due = false;
-        if self.expiry.is_touch_due(self.is_congested(), now) {
+        if self.expiry.is_touch_due(self.is_congested(), now) || self.sessions.is_touching() {
             self.sessions.touch_connected(&mut self.cx, &mut self.role);
             self.start_read_only_if_due();
-            is_expiry_due = self.expiry.is_expiry_due(now) && self.mode().is_some();
-        }
-        if is_expiry_due {
-            self.sessions.expire_local_sessions(&mut self.cx);
-        }
-        if let Some(proposer) = self.role.proposer_mut() {
-            if is_expiry_due {
-                proposer.expire_sessions(&mut self.cx)?;
+            if !self.sessions.is_touching()
+                && self.expiry.is_expiry_due(now)
+                && self.mode().is_some()
+            {
+                self.sessions.find_expired_local_sessions(now);
+                if let Some(proposer) = self.role.proposer_mut() {
+                    proposer.expire_sessions(now);
+                }
             }
-            proposer.reap(&mut self.cx)?;
         }
-        Ok(())
+        self.sessions.expire_local_sessions(&mut self.cx);
     }
 
     /// Lets go what waited for transactions to be applied. Says whether that gave the peer work.
-    fn release_waiting(&mut self) -> Result<bool, StorageError> {
+    fn release_waiting(&mut self) -> bool {
         let (cx, role, sessions) = (&mut self.cx, &mut self.role, &mut self.sessions);
-        Ok(self.applier.release_replies(cx, role, sessions)?
-            | sessions.advance_passwords(cx, role)
-            | (role.proposer_mut()).map_or(Ok(false), |it| it.release_reconfig(cx))?)
+        self.applier.release_replies(cx, role, sessions) | sessions.advance_passwords(cx, role)
     }
 
     fn advance_peer(&mut self, emit: impl FnMut(Output)) -> Result<(), StorageError> {
@@ -309,15 +332,7 @@ impl Replica {
                     self.sessions.handshakes.start_holding(cx.now.instant);
                     self.stop_serving();
                 }
-                Event::Request(link, forwarded) => {
-                    let request = Submission {
-                        session: forwarded.session,
-                        header: forwarded.header,
-                        body: RequestBody::decode(forwarded.header.opcode, forwarded.body),
-                        credentials: cx.identities.decode(&forwarded.identities),
-                    };
-                    role.submit(cx, Origin::Learner(link), request)?;
-                }
+                Event::Requests(link, forwarded) => self.on_forwarded(link, forwarded),
                 Event::Revalidate(link, touch) => {
                     cx.meter.count(Count::SessionsRevalidated);
                     role.revalidate(cx, Origin::Learner(link), touch);
@@ -340,6 +355,18 @@ impl Replica {
             }
         }
         Ok(any)
+    }
+
+    /// The requests are all of one session.
+    fn on_forwarded(&mut self, link: Link, forwarded: Vec<Forwarded>) {
+        let (now, cx) = (self.cx.now.instant, &mut self.cx);
+        let mut requests = Vec::from_iter(forwarded.into_iter().map(|it| Submission {
+            session: it.session,
+            header: it.header,
+            body: RequestBody::deferred(it.body),
+            credentials: cx.identities.decode(&it.identities),
+        }));
+        (self.role).submit(cx, Origin::Learner(link), &mut requests, now);
     }
 }
 
@@ -399,7 +426,7 @@ impl Replica {
             disloyal_voter_quits: counts.disloyal_voter_quits,
             diffs_sent: counts.diffs_sent,
             snapshots_sent: counts.snapshots_sent,
-            proposal_sizes: self.role.proposer().and_then(|it| it.proposal_sizes),
+            proposal_sizes: self.role.proposer().and_then(|it| it.proposals.sizes),
         });
         let throttle = self.sessions.handshakes.throttle.as_ref();
         ReplicaStatus {
@@ -421,7 +448,8 @@ fn open_tree(
     meter: &Arc<Meter>,
 ) -> Result<(TreeWriter, Arc<ClientService>), StorageError> {
     let rules = Arc::new(config.rules.clone());
-    let writer = TreeWriter::open(storage, rules.clone(), memory_bytes)?;
+    let mut writer = TreeWriter::open(storage, rules.clone(), memory_bytes)?;
+    writer.may_block = false;
     let (tree, limits) = (writer.tree().clone(), config.clients.clone());
     Ok((
         writer,

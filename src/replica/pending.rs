@@ -1,13 +1,17 @@
 //! Which connection a transaction answers, found by session and cxid (Java's `CommitProcessor`).
 //!
-//! Transactions come in the order of this server's requests. But a cxid is unique only within one
+//! A session's transactions come in the order of its requests. But a cxid is unique only within one
 //! connection: after a session has moved, its old connection may send the same cxid by another
 //! server, and the `SESSION_MOVED` for that looks like an answer to ours. So that error only raises
 //! a suspicion. Either the request's own transaction follows, or a `sync` shows that none will.
+//!
+//! That `sync` can pass a request that has to wait at the leader. The connection then closes without
+//! need, which tells its client no untruth.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use ahash::HashMap;
 use jute::{OpCode, RequestHeader, SessionId};
 
 use crate::auth::AuditedWrite;
@@ -17,58 +21,91 @@ use crate::tree::Staged;
 /// Who waits for a transaction.
 pub enum Waiter {
     Connection(Arc<Connection>, Option<Box<AuditedWrite>>),
-    NewSession(PendingConnect),
+    NewSession(Box<PendingConnect>),
 }
 
 #[derive(Default)]
 pub struct PendingWrites {
-    writes: VecDeque<(SessionId, RequestHeader, Waiter)>,
+    /// Only sessions that have some.
+    sessions: HashMap<SessionId, SessionWrites>,
+    /// How many writes have ever been added, which numbers them.
+    added: u64,
+}
+
+#[derive(Default)]
+struct SessionWrites {
+    writes: VecDeque<(u64, RequestHeader, Waiter)>,
     /// How many writes at the front have had a `SESSION_MOVED`.
     suspected: usize,
-    /// How many writes have ever left the front.
-    removed: u64,
 }
 
 /// Give it to [`PendingWrites::confirm_move`] once everything submitted before it is applied.
 #[derive(Clone, Copy)]
-pub struct SuspectedMove(u64);
+pub struct SuspectedMove(SessionId, u64);
 
 impl PendingWrites {
-    pub fn push(&mut self, session: SessionId, request: RequestHeader, waiter: Waiter) {
-        self.writes.push_back((session, request, waiter));
+    pub fn extend(
+        &mut self,
+        session: SessionId,
+        writes: impl IntoIterator<Item = (RequestHeader, Waiter)>,
+    ) {
+        let pending = &mut self.sessions.entry(session).or_default().writes;
+        let writes = writes.into_iter();
+        pending.reserve(writes.size_hint().1.unwrap_or(0));
+        for (request, waiter) in writes {
+            self.added += 1;
+            pending.push_back((self.added, request, waiter));
+        }
+        if pending.is_empty() {
+            self.sessions.remove(&session);
+        }
+    }
+
+    /// Whether a request of this kind is pending for the session.
+    pub fn has(&self, session: SessionId, opcode: OpCode) -> bool {
+        let pending = self.sessions.get(&session);
+        pending.is_some_and(|it| it.writes.iter().any(|it| it.1.opcode == opcode))
     }
 
     pub fn reconfig_callers(&self) -> impl Iterator<Item = SessionId> {
-        let reconfigs = self
-            .writes
-            .iter()
-            .filter(|it| it.1.opcode == OpCode::RECONFIG);
-        reconfigs.map(|it| it.0)
+        let sessions = self.sessions.keys().copied();
+        sessions.filter(|it| self.has(*it, OpCode::RECONFIG))
     }
 
     /// Whoever asked this server for the transaction.
     pub fn take_waiter(&mut self, txn: &Staged) -> Option<Waiter> {
-        let index = self.find(txn)?;
-        self.confirm_move(SuspectedMove(self.removed + index as u64));
-        self.pop()
+        let pending = self.sessions.get_mut(&txn.header.session)?;
+        (0..pending.find(txn)?).for_each(|_| pending.drop_moved());
+        let waiter = pending.pop();
+        if pending.writes.is_empty() {
+            self.sessions.remove(&txn.header.session);
+        }
+        waiter
     }
 
     /// For a transaction that says that its session has moved.
     pub fn suspect_move(&mut self, txn: &Staged) -> Option<SuspectedMove> {
-        self.find(txn).filter(|index| *index == self.suspected)?;
-        self.suspected += 1;
-        Some(SuspectedMove(self.removed + self.suspected as u64))
+        let pending = self.sessions.get_mut(&txn.header.session)?;
+        let index = pending.find(txn).filter(|it| *it == pending.suspected)?;
+        pending.suspected += 1;
+        Some(SuspectedMove(txn.header.session, pending.writes[index].0))
     }
 
-    /// No other transaction has come, so the session has moved. As in Java, that gets no reply.
-    pub fn confirm_move(&mut self, suspicion: SuspectedMove) {
-        while self.removed < suspicion.0 {
-            if let Some(Waiter::Connection(connection, _)) = self.pop() {
-                connection.close();
-            }
+    /// No other transaction has come, so the session has moved.
+    pub fn confirm_move(&mut self, SuspectedMove(session, through): SuspectedMove) {
+        let Some(pending) = self.sessions.get_mut(&session) else {
+            return;
+        };
+        while pending.writes.front().is_some_and(|it| it.0 <= through) {
+            pending.drop_moved();
+        }
+        if pending.writes.is_empty() {
+            self.sessions.remove(&session);
         }
     }
+}
 
+impl SessionWrites {
     fn find(&self, txn: &Staged) -> Option<usize> {
         // Servers open and expire sessions unasked, with cxid 0, which a client may use too.
         let is_unasked = |request: &RequestHeader| {
@@ -77,13 +114,18 @@ impl PendingWrites {
         };
         // A client may repeat an xid. Only the last match is sure to leave no write waiting for ever.
         let mut candidates = self.writes.iter().take(self.suspected + 1);
-        candidates.rposition(|(session, request, _)| {
-            (*session, request.xid) == (txn.header.session, txn.header.cxid) && !is_unasked(request)
-        })
+        candidates.rposition(|(_, it, _)| it.xid == txn.header.cxid && !is_unasked(it))
+    }
+
+    /// As in Java, a write whose session has moved gets no reply.
+    fn drop_moved(&mut self) {
+        if let Some(Waiter::Connection(connection, _)) = self.pop() {
+            connection.close();
+        }
     }
 
     fn pop(&mut self) -> Option<Waiter> {
-        (self.removed, self.suspected) = (self.removed + 1, self.suspected.saturating_sub(1));
+        self.suspected = self.suspected.saturating_sub(1);
         self.writes.pop_front().map(|(.., waiter)| waiter)
     }
 }

@@ -1,90 +1,324 @@
 //! What only the leader does: it turns writes into proposals, expires sessions, and deletes
 //! containers and TTL nodes (Java's `ProposalRequestProcessor` and `LeaderSessionTracker`).
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
-use bytes::BytesMut;
-use jute::{ErrorCode, OpCode, RawTxn, SessionId, Touch, TxnHeader, Write};
-use tracing::{debug, info};
+use jute::{ErrorCode, Features, OpCode, SessionId, Touch, Write};
+use tracing::info;
 
 use super::container_reaper::ContainerReaper;
 use super::context::Context;
-use super::held_reconfig::{HeldReconfig, HeldRequest};
-use super::status::Sizes;
-use crate::meter::{Count, Span};
+use super::proposals::Proposals;
+use super::request_queue::{QueueKey, Queued, RequestQueue, Visit, Wait};
+use crate::meter::{Amount, Count, Span};
 use crate::session::{SessionTracker, Submission};
-use crate::tree::{Requester, Staged, StorageError};
+use crate::tree::{CLOSING, Requester, StorageError};
 use crate::zab::{LeaderReply, Origin};
 
-/// Transactions are encoded side by side into blocks of this size.
-const TXN_BLOCK_BYTES: usize = 64 << 10;
+/// The [cost](crate::tree::Staged::cost) that one turn takes on. What it stages is then still in
+/// the processor's cache when it is applied, and the log syncs one part while the next is prepared.
+const TURN_COST: u64 = 96 << 10;
+/// What a visit adds to a turn even if it proposes nothing: a try may take long before it misses.
+const IDLE_VISIT_COST: u64 = TURN_COST / 16;
 
 pub struct Proposer {
     /// The global sessions.
     pub sessions: SessionTracker<Origin>,
-    pub proposal_sizes: Option<Sizes>,
-    held: Option<Box<HeldReconfig>>,
+    pub proposals: Proposals,
+    queue: RequestQueue,
+    /// Who has asked for a `sync` that need not wait in a queue.
+    syncs: Vec<Origin>,
+    /// The sessions that are marked as closing, and whose `closeSession` is yet to be proposed.
+    draining: BTreeSet<SessionId>,
+    /// The queue and the session whose `reconfig` waits for new servers.
+    inviter: Option<(QueueKey, SessionId)>,
     reaper: ContainerReaper,
-    txn_block: BytesMut,
 }
+
+/// `None` once the request is done with.
+type Served = Result<Option<Wait>, StorageError>;
 
 impl Proposer {
     /// Every session's timeout starts afresh.
     pub fn new(cx: &Context) -> Self {
-        let mut sessions = SessionTracker::default();
-        for (&session, &timeout_ms) in cx.tree.sessions() {
-            sessions.open(session, timeout_ms, cx.now.instant);
-        }
-        Self {
-            sessions,
-            proposal_sizes: None,
-            held: None,
+        let mut proposer = Self {
+            sessions: SessionTracker::default(),
+            proposals: Proposals::default(),
+            queue: RequestQueue::default(),
+            syncs: Vec::new(),
+            draining: BTreeSet::new(),
+            inviter: None,
             reaper: ContainerReaper::new(cx.config.reaper.clone(), cx.now.instant),
-            txn_block: BytesMut::new(),
+        };
+        for (&session, &timeout_ms) in cx.tree.sessions() {
+            proposer.sessions.open(session, timeout_ms, cx.now.instant);
+            if timeout_ms == CLOSING {
+                proposer.begin_draining(session);
+            }
         }
+        proposer.adopt_drains();
+        proposer
     }
 
-    pub fn deadline(&self) -> Instant {
-        self.reaper.due
+    pub fn has_work(&self, cx: &Context) -> bool {
+        !self.syncs.is_empty() || (self.has_room() && self.queue.has_ready(cx))
+    }
+
+    pub fn deadline(&self, cx: &Context) -> Option<Instant> {
+        self.reaper.deadline(cx).filter(|_| self.has_room())
+    }
+
+    /// Whether learners have sent more than may wait.
+    pub fn is_full(&self) -> bool {
+        self.queue.is_full()
+    }
+
+    fn has_room(&self) -> bool {
+        self.proposals.has_room() || self.is_full()
     }
 
     /// The session whose `reconfig` waits for new servers.
     pub fn reconfig_caller(&self) -> Option<SessionId> {
-        self.held.as_ref().map(|it| it.request.session)
+        self.inviter.map(|it| it.1)
     }
 
-    /// Takes a write or a `sync`, from a client of this server or from a learner.
+    /// Takes writes and syncs of one session, from a client of this server or from a learner.
     pub fn submit(
         &mut self,
-        cx: &mut Context,
+        cx: &Context,
         origin: Origin,
-        request: Submission,
-    ) -> Result<(), StorageError> {
-        if let Some(held) = self.held_from(origin) {
-            held.push(HeldRequest::Submission(request));
-        } else if request.header.opcode == OpCode::SYNC {
-            cx.peer
-                .reply_after_quorum_check(origin, LeaderReply::Synced);
-        } else if let Some(Write::Reconfig(change)) = request.body.write()
-            && cx.tree.may_reconfigure(&request.credentials)?
-            && cx.peer.invite(change)
+        requests: &mut Vec<Submission>,
+        since: Instant,
+    ) {
+        let Some(first) = requests.first() else {
+            return;
+        };
+        let key = self.queue.key_for(cx, origin, first.session);
+        // The reply to a sync names nobody, so a sync that waited would hold up the later ones.
+        // It need not wait: a client's sync is submitted only once its writes are answered.
+        if let QueueKey::Session(..) = key {
+            let syncs = requests.extract_if(.., |it| it.header.opcode == OpCode::SYNC);
+            self.syncs.extend(syncs.map(|_| origin));
+        }
+        if !requests.is_empty() {
+            let requests = requests.drain(..).map(|it| Queued::Request(it, since));
+            self.queue.push(key, requests);
+        }
+    }
+
+    /// The reply follows the session's earlier writes, so that none of those can take effect after
+    /// the new connection has begun.
+    pub fn revalidate(&mut self, cx: &mut Context, origin: Origin, touch: Touch) {
+        let key = self.queue.key_for(cx, origin, touch.session);
+        match self.queue.has_session(key, touch.session) {
+            true => self.queue.push(key, [Queued::Revalidation(touch)]),
+            false => self.resume(cx, origin, touch),
+        }
+    }
+
+    /// Queues the end of each global session that has been silent for its timeout (Java's
+    /// `SessionTrackerImpl` and `ZooKeeperServer.expire`).
+    pub fn expire_sessions(&mut self, now: Instant) {
+        // A client whose request is queued is not silent: its pings wait behind that request.
+        for session in self.queue.sessions() {
+            self.sessions.renew(session, now);
+        }
+        self.adopt_drains();
+        let expired = self.sessions.expired(now);
+        if !expired.is_empty() && !self.queue.has(QueueKey::Expiries) {
+            let expiries = expired.into_iter().map(Queued::Expiry);
+            self.queue.push(QueueKey::Expiries, expiries);
+        }
+    }
+
+    /// Takes on the closing sessions for which no request is queued, as after a change of leader.
+    fn adopt_drains(&mut self) {
+        if self.draining.is_empty() {
+            return;
+        }
+        let queued = BTreeSet::from_iter(self.queue.sessions());
+        for &session in self.draining.difference(&queued) {
+            let key = QueueKey::Session(Origin::Local, session);
+            self.queue.push(key, [Queued::Expiry(session)]);
+        }
+    }
+
+    /// Makes one turn's proposals.
+    pub fn propose(&mut self, cx: &mut Context) -> Result<(), StorageError> {
+        self.queue.end_waits(cx);
+        if self.has_room() && self.queue.len > 0 {
+            let waiting = self.queue.len as u64;
+            (cx.meter.writer_samples(None)).amount(Amount::WriterQueue, waiting);
+            cx.tree.logs_usage = cx.peer.all_have(Features::LOGGED_USAGE);
+        }
+        let mut end = self.proposals.cost + TURN_COST;
+        while self.proposals.cost < end
+            && self.has_room()
+            && let Some(mut visit) = self.queue.begin_visit()
         {
-            self.held = Some(HeldReconfig::new(origin, request).into());
-        } else {
-            self.propose(cx, origin, request)?;
+            let before = self.proposals.cost;
+            self.serve(cx, &mut visit)?;
+            if self.proposals.cost == before {
+                end = end.saturating_sub(IDLE_VISIT_COST + visit.first_bytes() as u64);
+            }
+            self.queue.end_visit(cx, visit);
+        }
+        for origin in self.syncs.drain(..) {
+            (cx.peer).reply_after_quorum_check(origin, LeaderReply::Synced);
+        }
+        match self.has_room() {
+            true => self.reaper.reap(cx, &mut self.proposals),
+            false => Ok(()),
+        }
+    }
+
+    fn serve(&mut self, cx: &mut Context, visit: &mut Visit) -> Result<(), StorageError> {
+        let (key, due) = (visit.key, visit.due());
+        let mut has_invited = self.inviter.take_if(|it| it.0 == key).is_some();
+        if has_invited {
+            cx.peer.stop_awaiting_invited();
+        }
+        // A member that has lost its link has closed the connections that were waiting, and their
+        // clients may have gone on since.
+        if matches!(key.origin(), Origin::Learner(link) if !cx.peer.has_learner(link)) {
+            (0..due).for_each(|_| visit.pop());
+            return Ok(());
+        }
+        let (since, end) = (visit.warm_up(cx, due), self.proposals.cost + TURN_COST);
+        while visit.served < due && visit.wait.is_none() && self.proposals.cost < end {
+            let served = match &mut visit.requests[0] {
+                Queued::Request(request, _) => self.serve_request(cx, key, request, has_invited),
+                Queued::Expiry(session) => self.expire(cx, key, *session),
+                Queued::Revalidation(touch) => {
+                    self.resume(cx, key.origin(), *touch);
+                    Ok(None)
+                }
+            };
+            match served {
+                Ok(None) => visit.pop(),
+                Ok(wait) => visit.wait = wait,
+                Err(StorageError::WouldBlock) => visit.wait = Some(self.queue.prefetch(cx, visit)),
+                Err(failure) => return Err(failure),
+            }
+            has_invited = false;
+        }
+        if let Some(since) = since.filter(|_| visit.served > 0) {
+            let (waited, count) = (cx.now.instant - since, visit.served as u64);
+            (cx.meter.writer_samples(None)).time(Span::WriterWait, waited, count);
         }
         Ok(())
     }
 
+    fn resume(&mut self, cx: &mut Context, origin: Origin, touch: Touch) {
+        let Touch { session, .. } = touch;
+        let is_alive = self.sessions.resume(touch, origin, cx.now.instant);
+        cx.passwords.on_resumed(session, cx.now.instant);
+        (cx.peer).reply_after_quorum_check(origin, LeaderReply::Revalidated(session, is_alive));
+    }
+
+    fn serve_request(
+        &mut self,
+        cx: &mut Context,
+        key: QueueKey,
+        request: &mut Submission,
+        has_invited: bool,
+    ) -> Served {
+        let (origin, session) = (key.origin(), request.session);
+        match request.body.write() {
+            _ if request.header.opcode == OpCode::SYNC => {
+                (cx.peer).reply_after_quorum_check(origin, LeaderReply::Synced);
+                return Ok(None);
+            }
+            Some(Write::Reconfig(change))
+                if !has_invited
+                    && cx.tree.may_reconfigure(&request.credentials)?
+                    && cx.peer.invite(change) =>
+            {
+                self.inviter = Some((key, session));
+                return Ok(Some(Wait::InvitedServers));
+            }
+            Some(Write::CloseSession(()))
+                if request.header.xid == 0
+                    || self.sessions.check(session, origin) != Err(ErrorCode::SESSION_MOVED) =>
+            {
+                if let Some(wait) = self.drain(cx, session)? {
+                    return Ok(Some(wait));
+                }
+            }
+            _ => {}
+        }
+        self.prepare(cx, origin, request).map(|()| None)
+    }
+
+    fn expire(&mut self, cx: &mut Context, key: QueueKey, session: SessionId) -> Served {
+        let is_due = match key {
+            QueueKey::Expiries => self.sessions.is_expired(session, cx.now.instant),
+            _ => self.draining.contains(&session),
+        };
+        if !is_due {
+            return Ok(None);
+        }
+        let mut close = Submission::internal(session, OpCode::CLOSE_SESSION, ());
+        let wait = self.serve_request(cx, key, &mut close, false)?;
+        if key != QueueKey::Expiries {
+            return Ok(wait);
+        }
+        info!(%session, "the session has expired");
+        cx.meter.count(Count::SessionsExpired);
+        // The other expiries do not wait for this session's slices.
+        if wait.is_some() {
+            self.adopt_drains();
+        }
+        Ok(None)
+    }
+
+    /// Takes the next step with a session that has too many ephemerals for its `closeSession`: it
+    /// marks the session as closing, or deletes a slice. `None` once the rest fits.
+    fn drain(&mut self, cx: &mut Context, session: SessionId) -> Served {
+        let is_marked = self.draining.contains(&session);
+        let limit = match is_marked {
+            true => 0,
+            false if cx.peer.all_have(Features::SLICED_CLOSE) => {
+                cx.config.rules.max_ephemerals_per_txn
+            }
+            false => usize::MAX,
+        };
+        // A slice is in no session's name, lest it be taken for the outcome of a request.
+        let name = if is_marked { SessionId::NONE } else { session };
+        if !cx.tree.has_more_ephemerals(session, limit)? {
+            return Ok(None);
+        }
+        let Some(header) = self.proposals.next_header(cx, name, 0, 0) else {
+            return Ok(None);
+        };
+        let block = &mut self.proposals.block;
+        let staged = match is_marked {
+            true => cx.tree.delete_ephemerals(header, session, block)?,
+            false => Some(cx.tree.mark_closing(header, block)?),
+        };
+        self.begin_draining(session);
+        if let Some(staged) = staged {
+            self.proposals.broadcast(cx, staged);
+        }
+        Ok(Some(Wait::Applied(cx.peer.history().last())))
+    }
+
+    fn begin_draining(&mut self, session: SessionId) {
+        self.sessions.begin_closing(session);
+        self.draining.insert(session);
+    }
+
     /// Every write yields a transaction, unless this leader is about to step down.
-    fn propose(
+    fn prepare(
         &mut self,
         cx: &mut Context,
         origin: Origin,
-        request: Submission,
+        request: &mut Submission,
     ) -> Result<(), StorageError> {
         let (session, write) = (request.session, request.body.write());
-        let Some(header) = self.next_header(cx, session, request.header.xid) else {
+        let (xid, bytes) = (request.header.xid, request.body.bytes().len());
+        let Some(header) = self.proposals.next_header(cx, session, xid, bytes) else {
             return Ok(());
         };
         let mut membership = Err(ErrorCode::UNIMPLEMENTED);
@@ -113,11 +347,9 @@ impl Proposer {
             },
             membership: membership.as_deref().map_err(|code| *code),
         };
-        // Growing the block to fit a long transaction would double it.
-        let block = &mut self.txn_block;
-        block.reserve(request.body.bytes().len() + TXN_BLOCK_BYTES / 32);
-        let prepare =
-            || (request.body).into_write(|it| cx.tree.prepare(header, &requester, it, block));
+        let block = &mut self.proposals.block;
+        let mut prepare =
+            || (request.body).take_write(|it| cx.tree.prepare(header, &requester, it, block));
         let staged = match request.header.opcode {
             // Deleting a session's ephemerals can take long enough to be timed by itself.
             OpCode::CLOSE_SESSION => cx.meter.time_call(Span::PrepareClose, prepare),
@@ -125,116 +357,13 @@ impl Proposer {
         }?;
         if staged.closes_session() {
             self.sessions.begin_closing(session);
+            self.draining.remove(&session);
         }
         if let Some(path) = &staged.exceeded_quota {
             cx.meter.namespaces.table().on_quota_error(path);
         }
         cx.meter.count(Count::Proposals);
-        self.broadcast(cx, staged);
+        self.proposals.broadcast(cx, staged);
         Ok(())
-    }
-
-    /// The reply follows the session's earlier writes, so that none of those can take effect after
-    /// the new connection has begun.
-    pub fn revalidate(&mut self, cx: &mut Context, origin: Origin, touch: Touch) {
-        let Touch { session, .. } = touch;
-        if let Some(held) = self.held_from(origin)
-            && held.sessions.contains(&session)
-        {
-            return held.push(HeldRequest::Revalidation(touch));
-        }
-        let is_alive = self.sessions.resume(touch, origin, cx.now.instant);
-        cx.passwords.on_resumed(session, cx.now.instant);
-        (cx.peer).reply_after_quorum_check(origin, LeaderReply::Revalidated(session, is_alive));
-    }
-
-    /// Expires each global session that has been silent for its timeout, by proposing its
-    /// `closeSession` (Java's `SessionTrackerImpl` and `ZooKeeperServer.expire`).
-    pub fn expire_sessions(&mut self, cx: &mut Context) -> Result<(), StorageError> {
-        for session in self.sessions.expired(cx.now.instant) {
-            // A client whose request is held is not silent: its pings wait behind that request.
-            if !self.held.iter().any(|it| it.sessions.contains(&session)) {
-                info!(%session, "the session has expired");
-                cx.meter.count(Count::SessionsExpired);
-                let close = Submission::internal(session, OpCode::CLOSE_SESSION, ());
-                self.propose(cx, Origin::Local, close)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Proposes the held `reconfig` once it need wait no longer. Says whether it did.
-    pub fn release_reconfig(&mut self, cx: &mut Context) -> Result<bool, StorageError> {
-        let Some(held) = (self.held).take_if(|it| it.is_full() || !cx.peer.awaits_invited()) else {
-            return Ok(false);
-        };
-        cx.peer.stop_awaiting_invited();
-        for session in held.sessions {
-            self.sessions.renew(session, cx.now.instant);
-        }
-        let origin = held.origin;
-        // A member that has lost its link has closed the connections that were waiting.
-        if matches!(origin, Origin::Learner(link) if !cx.peer.has_learner(link)) {
-            return Ok(false);
-        }
-        self.propose(cx, origin, held.request)?;
-        for later in held.later {
-            match later {
-                HeldRequest::Submission(request) => self.submit(cx, origin, request)?,
-                HeldRequest::Revalidation(touch) => self.revalidate(cx, origin, touch),
-            }
-        }
-        Ok(true)
-    }
-
-    /// Deletes the containers and TTL nodes that are due.
-    pub fn reap(&mut self, cx: &mut Context) -> Result<(), StorageError> {
-        while let Some(path) = self.reaper.next(&cx.tree, cx.now.instant)? {
-            let idle_limit = self.reaper.max_never_used_ms();
-            if let Some(header) = self.next_header(cx, SessionId::NONE, 0)
-                && let Some(deletion) =
-                    cx.tree
-                        .reap(header, &path, idle_limit, &mut self.txn_block)?
-            {
-                debug!(?path, "reaping");
-                self.broadcast(cx, deletion);
-                self.reaper.on_reaped(cx.now.instant);
-            }
-        }
-        Ok(())
-    }
-
-    /// The `reconfig` that the requests from this origin must wait behind.
-    fn held_from(&mut self, origin: Origin) -> Option<&mut HeldReconfig> {
-        self.held.as_deref_mut().filter(|it| it.origin == origin)
-    }
-
-    fn next_header(
-        &mut self,
-        cx: &mut Context,
-        session: SessionId,
-        cxid: i32,
-    ) -> Option<TxnHeader> {
-        if self.txn_block.capacity() < TXN_BLOCK_BYTES / 16 {
-            self.txn_block = BytesMut::with_capacity(TXN_BLOCK_BYTES);
-        }
-        Some(TxnHeader {
-            session,
-            cxid,
-            zxid: cx.peer.next_zxid()?,
-            time_ms: cx.now.wall_ms,
-        })
-    }
-
-    /// Hands the transaction that has just been encoded to Zab, and its changes to the applier.
-    /// `Replica::advance` then sends it to the log and the followers, and applies it once committed.
-    fn broadcast(&mut self, cx: &mut Context, staged: Staged) {
-        let (zxid, bytes) = (staged.header.zxid, self.txn_block.split().freeze());
-        let last = bytes.len() as u64;
-        let (min, max) =
-            (self.proposal_sizes).map_or((last, last), |it| (it.min.min(last), it.max.max(last)));
-        self.proposal_sizes = Some(Sizes { last, min, max });
-        cx.peer.propose(RawTxn { zxid, bytes });
-        cx.staged.push_back(staged);
     }
 }

@@ -8,8 +8,8 @@ use jute::{Forwarded, Touch};
 use super::context::Context;
 use super::proposer::Proposer;
 use super::status::Mode;
+use crate::meter::{Amount, Span};
 use crate::session::Submission;
-use crate::tree::StorageError;
 use crate::zab::Origin;
 
 pub enum ServingRole {
@@ -20,8 +20,8 @@ pub enum ServingRole {
     ReadOnly,
     Observer,
     Follower,
-    Leader(Proposer),
-    Standalone(Proposer),
+    Leader(Box<Proposer>),
+    Standalone(Box<Proposer>),
 }
 
 impl ServingRole {
@@ -55,24 +55,35 @@ impl ServingRole {
         }
     }
 
-    /// Passes a write or a `sync` to whichever server leads.
+    /// Passes writes and syncs of one session to whichever server leads, and leaves the list empty.
     pub fn submit(
         &mut self,
         cx: &mut Context,
         origin: Origin,
-        request: Submission,
-    ) -> Result<(), StorageError> {
+        requests: &mut Vec<Submission>,
+        since: Instant,
+    ) {
         if let Some(proposer) = self.proposer_mut() {
-            return proposer.submit(cx, origin, request);
+            return proposer.submit(cx, origin, requests, since);
         }
-        let forwarded = Forwarded {
-            session: request.session,
-            header: request.header,
-            identities: cx.identities.encode(&request.credentials),
-            body: request.body.into_owner(),
-        };
-        cx.peer.forward(origin, forwarded);
-        Ok(())
+        let (mut samples, count) = (cx.meter.writer_samples(None), requests.len() as u64);
+        samples.amount(Amount::WriterQueue, count);
+        samples.time(Span::WriterWait, cx.now.instant - since, count);
+        drop(samples);
+        for request in requests.drain(..) {
+            let forwarded = Forwarded {
+                session: request.session,
+                header: request.header,
+                identities: cx.identities.encode(&request.credentials),
+                body: request.body.into_owner(),
+            };
+            cx.peer.forward(origin, forwarded);
+        }
+    }
+
+    /// Submits a request that this server makes itself.
+    pub fn submit_own(&mut self, cx: &mut Context, request: Submission) {
+        self.submit(cx, Origin::Local, &mut vec![request], cx.now.instant);
     }
 
     /// Asks whichever server leads whether a session is alive, and moves the session to `origin`.

@@ -1,11 +1,12 @@
 //! The sessions of this server's clients: opening and resuming them, submitting their writes, and
 //! expiring the local ones. The [`Proposer`](super::proposer::Proposer) expires global sessions.
 
-use std::collections::VecDeque;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
-use jute::{OpCode, SessionId, Touch, Write};
+use jute::{OpCode, SessionId, Touch};
 use tracing::info;
 
 use super::connections::SessionConnections;
@@ -17,18 +18,22 @@ use crate::meter::Count;
 use crate::session::{
     Connection, PendingConnect, SessionIds, SessionKind, SessionTracker, Submission,
 };
-use crate::tree::{Staged, StorageError};
+use crate::tree::{CLOSING, Staged};
 use crate::zab::{LeaderReply, Origin};
+
+const EXPIRIES_PER_TURN: usize = 256;
 
 pub struct Sessions {
     pub handshakes: HandshakeQueue,
     /// The sessions that only this server knows.
     pub local: SessionTracker<()>,
+    /// The local sessions that were found expired, and are yet to be ended.
+    expiring: Vec<SessionId>,
     ids: SessionIds,
     connections: SessionConnections,
     writes: PendingWrites,
     syncs: VecDeque<SyncWaiter>,
-    revalidations: VecDeque<PendingConnect>,
+    revalidations: BTreeMap<SessionId, VecDeque<PendingConnect>>,
 }
 
 /// Who waits for a `sync` that this server has submitted.
@@ -46,11 +51,12 @@ impl Sessions {
         Self {
             handshakes: HandshakeQueue::new(&cx.config.clients, cx.now),
             local: SessionTracker::default(),
+            expiring: Vec::new(),
             ids: SessionIds::new(cx.peer.id().0 as u8, cx.now.wall_ms),
             connections: SessionConnections::default(),
             writes: PendingWrites::default(),
             syncs: VecDeque::new(),
-            revalidations: VecDeque::new(),
+            revalidations: BTreeMap::new(),
         }
     }
 
@@ -60,17 +66,17 @@ impl Sessions {
         cx: &mut Context,
         role: &mut ServingRole,
         connect: PendingConnect,
-    ) -> Result<(), StorageError> {
+    ) {
         let history = cx.peer.history();
         let (seen, mut known) = (connect.last_zxid_seen, history.applied());
         match role {
             ServingRole::Unavailable { .. } => {
                 self.handshakes.hold(connect);
-                return Ok(());
+                return;
             }
-            ServingRole::ReadOnly if connect.read_only != Some(true) => return Ok(()),
+            ServingRole::ReadOnly if connect.read_only != Some(true) => return,
             ServingRole::Leader(_) if cx.ensemble().is_some_and(|it| !it.leader_serves) => {
-                return Ok(());
+                return;
             }
             ServingRole::ReadOnly | ServingRole::Standalone(_) => {}
             // Java's replies may give the start of the epoch, which no transaction has.
@@ -79,7 +85,7 @@ impl Sessions {
         if seen > known {
             info!(peer = %connect.peer, %seen, %known, "refusing a client that has seen more than this server");
         } else if connect.session == SessionId::NONE {
-            self.create_session(cx, role, connect)?;
+            self.create_session(cx, role, connect);
         } else if cx.passwords.accepts(&connect) || matches!(role, ServingRole::Standalone(_)) {
             self.resume_session(cx, role, connect);
         } else if cx.peer.shares_record() && !role.is_read_only() {
@@ -88,12 +94,11 @@ impl Sessions {
                 role,
                 connect.session,
                 SyncWaiter::WrongPassword(connect),
-            )?;
+            );
         } else if !role.is_read_only() || self.local.knows(connect.session) {
             connect.refuse_as_expired();
         }
         // Without a quorum this server cannot know which passwords the others issue.
-        Ok(())
     }
 
     fn create_session(
@@ -101,17 +106,18 @@ impl Sessions {
         cx: &mut Context,
         role: &mut ServingRole,
         mut connect: PendingConnect,
-    ) -> Result<(), StorageError> {
+    ) {
         let session = self.ids.mint(|id| cx.tree.sessions().contains_key(&id));
         connect.session = session;
         if let Some(kind) = local_kind(cx, role) {
             self.local.open(session, connect.timeout_ms, cx.now.instant);
             self.connections.accept(cx, connect, kind);
-            return Ok(());
+            return;
         }
         let request = Submission::internal(session, OpCode::CREATE_SESSION, connect.timeout_ms);
-        (self.writes).push(session, request.header, Waiter::NewSession(connect));
-        role.submit(cx, Origin::Local, request)
+        let waiter = Waiter::NewSession(connect.into());
+        self.writes.extend(session, [(request.header, waiter)]);
+        role.submit_own(cx, request);
     }
 
     fn resume_session(
@@ -133,15 +139,21 @@ impl Sessions {
             // Without a quorum this server cannot know that any other session has expired.
             Some(kind @ SessionKind::ReadOnly) => self.accept_if_open(cx, connect, kind),
             _ => {
-                self.revalidations.push_back(connect);
+                let waiting = self.revalidations.entry(touch.session).or_default();
+                waiting.push_back(connect);
                 role.revalidate(cx, Origin::Local, touch);
             }
         }
     }
 
-    /// If the session is not in the tree the connection closes, and its client asks again.
+    /// If the session is not open in the tree the connection closes, and its client asks again.
     pub fn accept_if_open(&mut self, cx: &mut Context, connect: PendingConnect, kind: SessionKind) {
-        if cx.tree.sessions().contains_key(&connect.session) {
+        if cx
+            .tree
+            .sessions()
+            .get(&connect.session)
+            .is_some_and(|it| *it != CLOSING)
+        {
             self.connections.accept(cx, connect, kind);
         }
     }
@@ -152,7 +164,7 @@ impl Sessions {
         cx: &mut Context,
         role: &mut ServingRole,
         reply: LeaderReply,
-    ) -> Result<(), StorageError> {
+    ) {
         let LeaderReply::Revalidated(session, is_alive) = reply else {
             match self.syncs.pop_front() {
                 Some(SyncWaiter::Connection(connection)) => connection.release_barrier(),
@@ -161,23 +173,25 @@ impl Sessions {
                 Some(SyncWaiter::Revalidated(it)) => self.accept_if_open(cx, it, global_kind(cx)),
                 None => {}
             }
-            return Ok(());
+            return;
         };
-        let index = self
-            .revalidations
-            .iter()
-            .position(|it| it.session == session);
-        match index.and_then(|it| self.revalidations.remove(it)) {
+        let Entry::Occupied(mut waiting) = self.revalidations.entry(session) else {
+            return;
+        };
+        let connect = waiting.get_mut().pop_front();
+        if waiting.get().is_empty() {
+            waiting.remove();
+        }
+        match connect {
             Some(connect) if !is_alive => connect.refuse_as_expired(),
             // A leader that keeps no record replies at once, ahead of the session's earlier writes.
             // One of those could then be taken for a request of the new connection with its cxid.
             Some(connect) if role.proposer().is_none() && !cx.peer.shares_record() => {
-                self.sync(cx, role, session, SyncWaiter::Revalidated(connect))?;
+                self.sync(cx, role, session, SyncWaiter::Revalidated(connect));
             }
             Some(connect) => self.accept_if_open(cx, connect, global_kind(cx)),
             None => {}
         }
-        Ok(())
     }
 
     fn sync(
@@ -186,10 +200,10 @@ impl Sessions {
         role: &mut ServingRole,
         session: SessionId,
         waiter: SyncWaiter,
-    ) -> Result<(), StorageError> {
+    ) {
         self.syncs.push_back(waiter);
         let sync = Submission::internal(session, OpCode::SYNC, "/");
-        role.submit(cx, Origin::Local, sync)
+        role.submit_own(cx, sync);
     }
 
     /// Notes who waits for each write or `sync` of a connection, and passes it towards the leader.
@@ -199,53 +213,52 @@ impl Sessions {
         role: &mut ServingRole,
         connection: &Arc<Connection>,
         mut requests: Vec<Submission>,
-    ) -> Result<(), StorageError> {
+        since: Instant,
+    ) {
+        let session = connection.session;
         if !self.connections.is_current(connection) {
-            return Ok(());
+            return;
         }
-        if role.proposer().is_some() || self.local.knows(connection.session) {
-            requests.iter_mut().for_each(Submission::ensure_decoded);
-        }
-        if role.proposer().is_some() {
-            let writes = requests.iter().filter_map(|it| it.body.write());
-            let paths = writes
-                .flat_map(Write::operations)
-                .filter_map(|it| match it {
-                    Write::SetData(request) => request.path.as_deref(),
-                    _ => None,
-                });
-            cx.tree.warm_up(&Vec::from_iter(paths));
-        }
-        for request in requests {
-            let (session, opcode) = (request.session, request.header.opcode);
-            let is_local = self.local.knows(session);
-            if opcode == OpCode::CLOSE_SESSION && (is_local || role.is_read_only()) {
-                self.local.forget(session);
-                cx.passwords.on_ended(session);
-                connection.release_barrier();
-                continue;
-            }
+        let mut upgrade_at = None;
+        if self.local.knows(session) {
             // The first ephemeral node upgrades a local session to a global one.
-            if is_local && request.body.write().is_some_and(Write::creates_ephemeral) {
-                self.local.forget(session);
-                let upgrade =
-                    Submission::internal(session, OpCode::CREATE_SESSION, connection.timeout_ms);
-                role.submit(cx, Origin::Local, upgrade)?;
-            }
+            upgrade_at = requests.iter().position(Submission::creates_ephemeral);
+        }
+        let is_local = self.local.knows(session) && upgrade_at.is_none();
+        let closes_here = |it: &mut Submission| {
+            it.header.opcode == OpCode::CLOSE_SESSION && (is_local || role.is_read_only())
+        };
+        if requests.pop_if(closes_here).is_some() {
+            self.local.forget(session);
+            cx.passwords.on_ended(session);
+            connection.release_barrier();
+        }
+        let writes = requests.iter().filter_map(|request| {
+            let opcode = request.header.opcode;
             if opcode == OpCode::SYNC {
                 self.syncs
                     .push_back(SyncWaiter::Connection(connection.clone()));
-            } else {
-                let audited = cx.audit.as_ref().map(|audit| {
-                    let (credentials, body) = (request.credentials.clone(), request.body.bytes());
-                    Box::new(audit.begin(session, credentials, opcode, body.clone()))
-                });
-                let waiter = Waiter::Connection(connection.clone(), audited);
-                self.writes.push(session, request.header, waiter);
+                return None;
             }
-            role.submit(cx, Origin::Local, request)?;
+            let audited = cx.audit.as_ref().map(|audit| {
+                let (credentials, body) = (request.credentials.clone(), request.body.bytes());
+                Box::new(audit.begin(session, credentials, opcode, body.clone()))
+            });
+            Some((
+                request.header,
+                Waiter::Connection(connection.clone(), audited),
+            ))
+        });
+        self.writes.extend(session, writes);
+        if let Some(index) = upgrade_at {
+            self.local.forget(session);
+            let timeout_ms = connection.timeout_ms;
+            requests.insert(
+                index,
+                Submission::internal(session, OpCode::CREATE_SESSION, timeout_ms),
+            );
         }
-        Ok(())
+        role.submit(cx, Origin::Local, &mut requests, since);
     }
 
     /// Whoever waits on this server for a transaction that is about to be applied.
@@ -254,9 +267,9 @@ impl Sessions {
         cx: &mut Context,
         role: &mut ServingRole,
         txn: &Staged,
-    ) -> Result<Option<Waiter>, StorageError> {
+    ) -> Option<Waiter> {
         if !txn.finds_session_moved() {
-            return Ok(self.writes.take_waiter(txn));
+            return self.writes.take_waiter(txn);
         }
         if let Some(suspicion) = self.writes.suspect_move(txn) {
             self.sync(
@@ -264,9 +277,16 @@ impl Sessions {
                 role,
                 txn.header.session,
                 SyncWaiter::SuspectedMove(suspicion),
-            )?;
+            );
         }
-        Ok(None)
+        None
+    }
+
+    /// A session's ephemerals begin to go. Only the client that has asked for that stays connected.
+    pub fn on_session_closing(&mut self, session: SessionId) {
+        if !self.writes.has(session, OpCode::CLOSE_SESSION) {
+            self.connections.close(session);
+        }
     }
 
     pub fn on_session_ended(&mut self, cx: &mut Context, session: SessionId) {
@@ -294,18 +314,35 @@ impl Sessions {
         }
     }
 
+    /// Whether a round of touches or of local expiries is under way. Each takes several turns.
+    pub fn has_work(&self) -> bool {
+        self.is_touching() || !self.expiring.is_empty()
+    }
+
+    pub fn is_touching(&self) -> bool {
+        self.connections.is_touching()
+    }
+
+    /// Begins a round of touches, or goes on with it.
     pub fn touch_connected(&mut self, cx: &mut Context, role: &mut ServingRole) {
         for (touch, heard) in self.connections.take_touches() {
             self.touch(cx, role, touch, heard);
         }
     }
 
+    pub fn find_expired_local_sessions(&mut self, now: Instant) {
+        self.expiring = self.local.expired(now);
+    }
+
     pub fn expire_local_sessions(&mut self, cx: &mut Context) {
-        for session in self.local.expired(cx.now.instant) {
-            info!(%session, "the local session has expired");
-            cx.meter.count(Count::SessionsExpired);
-            self.local.forget(session);
-            self.on_session_ended(cx, session);
+        let kept = self.expiring.len().saturating_sub(EXPIRIES_PER_TURN);
+        for session in Vec::from_iter(self.expiring.drain(kept..)) {
+            if self.local.is_expired(session, cx.now.instant) {
+                info!(%session, "the local session has expired");
+                cx.meter.count(Count::SessionsExpired);
+                self.local.forget(session);
+                self.on_session_ended(cx, session);
+            }
         }
     }
 

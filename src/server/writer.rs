@@ -1,7 +1,6 @@
 //! The writer thread, which runs the replica. It serves the peers' sockets too, which halves the
 //! number of threads that a write has to wake.
 
-use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,16 +17,10 @@ use super::disk::{DiskWatchdog, LogJob, LogQueue};
 use super::events::{Event, Events};
 use super::monitor::Monitor;
 use super::peers::Peers;
-use crate::meter::{Amount, Count, Span};
 use crate::replica::{Input, LatencyTracker, Output, Replica, TurnTimes};
 use crate::store::LogReader;
 use crate::tree::FlushBatch;
 use crate::zab::{self, Action, LogOp};
-
-/// How many bytes of requests one turn takes on. What it stages is then still in the processor's
-/// cache when it is applied, and the log syncs one part while the next is prepared.
-const TURN_BYTES: usize = 32 << 10;
-const REQUEST_OVERHEAD: usize = 32;
 
 /// Where the replica's work goes.
 pub struct Drivers {
@@ -48,7 +41,7 @@ pub struct Drivers {
 pub struct DiskTimeouts {
     /// For a turn of the writer thread, which hears no peer meanwhile.
     pub turn: Duration,
-    /// For a write of the log or the tree, or a read of the log, on another thread.
+    /// For a read or a write of the log or the tree, on another thread.
     pub disk_call: Duration,
 }
 
@@ -70,9 +63,9 @@ pub async fn run(
     monitor: &Monitor,
     timeouts: Option<DiskTimeouts>,
 ) -> anyhow::Result<()> {
-    let (mut credits, mut batch, mut submitted) = (Vec::new(), Vec::new(), VecDeque::new());
+    let (mut credits, mut batch) = (Vec::new(), Vec::new());
     let mut timer = pin!(sleep_until(Instant::now().into()));
-    let (mut latencies, mut queued_writes) = (LatencyTracker::default(), 0);
+    let mut latencies = LatencyTracker::default();
     loop {
         // The links send what the last turn gave them.
         if drivers.peers.is_some() {
@@ -80,7 +73,7 @@ pub async fn run(
         }
         let now = Instant::now();
         let deadline = replica.deadline(now);
-        if (deadline > now && submitted.is_empty()) || !events.is_empty() {
+        if deadline > now || !events.is_empty() {
             // A timer that fires early only brings an idle turn.
             if timer.is_elapsed() || timer.deadline() > deadline.into() {
                 timer.as_mut().reset(deadline.into());
@@ -103,8 +96,7 @@ pub async fn run(
         for event in batch.drain(..) {
             match event {
                 Event::Submissions(connection, writes, at) => {
-                    queued_writes += writes.len() as u64;
-                    submitted.push_back((connection, writes, at))
+                    replica.handle(Input::Submissions(connection, writes, at), now)?
                 }
                 Event::Input(input) => replica.handle(input, now)?,
                 Event::Paced(input, credit) => {
@@ -122,21 +114,7 @@ pub async fn run(
                 }
             }
         }
-        let mut bytes = 0;
-        while let Some((connection, writes, at)) = submitted.pop_front_if(|_| bytes < TURN_BYTES) {
-            let (mut samples, count) = (monitor.meter.writer_samples(None), writes.len() as u64);
-            if bytes == 0 {
-                samples.amount(Amount::WriterQueue, queued_writes);
-            }
-            samples.add(Count::Submitted, count);
-            samples.time(Span::WriterWait, now.instant - at, count);
-            drop(samples);
-            queued_writes -= count;
-            for write in &writes {
-                bytes += REQUEST_OVERHEAD + write.body.bytes().len();
-            }
-            replica.handle(Input::Submissions(connection, writes), now)?;
-        }
+        replica.propose(now)?;
         let handled = Instant::now();
         replica.advance(now, |output| drivers.perform(output))?;
         if !replica.is_congested() {
@@ -177,20 +155,26 @@ impl Drivers {
                     yield_now().await;
                 }
             })),
+            Output::Load(load) => self.read(move || Input::Loaded(load.run().into())),
             Output::SendSnapshot(link, tree, label) => {
                 self.peers().send_snapshot(link, tree, label)
             }
             Output::Peer(Action::Log(operations)) => self.log(operations),
             Output::Peer(Action::ReadLog(read)) => {
-                let (reader, events) = (self.log_reader.clone(), self.events.clone());
-                let watchdog = self.watchdog.clone();
-                self.runtime.spawn_blocking(move || {
-                    let txns = watchdog.run(|| Ok(reader.read(read.after, read.through)?));
-                    let _ = events.send(Event::Input(Input::Peer(zab::Input::LogRead(read, txns))));
+                let reader = self.log_reader.clone();
+                self.read(move || {
+                    let txns = reader.read(read.after, read.through).map_err(Into::into);
+                    Input::Peer(zab::Input::LogRead(read, txns))
                 });
             }
             Output::Peer(action) => self.peers().perform(action),
         }
+    }
+
+    /// Reads the disk on a thread of normal priority, since writes wait for the result.
+    fn read(&self, work: impl FnOnce() -> Input + Send + 'static) {
+        let (events, watchdog) = (self.events.clone(), self.watchdog.clone());
+        (self.runtime).spawn_blocking(move || drop(events.send(Event::Input(watchdog.run(work)))));
     }
 
     fn log(&mut self, operations: Vec<LogOp>) {

@@ -104,10 +104,11 @@ impl Request {
         }
         self.shape = decoded.write().map(ReplyShape::of).unwrap_or_default();
         // The budget admitted the frame by its length, so a far longer decoded form may not wait.
-        if decoded.memory_bytes() > self.body.len() + FREE_BYTES {
-            decoded = RequestBody::new(decoded.into_owner(), |_| NOT_KEPT);
+        let mut extra = decoded.write().map_or(0, decoded_bytes);
+        if extra > FREE_BYTES {
+            decoded.take_write(|_| extra = 0);
         }
-        self.bytes = decoded.memory_bytes();
+        self.bytes = self.body.len() + extra;
         self.decoded = Some(decoded);
     }
 }
@@ -179,41 +180,56 @@ fn decoded_bytes(write: &Write) -> usize {
 
 type Decoded<'a> = Result<Write<'a>, Malformed>;
 
-const NOT_KEPT: Decoded = Err(Malformed::TooLong(FREE_BYTES));
+enum Form<'a> {
+    /// Only the bytes are kept, while the request waits.
+    Deferred,
+    Decoded(Decoded<'a>),
+}
 
 self_cell::self_cell! {
     /// A request's bytes, and the write that borrows from them, so that both can change threads.
     pub struct RequestBody {
         owner: Bytes,
         #[covariant]
-        dependent: Decoded,
+        dependent: Form,
+    }
+}
+
+fn decode(opcode: OpCode, bytes: &[u8]) -> Decoded<'_> {
+    match opcode {
+        // Older followers forward a lone check, which no server can read as a transaction.
+        OpCode::CHECK => Err(Malformed::Invalid),
+        _ => Write::decode(opcode, bytes),
     }
 }
 
 impl RequestBody {
-    pub fn decode(opcode: OpCode, bytes: Bytes) -> Self {
-        Self::new(bytes, |bytes| match opcode {
-            // Older followers forward a lone check, which no server can read as a transaction.
-            OpCode::CHECK => Err(Malformed::Invalid),
-            _ => Write::decode(opcode, bytes),
-        })
+    fn decode(opcode: OpCode, bytes: Bytes) -> Self {
+        Self::new(bytes, |bytes| Form::Decoded(decode(opcode, bytes)))
+    }
+
+    pub fn deferred(bytes: Bytes) -> Self {
+        Self::new(bytes, |_| Form::Deferred)
     }
 
     pub fn bytes(&self) -> &Bytes {
         self.borrow_owner()
     }
 
-    pub fn memory_bytes(&self) -> usize {
-        self.bytes().len() + self.write().map_or(0, decoded_bytes)
-    }
-
     /// `None` for a `sync`, for a malformed write, and before [`Submission::ensure_decoded`].
     pub fn write(&self) -> Option<&Write<'_>> {
-        self.borrow_dependent().as_ref().ok()
+        match self.borrow_dependent() {
+            Form::Decoded(write) => write.as_ref().ok(),
+            Form::Deferred => None,
+        }
     }
 
-    pub fn into_write<T>(mut self, consume: impl FnOnce(Decoded) -> T) -> T {
-        self.with_dependent_mut(|_, it| consume(std::mem::replace(it, Err(Malformed::Invalid))))
+    /// The body must be decoded, and is deferred afterwards.
+    pub fn take_write<T>(&mut self, consume: impl FnOnce(Decoded) -> T) -> T {
+        self.with_dependent_mut(|_, form| match std::mem::replace(form, Form::Deferred) {
+            Form::Decoded(write) => consume(write),
+            Form::Deferred => panic!("a write is taken before it is decoded"),
+        })
     }
 }
 
@@ -226,10 +242,23 @@ pub struct Submission {
 }
 
 impl Submission {
-    /// Decodes a write again if its decoded form was too long to keep while it waited.
     pub fn ensure_decoded(&mut self) {
-        if *self.body.borrow_dependent() == NOT_KEPT {
-            self.body = RequestBody::decode(self.header.opcode, self.body.bytes().clone());
+        self.body.with_dependent_mut(|bytes, form| {
+            if let Form::Deferred = form {
+                *form = Form::Decoded(decode(self.header.opcode, bytes));
+            }
+        });
+    }
+
+    /// Decodes the body afresh, and leaves it as it is.
+    pub fn decode(&self) -> Decoded<'_> {
+        decode(self.header.opcode, self.body.bytes())
+    }
+
+    pub fn creates_ephemeral(&self) -> bool {
+        match self.body.write() {
+            Some(write) => write.creates_ephemeral(),
+            None => self.decode().is_ok_and(|it| it.creates_ephemeral()),
         }
     }
 

@@ -20,6 +20,12 @@ struct Tracked<Owner> {
     closing: bool,
 }
 
+impl<Owner> Tracked<Owner> {
+    fn is_expired(&self, now: Instant) -> bool {
+        !self.closing && now >= self.expiry
+    }
+}
+
 impl<Owner> Default for SessionTracker<Owner> {
     fn default() -> Self {
         Self {
@@ -118,13 +124,16 @@ impl<Owner: Copy + PartialEq> SessionTracker<Owner> {
         self.sessions.remove(&session);
     }
 
+    pub fn is_expired(&self, session: SessionId, now: Instant) -> bool {
+        (self.sessions.get(&session)).is_some_and(|it| it.is_expired(now))
+    }
+
     /// The sessions that have been silent for their whole timeout.
     pub fn expired(&self, now: Instant) -> Vec<SessionId> {
-        let is_expired = |tracked: &Tracked<Owner>| !tracked.closing && now >= tracked.expiry;
         let mut expired: Vec<_> = self
             .sessions
             .iter()
-            .filter(|(_, tracked)| is_expired(tracked))
+            .filter(|(_, tracked)| tracked.is_expired(now))
             .map(|(id, _)| *id)
             .collect();
         expired.sort_unstable();

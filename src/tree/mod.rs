@@ -40,5 +40,6 @@ pub use state::{
 pub use storage::{Batch, BatchWriter, Records, Storage, StorageError, Visitor};
 pub use summary::{Summary, stored_zxid, summary};
 pub use txn::{
-    CHANGES_PER_LOCK, ChangeCounts, Effect, Outcome, QuotaNode, Requester, Staged, TreeWriter,
+    CHANGES_PER_LOCK, CLOSING, ChangeCounts, Effect, Load, Loaded, Outcome, PrefetchId, QuotaNode,
+    Requester, Staged, TreeWriter,
 };

@@ -9,7 +9,7 @@ use super::acl_table::AclTable;
 use super::{Acl, Records, StorageError, keys, path};
 
 /// Longer data has a record of its own, so that a change of the stat does not rewrite the data.
-const INLINE_DATA_BYTES: usize = 256;
+pub(super) const INLINE_DATA_BYTES: usize = 256;
 
 #[derive(Debug, Clone)]
 pub struct Node {

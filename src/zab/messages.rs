@@ -128,7 +128,7 @@ pub enum Role {
 }
 
 /// Where a request came into this server.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
     Local,
     Learner(Link),
@@ -139,7 +139,8 @@ pub enum Event {
     Serving(Role),
     /// Whatever was proposed or forwarded may or may not take effect.
     Stopped,
-    Request(Link, Forwarded),
+    /// A run of requests of one session.
+    Requests(Link, Vec<Forwarded>),
     Revalidate(Link, Touch),
     Touched(Vec<Touch>),
     /// The leader's reply, which holds once this zxid is applied.

@@ -84,6 +84,28 @@ impl Peer {
         self.role.learner_master().is_some_and(|it| it.has(link))
     }
 
+    /// Whether requests of different sessions from this learner may pass one another.
+    pub fn orders_by_session(&self, link: Link) -> bool {
+        let mut learners = self
+            .role
+            .learner_master()
+            .into_iter()
+            .flat_map(LearnerMaster::all);
+        learners.any(|it| it.link == link && it.orders_by_session())
+    }
+
+    /// For a leader: whether every member, and every other learner, has the features.
+    pub fn all_have(&self, features: Features) -> bool {
+        let mut learners = self
+            .role
+            .learner_master()
+            .into_iter()
+            .flat_map(LearnerMaster::all);
+        let is_able = |id| self.cx.record.member(id).features.has(features);
+        self.cx.settings.ensemble.is_none()
+            || (self.cx.memberships.members().all(is_able) && learners.all(|it| it.has(features)))
+    }
+
     pub fn counts(&self) -> PeerCounts {
         self.cx.counts
     }

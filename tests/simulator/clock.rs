@@ -8,7 +8,7 @@ use jute::ServerId;
 
 use super::sockets::{Host, Socket};
 use ironkeeper::session::FanOut;
-use ironkeeper::tree::FlushBatch;
+use ironkeeper::tree::{FlushBatch, Load, Loaded};
 use ironkeeper::zab::{Link, LogRead};
 
 pub enum Event {
@@ -28,6 +28,9 @@ pub enum Task {
     ReadLog(LogRead),
     Flush(FlushBatch),
     FanOut(Arc<FanOut>),
+    /// The writer's load reads storage at one time, and its result arrives at another.
+    Prefetch(Load),
+    Prefetched(Loaded),
     Write(Link),
     PollClient(Socket),
     Load(Socket),

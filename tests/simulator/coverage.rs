@@ -40,6 +40,7 @@ coverage_marks! {
     SessionResumed,
     SessionUpgraded,
     SessionExpired,
+    SessionMarkedClosing,
     Reaped,
     WatchFired,
     WatchFiredOnReconnect,

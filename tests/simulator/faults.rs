@@ -67,7 +67,10 @@ impl World {
                 self.schedule_fault(outage, Fault::Resume(id));
             }
             11 => {
-                self.stall_log(id.0);
+                match self.env.rng.one_in(3) {
+                    true => self.stall_loads(id.0),
+                    false => self.stall_log(id.0),
+                }
                 self.schedule_fault(outage, Fault::Resume(id));
             }
             12..14 => self.silence_and_cut(leader.unwrap_or(id), outage),

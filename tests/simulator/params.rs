@@ -23,6 +23,7 @@ pub struct Params {
     pub memory_bytes: usize,
     /// How many transactions a log keeps that its tree no longer needs.
     pub retained_txns: usize,
+    pub max_ephemerals_per_txn: usize,
     pub latency: Duration,
     pub sync_time: Duration,
     /// The most that a socket delivers at once.
@@ -55,6 +56,7 @@ impl Params {
             min_lag_bytes: 1 << 30,
             memory_bytes: 1 << 20,
             retained_txns: usize::MAX,
+            max_ephemerals_per_txn: usize::MAX,
             latency: Duration::from_millis(1),
             sync_time: Duration::from_millis(2),
             segment_bytes: 64 << 10,
@@ -96,6 +98,8 @@ impl Params {
             segment_bytes: rng.pick(&[1500, 64 << 10]),
             is_mild: rng.one_in(6),
             is_vouched: rng.one_in(2),
+            // With none, every session that has an ephemeral ends in slices.
+            max_ephemerals_per_txn: rng.pick(&[0, 1, usize::MAX]),
         }
     }
 
@@ -124,7 +128,9 @@ impl Params {
             Vec::from_iter(members).join("\n"),
             self.hierarchy,
         );
-        Config::for_member(own.0, &text)
+        let mut config = Config::for_member(own.0, &text);
+        config.rules.max_ephemerals_per_txn = self.max_ephemerals_per_txn;
+        config
     }
 }
 

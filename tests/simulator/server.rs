@@ -26,6 +26,7 @@ pub struct Server {
     pub process: Option<Process>,
     pub clock_skew_ms: i64,
     pub is_log_stalled: bool,
+    pub are_loads_stalled: bool,
     starts: u32,
     deferred: Vec<Task>,
 }
@@ -42,6 +43,7 @@ impl Server {
             process: None,
             clock_skew_ms: 0,
             is_log_stalled: false,
+            are_loads_stalled: false,
             starts: 0,
             deferred: Vec::new(),
         }
@@ -92,7 +94,7 @@ impl Server {
         env.network.paused.remove(&host);
         env.drop_sockets(host, is_silent);
         self.deferred.clear();
-        self.is_log_stalled = false;
+        (self.is_log_stalled, self.are_loads_stalled) = (false, false);
     }
 
     /// Returns the old disk.
@@ -114,15 +116,20 @@ impl Server {
             return;
         };
         let is_paused = env.network.paused.contains(&Host::Server(self.id));
-        match is_paused || (self.is_log_stalled && matches!(task, Task::Log)) {
+        let is_stalled = match task {
+            Task::Log => self.is_log_stalled,
+            Task::Prefetched(_) => self.are_loads_stalled,
+            _ => false,
+        };
+        match is_paused || is_stalled {
             true => self.deferred.push(task),
             false => process.on_task(env, &mut self.disk, task, now),
         }
     }
 
-    /// Ends a pause, and a stall of the log.
+    /// Ends a pause, and a stall of the log or of loads.
     pub fn resume(&mut self, env: &mut Env) {
-        self.is_log_stalled = false;
+        (self.is_log_stalled, self.are_loads_stalled) = (false, false);
         env.network.paused.remove(&Host::Server(self.id));
         env.retry_all();
         for task in self.deferred.drain(..) {

@@ -117,6 +117,14 @@ impl World {
         self.servers.get_mut(&ServerId(id)).unwrap().is_log_stalled = true;
     }
 
+    pub fn stall_loads(&mut self, id: i64) {
+        info!(id, "its loads stall");
+        self.servers
+            .get_mut(&ServerId(id))
+            .unwrap()
+            .are_loads_stalled = true;
+    }
+
     pub fn resume(&mut self, id: i64) {
         let server = self.servers.get_mut(&ServerId(id)).unwrap();
         server.resume(&mut self.env);

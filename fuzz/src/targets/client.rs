@@ -75,7 +75,7 @@ pub fn run(input: &[u8]) -> Option<()> {
             }
             let prepare =
                 |it: Result<Write, _>| fixtures::prepare(&mut leader, &write.credentials, it);
-            let (staged, txn) = write.body.into_write(prepare);
+            let (staged, txn) = write.body.take_write(prepare);
             Publisher::new(&service).publish(&mut leader, staged, Some(&client));
             fixtures::store_if_due(&mut leader);
             fixtures::follow(&mut follower, &txn);

@@ -116,7 +116,7 @@ impl Import {
             }
             SnapshotItem::End => {
                 (self.parser, self.acls) = Default::default();
-                for root in self.writer.quota_roots.clone() {
+                for root in self.writer.quota_roots.paths() {
                     self.writer.amend(|edit| edit.recount_quota(&root))?;
                 }
             }
@@ -300,7 +300,8 @@ fn add_node(edit: &mut Edit, node: &SnapshotNode, acl: Arc<Acl>) -> Result<(), T
         parent.children += 1;
         edit.put(parent_path, Some(parent), None);
     }
-    let quota_root = path::limited_by(path).map(Box::from);
-    edit.writer.quota_roots.extend(quota_root);
+    if let Some(root) = path::limited_by(path) {
+        edit.writer.quota_roots.insert(root, ());
+    }
     Ok(())
 }

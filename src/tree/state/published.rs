@@ -11,7 +11,7 @@ use super::cache::Cache;
 use super::scans::Scans;
 use super::unwritten::Unwritten;
 use super::versions::ChangeNumber;
-use super::{Change, NameSet, NodeEvent, PositionHint};
+use super::{Change, NodeEvent, PositionHint};
 use crate::tree::acl_table::AclTable;
 use crate::tree::node::{NodeRecord, index_keys};
 use crate::tree::path::{self, Path};
@@ -106,7 +106,7 @@ impl Tree {
         &*self.storage
     }
 
-    pub(super) fn read_node(
+    pub(in crate::tree) fn read_node(
         &self,
         path: &str,
         record: Option<Vec<u8>>,
@@ -121,7 +121,7 @@ impl Tree {
     }
 
     /// The records of these nodes, for [`Self::read_node`]. It takes no lock of the tree's.
-    pub(super) fn load_records(
+    pub(in crate::tree) fn load_records(
         &self,
         paths: &[Path],
     ) -> Result<Vec<Option<Vec<u8>>>, StorageError> {
@@ -129,27 +129,16 @@ impl Tree {
         (self.storage).get_many(&Vec::from_iter(paths.iter().map(|path| keys::node(path))))
     }
 
-    /// A node from memory or else from storage, with a shared copy of its path.
-    /// For the `TreeWriter` only: anyone else could be overtaken by a change between the two.
-    pub(in crate::tree) fn published_node(
+    /// A node from memory, with a shared copy of its path.
+    pub(in crate::tree) fn cached_node(
         &self,
         path: &str,
-    ) -> Result<(Path, Option<Node>, PositionHint), StorageError> {
+    ) -> Option<(Path, Option<Node>, PositionHint)> {
         let published = self.read();
         if let Some((hint, path, entry)) = published.cache.find(path) {
-            return Ok((path.clone(), entry.node.clone(), hint));
+            return Some((path.clone(), entry.node.clone(), hint));
         }
-        if published.rules_out(path) {
-            return Ok((path.into(), None, PositionHint::UNKNOWN));
-        }
-        drop(published);
-        let node = self.read_node(path, self.missed().get(&keys::node(path))?)?;
-        Ok((path.into(), node, PositionHint::UNKNOWN))
-    }
-
-    /// What follows the prefix in each stored key that has it.
-    pub(in crate::tree) fn load_names(&self, prefix: &[u8]) -> Result<NameSet, StorageError> {
-        self.missed().names(prefix).map(NameSet::from_iter)
+        (published.rules_out(path)).then(|| (path.into(), None, PositionHint::UNKNOWN))
     }
 }
 
@@ -227,18 +216,6 @@ impl Published {
                         || parent.lacks_child(name)
                 })
             })
-    }
-
-    /// Brings the result of [`Tree::load_names`] up to date.
-    pub(in crate::tree) fn correct(&self, prefix: &[u8], names: &mut NameSet) {
-        for (key, exists) in self.unwritten.under(prefix) {
-            let name = keys::text_after(prefix, key).expect("our own key");
-            if exists {
-                names.insert(name.into());
-            } else {
-                names.remove(name);
-            }
-        }
     }
 
     /// Applies a change. Gives what [`Cache::put_changed`] does.

@@ -1,5 +1,6 @@
 mod acls;
 mod limits;
+mod loading;
 mod model;
 mod partial;
 mod random;

@@ -8,7 +8,7 @@ use jute::{
     ErrorCode, EventType, NewNode, SetAclTxn, SetDataTxn, StoredStat, Txn, TxnBody, TxnPart, Zxid,
 };
 
-use super::{Edit, Effect, Outcome, SessionChange, Staged, TreeWriter};
+use super::{Edit, Effect, Outcome, SessionChange, Staged, TreeWriter, logged_usage};
 use crate::tree::node::Content;
 use crate::tree::{Lifetime, Node, StorageError, path};
 
@@ -19,17 +19,7 @@ impl TreeWriter {
     /// Stages a transaction that is already in the log, where it takes `log_bytes`.
     pub fn stage(&mut self, txn: &Txn, log_bytes: usize) -> Result<Staged, StorageError> {
         let mut edit = Edit::new(self, txn.header);
-        let outcome = match &txn.body {
-            TxnBody::Multi(parts) => Outcome::Multi(match failed_multi(parts) {
-                Some(effects) => effects,
-                None => {
-                    edit.reserve(parts.len());
-                    let effects = parts.iter().map(|part| edit.apply(&part.0));
-                    effects.collect::<Result<_, _>>()?
-                }
-            }),
-            body => Outcome::Single(edit.apply(body)?),
-        };
+        let outcome = edit.apply_whole(&txn.body)?;
         Ok(edit.finish(outcome, log_bytes))
     }
 
@@ -68,6 +58,19 @@ pub(super) fn failed_multi(parts: &[TxnPart]) -> Option<Vec<Effect>> {
 }
 
 impl Edit<'_> {
+    pub fn apply_whole(&mut self, body: &TxnBody) -> Result<Outcome, StorageError> {
+        let TxnBody::Multi(parts) = body else {
+            return self.apply(body).map(Outcome::Single);
+        };
+        if let Some(effects) = failed_multi(parts) {
+            return Ok(Outcome::Multi(effects));
+        }
+        self.reserve(parts.len());
+        let effects = parts.iter().map(|part| self.apply(&part.0));
+        effects.collect::<Result<_, _>>().map(Outcome::Multi)
+    }
+
+    /// Applies anything but a multi.
     pub fn apply(&mut self, body: &TxnBody) -> Result<Effect, StorageError> {
         match body {
             TxnBody::Create(txn) | TxnBody::Create2(txn) => {
@@ -100,11 +103,16 @@ impl Edit<'_> {
                 Ok(Effect::Passed)
             }
             TxnBody::CloseSession(txn) => {
+                let owned = self.ephemerals.take();
+                let owned = owned.map_or_else(|| self.ephemerals(), Ok)?;
+                self.reserve(owned.len());
                 for path in txn.paths.iter().flatten() {
                     self.delete(path)?;
                 }
-                for path in self.ephemerals()? {
-                    self.delete(&path)?;
+                for path in owned {
+                    if self.node(&path)?.is_some() {
+                        self.delete(&path)?;
+                    }
                 }
                 self.session = Some(SessionChange::Closed);
                 Ok(Effect::Passed)
@@ -149,17 +157,18 @@ impl Edit<'_> {
             ephemeral_owner: lifetime.owner(),
             ..StoredStat::default()
         };
+        let (data, usage) = logged_usage::split(&new.path, new.data);
         let node = Node {
             stat,
             children: 0,
             acl,
-            content: Content::new(&new.path, new.data),
+            content: Content::new(&new.path, data),
         };
         let stat = node.stat();
         let path = self.put(&new.path, Some(node), Some(EventType::CREATED));
         parent.children += 1;
         self.put(parent_path, Some(parent), Some(EventType::CHILDREN_CHANGED));
-        self.start_quota(&path)?;
+        self.start_quota(&path, usage)?;
         self.charge_quota(&path, 1, stat.data_length.into())?;
         Ok(Effect::Created(path, stat))
     }
@@ -167,12 +176,7 @@ impl Edit<'_> {
     fn delete(&mut self, path: &str) -> Result<Effect, StorageError> {
         if !path::is_reserved(path) && self.node(path)?.is_some_and(|node| node.children > 0) {
             // The children come from a fuzzy snapshot's future, and will be created again.
-            let mut descendants = Vec::new();
-            self.visit_descendants(path, |path, _| descendants.push(path.to_owned()))?;
-            descendants.sort_unstable();
-            for descendant in descendants.iter().rev() {
-                self.delete(descendant)?;
-            }
+            self.blocking(|edit| edit.delete_descendants(path))?;
         }
 
         let Some((parent_path, mut parent)) =
@@ -190,6 +194,14 @@ impl Edit<'_> {
         self.put(parent_path, Some(parent), Some(EventType::CHILDREN_CHANGED));
         self.charge_quota(path, -1, -i64::from(length))?;
         Ok(Effect::Deleted)
+    }
+
+    fn delete_descendants(&mut self, path: &str) -> Result<(), StorageError> {
+        let mut descendants = Vec::new();
+        self.visit_descendants(path, |path, _| descendants.push(path.to_owned()))?;
+        descendants.sort_unstable();
+        let mut deepest_first = descendants.iter().rev();
+        deepest_first.try_for_each(|it| self.delete(it).map(drop))
     }
 
     fn set_data(&mut self, txn: &SetDataTxn) -> Result<Effect, StorageError> {

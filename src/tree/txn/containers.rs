@@ -3,39 +3,27 @@
 use bytes::BytesMut;
 use jute::{TxnBody, TxnHeader};
 
-use super::{Edit, Outcome, Staged, TreeWriter};
-use crate::tree::{Lifetime, NameSet, Node, StorageError, keys};
+use super::listing::Index;
+use super::{Edit, Staged, TreeWriter};
+use crate::tree::{Lifetime, Node, StorageError};
 
 impl TreeWriter {
-    /// The next `limit` paths after `after` that are, or lately were, containers or TTL nodes.
-    pub fn reapable_after(&self, after: &str, limit: usize) -> Result<Vec<Box<str>>, StorageError> {
-        let from = keys::member(keys::REAPABLE, &format!("{after}\0"));
-        let path_in = |key: &[u8]| keys::text_after(keys::REAPABLE, key).map(Box::from);
-        let published = self.tree.read();
-        let changes = published.unwritten.under_from(keys::REAPABLE, &from, limit);
-        let unwritten = changes
-            .map(|(key, _)| path_in(key))
-            .collect::<Result<NameSet, _>>()?;
-        drop(published);
-        let mut stored = NameSet::new();
-        self.tree
-            .storage
-            .scan(keys::REAPABLE, &from, &mut |key, _| {
-                stored.insert(path_in(key)?);
-                Ok(stored.len() < limit)
-            })?;
-        Ok(stored.union(&unwritten).take(limit).cloned().collect())
+    /// Whether the walk through the containers and TTL nodes has another one. The walk lasts as
+    /// long as its prefetch does.
+    pub fn has_next_reapable(&mut self) -> Result<bool, StorageError> {
+        self.has_more(Index::Reapable, 0)
     }
 
-    /// If the node has expired, stages its deletion and appends that transaction to `out`.
-    pub fn reap(
+    /// Moves the walk past that node. If the node has expired, stages its deletion and appends that
+    /// transaction to `out`.
+    pub fn reap_next(
         &mut self,
         header: TxnHeader,
-        path: &str,
         max_never_used_ms: Option<i64>,
         out: &mut BytesMut,
     ) -> Result<Option<Staged>, StorageError> {
-        let mut edit = Edit::new(self, header);
+        let path = self.listed(Index::Reapable).next();
+        let path = path.expect("the walk has another node");
         let has_expired = |node: &Node| {
             let idle_ms = header.time_ms.saturating_sub(node.stat.mtime);
             match node.lifetime() {
@@ -47,13 +35,13 @@ impl TreeWriter {
                 Lifetime::Persistent | Lifetime::Ephemeral(_) => false,
             }
         };
-        if !edit.node(path)?.is_some_and(has_expired) {
-            return Ok(None);
-        }
-        let body = TxnBody::DeleteContainer(path.into());
-        let outcome = Outcome::Single(edit.apply(&body)?);
-        let start = out.len();
-        edit.encode(body, out);
-        Ok(Some(edit.finish(outcome, out.len() - start)))
+        let is_due = Edit::new(self, header)
+            .node(&path)?
+            .is_some_and(has_expired);
+        let deletion = is_due.then(|| TxnBody::DeleteContainer((*path).into()));
+        let staged = deletion.map(|it| Edit::new(self, header).into_txn(it, out));
+        let staged = staged.transpose()?;
+        (self.prefetches.listing_mut(Index::Reapable)).release_first(&mut self.overlay, 1);
+        Ok(staged)
     }
 }

@@ -5,28 +5,33 @@ use std::sync::Arc;
 
 use jute::{EventType, SessionId, TxnHeader};
 
+use super::listing::Index;
 use super::overlay::Slot;
+use super::prefetch::Miss;
+use super::usage_count::Usage;
 use super::{Effect, Outcome, SessionChange, Staged, TreeWriter};
 use crate::tree::node::NodeRecord;
 use crate::tree::path::{self, Path};
-use crate::tree::state::{Change, Lookup};
-use crate::tree::{NameSet, Node, Records, StorageError, Summary, keys};
+use crate::tree::state::{Change, Lookup, PositionHint};
+use crate::tree::{Node, Records, StorageError, keys};
 
 impl TreeWriter {
-    /// Makes and publishes a change that is no transaction. Nothing may be staged.
+    /// Makes and publishes a change that is no transaction. Nothing may be staged, and it may
+    /// block on storage.
     pub(in crate::tree) fn amend<E>(
         &mut self,
         change: impl FnOnce(&mut Edit) -> Result<(), E>,
     ) -> Result<(), E> {
         let tree = self.tree.clone();
         let mut edit = Edit::outside_txn(self);
-        change(&mut edit)?;
+        edit.blocking(change)?;
         let staged = edit.into_staged(Outcome::Single(Effect::Passed), 0);
         self.show(&mut tree.write(), staged);
         Ok(())
     }
 }
 
+/// An edit that is dropped unfinished is undone.
 pub struct Edit<'a> {
     pub writer: &'a mut TreeWriter,
     pub header: TxnHeader,
@@ -34,11 +39,13 @@ pub struct Edit<'a> {
     /// What this edit has added to the `TreeWriter`'s quota roots.
     pub new_quota_roots: Vec<Box<str>>,
     pub exceeded_quota: Option<Box<str>>,
+    /// What each usage node that this edit creates has begun with.
+    pub new_usages: Vec<Usage>,
     changes: Vec<Change>,
     /// The ACLs of undone changes stay interned until the next flush, so they count towards it.
     undone_bytes: usize,
-    /// What the session may own, once that has been looked up.
-    ephemerals: Option<NameSet>,
+    /// The session's ephemerals, if validation has looked them up.
+    pub ephemerals: Option<Vec<Path>>,
 }
 
 impl<'a> Edit<'a> {
@@ -49,6 +56,7 @@ impl<'a> Edit<'a> {
             session: None,
             new_quota_roots: Vec::new(),
             exceeded_quota: None,
+            new_usages: Vec::new(),
             changes: Vec::new(),
             undone_bytes: 0,
             ephemerals: None,
@@ -78,6 +86,7 @@ impl<'a> Edit<'a> {
         let zxid = self.header.zxid;
         for (owner, path) in self.changes.iter().filter_map(Change::new_ephemeral) {
             self.writer.owners.insert(owner);
+            self.writer.list_staged(Index::Ephemerals(owner), &path);
             self.writer.new_ephemerals.insert((owner, path), zxid);
         }
         self.writer.change_counts.staged += self.changes.len() as u64;
@@ -92,32 +101,63 @@ impl<'a> Edit<'a> {
         }
     }
 
+    pub fn blocking<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let may_block = std::mem::replace(&mut self.writer.may_block, true);
+        let result = work(self);
+        self.writer.may_block = may_block;
+        result
+    }
+
     pub fn node(&mut self, path: &str) -> Result<Option<&Node>, StorageError> {
         let slot = self.slot(path)?;
         Ok(self.writer.overlay.at(slot).node.as_ref())
     }
 
     pub fn slot(&mut self, path: &str) -> Result<Slot, StorageError> {
-        let writer = &mut *self.writer;
-        writer.overlay.probe(path).or_else(|hash| {
-            let published = writer.tree.published_node(path)?;
-            let slot = writer.overlay.insert(hash, published);
-            writer.borrowed.push(slot);
-            Ok(slot)
+        let probed = self.writer.overlay.probe(path);
+        if let Ok(slot) = probed
+            && self.writer.overlay.at(slot).is_loaded
+        {
+            return Ok(slot);
+        }
+        let (published, writer) = (self.published_node(path)?, &mut *self.writer);
+        Ok(match probed {
+            Ok(placeholder) => {
+                writer.overlay.fill(placeholder, published.1);
+                placeholder
+            }
+            Err(hash) => {
+                let slot = writer.overlay.insert(hash, published);
+                writer.borrowed.push(slot);
+                slot
+            }
         })
+    }
+
+    /// A node as readers see it, with a shared copy of its path.
+    pub fn published_node(
+        &mut self,
+        path: &str,
+    ) -> Result<(Path, Option<Node>, PositionHint), StorageError> {
+        let writer = &mut *self.writer;
+        if let Some(cached) = writer.tree.cached_node(path) {
+            return Ok(cached);
+        }
+        let (path, key, stored) = (Path::from(path), keys::node(path), writer.tree.missed());
+        let record = match writer.may_block {
+            true => stored.get(&key),
+            false => stored.get_cached(&key),
+        };
+        if let Err(StorageError::WouldBlock) = record {
+            return Err(writer.prefetches.on_miss(Miss::Node(path)));
+        }
+        let node = writer.tree.read_node(&path, record?)?;
+        Ok((path, node, PositionHint::UNKNOWN))
     }
 
     /// Makes room for the changes of this many operations.
     pub fn reserve(&mut self, operations: usize) {
         self.changes.reserve_exact(2 * operations);
-    }
-
-    pub fn data(&self, path: &str, node: &Node) -> Result<Option<Arc<[u8]>>, StorageError> {
-        if node.content.is_loaded() {
-            return Ok(node.content.bytes.clone());
-        }
-        let data = self.writer.tree.missed().require(&keys::data(path))?;
-        Ok(Some(data.into()))
     }
 
     /// Replaces a node that this edit has looked up, and returns its path.
@@ -127,7 +167,7 @@ impl<'a> Edit<'a> {
         let path = writer.overlay.at(slot).path.clone();
         writer.overlay.hold(slot);
         let before = writer.overlay.replace(slot, after.clone());
-        recount(&mut writer.summary, &path, before.as_ref(), after.as_ref());
+        recount(writer, &path, before.as_ref(), after.as_ref());
         let data_of = |node: &Option<Node>| {
             node.as_ref()
                 .map(|node| node.content.bytes.as_ref().map(Arc::as_ptr))
@@ -153,7 +193,7 @@ impl<'a> Edit<'a> {
         let writer = &mut *self.writer;
         for change in self.changes.drain(..).rev() {
             let (before, after) = (change.before.as_ref(), change.after.as_ref());
-            recount(&mut writer.summary, &change.path, after, before);
+            recount(writer, &change.path, after, before);
             if let (None, Some(created)) = (before, after) {
                 self.undone_bytes += created.acl.encoded().len();
             }
@@ -163,34 +203,11 @@ impl<'a> Edit<'a> {
         for root in self.new_quota_roots.drain(..) {
             writer.quota_roots.remove(&root);
         }
+        self.new_usages.clear();
     }
 
-    /// The ephemerals of the transaction's session.
-    pub fn ephemerals(&mut self) -> Result<Vec<Box<str>>, StorageError> {
-        let session = self.header.session;
-        let candidates = match self.ephemerals.take() {
-            Some(known) => known,
-            None if self.writer.owners.contains(&session) => {
-                let (tree, prefix) = (&self.writer.tree, keys::ephemerals(session));
-                let mut names = tree.load_names(&prefix)?;
-                tree.read().correct(&prefix, &mut names);
-                let staged = self.writer.staged_ephemerals(session);
-                names.extend(staged.map(|path| Box::from(&**path)));
-                names
-            }
-            None => NameSet::new(),
-        };
-        let mut owned = Vec::new();
-        for path in &candidates {
-            if self.node(path)?.and_then(Node::session) == Some(session) {
-                owned.push(path.clone());
-            }
-        }
-        self.ephemerals = Some(candidates);
-        Ok(owned)
-    }
-
-    /// Visits the path and data length of every node below `root`, in no particular order.
+    /// Visits the path and data length of every node below `root`, in no particular order. It
+    /// blocks on storage.
     pub fn visit_descendants(
         &mut self,
         root: &str,
@@ -199,7 +216,7 @@ impl<'a> Edit<'a> {
         let tree = self.writer.tree.clone();
         let prefixes = keys::descendants(root);
 
-        let staged = self.writer.overlay.paths();
+        let staged = self.writer.overlay.entries().map(|it| &it.path);
         let staged = staged.filter(|path| path::is_below(path, root));
         let mut changed: BTreeSet<String> = staged.map(|path| path.to_string()).collect();
         for prefix in &prefixes {
@@ -233,17 +250,26 @@ impl<'a> Edit<'a> {
 
 impl Drop for Edit<'_> {
     fn drop(&mut self) {
+        if !self.changes.is_empty() {
+            self.undo();
+        }
         while let Some(slot) = self.writer.borrowed.pop() {
             self.writer.overlay.release(slot);
         }
     }
 }
 
-fn recount(summary: &mut Summary, path: &str, before: Option<&Node>, after: Option<&Node>) {
+/// Keeps the tree's totals, and the counts under way, in step with a change.
+#[inline]
+fn recount(writer: &mut TreeWriter, path: &str, before: Option<&Node>, after: Option<&Node>) {
     if let Some(node) = before {
-        summary.subtract(path, node);
+        writer.summary.subtract(path, node);
     }
     if let Some(node) = after {
-        summary.add(path, node);
+        writer.summary.add(path, node);
+    }
+    let counts = &mut writer.prefetches.counts;
+    if !counts.is_empty() {
+        counts.for_each_above(path, |count| count.on_change(path, before, after));
     }
 }

@@ -1,4 +1,4 @@
-//! The latest state of each path that an edit is using or a staged transaction changes (Java's
+//! The latest state of each path that an edit or a prefetch is using or a staged transaction changes (Java's
 //! `outstandingChangesForPath`).
 
 use std::cell::Cell;
@@ -26,6 +26,8 @@ pub struct Overlay {
 pub struct OverlayEntry {
     pub path: Path,
     pub node: Option<Node>,
+    /// A placeholder says nothing of its node until it is filled.
+    pub is_loaded: bool,
     pub hint: PositionHint,
     hash: u64,
     holders: u32,
@@ -58,6 +60,7 @@ impl Overlay {
         let slot = self.entries.insert(OverlayEntry {
             path,
             node,
+            is_loaded: true,
             hint,
             hash,
             holders: 1,
@@ -68,6 +71,17 @@ impl Overlay {
         slot
     }
 
+    pub fn insert_placeholder(&mut self, hash: u64, path: &str) -> Slot {
+        let slot = self.insert(hash, (path.into(), None, PositionHint::UNKNOWN));
+        self.entries[slot].is_loaded = false;
+        slot
+    }
+
+    pub fn fill(&mut self, placeholder: Slot, node: Option<Node>) {
+        let entry = &mut self.entries[placeholder];
+        (entry.node, entry.is_loaded) = (node, true);
+    }
+
     fn remember(&self, slot: Slot) {
         self.recent.set([slot, self.recent.get()[0]]);
     }
@@ -76,8 +90,8 @@ impl Overlay {
         &self.entries[slot]
     }
 
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.index.iter().map(|slot| &self.entries[*slot].path)
+    pub fn entries(&self) -> impl Iterator<Item = &OverlayEntry> {
+        self.index.iter().map(|slot| &self.entries[*slot])
     }
 
     /// Gives the node that was there.
@@ -87,6 +101,10 @@ impl Overlay {
 
     pub fn hold(&mut self, slot: Slot) {
         self.entries[slot].holders += 1;
+    }
+
+    pub fn has_one_holder(&self, slot: Slot) -> bool {
+        self.entries[slot].holders == 1
     }
 
     pub fn release(&mut self, slot: Slot) {

@@ -8,11 +8,11 @@ use jute::{
 
 use super::apply::failed_multi;
 use super::validate::{PrepareError, Validator};
-use super::{Edit, Effect, Outcome, Requester, Staged, TreeWriter};
+use super::{Edit, Effect, Outcome, Requester, Staged, TreeWriter, logged_usage};
 use crate::tree::{Credentials, StorageError};
 
 impl TreeWriter {
-    /// Stages the write's transaction, and appends its bytes to `out`.
+    /// Stages the write's transaction, and appends its bytes to `out`. An error leaves both as they were.
     pub fn prepare(
         &mut self,
         header: TxnHeader,
@@ -78,8 +78,20 @@ impl TreeWriter {
 }
 
 impl Edit<'_> {
+    /// Stages a transaction that the leader makes unasked, and appends its bytes to `out`.
+    pub fn into_txn(mut self, body: TxnBody, out: &mut BytesMut) -> Result<Staged, StorageError> {
+        let (outcome, start) = (self.apply_whole(&body)?, out.len());
+        self.encode(body, out);
+        Ok(self.finish(outcome, out.len() - start))
+    }
+
     /// Appends the transaction of an edit that has applied `body`.
-    pub fn encode(&self, body: TxnBody, out: &mut BytesMut) {
+    fn encode(&self, body: TxnBody, out: &mut BytesMut) {
+        let mut buffers = Vec::new();
+        let mut body = body;
+        if self.writer.logs_usage && !self.new_usages.is_empty() {
+            logged_usage::append(&mut body, &self.new_usages, &mut buffers);
+        }
         let has_digest = self.writer.rules.txn_digests && !matches!(body, TxnBody::Error(_));
         let digest = has_digest.then_some(TxnDigest {
             version: TxnDigest::VERSION,

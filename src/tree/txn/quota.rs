@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Bound;
 
 use tracing::warn;
 
 use super::edit::Edit;
-use crate::tree::node::Content;
+use super::prefetch::{Miss, Scanned};
+use super::usage_count::{Usage, UsageCount};
+use crate::tree::node::{Content, INLINE_DATA_BYTES};
 use crate::tree::path::{self, LIMITS, USAGE};
 use crate::tree::{Node, StorageError, Unloaded, View};
 
@@ -47,25 +48,57 @@ fn entries(text: &str) -> impl Iterator<Item = Option<(&str, i64)>> {
     }))
 }
 
-fn node_of(root: &str, leaf: &str) -> String {
+pub fn node_of(root: &str, leaf: &str) -> String {
     [path::QUOTAS, root, leaf].concat()
 }
 
 /// Text such as `count=2,bytes=-1=;byteHardLimit=5`. The stray `=` is Java's (`StatsTrack`).
-#[derive(Default)]
-struct QuotaValues(BTreeMap<String, i64>);
+struct QuotaValues {
+    count: i64,
+    bytes: i64,
+    others: BTreeMap<String, i64>,
+}
 
 impl QuotaValues {
+    fn of(usage: Usage) -> Self {
+        Self {
+            count: usage.nodes,
+            bytes: usage.bytes,
+            others: BTreeMap::new(),
+        }
+    }
+
+    /// Text that is short enough to count is always in memory with its node.
+    fn in_node(node: &Node) -> Self {
+        const { assert!(MAX_TEXT_BYTES <= INLINE_DATA_BYTES) };
+        Self::parse(node.content.bytes.as_deref())
+    }
+
     /// Leaves out malformed entries, which an older leader may have let in.
     fn parse(data: Option<&[u8]>) -> Self {
         let text = data.filter(|data| data.len() <= MAX_TEXT_BYTES);
         let text = String::from_utf8_lossy(text.unwrap_or_default());
-        let values = entries(&text).flatten();
-        Self(values.map(|(name, value)| (name.into(), value)).collect())
+        let (mut count, mut bytes, mut others) = (UNSET, UNSET, BTreeMap::new());
+        for (name, value) in entries(&text).flatten() {
+            match name {
+                "count" => count = value,
+                "bytes" => bytes = value,
+                _ => _ = others.insert(name.into(), value),
+            }
+        }
+        Self {
+            count,
+            bytes,
+            others,
+        }
     }
 
     fn get(&self, name: &str) -> i64 {
-        self.0.get(name).copied().unwrap_or(UNSET)
+        match name {
+            "count" => self.count,
+            "bytes" => self.bytes,
+            _ => self.others.get(name).copied().unwrap_or(UNSET),
+        }
     }
 
     /// The limit that counts, and whether it is a hard one.
@@ -73,21 +106,12 @@ impl QuotaValues {
         let is_hard = self.get(hard_name) > UNSET;
         (self.get(if is_hard { hard_name } else { name }), is_hard)
     }
-
-    fn set(&mut self, count: i64, bytes: i64) {
-        self.0
-            .extend([("count".into(), count), ("bytes".into(), bytes)]);
-    }
 }
 
 impl fmt::Display for QuotaValues {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "count={},bytes={}", self.get("count"), self.get("bytes"))?;
-        let others = self
-            .0
-            .iter()
-            .filter(|it| it.0 != "count" && it.0 != "bytes");
-        for (index, (name, value)) in others.enumerate() {
+        write!(f, "count={},bytes={}", self.count, self.bytes)?;
+        for (index, (name, value)) in self.others.iter().enumerate() {
             write!(f, "{};{name}={value}", if index == 0 { "=" } else { "" })?;
         }
         Ok(())
@@ -104,7 +128,7 @@ impl QuotaNode {
     /// `None` for any other node.
     pub fn read(view: &View, path: &str, node: &Node) -> Result<Option<Self>, Unloaded> {
         let values = || match node.content.len() > MAX_TEXT_BYTES {
-            true => Ok(QuotaValues::default()),
+            true => Ok(QuotaValues::parse(None)),
             false => view.data(path, node).map(QuotaValues::parse),
         };
         Ok(if path::limited_by(path).is_some() {
@@ -128,7 +152,7 @@ impl Edit<'_> {
         }
         // As in Java, only what is applied counts, so a multi or a pipeline can overshoot.
         let mut found = None;
-        for root in self.possible_roots(path) {
+        for root in self.writer.quota_roots.probable_lineage(path) {
             if let Some(limits) = self.published_values(&node_of(root, LIMITS))? {
                 let usage = self.published_values(&node_of(root, USAGE))?;
                 found = usage.map(|usage| (root, limits, usage));
@@ -157,76 +181,90 @@ impl Edit<'_> {
         Ok(true)
     }
 
-    /// Acts on a new node, if it is one of the two that make a quota.
-    pub fn start_quota(&mut self, created: &str) -> Result<(), StorageError> {
+    /// Acts on a new node, if it is one of the two that make a quota. `logged` is the usage that
+    /// the leader has counted.
+    pub fn start_quota(
+        &mut self,
+        created: &str,
+        logged: Option<Usage>,
+    ) -> Result<(), StorageError> {
         if let Some(root) = path::limited_by(created) {
-            if self.writer.quota_roots.insert(root.into()) {
+            if self.writer.quota_roots.insert(root, ()) {
                 self.new_quota_roots.push(root.into());
             }
         } else if let Some(root) = path::counted_by(created) {
-            self.recount_quota(root)?;
+            let usage = logged.map_or_else(|| self.count_usage(root), Ok)?;
+            self.new_usages.push(usage);
+            self.rewrite_usage(root, |_| QuotaValues::of(usage))?;
         }
         Ok(())
     }
 
     pub fn recount_quota(&mut self, root: &str) -> Result<(), StorageError> {
-        let own = self.node(root)?.map(|node| (1, node.content.len()));
-        let (mut nodes, mut bytes) = own.unwrap_or_default();
-        self.visit_descendants(root, |_, length| {
-            (nodes, bytes) = (nodes + 1, bytes + length)
-        })?;
-        self.rewrite_usage(root, |usage| {
-            *usage = QuotaValues::default();
-            usage.set(nodes, bytes as i64);
-        })
+        let usage = self.count_usage(root)?;
+        self.rewrite_usage(root, |_| QuotaValues::of(usage))
+    }
+
+    fn count_usage(&mut self, root: &str) -> Result<Usage, StorageError> {
+        let node = self.node(root)?;
+        let mut usage = Usage::of(node);
+        if node.is_none_or(|it| it.children == 0) {
+            return Ok(usage);
+        }
+        if self.writer.may_block {
+            self.visit_descendants(root, |_, length| usage = usage + Usage::of_length(length))?;
+            return Ok(usage);
+        }
+        let prefetches = &mut self.writer.prefetches;
+        match prefetches.counts.get(root).and_then(UsageCount::total) {
+            Some(below) => Ok(usage + below),
+            None => Err(prefetches.on_miss(Miss::Scan(Scanned::Usage(root.into())))),
+        }
     }
 
     /// Adds to the usage of the nearest quota at or above a path.
     pub fn charge_quota(&mut self, path: &str, nodes: i64, bytes: i64) -> Result<(), StorageError> {
-        for root in self.possible_roots(path) {
-            if self.node(&node_of(root, LIMITS))?.is_some() {
-                return self.rewrite_usage(root, |usage| {
-                    let count = usage.get("count").wrapping_add(nodes);
-                    usage.set(count, usage.get("bytes").wrapping_add(bytes));
+        for root in self.writer.quota_roots.probable_lineage(path) {
+            let (limits, writer) = (self.slot(&node_of(root, LIMITS))?, &mut *self.writer);
+            if writer.overlay.at(limits).node.is_some() {
+                return self.rewrite_usage(root, |usage| QuotaValues {
+                    count: usage.count.wrapping_add(nodes),
+                    bytes: usage.bytes.wrapping_add(bytes),
+                    ..usage
                 });
+            }
+            // If only this edit holds the slot, the quota is gone from the published tree too.
+            if writer.borrowed.last() == Some(&limits) && writer.overlay.has_one_holder(limits) {
+                writer.quota_roots.remove(root);
             }
         }
         Ok(())
-    }
-
-    /// The paths at or above this one that may have a quota, nearest first.
-    fn possible_roots<'p>(&self, path: &'p str) -> Vec<&'p str> {
-        let roots = &self.writer.quota_roots;
-        if roots.is_empty() {
-            return Vec::new();
-        }
-        let last_up_to = |path: &str| {
-            let range = (Bound::Unbounded, Bound::Included(path));
-            roots.range::<str, _>(range).next_back().map(Box::as_ref)
-        };
-        path::lineage_among(path, last_up_to).collect()
     }
 
     /// Changes the data alone: no version, no zxid and no event.
     fn rewrite_usage(
         &mut self,
         root: &str,
-        change: impl FnOnce(&mut QuotaValues),
+        change: impl FnOnce(QuotaValues) -> QuotaValues,
     ) -> Result<(), StorageError> {
         let path = node_of(root, USAGE);
         if let Some(mut node) = self.node(&path)?.cloned() {
-            let mut usage = QuotaValues::parse(self.data(&path, &node)?.as_deref());
-            change(&mut usage);
-            node.content = Content::new(&path, Some(usage.to_string().as_bytes()));
-            self.put(&path, Some(node), None);
+            let text = change(QuotaValues::in_node(&node)).to_string();
+            if node.content.bytes.as_deref() != Some(text.as_bytes()) {
+                node.content = Content::new(&path, Some(text.as_bytes()));
+                self.put(&path, Some(node), None);
+            }
         }
         Ok(())
     }
 
-    fn published_values(&self, path: &str) -> Result<Option<QuotaValues>, StorageError> {
-        let (_, node, _) = self.writer.tree.published_node(path)?;
-        node.map(|node| Ok(QuotaValues::parse(self.data(path, &node)?.as_deref())))
-            .transpose()
+    fn published_values(&mut self, path: &str) -> Result<Option<QuotaValues>, StorageError> {
+        match self.published_node(path) {
+            Ok((_, node, _)) => Ok(node.as_ref().map(QuotaValues::in_node)),
+            // A load goes into the overlay, where the node may have staged changes too.
+            Err(StorageError::WouldBlock) => Ok(self.node(path)?.map(QuotaValues::in_node)),
+            Err(failure) => Err(failure),
+        }
     }
 }
 

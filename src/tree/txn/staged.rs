@@ -1,10 +1,16 @@
 //! A transaction that waits for its commit, and what its client will be told.
 
-use jute::{ErrorCode, EventType, Stat, TxnDigest, TxnHeader};
+use jute::{ErrorCode, EventType, SessionId, Stat, TxnDigest, TxnHeader};
 
 use crate::tree::path::Path;
 use crate::tree::state::Change;
 use crate::tree::{Node, Summary};
+
+/// The timeout of a session that is losing its ephemerals in slices, and is never resumed. Java can
+/// apply the `createSession` that says so, and would expire such a session.
+pub const CLOSING: i32 = -1;
+/// What each change to a node, or else each operation, costs beside the bytes in the log.
+const STEP_COST: usize = 256;
 
 /// What the client that asked for a transaction is told.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -59,6 +65,26 @@ impl Staged {
 
     pub fn outcome(&self) -> &Outcome {
         &self.outcome
+    }
+
+    /// The work of staging and applying the transaction, in bytes of log that take as long.
+    pub fn cost(&self) -> usize {
+        self.log_bytes + STEP_COST * self.changes.len().max(self.operations())
+    }
+
+    fn operations(&self) -> usize {
+        match &self.outcome {
+            Outcome::Single(_) => 1,
+            Outcome::Multi(effects) => effects.len(),
+        }
+    }
+
+    /// The ephemerals that go because their session ends, and that session.
+    pub fn ended_ephemerals(&self) -> impl Iterator<Item = (SessionId, &Path)> {
+        let is_unasked = self.closes_session() || self.header.session == SessionId::NONE;
+        let changes = self.changes.iter().take_while(move |_| is_unasked);
+        let deletions = changes.filter(|it| it.after.is_none());
+        deletions.filter_map(|it| Some((it.before.as_ref()?.session()?, &it.path)))
     }
 
     pub fn digest(&self) -> u64 {

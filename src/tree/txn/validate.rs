@@ -187,11 +187,17 @@ impl<'a> Validator<'_, 'a> {
         }
         // Every server also deletes what is not listed, so any number of ephemerals can go.
         let (mut bytes, max_bytes) = (0, self.edit.writer.rules.max_txn_bytes / 2);
-        let listed = self.edit.ephemerals()?.into_iter().take_while(|path| {
-            bytes += size_of::<i32>() + path.len();
-            bytes <= max_bytes
-        });
-        let paths = Some(listed.map(|path| path.into_string().into()).collect());
+        let owned = self.edit.ephemerals()?;
+        let listed = self
+            .edit
+            .ephemerals
+            .insert(owned)
+            .iter()
+            .take_while(|path| {
+                bytes += size_of::<i32>() + path.len();
+                bytes <= max_bytes
+            });
+        let paths = Some(listed.map(|path| path.to_string().into()).collect());
         Ok(TxnBody::CloseSession(CloseSessionTxn { paths }))
     }
 

@@ -1,14 +1,16 @@
 //! The one way to change the tree (Java's `ZKDatabase`): it stages transactions, publishes them,
 //! and paces write-behind.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ahash::HashSet;
 use jute::{Encode, SessionId, Zxid};
 use parking_lot::RwLockWriteGuard;
 
+use super::lineage_map::LineageMap;
 use super::overlay::{Overlay, Slot};
+use super::prefetch::Prefetches;
 use super::{Outcome, SessionChange, Staged};
 use crate::config::RequestRules;
 use crate::tree::path::{self, Path};
@@ -29,10 +31,17 @@ pub struct TreeWriter {
     pub(super) overlay: Overlay,
     /// The slots that the current edit has brought into the overlay.
     pub(super) borrowed: Vec<Slot>,
+    /// Whether an edit may wait for the disk. If not, it fails with [`StorageError::WouldBlock`].
+    pub may_block: bool,
+    pub(super) prefetches: Prefetches,
+    /// How many flush batches have been stored.
+    pub(super) flushes: u64,
+    /// Whether the transaction that creates a quota's usage node carries the usage.
+    pub logs_usage: bool,
     /// The totals as of the last staged transaction.
     pub(in crate::tree) summary: Summary,
     /// Every path with a quota, published or staged, and perhaps some that have lost theirs.
-    pub(in crate::tree) quota_roots: BTreeSet<Box<str>>,
+    pub(in crate::tree) quota_roots: LineageMap<()>,
     pub(super) last_quota_warning_ms: i64,
     /// The ephemerals that staged transactions create, and the last zxid to do so.
     pub(super) new_ephemerals: BTreeMap<(SessionId, Path), Zxid>,
@@ -61,12 +70,20 @@ impl TreeWriter {
         let write_behind = WriteBehind::open(storage, memory_bytes)?;
         let tree = write_behind.tree.clone();
         let summary = tree.read().summary;
+        let mut quota_roots = LineageMap::default();
+        for root in tree.missed().names(keys::QUOTAS)? {
+            quota_roots.insert(&root, ());
+        }
         Ok(Self {
             rules,
             overlay: Overlay::default(),
             borrowed: Vec::new(),
+            may_block: true,
+            prefetches: Prefetches::default(),
+            flushes: 0,
+            logs_usage: false,
             summary,
-            quota_roots: tree.load_names(keys::QUOTAS)?,
+            quota_roots,
             last_quota_warning_ms: 0,
             new_ephemerals: BTreeMap::new(),
             owners: load_owners(&*tree.storage)?,
@@ -122,9 +139,10 @@ impl TreeWriter {
         self.show(published, staged)
     }
 
-    /// Forgets the staged transactions, which must never be published.
+    /// Forgets the staged transactions, which must never be published, and every prefetch.
     pub fn discard_staged(&mut self) {
         self.overlay = Overlay::default();
+        self.prefetches.clear();
         self.new_ephemerals.clear();
         self.change_counts.removed = self.change_counts.staged;
         self.summary = self.tree.read().summary;
@@ -211,6 +229,7 @@ impl TreeWriter {
     }
 
     pub fn on_flushed(&mut self) {
+        self.flushes += 1;
         self.write_behind.on_flushed();
     }
 

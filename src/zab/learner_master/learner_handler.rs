@@ -83,6 +83,8 @@ pub struct LearnerHandler {
     takes_snapshot: bool,
     /// What `History::appended_bytes` would be, had the log grown no faster than the transfer.
     matched_bytes: u64,
+    /// Whether an observer has come behind this learner that needs all its requests in their order.
+    has_ordered_observer: bool,
     /// Versions of the ensemble's record.
     sent_record: Zxid,
     stored_record: Zxid,
@@ -113,6 +115,7 @@ impl LearnerHandler {
             timed: None,
             takes_snapshot: false,
             matched_bytes: 0,
+            has_ordered_observer: false,
             sent_record: Zxid::NONE,
             stored_record: Zxid::NONE,
         }
@@ -120,6 +123,13 @@ impl LearnerHandler {
 
     pub fn has(&self, features: Features) -> bool {
         self.info.peer.features.has(features)
+    }
+
+    /// Only a learner that keeps the record reports its observers.
+    pub fn orders_by_session(&self) -> bool {
+        self.has(Features::SESSION_ORDER)
+            && self.has(Features::RECORD)
+            && !self.has_ordered_observer
     }
 
     /// Whether the learner has acknowledged NEWLEADER.
@@ -217,6 +227,7 @@ impl LearnerHandler {
                 (self.stored_record, updates.has_changed) = (version, true);
             }
             (UpToDate, Packet::ObserverReport(report)) if has_record => {
+                self.has_ordered_observer |= !report.features.has(Features::SESSION_ORDER);
                 updates.reports.push(report)
             }
             (Offered, Packet::AckEpoch { last, current }) if last.epoch() <= epoch => {
@@ -232,9 +243,16 @@ impl LearnerHandler {
                 self.answered_ping = number;
                 cx.events.push_back(Event::Touched(touches));
             }
-            (UpToDate, Packet::Request(request)) => {
-                cx.events.push_back(Event::Request(self.link, request))
-            }
+            (UpToDate, Packet::Request(request)) => match cx.events.back_mut() {
+                Some(Event::Requests(link, run))
+                    if (*link, run[0].session) == (self.link, request.session) =>
+                {
+                    run.push(request)
+                }
+                _ => cx
+                    .events
+                    .push_back(Event::Requests(self.link, vec![request])),
+            },
             (UpToDate, Packet::Revalidate(touch)) => {
                 cx.events.push_back(Event::Revalidate(self.link, touch))
             }

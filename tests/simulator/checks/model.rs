@@ -1,11 +1,12 @@
 //! The tree and the sessions after some transaction, in plain maps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use jute::{NewNode, SessionId, TxnBody, TxnHeader, TxnPart, Zxid};
 
 use ironkeeper::config::Membership;
+use ironkeeper::tree::CLOSING;
 
 #[derive(Debug, Clone, Default)]
 pub struct Node {
@@ -21,6 +22,8 @@ pub struct Model {
     pub nodes: BTreeMap<Rc<str>, Node>,
     /// Each session, with the xid of its last write that took effect.
     pub sessions: BTreeMap<SessionId, i32>,
+    /// The sessions that are losing their ephemerals in slices.
+    pub closing: BTreeSet<SessionId>,
     pub membership: Rc<Membership>,
 }
 
@@ -31,8 +34,13 @@ impl Model {
                 .map(|it| (it.into(), Node::default()))
                 .into(),
             sessions: BTreeMap::new(),
+            closing: BTreeSet::new(),
             membership: membership.into(),
         }
+    }
+
+    pub fn is_alive(&self, session: SessionId) -> bool {
+        self.sessions.contains_key(&session) && !self.closing.contains(&session)
     }
 
     pub fn children<'a>(&'a self, path: &'a str) -> impl Iterator<Item = &'a str> {
@@ -47,6 +55,11 @@ impl Model {
         if has_failed(body) {
             return;
         }
+        let is_close = matches!(body, TxnBody::CloseSession(_));
+        assert!(
+            is_close || !self.closing.contains(&session),
+            "{zxid} is by a closing session"
+        );
         if let Some(last) = self.sessions.get_mut(&session).filter(|_| header.cxid != 0) {
             assert!(header.cxid > *last, "{zxid} is out of its session's order");
             *last = header.cxid;
@@ -67,6 +80,14 @@ impl Model {
             TxnBody::Create(txn) => self.create(zxid, &txn.node, SessionId::NONE),
             TxnBody::CreateContainer(txn) => self.create(zxid, &txn.node, SessionId::NONE),
             TxnBody::CreateTtl(txn) => self.create(zxid, &txn.node, SessionId::NONE),
+            TxnBody::Delete(path) if session == SessionId::NONE => {
+                let owner = self.node(zxid, path).owner;
+                assert!(
+                    self.closing.contains(&owner),
+                    "{zxid} deletes {path} unasked"
+                );
+                self.delete(zxid, path);
+            }
             TxnBody::Delete(path) | TxnBody::DeleteContainer(path) => self.delete(zxid, path),
             TxnBody::SetData(txn) => {
                 let node = self.node(zxid, &txn.path);
@@ -75,6 +96,7 @@ impl Model {
                     (txn.data.unwrap().into(), txn.version, zxid);
             }
             TxnBody::Check(txn) => assert_eq!(txn.version, self.node(zxid, &txn.path).version + 1),
+            TxnBody::CreateSession(CLOSING) => _ = self.closing.insert(session),
             TxnBody::CreateSession(_) => drop(self.sessions.entry(session).or_default()),
             TxnBody::CloseSession(txn) => {
                 let owned = self.nodes.iter().filter(|(_, it)| it.owner == session);
@@ -84,6 +106,7 @@ impl Model {
                 assert_eq!(listed, owned, "the ephemerals in {zxid}");
                 owned.iter().for_each(|path| self.delete(zxid, path));
                 self.sessions.remove(&session);
+                self.closing.remove(&session);
             }
             TxnBody::Reconfig(txn) => {
                 let text = str::from_utf8(txn.data.unwrap()).unwrap();

@@ -16,6 +16,7 @@ use crate::env::Env;
 use crate::params::LOCAL_SESSIONS;
 use ironkeeper::config::Membership;
 use ironkeeper::replica::{Mode, Output, Replica};
+use ironkeeper::tree::CLOSING;
 use ironkeeper::zab::{Action, LogOp, Side};
 
 pub struct ServerChecker {
@@ -148,9 +149,12 @@ impl ServerChecker {
         let (txn, zxid) = (env.ledger.txn(raw.zxid), raw.zxid);
         let capacity = env.params.epoch_capacity;
         assert!(zxid.counter() <= capacity, "{zxid} is past the capacity");
+        let before = env.ledger.model(env.ledger.previous(zxid));
+        let was_closing = before.closing.contains(&txn.header.session);
         let mark = match txn.body {
             _ if zxid.counter() == capacity => CoverageMark::Exhaustion,
-            TxnBody::CloseSession(_) if txn.header.cxid == 0 => {
+            TxnBody::CreateSession(CLOSING) => CoverageMark::SessionMarkedClosing,
+            TxnBody::CloseSession(_) if txn.header.cxid == 0 && !was_closing => {
                 let leading_for = env.clock.now - env.ledger.epochs[&zxid.epoch()].began;
                 let is_early = leading_for < env.params.session_timeout();
                 assert!(!is_early, "{zxid} ends a session before its timeout");

@@ -89,7 +89,7 @@ impl ClientPort {
                 transport.input.bytes.unsplit(take(&mut client.unread));
             }
             if !writes.is_empty() {
-                rt.tell(env, Input::Submissions(connection, writes));
+                rt.tell(env, Input::Submissions(connection, writes, now));
             }
             match next {
                 Next::Wait { .. } if sent > 0 || reads => continue,

@@ -97,6 +97,11 @@ impl Process {
                 while fan_out.step() {}
                 self.client_port.wake_clients(env, &self.rt);
             }
+            Task::Prefetch(load) => {
+                let loaded = Task::Prefetched(load.run().unwrap());
+                self.rt.schedule(env, env.params.sync_time / 2, loaded);
+            }
+            Task::Prefetched(loaded) => self.rt.tell(env, Input::Loaded(Ok(loaded).into())),
             Task::Write(link) => self.quorum_port.write(env, &mut self.rt, link),
             Task::PollClient(socket) => self.client_port.poll_client(env, &mut self.rt, socket),
             Task::Load(socket) => self.client_port.load(env, &mut self.rt, socket),
@@ -122,6 +127,7 @@ impl Process {
         for input in self.rt.inbox.drain(..) {
             self.replica.handle(input, now).unwrap();
         }
+        self.replica.propose(now).unwrap();
         let mut outputs = Vec::new();
         self.replica.advance(now, |it| outputs.push(it)).unwrap();
         self.checker.check_turn(env, &self.replica, disk, &outputs);
@@ -153,6 +159,9 @@ impl Process {
             Output::FanOut(fan_out) => {
                 let delay = env.rng.delay(env.params.latency);
                 return self.rt.schedule(env, delay, Task::FanOut(fan_out));
+            }
+            Output::Load(load) => {
+                return self.rt.schedule(env, sync_time / 2, Task::Prefetch(load));
             }
             Output::Flush(batch) => {
                 return self.rt.schedule(env, 5 * sync_time, Task::Flush(batch));

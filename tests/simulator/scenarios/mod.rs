@@ -5,6 +5,7 @@ mod catching_up;
 mod elections;
 mod fuzzy_snapshots;
 mod reconfiguration;
+mod waiting_writes;
 mod wrong_disks;
 
 use std::time::Duration;

@@ -163,7 +163,7 @@ impl User {
         debug!(server = %self.last_server.unwrap(), %asked, %session, "handshake");
         if session == SessionId::NONE {
             if self.holds_global_session {
-                let is_alive = env.ledger.latest().sessions.contains_key(&asked);
+                let is_alive = env.ledger.latest().is_alive(asked);
                 assert!(!is_alive, "the live session {asked} is called expired");
                 assert!(!env.params.is_mild, "a live client has lost {asked}");
             }

@@ -1,0 +1,94 @@
+//! The nodes of an index that are about to be deleted, as far as a scan has found them. They are
+//! held in the overlay, together with what their deletion changes.
+
+use std::collections::VecDeque;
+
+use jute::SessionId;
+
+use super::key_scan::KeyScan;
+use super::overlay::{Overlay, Slot};
+use crate::tree::keys::{self, RecordKey};
+
+/// Paths of this length in all count as more than any limit on their number.
+const MAX_PATH_BYTES: usize = 32 << 20;
+/// As a limit, asks for the whole index.
+pub const UNLIMITED: usize = usize::MAX;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Index {
+    Ephemerals(SessionId),
+    /// Containers and TTL nodes.
+    Reapable,
+}
+
+impl Index {
+    pub fn prefix(self) -> RecordKey {
+        match self {
+            Self::Ephemerals(session) => keys::ephemerals(session),
+            Self::Reapable => keys::REAPABLE.into(),
+        }
+    }
+}
+
+pub struct Listing {
+    pub scan: KeyScan,
+    /// How many prefetches keep the listing.
+    pub holders: usize,
+    /// Each with whether it is a member. What a member's deletion changes comes before the member.
+    slots: VecDeque<(Slot, bool)>,
+    member_count: usize,
+    path_bytes: usize,
+}
+
+impl Listing {
+    pub fn new(index: Index) -> Self {
+        Self {
+            scan: KeyScan::new([index.prefix()]),
+            holders: 0,
+            slots: VecDeque::new(),
+            member_count: 0,
+            path_bytes: 0,
+        }
+    }
+
+    /// Whether the listing has more members than the limit. `None` until the scan can tell.
+    pub fn exceeds(&self, limit: usize) -> Option<bool> {
+        let is_long = limit != UNLIMITED && self.path_bytes > MAX_PATH_BYTES;
+        let exceeds = is_long || self.member_count > limit;
+        (exceeds || self.scan.is_done()).then_some(exceeds)
+    }
+
+    pub fn member_count(&self) -> usize {
+        self.member_count
+    }
+
+    /// A member may have been deleted since it was found, or replaced by another kind of node.
+    pub fn members(&self) -> impl Iterator<Item = Slot> {
+        self.slots.iter().filter(|it| it.1).map(|it| it.0)
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+        self.slots.iter().map(|it| it.0)
+    }
+
+    /// Takes over the caller's hold on each slot.
+    pub fn push(&mut self, overlay: &Overlay, member: Slot, related: impl Iterator<Item = Slot>) {
+        self.slots.extend(related.map(|slot| (slot, false)));
+        self.slots.push_back((member, true));
+        self.member_count += 1;
+        self.path_bytes += overlay.at(member).path.len();
+    }
+
+    pub fn release_first(&mut self, overlay: &mut Overlay, members: usize) {
+        let kept = self.member_count - members;
+        while self.member_count > kept
+            && let Some((slot, is_member)) = self.slots.pop_front()
+        {
+            if is_member {
+                self.member_count -= 1;
+                self.path_bytes -= overlay.at(slot).path.len();
+            }
+            overlay.release(slot);
+        }
+    }
+}
