@@ -130,7 +130,7 @@ def run_module(name, *arguments):
 def test_the_speed_benchmark_prints_saves_and_draws(tmp_path):
     saved, chart = tmp_path / "speed.json", tmp_path / "speed.svg"
     options = (
-        "--rows lone-write,large-reads --servers 1 --rounds 1 --seconds 0.5 --nodes 100 "
+        "--rows lone-write,acl-reads --servers 1 --rounds 1 --seconds 0.5 --nodes 100 "
         f"--java-warm-up 1 --java-heap 200m --json {saved}"
     )
     table = run_module("speed", *options.split())
@@ -159,10 +159,10 @@ def test_a_case_reports_an_election_and_a_load_that_never_ends(servers):
         return load
 
     quick = {"tickTime": 100, "initLimit": 100, "syncLimit": 20}
-    case = replace(CASES[0], scenario=stop_the_leader, settings=quick, patience_seconds=4)
+    case = replace(CASES[0], scenario=stop_the_leader, settings=quick, patience_seconds=1)
     with Trial(servers, Ironkeeper, 3, case) as trial:
         outcome = trial.measure(trial.set_up())
-    assert outcome.failure == "unfinished after 4 s"
-    # Two bystanders on each follower, and the idle client.
-    assert outcome.elections > 0 and outcome.others_closed >= 5
+    assert outcome.failure == "unfinished after 1 s"
+    # The bystander that writes on each follower, and the idle client.
+    assert outcome.elections > 0 and outcome.others_closed >= 3
     assert not CaseResult("name", "title", 3, outcomes={"ironkeeper": outcome}).is_met
