@@ -135,9 +135,9 @@ def test_watchers_that_never_read(start):
     assert outcome.peak_resident_mib <= trial.case.most_resident_mib
 
 
-@sizes(600)
+@sizes(1100)
 def test_large_writes_beside_a_slow_follower(start, size):
-    """With these settings the leader needs far less than half of what is written."""
+    """With these settings, the bounds in `docs/storage.md` come to under half of the writes."""
     settings = {"ironkeeper.cacheSizeMb": 32, "ironkeeper.logRetentionMb": 16}
     trial = start("slow-follower", size, settings=settings)
     outcome = run(trial)
@@ -152,9 +152,14 @@ def test_saturating_writes(start):
 @pytest.mark.slice
 def test_writes_go_on_while_the_deletion_of_a_segment_hangs(start):
     """That many writes fill three segments."""
-    settings = {"ironkeeper.cacheSizeMb": 8, "ironkeeper.logRetentionMb": 0}
+    settings = {"ironkeeper.cacheSizeMb": 8, "ironkeeper.logRetentionMb": 1}
     trial = start("saturating-writes", 300_000, settings=settings, kind=Machine)
     [server], deletions = trial.cluster.members, []
+    # Each restart adds segments. They become obsolete together, and are too many to be recycled.
+    for number in range(8):
+        with Client(server) as client:
+            client.run(create(f"/{number}"))
+        server.restart()
 
     def hang_deletions(volume, call):
         if call.kind == "unlink" and in_segment(call):

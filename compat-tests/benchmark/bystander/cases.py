@@ -26,9 +26,8 @@ MEGABYTE = 1_000_000
 MULTI_SIZE = 1000
 RECURSIVE = 1
 POLL_SECONDS = 0.1
-# The slow follower's turns, and the longest that the writes beside it go on.
+# The slow follower's turns.
 RUNNING_SECONDS, PAUSED_SECONDS = 0.01, 0.19
-SLOW_FOLLOWER_SECONDS = 35
 
 
 def try_to_fill(client: Client, operation: Request, nodes: int) -> Counter[int]:
@@ -157,20 +156,14 @@ def slow_follower(clients: Clients, writes: int) -> Load:
     writer.run(*map(create, paths))
     pipeline = Pipeline([encoded(set_data(path, values.randbytes(MEGABYTE))) for path in paths])
 
-    def write() -> None:
-        deadline = time.monotonic() + SLOW_FOLLOWER_SECONDS
-        for _ in range(writes // len(paths)):
-            if time.monotonic() < deadline:
-                clients.refusals += pipeline.run([writer])
-
     def load() -> None:
         with ThreadPoolExecutor(1) as pool:
-            writing = pool.submit(write)
+            writing = pool.submit(pipeline.run, [writer], rounds=writes // len(paths))
             while not wait([writing], RUNNING_SECONDS).done:
                 follower.pause()
                 wait([writing], PAUSED_SECONDS)
                 follower.resume()
-            writing.result()
+            clients.refusals += writing.result()
 
     return load
 
@@ -290,11 +283,11 @@ CASES = [
     ),
     Case(
         "slow-follower",
-        "Up to {:,} writes of 1 MB, while a follower runs a twentieth of the time",
+        "{:,} writes of 1 MB, while a follower runs a twentieth of the time",
         slow_follower,
         4000,
         servers=(3,),
-        patience_seconds=SLOW_FOLLOWER_SECONDS + 10,
+        patience_seconds=60,
         most_disk_mib=1024,
     ),
     Case("saturating-writes", "{:,} setData at full speed", saturating_writes, 2_000_000),
