@@ -51,7 +51,7 @@ def test_a_member_whose_sync_hangs_stops_serving(trio, count, role, aim):
 
 def store_without_caching(ensemble, number):
     """Gives the path of a node that has one of RocksDB's blocks to itself."""
-    paths = [f"/{letter * 5000}" for letter in "abc"]
+    paths = [f"/{letter * 20_000}" for letter in "abc"]
     with Client(ensemble[number]) as client:
         client.run(*map(create, paths), create("/filler"))
         # The third has to wait until what came before the first is stored.
