@@ -71,15 +71,24 @@ fn mended(segment: &[u8]) -> Vec<u8> {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    [false, true].map(seed).into()
+    vec![seed(false, false), seed(true, false), seed(true, true)]
 }
 
-fn seed(is_sealed: bool) -> Vec<u8> {
+/// Lists the second segment as the spare. A segment begins with its salt.
+fn with_spare(manifest: &[u8], second: &[u8]) -> Vec<u8> {
+    let (format, (_, body)) = <((u64, i32), (u32, &[u8]))>::decode(manifest).unwrap();
+    let spare = (2_u64, (u64::split(second).unwrap().0, true));
+    let body = [body, &spare.to_bytes()].concat();
+    (format, (crc32fast::hash(&body), body.as_slice())).to_bytes()
+}
+
+fn seed(is_sealed: bool, has_spare: bool) -> Vec<u8> {
     let directory = tempfile::tempdir().unwrap();
     let directory = directory.path();
     Log::create(directory).unwrap();
     let mut log = Log::open(directory, &CONFIG.storage).unwrap();
     log.restart(1, Zxid::ZERO, None).unwrap();
+    let first_manifest = fs::read(directory.join("manifest")).unwrap();
     for (number, group) in samples::txns().chunks(3).enumerate() {
         log.append(group, group[0].zxid).unwrap();
         if is_sealed && number % 2 == 1 {
@@ -94,6 +103,9 @@ fn seed(is_sealed: bool) -> Vec<u8> {
         // Most of it is zeros.
         bytes.truncate(bytes.iter().rposition(|byte| *byte != 0).unwrap_or(0) + 32);
         contents.push(bytes);
+    }
+    if has_spare {
+        contents[0] = with_spare(&first_manifest, &contents[2]);
     }
     Vec::from_iter(contents.iter().map(Vec::as_slice)).to_bytes()
 }
