@@ -53,9 +53,11 @@ def test_check_finds_damage_that_a_start_would_not_read(servers, pattern):
     ours.settings["dataLogDir"] = ours.data_dir
     Churn(ours.start()).add_ballast()
     ours.stop()
-    file = max(ours.data_dir.glob(pattern), key=lambda file: file.stat().st_size)
+    # The log's spare is long, and holds only zeros.
+    used = {file: len(file.read_bytes().rstrip(b"\0")) for file in ours.data_dir.glob(pattern)}
+    file = max(used, key=used.get)
     content = bytearray(file.read_bytes())
-    content[len(content) // 3] ^= 1
+    content[used[file] // 3] ^= 1
     file.write_bytes(content)
     assert file.name in run_on(ours, "check", code=3).stdout
 
