@@ -8,9 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmark.clusters import Cluster
 from ensemble.client import Client
 from harness import Server
+from wire.handshake import ConnectRequest
 
 # Fewer than the 50 connections that Java lets wait for an accept.
 HANDSHAKES_AT_ONCE = 32
+# The sessions never ping, and must outlast their case.
+HELLO = ConnectRequest(timeout_ms=600_000)
 
 
 class Clients:
@@ -27,7 +30,7 @@ class Clients:
 
     def causer(self, server: Server | None = None) -> Client:
         """A connection that causes the cost. By default an ensemble's is to a follower."""
-        client = Client(server or self.members[0])
+        client = Client(server or self.members[0], HELLO)
         client.socket.settimeout(None)
         self._all.append(client)
         return client

@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 
 from benchmark import processes
 from benchmark.bystander.cases import Case
-from benchmark.bystander.clients import Clients
+from benchmark.bystander.clients import HELLO, Clients
 from benchmark.bystander.probe import Bystanders
 from benchmark.clusters import Cluster
 from benchmark.files import disk_bytes
@@ -20,8 +20,7 @@ from wire.connection import ClosedError
 
 T = TypeVar("T")
 
-# No session pings, so none may expire while its case runs.
-SETTINGS = {"maxSessionTimeout": 120_000}
+SETTINGS = {"maxSessionTimeout": HELLO.timeout_ms}
 # Java logs a closing session's ephemerals in one transaction, and must be able to read that.
 JAVA_PROPERTIES = {"jute.maxbuffer": 64 * MIB}
 
