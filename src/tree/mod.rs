@@ -34,7 +34,7 @@ pub use snapshot::{
     verify, walk,
 };
 pub use state::{
-    ChangeNumber, Fetch, Fetched, FlushBatch, Loads, Missing, NameList, NameSet, NodeEvent,
+    ChangeNumber, Fetch, Fetched, FlushBatch, Loads, Missing, NameList, NodeEvent,
     ObsoleteVersions, Published, Tree, Unloaded, VersionPin, View,
 };
 pub use storage::{Batch, BatchWriter, Records, Storage, StorageError, Visitor};

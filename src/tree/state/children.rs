@@ -1,14 +1,11 @@
 //! What the cache knows of all of a node's children.
 
-use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use ahash::RandomState;
 use hashbrown::HashTable;
 
 use super::name_list::NameList;
-
-pub type NameSet = BTreeSet<Box<str>>;
 
 /// Growing a larger table would hold the tree's lock for too long.
 const MAX_HASHES: usize = 1 << 20;

@@ -17,7 +17,6 @@ mod write_behind;
 pub(super) use cache::PositionHint;
 pub(super) use change::Change;
 pub use change::NodeEvent;
-pub use children::NameSet;
 pub use flush_batch::FlushBatch;
 pub use loads::{Fetch, Fetched, Loads, Missing};
 pub use name_list::NameList;
