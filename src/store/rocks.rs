@@ -1,5 +1,7 @@
 //! The tree's records in RocksDB. They arrive as tables, so its log and memtable are unused.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, ErrorKind,
     LogLevel, Options, ReadOptions, ReadTier, Snapshot,
@@ -13,6 +15,10 @@ use crate::tree::{BatchWriter, Records, Storage, StorageError, Visitor};
 
 /// With a smaller cache, every read would load its index and filter again.
 const MIN_BLOCK_CACHE_BYTES: usize = 2 << 20;
+/// Only some reads of many keys leave their blocks in the cache. Otherwise blocks that are read
+/// once push out the indexes and filters, which every read needs.
+const MANY_KEYS: usize = 16;
+const CACHE_ONE_IN: usize = 4;
 const MAX_OPEN_FILES: i32 = 512;
 const TABLE_BYTES: u64 = 64 << 20;
 const BLOCK_BYTES: usize = 4 << 10;
@@ -41,6 +47,8 @@ pub(super) struct RocksTree {
     db: DB,
     read_options: ReadOptions,
     cached_read_options: ReadOptions,
+    /// How many reads have had `MANY_KEYS`.
+    long_reads: AtomicUsize,
     first_level_tables: Options,
     last_level_tables: Options,
     /// Declared last, so that it outlasts the database.
@@ -76,6 +84,7 @@ impl RocksTree {
             db: opened.at(&lease.path)?,
             read_options: ReadOptions::default(),
             cached_read_options,
+            long_reads: 0.into(),
             first_level_tables: table_options(BATCH_BLOCK_BYTES, DBCompressionType::None),
             last_level_tables: table_options(BLOCK_BYTES, DBCompressionType::Lz4),
             lease,
@@ -190,7 +199,15 @@ impl Records for RocksTree {
     }
 
     fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>, StorageError> {
-        let found = self.db.multi_get_opt(keys, &self.read_options).into_iter();
+        let mut options = ReadOptions::default();
+        options.fill_cache(
+            keys.len() < MANY_KEYS
+                || self
+                    .long_reads
+                    .fetch_add(1, Relaxed)
+                    .is_multiple_of(CACHE_ONE_IN),
+        );
+        let found = self.db.multi_get_opt(keys, &options).into_iter();
         Result::from_iter(found).map_err(|error| self.failure(error))
     }
 

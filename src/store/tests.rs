@@ -74,6 +74,21 @@ fn a_cached_read_gives_the_record_or_would_block() {
     }
 }
 
+#[test]
+fn most_reads_of_many_keys_leave_the_block_cache_alone() {
+    let (machine, value) = (Machine::new(), "x".repeat(1000));
+    let keys = Vec::from_iter((0..1024).map(|number| format!("key{number:04}")));
+    let records = Vec::from_iter(keys.iter().map(|key| (&**key, Some(&*value))));
+    machine.open().tree.write(batch(&records)).unwrap();
+    let tree = machine.open().tree;
+    let keys = Vec::from_iter(keys.into_iter().map(String::into_bytes));
+    for some in keys.chunks(64) {
+        assert!(tree.get_many(some).unwrap().iter().all(Option::is_some));
+    }
+    let cached = keys.iter().filter(|it| tree.get_cached(it).is_ok()).count();
+    assert!((200..500).contains(&cached), "{cached} are cached");
+}
+
 fn batch(records: &[(&str, Option<&str>)]) -> Batch {
     records
         .iter()
