@@ -81,7 +81,12 @@ pub fn seeds() -> Vec<Vec<u8>> {
         Packet::NewLeader { epoch, membership }.encode(&mut bytes);
         bytes
     };
-    let whole = [SnapFormat::ZooKeeper, SnapFormat::Records]
-        .map(|format| [9, txns.len()].map(|held| seed(format, held, held)));
-    [whole.concat(), vec![seed(SnapFormat::ZooKeeper, 9, 4)]].concat()
+    vec![
+        seed(SnapFormat::ZooKeeper, 9, 9),
+        seed(SnapFormat::ZooKeeper, 9, 4),
+        seed(SnapFormat::ZooKeeper, txns.len(), txns.len()),
+        // Records are never ahead of their label, and the flush takes a zxid.
+        seed(SnapFormat::Records, 9, 10),
+        seed(SnapFormat::Records, txns.len() - 1, txns.len()),
+    ]
 }
