@@ -14,12 +14,13 @@ use super::budget::FREE_BYTES;
 use super::events::EVENT_BYTES;
 use super::outbox::{Handled, Outbox};
 use super::reply_parts::ReplyParts;
+use super::request::{Request, Route};
 use super::service::ClientService;
 use super::set_watches::{SetWatchesCursor, WatchList};
 use super::watcher::Watcher;
 use super::watches::WatchKinds;
 use crate::meter::NamespaceTable;
-use crate::tree::{Credentials, NameList, Node, Unloaded, View};
+use crate::tree::{Credentials, Data, NameList, Node, Published, Unloaded, View};
 
 /// However long a list is and whatever the settings allow, a frame's length must fit in 31 bits.
 const MAX_REPLY_BYTES: usize = 1 << 30;
@@ -69,6 +70,13 @@ impl From<Unloaded> for ReadError {
     fn from(_: Unloaded) -> Self {
         Self::Unloaded
     }
+}
+
+/// Brings the nodes that these quick reads name into the processor's cache, all at once.
+pub fn warm_up<'a>(published: &Published, requests: impl Iterator<Item = &'a Request>) {
+    let reads = requests.filter(|it| it.route == Route::Quick);
+    let paths = reads.filter_map(|it| str::from_utf8(<&[u8]>::decode(&it.body).ok()?).ok());
+    published.warm_up_reads(paths);
 }
 
 /// Has the view note what a quick read will need, apart from long data.
@@ -186,7 +194,7 @@ impl<'a> ReadProcessor<'a> {
         self.watch_if_asked(request, WatchKinds::DATA)?;
         self.namespaces.on_read(&request.path, length);
         if length <= FREE_BYTES {
-            return self.reply((data.map(|data| &**data), stat));
+            return self.reply((data.bytes(), stat));
         }
         self.reply_in_parts(|body| {
             body.put_data(data);
@@ -223,7 +231,7 @@ impl<'a> ReadProcessor<'a> {
                     let (data, stat) = (self.view.shared_data(path, node), node.stat());
                     self.namespaces.on_read(path, stat.data_length as usize);
                     body.put(MultiHeader::success(OpCode::GET_DATA));
-                    body.put_data(data.unwrap_or_default());
+                    body.put_data(data.unwrap_or(Data::Short(None)));
                     body.put(stat);
                 }
                 Found::Children(path, names) => {

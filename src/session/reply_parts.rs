@@ -2,12 +2,11 @@
 //! copied only as they are sent.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use jute::Encode;
 
-use crate::tree::NameList;
+use crate::tree::{Data, NameList};
 
 /// A value of up to this length is cheaper to copy than to share.
 const MAX_COPIED_BYTES: usize = 256;
@@ -50,13 +49,13 @@ impl ReplyParts {
         }
     }
 
-    pub fn put_data(&mut self, data: Option<&Arc<[u8]>>) {
+    pub fn put_data(&mut self, data: Data) {
         match data {
-            Some(data) if data.len() > MAX_COPIED_BYTES => {
+            Data::Long(data) => {
                 self.put(data.len() as i32);
                 self.put_encoded(Bytes::from_owner(data.clone()));
             }
-            short => self.put(short.map(|data| &**data)),
+            Data::Short(data) => self.put(data),
         }
     }
 
@@ -139,6 +138,8 @@ impl Encode for ReplyParts {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use rand::prelude::*;
 
     use super::*;
@@ -151,7 +152,7 @@ mod tests {
             let mut names = NameList::default();
             (0..length / 4).for_each(|number| names.push(&format!("{number:05}")));
             if rng.random() {
-                parts.put_data(data.as_ref());
+                parts.put_data(data.as_ref().map_or(Data::Short(None), Data::Long));
                 data.as_deref().encode(expected);
             } else {
                 parts.put_names(&names);

@@ -22,6 +22,8 @@ use crate::tree::{Effect, Loads, Missing, Outcome, Published, VersionPin, View};
 
 /// This many reads share one trip to storage.
 const LOOK_AHEAD: usize = 64;
+/// This many reads wait for memory together.
+const WARM_UP: usize = 64;
 /// Events that no reply waits for are copied only this far ahead of the socket. Until then all
 /// watchers share one copy.
 const EVENT_SLICE_BYTES: usize = 16 << 10;
@@ -144,7 +146,7 @@ impl Responder {
         service: &ClientService,
         loads: Option<&Loads>,
     ) -> Result<(), Vec<Missing>> {
-        let (mut locked, mut namespaces) = (None, None);
+        let (mut locked, mut namespaces, mut reads) = (None, None, 0);
         while let Some(due) = self.due() {
             match (due, &locked) {
                 (Due::Write(zxid), _) if self.make_way(service, zxid) => self.answer_write(service),
@@ -156,6 +158,10 @@ impl Responder {
                     self.take_notices(service);
                 }
                 (Due::Read, Some(published)) => {
+                    if reads % WARM_UP == 0 && self.requests.count() > 1 {
+                        read::warm_up(published, self.requests.iter().take(WARM_UP));
+                    }
+                    reads += 1;
                     let namespaces =
                         namespaces.get_or_insert_with(|| service.meter.namespaces.table());
                     if !self.answer_read(service, published, loads, namespaces)? {

@@ -3,7 +3,6 @@
 use jute::{AclEntry, Encode, Identity, Permissions, StoredStat};
 
 use super::acl_table::{AclChange, AclTable};
-use super::node::Content;
 use super::{Batch, Node, Storage, StorageError, Summary, keys, path};
 
 /// `storage` must be empty.
@@ -25,12 +24,7 @@ pub fn initialize(storage: &dyn Storage) -> Result<(), StorageError> {
             aversion,
             ..StoredStat::default()
         };
-        let node = Node {
-            stat,
-            children,
-            acl: acls.intern(&[acl]),
-            content: Content::new(path, Some(&[])),
-        };
+        let node = Node::new(path, stat, children, acls.intern(&[acl]), Some(&[]));
         acls.recount(None, Some(&node.acl));
         summary.add(path, &node);
         batch.push((keys::node(path), Some(node.to_record().to_bytes())));

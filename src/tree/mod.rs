@@ -28,7 +28,7 @@ pub use acl::Acl;
 pub use credentials::Credentials;
 pub use initial::initialize;
 pub use memory::MemoryStorage;
-pub use node::{Lifetime, Node};
+pub use node::{Data, Lifetime, Node};
 pub use snapshot::{
     Import, RecordReceiver, TransferError, all_acls, dump, root_acl, send_records, sessions,
     verify, walk,

@@ -1,9 +1,12 @@
 //! One znode (Java's `DataNode`), in memory and as a record.
 
 use std::borrow::Cow;
+use std::hint::black_box;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use jute::{Buffer, Decode, Encode, SessionId, Stat, StoredStat, records};
+use triomphe::ThinArc;
 
 use super::acl_table::AclTable;
 use super::{Acl, Records, StorageError, keys, path};
@@ -11,8 +14,18 @@ use super::{Acl, Records, StorageError, keys, path};
 /// Longer data has a record of its own, so that a change of the stat does not rewrite the data.
 pub(super) const INLINE_DATA_BYTES: usize = 256;
 
+/// The step at which a node's bytes lie in different lines of the processor's cache.
+const CACHE_LINE_BYTES: usize = 64;
+/// What a node takes beside its data: its fields, a count of references, a length and padding.
+pub(super) const NODE_OVERHEAD: usize = size_of::<NodeFields>() + 24;
+
+/// One state of a znode, in one allocation with its short data. It never changes, so the cache,
+/// staged transactions and flush batches share it.
 #[derive(Debug, Clone)]
-pub struct Node {
+pub struct Node(ThinArc<NodeFields, u8>);
+
+#[derive(Debug, Clone)]
+pub struct NodeFields {
     pub(super) stat: StoredStat,
     pub(super) children: u32,
     pub(super) acl: Arc<Acl>,
@@ -21,11 +34,30 @@ pub struct Node {
 
 #[derive(Debug, Clone)]
 pub(super) struct Content {
-    /// `None` for null data, and for long data that is not loaded.
-    pub bytes: Option<Arc<[u8]>>,
+    /// `None` for short data, and for long data that is not loaded.
+    pub long_data: Option<Arc<[u8]>>,
     length: u32,
     /// The CRC of path and data, from which the node's hash goes on over the stat.
     crc: u32,
+    is_null: bool,
+}
+
+/// A node's data, where it is kept.
+#[derive(Clone, Copy)]
+pub enum Data<'a> {
+    Short(Buffer<'a>),
+    /// This can outlast the tree's lock.
+    Long(&'a Arc<[u8]>),
+}
+
+impl<'a> Data<'a> {
+    #[inline]
+    pub fn bytes(self) -> Buffer<'a> {
+        match self {
+            Self::Short(bytes) => bytes,
+            Self::Long(bytes) => Some(bytes),
+        }
+    }
 }
 
 pub(super) fn content_crc(path: &str, data: &[u8]) -> u32 {
@@ -36,16 +68,6 @@ pub(super) fn content_crc(path: &str, data: &[u8]) -> u32 {
 }
 
 impl Content {
-    pub fn new(path: &str, data: Buffer) -> Self {
-        let bytes = data.unwrap_or_default();
-        let length = u32::try_from(bytes.len()).expect("a Jute buffer's length");
-        Self {
-            bytes: data.map(Arc::from),
-            length,
-            crc: content_crc(path, bytes),
-        }
-    }
-
     pub fn len(&self) -> usize {
         self.length as usize
     }
@@ -55,11 +77,11 @@ impl Content {
     }
 
     pub fn is_loaded(&self) -> bool {
-        self.bytes.is_some() || !self.is_long()
+        self.long_data.is_some() || !self.is_long()
     }
 
     pub fn loaded_len(&self) -> usize {
-        self.bytes.as_ref().map_or(0, |bytes| bytes.len())
+        if self.is_loaded() { self.len() } else { 0 }
     }
 }
 
@@ -128,20 +150,110 @@ impl<'a> NodeRecord<'a> {
     /// The node, without its long data.
     pub fn to_node(&self, acls: &AclTable) -> Result<Node, StorageError> {
         let unlisted = || StorageError::bad_record(&keys::numbered(keys::ACLS, self.acl));
-        Ok(Node {
+        let fields = NodeFields {
             stat: self.stat,
             children: self.children,
             acl: acls.get(self.acl).ok_or_else(unlisted)?,
             content: Content {
-                bytes: self.short_data.map(Arc::from),
+                long_data: None,
                 length: self.length,
                 crc: self.crc,
+                is_null: self.short_data.is_none(),
             },
-        })
+        };
+        Ok(Node::of(fields, self.short_data.unwrap_or_default()))
+    }
+}
+
+impl Deref for Node {
+    type Target = NodeFields;
+
+    #[inline]
+    fn deref(&self) -> &NodeFields {
+        &self.0.header.header
     }
 }
 
 impl Node {
+    pub(super) fn new(
+        path: &str,
+        stat: StoredStat,
+        children: u32,
+        acl: Arc<Acl>,
+        data: Buffer,
+    ) -> Self {
+        let bytes = data.unwrap_or_default();
+        let is_long = bytes.len() > INLINE_DATA_BYTES;
+        let content = Content {
+            long_data: is_long.then(|| bytes.into()),
+            length: u32::try_from(bytes.len()).expect("a Jute buffer's length"),
+            crc: content_crc(path, bytes),
+            is_null: data.is_none(),
+        };
+        let fields = NodeFields {
+            stat,
+            children,
+            acl,
+            content,
+        };
+        Self::of(fields, if is_long { &[] } else { bytes })
+    }
+
+    #[inline]
+    fn of(fields: NodeFields, short_data: &[u8]) -> Self {
+        Self(ThinArc::from_header_and_slice(fields, short_data))
+    }
+
+    /// The node's next state, with the same data.
+    #[inline]
+    pub(super) fn with(&self, change: impl FnOnce(&mut NodeFields)) -> Self {
+        let mut fields = NodeFields::clone(self);
+        change(&mut fields);
+        Self::of(fields, &self.0.slice)
+    }
+
+    /// The node's next state, with other data.
+    #[inline]
+    pub(super) fn with_data(&self, path: &str, stat: StoredStat, data: Buffer) -> Self {
+        Self::new(path, stat, self.children, self.acl.clone(), data)
+    }
+
+    /// `None` for long data that is not loaded.
+    #[inline]
+    pub(super) fn data(&self) -> Option<Data<'_>> {
+        match self.content.is_long() {
+            true => self.content.long_data.as_ref().map(Data::Long),
+            false => Some(Data::Short(self.short_data())),
+        }
+    }
+
+    #[inline]
+    pub(super) fn short_data(&self) -> Buffer<'_> {
+        (!self.content.is_null && !self.content.is_long()).then_some(&self.0.slice)
+    }
+
+    /// Brings the start of the node into the processor's cache.
+    #[inline]
+    pub(super) fn warm_up(&self) {
+        let ends = (
+            ThinArc::strong_count(&self.0),
+            self.stat.version,
+            self.0.slice.len(),
+        );
+        black_box(ends);
+    }
+
+    /// Brings the node's short data, or the start of its long data, into the processor's cache.
+    #[inline]
+    pub(super) fn warm_up_data(&self) {
+        let data = self.content.long_data.as_deref().unwrap_or(&self.0.slice);
+        let lines = data
+            .iter()
+            .take(INLINE_DATA_BYTES)
+            .step_by(CACHE_LINE_BYTES);
+        black_box(lines.chain(data.last()).fold(0, |all, byte| all | byte));
+    }
+
     pub fn acl(&self) -> &Acl {
         &self.acl
     }
@@ -194,8 +306,7 @@ impl Node {
     }
 
     pub(super) fn to_record(&self) -> NodeRecord<'_> {
-        let content = &self.content;
-        let short_data = content.bytes.as_deref().filter(|_| !content.is_long());
+        let (content, short_data) = (&self.content, self.short_data());
         NodeRecord {
             stat: self.stat,
             children: self.children,

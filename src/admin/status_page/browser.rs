@@ -105,7 +105,7 @@ fn find(
     Ok(Ok(FoundNode {
         node: node.clone(),
         children: view.children(path, node)?.into_owned(),
-        data: view.shared_data(path, node)?.cloned(),
+        data: view.data(path, node)?.map(Into::into),
     }))
 }
 

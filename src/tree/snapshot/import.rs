@@ -17,7 +17,6 @@ use tracing::warn;
 use super::TransferError;
 use crate::config::RequestRules;
 use crate::tree::acl::OPEN_ID;
-use crate::tree::node::Content;
 use crate::tree::txn::{Edit, SessionChange};
 use crate::tree::{Acl, Lifetime, Node, Staged, Storage, StorageError, TreeWriter, path};
 
@@ -289,16 +288,10 @@ fn add_node(edit: &mut Edit, node: &SnapshotNode, acl: Arc<Acl>) -> Result<(), T
             parent => (0, parent),
         },
     };
-    let node = Node {
-        stat: node.stat,
-        children,
-        acl,
-        content: Content::new(path, node.data),
-    };
+    let node = Node::new(path, node.stat, children, acl, node.data);
     edit.put(path, Some(node), None);
-    if let Some((parent_path, mut parent)) = parent {
-        parent.children += 1;
-        edit.put(parent_path, Some(parent), None);
+    if let Some((parent_path, parent)) = parent {
+        edit.put(parent_path, Some(parent.with(|it| it.children += 1)), None);
     }
     if let Some(root) = path::limited_by(path) {
         edit.writer.quota_roots.insert(root, ());

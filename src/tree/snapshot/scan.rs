@@ -6,7 +6,7 @@ use jute::{Buffer, SessionId};
 
 use crate::tree::acl::OPEN_ID;
 use crate::tree::acl_table::AclTable;
-use crate::tree::node::{Content, NodeRecord};
+use crate::tree::node::NodeRecord;
 use crate::tree::summary::load_sessions;
 use crate::tree::{Acl, Node, Records, StorageError, keys, path};
 
@@ -64,12 +64,8 @@ pub fn walk<E: From<StorageError>>(
     let acls = AclTable::load(records)?;
     visit_records(records, |path, record, data| {
         let acl = acls.get(record.acl);
-        let node = Node {
-            stat: record.stat,
-            children: record.children,
-            acl: acl.ok_or_else(|| StorageError::bad_record(&keys::node(path)))?,
-            content: Content::new(path, data),
-        };
+        let acl = acl.ok_or_else(|| StorageError::bad_record(&keys::node(path)))?;
+        let node = Node::new(path, record.stat, record.children, acl, data);
         visit(path, &node, data)
     })
 }

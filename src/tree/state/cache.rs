@@ -1,18 +1,21 @@
 //! Nodes, known absences and child lists, within a budget of bytes.
 
+use std::hint::black_box;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use indexmap::IndexMap;
+use indexmap::map::RawEntryApiV1;
 
 use super::children::CachedChildren;
 use super::name_list::NameList;
 use super::versions::{ChangeNumber, Versions};
 use crate::tree::Node;
+use crate::tree::node::NODE_OVERHEAD;
 use crate::tree::path::Path;
 
-/// A slot in the table and its index, and the headers and padding of two allocations.
-const ENTRY_OVERHEAD: usize = size_of::<(u64, Path, CacheEntry)>() + 64;
+/// A slot in the table and its index, and the header and padding of the path.
+const ENTRY_OVERHEAD: usize = size_of::<(u64, Path, CacheEntry)>() + 36;
 
 /// How many unwritten entries one insertion passes over in its search for room.
 const MAX_SKIPPED: usize = 32;
@@ -89,7 +92,7 @@ impl CacheEntry {
 }
 
 pub fn weight(path: &str, node: Option<&Node>) -> usize {
-    ENTRY_OVERHEAD + path.len() + node.map_or(0, |node| node.content.loaded_len())
+    ENTRY_OVERHEAD + path.len() + node.map_or(0, |node| NODE_OVERHEAD + node.content.loaded_len())
 }
 
 impl Cache {
@@ -123,6 +126,31 @@ impl Cache {
             entry.used.store(true, Relaxed);
         }
         Some((PositionHint(index), path, entry))
+    }
+
+    /// Brings these paths' entries and nodes into the processor's cache. A lookup waits for one
+    /// place in memory after another, where each of these loops waits for many at once. It goes by
+    /// hashes alone, so it may give another path's entry.
+    pub fn warm_up<'p>(
+        &self,
+        paths: impl Iterator<Item = &'p str>,
+    ) -> impl Iterator<Item = &CacheEntry> {
+        let (mut hashes, hasher) = (
+            Vec::with_capacity(paths.size_hint().1.unwrap_or(0)),
+            self.entries.hasher(),
+        );
+        hashes.extend(paths.map(|path| hasher.hash_one(path)));
+        let find = |hash| self.entries.raw_entry_v1().from_hash(hash, |_| true);
+        let mut found = Vec::with_capacity(hashes.len());
+        found.extend(hashes.into_iter().filter_map(find));
+        for (path, entry) in &found {
+            black_box((path.len(), entry.last_change, entry.dirty_index));
+        }
+        for (path, entry) in &found {
+            black_box((path.bytes().next(), path.bytes().next_back()));
+            entry.node.as_ref().inspect(|it| it.warm_up());
+        }
+        found.into_iter().map(|(_, entry)| entry)
     }
 
     /// Takes a change, and keeps it until its flush batch is retired. Gives the node's change
@@ -180,7 +208,7 @@ impl Cache {
         let node = self.entries.get_mut(path).and_then(|it| it.node.as_mut());
         if let Some(node) = node.filter(|node| !node.content.is_loaded()) {
             self.bytes += data.len();
-            node.content.bytes = Some(data);
+            *node = node.with(|it| it.content.long_data = Some(data));
         }
     }
 

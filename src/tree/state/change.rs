@@ -15,7 +15,6 @@ pub struct Change {
     pub before: Option<Node>,
     pub after: Option<Node>,
     pub event: Option<EventType>,
-    pub data_changed: bool,
 }
 
 /// What the watchers of a node are told of a change.
@@ -41,8 +40,11 @@ impl Change {
 
     /// Whether the record of the node's long data must be written or deleted.
     pub fn changes_long_data(&self) -> bool {
-        let is_long = |node: &Option<Node>| node.as_ref().is_some_and(|it| it.content.is_long());
-        self.data_changed && (is_long(&self.before) || is_long(&self.after))
+        let long_data = |node: &Option<Node>| {
+            let content = &node.as_ref()?.content;
+            (content.is_long()).then(|| content.long_data.as_ref().map(Arc::as_ptr))
+        };
+        long_data(&self.before) != long_data(&self.after)
     }
 
     pub fn new_ephemeral(&self) -> Option<(SessionId, Path)> {

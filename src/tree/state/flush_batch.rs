@@ -1,5 +1,6 @@
 //! The dirty set of published changes, and the flush batch that takes it to storage.
 
+use std::hint::black_box;
 use std::sync::Arc;
 
 use jute::Zxid;
@@ -45,11 +46,10 @@ impl DirtySet {
         self.nodes.len()
     }
 
-    /// Reads both ends of a dirty node, to bring it into the processor's cache.
-    pub fn peek(&self, index: usize) -> Option<(usize, Option<i32>, bool)> {
-        let dirty = self.nodes.get(index)?;
-        let version = dirty.node.as_ref().map(|it| it.stat.version);
-        Some((dirty.path.len(), version, dirty.long_data_changed))
+    /// Brings a node's place in the set into the processor's cache.
+    #[inline]
+    pub fn warm_up(&self, index: usize) {
+        black_box(self.nodes.get(index).map(|it| it.long_data_changed));
     }
 
     pub fn bytes(&self) -> usize {
@@ -102,8 +102,12 @@ impl FlushBatch {
             }
             if dirty.long_data_changed {
                 let long = dirty.node.as_ref().filter(|it| it.content.is_long());
-                let data =
-                    long.map(|it| it.content.bytes.as_deref().expect("dirty data is loaded"));
+                let data = long.map(|it| {
+                    it.content
+                        .long_data
+                        .as_deref()
+                        .expect("dirty data is loaded")
+                });
                 records.add(&[keys::DATA, dirty.path.as_bytes()], data.into());
             }
         }

@@ -153,6 +153,12 @@ impl Published {
         self.cache.bytes()
     }
 
+    /// Brings these nodes and their data into the processor's cache.
+    pub fn warm_up_reads<'p>(&self, paths: impl Iterator<Item = &'p str>) {
+        let nodes = self.cache.warm_up(paths).filter_map(|it| it.node.as_ref());
+        nodes.for_each(Node::warm_up_data);
+    }
+
     /// What memory alone says of a path.
     #[inline]
     pub(in crate::tree) fn lookup(&self, path: &str) -> Lookup<'_> {

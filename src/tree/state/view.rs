@@ -5,7 +5,6 @@
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use jute::{Buffer, SessionId, Zxid};
@@ -14,7 +13,7 @@ use super::cache::CacheEntry;
 use super::published::PartialTxn;
 use super::scans::Found;
 use super::{Loads, Lookup, Missing, NameList, NodeEvent, Published, Tree};
-use crate::tree::{Node, StorageError, path};
+use crate::tree::{Data, Node, StorageError, path};
 
 /// A read needs something that is not in memory. The view has noted what.
 #[derive(Debug, Clone, Copy)]
@@ -85,22 +84,18 @@ impl<'a> View<'a> {
 
     #[inline]
     pub fn data(&self, path: &str, node: &'a Node) -> Result<Buffer<'a>, Unloaded> {
-        Ok(self.shared_data(path, node)?.map(|data| &**data))
+        self.shared_data(path, node).map(Data::bytes)
     }
 
-    /// The data in a form that can outlast the tree's lock.
     #[inline]
-    pub fn shared_data(
-        &self,
-        path: &str,
-        node: &'a Node,
-    ) -> Result<Option<&'a Arc<[u8]>>, Unloaded> {
-        if node.content.is_loaded() {
-            return Ok(node.content.bytes.as_ref());
+    pub fn shared_data(&self, path: &str, node: &'a Node) -> Result<Data<'a>, Unloaded> {
+        if let Some(data) = node.data() {
+            return Ok(data);
         }
         let path = path::resolve(path);
         let find = |loads: &'a Loads| loads.data.get(path)?.as_ref();
-        self.loaded(find, || Missing::Data(path.into())).map(Some)
+        self.loaded(find, || Missing::Data(path.into()))
+            .map(Data::Long)
     }
 
     pub fn children(&self, path: &str, node: &Node) -> Result<Cow<'a, NameList>, Unloaded> {

@@ -1,7 +1,6 @@
 //! Write-behind: published changes gather in a dirty set, which is frozen as a flush batch,
 //! written, and then retired. Only then may the cache evict its nodes.
 
-use std::hint::black_box;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -51,14 +50,10 @@ impl WriteBehind {
         })
     }
 
-    /// Staging waits for one place in memory at a time, where these loops wait for many at once.
     pub fn warm_up(&self, paths: &[&str]) {
         let published = self.tree.read();
-        let entries = Vec::from_iter(paths.iter().filter_map(|path| published.cache.get(path)));
-        for entry in entries {
-            let data = entry.node.as_ref().and_then(|it| it.content.bytes.as_ref());
-            let dirty = self.dirty.peek(entry.dirty_index());
-            black_box((data.map(Arc::strong_count), dirty));
+        for entry in published.cache.warm_up(paths.iter().copied()) {
+            self.dirty.warm_up(entry.dirty_index());
         }
     }
 

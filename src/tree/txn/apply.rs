@@ -9,7 +9,6 @@ use jute::{
 };
 
 use super::{Edit, Effect, Outcome, SessionChange, Staged, TreeWriter, logged_usage};
-use crate::tree::node::Content;
 use crate::tree::{Lifetime, Node, StorageError, path};
 
 /// In place of a `parent_cversion`, asks for one more than the parent has.
@@ -129,7 +128,7 @@ impl Edit<'_> {
         parent_cversion: i32,
     ) -> Result<Effect, StorageError> {
         let (zxid, time_ms) = (self.header.zxid, self.header.time_ms);
-        let Some((parent_path, mut parent)) = self.parent_of(&new.path)? else {
+        let Some((parent_path, parent)) = self.parent_of(&new.path)? else {
             return Ok(Effect::Failed(ErrorCode::NO_NODE));
         };
         let cversion = if parent_cversion == NEXT_CVERSION {
@@ -137,14 +136,20 @@ impl Edit<'_> {
         } else {
             parent_cversion
         };
-        if cversion > parent.stat.cversion {
-            (parent.stat.cversion, parent.stat.pzxid) = (cversion, zxid);
-        }
+        let parent_with = |added| {
+            parent.with(|it| {
+                it.children += added;
+                if cversion > it.stat.cversion {
+                    (it.stat.cversion, it.stat.pzxid) = (cversion, zxid);
+                }
+            })
+        };
 
         let acl = self.writer.tree.acls.intern(&new.acl);
-        if let Some(existing) = self.node(&new.path)?.cloned() {
-            self.put(&new.path, Some(Node { acl, ..existing }), None);
-            self.put(parent_path, Some(parent), None);
+        if let Some(existing) = self.node(&new.path)? {
+            let existing = existing.with(|it| it.acl = acl);
+            self.put(&new.path, Some(existing), None);
+            self.put(parent_path, Some(parent_with(0)), None);
             return Ok(Effect::Failed(ErrorCode::NODE_EXISTS));
         }
 
@@ -158,16 +163,14 @@ impl Edit<'_> {
             ..StoredStat::default()
         };
         let (data, usage) = logged_usage::split(&new.path, new.data);
-        let node = Node {
-            stat,
-            children: 0,
-            acl,
-            content: Content::new(&new.path, data),
-        };
+        let node = Node::new(&new.path, stat, 0, acl, data);
         let stat = node.stat();
         let path = self.put(&new.path, Some(node), Some(EventType::CREATED));
-        parent.children += 1;
-        self.put(parent_path, Some(parent), Some(EventType::CHILDREN_CHANGED));
+        self.put(
+            parent_path,
+            Some(parent_with(1)),
+            Some(EventType::CHILDREN_CHANGED),
+        );
         self.start_quota(&path, usage)?;
         self.charge_quota(&path, 1, stat.data_length.into())?;
         Ok(Effect::Created(path, stat))
@@ -179,19 +182,25 @@ impl Edit<'_> {
             self.blocking(|edit| edit.delete_descendants(path))?;
         }
 
-        let Some((parent_path, mut parent)) =
+        let Some((parent_path, parent)) =
             self.parent_of(path)?.filter(|_| !path::is_reserved(path))
         else {
             return Ok(Effect::Failed(ErrorCode::NO_NODE));
         };
-        parent.stat.pzxid = parent.stat.pzxid.max(self.header.zxid);
+        let pzxid = parent.stat.pzxid.max(self.header.zxid);
+        let parent_without = |removed| {
+            parent.with(|it| (it.children, it.stat.pzxid) = (it.children - removed, pzxid))
+        };
         let Some(length) = self.node(path)?.map(|node| node.stat().data_length) else {
-            self.put(parent_path, Some(parent), None);
+            self.put(parent_path, Some(parent_without(0)), None);
             return Ok(Effect::Failed(ErrorCode::NO_NODE));
         };
         self.put(path, None, Some(EventType::DELETED));
-        parent.children -= 1;
-        self.put(parent_path, Some(parent), Some(EventType::CHILDREN_CHANGED));
+        self.put(
+            parent_path,
+            Some(parent_without(1)),
+            Some(EventType::CHILDREN_CHANGED),
+        );
         self.charge_quota(path, -1, -i64::from(length))?;
         Ok(Effect::Deleted)
     }
@@ -209,17 +218,13 @@ impl Edit<'_> {
         let Some(old) = self.node(&txn.path)? else {
             return Ok(Effect::Failed(ErrorCode::NO_NODE));
         };
-        let node = Node {
-            stat: StoredStat {
-                version: txn.version,
-                mzxid,
-                mtime,
-                ..old.stat
-            },
-            children: old.children,
-            acl: old.acl.clone(),
-            content: Content::new(&txn.path, txn.data),
+        let stat = StoredStat {
+            version: txn.version,
+            mzxid,
+            mtime,
+            ..old.stat
         };
+        let node = old.with_data(&txn.path, stat, txn.data);
         let stat = node.stat();
         let growth = i64::from(stat.data_length - old.stat().data_length);
         self.put(&txn.path, Some(node), Some(EventType::DATA_CHANGED));
@@ -228,11 +233,11 @@ impl Edit<'_> {
     }
 
     fn set_acl(&mut self, txn: &SetAclTxn) -> Result<Effect, StorageError> {
-        let Some(mut node) = self.node(&txn.path)?.cloned() else {
+        let Some(old) = self.node(&txn.path)?.cloned() else {
             return Ok(Effect::Failed(ErrorCode::NO_NODE));
         };
-        node.acl = self.writer.tree.acls.intern(&txn.acl);
-        node.stat.aversion = txn.aversion;
+        let acl = self.writer.tree.acls.intern(&txn.acl);
+        let node = old.with(|it| (it.acl, it.stat.aversion) = (acl, txn.aversion));
         let stat = node.stat();
         self.put(&txn.path, Some(node), None);
         Ok(Effect::Changed(stat))

@@ -1,7 +1,6 @@
 //! One transaction in the making: it sees those staged before it, and readers see none of them.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use jute::{EventType, SessionId, TxnHeader};
 
@@ -168,14 +167,8 @@ impl<'a> Edit<'a> {
         writer.overlay.hold(slot);
         let before = writer.overlay.replace(slot, after.clone());
         recount(writer, &path, before.as_ref(), after.as_ref());
-        let data_of = |node: &Option<Node>| {
-            node.as_ref()
-                .map(|node| node.content.bytes.as_ref().map(Arc::as_ptr))
-        };
-        let data_changed =
-            data_of(&before) != data_of(&after) || event == Some(EventType::DATA_CHANGED);
         if self.changes.capacity() == 0 {
-            self.reserve(1);
+            self.changes.reserve_exact(2);
         }
         self.changes.push(Change {
             slot,
@@ -183,7 +176,6 @@ impl<'a> Edit<'a> {
             before,
             after,
             event,
-            data_changed,
         });
         path
     }

@@ -8,7 +8,7 @@ use tracing::warn;
 use super::edit::Edit;
 use super::prefetch::{Miss, Scanned};
 use super::usage_count::{Usage, UsageCount};
-use crate::tree::node::{Content, INLINE_DATA_BYTES};
+use crate::tree::node::INLINE_DATA_BYTES;
 use crate::tree::path::{self, LIMITS, USAGE};
 use crate::tree::{Node, StorageError, Unloaded, View};
 
@@ -71,7 +71,7 @@ impl QuotaValues {
     /// Text that is short enough to count is always in memory with its node.
     fn in_node(node: &Node) -> Self {
         const { assert!(MAX_TEXT_BYTES <= INLINE_DATA_BYTES) };
-        Self::parse(node.content.bytes.as_deref())
+        Self::parse(node.short_data())
     }
 
     /// Leaves out malformed entries, which an older leader may have let in.
@@ -248,10 +248,10 @@ impl Edit<'_> {
         change: impl FnOnce(QuotaValues) -> QuotaValues,
     ) -> Result<(), StorageError> {
         let path = node_of(root, USAGE);
-        if let Some(mut node) = self.node(&path)?.cloned() {
-            let text = change(QuotaValues::in_node(&node)).to_string();
-            if node.content.bytes.as_deref() != Some(text.as_bytes()) {
-                node.content = Content::new(&path, Some(text.as_bytes()));
+        if let Some(node) = self.node(&path)? {
+            let text = change(QuotaValues::in_node(node)).to_string();
+            if node.short_data() != Some(text.as_bytes()) {
+                let node = node.with_data(&path, node.stat, Some(text.as_bytes()));
                 self.put(&path, Some(node), None);
             }
         }
