@@ -139,12 +139,15 @@ by_opcode! {
     }
 }
 
+/// Room for this many operations saves most multis from growing their list.
+const USUAL_OPERATIONS: usize = 16;
+
 /// Gives the list of a `multi` or a `multiRead` its codec, with the operations that it may hold.
 macro_rules! multi_of {
     ($operation:ident: $($allowed:ident)|*) => {
         impl<'a> Decode<'a> for Multi<$operation<'a>> {
             fn parse(mut input: &'a [u8]) -> Parsed<'a, Self> {
-                let mut operations = Vec::new();
+                let mut operations = Vec::with_capacity((input.len() / 32).min(USUAL_OPERATIONS));
                 loop {
                     let (rest, header) = MultiHeader::parse(input)?;
                     if header.done {

@@ -70,9 +70,14 @@ impl Applier {
         }
         let (service, limit) = (cx.service.clone(), cx.peer.history().applicable());
         let (mut publisher, before) = (Publisher::new(&service), self.applied);
-        while cx.may_publish()
-            && let Some(staged) = cx.staged.pop_front_if(|it| it.header.zxid <= limit)
-        {
+        let (mut warm, is_due) = (0, |it: &Staged| it.header.zxid <= limit);
+        while cx.may_publish() && cx.staged.front().is_some_and(is_due) {
+            if warm == 0 {
+                publisher.pause();
+                warm = (cx.tree).warm_up_staged(cx.staged.iter().take_while(|it| is_due(it)));
+            }
+            warm = warm.saturating_sub(1);
+            let staged = cx.staged.pop_front().expect("one is due");
             let (session, zxid, digest) =
                 (staged.header.session, staged.header.zxid, staged.digest());
             let (opens, closes) = (staged.opens_session(), staged.closes_session());

@@ -38,7 +38,7 @@ use crate::auth::{Audit, Passwords};
 use crate::config::Config;
 use crate::meter::{Count, Meter};
 use crate::session::{
-    ClientService, Connection, FanOut, PendingConnect, RequestBody, SessionTracker, Submission,
+    ClientService, Connection, FanOut, PendingConnect, SessionTracker, Submission,
 };
 use crate::tree::{FlushBatch, Load, Loaded, Storage, StorageError, TreeWriter};
 use crate::zab::{self, Action, Event, Link, LogState, Origin, Peer, PeerSettings, Role};
@@ -363,7 +363,8 @@ impl Replica {
         let mut requests = Vec::from_iter(forwarded.into_iter().map(|it| Submission {
             session: it.session,
             header: it.header,
-            body: RequestBody::deferred(it.body),
+            body: it.body,
+            multi: None,
             credentials: cx.identities.decode(&it.identities),
         }));
         (self.role).submit(cx, Origin::Learner(link), &mut requests, now);

@@ -48,7 +48,10 @@ impl Proposals {
         bytes: usize,
     ) -> Option<TxnHeader> {
         if self.block.capacity() < TXN_BLOCK_BYTES / 16 {
+            // Filling the block brings it into the processor's cache far sooner than small writes do.
             self.block = BytesMut::with_capacity(TXN_BLOCK_BYTES);
+            self.block.resize(TXN_BLOCK_BYTES, u8::MAX);
+            self.block.clear();
         }
         // Growing the block to fit a long transaction would double it.
         self.block.reserve(bytes + TXN_BLOCK_BYTES / 32);

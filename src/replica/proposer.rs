@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use jute::{ErrorCode, Features, OpCode, SessionId, Touch, Write};
+use jute::{ErrorCode, Features, Malformed, OpCode, SessionId, Touch, Write};
 use tracing::info;
 
 use super::container_reaper::ContainerReaper;
@@ -225,20 +225,21 @@ impl Proposer {
         has_invited: bool,
     ) -> Served {
         let (origin, session) = (key.origin(), request.session);
-        match request.body.write() {
-            _ if request.header.opcode == OpCode::SYNC => {
+        match request.header.opcode {
+            OpCode::SYNC => {
                 (cx.peer).reply_after_quorum_check(origin, LeaderReply::Synced);
                 return Ok(None);
             }
-            Some(Write::Reconfig(change))
-                if !has_invited
+            OpCode::RECONFIG
+                if let Ok(Write::Reconfig(change)) = request.decode()
+                    && !has_invited
                     && cx.tree.may_reconfigure(&request.credentials)?
-                    && cx.peer.invite(change) =>
+                    && cx.peer.invite(&change) =>
             {
                 self.inviter = Some((key, session));
                 return Ok(Some(Wait::InvitedServers));
             }
-            Some(Write::CloseSession(()))
+            OpCode::CLOSE_SESSION
                 if request.header.xid == 0
                     || self.sessions.check(session, origin) != Err(ErrorCode::SESSION_MOVED) =>
             {
@@ -248,7 +249,8 @@ impl Proposer {
             }
             _ => {}
         }
-        self.prepare(cx, origin, request).map(|()| None)
+        request.take_write(|request, write| self.prepare(cx, origin, request, write))?;
+        Ok(None)
     }
 
     fn expire(&mut self, cx: &mut Context, key: QueueKey, session: SessionId) -> Served {
@@ -314,10 +316,11 @@ impl Proposer {
         &mut self,
         cx: &mut Context,
         origin: Origin,
-        request: &mut Submission,
+        request: &Submission,
+        decoded: Result<Write, Malformed>,
     ) -> Result<(), StorageError> {
-        let (session, write) = (request.session, request.body.write());
-        let (xid, bytes) = (request.header.xid, request.body.bytes().len());
+        let (session, write) = (request.session, decoded.as_ref().ok());
+        let (xid, bytes) = (request.header.xid, request.body.len());
         let Some(header) = self.proposals.next_header(cx, session, xid, bytes) else {
             return Ok(());
         };
@@ -348,8 +351,7 @@ impl Proposer {
             membership: membership.as_deref().map_err(|code| *code),
         };
         let block = &mut self.proposals.block;
-        let mut prepare =
-            || (request.body).take_write(|it| cx.tree.prepare(header, &requester, it, block));
+        let prepare = || cx.tree.prepare(header, &requester, decoded, block);
         let staged = match request.header.opcode {
             // Deleting a session's ephemerals can take long enough to be timed by itself.
             OpCode::CLOSE_SESSION => cx.meter.time_call(Span::PrepareClose, prepare),

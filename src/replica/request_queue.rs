@@ -94,7 +94,7 @@ impl Queued {
 impl Weighed for Queued {
     fn bytes(&self) -> usize {
         match self {
-            Self::Request(request, _) => REQUEST_OVERHEAD + request.body.bytes().len(),
+            Self::Request(request, _) => REQUEST_OVERHEAD + request.body.len(),
             _ => REQUEST_OVERHEAD,
         }
     }
@@ -115,19 +115,14 @@ impl Visit {
         self.requests.front().map_or(0, Queued::bytes)
     }
 
-    /// Decodes the first requests, and brings what they change into the processor's cache. Gives
+    /// Brings what the first requests change into the processor's cache. Gives
     /// the time since which they have waited.
     pub fn warm_up(&mut self, cx: &Context, count: usize) -> Option<Instant> {
-        let (mut paths, mut waiting_since) = (Vec::with_capacity(count), None);
+        let (mut paths, mut waiting_since) = (Vec::with_capacity(VISIT_BYTES / 128), None);
         for queued in self.requests.iter_mut().take(count) {
             if let Queued::Request(request, since) = queued {
                 waiting_since.get_or_insert(*since);
-                request.ensure_decoded();
-                let operations = request.body.write().into_iter().flat_map(Write::operations);
-                paths.extend(operations.filter_map(|it| match it {
-                    Write::SetData(request) => request.path.as_deref(),
-                    _ => None,
-                }));
+                request.list_paths(&mut paths);
             }
         }
         cx.tree.warm_up(&paths);

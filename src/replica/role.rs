@@ -75,7 +75,7 @@ impl ServingRole {
                 session: request.session,
                 header: request.header,
                 identities: cx.identities.encode(&request.credentials),
-                body: request.body.into_owner(),
+                body: request.body,
             };
             cx.peer.forward(origin, forwarded);
         }

@@ -241,7 +241,7 @@ impl Sessions {
                 return None;
             }
             let audited = cx.audit.as_ref().map(|audit| {
-                let (credentials, body) = (request.credentials.clone(), request.body.bytes());
+                let (credentials, body) = (request.credentials.clone(), &request.body);
                 Box::new(audit.begin(session, credentials, opcode, body.clone()))
             });
             Some((

@@ -224,7 +224,8 @@ impl Connection {
             writes.push(Submission {
                 session: self.session,
                 header: write.header,
-                body: write.decoded.take().expect("a write is submitted once"),
+                body: write.body.clone(),
+                multi: write.multi.take(),
                 credentials: state.auth.credentials.clone(),
             });
             (count, bytes) = (count + 1, bytes + write.bytes);

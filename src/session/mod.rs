@@ -43,7 +43,7 @@ pub use handshake::{HandshakeReply, MAX_HANDSHAKE_BYTES, Password, PendingConnec
 pub use ids::SessionIds;
 pub use inbox::ConnectionId;
 pub use publisher::Publisher;
-pub use request::{RequestBody, SessionKind, Submission};
+pub use request::{SessionKind, Submission};
 pub use service::ClientService;
 pub use throttle::HandshakeThrottle;
 pub use tracker::SessionTracker;

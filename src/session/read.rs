@@ -14,7 +14,7 @@ use super::budget::FREE_BYTES;
 use super::events::EVENT_BYTES;
 use super::outbox::{Handled, Outbox};
 use super::reply_parts::ReplyParts;
-use super::request::{Request, Route};
+use super::request::{Request, Route, leading_path};
 use super::service::ClientService;
 use super::set_watches::{SetWatchesCursor, WatchList};
 use super::watcher::Watcher;
@@ -75,8 +75,7 @@ impl From<Unloaded> for ReadError {
 /// Brings the nodes that these quick reads name into the processor's cache, all at once.
 pub fn warm_up<'a>(published: &Published, requests: impl Iterator<Item = &'a Request>) {
     let reads = requests.filter(|it| it.route == Route::Quick);
-    let paths = reads.filter_map(|it| str::from_utf8(<&[u8]>::decode(&it.body).ok()?).ok());
-    published.warm_up_reads(paths);
+    published.warm_up_reads(reads.filter_map(|it| leading_path(&it.body)));
 }
 
 /// Has the view note what a quick read will need, apart from long data.

@@ -1,4 +1,4 @@
-//! A client's request, which is decoded once, as its frame arrives.
+//! A client's request. A write is decoded as its frame arrives.
 //!
 //! A malformed write is refused here. The checks that need the tree are the leader's, in
 //! `tree/txn/validate.rs`.
@@ -38,8 +38,8 @@ pub struct Request {
     pub received: Instant,
     /// The memory that the request is charged for, its decoded form included.
     pub bytes: usize,
-    /// The decoded body of a write or a barrier, until that is submitted.
-    pub decoded: Option<RequestBody>,
+    /// The operations of a multi, until that is submitted.
+    pub multi: Option<DecodedMulti>,
     pub shape: ReplyShape,
 }
 
@@ -85,31 +85,33 @@ impl Request {
             body: frame,
             route,
             received,
-            decoded: None,
+            multi: None,
             shape: ReplyShape::default(),
         };
-        if let Route::Write | Route::Barrier = route {
+        if route == Route::Write {
             request.decode_write(kind);
         }
         Some(request)
     }
 
     fn decode_write(&mut self, kind: &mut SessionKind) {
-        let mut decoded = RequestBody::decode(self.header.opcode, self.body.clone());
-        if self.route == Route::Write
-            && let Err(error) = refuse_before_submit(self.header.opcode, decoded.write(), kind)
-        {
+        let opcode = self.header.opcode;
+        let refusal = if opcode == OpCode::MULTI {
+            let multi = DecodedMulti::decode(self.body.clone());
+            let write = multi.borrow_dependent().as_ref().ok();
+            let refusal = refuse_before_submit(opcode, write, kind);
+            self.shape = write.map(ReplyShape::of).unwrap_or_default();
+            // The budget admitted the frame by its length, so a far longer decoded form may not wait.
+            if let Some(extra @ ..=FREE_BYTES) = write.map(decoded_bytes) {
+                (self.bytes, self.multi) = (self.bytes + extra, Some(multi));
+            }
+            refusal
+        } else {
+            refuse_before_submit(opcode, decode(opcode, &self.body).as_ref().ok(), kind)
+        };
+        if let Err(error) = refusal {
             self.route = Route::Refused(error);
-            return;
         }
-        self.shape = decoded.write().map(ReplyShape::of).unwrap_or_default();
-        // The budget admitted the frame by its length, so a far longer decoded form may not wait.
-        let mut extra = decoded.write().map_or(0, decoded_bytes);
-        if extra > FREE_BYTES {
-            decoded.take_write(|_| extra = 0);
-        }
-        self.bytes = self.body.len() + extra;
-        self.decoded = Some(decoded);
     }
 }
 
@@ -160,14 +162,6 @@ fn decoded_bytes(write: &Write) -> usize {
             return all.capacity() * size_of::<Write>()
                 + all.iter().map(decoded_bytes).sum::<usize>();
         }
-        Write::Reconfig(it) => {
-            return [&it.joining, &it.leaving, &it.new_members]
-                .into_iter()
-                .flatten()
-                .map(copied)
-                .sum();
-        }
-        Write::SetAcl(it) => it.acl.as_ref(),
         other => other.as_create().and_then(|it| it.acl.as_ref()),
     };
     let ids = acl
@@ -180,19 +174,25 @@ fn decoded_bytes(write: &Write) -> usize {
 
 type Decoded<'a> = Result<Write<'a>, Malformed>;
 
-enum Form<'a> {
-    /// Only the bytes are kept, while the request waits.
-    Deferred,
-    Decoded(Decoded<'a>),
-}
-
 self_cell::self_cell! {
-    /// A request's bytes, and the write that borrows from them, so that both can change threads.
-    pub struct RequestBody {
+    /// A multi's bytes, and the operations that borrow from them, so that both can change threads.
+    pub struct DecodedMulti {
         owner: Bytes,
         #[covariant]
-        dependent: Form,
+        dependent: Decoded,
     }
+}
+
+impl DecodedMulti {
+    fn decode(bytes: Bytes) -> Self {
+        Self::new(bytes, |bytes| decode(OpCode::MULTI, bytes))
+    }
+}
+
+/// The path with which most requests begin. For any other request this is meaningless.
+#[inline]
+pub fn leading_path(body: &[u8]) -> Option<&str> {
+    str::from_utf8(<&[u8]>::decode(body).ok()?).ok()
 }
 
 fn decode(opcode: OpCode, bytes: &[u8]) -> Decoded<'_> {
@@ -203,63 +203,45 @@ fn decode(opcode: OpCode, bytes: &[u8]) -> Decoded<'_> {
     }
 }
 
-impl RequestBody {
-    fn decode(opcode: OpCode, bytes: Bytes) -> Self {
-        Self::new(bytes, |bytes| Form::Decoded(decode(opcode, bytes)))
-    }
-
-    pub fn deferred(bytes: Bytes) -> Self {
-        Self::new(bytes, |_| Form::Deferred)
-    }
-
-    pub fn bytes(&self) -> &Bytes {
-        self.borrow_owner()
-    }
-
-    /// `None` for a `sync`, for a malformed write, and before [`Submission::ensure_decoded`].
-    pub fn write(&self) -> Option<&Write<'_>> {
-        match self.borrow_dependent() {
-            Form::Decoded(write) => write.as_ref().ok(),
-            Form::Deferred => None,
-        }
-    }
-
-    /// The body must be decoded, and is deferred afterwards.
-    pub fn take_write<T>(&mut self, consume: impl FnOnce(Decoded) -> T) -> T {
-        self.with_dependent_mut(|_, form| match std::mem::replace(form, Form::Deferred) {
-            Form::Decoded(write) => consume(write),
-            Form::Deferred => panic!("a write is taken before it is decoded"),
-        })
-    }
-}
-
 /// A write or a barrier, on its way from its connection to the leader.
+///
+/// A multi goes decoded. A single operation goes as its bytes, which the connection has checked:
+/// its few fields are read again sooner than a decoded form comes from another core's cache.
 pub struct Submission {
     pub session: SessionId,
     pub header: RequestHeader,
-    pub body: RequestBody,
+    pub body: Bytes,
+    pub multi: Option<DecodedMulti>,
     pub credentials: Arc<Credentials>,
 }
 
 impl Submission {
-    pub fn ensure_decoded(&mut self) {
-        self.body.with_dependent_mut(|bytes, form| {
-            if let Form::Deferred = form {
-                *form = Form::Decoded(decode(self.header.opcode, bytes));
-            }
-        });
+    /// Adds the paths that the request names, and keeps a multi decoded for [`Self::take_write`].
+    pub fn list_paths<'a>(&'a mut self, paths: &mut Vec<&'a str>) {
+        if self.header.opcode != OpCode::MULTI {
+            return paths.extend(leading_path(&self.body));
+        }
+        let multi = (self.multi).get_or_insert_with(|| DecodedMulti::decode(self.body.clone()));
+        let operations = multi.borrow_dependent().iter().flat_map(Write::operations);
+        paths.extend(operations.filter_map(|it| it.path().map(|path| &**path)));
     }
 
-    /// Decodes the body afresh, and leaves it as it is.
+    /// Decodes the body afresh.
     pub fn decode(&self) -> Decoded<'_> {
-        decode(self.header.opcode, self.body.bytes())
+        decode(self.header.opcode, &self.body)
+    }
+
+    pub fn take_write<T>(&mut self, consume: impl FnOnce(&Self, Decoded) -> T) -> T {
+        match self.multi.take() {
+            Some(mut multi) => multi.with_dependent_mut(|_, write| {
+                consume(self, std::mem::replace(write, Err(Malformed::Invalid)))
+            }),
+            None => consume(self, self.decode()),
+        }
     }
 
     pub fn creates_ephemeral(&self) -> bool {
-        match self.body.write() {
-            Some(write) => write.creates_ephemeral(),
-            None => self.decode().is_ok_and(|it| it.creates_ephemeral()),
-        }
+        self.decode().is_ok_and(|it| it.creates_ephemeral())
     }
 
     /// A request that the server makes itself for a session. As in Java, its xid is 0.
@@ -267,7 +249,8 @@ impl Submission {
         Self {
             session,
             header: RequestHeader { xid: 0, opcode },
-            body: RequestBody::decode(opcode, body.to_bytes().into()),
+            body: body.to_bytes().into(),
+            multi: None,
             credentials: Arc::default(),
         }
     }

@@ -63,7 +63,6 @@ pub fn run(input: &[u8]) -> Option<()> {
         }
         let is_local = matches!(kind, SessionKind::Local { .. } | SessionKind::ReadOnly);
         for mut write in writes {
-            write.ensure_decoded();
             let opcode = write.header.opcode;
             if opcode == OpCode::SYNC || (opcode == OpCode::CLOSE_SESSION && is_local) {
                 client.release_barrier();
@@ -73,9 +72,8 @@ pub fn run(input: &[u8]) -> Option<()> {
                 }
                 continue;
             }
-            let prepare =
-                |it: Result<Write, _>| fixtures::prepare(&mut leader, &write.credentials, it);
-            let (staged, txn) = write.body.take_write(prepare);
+            let (staged, txn) = write
+                .take_write(|it, write| fixtures::prepare(&mut leader, &it.credentials, write));
             Publisher::new(&service).publish(&mut leader, staged, Some(&client));
             fixtures::store_if_due(&mut leader);
             fixtures::follow(&mut follower, &txn);

@@ -74,7 +74,7 @@ impl Server {
             session: Ok(()),
             membership: Ok(b""),
         };
-        let decoded = Write::decode(write.header.opcode, write.body.bytes());
+        let decoded = Write::decode(write.header.opcode, &write.body);
         let staged = (self.tree).prepare(header, &requester, decoded, &mut BytesMut::new());
         let staged = staged.unwrap();
         note(&staged);

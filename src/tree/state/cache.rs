@@ -73,10 +73,6 @@ impl CacheEntry {
         }
     }
 
-    pub fn dirty_index(&self) -> usize {
-        self.dirty_index as usize
-    }
-
     /// The names of all children, if they are cached.
     pub fn children(&self) -> Option<&NameList> {
         self.children.as_ref()?.names()
@@ -144,13 +140,26 @@ impl Cache {
         let mut found = Vec::with_capacity(hashes.len());
         found.extend(hashes.into_iter().filter_map(find));
         for (path, entry) in &found {
-            black_box((path.len(), entry.last_change, entry.dirty_index));
+            black_box((
+                path.len(),
+                entry.node.is_some(),
+                entry.last_change,
+                entry.dirty_index,
+            ));
         }
         for (path, entry) in &found {
             black_box((path.bytes().next(), path.bytes().next_back()));
             entry.node.as_ref().inspect(|it| it.warm_up());
         }
         found.into_iter().map(|(_, entry)| entry)
+    }
+
+    /// Reads all of an entry, which brings it into the processor's cache. Gives its dirty index.
+    #[inline]
+    pub fn warm_up_place(&self, place: PositionHint) -> Option<usize> {
+        let (path, entry) = self.entries.get_index(place.0)?;
+        black_box((path.len(), entry.node.is_some(), entry.last_change));
+        Some(entry.dirty_index as usize)
     }
 
     /// Takes a change, and keeps it until its flush batch is retired. Gives the node's change

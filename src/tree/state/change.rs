@@ -1,5 +1,6 @@
 //! What a transaction does to one node.
 
+use std::hint::black_box;
 use std::sync::Arc;
 
 use jute::{EventType, SessionId, Zxid};
@@ -28,6 +29,16 @@ pub struct NodeEvent {
 }
 
 impl Change {
+    /// Brings what the change refers to into the processor's cache.
+    #[inline]
+    pub fn warm_up(&self) {
+        black_box((Arc::strong_count(&self.path), self.path.bytes().next_back()));
+        self.before
+            .iter()
+            .chain(&self.after)
+            .for_each(Node::warm_up);
+    }
+
     pub fn to_event(&self, number: ChangeNumber, zxid: Zxid) -> Option<NodeEvent> {
         Some(NodeEvent {
             number,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jute::Zxid;
 
-use super::sorted_records::{SortedRecords, Value};
+use super::sorted_records::{SortedRecords, Value, WARM_UP};
 use super::unwritten::KeyChanges;
 use super::{Change, Tree, cache};
 use crate::tree::acl_table::AclChange;
@@ -93,7 +93,16 @@ impl FlushBatch {
     /// Blocks until the changes are stored. The log up to the returned zxid is then obsolete.
     pub fn write(self) -> Result<Zxid, StorageError> {
         let mut records = SortedRecords::default();
-        for dirty in &self.dirty.nodes {
+        for (index, dirty) in self.dirty.nodes.iter().enumerate() {
+            if index % WARM_UP == 0 {
+                for next in self.dirty.nodes[index..].iter().take(WARM_UP) {
+                    black_box((next.path.bytes().next(), next.path.bytes().next_back()));
+                    next.node
+                        .iter()
+                        .filter(|_| next.long_data_changed)
+                        .for_each(Node::warm_up);
+                }
+            }
             let key = keys::node_parts(&dirty.path);
             match &dirty.node {
                 Some(node) => records.add(&key, Value::Node(node)),

@@ -153,6 +153,11 @@ impl Published {
         self.cache.bytes()
     }
 
+    /// Brings these nodes into the processor's cache.
+    pub(in crate::tree) fn warm_up<'p>(&self, paths: impl Iterator<Item = &'p str>) {
+        drop(self.cache.warm_up(paths));
+    }
+
     /// Brings these nodes and their data into the processor's cache.
     pub fn warm_up_reads<'p>(&self, paths: impl Iterator<Item = &'p str>) {
         let nodes = self.cache.warm_up(paths).filter_map(|it| it.node.as_ref());

@@ -50,10 +50,13 @@ impl WriteBehind {
         })
     }
 
-    pub fn warm_up(&self, paths: &[&str]) {
-        let published = self.tree.read();
-        for entry in published.cache.warm_up(paths.iter().copied()) {
-            self.dirty.warm_up(entry.dirty_index());
+    /// Brings the cache's entries at these places into the processor's cache, and their dirty nodes.
+    pub fn warm_up_places(&self, published: &Published, places: &[PositionHint]) {
+        let indexes = places
+            .iter()
+            .filter_map(|it| published.cache.warm_up_place(*it));
+        for index in Vec::from_iter(indexes) {
+            self.dirty.warm_up(index);
         }
     }
 

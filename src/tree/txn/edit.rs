@@ -7,6 +7,7 @@ use jute::{EventType, SessionId, TxnHeader};
 use super::listing::Index;
 use super::overlay::Slot;
 use super::prefetch::Miss;
+use super::staged::Changes;
 use super::usage_count::Usage;
 use super::{Effect, Outcome, SessionChange, Staged, TreeWriter};
 use crate::tree::node::NodeRecord;
@@ -40,7 +41,7 @@ pub struct Edit<'a> {
     pub exceeded_quota: Option<Box<str>>,
     /// What each usage node that this edit creates has begun with.
     pub new_usages: Vec<Usage>,
-    changes: Vec<Change>,
+    changes: Changes,
     /// The ACLs of undone changes stay interned until the next flush, so they count towards it.
     undone_bytes: usize,
     /// The session's ephemerals, if validation has looked them up.
@@ -56,7 +57,7 @@ impl<'a> Edit<'a> {
             new_quota_roots: Vec::new(),
             exceeded_quota: None,
             new_usages: Vec::new(),
-            changes: Vec::new(),
+            changes: Changes::new(),
             undone_bytes: 0,
             ephemerals: None,
         }
@@ -156,7 +157,7 @@ impl<'a> Edit<'a> {
 
     /// Makes room for the changes of this many operations.
     pub fn reserve(&mut self, operations: usize) {
-        self.changes.reserve_exact(2 * operations);
+        self.changes.reserve_exact(operations);
     }
 
     /// Replaces a node that this edit has looked up, and returns its path.
@@ -167,9 +168,6 @@ impl<'a> Edit<'a> {
         writer.overlay.hold(slot);
         let before = writer.overlay.replace(slot, after.clone());
         recount(writer, &path, before.as_ref(), after.as_ref());
-        if self.changes.capacity() == 0 {
-            self.changes.reserve_exact(2);
-        }
         self.changes.push(Change {
             slot,
             path: path.clone(),

@@ -2,6 +2,7 @@
 //! `outstandingChangesForPath`).
 
 use std::cell::Cell;
+use std::hint::black_box;
 
 use ahash::RandomState;
 use hashbrown::HashTable;
@@ -88,6 +89,19 @@ impl Overlay {
 
     pub fn at(&self, slot: Slot) -> &OverlayEntry {
         &self.entries[slot]
+    }
+
+    /// Reads all of an entry, which brings it into the processor's cache.
+    #[inline]
+    pub fn warm_up(&self, slot: Slot) -> PositionHint {
+        let entry = &self.entries[slot];
+        black_box((
+            entry.hash,
+            entry.holders,
+            entry.path.len(),
+            entry.node.is_some(),
+        ));
+        entry.hint
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &OverlayEntry> {

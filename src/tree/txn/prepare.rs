@@ -120,13 +120,14 @@ impl<'a> Validator<'_, 'a> {
         &mut self,
         operations: Vec<Write<'a>>,
     ) -> Result<(TxnBody<'a>, Outcome), PrepareError> {
-        let operations: Option<Vec<_>> = operations.into_iter().map(as_in_multi).collect();
-        let operations = operations.ok_or(ErrorCode::MARSHALLING_ERROR)?;
+        if operations.iter().any(spoils_multi) {
+            return Err(ErrorCode::MARSHALLING_ERROR.into());
+        }
         let count = operations.len();
         self.edit.reserve(count);
         let (mut parts, mut effects) = (Vec::with_capacity(count), Vec::with_capacity(count));
         for operation in operations {
-            match self.validate(operation) {
+            match self.validate(as_in_multi(operation)) {
                 Ok(body) => {
                     effects.push(self.edit.apply(&body)?);
                     parts.push(TxnPart(body));
@@ -146,24 +147,31 @@ impl<'a> Validator<'_, 'a> {
     }
 }
 
-/// Within a multi the mode of a create overrides its opcode, and some faults that get an error
-/// of their own elsewhere spoil the whole request (Java's `MultiOperationRecord`).
-fn as_in_multi(mut write: Write) -> Option<Write> {
-    if let Write::Create(create) | Write::Create2(create) | Write::CreateContainer(create) = &write
-    {
-        (create.mode.is_known() && !create.mode.has_ttl()).then_some(())?;
-    }
-    write = match write {
+/// Some faults that get an error of their own elsewhere spoil a whole multi (Java's
+/// `MultiOperationRecord`).
+fn spoils_multi(write: &Write) -> bool {
+    let has_wrong_mode = match write {
+        Write::Create(create) | Write::Create2(create) | Write::CreateContainer(create) => {
+            !create.mode.is_known() || create.mode.has_ttl()
+        }
+        _ => false,
+    };
+    has_wrong_mode || write.path().is_none()
+}
+
+/// Within a multi the mode of a create overrides its opcode.
+#[inline]
+fn as_in_multi(write: Write) -> Write {
+    let write = match write {
         Write::CreateTtl(request) if !request.create.mode.has_ttl() => {
             Write::Create(request.create)
         }
         other => other,
     };
-    write = match write {
+    match write {
         Write::Create(create) | Write::Create2(create) if create.mode == CreateMode::CONTAINER => {
             Write::CreateContainer(create)
         }
         other => other,
-    };
-    write.path().is_some().then_some(write)
+    }
 }

@@ -1,6 +1,7 @@
 //! A transaction that waits for its commit, and what its client will be told.
 
 use jute::{ErrorCode, EventType, SessionId, Stat, TxnDigest, TxnHeader};
+use smallvec::SmallVec;
 
 use crate::tree::path::Path;
 use crate::tree::state::Change;
@@ -32,10 +33,13 @@ pub enum Effect {
     Failed(ErrorCode),
 }
 
+/// A create or a delete changes two nodes, and needs no allocation for that.
+pub(super) type Changes = SmallVec<[Change; 2]>;
+
 /// A transaction worked out to its last detail, so that publishing it is quick and cannot fail.
 pub struct Staged {
     pub header: TxnHeader,
-    pub(super) changes: Vec<Change>,
+    pub(super) changes: Changes,
     pub(super) session: Option<SessionChange>,
     pub(super) summary: Summary,
     pub(super) outcome: Outcome,
@@ -103,7 +107,9 @@ impl Staged {
         let moved = Effect::Failed(ErrorCode::SESSION_MOVED);
         match &self.outcome {
             Outcome::Single(effect) => *effect == moved,
-            Outcome::Multi(effects) => effects.contains(&moved),
+            Outcome::Multi(effects) => {
+                matches!(effects.first(), Some(Effect::Failed(_))) && effects.contains(&moved)
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 //! and paces write-behind.
 
 use std::collections::BTreeMap;
+use std::hint::black_box;
 use std::sync::Arc;
 
 use ahash::HashSet;
@@ -14,7 +15,7 @@ use super::prefetch::Prefetches;
 use super::{Outcome, SessionChange, Staged};
 use crate::config::RequestRules;
 use crate::tree::path::{self, Path};
-use crate::tree::state::WriteBehind;
+use crate::tree::state::{Change, WriteBehind};
 use crate::tree::summary::load_sessions;
 use crate::tree::{
     FlushBatch, NodeEvent, ObsoleteVersions, Published, Records, Storage, StorageError, Summary,
@@ -109,7 +110,37 @@ impl TreeWriter {
 
     /// Brings into the processor's cache what changes to these nodes will touch.
     pub fn warm_up(&self, paths: &[&str]) {
-        self.write_behind.warm_up(paths);
+        self.tree.read().warm_up(paths.iter().copied());
+    }
+
+    /// Brings into the processor's cache what publishing these transactions will touch, as far as
+    /// one hold of the lock goes. Gives their number.
+    pub fn warm_up_staged<'a>(&self, staged: impl Iterator<Item = &'a Staged>) -> usize {
+        let (mut changes, mut count) = (Vec::with_capacity(CHANGES_PER_LOCK), 0);
+        for txn in staged.take(CHANGES_PER_LOCK) {
+            if changes.len() + txn.changes.len() > CHANGES_PER_LOCK {
+                break;
+            }
+            black_box(txn.finds_session_moved());
+            changes.extend(&txn.changes);
+            count += 1;
+        }
+        if changes.len() > 2 {
+            self.warm_up_changes(&self.tree.read(), changes.into_iter());
+        }
+        count
+    }
+
+    fn warm_up_changes<'a>(
+        &self,
+        published: &Published,
+        changes: impl Iterator<Item = &'a Change>,
+    ) {
+        let hints = Vec::from_iter(changes.map(|change| {
+            change.warm_up();
+            self.overlay.warm_up(change.slot)
+        }));
+        self.write_behind.warm_up_places(published, &hints);
     }
 
     /// The events of the transaction that is published next.
@@ -166,9 +197,11 @@ impl TreeWriter {
         let is_long = staged.changes.len() > CHANGES_PER_LOCK;
         let pin = is_long.then(|| self.write_behind.begin_partial(published));
         self.change_counts.removed += staged.changes.len() as u64;
-        for (index, change) in staged.changes.into_iter().enumerate() {
-            if index > 0 && index % CHANGES_PER_LOCK == 0 {
+        let mut changes = staged.changes.into_iter();
+        while let Some(change) = changes.next() {
+            if is_long && changes.len() % CHANGES_PER_LOCK == 0 {
                 RwLockWriteGuard::bump(published);
+                self.warm_up_changes(published, changes.as_slice().iter().take(CHANGES_PER_LOCK));
             }
             let hint = self.overlay.at(change.slot).hint;
             self.overlay.release(change.slot);
