@@ -11,7 +11,8 @@ from harness.programs import ironkeeper_binary
 
 PIPELINED = {"connections": 32, "in_flight": 64}
 LONE = {"connections": 1, "in_flight": 1}
-WRITER_THREAD = "writer"
+# The standby takes the writer's turns, so the two together are the serial part.
+WRITER_THREADS = ("writer", "standby")
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Run:
     # For each request.
     server_cpu_us: float | None = None
     generator_cpu_us: float | None = None
-    # The writer thread's share of the CPU time, in the server where that thread is busiest.
+    # The share of `WRITER_THREADS` in the CPU time, in the server where they are busiest.
     serial_share: float | None = None
 
     @property
@@ -88,17 +89,19 @@ class Generator:
         self._process.communicate()
 
 
+def _writer_cpu_seconds(pid: int) -> float:
+    return sum(thread_cpu_seconds(pid, name) for name in WRITER_THREADS)
+
+
 def run(addresses: Sequence[str], pids: Sequence[int], **options: object) -> Run:
     """CPU time counts through the warm-up and the measuring, but not the set-up or clean-up."""
     with Generator(addresses, **options) as generator:
         generator.wait_for("Warming up")
         before = {pid: cpu_seconds([pid]) for pid in [*pids, generator.pid]}
-        writers_before = {pid: thread_cpu_seconds(pid, WRITER_THREAD) for pid in pids}
+        writers_before = {pid: _writer_cpu_seconds(pid) for pid in pids}
         generator.wait_for("Measured")
         spent = {pid: cpu_seconds([pid]) - earlier for pid, earlier in before.items()}
-        writers = {
-            pid: thread_cpu_seconds(pid, WRITER_THREAD) - writers_before[pid] for pid in pids
-        }
+        writers = {pid: _writer_cpu_seconds(pid) - writers_before[pid] for pid in pids}
         report = generator.report()
     us_each = 1e6 / report["requests_with_warm_up"]
     busiest = max(pids, key=writers.__getitem__)

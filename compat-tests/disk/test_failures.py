@@ -1,5 +1,8 @@
 """A disk that is full or fails: the server stops, says why, and loses nothing."""
 
+import errno
+import os
+
 import pytest
 
 from disk.faults import Failure, in_log, in_segment, in_tree
@@ -65,6 +68,27 @@ def test_what_a_failed_sync_left_in_memory_is_not_relied_on(servers, count):
     ledger.check(server.start())
     ledger.write(server, 5)
     server.lose_power(None)
+    ledger.check(server.start())
+
+
+@pytest.mark.slice
+def test_a_file_system_without_hard_links_serves(servers, count):
+    server, refused = servers.start(Machine, BUSY_DISK), []
+
+    def refuse_links(volume, call):
+        if call.kind != "link":
+            return volume.perform(call)
+        refused.append(call)
+        raise OSError(errno.EPERM, os.strerror(errno.EPERM))
+
+    server.fault = refuse_links
+    ledger = Ledger(server)
+    while len(refused) < 5:
+        ledger.write(server, 5)
+    assert len(list(server.data_dir.rglob("*.staged"))) <= 1
+    count("no hard links: standalone")
+    server.lose_power(None)
+    server.fault = refuse_links
     ledger.check(server.start())
 
 

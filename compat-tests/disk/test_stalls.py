@@ -1,5 +1,7 @@
 """A member whose disk hangs must neither keep its clients nor hold the others up."""
 
+import os
+
 import pytest
 
 from disk.faults import in_segment, in_tree
@@ -83,3 +85,19 @@ def test_a_follower_whose_reads_hang_stops_serving_until_they_return(trio, count
     with Client(follower) as client:
         assert client.latest("/after")
     count("hanging read: follower")
+
+
+def test_a_follower_whose_audit_log_hangs_stops_serving(trio, count, tmp_path):
+    ensemble, pipe = trio(QUICK_LIMITS), tmp_path / "audit"
+    follower = ensemble[1]
+    follower.settings |= {"audit.enable": "true", "ironkeeper.auditLogFile": pipe}
+    os.mkfifo(pipe)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb"):
+        ensemble.form()
+        with Client(follower) as stranded:
+            # The line is longer than a pipe holds.
+            stranded.run(create("/" + "a" * 100_000))
+            wait_until(lambda: is_cut_off(stranded), "the follower closes its connections")
+        assert_others_go_on(ensemble, 1)
+        assert "not answered for initLimit" in follower.recent_log()
+    count("hanging audit log: follower")

@@ -15,6 +15,7 @@ use jute::{AclEntry, OpCode, SessionId, Write};
 use tracing::{error, info};
 
 use crate::config::AuditConfig;
+use crate::store::DiskWatchdog;
 use crate::tree::path::Path;
 use crate::tree::{Credentials, Effect, Outcome};
 
@@ -41,6 +42,7 @@ const NODE_TYPES: [&str; 7] = [
 pub struct Audit {
     queue: Queue,
     thread: Option<JoinHandle<()>>,
+    watchdog: DiskWatchdog,
 }
 
 /// A write whose line is due. Dropped without an outcome, it counts as `invoked`.
@@ -112,8 +114,10 @@ impl Audit {
                 .open(path);
             file.with_context(|| format!("ironkeeper.auditLogFile: {path:?}"))
         };
+        let watchdog = DiskWatchdog::default();
         let mut writer = AuditWriter {
             file: config.file.as_ref().map(open).transpose()?,
+            watchdog: watchdog.clone(),
             unwritten: String::new(),
             own_user: std::env::var("USER").unwrap_or_else(|_| "ironkeeper".into()),
         };
@@ -140,7 +144,16 @@ impl Audit {
             writer.flush();
         });
         let thread = Some(thread);
-        Ok(Self { queue, thread })
+        Ok(Self {
+            queue,
+            thread,
+            watchdog,
+        })
+    }
+
+    /// Sees each write of the audit log. One that hangs holds back transactions, as any disk does.
+    pub fn watchdog(&self) -> DiskWatchdog {
+        self.watchdog.clone()
     }
 
     pub fn begin(
@@ -198,6 +211,7 @@ impl Drop for AuditedWrite {
 
 struct AuditWriter {
     file: Option<File>,
+    watchdog: DiskWatchdog,
     /// Whole lines for the file.
     unwritten: String,
     own_user: String,
@@ -293,7 +307,7 @@ impl AuditWriter {
         }
         line += &format!("result={result}");
         if self.file.is_none() {
-            return log_without_file(&line);
+            return self.watchdog.run(|| log_without_file(&line));
         }
         let now = jiff::Timestamp::now();
         let level = if is_failure(&line) { "ERROR" } else { "INFO" };
@@ -305,14 +319,14 @@ impl AuditWriter {
 
     fn flush(&mut self) {
         if let Some(file) = &mut self.file
-            && let Err(cause) = file.write_all(self.unwritten.as_bytes())
+            && let Err(cause) = (self.watchdog).run(|| file.write_all(self.unwritten.as_bytes()))
         {
             error!("cannot write to ironkeeper.auditLogFile: {cause}");
             let lines = self
                 .unwritten
                 .lines()
                 .filter_map(|it| it.split_once(PREFIX));
-            lines.for_each(|(_, line)| log_without_file(line));
+            lines.for_each(|(_, line)| self.watchdog.run(|| log_without_file(line)));
         }
         self.unwritten.clear();
     }

@@ -108,6 +108,7 @@ impl Replica {
         let (tree, service) = open_tree(config, recovered.tree, recovered.memory_bytes, &meter)?;
         let mut peer = Peer::new(settings, recovered.log, tree.staged_zxid(), now.instant);
         peer.on_applied(tree.staged_zxid(), tree.staged_digest());
+        peer.set_snapshot_bytes(service.tree.read().summary.snapshot_bytes());
         let cx = Context {
             config: config.clone(),
             meter,
@@ -159,8 +160,9 @@ impl Replica {
             }
             Input::Flushed(tree, zxid) if tree == cx.service.tree.storage().number() => {
                 cx.tree.on_flushed();
-                let tree_bytes = cx.service.tree.read().summary.snapshot_bytes();
-                cx.peer.on_stored(zxid, tree_bytes);
+                cx.peer
+                    .set_snapshot_bytes(cx.service.tree.read().summary.snapshot_bytes());
+                cx.peer.on_stored(zxid);
                 self.flushed_at_ms = now.wall_ms;
             }
             // A SNAP has replaced that tree.
@@ -351,6 +353,8 @@ impl Replica {
                     (cx.tree, cx.service) =
                         open_tree(&cx.config, snapshot.tree, self.memory_bytes, &cx.meter)?;
                     cx.peer.on_applied(snapshot.zxid, cx.tree.staged_digest());
+                    cx.peer
+                        .set_snapshot_bytes(cx.service.tree.read().summary.snapshot_bytes());
                 }
             }
         }

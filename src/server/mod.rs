@@ -14,6 +14,7 @@ mod standby;
 pub mod status;
 mod writer;
 
+use std::ffi::CStr;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -37,7 +38,7 @@ use crate::store::{self, Store, Trees};
 use crate::tree;
 use crate::zab::{LogState, PeerSettings};
 use clients::{ClientContext, EVENT_SENDERS, Loaders};
-use disk::{DiskWatchdog, LogAppender, LogProgress, LogQueue};
+use disk::{LogAppender, LogProgress, LogQueue};
 use events::{Event, Events};
 use peers::{PeerNetwork, Peers};
 use writer::{DiskTimeouts, Drivers};
@@ -113,6 +114,8 @@ impl Server {
             mut replica,
             monitor,
         } = self;
+        // The audit log outlasts a restore, so the other threads share its watchdog.
+        let watchdog = audit.as_deref().map(Audit::watchdog).unwrap_or_default();
         replica.secure(security.passwords.clone(), audit);
         // A SNAP may replace the tree, which is then deleted as soon as nobody holds it.
         drop(store.tree);
@@ -168,7 +171,6 @@ impl Server {
             running: JoinSet::new(),
             events: events.clone(),
         };
-        let watchdog = DiskWatchdog::default();
         let (logging, storing) = (watchdog.clone(), watchdog.clone());
         let timeouts = config.ensemble.as_ref().map(|it| DiskTimeouts {
             turn: it.sync_limit,
@@ -198,17 +200,16 @@ impl Server {
             runtime: Handle::current(),
             ready: Some(ready),
         };
-        threads.spawn(move |events| log_work(events, &logging));
-        threads.spawn(move |_| {
+        threads.spawn(c"log", move |events| log_work(events, &logging));
+        threads.spawn(c"recycler", move |_| {
             while recycler.work()? {}
             Ok(())
         });
         let (meter, observer) = (monitor.meter.clone(), monitor.clone());
-        threads.spawn(move |events| disk::run_write_behind(&flush_queue, events, &meter, &storing));
-        threads.spawn(move |_| {
-            // `top -H` and the benchmark find the thread by this name.
-            #[cfg(target_os = "linux")]
-            rustix::thread::set_name(c"writer")?;
+        threads.spawn(c"write-behind", move |events| {
+            disk::run_write_behind(&flush_queue, events, &meter, &storing)
+        });
+        threads.spawn(c"writer", move |_| {
             let work = writer::run(replica, event_queue, drivers, &observer, timeouts);
             match is_standalone {
                 true => standby::block_on(work, &*log, &Handle::current()),
@@ -236,9 +237,19 @@ struct Threads {
 }
 
 impl Threads {
-    fn spawn(&mut self, work: impl FnOnce(&Events) -> anyhow::Result<()> + Send + 'static) {
+    /// `top -H` and the benchmark find the thread by its name.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    fn spawn(
+        &mut self,
+        name: &'static CStr,
+        work: impl FnOnce(&Events) -> anyhow::Result<()> + Send + 'static,
+    ) {
         let events = self.events.clone();
-        self.running.spawn_blocking(move || work(&events));
+        self.running.spawn_blocking(move || {
+            #[cfg(target_os = "linux")]
+            rustix::thread::set_name(name)?;
+            work(&events)
+        });
     }
 
     /// The writer thread stops first. The others follow when they have done what it gave them.

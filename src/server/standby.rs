@@ -2,7 +2,8 @@
 //!
 //! Waking the log's thread, and being woken by it, takes as long as a quick sync. So the writer
 //! thread syncs the write itself, but only once it has nothing else to do. Whatever comes meanwhile
-//! wakes a standby thread, which takes the writer's turns until the sync has ended.
+//! wakes a standby thread, which takes the writer's turns until they fall idle again. Under a
+//! steady load that can be long after the sync has ended.
 
 use std::pin::pin;
 use std::sync::Arc;

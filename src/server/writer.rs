@@ -13,12 +13,12 @@ use tokio::time::sleep_until;
 use tracing::warn;
 
 use super::clock;
-use super::disk::{DiskWatchdog, LogJob, LogQueue};
+use super::disk::{LogJob, LogQueue};
 use super::events::{Event, Events};
 use super::monitor::Monitor;
 use super::peers::Peers;
 use crate::replica::{Input, LatencyTracker, Output, Replica, TurnTimes};
-use crate::store::LogReader;
+use crate::store::{DiskWatchdog, LogReader};
 use crate::tree::FlushBatch;
 use crate::zab::{self, Action, LogOp};
 
@@ -41,7 +41,7 @@ pub struct Drivers {
 pub struct DiskTimeouts {
     /// For a turn of the writer thread, which hears no peer meanwhile.
     pub turn: Duration,
-    /// For a read or a write of the log or the tree, on another thread.
+    /// For a read or a write of the log, the tree or the audit log, on another thread.
     pub disk_call: Duration,
 }
 

@@ -11,6 +11,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 mod trees;
+mod watchdog;
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -23,6 +24,7 @@ use layout::{has_log, own_directory};
 pub use log::{Log, LogReader, MigrationState, Recycler};
 pub use read_only::{ReadOnlyStore, TempTree};
 pub use trees::Trees;
+pub use watchdog::DiskWatchdog;
 
 use crate::config::StorageConfig;
 use crate::tree::Storage;

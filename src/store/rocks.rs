@@ -10,7 +10,7 @@ use rocksdb::{
 use super::files::{AtPath, StoreError};
 use super::lease::Lease;
 use super::rocks_manifest;
-use super::tables::{self, TableWriter};
+use super::tables::{self, Level, TableWriter};
 use crate::tree::{BatchWriter, Records, Storage, StorageError, Visitor};
 
 /// With a smaller cache, every read would load its index and filter again.
@@ -239,8 +239,10 @@ impl Storage for RocksTree {
         let stored_bytes = self.db.property_int_value("rocksdb.live-sst-files-size");
         let writer = match stored_bytes.map_err(|it| self.failure(it))? {
             // The first batch may be a whole tree. It goes straight to the last level, and stays.
-            Some(0) => TableWriter::new(&self.db, &self.last_level_tables, TABLE_BYTES)?,
-            _ => TableWriter::new(&self.db, &self.first_level_tables, u64::MAX)?,
+            Some(0) => {
+                TableWriter::new(&self.db, &self.last_level_tables, Level::Last(TABLE_BYTES))?
+            }
+            _ => TableWriter::new(&self.db, &self.first_level_tables, Level::First)?,
         };
         Ok(Box::new(writer))
     }

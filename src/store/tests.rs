@@ -262,3 +262,21 @@ fn a_listed_table_that_has_only_its_staged_name_is_restored_and_no_other_passes_
     fs::write(directory.join("2.staged"), table).unwrap();
     assert_eq!(scan(&*machine.open().tree, "x", "x"), ["x=new"]);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_batch_is_read_back_without_a_wait_for_the_disk() {
+    let read_from_disk = || {
+        let counts = fs::read_to_string("/proc/thread-self/io").unwrap();
+        let bytes = counts
+            .lines()
+            .find_map(|it| it.strip_prefix("read_bytes: "));
+        bytes.unwrap().parse::<usize>().unwrap()
+    };
+    let (machine, value) = (Machine::new(), "x".repeat(16 << 20));
+    let store = machine.open();
+    store.tree.write(batch(&[("x", Some(&value))])).unwrap();
+    let before = read_from_disk();
+    assert_eq!(store.tree.get(b"x").unwrap().unwrap().len(), value.len());
+    assert!(read_from_disk() - before < value.len() / 4);
+}

@@ -97,7 +97,9 @@ pub struct Context {
     pub settings: PeerSettings,
     pub history: History,
     /// About what a SNAP of the stored tree takes.
-    pub tree_bytes: u64,
+    pub snapshot_bytes: u64,
+    /// Whether the last SNAP that came was refused.
+    pub has_refused_snapshot: bool,
     pub memberships: Memberships,
     /// Servers that an authorised `reconfig` has named, and that may catch up for it.
     pub invited: BTreeMap<ServerId, Member>,
@@ -145,7 +147,8 @@ impl Context {
         Self {
             id,
             history,
-            tree_bytes: 0,
+            snapshot_bytes: 0,
+            has_refused_snapshot: false,
             record,
             invited: Default::default(),
             peers: Default::default(),

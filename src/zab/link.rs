@@ -33,7 +33,7 @@ pub struct LinkReader {
     pub bytes: BytesMut,
     /// While there is one, [`Self::step`] waits for the disk.
     pub snapshot: Option<IncomingSnapshot>,
-    link: Link,
+    pub link: Link,
     rules: Arc<RequestRules>,
     import_bytes: usize,
 }

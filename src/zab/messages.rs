@@ -39,6 +39,8 @@ pub enum Input {
     /// A snapshot is moving, in either direction.
     Progress(Link),
     SnapshotReceived(Link, Snapshot),
+    /// What is wrong with the snapshot that was coming. The link closes next.
+    SnapshotRefused(Link, String),
     /// A snapshot that ends at this zxid has been written to the socket.
     SnapshotSent(Link, Zxid),
     Drained(Link),

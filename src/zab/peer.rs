@@ -180,6 +180,7 @@ impl Peer {
             Input::Packets(link, _)
             | Input::Progress(link)
             | Input::SnapshotReceived(link, _)
+            | Input::SnapshotRefused(link, _)
             | Input::SnapshotSent(link, _)
             | Input::Drained(link)
             | Input::Closed(link) => self.on_link(link, input),
@@ -277,9 +278,12 @@ impl Peer {
         }
     }
 
-    /// `tree_bytes` is about what a SNAP of the tree takes.
-    pub fn on_stored(&mut self, zxid: Zxid, tree_bytes: u64) {
-        self.cx.tree_bytes = tree_bytes;
+    /// Says about what a SNAP takes, whenever a tree is opened or a batch is stored.
+    pub fn set_snapshot_bytes(&mut self, bytes: u64) {
+        self.cx.snapshot_bytes = bytes;
+    }
+
+    pub fn on_stored(&mut self, zxid: Zxid) {
         self.cx.history.on_stored(zxid);
     }
 

@@ -32,6 +32,8 @@ pub struct Params {
     pub is_mild: bool,
     /// Whether something like TLS lets a spare follow before it is added.
     pub is_vouched: bool,
+    /// Whether a scenario damages a tree. Otherwise a SNAP that is refused fails the run.
+    pub has_damaged_tree: bool,
 }
 
 pub const RECONFIG: &str = "reconfigEnabled=true";
@@ -62,6 +64,7 @@ impl Params {
             segment_bytes: 64 << 10,
             is_mild: false,
             is_vouched: false,
+            has_damaged_tree: false,
         }
     }
 
@@ -98,6 +101,7 @@ impl Params {
             segment_bytes: rng.pick(&[1500, 64 << 10]),
             is_mild: rng.one_in(6),
             is_vouched: rng.one_in(2),
+            has_damaged_tree: false,
             // With none, every session that has an ephemeral ends in slices.
             max_ephemerals_per_txn: rng.pick(&[0, 1, usize::MAX]),
         }

@@ -11,13 +11,12 @@ use jute::{RawTxn, Zxid};
 use parking_lot::Mutex;
 use tracing::warn;
 
-use super::watchdog::DiskWatchdog;
 use crate::config::{MembershipFiles, StorageConfig};
 use crate::meter::{Amount, Count, Meter, Span};
 use crate::replica::Input;
 use crate::server::events::{Event, Events};
 use crate::server::standby::IdleWork;
-use crate::store::{self, Log, StoreError, Trees};
+use crate::store::{self, DiskWatchdog, Log, StoreError, Trees};
 use crate::zab::{self, LogOp, Memberships};
 
 pub enum LogJob {
@@ -102,6 +101,7 @@ impl LogQueue {
     /// Leaves an append as [`IdleWork`] if nothing is ahead of it, and otherwise sends it.
     pub fn leave(&self, append: Vec<LogOp>) {
         if let Some(mut appender) = self.appender.try_lock()
+            && !appender.progress.has_failed
             && appender.progress.jobs_taken == self.jobs_sent.load(Relaxed)
             && appender.progress.lone_append.is_none()
             && appender.config.flush_delay.is_zero()
@@ -264,5 +264,41 @@ impl LogAppender {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::store::Directories;
+
+    /// Nobody would take the append, and the writer thread would try for ever instead of stopping.
+    #[test]
+    fn no_idle_work_is_left_after_a_failure() {
+        let directory = tempfile::TempDir::new().unwrap();
+        let config = StorageConfig {
+            data_dir: directory.path().into(),
+            data_log_dir: directory.path().into(),
+            ..Config::for_tests("").storage
+        };
+        let store = Directories::lock(&config).unwrap().open().unwrap();
+        let appender = LogAppender {
+            log: store.log,
+            trees: store.trees,
+            files: None,
+            meter: Arc::default(),
+            config,
+            progress: LogProgress::default(),
+        };
+        let (events, _inbox) = tokio::sync::mpsc::unbounded_channel();
+        let (queue, _work) = LogQueue::new(appender, events.clone());
+        queue.leave(Vec::new());
+        assert!(queue.is_waiting());
+
+        let fail = |_: &mut _| anyhow::bail!("the disk is full");
+        queue.appender.lock().take_turn(&events, fail).unwrap_err();
+        queue.leave(Vec::new());
+        assert!(!queue.is_waiting());
     }
 }

@@ -1,9 +1,7 @@
 //! The two threads that wait for the disk: one for the log, and one for the tree.
 
 mod log;
-mod watchdog;
 mod write_behind;
 
 pub use log::{LogAppender, LogJob, LogProgress, LogQueue};
-pub use watchdog::DiskWatchdog;
 pub use write_behind::run_write_behind;

@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use crossbeam_channel::Receiver;
 
-use super::watchdog::DiskWatchdog;
 use crate::meter::{Meter, Span};
 use crate::replica::Input;
 use crate::server::events::{Event, Events};
+use crate::store::DiskWatchdog;
 use crate::tree::FlushBatch;
 
 pub fn run_write_behind(

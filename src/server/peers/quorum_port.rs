@@ -147,6 +147,9 @@ async fn receive(
         } else {
             stepped = step(&mut reader, network);
         }
+        if let Err(TransferError::Invalid(cause)) = &stepped {
+            network.tell(Input::SnapshotRefused(reader.link, cause.clone()));
+        }
         let (input, needs_bytes) = stepped.map_err(|cause| fail(network, cause))?;
         match input {
             Some(packets @ Input::Packets(..)) => network.tell_paced(packets, &credits).await?,

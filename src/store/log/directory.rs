@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use jute::Trailing;
 use parking_lot::{Condvar, Mutex};
 
-use super::manifest::{Manifest, Segment};
+use super::manifest::{Manifest, Segment, SegmentIdentity};
 use super::segment::SegmentWriter;
 use crate::store::files::{self, AtPath, StoreError};
 
@@ -69,10 +69,15 @@ impl LogDirectory {
         self.contents.lock().manifest.segments.clone()
     }
 
-    pub fn new_number(&self) -> u64 {
+    /// With a new salt, nothing that a recycled file held passes for a group.
+    pub fn new_identity(&self, synced: bool) -> SegmentIdentity {
         let last = &mut self.contents.lock().last_number;
         *last += 1;
-        *last
+        SegmentIdentity {
+            number: *last,
+            salt: files::random_number(),
+            synced,
+        }
     }
 
     /// Takes the log's manifest for the next save. The spare stays, until it is among the segments.

@@ -53,17 +53,34 @@ impl LogEnd {
         }
         end.last = cursor.position;
         if !is_running {
-            end.judge_tail(cursor.reader)?;
-            // Only a full segment is left for the spare, whose first group may then be broken.
-            if let Some(spare) = empty_spare.filter(|_| end.last_group.end >= SEGMENT_BYTES) {
-                end.judge_tail(spare)?;
-            }
+            end.judge_tails(cursor.reader, empty_spare)?;
         }
         Ok(end)
     }
 
-    fn judge_tail(&self, mut reader: SegmentReader) -> Result<(), StoreError> {
-        match reader.tail()? {
+    /// The log may have moved on to `spare` though that begins with no whole group.
+    fn judge_tails(
+        &self,
+        mut newest: SegmentReader,
+        spare: Option<SegmentReader>,
+    ) -> Result<(), StoreError> {
+        let tail = newest.tail()?;
+        // Only a full segment is left for the spare. Damage may hide its last group, so its file's
+        // length decides. A clean stop leaves an empty file, and the spare is then not searched.
+        if let Some(mut spare) = spare
+            && (tail == Tail::Torn || newest.file_bytes()? >= SEGMENT_BYTES)
+        {
+            let spares_tail = spare.tail()?;
+            if tail == Tail::Torn && spares_tail == Tail::Torn {
+                return Err(newest.damage("a group is broken, and the next segment was begun"));
+            }
+            self.judge_tail(&spare, spares_tail)?;
+        }
+        self.judge_tail(&newest, tail)
+    }
+
+    fn judge_tail(&self, reader: &SegmentReader, tail: Tail) -> Result<(), StoreError> {
+        match tail {
             Tail::Clean => {}
             Tail::Torn => warn!(
                 file = ?reader.path(),

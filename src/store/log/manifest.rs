@@ -29,7 +29,9 @@ records! {
         segments: Vec<Segment>,
         /// The ensemble's secret is in here, so the file is private.
         record: EnsembleRecord,
-        spare: Trailing<Spare>,
+        /// A file that is ready to be the next segment. It is one as soon as it has a group, so a
+        /// full segment is left without a wait for the manifest.
+        spare: Trailing<SegmentIdentity>,
     }
 
     #[derive(Copy)]
@@ -45,17 +47,16 @@ records! {
         synced: bool,
     }
 
-    /// A file that is ready to be the next segment. It is one as soon as it has a group, so a full
-    /// segment is left without a wait for the manifest.
+    /// The part of a [`Segment`] that is known before its place in the log is.
     #[derive(Copy, Default)]
-    pub struct Spare {
+    pub struct SegmentIdentity {
         number: u64,
         salt: u64,
         synced: bool,
     }
 }
 
-impl Spare {
+impl SegmentIdentity {
     pub fn begin(self, after: Zxid, committed: Zxid) -> Segment {
         Segment {
             number: self.number,

@@ -26,8 +26,8 @@ use crate::config::StorageConfig;
 pub use cursor::LogReader;
 use directory::LogDirectory;
 use end::LogEnd;
+use manifest::Manifest;
 pub use manifest::MigrationState;
-use manifest::{Manifest, Spare};
 pub use recycler::Recycler;
 use segment::{SEGMENT_BYTES, SegmentWriter};
 
@@ -40,7 +40,8 @@ const SEAL_DELAY: Duration = Duration::from_millis(500);
 pub struct Log {
     directory: Arc<LogDirectory>,
     has_recycler: bool,
-    /// Has no spare. The one in `directory` has.
+    /// This copy never lists the spare: the recycler makes that on its own thread, and lists it in
+    /// the copy that `directory` saves.
     manifest: Manifest,
     /// Begun by the first write or seal, so that a start which is refused changes nothing.
     writer: Option<SegmentWriter>,
@@ -346,11 +347,7 @@ impl Log {
     }
 
     fn begin_segment(&mut self) -> Result<SegmentWriter, StoreError> {
-        let identity = Spare {
-            number: self.directory.new_number(),
-            salt: files::random_number(),
-            synced: self.force_sync,
-        };
+        let identity = self.directory.new_identity(self.force_sync);
         let writer = SegmentWriter::open(&self.directory.path, identity)?;
         self.list(&writer);
         self.save()?;

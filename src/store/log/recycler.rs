@@ -4,14 +4,16 @@
 //! A sync that only overwrites a file is about twice as fast as one that also grows it, and freeing
 //! a file's blocks can hold up other syncs. So the files of trimmed segments are used again.
 
+use std::collections::VecDeque;
 use std::fs::{self, File};
+use std::ops::RangeInclusive;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jute::Trailing;
 
 use super::directory::{LogDirectory, SpareState};
-use super::manifest::Spare;
 use super::segment::{SEGMENT_BYTES, SegmentWriter};
 use crate::store::files::{self, AtPath, StoreError};
 
@@ -19,13 +21,19 @@ use crate::store::files::{self, AtPath, StoreError};
 const MAX_REUSABLE_FILES: usize = 6;
 /// A segment's last group ends beyond `SEGMENT_BYTES`.
 const SPARE_BYTES: u64 = SEGMENT_BYTES + (256 << 10);
+/// A file never shrinks, so a longer one would keep its extra room for good.
+const REUSABLE_BYTES: RangeInclusive<u64> = SEGMENT_BYTES..=SEGMENT_BYTES + (2 << 20);
+/// A file that is not reused this soon is deleted, which frees its room and drops its old data.
+const MAX_REUSE_WAIT: Duration = Duration::from_secs(10);
 /// The zeros are synced in parts, so that the log's syncs do not queue behind all of them.
 const ZEROS_PER_SYNC: u64 = 1 << 20;
 
 pub struct Recycler {
     directory: Arc<LogDirectory>,
     force_sync: bool,
-    reusable: Vec<u64>,
+    /// Each file with the time at which it becomes surplus, oldest first.
+    reusable: VecDeque<(u64, Instant)>,
+    pub(super) max_reuse_wait: Duration,
     surplus: Vec<u64>,
     next_deletion: Instant,
 }
@@ -42,7 +50,8 @@ impl Recycler {
         Self {
             directory,
             force_sync,
-            reusable: Vec::new(),
+            reusable: VecDeque::new(),
+            max_reuse_wait: MAX_REUSE_WAIT,
             surplus: Vec::new(),
             next_deletion: Instant::now(),
         }
@@ -53,7 +62,11 @@ impl Recycler {
         let directory = self.directory.clone();
         let mut contents = directory.contents.lock();
         let task = loop {
-            let may_delete = contents.is_closed || Instant::now() >= self.next_deletion;
+            let now = Instant::now();
+            while let Some((number, _)) = self.reusable.pop_front_if(|(_, due)| *due <= now) {
+                self.surplus.push(number);
+            }
+            let may_delete = contents.is_closed || now >= self.next_deletion;
             let is_wanted = matches!(contents.spare, SpareState::Wanted | SpareState::Overdue);
             if !contents.unlisted.is_empty() {
                 break Task::Save;
@@ -65,10 +78,12 @@ impl Recycler {
                 break Task::Delete(number);
             } else if contents.is_closed {
                 return Ok(false);
-            } else if self.surplus.is_empty() {
-                directory.changed.wait(&mut contents);
-            } else {
+            } else if !self.surplus.is_empty() {
                 (directory.changed).wait_until(&mut contents, self.next_deletion);
+            } else if let Some(&(_, due)) = self.reusable.front() {
+                directory.changed.wait_until(&mut contents, due);
+            } else {
+                directory.changed.wait(&mut contents);
             }
         };
         drop(contents);
@@ -86,21 +101,18 @@ impl Recycler {
 
     fn sort(&mut self, number: u64) -> Result<(), StoreError> {
         let path = files::path_of(&self.directory.path, number);
-        let fits = (SEGMENT_BYTES..2 * SEGMENT_BYTES).contains(&path.metadata().at(&path)?.len());
+        let fits = REUSABLE_BYTES.contains(&path.metadata().at(&path)?.len());
         match fits && self.reusable.len() < MAX_REUSABLE_FILES {
-            true => self.reusable.push(number),
+            true => self
+                .reusable
+                .push_back((number, Instant::now() + self.max_reuse_wait)),
             false => self.surplus.push(number),
         }
         Ok(())
     }
 
     fn make_spare(&mut self) -> Result<(), StoreError> {
-        // With a new salt, nothing that the file held passes for a group.
-        let spare = Spare {
-            number: self.directory.new_number(),
-            salt: files::random_number(),
-            synced: self.force_sync,
-        };
+        let spare = self.directory.new_identity(self.force_sync);
         self.reuse_file(spare.number)?;
         let directory = &self.directory;
         let mut writer = SegmentWriter::open(&directory.path, spare)?;
@@ -122,12 +134,13 @@ impl Recycler {
         Ok(())
     }
 
-    /// Gives this number to an old file, if there is one that nobody reads.
+    /// Gives this number to an old file, if there is one that nobody reads. A file with a second
+    /// name is part of somebody's copy of the log.
     fn reuse_file(&mut self, number: u64) -> Result<(), StoreError> {
-        while let Some(old) = self.reusable.pop() {
+        while let Some((old, _)) = self.reusable.pop_front() {
             let path = files::path_of(&self.directory.path, old);
             let file = File::open(&path).at(&path)?;
-            if file.try_lock().is_ok() {
+            if file.metadata().at(&path)?.nlink() == 1 && file.try_lock().is_ok() {
                 return fs::rename(&path, files::path_of(&self.directory.path, number)).at(&path);
             }
             self.surplus.push(old);

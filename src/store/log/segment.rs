@@ -11,7 +11,7 @@ use bytes::Bytes;
 use jute::{Decode, Encode, RawTxn, Zxid, records};
 use memchr::memmem::Finder;
 
-use super::manifest::{Segment, Spare};
+use super::manifest::{Segment, SegmentIdentity};
 use crate::store::files::{self, AtPath, StoreError};
 
 /// A segment takes no more groups once it is this long.
@@ -61,7 +61,7 @@ fn mark_at(salt: u64, offset: u64) -> u64 {
 }
 
 pub struct SegmentWriter {
-    pub identity: Spare,
+    pub identity: SegmentIdentity,
     path: PathBuf,
     file: File,
     end: u64,
@@ -71,7 +71,7 @@ pub struct SegmentWriter {
 
 impl SegmentWriter {
     /// Creates the file unless an old one has been given its name, and makes that name durable.
-    pub fn open(directory: &Path, identity: Spare) -> Result<Self, StoreError> {
+    pub fn open(directory: &Path, identity: SegmentIdentity) -> Result<Self, StoreError> {
         let path = files::path_of(directory, identity.number);
         let mut options = File::options();
         let file = options.write(true).create(true).open(&path).at(&path)?;
@@ -198,6 +198,10 @@ impl SegmentReader {
         self.offset
     }
 
+    pub fn file_bytes(&self) -> Result<u64, StoreError> {
+        Ok(self.file.metadata().at(&self.path)?.len())
+    }
+
     pub fn damage(&self, detail: &str) -> StoreError {
         StoreError::new(
             &self.path,
@@ -236,7 +240,7 @@ impl SegmentReader {
     /// Judges what follows the last group, and syncs what a killed process left unsynced.
     pub fn tail(&mut self) -> Result<Tail, StoreError> {
         self.file.sync_data().at(&self.path)?;
-        let length = self.file.metadata().at(&self.path)?.len();
+        let length = self.file_bytes()?;
         let mut header = [0; HEADER_BYTES];
         let present = (length - self.offset).min(HEADER_BYTES as u64) as usize;
         (self.file.read_exact_at(&mut header[..present], self.offset)).at(&self.path)?;

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::os::unix::fs::DirEntryExt;
+use std::os::unix::fs::{DirEntryExt, FileExt};
 use std::path::PathBuf;
 
 use jute::{Encode, SessionId, TxnHeader};
@@ -529,4 +529,63 @@ fn without_its_spare_a_segment_grows_to_twice_its_length() {
         append(&mut log, &quarter(zxid));
     }
     assert_eq!(disk.open().unwrap().marks(), [0, 8, 9].map(Zxid));
+}
+
+#[test]
+fn damage_on_both_sides_of_the_move_to_the_spare_is_no_torn_tail() {
+    for (filler, later_groups) in [(0xff, 0), (0xff, 1), (0, 1)] {
+        let (disk, mut log) = Disk::with_log("");
+        let recycler = &mut log.recycler();
+        let spare = fill(&mut log, recycler);
+        let full = log.manifest.segments[0];
+        let mut reader = segment::SegmentReader::open(disk.path(), full).unwrap();
+        (0..3).for_each(|_| drop(reader.next_group().unwrap()));
+        for zxid in 5..=5 + later_groups {
+            append(&mut log, &txns(zxid..=zxid));
+        }
+        for (path, offset) in [(reader.path(), reader.offset()), (&spare, 0)] {
+            let file = fs::File::options().write(true).open(path).unwrap();
+            file.write_all_at(&[filler; 16], offset).unwrap();
+        }
+        assert!(disk.refusal(0).contains("a group is broken"));
+    }
+}
+
+/// Trims a segment that is full, and was linked or lengthened by `change`. Gives the next spare.
+fn spare_after_trimming(change: impl FnOnce(&Path)) -> Vec<u8> {
+    let (disk, mut log) = Disk::with_log("ironkeeper.logRetentionMb=0");
+    let recycler = &mut log.recycler();
+    fill(&mut log, recycler);
+    change(&log.manifest.segments[0].path(disk.path()));
+    append(&mut log, &txns(5..=5));
+    log.trim(Zxid(5)).unwrap();
+    fs::read(fill(&mut log, recycler)).unwrap()
+}
+
+#[test]
+fn a_file_that_has_a_second_name_or_is_too_long_is_not_recycled() {
+    let is_recycled = |spare: Vec<u8>| spare[1 << 20] == 7;
+    let link = |path: &Path| fs::hard_link(path, path.with_extension("copy")).unwrap();
+    let lengthen = |path: &Path| {
+        let file = fs::File::options().write(true).open(path).unwrap();
+        file.set_len(SEGMENT_BYTES * 3 / 2).unwrap();
+    };
+    assert!(is_recycled(spare_after_trimming(|_| {})));
+    assert!(!is_recycled(spare_after_trimming(link)));
+    assert!(!is_recycled(spare_after_trimming(lengthen)));
+}
+
+#[test]
+fn a_file_that_no_spare_needs_is_deleted() {
+    let (disk, mut log) = Disk::with_log("ironkeeper.logRetentionMb=0");
+    let recycler = &mut log.recycler();
+    recycler.max_reuse_wait = Duration::from_millis(20);
+    fill(&mut log, recycler);
+    let full = log.manifest.segments[0].path(disk.path());
+    append(&mut log, &txns(5..=5));
+    log.trim(Zxid(5)).unwrap();
+    while full.exists() {
+        recycler.work().unwrap();
+    }
+    assert_eq!(files::numbered(disk.path()).unwrap().len(), 1);
 }

@@ -11,7 +11,7 @@ use jute::{
     EnsembleRecord, Epoch, Features, LearnerInfo, Notification, Packet, PeerInfo, RawTxn, ServerId,
     Zxid,
 };
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use super::context::{Context, Exit, RoleResult, give_up};
 use super::history::LogPosition;
@@ -162,6 +162,7 @@ impl Learner {
                 }
             }
             Input::SnapshotReceived(_, snapshot) => self.on_snapshot(cx, snapshot)?,
+            Input::SnapshotRefused(_, cause) => return self.on_snapshot_refused(cx, &cause),
             _ => {}
         }
         self.heard = cx.now;
@@ -235,12 +236,17 @@ impl Learner {
             None => (leader, Side::QuorumPort),
         };
         cx.out.act(Action::Dial(self.link, self.master, side));
+        let mut peer = cx.own_info();
+        // An import of ZooKeeper's format builds afresh the records that may have disagreed.
+        if cx.has_refused_snapshot {
+            peer.features = peer.features.without(Features::SNAP_OF_RECORDS);
+        }
         let info = LearnerInfo {
             id: cx.id,
             observer: self.is_observer,
             accepted_epoch: cx.history.accepted_epoch,
             membership_version: cx.memberships.active.version,
-            peer: cx.own_info(),
+            peer,
         };
         cx.out.send(self.link, &Packet::LearnerInfo(info.into()));
         self.stage = Introduced;
@@ -397,6 +403,16 @@ impl Learner {
         Ok(())
     }
 
+    fn on_snapshot_refused(&self, cx: &mut Context, cause: &str) -> RoleResult {
+        error!(
+            "the SNAP from server {} is refused: {cause}. Run `ironkeeper check` on that server. \
+             The next SNAP is asked for in ZooKeeper's format",
+            self.master
+        );
+        cx.has_refused_snapshot = true;
+        give_up("its SNAP is refused")
+    }
+
     fn on_snapshot(&mut self, cx: &mut Context, mut snapshot: Snapshot) -> RoleResult {
         if self.stage != Agreed
             || snapshot.epoch != self.epoch
@@ -426,6 +442,7 @@ impl Learner {
             keeps_old,
         });
         self.store_record(cx);
+        cx.has_refused_snapshot = false;
         cx.digests.on_installed(cx.vote.leader);
         self.broadcast.committed = base;
         let membership = snapshot.membership.clone();

@@ -83,6 +83,8 @@ pub struct LearnerHandler {
     takes_snapshot: bool,
     /// What `History::appended_bytes` would be, had the log grown no faster than the transfer.
     matched_bytes: u64,
+    /// What `History::appended_bytes` was when the link last took a part of the transfer.
+    moved_at_bytes: u64,
     /// Whether an observer has come behind this learner that needs all its requests in their order.
     has_ordered_observer: bool,
     /// Versions of the ensemble's record.
@@ -115,6 +117,7 @@ impl LearnerHandler {
             timed: None,
             takes_snapshot: false,
             matched_bytes: 0,
+            moved_at_bytes: 0,
             has_ordered_observer: false,
             sent_record: Zxid::NONE,
             stored_record: Zxid::NONE,
@@ -179,6 +182,11 @@ impl LearnerHandler {
         }
     }
 
+    /// Whether the learner takes a SNAP, and has taken some since the log was `bytes` shorter.
+    pub fn has_snapshot_moved_within(&self, bytes: u64, history: &History) -> bool {
+        self.takes_snapshot && history.appended_bytes().saturating_sub(self.moved_at_bytes) < bytes
+    }
+
     /// An error says why the link must end.
     pub fn handle(
         &mut self,
@@ -188,6 +196,9 @@ impl LearnerHandler {
         updates: &mut RecordUpdates,
     ) -> Result<(), String> {
         self.heard = cx.now;
+        if matches!(input, Input::Progress(_) | Input::Drained(_)) {
+            self.moved_at_bytes = cx.history.appended_bytes();
+        }
         match input {
             Input::Packets(_, packets) => {
                 for packet in packets {

@@ -15,9 +15,12 @@ use super::{Action, Input, Link};
 pub use learner_handler::{HandlerStage, LearnerHandler, LearnerStatus, Phase};
 use learner_handler::{MasterState, RecordUpdates};
 
-/// A learner can catch up only if it takes bytes faster than the log grows, and then the log grows
-/// by less than the tree's size during a SNAP. The rest is a margin.
-const LAG_PER_TREE_BYTE: u64 = 2;
+/// A learner may fall behind by this many times the size of a SNAP. That is enough for one that
+/// takes the SNAP at half the rate at which the log grows.
+const MIN_LAG_FACTOR: u64 = 2;
+/// Small nodes are imported far more slowly than long values are logged. So the factor doubles, up
+/// to this, each time that a learner is dropped while its SNAP is moving.
+const MAX_LAG_FACTOR: u64 = 16;
 
 pub struct LearnerMaster {
     pub phase: Phase,
@@ -27,6 +30,8 @@ pub struct LearnerMaster {
     pub pings: i64,
     pub next_ping: Instant,
     learners: BTreeMap<Link, LearnerHandler>,
+    /// The factors that have grown, each until its server is synced.
+    lag_factors: BTreeMap<ServerId, u64>,
     pub updates: RecordUpdates,
 }
 
@@ -39,6 +44,7 @@ impl LearnerMaster {
             pings: 0,
             next_ping: cx.now + cx.settings.tick / 2,
             learners: BTreeMap::new(),
+            lag_factors: BTreeMap::new(),
             updates: RecordUpdates::default(),
         }
     }
@@ -123,20 +129,29 @@ impl LearnerMaster {
     /// Bounds the log and the snapshots that are kept for transfers. A learner whose part of the log
     /// is then trimmed gets a SNAP when it returns.
     fn disconnect_laggards(&mut self, cx: &mut Context) {
-        let limit = (cx.settings.min_lag_bytes).max(LAG_PER_TREE_BYTE * cx.tree_bytes);
-        let is_behind =
-            |cx: &Context, it: &LearnerHandler| it.lost_ground_bytes(&cx.history) > limit;
-        if !self.all().any(|it| is_behind(cx, it)) {
-            return;
-        }
+        let is_behind = |it: &&LearnerHandler| {
+            it.lost_ground_bytes(&cx.history) > self.lag_limit(cx, it.info.id)
+        };
+        let laggards = self.all().filter(is_behind);
         // Without a quorum the log stops growing, and any follower may be the one that restores it.
-        let has_quorum = self.is_quorum(cx, LearnerHandler::is_synced);
-        self.disconnect_if(cx, |cx, it| {
-            (is_behind(cx, it) && (has_quorum || it.info.observer)).then(|| {
-                let limit = limit >> 20;
-                format!("it has fallen {limit} MiB further behind while catching up")
-            })
-        });
+        let laggards =
+            laggards.filter(|it| it.info.observer || self.is_quorum(cx, LearnerHandler::is_synced));
+        for link in Vec::from_iter(laggards.map(|it| it.link)) {
+            let learner = &self.learners[&link];
+            let (id, limit) = (learner.info.id, self.lag_limit(cx, learner.info.id));
+            if learner.has_snapshot_moved_within(limit / 2, &cx.history) {
+                let factor = self.lag_factors.entry(id).or_insert(MIN_LAG_FACTOR);
+                *factor = MAX_LAG_FACTOR.min(2 * *factor);
+            }
+            let limit = limit >> 20;
+            let reason = format!("it has fallen {limit} MiB further behind while catching up");
+            self.disconnect_if(cx, |_, it| (it.link == link).then_some(&reason));
+        }
+    }
+
+    fn lag_limit(&self, cx: &Context, id: ServerId) -> u64 {
+        let factor = self.lag_factors.get(&id).unwrap_or(&MIN_LAG_FACTOR);
+        (cx.settings.min_lag_bytes).max(factor * cx.snapshot_bytes)
     }
 
     pub fn close(&mut self, cx: &mut Context) {
@@ -153,6 +168,9 @@ impl LearnerMaster {
         let stage = learner.stage;
         let handled = learner.handle(cx, &master, input, &mut self.updates);
         self.updates.has_changed |= learner.stage != stage;
+        if learner.is_synced() {
+            self.lag_factors.remove(&learner.info.id);
+        }
         if let Err(reason) = handled {
             self.disconnect_if(cx, |_, it| (it.link == link).then_some(&reason));
         }

@@ -149,7 +149,7 @@ impl Process {
             Output::Peer(action) => action,
             Output::SendSnapshot(link, tree, mut header) => {
                 // A learner takes either format, as it must from Java.
-                if env.rng.one_in(4) {
+                if env.rng.one_in(4) && !env.params.has_damaged_tree {
                     header.format = SnapFormat::ZooKeeper;
                 }
                 self.cut_off_early_snapshot(env, link);

@@ -12,7 +12,7 @@ use crate::coverage::CoverageMark;
 use crate::env::Env;
 use crate::sockets::{Arrival, Host, Port, Socket};
 use ironkeeper::config::RequestRules;
-use ironkeeper::tree::MemoryStorage;
+use ironkeeper::tree::{MemoryStorage, TransferError};
 use ironkeeper::zab::{self, IncomingSnapshot, Input, Link, LinkReader, Outgoing, SendQueue, Side};
 
 pub struct QuorumPort {
@@ -139,7 +139,13 @@ impl QuorumPort {
         let mut needs_bytes = !it.is_introduced;
         while !needs_bytes {
             let input;
-            (input, needs_bytes) = it.reader.step(|| Ok(MemoryStorage::empty())).unwrap();
+            (input, needs_bytes) = match it.reader.step(|| Ok(MemoryStorage::empty())) {
+                Err(TransferError::Invalid(cause)) if env.params.has_damaged_tree => {
+                    rt.tell_peer(env, Input::SnapshotRefused(link, cause));
+                    return self.close(env, rt, link);
+                }
+                stepped => stepped.unwrap(),
+            };
             match &input {
                 Some(Input::Packets(_, packets)) => packets.iter().for_each(|it| hear(env, it)),
                 Some(Input::SnapshotReceived(_, it)) => {

@@ -264,3 +264,30 @@ fn a_learner_that_keeps_falling_behind_stops_holding_the_log() {
         });
     }
 }
+
+#[test]
+fn records_that_are_refused_are_asked_for_again_in_zookeepers_format() {
+    const STRAY_QUOTA: &[u8] = b"q/nowhere";
+    let params = Params {
+        has_damaged_tree: true,
+        ..minimal_memory(3)
+    };
+    run_formed(params, |world| {
+        world.crash(&[1]);
+        world.write_bulk(3);
+        let leaders = world.disk(3).tree.clone();
+        let store = |value| {
+            leaders
+                .write([(STRAY_QUOTA.into(), value)].into_iter().collect())
+                .unwrap()
+        };
+        store(Some(Vec::new()));
+        let before = world.peer(3).counts().snapshots_sent;
+        world.start(&[1]);
+        world.form(&[1, 2, 3]);
+        assert_eq!(world.peer(3).counts().snapshots_sent, before + 2);
+        assert!(world.shows(1, "/ballast-11"));
+        assert_eq!(world.disk(1).tree.get(STRAY_QUOTA).unwrap(), None);
+        store(None);
+    });
+}
