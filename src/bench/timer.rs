@@ -3,6 +3,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use rustix::time::{
@@ -11,6 +12,11 @@ use rustix::time::{
 };
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+
+/// All timers fire at multiples of this, so that they share their interrupts. The delay counts as
+/// latency, but an interrupt for each request would cost more.
+const TICK: Duration = Duration::from_micros(200);
+static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 pub struct PreciseTimer {
     timer: AsyncFd<OwnedFd>,
@@ -32,6 +38,8 @@ impl PreciseTimer {
 
     /// May return early, if the wait for another time was cancelled.
     pub async fn wait_until(&mut self, time: Instant) -> io::Result<()> {
+        let ticks = (time - *ORIGIN).as_nanos().div_ceil(TICK.as_nanos());
+        let time = *ORIGIN + Duration::from_nanos_u128(ticks * TICK.as_nanos());
         if self.set_for.replace(time) != Some(time) {
             // Zero would switch the timer off.
             let wait = (time - Instant::now()).max(Duration::from_nanos(1));

@@ -45,8 +45,8 @@ impl Context {
         self.audit.as_ref().is_some_and(|it| it.is_behind())
     }
 
-    /// Whether storage and the audit log have room for more transactions.
+    /// Whether storage, the fan-out and the audit log have room for more transactions.
     pub fn may_publish(&self) -> bool {
-        !self.tree.is_flush_behind() && !self.is_audit_behind()
+        !self.tree.is_flush_behind() && !self.service.fan_out.is_full() && !self.is_audit_behind()
     }
 }

@@ -12,11 +12,11 @@ mod fair_queue;
 mod handshakes;
 mod identities;
 mod latencies;
+mod leader_queue;
 mod passwords;
 mod pending;
 mod proposals;
 mod proposer;
-mod request_queue;
 mod role;
 mod role_timers;
 mod sessions;
@@ -206,7 +206,9 @@ impl Replica {
         let has_work = self.applier.has_work(&self.cx)
             || self.sessions.has_work()
             || self.role.proposer().is_some_and(|it| it.has_work(&self.cx));
-        let is_polling = self.cx.tree.awaits_readers() || self.cx.is_audit_behind();
+        let is_polling = self.cx.tree.awaits_readers()
+            || self.cx.service.fan_out.is_full()
+            || self.cx.is_audit_behind();
         let timers = [
             self.cx.peer.deadline(),
             self.role.proposer().and_then(|it| it.deadline(&self.cx)),

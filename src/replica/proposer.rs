@@ -1,7 +1,7 @@
 //! What only the leader does: it turns writes into proposals, expires sessions, and deletes
 //! containers and TTL nodes (Java's `ProposalRequestProcessor` and `LeaderSessionTracker`).
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use jute::{ErrorCode, Features, Malformed, OpCode, SessionId, Touch, Write};
@@ -9,11 +9,11 @@ use tracing::info;
 
 use super::container_reaper::ContainerReaper;
 use super::context::Context;
+use super::leader_queue::{LeaderQueue, QueueKey, Queued, Visit, Wait};
 use super::proposals::Proposals;
-use super::request_queue::{QueueKey, Queued, RequestQueue, Visit, Wait};
 use crate::meter::{Amount, Count, Span};
 use crate::session::{SessionTracker, Submission};
-use crate::tree::{CLOSING, Requester, StorageError};
+use crate::tree::{CLOSING, Requester, StorageError, UNLIMITED};
 use crate::zab::{LeaderReply, Origin};
 
 /// The [cost](crate::tree::Staged::cost) that one turn takes on. What it stages is then still in
@@ -26,13 +26,13 @@ pub struct Proposer {
     /// The global sessions.
     pub sessions: SessionTracker<Origin>,
     pub proposals: Proposals,
-    queue: RequestQueue,
+    queue: LeaderQueue,
     /// Who has asked for a `sync` that need not wait in a queue.
     syncs: Vec<Origin>,
     /// The sessions that are marked as closing, and whose `closeSession` is yet to be proposed.
     draining: BTreeSet<SessionId>,
-    /// The queue and the session whose `reconfig` waits for new servers.
-    inviter: Option<(QueueKey, SessionId)>,
+    /// The queues whose `reconfig` waits for new servers, and its session.
+    inviters: BTreeMap<QueueKey, SessionId>,
     reaper: ContainerReaper,
 }
 
@@ -45,10 +45,10 @@ impl Proposer {
         let mut proposer = Self {
             sessions: SessionTracker::default(),
             proposals: Proposals::default(),
-            queue: RequestQueue::default(),
+            queue: LeaderQueue::default(),
             syncs: Vec::new(),
             draining: BTreeSet::new(),
-            inviter: None,
+            inviters: BTreeMap::new(),
             reaper: ContainerReaper::new(cx.config.reaper.clone(), cx.now.instant),
         };
         for (&session, &timeout_ms) in cx.tree.sessions() {
@@ -78,9 +78,9 @@ impl Proposer {
         self.proposals.has_room() || self.is_full()
     }
 
-    /// The session whose `reconfig` waits for new servers.
+    /// A session whose `reconfig` waits for new servers.
     pub fn reconfig_caller(&self) -> Option<SessionId> {
-        self.inviter.map(|it| it.1)
+        self.inviters.values().next().copied()
     }
 
     /// Takes writes and syncs of one session, from a client of this server or from a learner.
@@ -175,7 +175,7 @@ impl Proposer {
 
     fn serve(&mut self, cx: &mut Context, visit: &mut Visit) -> Result<(), StorageError> {
         let (key, due) = (visit.key, visit.due());
-        let mut has_invited = self.inviter.take_if(|it| it.0 == key).is_some();
+        let mut has_invited = self.inviters.remove(&key).is_some();
         if has_invited {
             cx.peer.stop_awaiting_invited();
         }
@@ -236,7 +236,7 @@ impl Proposer {
                     && cx.tree.may_reconfigure(&request.credentials)?
                     && cx.peer.invite(&change) =>
             {
-                self.inviter = Some((key, session));
+                self.inviters.insert(key, session);
                 return Ok(Some(Wait::InvitedServers));
             }
             OpCode::CLOSE_SESSION
@@ -284,7 +284,7 @@ impl Proposer {
             false if cx.peer.all_have(Features::SLICED_CLOSE) => {
                 cx.config.rules.max_ephemerals_per_txn
             }
-            false => usize::MAX,
+            false => UNLIMITED,
         };
         // A slice is in no session's name, lest it be taken for the outcome of a request.
         let name = if is_marked { SessionId::NONE } else { session };

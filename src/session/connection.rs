@@ -56,8 +56,8 @@ pub enum WaitingFor {
     Commits,
     /// Room for replies: in the outbox, or else in the budget of all connections.
     Room,
-    /// Room for its next slice of events.
-    RoomForEvents,
+    /// Its next slice of events: room for that, or the fan-out.
+    Events,
     Throttle,
     /// `may_wait` says whether the replies that are ready may go out first.
     Storage {
@@ -252,7 +252,7 @@ impl Connection {
         match state.lifecycle {
             Lifecycle::Closed(_) => WaitingFor::Nothing,
             _ if state.outbox.is_full() => WaitingFor::Room,
-            _ if state.has_events() => WaitingFor::RoomForEvents,
+            _ if state.has_events() => WaitingFor::Events,
             _ if requests.first().is_some_and(|it| it.route == Route::Sasl) => WaitingFor::Sasl,
             _ if is_throttled => WaitingFor::Throttle,
             Lifecycle::Open if requests.count() == 0 || has_room() => WaitingFor::Requests,
@@ -278,7 +278,8 @@ impl Connection {
 
     /// Whether nobody else is held up while this connection's reads wait.
     pub fn may_wait(&self) -> bool {
-        self.state.lock().responder.may_wait()
+        // A pin may reach the inbox at any time while reads are in flight.
+        self.state.lock().responder.may_wait() && !self.has_reads_in_flight()
     }
 
     /// `subject` is that of the certificate that the client has shown.

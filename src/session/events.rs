@@ -130,6 +130,8 @@ impl Eq for Cursor {}
 pub struct EventQueue {
     cursors: BinaryHeap<Cursor>,
     cursor_charge: Option<Charge>,
+    /// The watch limit has paid for a cursor for each watched path, as a single change may need.
+    free_cursors: usize,
     last_taken: ChangeNumber,
     frame_bytes: usize,
 }
@@ -139,7 +141,8 @@ impl EventQueue {
         self.cursors.is_empty()
     }
 
-    pub fn push(&mut self, run: &Arc<EventRun>) {
+    pub fn push(&mut self, run: &Arc<EventRun>, watched_paths: usize) {
+        self.free_cursors = self.free_cursors.max(watched_paths);
         let capacity = self.cursors.capacity();
         self.frame_bytes += run.frame_bytes;
         self.cursors.push(Cursor {
@@ -147,8 +150,7 @@ impl EventQueue {
             run: run.clone(),
             index: 0,
         });
-        // The first few cursors are part of what any connection takes.
-        if capacity > 0 && self.cursors.capacity() > capacity {
+        if self.cursors.capacity() > capacity && capacity > 2 * self.free_cursors {
             let bytes = self.cursors.capacity() * size_of::<Cursor>();
             self.cursor_charge = Some(run.charge.memory.charge(bytes));
         }
@@ -172,7 +174,7 @@ impl EventQueue {
                 None => drop(PeekMut::pop(first)),
             }
         }
-        (self.cursors, self.cursor_charge) = Default::default();
+        (self.cursors, self.cursor_charge, self.free_cursors) = Default::default();
     }
 
     /// How much is waiting, times how long it has waited, in changes up to `latest`. So neither a

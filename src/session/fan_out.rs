@@ -1,14 +1,15 @@
 //! Takes the events of published changes to the connections that watch for them.
 //!
-//! The writer thread only queues the events. Whoever next needs the watches distributes them first:
-//! a task that runs for that purpose, or a connection that is about to reply. So a watch is always
-//! set, fired and removed in its place among the changes.
+//! The writer thread only queues the events, and a task distributes them a slice at a time. A
+//! connection with watches replies only once the events up to its reply are distributed, and may
+//! distribute a slice itself. So a watch is set, fired and removed in its place among the changes.
 
 use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
+use std::time::Duration;
 
 use jute::Zxid;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -24,14 +25,22 @@ use crate::tree::{ChangeNumber, NodeEvent};
 /// Watchers are woken this many at a time, so that other connections run between them.
 const WAKES_PER_STEP: usize = 64;
 /// Long work lets others have the watches after this many paths or events.
-const ITEMS_PER_LOCK: usize = 2048;
+const ITEMS_PER_LOCK: usize = if cfg!(test) { 3 } else { 2048 };
+/// A slice of events also ends once it has this many watches and paths to visit. It is far above
+/// the watchers of one path, since those are visited again in each slice.
+const VISITS_PER_LOCK: usize = 1 << 17;
+/// How long a connection waits for the watches before it lets other connections have its thread.
+const LOCK_PATIENCE: Duration = Duration::from_micros(100);
+/// With this much in the queue, nothing more is published.
+const MAX_QUEUED_BYTES: usize = 32 << 20;
 
 pub struct FanOut {
     /// Locked after `watching`.
     queue: Mutex<Queue>,
     watching: Mutex<Watching>,
-    /// Whether a queued event has yet to reach the inboxes.
-    is_behind: AtomicBool,
+    queued_bytes: AtomicUsize,
+    /// The zxid of the first event that has yet to reach the inboxes, or the greatest number.
+    first_undistributed: AtomicI64,
     /// False only while there is no watch. It turns true only under the tree's lock.
     has_watches: AtomicBool,
     /// The outcomes of all transactions up to this one are in their inboxes.
@@ -66,7 +75,8 @@ impl FanOut {
         Self {
             queue: Mutex::default(),
             watching: Watching { watches, to_wake }.into(),
-            is_behind: false.into(),
+            queued_bytes: 0.into(),
+            first_undistributed: i64::MAX.into(),
             has_watches: false.into(),
             completed: 0.into(),
             memory: EventMemory::default(),
@@ -83,9 +93,11 @@ impl FanOut {
     /// outcomes. So whoever finds one of either can find all of both.
     pub(super) fn publish(&self, zxid: Zxid, events: &mut Vec<NodeEvent>, complete: impl FnOnce()) {
         let mut queue = self.queue.lock();
-        if !events.is_empty() {
+        if let Some(first) = events.first() {
+            self.first_undistributed.fetch_min(first.zxid.0, Release);
+            self.queued_bytes
+                .fetch_add(events.iter().map(weight).sum(), Release);
             queue.events.extend(events.drain(..));
-            self.is_behind.store(true, Release);
             if queue.task == TaskState::Idle {
                 queue.task = TaskState::Due;
             }
@@ -97,6 +109,11 @@ impl FanOut {
     /// A connection that has taken its notices since this call may send events up to this zxid.
     pub(super) fn completed(&self) -> Zxid {
         Zxid(self.completed.load(Acquire))
+    }
+
+    /// Whether so many events wait to be distributed that nothing more should be published.
+    pub fn is_full(&self) -> bool {
+        self.queued_bytes.load(Acquire) > MAX_QUEUED_BYTES
     }
 
     /// Says whether to start a task that calls [`Self::step`].
@@ -120,27 +137,35 @@ impl FanOut {
         if !has_more {
             queue.task = TaskState::Idle;
         }
-        drop((queue, watching));
+        drop(queue);
+        MutexGuard::unlock_fair(watching);
         woken.iter().for_each(|it| it.wake.notify_one());
         has_more
     }
 
-    /// Returns once every event that has been published is in the inboxes.
+    /// Tries to bring the events up to a published zxid into the inboxes, with one slice of work at
+    /// most. Gives the zxid up to which they are there, which may be later or earlier.
     #[inline]
-    pub(super) fn catch_up(&self) {
-        if self.is_behind.load(Acquire) {
-            drop(self.watches());
+    pub(super) fn catch_up(&self, zxid: Zxid) -> Zxid {
+        let published = zxid.max(self.completed());
+        let distributed = || Zxid(self.first_undistributed.load(Acquire) - 1);
+        if distributed() < zxid
+            && let Some(mut watching) = self.watching.try_lock_for(LOCK_PATIENCE)
+        {
+            self.distribute(&mut watching);
         }
+        published.min(distributed())
     }
 
-    /// The watches, after every event that has been published.
+    /// Distributes every event that has been published, however long that takes.
+    pub(super) fn distribute_all(&self) {
+        let zxid = self.completed();
+        while self.catch_up(zxid) < zxid {}
+    }
+
+    /// Queued events have yet to use up their watches.
     pub(super) fn watches(&self) -> MappedMutexGuard<'_, Watches> {
-        let mut watching = self.watching.lock();
-        if self.is_behind.load(Acquire) {
-            let slices = self.queue.lock().events.len().div_ceil(ITEMS_PER_LOCK);
-            (0..slices).for_each(|_| self.distribute(&mut watching));
-        }
-        MutexGuard::map(watching, |it| &mut it.watches)
+        MutexGuard::map(self.watching.lock(), |it| &mut it.watches)
     }
 
     /// Like [`Self::watches`], for adding one. Call it under the tree's lock.
@@ -153,7 +178,7 @@ impl FanOut {
     /// Gives one connection an event that was published before its watch was set.
     pub(super) fn send_missed(&self, inbox: &Inbox, event: &NodeEvent) {
         let encoded = EncodedEvent::new(event, &self.memory);
-        inbox.queue_events(EventRun::new(vec![encoded], &self.memory).iter());
+        inbox.queue_events(EventRun::new(vec![encoded], &self.memory).iter(), 0);
     }
 
     pub(super) fn remove_watcher(&self, id: ConnectionId) {
@@ -178,30 +203,37 @@ impl FanOut {
 
     /// Takes one slice of the queue to the inboxes.
     fn distribute(&self, Watching { watches, to_wake }: &mut Watching) {
-        let events = {
+        let mut events = {
             let events = &mut self.queue.lock().events;
             match events.len() > ITEMS_PER_LOCK {
                 true => events.drain(..ITEMS_PER_LOCK).collect(),
                 false => take(events),
             }
         };
-        let Some(latest) = events.back().map(|it| it.number) else {
-            return;
-        };
-        let mut firing = Firing::new(watches, &self.memory);
-        for event in &events {
-            let watchers = firing.add(event);
+        let (mut firing, mut latest, mut bytes) = (Firing::new(watches, &self.memory), 0, 0);
+        while let Some(event) = events.pop_front_if(|_| firing.visits < VISITS_PER_LOCK) {
+            let watchers = firing.add(&event);
             if watchers > 0 {
                 (self.meter.samples()).amount(Amount::of_watchers(event.kind), watchers);
             }
+            (latest, bytes) = (event.number, bytes + weight(&event));
+        }
+        if bytes == 0 {
+            return;
         }
         firing.deliver(to_wake);
         self.note_if_empty(watches);
         if self.memory.bytes() > self.max_event_bytes {
             self.close_laggards(watches, latest);
         }
-        let queue = self.queue.lock();
-        self.is_behind.store(!queue.events.is_empty(), Release);
+        self.queued_bytes.fetch_sub(bytes, Release);
+        let queued = &mut self.queue.lock().events;
+        events
+            .into_iter()
+            .rev()
+            .for_each(|it| queued.push_front(it));
+        let first = queued.front().map_or(i64::MAX, |it| it.zxid.0);
+        self.first_undistributed.store(first, Release);
     }
 
     fn note_if_empty(&self, watches: &Watches) {
@@ -222,4 +254,8 @@ impl FanOut {
             inbox.drop_events();
         }
     }
+}
+
+fn weight(event: &NodeEvent) -> usize {
+    size_of::<NodeEvent>() + event.path.len()
 }

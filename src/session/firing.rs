@@ -25,6 +25,8 @@ pub struct Firing<'a> {
     watches: &'a mut Watches,
     memory: &'a EventMemory,
     matched: IndexMap<PathKey, Matched, RandomState>,
+    /// How many watches and watched paths the events so far have met.
+    pub visits: usize,
 }
 
 /// A watched path that some event of the batch concerns.
@@ -63,6 +65,7 @@ impl<'a> Firing<'a> {
             watches,
             memory,
             matched,
+            visits: 0,
         }
     }
 
@@ -87,11 +90,13 @@ impl<'a> Firing<'a> {
     }
 
     fn at(&mut self, key: PathKey) -> &mut Matched {
+        self.visits += 1;
         self.matched.entry(key).or_insert_with(|| {
             let mut matched = Matched::default();
             for held in self.watches.kinds_at(key) {
                 matched.holders[usize::from(held.bits())] += 1;
                 matched.armed |= held;
+                self.visits += 1;
             }
             matched
         })
@@ -105,15 +110,16 @@ impl<'a> Firing<'a> {
                 continue;
             }
             let used = WatchKinds::ONE_SHOT - matched.armed;
-            self.watches.use_up(key, used, |inbox, held| {
-                let own = KINDS
-                    .into_iter()
-                    .zip(&runs)
-                    .filter(|it| held.contains(it.0));
-                if inbox.queue_events(own.filter_map(|it| it.1.as_ref())) {
-                    to_wake.push_back(inbox.clone());
-                }
-            });
+            self.watches
+                .use_up(key, used, |inbox, held, watched_paths| {
+                    let own = KINDS
+                        .into_iter()
+                        .zip(&runs)
+                        .filter(|it| held.contains(it.0));
+                    if inbox.queue_events(own.filter_map(|it| it.1.as_ref()), watched_paths) {
+                        to_wake.push_back(inbox.clone());
+                    }
+                });
         }
     }
 }

@@ -95,12 +95,16 @@ impl Inbox {
     }
 
     /// Says whether the connection must be woken: one that has events does not sleep.
-    pub(super) fn queue_events<'a>(&self, runs: impl Iterator<Item = &'a Arc<EventRun>>) -> bool {
+    pub(super) fn queue_events<'a>(
+        &self,
+        runs: impl Iterator<Item = &'a Arc<EventRun>>,
+        watched_paths: usize,
+    ) -> bool {
         let Some(queue) = &mut *self.events.lock() else {
             return false;
         };
         let was_empty = queue.is_empty();
-        runs.for_each(|run| queue.push(run));
+        runs.for_each(|run| queue.push(run, watched_paths));
         was_empty && !queue.is_empty()
     }
 

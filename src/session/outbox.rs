@@ -94,7 +94,7 @@ impl Outbox {
     /// Charges the budget for what is queued.
     #[inline]
     pub fn charge_budget(&mut self) -> &BudgetShare {
-        self.share.set(self.len());
+        self.share.set(self.ahead.memory_bytes() + self.bytes.len());
         &self.share
     }
 

@@ -17,7 +17,7 @@ use super::reply_parts::ReplyParts;
 use super::request::{Request, Route, leading_path};
 use super::service::ClientService;
 use super::set_watches::{SetWatchesCursor, WatchList};
-use super::watcher::Watcher;
+use super::watcher::{WatchError, Watcher};
 use super::watches::WatchKinds;
 use crate::meter::NamespaceTable;
 use crate::tree::{Credentials, Data, NameList, Node, Published, Unloaded, View};
@@ -43,12 +43,14 @@ pub struct ReadProcessor<'a> {
 enum ReadError {
     Refused(ErrorCode),
     Unloaded,
+    /// The fan-out has yet to reach the place of a new watch.
+    FanOutBehind,
     /// The budget lacks room for an outbox of this many bytes.
     NoRoom(usize),
 }
 
 /// What one operation of a `multiRead` has found, before any of it is copied or loaded.
-enum Found<'a> {
+enum Measured<'a> {
     Data(&'a str, &'a Node),
     Children(&'a str, Cow<'a, NameList>),
     Refused(ErrorCode),
@@ -122,6 +124,7 @@ impl<'a> ReadProcessor<'a> {
                 Handled::Replied
             }
             ReadError::Unloaded => Handled::Unloaded,
+            ReadError::FanOutBehind => Handled::Unfinished,
             ReadError::NoRoom(total) => {
                 self.outbox.await_budget(total);
                 Handled::Postponed
@@ -226,19 +229,19 @@ impl<'a> ReadProcessor<'a> {
         let mut body = ReplyParts::default();
         for result in results {
             match result {
-                Found::Data(path, node) => {
+                Measured::Data(path, node) => {
                     let (data, stat) = (self.view.shared_data(path, node), node.stat());
                     self.namespaces.on_read(path, stat.data_length as usize);
                     body.put(MultiHeader::success(OpCode::GET_DATA));
                     body.put_data(data.unwrap_or(Data::Short(None)));
                     body.put(stat);
                 }
-                Found::Children(path, names) => {
+                Measured::Children(path, names) => {
                     self.namespaces.on_read(path, names.name_bytes());
                     body.put(MultiHeader::success(OpCode::GET_CHILDREN));
                     body.put_names(&names);
                 }
-                Found::Refused(error) => body.put(MultiHeader::failure(error)),
+                Measured::Refused(error) => body.put(MultiHeader::failure(error)),
             }
         }
         self.view.complete()?;
@@ -248,7 +251,7 @@ impl<'a> ReadProcessor<'a> {
     }
 
     /// Finds the nodes of a `multiRead`, and fails as soon as its reply is known to be too long.
-    fn measure<'r>(&self, reads: &'r [Read]) -> Result<Vec<Found<'r>>, ReadError>
+    fn measure<'r>(&self, reads: &'r [Read]) -> Result<Vec<Measured<'r>>, ReadError>
     where
         'a: 'r,
     {
@@ -266,17 +269,17 @@ impl<'a> ReadProcessor<'a> {
             match self.permitted(path, Permissions::READ) {
                 Ok(node) if matches!(read, Read::GetData(_)) => {
                     bytes += node.stat().data_length as usize;
-                    results.push(Found::Data(path, node));
+                    results.push(Measured::Data(path, node));
                 }
                 Ok(node) => match self.view.children(path, node) {
                     Ok(names) => {
                         bytes += names.encoded_bytes();
-                        results.push(Found::Children(path, names));
+                        results.push(Measured::Children(path, names));
                     }
                     Err(Unloaded) => bytes += least_list_bytes(node),
                 },
-                Err(ReadError::Refused(error)) => results.push(Found::Refused(error)),
-                Err(ReadError::Unloaded | ReadError::NoRoom(_)) => {}
+                Err(ReadError::Refused(error)) => results.push(Measured::Refused(error)),
+                Err(_) => {}
             }
             if bytes > rules.multi_read_max_bytes {
                 return Err(ErrorCode::BAD_ARGUMENTS.into());
@@ -351,7 +354,12 @@ impl<'a> ReadProcessor<'a> {
     }
 
     fn watch(&mut self, path: &str, kinds: WatchKinds) -> Result<(), ReadError> {
-        Ok(self.watcher.add(self.view, path, kinds)?)
+        self.watcher
+            .add(self.view, path, kinds)
+            .map_err(|it| match it {
+                WatchError::Refused(code) => ReadError::Refused(code),
+                WatchError::Behind => ReadError::FanOutBehind,
+            })
     }
 
     #[inline]

@@ -16,6 +16,8 @@ pub struct ReplyParts {
     parts: VecDeque<Part>,
     /// Of the parts.
     bytes: usize,
+    /// How much of the first part has been taken. Its memory is freed only with the rest.
+    taken: usize,
     /// What has been copied in since the last part.
     tail: BytesMut,
 }
@@ -30,6 +32,11 @@ impl ReplyParts {
     #[inline]
     pub fn len(&self) -> usize {
         self.bytes + self.tail.len()
+    }
+
+    #[inline]
+    pub fn memory_bytes(&self) -> usize {
+        self.len() + self.taken
     }
 
     #[inline]
@@ -84,6 +91,7 @@ impl ReplyParts {
                 Part::Bytes(bytes) if bytes.len() > room => {
                     slice.extend_from_slice(&bytes[..room]);
                     bytes.advance(room);
+                    self.taken += room;
                     break;
                 }
                 Part::Bytes(bytes) => slice.extend_from_slice(bytes),
@@ -91,13 +99,14 @@ impl ReplyParts {
                     Some(chunk) if chunk.len() > room && !slice.is_empty() => break,
                     Some(chunk) => {
                         slice.extend_from_slice(chunk);
-                        *next += 1;
+                        (*next, self.taken) = (*next + 1, self.taken + chunk.len());
                         continue;
                     }
                     None => {}
                 },
             }
             self.parts.pop_front();
+            self.taken = 0;
         }
         self.bytes -= slice.len();
         if self.bytes == 0 {

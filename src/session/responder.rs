@@ -75,6 +75,7 @@ impl Responder {
         service: &ClientService,
         loads: Option<&Loads>,
     ) -> Result<(), Vec<Missing>> {
+        self.watcher.is_behind = false;
         loop {
             let completed = service.fan_out.completed();
             self.take_notices(service);
@@ -86,18 +87,24 @@ impl Responder {
             self.pin.take_if(|_| !self.requests.has_late_reads());
             answered?;
             match self.lifecycle {
-                Lifecycle::Closing(zxid) => self.shut_at(service, zxid),
+                Lifecycle::Closing(zxid)
+                    if self.requests.read_point().is_none() && self.watcher.catch_up(zxid) =>
+                {
+                    self.shut_at(service, zxid)
+                }
                 Lifecycle::Draining if self.requests.count() == 0 => self.shut(service),
                 _ => {}
             }
             let last = match self.lifecycle {
                 Lifecycle::Closed(zxid) => zxid,
+                Lifecycle::Closing(_) => return Ok(()),
                 _ => self.requests.read_point().unwrap_or(completed),
             };
+            self.watcher.catch_up(last);
             self.send_events(service, last, |it| it.len() < EVENT_SLICE_BYTES);
             // An event that is left although there is room may follow a completion not yet taken.
             let is_held = self.has_events() && self.outbox.len() < EVENT_SLICE_BYTES;
-            if !is_held || self.requests.read_point().is_some() {
+            if !is_held || self.watcher.is_behind || self.requests.read_point().is_some() {
                 return Ok(());
             }
         }
@@ -106,10 +113,12 @@ impl Responder {
     /// Whether a write that has just been refused can have its reply.
     pub fn has_refusal_due(&self) -> bool {
         let is_refused = |it: &Request| matches!(it.route, Route::Refused(_));
-        self.requests.first().is_some_and(is_refused) && !self.outbox.is_full()
+        self.requests.first().is_some_and(is_refused)
+            && !self.outbox.is_full()
+            && !self.watcher.is_behind
     }
 
-    /// Whether events wait for room in the outbox.
+    /// Whether events wait for room in the outbox, or for the fan-out.
     pub fn has_events(&self) -> bool {
         match self.lifecycle {
             Lifecycle::Closed(zxid) => self.watcher.has_events_through(zxid),
@@ -138,7 +147,6 @@ impl Responder {
         {
             self.lifecycle = Lifecycle::Closing(zxid);
         }
-        self.watcher.catch_up();
     }
 
     fn answer_due(
@@ -185,8 +193,9 @@ impl Responder {
     fn make_way(&mut self, service: &ClientService, zxid: Zxid) -> bool {
         let may_wait = self.may_wait();
         let has_room = |outbox: &Outbox| !(may_wait && outbox.is_full());
+        let has_all_events = self.watcher.catch_up(zxid);
         self.send_events(service, zxid, has_room);
-        has_room(&self.outbox) && !matches!(self.lifecycle, Lifecycle::Closed(_))
+        has_all_events && has_room(&self.outbox) && !matches!(self.lifecycle, Lifecycle::Closed(_))
     }
 
     #[inline]

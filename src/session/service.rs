@@ -52,11 +52,13 @@ impl ClientService {
     }
 
     pub fn watch_count(&self) -> u64 {
+        self.fan_out.distribute_all();
         self.fan_out.watches().count()
     }
 
     /// What Java keeps in its table for data. Watches may come and go meanwhile.
     pub fn data_watches(&self) -> BTreeMap<Box<str>, Vec<SessionId>> {
+        self.fan_out.distribute_all();
         let (mut listed, mut next) = (Vec::new(), 0);
         (self.fan_out).in_slices(|watches, limit| watches.list_data(&mut next, limit, &mut listed));
         listed.into_iter().collect()

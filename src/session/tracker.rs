@@ -16,7 +16,7 @@ struct Tracked<Owner> {
     owner: Option<Owner>,
     timeout: Duration,
     expiry: Instant,
-    /// Its `closeSession` is proposed, and not yet applied.
+    /// The session's `closeSession`, or the mark that it is closing, has been proposed.
     closing: bool,
 }
 

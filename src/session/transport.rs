@@ -78,7 +78,7 @@ impl Transport {
 
     /// Whether the last poll has left events for the next.
     pub fn has_more_events(&self) -> bool {
-        self.waiting_for == WaitingFor::RoomForEvents
+        self.waiting_for == WaitingFor::Events
     }
 
     /// A count of 0 is the end of the input.

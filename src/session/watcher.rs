@@ -15,8 +15,18 @@ pub struct Watcher {
     fan_out: Arc<FanOut>,
     /// Most connections never watch, and so never wait for the fan-out.
     pub has_watched: bool,
+    /// All events up to this zxid have reached the inbox.
+    distributed: Zxid,
+    /// Whether [`Self::catch_up`] has failed in this turn of the connection.
+    pub is_behind: bool,
     /// No event in the inbox is earlier than this, as of the last [`Self::catch_up`].
     next_event: Option<Zxid>,
+}
+
+pub enum WatchError {
+    Refused(ErrorCode),
+    /// Earlier events have yet to be distributed, and would fire the watch.
+    Behind,
 }
 
 impl Watcher {
@@ -25,6 +35,8 @@ impl Watcher {
             inbox,
             fan_out,
             has_watched: false,
+            distributed: Zxid::NONE,
+            is_behind: false,
             next_event: None,
         }
     }
@@ -34,10 +46,14 @@ impl Watcher {
     }
 
     /// Sets a watch as of the view, which may be behind the published tree.
-    pub fn add(&mut self, view: &View, path: &str, kinds: WatchKinds) -> Result<(), ErrorCode> {
+    pub fn add(&mut self, view: &View, path: &str, kinds: WatchKinds) -> Result<(), WatchError> {
         self.has_watched = true;
+        if !self.catch_up(self.fan_out.completed()) {
+            return Err(WatchError::Behind);
+        }
         let Some(missed) = view.first_later_data_event(path) else {
-            return self.fan_out.watches_to_add().add(&self.inbox, path, kinds);
+            let added = self.fan_out.watches_to_add().add(&self.inbox, path, kinds);
+            return added.map_err(WatchError::Refused);
         };
         debug_assert_eq!(
             kinds,
@@ -64,17 +80,25 @@ impl Watcher {
         }
     }
 
-    /// Brings into the inbox the events of everything that has been published.
+    /// Says whether the events up to this published zxid are in the inbox. If not, the connection
+    /// is woken to try again.
     #[inline]
-    pub fn catch_up(&mut self) {
-        if self.has_watched {
-            self.fan_out.catch_up();
-            self.next_event = Some(Zxid::ZERO);
+    pub fn catch_up(&mut self, zxid: Zxid) -> bool {
+        if !self.has_watched || zxid <= self.distributed {
+            return true;
         }
+        if !self.is_behind {
+            (self.distributed, self.next_event) = (self.fan_out.catch_up(zxid), Some(Zxid::ZERO));
+            self.is_behind = self.distributed < zxid;
+            if self.is_behind {
+                self.inbox.wake.notify_one();
+            }
+        }
+        !self.is_behind
     }
 
     pub fn has_events(&self) -> bool {
-        self.next_event.is_some()
+        self.next_event.is_some() || self.is_behind
     }
 
     #[inline]
@@ -89,6 +113,7 @@ impl Watcher {
         zxid: Zxid,
         mut send: impl FnMut(&EncodedEvent) -> bool,
     ) -> Result<(), Overrun> {
+        let zxid = zxid.min(self.distributed);
         if self.has_events_through(zxid) {
             self.next_event = None;
             self.next_event = self.inbox.take_events(|it| it.zxid <= zxid && send(it))?;

@@ -237,17 +237,18 @@ impl Watches {
         self.find(path::lineage_among(path, last_up_to).next()?)
     }
 
-    /// Visits each watcher of a path with what it holds there, and takes from it the `used` kinds.
+    /// Visits each watcher of a path with what it holds there and the number of paths that it
+    /// watches, and takes from it the `used` kinds.
     pub fn use_up(
         &mut self,
         key: PathKey,
         used: WatchKinds,
-        mut visit: impl FnMut(&Arc<Inbox>, WatchKinds),
+        mut visit: impl FnMut(&Arc<Inbox>, WatchKinds, usize),
     ) {
         let Watched { path, by } = &mut self.paths[key as usize];
         by.retain_mut(|(watcher, held)| {
             let own = &mut self.watchers[*watcher as usize];
-            visit(&own.inbox, *held);
+            visit(&own.inbox, *held, own.paths.len());
             self.count -= held.count() - (*held - used).count();
             held.remove(used);
             if held.is_empty() {

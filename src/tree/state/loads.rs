@@ -78,9 +78,9 @@ enum Step {
     RestOfTxn(Arc<OnceLock<()>>),
 }
 
-pub struct Fetched(Records);
+pub struct Fetched(Contents);
 
-enum Records {
+enum Contents {
     Nodes(Vec<Path>, Vec<Option<Vec<u8>>>),
     /// There may be fewer values than paths.
     Data(Vec<Path>, Vec<Option<Arc<[u8]>>>),
@@ -190,7 +190,7 @@ impl Loads {
     pub fn add(&mut self, tree: &Tree, fetched: Fetched) -> Result<(), StorageError> {
         let before = self.bytes();
         match fetched.0 {
-            Records::Nodes(paths, values) => {
+            Contents::Nodes(paths, values) => {
                 self.nodes.reserve(paths.len());
                 for (path, value) in paths.into_iter().zip(values) {
                     let node = tree.read_node(&path, value)?;
@@ -198,7 +198,7 @@ impl Loads {
                     self.nodes.insert(path, node);
                 }
             }
-            Records::Data(mut paths, values) => {
+            Contents::Data(mut paths, values) => {
                 self.wanted.data.extend(paths.drain(values.len()..));
                 for (path, data) in paths.into_iter().zip(values) {
                     self.pinned_bytes += data.as_ref().map_or(0, |it| it.len());
@@ -208,10 +208,10 @@ impl Loads {
                     }
                 }
             }
-            Records::Page(subject, page) => {
+            Contents::Page(subject, page) => {
                 self.scanned_bytes += self.scans[&subject].add_page(page, &tree.read().unwritten);
             }
-            Records::None => {}
+            Contents::None => {}
         }
         self.wanted.loaded_bytes += self.bytes() - before;
         Ok(())
@@ -322,7 +322,7 @@ impl Fetch {
         Ok(Fetched(match self.0 {
             Step::Nodes(paths) => {
                 let values = tree.load_records(&paths)?;
-                Records::Nodes(paths, values)
+                Contents::Nodes(paths, values)
             }
             Step::Data(paths) => {
                 let (mut values, mut bytes) = (Vec::new(), 0);
@@ -333,18 +333,18 @@ impl Fetch {
                     bytes += value.as_ref().map_or(0, Vec::len);
                     values.push(value.map(Arc::from));
                 }
-                Records::Data(paths, values)
+                Contents::Data(paths, values)
             }
             Step::RestOfTxn(end) => {
                 end.wait();
-                Records::None
+                Contents::None
             }
             Step::Page(subject, request) if request.is_first() => {
-                Records::Page(subject, request.read(tree.missed())?)
+                Contents::Page(subject, request.read(tree.missed())?)
             }
             // What a snapshot reads does not push the useful blocks out of the store's cache.
             Step::Page(subject, request) => {
-                Records::Page(subject, request.read(&*tree.storage.snapshot())?)
+                Contents::Page(subject, request.read(&*tree.storage.snapshot())?)
             }
         }))
     }

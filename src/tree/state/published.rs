@@ -179,8 +179,8 @@ impl Published {
         let Some(entry) = self.cache.get(path) else {
             return self.lookup_uncached(path);
         };
-        let oldest = self.cache.versions.after(entry.last_change, zxid).last();
-        let node = oldest.map_or(&entry.node, |(_, it)| &it.before);
+        let oldest = self.cache.versions.first_after(entry.last_change, zxid);
+        let node = oldest.map_or(&entry.node, |it| &it.before);
         node.as_ref().map_or(Lookup::Absent, Lookup::Present)
     }
 

@@ -19,6 +19,8 @@ pub struct Version {
     pub event: Option<EventType>,
     /// The node's change before this one, if that has left a version.
     pub previous: ChangeNumber,
+    /// The node's first change in the same transaction, which [`Versions::push`] fills in.
+    pub first_in_txn: ChangeNumber,
 }
 
 /// The versions of an unbroken run of changes, which ends with the latest.
@@ -26,17 +28,27 @@ pub struct Version {
 pub struct Versions {
     first: ChangeNumber,
     kept: VecDeque<Version>,
+    /// The latest transaction, and its first change.
+    txn: (Zxid, ChangeNumber),
 }
 
 /// Drop them outside the tree's lock.
 pub type ObsoleteVersions = VecDeque<Version>;
 
 impl Versions {
-    pub fn push(&mut self, number: ChangeNumber, version: Version) {
+    pub fn push(&mut self, number: ChangeNumber, mut version: Version) {
         if self.kept.is_empty() {
             self.first = number;
         }
         debug_assert_eq!(number, self.first + self.kept.len() as u64);
+        if self.txn.0 != version.zxid {
+            self.txn = (version.zxid, number);
+        }
+        if version.previous >= self.txn.1
+            && let Some(previous) = self.get(version.previous)
+        {
+            version.first_in_txn = previous.first_in_txn;
+        }
         self.kept.push_back(version);
     }
 
@@ -54,6 +66,14 @@ impl Versions {
     ) -> impl Iterator<Item = (ChangeNumber, &Version)> {
         let find = move |number| Some((number, self.get(number).filter(|it| it.zxid > zxid)?));
         std::iter::successors(find(latest), move |(_, it)| find(it.previous))
+    }
+
+    /// The node's first change after `zxid`. It takes a step for each transaction, however many
+    /// times that has changed the node.
+    #[inline]
+    pub fn first_after(&self, latest: ChangeNumber, zxid: Zxid) -> Option<&Version> {
+        let find = |number| self.get(self.get(number).filter(|it| it.zxid > zxid)?.first_in_txn);
+        std::iter::successors(find(latest), |it| find(it.previous)).last()
     }
 
     /// Removes the versions before this change.
@@ -133,5 +153,29 @@ impl VersionPins {
         }
         let first = self.spans.front().map_or(ChangeNumber::MAX, |it| it.first);
         (self.spans.len() < count).then_some(first)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lookup_passes_over_the_changes_within_a_transaction() {
+        let mut versions = Versions::default();
+        for number in 1..=3000 {
+            let version = Version {
+                zxid: Zxid((number as i64 + 999) / 1000),
+                before: None,
+                event: None,
+                previous: number - 1,
+                first_in_txn: number,
+            };
+            versions.push(number, version);
+        }
+        let firsts = [3000, 2000, 1001].map(|it| versions.get(it).unwrap().first_in_txn);
+        assert_eq!(firsts, [2001, 1001, 1001]);
+        let previous = |zxid| versions.first_after(3000, Zxid(zxid)).map(|it| it.previous);
+        assert_eq!([0, 1, 3].map(previous), [Some(0), Some(1000), None]);
     }
 }

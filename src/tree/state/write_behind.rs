@@ -81,6 +81,7 @@ impl WriteBehind {
                 before: change.before.take(),
                 event: change.event,
                 previous,
+                first_in_txn: number,
             };
             published.cache.versions.push(number, version);
         }

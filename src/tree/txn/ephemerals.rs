@@ -15,7 +15,8 @@ const SLICE_NODES: usize = 1024;
 const PART_BYTES: usize = 12;
 
 impl TreeWriter {
-    /// It may count a few that are being deleted. With no limit, it only has them all listed.
+    /// Whether the session owns more ephemerals than the limit, perhaps counting a few that are being
+    /// deleted. With [`UNLIMITED`] the answer is no, once all of them are listed.
     pub fn has_more_ephemerals(
         &mut self,
         session: SessionId,

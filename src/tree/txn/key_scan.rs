@@ -24,7 +24,7 @@ pub struct PageStart {
     from: RecordKey,
 }
 
-pub struct Page {
+pub struct KeyPage {
     start: PageStart,
     records: Vec<Candidate>,
     is_last: bool,
@@ -35,7 +35,7 @@ pub type Candidate = (RecordKey, Option<Vec<u8>>);
 
 impl PageStart {
     /// Blocks on storage.
-    pub fn read(self, stored: &dyn Records) -> Result<Page, StorageError> {
+    pub fn read(self, stored: &dyn Records) -> Result<KeyPage, StorageError> {
         let (mut records, mut bytes, mut is_last) = (Vec::new(), 0, true);
         stored.scan(&self.prefix, &self.from, &mut |key, value| {
             records.push((key.into(), Some(value.into())));
@@ -43,7 +43,7 @@ impl PageStart {
             is_last = records.len() < PAGE_KEYS && bytes < PAGE_BYTES;
             Ok(is_last)
         })?;
-        Ok(Page {
+        Ok(KeyPage {
             start: self,
             records,
             is_last,
@@ -51,7 +51,7 @@ impl PageStart {
     }
 }
 
-impl Page {
+impl KeyPage {
     pub fn is_full(&self) -> bool {
         !self.is_last
     }
@@ -91,7 +91,7 @@ impl KeyScan {
 
     /// Moves past a page, and gives its keys in order. No flush batch may have been stored since
     /// the page was asked for. A page that the scan has already had gives nothing.
-    pub fn advance(&mut self, page: Page, published: &Published) -> Vec<Candidate> {
+    pub fn advance(&mut self, page: KeyPage, published: &Published) -> Vec<Candidate> {
         if self.next_page().as_ref() != Some(&page.start) {
             return Vec::new();
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::key_scan::{Page, PageStart};
+use super::key_scan::{KeyPage, PageStart};
 use super::prefetch::{PrefetchId, Scanned};
 use crate::tree::path::Path;
 use crate::tree::{StorageError, Tree};
@@ -21,7 +21,7 @@ pub struct Loaded {
     /// How many flush batches had been stored when the load was asked for.
     pub(super) flushes: u64,
     pub(super) records: Vec<Option<Vec<u8>>>,
-    pub(super) pages: Vec<(Scanned, Page)>,
+    pub(super) pages: Vec<(Scanned, KeyPage)>,
 }
 
 impl Load {

@@ -4,7 +4,7 @@
 //! that first, so what a load brings is either current or no longer wanted, and it needs no read pin.
 
 use super::TreeWriter;
-use super::key_scan::{PAGE_KEYS, Page};
+use super::key_scan::{KeyPage, PAGE_KEYS};
 use super::listing::Index;
 use super::load::{Load, Loaded};
 use super::overlay::Slot;
@@ -145,7 +145,7 @@ impl TreeWriter {
         &mut self,
         prefetch: &mut Prefetch,
         scanned: Scanned,
-        page: Page,
+        page: KeyPage,
     ) -> Result<(), StorageError> {
         match scanned {
             Scanned::Usage(root) => {

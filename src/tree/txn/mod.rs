@@ -26,6 +26,7 @@ mod validate;
 mod writer;
 
 pub(super) use edit::Edit;
+pub use listing::UNLIMITED;
 pub use load::{Load, Loaded};
 pub use prefetch::PrefetchId;
 pub use quota::QuotaNode;

@@ -5,7 +5,7 @@ use std::ops::{Add, Sub};
 
 use jute::records;
 
-use super::key_scan::{KeyScan, Page};
+use super::key_scan::{KeyPage, KeyScan};
 use super::overlay::Overlay;
 use crate::tree::node::NodeRecord;
 use crate::tree::state::Lookup;
@@ -79,7 +79,7 @@ impl UsageCount {
 
     pub fn add_page(
         &mut self,
-        page: Page,
+        page: KeyPage,
         overlay: &Overlay,
         published: &Published,
     ) -> Result<(), StorageError> {

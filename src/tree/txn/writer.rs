@@ -251,7 +251,7 @@ impl TreeWriter {
         from_first.map_while(move |((owner, path), _)| (*owner == session).then_some(path))
     }
 
-    /// Whether storage is so far behind that nothing more should be published.
+    /// Whether publishing must wait: for storage, or for readers that hold versions.
     pub fn is_flush_behind(&self) -> bool {
         self.write_behind.is_flush_behind()
     }

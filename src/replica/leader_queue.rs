@@ -63,7 +63,7 @@ struct Prefetched {
 }
 
 #[derive(Default)]
-pub struct RequestQueue {
+pub struct LeaderQueue {
     queues: FairQueue<QueueKey, Queued>,
     waits: Vec<(QueueKey, Wait)>,
     prefetched: BTreeMap<QueueKey, Prefetched>,
@@ -136,7 +136,7 @@ impl Visit {
     }
 }
 
-impl RequestQueue {
+impl LeaderQueue {
     /// While it is, the learners' ACKs go unread too. So nothing may then wait for a learner.
     pub fn is_full(&self) -> bool {
         self.forwarded_bytes > MAX_FORWARDED_BYTES
