@@ -145,7 +145,8 @@ pub const TABLE: &[SettingRow] = &[
     honoured("nio.sessionlessCnxnTimeout", EITHER, Some("10000"),
         "The time that a new client connection has to finish its handshake."),
     honoured("ironkeeper.clientBufferMb", ANY, Some("128"),
-        "MiB of buffers for the long requests of all clients, and as much for their long replies."),
+        "MiB of buffers for the long requests of all clients, and as much again for their long \
+         replies and for watch events."),
     honoured("ironkeeper.watchLimitMb", ANY, Some("512"),
         "MiB of memory for one connection's watches."),
     honoured("globalOutstandingLimit", EITHER, Some("1000"),

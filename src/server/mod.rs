@@ -37,7 +37,7 @@ use crate::replica::{Recovered, Replica};
 use crate::store::{self, Store, Trees};
 use crate::tree;
 use crate::zab::{LogState, PeerSettings};
-use clients::{ClientContext, EVENT_SENDERS, Loaders};
+use clients::{BULK_TURNS_PER_THREAD, ClientContext, Loaders};
 use disk::{LogAppender, LogProgress, LogQueue};
 use events::{Event, Events};
 use peers::{PeerNetwork, Peers};
@@ -149,7 +149,9 @@ impl Server {
         });
         let context = ClientContext {
             tls_handshakes: Semaphore::new(config.clients.max_tls_handshakes),
-            event_senders: Semaphore::new(EVENT_SENDERS),
+            bulk_turns: Semaphore::new(
+                BULK_TURNS_PER_THREAD * Handle::current().metrics().num_workers(),
+            ),
             limits: config.clients,
             events: events.clone(),
             monitor: monitor.clone(),

@@ -76,9 +76,9 @@ impl Transport {
         (self.next(waiting_for, now), traffic)
     }
 
-    /// Whether the last poll has left events for the next.
-    pub fn has_more_events(&self) -> bool {
-        self.waiting_for == WaitingFor::Events
+    /// Whether the next poll goes on with a backlog of events, or may decode a long request.
+    pub fn has_bulk_work(&self) -> bool {
+        self.waiting_for == WaitingFor::Events || self.input.share.is_charged()
     }
 
     /// A count of 0 is the end of the input.

@@ -7,4 +7,4 @@ mod socket;
 
 pub use acceptor::serve;
 pub use loaders::Loaders;
-pub use socket::{ClientContext, EVENT_SENDERS, FourLetterWord, WordHandler};
+pub use socket::{BULK_TURNS_PER_THREAD, ClientContext, FourLetterWord, WordHandler};

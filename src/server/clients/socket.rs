@@ -34,9 +34,9 @@ use crate::session::{
 
 /// A connection that has worked for this long lets the others on its thread run.
 const TIME_SLICE: Duration = Duration::from_micros(500);
-/// How many connections with a backlog of events wait for a thread at once. The rest queue apart,
-/// so that other clients never wait behind thousands of them.
-pub const EVENT_SENDERS: usize = 16;
+/// How many connections with bulk work wait for each thread at once. The rest queue apart, so that
+/// other clients never wait behind thousands of them.
+pub const BULK_TURNS_PER_THREAD: usize = 2;
 
 /// Answers a four-letter word, given the first bytes of a connection, its address and its certificate's subject.
 pub type WordHandler = Arc<dyn Fn(&[u8], IpAddr, Option<&str>) -> FourLetterWord + Send + Sync>;
@@ -63,7 +63,7 @@ pub struct ClientContext {
     pub security: Arc<Security>,
     pub loaders: Loaders,
     pub tls_handshakes: Semaphore,
-    pub event_senders: Semaphore,
+    pub bulk_turns: Semaphore,
 }
 
 impl ClientContext {
@@ -190,8 +190,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> ClientSocket<'_, S> {
         let mut transport = Transport::new(connection.clone(), input, output);
         let (mut is_flushed, mut exchange, mut worked) = (true, None, Duration::ZERO);
         loop {
-            if transport.has_more_events() {
-                let _permit = Box::pin(context.event_senders.acquire()).await;
+            if transport.has_bulk_work() {
+                let _permit = Box::pin(context.bulk_turns.acquire()).await;
                 yield_now().await;
             } else if worked > TIME_SLICE {
                 worked = Duration::ZERO;

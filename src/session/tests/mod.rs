@@ -125,7 +125,7 @@ impl Client {
         if next == Next::Load {
             connection.load().unwrap();
         }
-        count > 0 || next == Next::Load || (is_reading && self.transport.has_more_events())
+        count > 0 || next == Next::Load || (is_reading && self.transport.has_bulk_work())
     }
 
     fn run(&mut self, server: &mut Server) {

@@ -102,9 +102,10 @@ impl Edit<'_> {
                 Ok(Effect::Passed)
             }
             TxnBody::CloseSession(txn) => {
-                let owned = self.ephemerals.take();
+                let is_drained = self.writer.is_drained(self.header.session, txn);
+                let owned = self.ephemerals.take().or(is_drained.then(Vec::new));
                 let owned = owned.map_or_else(|| self.ephemerals(), Ok)?;
-                self.reserve(owned.len());
+                self.reserve(2 * owned.len());
                 for path in txn.paths.iter().flatten() {
                     self.delete(path)?;
                 }

@@ -155,9 +155,8 @@ impl<'a> Edit<'a> {
         Ok((path, node, PositionHint::UNKNOWN))
     }
 
-    /// Makes room for the changes of this many operations.
-    pub fn reserve(&mut self, operations: usize) {
-        self.changes.reserve_exact(operations);
+    pub fn reserve(&mut self, changes: usize) {
+        self.changes.reserve_exact(changes);
     }
 
     /// Replaces a node that this edit has looked up, and returns its path.

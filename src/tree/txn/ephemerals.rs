@@ -2,7 +2,7 @@
 //! one transaction. The session is then marked as closing, and loses them in slices first.
 
 use bytes::BytesMut;
-use jute::{SessionId, TxnBody, TxnHeader, TxnPart};
+use jute::{CloseSessionTxn, SessionId, TxnBody, TxnHeader, TxnPart};
 
 use super::key_scan::KeyScan;
 use super::listing::{Index, UNLIMITED};
@@ -23,6 +23,15 @@ impl TreeWriter {
         limit: usize,
     ) -> Result<bool, StorageError> {
         Ok(self.owners.contains(&session) && self.has_more(Index::Ephemerals(session), limit)?)
+    }
+
+    /// Whether this transaction ends a closing session whose slices have left nothing. A search for
+    /// more would pass every key that they have deleted.
+    pub(super) fn is_drained(&self, session: SessionId, txn: &CloseSessionTxn) -> bool {
+        // An import may meet a fuzzy snapshot, of which the leader's list says nothing.
+        !self.may_block
+            && txn.paths.as_ref().is_some_and(Vec::is_empty)
+            && self.sessions().get(&session) == Some(&CLOSING)
     }
 
     /// Stages the mark that the header's session is closing, and appends that transaction to `out`.

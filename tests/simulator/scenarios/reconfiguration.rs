@@ -52,18 +52,26 @@ fn a_spare_gets_no_data_before_a_reconfiguration_which_then_waits_for_it() {
 
 #[test]
 fn two_reconfigurations_that_wait_for_an_absent_server_are_both_refused() {
-    run_formed(changeable(3, 1), |world| {
-        let swap = prepare_a_swap(world);
-        world.crash(&[4]);
-        let users = [2, 3].map(|via| world.send(via, swap.clone()));
-        world.until("both replies", |it| {
-            users.iter().all(|user| it.users[*user].is_done())
-        });
-        for user in users {
-            let error = world.users[user].replies.last().map(|it| it.error);
-            assert_eq!(error, Some(ErrorCode::NEW_CONFIG_NO_QUORUM));
-        }
-    });
+    // The clients must be patient for longer than the leader is.
+    let tick = Duration::from_secs(2);
+    run_formed(
+        Params {
+            tick,
+            ..changeable(3, 1)
+        },
+        |world| {
+            let swap = prepare_a_swap(world);
+            world.crash(&[4]);
+            let users = [2, 3].map(|via| world.send(via, swap.clone()));
+            world.until("both replies", |it| {
+                users.iter().all(|user| it.users[*user].is_done())
+            });
+            for user in users {
+                let error = world.users[user].replies.last().map(|it| it.error);
+                assert_eq!(error, Some(ErrorCode::NEW_CONFIG_NO_QUORUM));
+            }
+        },
+    );
 }
 
 #[test]
