@@ -1,7 +1,7 @@
 //! What only the leader does: it turns writes into proposals, expires sessions, and deletes
 //! containers and TTL nodes (Java's `ProposalRequestProcessor` and `LeaderSessionTracker`).
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use jute::{ErrorCode, Features, Malformed, OpCode, SessionId, Touch, Write};
@@ -31,8 +31,8 @@ pub struct Proposer {
     syncs: Vec<Origin>,
     /// The sessions that are marked as closing, and whose `closeSession` is yet to be proposed.
     draining: BTreeSet<SessionId>,
-    /// The queues whose `reconfig` waits for new servers, and its session.
-    inviters: BTreeMap<QueueKey, SessionId>,
+    /// The queue and the session whose `reconfig` waits for new servers. Any other is refused meanwhile.
+    inviter: Option<(QueueKey, SessionId)>,
     reaper: ContainerReaper,
 }
 
@@ -48,7 +48,7 @@ impl Proposer {
             queue: LeaderQueue::default(),
             syncs: Vec::new(),
             draining: BTreeSet::new(),
-            inviters: BTreeMap::new(),
+            inviter: None,
             reaper: ContainerReaper::new(cx.config.reaper.clone(), cx.now.instant),
         };
         for (&session, &timeout_ms) in cx.tree.sessions() {
@@ -78,9 +78,9 @@ impl Proposer {
         self.proposals.has_room() || self.is_full()
     }
 
-    /// A session whose `reconfig` waits for new servers.
+    /// The session whose `reconfig` waits for new servers.
     pub fn reconfig_caller(&self) -> Option<SessionId> {
-        self.inviters.values().next().copied()
+        self.inviter.map(|it| it.1)
     }
 
     /// Takes writes and syncs of one session, from a client of this server or from a learner.
@@ -175,7 +175,7 @@ impl Proposer {
 
     fn serve(&mut self, cx: &mut Context, visit: &mut Visit) -> Result<(), StorageError> {
         let (key, due) = (visit.key, visit.due());
-        let mut has_invited = self.inviters.remove(&key).is_some();
+        let mut has_invited = self.inviter.take_if(|it| it.0 == key).is_some();
         if has_invited {
             cx.peer.stop_awaiting_invited();
         }
@@ -236,7 +236,7 @@ impl Proposer {
                     && cx.tree.may_reconfigure(&request.credentials)?
                     && cx.peer.invite(&change) =>
             {
-                self.inviters.insert(key, session);
+                self.inviter = Some((key, session));
                 return Ok(Some(Wait::InvitedServers));
             }
             OpCode::CLOSE_SESSION

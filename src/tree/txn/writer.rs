@@ -199,7 +199,7 @@ impl TreeWriter {
         self.change_counts.removed += staged.changes.len() as u64;
         let mut changes = staged.changes.into_iter();
         while let Some(change) = changes.next() {
-            if is_long && changes.len() % CHANGES_PER_LOCK == 0 {
+            if is_long && changes.len().is_multiple_of(CHANGES_PER_LOCK) {
                 RwLockWriteGuard::bump(published);
                 self.warm_up_changes(published, changes.as_slice().iter().take(CHANGES_PER_LOCK));
             }

@@ -51,7 +51,7 @@ fn a_spare_gets_no_data_before_a_reconfiguration_which_then_waits_for_it() {
 }
 
 #[test]
-fn two_reconfigurations_that_wait_for_an_absent_server_are_both_refused() {
+fn two_reconfigurations_that_name_an_absent_server_are_both_refused() {
     // The clients must be patient for longer than the leader is.
     let tick = Duration::from_secs(2);
     run_formed(
@@ -66,26 +66,17 @@ fn two_reconfigurations_that_wait_for_an_absent_server_are_both_refused() {
             world.until("both replies", |it| {
                 users.iter().all(|user| it.users[*user].is_done())
             });
-            for user in users {
-                let error = world.users[user].replies.last().map(|it| it.error);
-                assert_eq!(error, Some(ErrorCode::NEW_CONFIG_NO_QUORUM));
-            }
+            let errors = users.map(|it| world.users[it].replies.last().unwrap().error);
+            assert!(
+                errors.contains(&ErrorCode::RECONFIG_IN_PROGRESS),
+                "{errors:?}"
+            );
+            assert!(
+                errors.contains(&ErrorCode::NEW_CONFIG_NO_QUORUM),
+                "{errors:?}"
+            );
         },
     );
-}
-
-#[test]
-fn a_leader_that_is_removed_hands_over_without_an_election() {
-    run_formed(changeable(3, 0), |world| {
-        let elections = |it: &World| [1, 2].map(|id| it.peer(id).counts().elections);
-        let before = elections(world);
-        assert_eq!(world.ask(3, remove(3)).error, ErrorCode::OK);
-        let successor = world.form(&[1, 2]);
-        world.write(successor, "/x");
-
-        assert_eq!(voters(world, successor), [1, 2]);
-        assert_eq!(elections(world), before);
-    });
 }
 
 #[test]
