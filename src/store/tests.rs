@@ -273,10 +273,15 @@ fn a_batch_is_read_back_without_a_wait_for_the_disk() {
             .find_map(|it| it.strip_prefix("read_bytes: "));
         bytes.unwrap().parse::<usize>().unwrap()
     };
-    let (machine, value) = (Machine::new(), "x".repeat(16 << 20));
+    let (machine, value) = (Machine::new(), vec![7; 16 << 10]);
     let store = machine.open();
-    store.tree.write(batch(&[("x", Some(&value))])).unwrap();
+    let keys = Vec::from_iter((0..1000).map(|number| format!("x{number:03}").into_bytes()));
+    let records = keys.iter().map(|key| (key.clone(), Some(value.clone())));
+    store.tree.write(records.collect()).unwrap();
     let before = read_from_disk();
-    assert_eq!(store.tree.get(b"x").unwrap().unwrap().len(), value.len());
-    assert!(read_from_disk() - before < value.len() / 4);
+    for key in &keys {
+        assert!(store.tree.get(key).unwrap().unwrap() == value);
+    }
+    let bytes = read_from_disk() - before;
+    assert!(bytes < keys.len() * value.len() / 4, "{bytes} were read");
 }
