@@ -103,7 +103,7 @@ def test_a_pipeline_of_large_reads(start, size):
     "name", [pytest.param("ephemerals", marks=pytest.mark.slice), "more-ephemerals"]
 )
 def test_ending_a_session_with_many_ephemerals(start, name):
-    """Up to 100,000 go in one transaction, so a write may wait for as much work as creating them was."""
+    """Up to 100,000 go in one transaction, so a write may wait as long as creating them took."""
     trial = start(name)
     load = trial.set_up()
     creating = max(cpu_seconds([pid]) for pid in trial.cluster.pids)

@@ -54,13 +54,8 @@ impl Unwritten {
         self.frozen.take()
     }
 
-    /// The changes under a prefix, oldest first. Making them again does no harm, so they correct
-    /// a scan whether or not it saw the frozen batch.
-    pub fn under<'a>(&'a self, prefix: &'a [u8]) -> impl Iterator<Item = (&'a [u8], bool)> {
-        self.under_from(prefix, prefix, usize::MAX)
-    }
-
-    /// As [`Self::under`], but only each batch's first `limit` keys, starting at `from`.
+    /// Each batch's first `limit` changes under a prefix, starting at `from`, oldest batch first.
+    /// Making them again does no harm, so they correct a scan whether or not it saw the frozen batch.
     pub fn under_from<'a>(
         &'a self,
         prefix: &'a [u8],
@@ -71,7 +66,7 @@ impl Unwritten {
             .flat_map(move |changes| range(changes, prefix, from).take(limit))
     }
 
-    /// As [`Self::under`], but only the keys from `from` on that come before `end`.
+    /// As [`Self::under_from`], but all the keys that come before `end`.
     pub fn between<'a>(
         &'a self,
         prefix: &'a [u8],

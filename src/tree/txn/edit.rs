@@ -1,19 +1,17 @@
 //! One transaction in the making: it sees those staged before it, and readers see none of them.
 
-use std::collections::BTreeSet;
-
 use jute::{EventType, SessionId, TxnHeader};
 
+use super::key_scan::KeyScan;
 use super::listing::Index;
 use super::overlay::Slot;
 use super::prefetch::Miss;
 use super::staged::Changes;
-use super::usage_count::Usage;
+use super::usage_count::{Usage, staged_length};
 use super::{Effect, Outcome, SessionChange, Staged, TreeWriter};
-use crate::tree::node::NodeRecord;
 use crate::tree::path::{self, Path};
-use crate::tree::state::{Change, Lookup, PositionHint};
-use crate::tree::{Node, Records, StorageError, keys};
+use crate::tree::state::{Change, PositionHint};
+use crate::tree::{Node, StorageError, keys};
 
 impl TreeWriter {
     /// Makes and publishes a change that is no transaction. Nothing may be staged, and it may
@@ -198,39 +196,24 @@ impl<'a> Edit<'a> {
     /// Visits the path and data length of every node below `root`, in no particular order. It
     /// blocks on storage.
     pub fn visit_descendants(
-        &mut self,
+        &self,
         root: &str,
         mut visit: impl FnMut(&str, usize),
     ) -> Result<(), StorageError> {
-        let tree = self.writer.tree.clone();
-        let prefixes = keys::descendants(root);
-
-        let staged = self.writer.overlay.entries().map(|it| &it.path);
-        let staged = staged.filter(|path| path::is_below(path, root));
-        let mut changed: BTreeSet<String> = staged.map(|path| path.to_string()).collect();
-        for prefix in &prefixes {
-            for (key, _) in tree.read().unwritten.under(prefix) {
-                changed.insert(keys::path_of_node(key)?);
-            }
+        let (tree, overlay) = (&self.writer.tree, &self.writer.overlay);
+        let mut scan = KeyScan::new(keys::descendants(root));
+        for staged in overlay
+            .entries()
+            .filter(|it| path::is_below(&it.path, root))
+        {
+            scan.expect(keys::node(&staged.path));
         }
-
-        let records: &dyn Records = &*tree.storage;
-        for prefix in &prefixes {
-            records.for_each(prefix, |key, value| {
-                let path = keys::path_of_node(key)?;
-                if !changed.contains(&path) {
-                    let length = match tree.read().lookup(&path) {
-                        Lookup::Present(node) => node.content.len(),
-                        _ => NodeRecord::read(key, value)?.length as usize,
-                    };
+        while let Some(start) = scan.next_page() {
+            let (page, published) = (start.read(&*tree.storage)?, tree.read());
+            for candidate in scan.advance(page, &published) {
+                if let Some((path, length)) = staged_length(candidate, overlay, &published)? {
                     visit(&path, length);
                 }
-                Ok(())
-            })?;
-        }
-        for path in changed {
-            if let Some(node) = self.node(&path)? {
-                visit(&path, node.content.len());
             }
         }
         Ok(())

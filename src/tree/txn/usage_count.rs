@@ -5,7 +5,7 @@ use std::ops::{Add, Sub};
 
 use jute::records;
 
-use super::key_scan::{KeyPage, KeyScan};
+use super::key_scan::{Candidate, KeyPage, KeyScan};
 use super::overlay::Overlay;
 use crate::tree::node::NodeRecord;
 use crate::tree::state::Lookup;
@@ -83,19 +83,29 @@ impl UsageCount {
         overlay: &Overlay,
         published: &Published,
     ) -> Result<(), StorageError> {
-        for (key, stored) in self.scan.advance(page, published) {
-            let path = keys::path_of_node(&key)?;
-            let staged = overlay.find(&path).map(|slot| overlay.at(slot));
-            let usage = match (staged, published.lookup(&path), stored) {
-                (Some(entry), ..) if entry.is_loaded => Usage::of(entry.node.as_ref()),
-                (_, Lookup::Present(node), _) => Usage::of(Some(node)),
-                (_, Lookup::Unknown, Some(value)) => {
-                    Usage::of_length(NodeRecord::read(&key, &value)?.length as usize)
-                }
-                _ => continue,
-            };
-            self.passed = self.passed + usage;
+        for candidate in self.scan.advance(page, published) {
+            if let Some((_, length)) = staged_length(candidate, overlay, published)? {
+                self.passed = self.passed + Usage::of_length(length);
+            }
         }
         Ok(())
     }
+}
+
+/// The path and the data's length of a node that a scan has met, as of the last staged change.
+/// `None` if the node is gone.
+pub fn staged_length(
+    (key, stored): Candidate,
+    overlay: &Overlay,
+    published: &Published,
+) -> Result<Option<(String, usize)>, StorageError> {
+    let path = keys::path_of_node(&key)?;
+    let staged = overlay.find(&path).map(|slot| overlay.at(slot));
+    let length = match (staged, published.lookup(&path), stored) {
+        (Some(entry), ..) if entry.is_loaded => entry.node.as_ref().map(|it| it.content.len()),
+        (_, Lookup::Present(node), _) => Some(node.content.len()),
+        (_, Lookup::Unknown, Some(value)) => Some(NodeRecord::read(&key, &value)?.length as usize),
+        _ => None,
+    };
+    Ok(length.map(|length| (path, length)))
 }
