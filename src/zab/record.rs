@@ -192,8 +192,10 @@ impl RecordKeeper {
             learners.is_quorum(cx, |it| it.has(Features::RECORD) && condition(it))
         };
         if next.id != EnsembleId::NONE && next.proposed_in == learners.epoch {
-            next.is_confirmed =
-                self.is_stored_by_quorum() && is_quorum(&|it| it.has_stored(&cx.record));
+            // A member that restarts before it has entered any epoch drops its record.
+            next.is_confirmed = learners.phase >= Phase::Established
+                && self.is_stored_by_quorum()
+                && is_quorum(&|it| it.has_stored(&cx.record) && it.is_synced());
         } else if is_quorum(&|it| it.stage > HandlerStage::Offered) {
             if next.id == EnsembleId::NONE {
                 *next = cx.settings.new_identity;
