@@ -10,6 +10,7 @@ from ensemble.client import Client, create, set_data
 from harness import wait_until
 from wire.codes import Op
 from wire.connection import ClosedError
+from wire.messages import request
 
 pytestmark = pytest.mark.slice
 
@@ -55,7 +56,8 @@ def store_without_caching(ensemble, number):
     """Gives the path of a node that has one of RocksDB's blocks to itself."""
     paths = [f"/{letter * 20_000}" for letter in "abc"]
     with Client(ensemble[number]) as client:
-        client.run(*map(create, paths), create("/filler"))
+        # One transaction puts them into one table, whose first and last blocks a start reads.
+        client.run(request(Op.MULTI, *map(create, paths)), create("/filler"))
         # The third has to wait until what came before the first is stored.
         for _ in range(3):
             client.run(set_data("/filler", LONG))
