@@ -35,7 +35,7 @@ fn vectors() -> Vec<(Packet, Vec<u8>)> {
     let info = |observer, features| Packet::LearnerInfo(Box::new(LearnerInfo {
         id, observer, accepted_epoch: epoch, membership_version: ZXID, peer: peer(features),
     }));
-    let member = MemberRecord { id, has_joined: true, features: Features::ALL, is_proved: true, ..Default::default() };
+    let member = MemberRecord { id, has_joined: true, features: Features(15), is_proved: true, ..Default::default() };
     let identity = EnsembleIdentity {
         id: EnsembleId(7), is_confirmed: true, proposed_in: epoch, password_key: Key(1), member_key: Key(2),
     };
