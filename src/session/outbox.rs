@@ -171,21 +171,23 @@ impl Outbox {
     /// `frame` begins with its length.
     #[inline]
     pub fn encoded_event(&mut self, frame: &[u8]) {
-        if self.bytes.capacity() == 0 {
-            self.bytes.reserve(self.last_len);
-        }
-        self.bytes.extend_from_slice(frame);
+        self.buffer().extend_from_slice(frame);
         self.frames.record(frame.len() - size_of::<u32>());
         self.frames.event_bytes += self.frames.last_bytes;
     }
 
     #[inline]
     pub fn push(&mut self, message: impl Encode) {
+        let start = self.bytes.len() + size_of::<u32>();
+        put_frame(self.buffer(), message);
+        self.frames.record(self.bytes.len() - start);
+    }
+
+    #[inline]
+    fn buffer(&mut self) -> &mut Vec<u8> {
         if self.bytes.capacity() == 0 {
             self.bytes.reserve(self.last_len);
         }
-        let start = self.bytes.len() + size_of::<u32>();
-        put_frame(&mut self.bytes, message);
-        self.frames.record(self.bytes.len() - start);
+        &mut self.bytes
     }
 }

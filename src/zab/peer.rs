@@ -9,7 +9,7 @@ use jute::{
 
 use super::admission::PendingLearners;
 use super::context::{Context, Exit};
-use super::learner_master::LearnerMaster;
+use super::learner_master::{LearnerHandler, LearnerMaster};
 use super::role::RoleState;
 use super::{
     Action, Allowlist, Event, History, Input, LeaderReply, LearnerStatus, Link, LogState,
@@ -86,21 +86,12 @@ impl Peer {
 
     /// Whether requests of different sessions from this learner may pass one another.
     pub fn orders_by_session(&self, link: Link) -> bool {
-        let mut learners = self
-            .role
-            .learner_master()
-            .into_iter()
-            .flat_map(LearnerMaster::all);
-        learners.any(|it| it.link == link && it.orders_by_session())
+        (self.learner_handlers()).any(|it| it.link == link && it.orders_by_session())
     }
 
     /// For a leader: whether every member, and every other learner, has the features.
     pub fn all_have(&self, features: Features) -> bool {
-        let mut learners = self
-            .role
-            .learner_master()
-            .into_iter()
-            .flat_map(LearnerMaster::all);
+        let mut learners = self.learner_handlers();
         let is_able = |id| self.cx.record.member(id).features.has(features);
         self.cx.settings.ensemble.is_none()
             || (self.cx.memberships.members().all(is_able) && learners.all(|it| it.has(features)))
@@ -111,9 +102,12 @@ impl Peer {
     }
 
     pub fn learners(&self) -> Vec<LearnerStatus> {
+        Vec::from_iter(self.learner_handlers().map(LearnerHandler::status))
+    }
+
+    fn learner_handlers(&self) -> impl Iterator<Item = &LearnerHandler> {
         let master = self.role.learner_master().into_iter();
-        let all = master.flat_map(LearnerMaster::all);
-        all.map(|learner| learner.status()).collect()
+        master.flat_map(LearnerMaster::all)
     }
 
     /// `None` during an election.
