@@ -71,7 +71,8 @@ impl LogEnd {
             && (tail == Tail::Torn || newest.file_bytes()? >= SEGMENT_BYTES)
         {
             let spares_tail = spare.tail()?;
-            if tail == Tail::Torn && spares_tail == Tail::Torn {
+            if spares_tail == Tail::Torn && (tail == Tail::Torn || newest.offset() < SEGMENT_BYTES)
+            {
                 return Err(newest.damage("a group is broken, and the next segment was begun"));
             }
             self.judge_tail(&spare, spares_tail)?;

@@ -533,7 +533,8 @@ fn without_its_spare_a_segment_grows_to_twice_its_length() {
 
 #[test]
 fn damage_on_both_sides_of_the_move_to_the_spare_is_no_torn_tail() {
-    for (filler, later_groups) in [(0xff, 0), (0xff, 1), (0, 1)] {
+    let cases = [([0xff; 2], 0), ([0xff; 2], 1), ([0; 2], 1), ([0, 0xff], 0)];
+    for (fillers, later_groups) in cases {
         let (disk, mut log) = Disk::with_log("");
         let recycler = &mut log.recycler();
         let spare = fill(&mut log, recycler);
@@ -543,7 +544,8 @@ fn damage_on_both_sides_of_the_move_to_the_spare_is_no_torn_tail() {
         for zxid in 5..=5 + later_groups {
             append(&mut log, &txns(zxid..=zxid));
         }
-        for (path, offset) in [(reader.path(), reader.offset()), (&spare, 0)] {
+        let places = [(reader.path(), reader.offset()), (&spare, 0)];
+        for ((path, offset), filler) in places.into_iter().zip(fillers) {
             let file = fs::File::options().write(true).open(path).unwrap();
             file.write_all_at(&[filler; 16], offset).unwrap();
         }
