@@ -127,7 +127,10 @@ impl<'a> Decode<'a> for TxnPart<'a> {
 
 impl Encode for TxnPart<'_> {
     fn encode(&self, out: &mut impl BufMut) {
-        (self.0.opcode(), self.0.to_bytes().as_slice()).encode(out);
+        const USUAL_BYTES: usize = 256;
+        let mut body = Vec::with_capacity(USUAL_BYTES);
+        self.0.encode(&mut body);
+        (self.0.opcode(), body.as_slice()).encode(out);
     }
 }
 

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use jute::EventType;
-use parking_lot::RwLockWriteGuard;
+use parking_lot::{MutexGuard, RwLockWriteGuard};
 
 use super::connection::Connection;
 use super::inbox::Completion;
 use super::service::ClientService;
-use crate::meter::Count;
+use crate::meter::{Count, NamespaceTable};
 use crate::tree::{
     CHANGES_PER_LOCK, Lifetime, NodeEvent, ObsoleteVersions, Published, Staged, TreeWriter,
     VersionPin,
@@ -19,6 +19,7 @@ use crate::tree::{
 pub struct Publisher<'a> {
     service: &'a ClientService,
     lock: Option<RwLockWriteGuard<'a, Published>>,
+    namespaces: Option<MutexGuard<'a, NamespaceTable>>,
     /// How many changes have been made under this lock.
     changes: usize,
     events: Vec<NodeEvent>,
@@ -59,6 +60,7 @@ impl<'a> Publisher<'a> {
         Self {
             service,
             lock: None,
+            namespaces: None,
             changes: 0,
             events: Vec::new(),
             completions: Vec::new(),
@@ -83,6 +85,7 @@ impl<'a> Publisher<'a> {
         // Readers run, and may set watches, between the slices of a long transaction.
         let is_long = changes > CHANGES_PER_LOCK;
         if is_long {
+            self.events.reserve_exact(changes);
             self.events.extend(tree.events_of(&staged));
         }
         let published = self.lock.get_or_insert_with(|| {
@@ -108,8 +111,9 @@ impl<'a> Publisher<'a> {
         }
     }
 
-    fn count_writes(&self, staged: &Staged) {
-        let mut namespaces = self.service.meter.namespaces.table();
+    fn count_writes(&mut self, staged: &Staged) {
+        let lock = || self.service.meter.namespaces.table();
+        let namespaces = self.namespaces.get_or_insert_with(lock);
         for (event, path, node) in staged.events() {
             let length = node.stat().data_length as usize;
             let (bytes, ttl_count) = match event {
@@ -128,6 +132,7 @@ impl<'a> Publisher<'a> {
     /// Hands over what is published, and lets readers in. Call it before anything that may read
     /// the tree, and before closing a connection that is owed a reply.
     pub fn pause(&mut self) {
+        self.namespaces = None;
         let Some(published) = self.lock.take() else {
             return;
         };

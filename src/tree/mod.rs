@@ -15,6 +15,7 @@ mod ip;
 mod keys;
 mod memory;
 mod node;
+mod node_pool;
 pub mod path;
 mod snapshot;
 mod state;

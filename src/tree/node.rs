@@ -19,8 +19,8 @@ const CACHE_LINE_BYTES: usize = 64;
 /// What a node takes beside its data: its fields, a count of references, a length and padding.
 pub(super) const NODE_OVERHEAD: usize = size_of::<NodeFields>() + 24;
 
-/// One state of a znode, in one allocation with its short data. It never changes, so the cache,
-/// staged transactions and flush batches share it.
+/// One state of a znode, in one allocation with its short data. It never changes while it is in
+/// use, so the cache, staged transactions and flush batches share it.
 #[derive(Debug, Clone)]
 pub struct Node(ThinArc<NodeFields, u8>);
 
@@ -30,6 +30,24 @@ pub struct NodeFields {
     pub(super) children: u32,
     pub(super) acl: Arc<Acl>,
     pub(super) content: Content,
+    /// The CRC of path, data and stat, which is worked out as the fields become a [`Node`].
+    crc: u32,
+}
+
+impl NodeFields {
+    #[inline]
+    fn with_crc(mut self) -> Self {
+        let (stat, mut fields) = (&self.stat, [0; 60]);
+        let out = &mut fields.as_mut_slice();
+        ((stat.czxid, stat.mzxid), stat.pzxid).encode(out);
+        (stat.ctime, stat.mtime).encode(out);
+        ((stat.version, stat.cversion), stat.aversion).encode(out);
+        stat.ephemeral_owner.encode(out);
+        let mut crc = crc32fast::Hasher::new_with_initial(self.content.crc);
+        crc.update(&fields);
+        self.crc = crc.finalize();
+        self
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -67,7 +85,24 @@ pub(super) fn content_crc(path: &str, data: &[u8]) -> u32 {
     crc.finalize()
 }
 
+/// What a node holds of its data in its own allocation.
+#[inline]
+pub(super) fn short_part(data: Buffer<'_>) -> &[u8] {
+    (data.filter(|it| it.len() <= INLINE_DATA_BYTES)).unwrap_or_default()
+}
+
 impl Content {
+    #[inline]
+    fn new(path: &str, data: Buffer) -> Self {
+        let bytes = data.unwrap_or_default();
+        Self {
+            long_data: (bytes.len() > INLINE_DATA_BYTES).then(|| bytes.into()),
+            length: u32::try_from(bytes.len()).expect("a Jute buffer's length"),
+            crc: content_crc(path, bytes),
+            is_null: data.is_none(),
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.length as usize
     }
@@ -160,6 +195,7 @@ impl<'a> NodeRecord<'a> {
                 crc: self.crc,
                 is_null: self.short_data.is_none(),
             },
+            crc: 0,
         };
         Ok(Node::of(fields, self.short_data.unwrap_or_default()))
     }
@@ -182,26 +218,22 @@ impl Node {
         acl: Arc<Acl>,
         data: Buffer,
     ) -> Self {
-        let bytes = data.unwrap_or_default();
-        let is_long = bytes.len() > INLINE_DATA_BYTES;
-        let content = Content {
-            long_data: is_long.then(|| bytes.into()),
-            length: u32::try_from(bytes.len()).expect("a Jute buffer's length"),
-            crc: content_crc(path, bytes),
-            is_null: data.is_none(),
-        };
         let fields = NodeFields {
             stat,
             children,
             acl,
-            content,
+            content: Content::new(path, data),
+            crc: 0,
         };
-        Self::of(fields, if is_long { &[] } else { bytes })
+        Self::of(fields, short_part(data))
     }
 
     #[inline]
     fn of(fields: NodeFields, short_data: &[u8]) -> Self {
-        Self(ThinArc::from_header_and_slice(fields, short_data))
+        Self(ThinArc::from_header_and_slice(
+            fields.with_crc(),
+            short_data,
+        ))
     }
 
     /// The node's next state, with the same data.
@@ -212,10 +244,41 @@ impl Node {
         Self::of(fields, &self.0.slice)
     }
 
-    /// The node's next state, with other data.
+    /// The node's next state, with other data. It takes the memory of `retired`, if that is given.
     #[inline]
-    pub(super) fn with_data(&self, path: &str, stat: StoredStat, data: Buffer) -> Self {
-        Self::new(path, stat, self.children, self.acl.clone(), data)
+    pub(super) fn with_data(
+        &self,
+        path: &str,
+        stat: StoredStat,
+        data: Buffer,
+        retired: Option<Self>,
+    ) -> Self {
+        let fields = NodeFields {
+            stat,
+            children: self.children,
+            acl: self.acl.clone(),
+            content: Content::new(path, data),
+            crc: 0,
+        };
+        let Some(mut node) = retired else {
+            return Self::of(fields, short_part(data));
+        };
+        node.0.with_arc_mut(|shared| {
+            let own = triomphe::Arc::get_mut(shared).expect("a retired node has one holder");
+            *own.header_mut() = fields.with_crc();
+            own.slice_mut().copy_from_slice(short_part(data));
+        });
+        node
+    }
+
+    /// Says whether nobody else holds the node, and if so frees its long data.
+    #[inline]
+    pub(super) fn retire(&mut self) -> bool {
+        self.0.with_arc_mut(|shared| {
+            let own = triomphe::Arc::get_mut(shared);
+            own.map(|it| it.header_mut().content.long_data.take())
+                .is_some()
+        })
     }
 
     /// `None` for long data that is not loaded.
@@ -290,19 +353,10 @@ impl Node {
 
     /// The node's share of the tree's digest (Java's `DigestCalculator`).
     pub(super) fn hash(&self, path: &str) -> u64 {
-        if path::is_below(path, path::SYSTEM) {
-            return 0;
+        match path::is_below(path, path::SYSTEM) {
+            true => 0,
+            false => self.crc.into(),
         }
-        let stat = &self.stat;
-        let mut fields = [0; 60];
-        let out = &mut fields.as_mut_slice();
-        ((stat.czxid, stat.mzxid), stat.pzxid).encode(out);
-        (stat.ctime, stat.mtime).encode(out);
-        ((stat.version, stat.cversion), stat.aversion).encode(out);
-        stat.ephemeral_owner.encode(out);
-        let mut crc = crc32fast::Hasher::new_with_initial(self.content.crc);
-        crc.update(&fields);
-        crc.finalize().into()
     }
 
     pub(super) fn to_record(&self) -> NodeRecord<'_> {

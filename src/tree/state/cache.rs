@@ -148,7 +148,7 @@ impl Cache {
             ));
         }
         for (path, entry) in &found {
-            black_box((path.bytes().next(), path.bytes().next_back()));
+            black_box((Arc::strong_count(path), path.bytes().next_back()));
             entry.node.as_ref().inspect(|it| it.warm_up());
         }
         found.into_iter().map(|(_, entry)| entry)

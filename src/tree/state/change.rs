@@ -37,6 +37,8 @@ impl Change {
             .iter()
             .chain(&self.after)
             .for_each(Node::warm_up);
+        // The pool gives this memory to a later change.
+        self.before.iter().for_each(Node::warm_up_data);
     }
 
     pub fn to_event(&self, number: ChangeNumber, zxid: Zxid) -> Option<NodeEvent> {

@@ -7,7 +7,7 @@ use jute::Zxid;
 
 use super::sorted_records::{SortedRecords, Value, WARM_UP};
 use super::unwritten::KeyChanges;
-use super::{Change, Tree, cache};
+use super::{Tree, cache};
 use crate::tree::acl_table::AclChange;
 use crate::tree::path::Path;
 use crate::tree::{Batch, Node, StorageError, Summary, keys};
@@ -57,8 +57,7 @@ impl DirtySet {
         held.max(self.log_bytes / LOG_BYTES_PER_BYTE)
     }
 
-    pub fn add(&mut self, index: usize, change: Change, long_data_changed: bool) {
-        let (path, node) = (change.path, change.after);
+    pub fn add(&mut self, index: usize, path: Path, node: Option<Node>, long_data_changed: bool) {
         self.node_bytes += cache::weight(&path, node.as_ref());
         match self.nodes.get_mut(index) {
             Some(dirty) => {

@@ -12,6 +12,7 @@ use super::flush_batch::DirtySet;
 use super::published::{PartialTxn, ReadPin};
 use super::versions::{ChangeNumber, ObsoleteVersions, Version, VersionPin, VersionPins};
 use super::{Change, FlushBatch, PositionHint, Published, Tree};
+use crate::tree::node_pool::NodePool;
 use crate::tree::{Node, Storage, StorageError};
 
 /// A batch is frozen at this share of the memory budget, within these bounds. The upper one limits
@@ -27,6 +28,7 @@ pub struct WriteBehind {
     frozen: Option<Frozen>,
     pub next_change: ChangeNumber,
     pins: VersionPins,
+    pub replaced: NodePool,
 }
 
 enum Frozen {
@@ -47,6 +49,7 @@ impl WriteBehind {
             frozen: None,
             next_change: 1,
             pins: VersionPins::default(),
+            replaced: NodePool::default(),
         })
     }
 
@@ -85,7 +88,10 @@ impl WriteBehind {
             };
             published.cache.versions.push(number, version);
         }
-        self.dirty.add(index, change, long_data_changed);
+        (self.dirty).add(index, change.path, change.after, long_data_changed);
+        if let Some(node) = change.before {
+            self.replaced.offer(node);
+        }
     }
 
     pub fn pin_versions(&mut self) -> VersionPin {
@@ -188,6 +194,8 @@ impl WriteBehind {
         // Freeing the keys takes too long for the lock.
         drop(published);
         drop(keys);
+        // The pool's nodes keep their ACLs in use.
+        self.replaced = NodePool::default();
         self.tree.acls.forget_unused();
     }
 }

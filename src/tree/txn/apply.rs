@@ -166,7 +166,7 @@ impl Edit<'_> {
         let (data, usage) = logged_usage::split(&new.path, new.data);
         let node = Node::new(&new.path, stat, 0, acl, data);
         let stat = node.stat();
-        let path = self.put(&new.path, Some(node), Some(EventType::CREATED));
+        let path = (self.put(&new.path, Some(node), Some(EventType::CREATED))).clone();
         self.put(
             parent_path,
             Some(parent_with(1)),
@@ -216,7 +216,8 @@ impl Edit<'_> {
 
     fn set_data(&mut self, txn: &SetDataTxn) -> Result<Effect, StorageError> {
         let (mzxid, mtime) = (self.header.zxid, self.header.time_ms);
-        let Some(old) = self.node(&txn.path)? else {
+        let slot = self.slot(&txn.path)?;
+        let Some(old) = &self.writer.overlay.at(slot).node else {
             return Ok(Effect::Failed(ErrorCode::NO_NODE));
         };
         let stat = StoredStat {
@@ -225,7 +226,8 @@ impl Edit<'_> {
             mtime,
             ..old.stat
         };
-        let node = old.with_data(&txn.path, stat, txn.data);
+        let retired = self.writer.write_behind.replaced.take(txn.data);
+        let node = old.with_data(&txn.path, stat, txn.data, retired);
         let stat = node.stat();
         let growth = i64::from(stat.data_length - old.stat().data_length);
         self.put(&txn.path, Some(node), Some(EventType::DATA_CHANGED));

@@ -158,7 +158,7 @@ impl<'a> Edit<'a> {
     }
 
     /// Replaces a node that this edit has looked up, and returns its path.
-    pub fn put(&mut self, path: &str, after: Option<Node>, event: Option<EventType>) -> Path {
+    pub fn put(&mut self, path: &str, after: Option<Node>, event: Option<EventType>) -> &Path {
         let writer = &mut *self.writer;
         let slot = writer.overlay.find(path).expect("the path was looked up");
         let path = writer.overlay.at(slot).path.clone();
@@ -167,12 +167,12 @@ impl<'a> Edit<'a> {
         recount(writer, &path, before.as_ref(), after.as_ref());
         self.changes.push(Change {
             slot,
-            path: path.clone(),
+            path,
             before,
             after,
             event,
         });
-        path
+        &writer.overlay.at(slot).path
     }
 
     /// Takes back every change so far.

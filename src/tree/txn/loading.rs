@@ -156,9 +156,11 @@ impl TreeWriter {
             Scanned::Listing(index, _) => {
                 let (scan, prefix) = (&mut self.prefetches.listing_mut(index).scan, index.prefix());
                 let found = scan.advance(page, &self.tree.read());
-                for (key, _) in found {
-                    let held = self.list(index, keys::text_after(&prefix, &key)?);
-                    for slot in held.into_iter().flatten() {
+                let paths = found.iter().map(|(key, _)| keys::text_after(&prefix, key));
+                let paths: Vec<_> = paths.collect::<Result<_, _>>()?;
+                self.warm_up(&paths);
+                for path in paths {
+                    for slot in self.list(index, path).into_iter().flatten() {
                         prefetch.load_if_placeholder(&mut self.overlay, slot);
                     }
                 }

@@ -251,7 +251,7 @@ impl Edit<'_> {
         if let Some(node) = self.node(&path)? {
             let text = change(QuotaValues::in_node(node)).to_string();
             if node.short_data() != Some(text.as_bytes()) {
-                let node = node.with_data(&path, node.stat, Some(text.as_bytes()));
+                let node = node.with_data(&path, node.stat, Some(text.as_bytes()), None);
                 self.put(&path, Some(node), None);
             }
         }
