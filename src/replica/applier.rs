@@ -40,6 +40,7 @@ pub struct Applier {
 }
 
 impl Applier {
+    /// The work may have to wait for the fan-out or the audit log.
     pub fn has_work(&self, cx: &Context) -> bool {
         let history = cx.peer.history();
         let is_ready = match cx.staged.front() {
@@ -49,7 +50,7 @@ impl Applier {
                     && self.prefetch.is_none_or(|it| cx.tree.has_loaded(it.0))
             }
         };
-        is_ready && cx.may_publish()
+        is_ready && !cx.tree.is_flush_behind()
     }
 
     /// Call it when the staged transactions are discarded.

@@ -41,12 +41,13 @@ impl Context {
         self.config.ensemble.as_ref()
     }
 
-    pub fn is_audit_behind(&self) -> bool {
-        self.audit.as_ref().is_some_and(|it| it.is_behind())
+    /// Whether the fan-out or the audit log lacks room. Neither says when it has some again.
+    pub fn is_delivery_behind(&self) -> bool {
+        self.service.fan_out.is_behind() || self.audit.as_ref().is_some_and(|it| it.is_behind())
     }
 
     /// Whether storage, the fan-out and the audit log have room for more transactions.
     pub fn may_publish(&self) -> bool {
-        !self.tree.is_flush_behind() && !self.service.fan_out.is_full() && !self.is_audit_behind()
+        !self.tree.is_flush_behind() && !self.is_delivery_behind()
     }
 }

@@ -40,7 +40,7 @@ use crate::meter::{Count, Meter};
 use crate::session::{
     ClientService, Connection, FanOut, PendingConnect, SessionTracker, Submission,
 };
-use crate::tree::{FlushBatch, Load, Loaded, Storage, StorageError, TreeWriter};
+use crate::tree::{CHANGES_PER_LOCK, FlushBatch, Load, Loaded, Storage, StorageError, TreeWriter};
 use crate::zab::{self, Action, Event, Link, LogState, Origin, Peer, PeerSettings, Role};
 use applier::Applier;
 use context::Context;
@@ -50,8 +50,8 @@ use role::ServingRole;
 use role_timers::RoleTimers;
 use sessions::{Sessions, local_kind};
 
-/// How soon to look again whether readers have finished their loads, or the audit log has room.
-const POLL: Duration = Duration::from_millis(1);
+/// How soon to look again whether readers, the fan-out or the audit log have made room.
+pub const POLL: Duration = Duration::from_millis(1);
 /// With this much waiting for the log, nothing more is read from peers.
 const MAX_UNSYNCED_BYTES: usize = 32 << 20;
 /// An election that takes less than this, or than a tick, does not bring read-only mode.
@@ -185,7 +185,7 @@ impl Replica {
         // The log and the peers get their work first, and do it while transactions are applied.
         self.advance_peer(&mut emit)?;
         self.cx.tree.poll_flush().map(Output::Flush).map(&mut emit);
-        if self.applier.has_work(&self.cx) {
+        if self.applier.has_work(&self.cx) && !self.cx.is_delivery_behind() {
             (self.applier).apply(&mut self.cx, &mut self.role, &mut self.sessions)?;
             if self.cx.service.fan_out.needs_task() {
                 emit(Output::FanOut(self.cx.service.fan_out.clone()));
@@ -203,12 +203,12 @@ impl Replica {
 
     /// When to call [`Self::advance`] if nothing happens before.
     pub fn deadline(&self, now: Instant) -> Instant {
-        let has_work = self.applier.has_work(&self.cx)
+        // Other threads change this, so a second look could find neither work nor a reason to poll.
+        let is_delivery_behind = self.cx.is_delivery_behind();
+        let has_work = (self.applier.has_work(&self.cx) && !is_delivery_behind)
             || self.sessions.has_work()
             || self.role.proposer().is_some_and(|it| it.has_work(&self.cx));
-        let is_polling = self.cx.tree.awaits_readers()
-            || self.cx.service.fan_out.is_full()
-            || self.cx.is_audit_behind();
+        let is_polling = self.cx.tree.awaits_readers() || is_delivery_behind;
         let timers = [
             self.cx.peer.deadline(),
             self.role.proposer().and_then(|it| it.deadline(&self.cx)),
@@ -218,6 +218,11 @@ impl Replica {
         ];
         let timers = timers.into_iter().flatten();
         timers.fold(self.expiry.next_touch, Instant::min)
+    }
+
+    /// Whether the next transaction to apply takes long enough to keep the peers waiting.
+    pub fn is_long_txn_next(&self) -> bool {
+        (self.cx.staged.front()).is_some_and(|it| it.change_count() > CHANGES_PER_LOCK)
     }
 
     /// Whether what peers send must wait. Congestion ends without the peers' help.
@@ -309,7 +314,8 @@ impl Replica {
         self.applier.release_replies(cx, role, sessions) | sessions.advance_passwords(cx, role)
     }
 
-    fn advance_peer(&mut self, emit: impl FnMut(Output)) -> Result<(), StorageError> {
+    /// The first step of [`Self::advance`], which gives the log and the peers their work.
+    pub fn advance_peer(&mut self, emit: impl FnMut(Output)) -> Result<(), StorageError> {
         self.cx.peer.advance(self.cx.now.instant);
         while self.take_events()? {
             self.cx.peer.advance(self.cx.now.instant);

@@ -41,7 +41,7 @@ use clients::{BULK_TURNS_PER_THREAD, ClientContext, Loaders};
 use disk::{LogAppender, LogProgress, LogQueue};
 use events::{Event, Events};
 use peers::{PeerNetwork, Peers};
-use writer::{DiskTimeouts, Drivers};
+use writer::{DiskTimeouts, Drivers, READER_THREADS};
 
 /// The share of the cache's budget that a tree gets while it is received, beside the old one.
 const IMPORT_SHARE: usize = 4;
@@ -191,6 +191,10 @@ impl Server {
         };
         let (log, log_work) = LogQueue::new(appender, events.clone());
         let log = Arc::new(log);
+        let readers = runtime::Builder::new_current_thread()
+            .max_blocking_threads(READER_THREADS)
+            .thread_name("reader")
+            .build()?;
         let drivers = Drivers {
             log: log.clone(),
             lone_append: None,
@@ -200,6 +204,7 @@ impl Server {
             peers,
             events,
             runtime: Handle::current(),
+            readers: readers.into(),
             ready: Some(ready),
         };
         threads.spawn(c"log", move |events| log_work(events, &logging));

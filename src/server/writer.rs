@@ -17,10 +17,15 @@ use super::disk::{LogJob, LogQueue};
 use super::events::{Event, Events};
 use super::monitor::Monitor;
 use super::peers::Peers;
-use crate::replica::{Input, LatencyTracker, Output, Replica, TurnTimes};
+use crate::net::ThreadPool;
+use crate::replica::{Input, LatencyTracker, Output, POLL, Replica, TurnTimes};
 use crate::store::{DiskWatchdog, LogReader};
 use crate::tree::FlushBatch;
 use crate::zab::{self, Action, LogOp};
+
+/// How many of the replica's reads reach the disk at once: more than its long loads, and yet few,
+/// since the allocator keeps some megabytes for each thread that reads RocksDB.
+pub const READER_THREADS: usize = 6;
 
 /// Where the replica's work goes.
 pub struct Drivers {
@@ -33,6 +38,7 @@ pub struct Drivers {
     pub peers: Option<Peers>,
     pub events: Events,
     pub runtime: Handle,
+    pub readers: ThreadPool,
     /// Told when the replica first serves, and what the start wrote is on disk.
     pub ready: Option<oneshot::Sender<()>>,
 }
@@ -72,7 +78,11 @@ pub async fn run(
             yield_now().await;
         }
         let now = Instant::now();
-        let deadline = replica.deadline(now);
+        let mut deadline = replica.deadline(now);
+        // Another thread may have ended the congestion since these were kept.
+        if !credits.is_empty() {
+            deadline = deadline.min(now + POLL);
+        }
         if deadline > now || !events.is_empty() {
             // A timer that fires early only brings an idle turn.
             if timer.is_elapsed() || timer.deadline() > deadline.into() {
@@ -116,6 +126,11 @@ pub async fn run(
         }
         replica.propose(now)?;
         let handled = Instant::now();
+        // The followers get the commit first, so that all members apply it at the same time.
+        if drivers.peers.is_some() && replica.is_long_txn_next() {
+            replica.advance_peer(|output| drivers.perform(output))?;
+            yield_now().await;
+        }
         replica.advance(now, |output| drivers.perform(output))?;
         if !replica.is_congested() {
             credits.clear();
@@ -174,7 +189,7 @@ impl Drivers {
     /// Reads the disk on a thread of normal priority, since writes wait for the result.
     fn read(&self, work: impl FnOnce() -> Input + Send + 'static) {
         let (events, watchdog) = (self.events.clone(), self.watchdog.clone());
-        (self.runtime).spawn_blocking(move || drop(events.send(Event::Input(watchdog.run(work)))));
+        (self.readers).spawn_blocking(move || drop(events.send(Event::Input(watchdog.run(work)))));
     }
 
     fn log(&mut self, operations: Vec<LogOp>) {

@@ -31,8 +31,8 @@ const ITEMS_PER_LOCK: usize = if cfg!(test) { 3 } else { 2048 };
 const VISITS_PER_LOCK: usize = 1 << 17;
 /// How long a connection waits for the watches before it lets other connections have its thread.
 const LOCK_PATIENCE: Duration = Duration::from_micros(100);
-/// With this much in the queue, nothing more is published.
-const MAX_QUEUED_BYTES: usize = 32 << 20;
+/// With this much in the queue, nothing more is published. A watcher's reply may wait for all of it.
+const MAX_QUEUED_BYTES: usize = 256 << 10;
 
 pub struct FanOut {
     /// Locked after `watching`.
@@ -45,10 +45,16 @@ pub struct FanOut {
     has_watches: AtomicBool,
     /// The outcomes of all transactions up to this one are in their inboxes.
     completed: AtomicI64,
+    waiting_reads: WaitingRead,
     memory: EventMemory,
     max_event_bytes: usize,
     meter: Arc<Meter>,
 }
+
+/// Held for a read that waits for the fan-out. Nothing is published meanwhile: the read is answered
+/// as of the latest transaction, which the fan-out might otherwise never reach.
+#[derive(Clone, Default)]
+pub struct WaitingRead(Arc<()>);
 
 #[derive(Default)]
 struct Queue {
@@ -79,6 +85,7 @@ impl FanOut {
             first_undistributed: i64::MAX.into(),
             has_watches: false.into(),
             completed: 0.into(),
+            waiting_reads: WaitingRead::default(),
             memory: EventMemory::default(),
             max_event_bytes,
             meter,
@@ -97,7 +104,10 @@ impl FanOut {
             self.first_undistributed.fetch_min(first.zxid.0, Release);
             self.queued_bytes
                 .fetch_add(events.iter().map(weight).sum(), Release);
-            queue.events.extend(events.drain(..));
+            match queue.events.is_empty() {
+                true => queue.events = take(events).into(),
+                false => queue.events.extend(events.drain(..)),
+            }
             if queue.task == TaskState::Idle {
                 queue.task = TaskState::Due;
             }
@@ -111,9 +121,14 @@ impl FanOut {
         Zxid(self.completed.load(Acquire))
     }
 
-    /// Whether so many events wait to be distributed that nothing more should be published.
-    pub fn is_full(&self) -> bool {
+    /// Whether nothing more should be published until the fan-out has caught up.
+    pub fn is_behind(&self) -> bool {
         self.queued_bytes.load(Acquire) > MAX_QUEUED_BYTES
+            || Arc::strong_count(&self.waiting_reads.0) > 1
+    }
+
+    pub(super) fn wait_to_read(&self) -> WaitingRead {
+        self.waiting_reads.clone()
     }
 
     /// Says whether to start a task that calls [`Self::step`].

@@ -76,6 +76,17 @@ impl Responder {
         loads: Option<&Loads>,
     ) -> Result<(), Vec<Missing>> {
         self.watcher.is_behind = false;
+        let responded = self.fill_outbox(service, loads);
+        let is_read_due = responded.is_ok() && matches!(self.due(), Some(Due::Read));
+        self.watcher.end_turn(is_read_due);
+        responded
+    }
+
+    fn fill_outbox(
+        &mut self,
+        service: &ClientService,
+        loads: Option<&Loads>,
+    ) -> Result<(), Vec<Missing>> {
         loop {
             let completed = service.fan_out.completed();
             self.take_notices(service);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jute::{ErrorCode, SessionId, Zxid};
 
 use super::events::EncodedEvent;
-use super::fan_out::FanOut;
+use super::fan_out::{FanOut, WaitingRead};
 use super::inbox::{Inbox, Overrun};
 use super::watches::WatchKinds;
 use crate::tree::View;
@@ -19,6 +19,7 @@ pub struct Watcher {
     distributed: Zxid,
     /// Whether [`Self::catch_up`] has failed in this turn of the connection.
     pub is_behind: bool,
+    waiting_read: Option<WaitingRead>,
     /// No event in the inbox is earlier than this, as of the last [`Self::catch_up`].
     next_event: Option<Zxid>,
 }
@@ -37,6 +38,7 @@ impl Watcher {
             has_watched: false,
             distributed: Zxid::NONE,
             is_behind: false,
+            waiting_read: None,
             next_event: None,
         }
     }
@@ -73,7 +75,8 @@ impl Watcher {
         self.fan_out.watches().remove(self.inbox.id, path, kinds);
     }
 
-    pub fn remove_all(&self) {
+    pub fn remove_all(&mut self) {
+        self.waiting_read = None;
         self.inbox.drop_events();
         if self.has_watched {
             self.fan_out.remove_watcher(self.inbox.id);
@@ -95,6 +98,12 @@ impl Watcher {
             }
         }
         !self.is_behind
+    }
+
+    /// Call it at the end of each turn. `is_read_due` says that a read could go on at once.
+    #[inline]
+    pub fn end_turn(&mut self, is_read_due: bool) {
+        self.waiting_read = (self.is_behind && is_read_due).then(|| self.fan_out.wait_to_read());
     }
 
     pub fn has_events(&self) -> bool {

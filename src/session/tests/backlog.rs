@@ -68,3 +68,29 @@ fn a_client_that_does_not_read_holds_neither_versions_nor_the_limit_on_writes() 
     assert!(!server.tree.is_flush_behind());
     assert_eq!(server.service.meter.outstanding_requests(), 0);
 }
+
+/// A read once waited for the latest transaction's events, while ever later ones were published.
+#[test]
+fn nothing_is_published_while_a_read_waits_for_the_fan_out() {
+    let server = &mut Server::new("", 64 << 20);
+    let (writer, fan_out) = (&mut server.connect(), server.service.fan_out.clone());
+    let [mut reader, mut leaver] = ["/unrelated"; 2].map(|it| watcher_of(server, it));
+    (0..100).for_each(|_| writer.send(OpCode::SET_DATA, set_data("/", b"")));
+    writer.run(server);
+    (0..100).for_each(|_| server.commit(|_| {}));
+    // Events that no reply waits for hold nothing up.
+    reader.poll(server, true);
+    assert!(!fan_out.is_behind());
+
+    leaver.send(OpCode::PING, ());
+    leaver.poll(server, true);
+    assert!(fan_out.is_behind());
+    leaver.transport.connection.clean_up();
+    assert!(!fan_out.is_behind());
+
+    reader.send(OpCode::PING, ());
+    reader.poll(server, true);
+    assert_eq!((reader.frames().count(), fan_out.is_behind()), (1, true));
+    reader.run(server);
+    assert_eq!((reader.frames().count(), fan_out.is_behind()), (2, false));
+}
