@@ -73,17 +73,17 @@ def run(trial, load=None, *, write_floor_seconds=WRITE_FLOOR_SECONDS):
 
 @sizes(100_000)
 def test_counting_a_subtree_for_its_quota(start, size):
-    run(start("quota-stats", size))
+    assert not run(start("quota-stats", size)).refusals
 
 
 def test_counting_a_subtree_on_three_members(start):
-    run(start("quota-stats", members=3))
+    assert not run(start("quota-stats", members=3)).refusals
 
 
 @sizes(6000, 40_000)
 @pytest.mark.parametrize("name", ["acl-reads", "acl-checks"])
 def test_naming_a_node_with_a_long_acl_again_and_again(start, name, size):
-    run(start(name, size))
+    assert not run(start(name, size)).refusals
 
 
 @sizes(100)
@@ -103,12 +103,12 @@ def test_a_pipeline_of_large_reads(start, size):
     "name", [pytest.param("ephemerals", marks=pytest.mark.slice), "more-ephemerals"]
 )
 def test_ending_a_session_with_many_ephemerals(start, name):
-    """Up to 100,000 go in one transaction, so a write may wait as long as creating them took."""
+    """Up to 100,000 go in one transaction, so a write may wait as long as creating those took."""
     trial = start(name)
     load = trial.set_up()
-    creating = max(cpu_seconds([pid]) for pid in trial.cluster.pids)
+    creating = max(cpu_seconds([pid]) for pid in trial.cluster.pids) * 100_000 / trial.case.size
     outcome = run(trial, load, write_floor_seconds=max(creating, 2 * WRITE_FLOOR_SECONDS))
-    assert name == "more-ephemerals" or not outcome.refusals
+    assert not outcome.refusals
 
 
 @sizes(300_000)
@@ -125,6 +125,11 @@ def test_listing_many_children_while_more_are_added(start, size):
 @sizes(2000)
 def test_a_multi_under_many_watchers(start, size):
     run(start("fan-out", size))
+
+
+@pytest.mark.slice
+def test_multis_on_many_nodes_that_each_have_many_watchers(start):
+    assert not run(start("watched-nodes")).refusals
 
 
 @pytest.mark.slice

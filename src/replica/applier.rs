@@ -73,6 +73,10 @@ impl Applier {
         let (mut publisher, before) = (Publisher::new(&service), self.applied);
         let (mut warm, is_due) = (0, |it: &Staged| it.header.zxid <= limit);
         while cx.may_publish() && cx.staged.front().is_some_and(is_due) {
+            // A long transaction begins a turn, so that the peers get their packets before it.
+            if self.applied > before && cx.staged[0].is_long() {
+                break;
+            }
             if warm == 0 {
                 publisher.pause();
                 warm = (cx.tree).warm_up_staged(cx.staged.iter().take_while(|it| is_due(it)));

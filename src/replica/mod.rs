@@ -40,7 +40,7 @@ use crate::meter::{Count, Meter};
 use crate::session::{
     ClientService, Connection, FanOut, PendingConnect, SessionTracker, Submission,
 };
-use crate::tree::{CHANGES_PER_LOCK, FlushBatch, Load, Loaded, Storage, StorageError, TreeWriter};
+use crate::tree::{FlushBatch, Load, Loaded, Staged, Storage, StorageError, TreeWriter};
 use crate::zab::{self, Action, Event, Link, LogState, Origin, Peer, PeerSettings, Role};
 use applier::Applier;
 use context::Context;
@@ -175,7 +175,8 @@ impl Replica {
     pub fn propose(&mut self, now: Now) -> Result<(), StorageError> {
         self.cx.now = now;
         self.run_timers();
-        let proposer = self.role.proposer_mut();
+        // Proposals cannot be passed, so while they would only wait, requests stay in the fair queue.
+        let proposer = (self.role.proposer_mut()).filter(|_| !self.cx.is_delivery_behind());
         proposer.map_or(Ok(()), |it| it.propose(&mut self.cx))
     }
 
@@ -205,13 +206,14 @@ impl Replica {
     pub fn deadline(&self, now: Instant) -> Instant {
         // Other threads change this, so a second look could find neither work nor a reason to poll.
         let is_delivery_behind = self.cx.is_delivery_behind();
+        let proposer = self.role.proposer().filter(|_| !is_delivery_behind);
         let has_work = (self.applier.has_work(&self.cx) && !is_delivery_behind)
             || self.sessions.has_work()
-            || self.role.proposer().is_some_and(|it| it.has_work(&self.cx));
+            || proposer.is_some_and(|it| it.has_work(&self.cx));
         let is_polling = self.cx.tree.awaits_readers() || is_delivery_behind;
         let timers = [
             self.cx.peer.deadline(),
-            self.role.proposer().and_then(|it| it.deadline(&self.cx)),
+            proposer.and_then(|it| it.deadline(&self.cx)),
             self.sessions.handshakes.holds_until,
             is_polling.then(|| now + POLL),
             has_work.then_some(now),
@@ -222,7 +224,7 @@ impl Replica {
 
     /// Whether the next transaction to apply takes long enough to keep the peers waiting.
     pub fn is_long_txn_next(&self) -> bool {
-        (self.cx.staged.front()).is_some_and(|it| it.change_count() > CHANGES_PER_LOCK)
+        self.cx.staged.front().is_some_and(Staged::is_long)
     }
 
     /// Whether what peers send must wait. Congestion ends without the peers' help.

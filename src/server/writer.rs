@@ -23,7 +23,7 @@ use crate::store::{DiskWatchdog, LogReader};
 use crate::tree::FlushBatch;
 use crate::zab::{self, Action, LogOp};
 
-/// How many of the replica's reads reach the disk at once: more than its long loads, and yet few,
+/// How many of the replica's loads reach the disk at once: more than the long ones, and yet few,
 /// since the allocator keeps some megabytes for each thread that reads RocksDB.
 pub const READER_THREADS: usize = 6;
 
@@ -170,14 +170,16 @@ impl Drivers {
                     yield_now().await;
                 }
             })),
-            Output::Load(load) => self.read(move || Input::Loaded(load.run().into())),
+            Output::Load(load) => self.read(self.readers.handle(), move || {
+                Input::Loaded(load.run().into())
+            }),
             Output::SendSnapshot(link, tree, label) => {
                 self.peers().send_snapshot(link, tree, label)
             }
             Output::Peer(Action::Log(operations)) => self.log(operations),
             Output::Peer(Action::ReadLog(read)) => {
                 let reader = self.log_reader.clone();
-                self.read(move || {
+                self.read(&self.runtime, move || {
                     let txns = reader.read(read.after, read.through).map_err(Into::into);
                     Input::Peer(zab::Input::LogRead(read, txns))
                 });
@@ -187,9 +189,9 @@ impl Drivers {
     }
 
     /// Reads the disk on a thread of normal priority, since writes wait for the result.
-    fn read(&self, work: impl FnOnce() -> Input + Send + 'static) {
+    fn read(&self, threads: &Handle, work: impl FnOnce() -> Input + Send + 'static) {
         let (events, watchdog) = (self.events.clone(), self.watchdog.clone());
-        (self.readers).spawn_blocking(move || drop(events.send(Event::Input(watchdog.run(work)))));
+        threads.spawn_blocking(move || drop(events.send(Event::Input(watchdog.run(work)))));
     }
 
     fn log(&mut self, operations: Vec<LogOp>) {

@@ -58,6 +58,8 @@ pub enum WaitingFor {
     Room,
     /// Its next slice of events: room for that, or the fan-out.
     Events,
+    /// The fan-out, for a reply.
+    FanOut,
     Throttle,
     /// `may_wait` says whether the replies that are ready may go out first.
     Storage {
@@ -251,6 +253,7 @@ impl Connection {
         let has_room = || requests.has_room() && !self.service.is_saturated();
         match state.lifecycle {
             Lifecycle::Closed(_) => WaitingFor::Nothing,
+            _ if state.watcher.awaits_fan_out() => WaitingFor::FanOut,
             _ if state.outbox.is_full() => WaitingFor::Room,
             _ if state.has_events() => WaitingFor::Events,
             _ if requests.first().is_some_and(|it| it.route == Route::Sasl) => WaitingFor::Sasl,

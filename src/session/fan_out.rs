@@ -28,11 +28,11 @@ const WAKES_PER_STEP: usize = 64;
 const ITEMS_PER_LOCK: usize = if cfg!(test) { 3 } else { 2048 };
 /// A slice of events also ends once it has this many watches and paths to visit. It is far above
 /// the watchers of one path, since those are visited again in each slice.
-const VISITS_PER_LOCK: usize = 1 << 17;
+const VISITS_PER_LOCK: usize = 1 << 16;
 /// How long a connection waits for the watches before it lets other connections have its thread.
 const LOCK_PATIENCE: Duration = Duration::from_micros(100);
 /// With this much in the queue, nothing more is published. A watcher's reply may wait for all of it.
-const MAX_QUEUED_BYTES: usize = 256 << 10;
+const MAX_QUEUED_BYTES: usize = 64 << 10;
 
 pub struct FanOut {
     /// Locked after `watching`.

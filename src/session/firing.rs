@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use ahash::RandomState;
 use indexmap::IndexMap;
+use smallvec::SmallVec;
 
 use super::events::{EncodedEvent, EventMemory, EventRun};
 use super::inbox::Inbox;
@@ -40,6 +41,14 @@ struct Matched {
     runs: [Vec<Arc<EncodedEvent>>; KINDS.len()],
     /// The next path above with a recursive watch, once that has been looked up.
     above: Option<Option<PathKey>>,
+}
+
+/// What one watcher gets of the batch.
+struct Delivery {
+    inbox: Arc<Inbox>,
+    watched_paths: usize,
+    /// The index of each matched path that it watches, and the kinds that it holds there.
+    watches: SmallVec<[(u32, WatchKinds); 2]>,
 }
 
 impl Matched {
@@ -104,22 +113,32 @@ impl<'a> Firing<'a> {
 
     /// Puts the events into the inboxes, and removes the one-shot watches that they have used up.
     pub fn deliver(self, to_wake: &mut VecDeque<Arc<Inbox>>) {
-        for (key, matched) in self.matched {
-            let runs = matched.runs.map(|it| EventRun::new(it, self.memory));
-            if runs.iter().all(Option::is_none) {
+        // Visiting each inbox once, with all of its runs, keeps it in the processor's cache.
+        let mut deliveries = IndexMap::<_, Delivery, RandomState>::default();
+        let mut runs = Vec::with_capacity(self.matched.len());
+        for (index, (key, matched)) in (0..).zip(self.matched) {
+            let own = runs.push_mut(matched.runs.map(|it| EventRun::new(it, self.memory)));
+            if own.iter().all(Option::is_none) {
                 continue;
             }
             let used = WatchKinds::ONE_SHOT - matched.armed;
-            self.watches
-                .use_up(key, used, |inbox, held, watched_paths| {
-                    let own = KINDS
-                        .into_iter()
-                        .zip(&runs)
-                        .filter(|it| held.contains(it.0));
-                    if inbox.queue_events(own.filter_map(|it| it.1.as_ref()), watched_paths) {
-                        to_wake.push_back(inbox.clone());
-                    }
+            (self.watches).use_up(key, used, |inbox, held, watched_paths| {
+                let delivery = deliveries.entry(inbox.id).or_insert_with(|| Delivery {
+                    inbox: inbox.clone(),
+                    watched_paths,
+                    watches: SmallVec::new(),
                 });
+                delivery.watches.push((index, held));
+            });
+        }
+        for delivery in deliveries.into_values() {
+            let own = delivery.watches.iter().flat_map(|&(index, held)| {
+                let by_kind = KINDS.iter().zip(&runs[index as usize]);
+                by_kind.filter_map(move |(kind, run)| run.as_ref().filter(|_| held.contains(*kind)))
+            });
+            if delivery.inbox.queue_events(own, delivery.watched_paths) {
+                to_wake.push_back(delivery.inbox);
+            }
         }
     }
 }

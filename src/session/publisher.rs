@@ -83,7 +83,7 @@ impl<'a> Publisher<'a> {
         self.changes += changes;
         self.count_writes(&staged);
         // Readers run, and may set watches, between the slices of a long transaction.
-        let is_long = changes > CHANGES_PER_LOCK;
+        let is_long = staged.is_long();
         if is_long {
             self.events.reserve_exact(changes);
             self.events.extend(tree.events_of(&staged));

@@ -16,7 +16,7 @@ use super::read::{self, ReadProcessor};
 use super::request::{Request, Route};
 use super::service::ClientService;
 use super::set_watches::SetWatchesCursor;
-use super::watcher::Watcher;
+use super::watcher::{Blocked, Watcher};
 use crate::meter::{NamespaceTable, ReplyGroup, Traffic};
 use crate::tree::{Effect, Loads, Missing, Outcome, Published, VersionPin, View};
 
@@ -77,8 +77,13 @@ impl Responder {
     ) -> Result<(), Vec<Missing>> {
         self.watcher.is_behind = false;
         let responded = self.fill_outbox(service, loads);
-        let is_read_due = responded.is_ok() && matches!(self.due(), Some(Due::Read));
-        self.watcher.end_turn(is_read_due);
+        // A load keeps the connection's task from its next turn, and so does a full outbox.
+        let is_ready = responded.is_ok() && loads.is_none() && !self.lacks_room();
+        self.watcher.end_turn(match self.due() {
+            Some(Due::Read) if is_ready => Blocked::Read,
+            None if self.lifecycle == Lifecycle::Open => Blocked::Nothing,
+            _ => Blocked::Other,
+        });
         responded
     }
 
@@ -143,6 +148,11 @@ impl Responder {
         self.pin.is_none() && !matches!(self.lifecycle, Lifecycle::Closing(_))
     }
 
+    #[inline]
+    fn lacks_room(&self) -> bool {
+        self.may_wait() && self.outbox.is_full()
+    }
+
     fn take_notices(&mut self, service: &ClientService) {
         let notices = self.inbox.take_notices();
         let (mut count, mut bytes) = self.requests.complete(notices.completions);
@@ -170,7 +180,7 @@ impl Responder {
             match (due, &locked) {
                 (Due::Write(zxid), _) if self.make_way(service, zxid) => self.answer_write(service),
                 (Due::Write(_), _) => break,
-                (Due::Read, None) if self.may_wait() && self.outbox.is_full() => break,
+                (Due::Read, None) if self.lacks_room() => break,
                 (Due::Read, None) => {
                     // Under the lock no write can complete unnoticed.
                     locked = Some(service.tree.read());

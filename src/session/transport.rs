@@ -76,9 +76,19 @@ impl Transport {
         (self.next(waiting_for, now), traffic)
     }
 
-    /// Whether the next poll goes on with a backlog of events, or may decode a long request.
+    /// Whether the next poll goes on with a backlog of events, or may decode a long request. Waiting
+    /// for the fan-out never counts, since all writes may wait for that poll.
     pub fn has_bulk_work(&self) -> bool {
-        self.waiting_for == WaitingFor::Events || self.input.share.is_charged()
+        match self.waiting_for {
+            WaitingFor::Events => true,
+            WaitingFor::FanOut => false,
+            _ => self.input.share.is_charged(),
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn awaits_events(&self) -> bool {
+        matches!(self.waiting_for, WaitingFor::Events | WaitingFor::FanOut)
     }
 
     /// A count of 0 is the end of the input.

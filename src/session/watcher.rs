@@ -30,6 +30,16 @@ pub enum WatchError {
     Behind,
 }
 
+/// What a connection cannot do while the fan-out is behind, apart from sending events.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Blocked {
+    Nothing,
+    /// Answer a read that lacks nothing else.
+    Read,
+    /// Answer another request, or close.
+    Other,
+}
+
 impl Watcher {
     pub fn new(inbox: Arc<Inbox>, fan_out: Arc<FanOut>) -> Self {
         Self {
@@ -83,8 +93,7 @@ impl Watcher {
         }
     }
 
-    /// Says whether the events up to this published zxid are in the inbox. If not, the connection
-    /// is woken to try again.
+    /// Says whether the events up to this published zxid are in the inbox.
     #[inline]
     pub fn catch_up(&mut self, zxid: Zxid) -> bool {
         if !self.has_watched || zxid <= self.distributed {
@@ -93,17 +102,25 @@ impl Watcher {
         if !self.is_behind {
             (self.distributed, self.next_event) = (self.fan_out.catch_up(zxid), Some(Zxid::ZERO));
             self.is_behind = self.distributed < zxid;
-            if self.is_behind {
-                self.inbox.wake.notify_one();
-            }
         }
         !self.is_behind
     }
 
-    /// Call it at the end of each turn. `is_read_due` says that a read could go on at once.
+    /// Wakes the connection to try again, if it needs the fan-out to catch up. One with nothing to
+    /// send goes back to its requests, and the fan-out wakes it for its next event.
     #[inline]
-    pub fn end_turn(&mut self, is_read_due: bool) {
-        self.waiting_read = (self.is_behind && is_read_due).then(|| self.fan_out.wait_to_read());
+    pub fn end_turn(&mut self, blocked: Blocked) {
+        self.is_behind &= blocked != Blocked::Nothing || self.next_event.is_some();
+        let has_waiting_read = self.is_behind && blocked == Blocked::Read;
+        self.waiting_read = has_waiting_read.then(|| self.fan_out.wait_to_read());
+        if self.is_behind {
+            self.inbox.wake.notify_one();
+        }
+    }
+
+    /// Whether a reply waits for the fan-out, and either holds up writes or has no events before it.
+    pub fn awaits_fan_out(&self) -> bool {
+        self.waiting_read.is_some() || (self.is_behind && self.next_event.is_none())
     }
 
     pub fn has_events(&self) -> bool {

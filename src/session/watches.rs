@@ -249,6 +249,9 @@ impl Watches {
         by.retain_mut(|(watcher, held)| {
             let own = &mut self.watchers[*watcher as usize];
             visit(&own.inbox, *held, own.paths.len());
+            if !held.intersects(used) {
+                return true;
+            }
             self.count -= held.count() - (*held - used).count();
             held.remove(used);
             if held.is_empty() {

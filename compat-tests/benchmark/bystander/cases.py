@@ -24,7 +24,7 @@ Scenario = Callable[[Clients, int], Load]
 
 MEGABYTE = 1_000_000
 MULTI_SIZE = 1000
-RECURSIVE = 1
+PERSISTENT, RECURSIVE = 0, 1
 POLL_SECONDS = 0.1
 # The slow follower's turns.
 RUNNING_SECONDS, PAUSED_SECONDS = 0.01, 0.19
@@ -136,6 +136,26 @@ def fan_out(clients: Clients, watchers: int) -> Load:
         first, last = changer.reply().fields[0].fields[0], changer.reply().fields[0]
         expected = zlib.crc32(events(first.mzxid, last.mzxid))
         assert checksums <= {expected}, "a watcher got other events"
+
+    return load
+
+
+def watched_nodes(clients: Clients, watchers: int) -> Load:
+    """No two events in a multi are for the same watch, so each is matched with every watcher."""
+    changer, rounds, path = clients.causer(), 50, "/watched/####"
+    changer.run(create("/watched"))
+    fill(changer, create(path), MULTI_SIZE)
+    paths = [f"/watched/{number:04}" for number in range(MULTI_SIZE)]
+    readers = [clients.causer() for _ in range(watchers)]
+    watches = [encoded(request(Op.ADD_WATCH, each, PERSISTENT)) for each in paths]
+    assert not any(map(Pipeline(watches).run, ([each] for each in readers))), "a watch was refused"
+    changes = Pipeline([multi_of(set_data(path, b""), range(MULTI_SIZE))] * rounds)
+
+    def load() -> None:
+        with ThreadPoolExecutor(1) as pool:
+            changing = pool.submit(changes.run, [changer])
+            drain(readers, len(data_event(path, 0)) * MULTI_SIZE * rounds)
+            clients.refusals += changing.result()
 
     return load
 
@@ -274,6 +294,9 @@ CASES = [
         most_resident_mib=CACHE_MIB + 2 * BUFFERS_MIB + OVERDRAFT_MIB + PROCESS_MIB,
     ),
     Case("fan-out", "A multi of 2,000 setData under {:,} recursive watchers", fan_out, 5000),
+    Case(
+        "watched-nodes", "50 multis change 1,000 nodes with {:,} watchers each", watched_nodes, 300
+    ),
     Case(
         "unread-events",
         "20 watchers never read {:,} events of 100 KB",

@@ -39,10 +39,13 @@ class Waits:
 class _Bystander(threading.Thread):
     """Repeats one request on one connection. A round trip includes any reconnecting."""
 
-    def __init__(self, address: Address, sent: Request, pids: Sequence[int]) -> None:
+    def __init__(self, address: Address, path: str, sent: Request, pids: Sequence[int]) -> None:
         super().__init__(daemon=True)
         self._address, self._sent, self._pids = address, sent, pids
-        self._connection: Connection | None = None
+        self._connection: Connection | None = _connect(address)
+        # Like most clients it has set a watch, so its replies wait for the fan-out of events.
+        self._connection.send(request(Op.GET_DATA, path, True))
+        self._connection.reply()
         self._began: float | None = None
         self._is_over = False
         for _ in range(WARM_UP_ROUND_TRIPS):
@@ -142,8 +145,8 @@ def _main() -> None:
             connection.send(create(path, VALUE))
             connection.reply()
         bystanders += [
-            _Bystander(address, request(Op.GET_DATA, path, False), [int(pid)]),
-            _Bystander(address, set_data(path, VALUE), pids),
+            _Bystander(address, path, request(Op.GET_DATA, path, False), [int(pid)]),
+            _Bystander(address, path, set_data(path, VALUE), pids),
         ]
     for bystander in bystanders:
         bystander.start()

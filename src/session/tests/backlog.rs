@@ -78,8 +78,9 @@ fn nothing_is_published_while_a_read_waits_for_the_fan_out() {
     (0..100).for_each(|_| writer.send(OpCode::SET_DATA, set_data("/", b"")));
     writer.run(server);
     (0..100).for_each(|_| server.commit(|_| {}));
-    // Events that no reply waits for hold nothing up.
-    reader.poll(server, true);
+    // Others' events keep neither the writes waiting, nor this client's requests unread.
+    let (next, _) = reader.transport.poll(&mut Vec::new(), Instant::now());
+    assert!(matches!(next, Next::Wait { read: true, .. }));
     assert!(!fan_out.is_behind());
 
     leaver.send(OpCode::PING, ());
@@ -91,6 +92,7 @@ fn nothing_is_published_while_a_read_waits_for_the_fan_out() {
     reader.send(OpCode::PING, ());
     reader.poll(server, true);
     assert_eq!((reader.frames().count(), fan_out.is_behind()), (1, true));
+    assert!(!reader.transport.has_bulk_work());
     reader.run(server);
     assert_eq!((reader.frames().count(), fan_out.is_behind()), (2, false));
 }

@@ -125,7 +125,7 @@ impl Client {
         if next == Next::Load {
             connection.load().unwrap();
         }
-        count > 0 || next == Next::Load || (is_reading && self.transport.has_bulk_work())
+        count > 0 || next == Next::Load || (is_reading && self.transport.awaits_events())
     }
 
     fn run(&mut self, server: &mut Server) {

@@ -3,6 +3,7 @@
 use jute::{ErrorCode, EventType, SessionId, Stat, TxnDigest, TxnHeader};
 use smallvec::SmallVec;
 
+use super::CHANGES_PER_LOCK;
 use crate::tree::path::Path;
 use crate::tree::state::Change;
 use crate::tree::{Node, Summary};
@@ -65,6 +66,11 @@ impl Staged {
 
     pub fn change_count(&self) -> usize {
         self.changes.len()
+    }
+
+    /// Whether it is published in slices.
+    pub fn is_long(&self) -> bool {
+        self.changes.len() > CHANGES_PER_LOCK
     }
 
     pub fn outcome(&self) -> &Outcome {

@@ -194,7 +194,7 @@ impl TreeWriter {
         staged: Staged,
     ) -> Outcome {
         let zxid = staged.summary.zxid;
-        let is_long = staged.changes.len() > CHANGES_PER_LOCK;
+        let is_long = staged.is_long();
         let pin = is_long.then(|| self.write_behind.begin_partial(published));
         self.change_counts.removed += staged.changes.len() as u64;
         let mut changes = staged.changes.into_iter();
