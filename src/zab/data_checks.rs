@@ -109,7 +109,11 @@ impl Context {
     pub fn may_have_only_copy(&self, leader: &PeerInfo) -> bool {
         let was_alone = last_voters_without_record(self.history.current_epoch) == LastVoters::Alone
             || match &self.record.last_voters {
-                LastVoters::Alone | LastVoters::Forming => true,
+                LastVoters::Alone => true,
+                // Whatever this server has committed alone is no later than that record.
+                LastVoters::Forming => self
+                    .history
+                    .may_hold_any_through(self.record.version.epoch()),
                 LastVoters::Listed(all) => *all == [self.id],
                 LastVoters::Current => false,
             };

@@ -130,6 +130,12 @@ impl History {
         Some(if is_held { zxid } else { below })
     }
 
+    /// False only if every transaction of this history is known to be from a later epoch.
+    pub fn may_hold_any_through(&self, epoch: Epoch) -> bool {
+        let first_end = self.epoch_ends.get(1);
+        self.base() > Zxid::ZERO || first_end.is_some_and(|end| end.epoch() <= epoch)
+    }
+
     /// Whether this history passes through the zxid, which may be the start of an epoch.
     pub fn includes(&self, zxid: Zxid) -> bool {
         let holds = |zxid| self.floor(zxid) == Some(zxid);
@@ -354,4 +360,28 @@ fn tail(txns: &VecDeque<RawTxn>, after: Zxid) -> impl Iterator<Item = &RawTxn> {
 
 fn weight(txn: &RawTxn) -> usize {
     TXN_OVERHEAD + txn.bytes.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A founder that had logged only a later leader's DIFF once set that aside as its own.
+    #[test]
+    fn only_a_whole_log_shows_that_an_epoch_left_nothing() {
+        let [early, late] = [2, 3].map(|it| Epoch(it).start().next());
+        for (epoch_ends, expected) in [
+            (vec![Zxid::ZERO], false),
+            (vec![Zxid::ZERO, late], false),
+            (vec![Zxid::ZERO, early, late], true),
+            (vec![late], true),
+        ] {
+            let log = LogState {
+                epoch_ends,
+                ..LogState::default()
+            };
+            let history = History::new(log, Zxid::ZERO, 0);
+            assert_eq!(history.may_hold_any_through(Epoch(2)), expected);
+        }
+    }
 }
