@@ -110,10 +110,10 @@ impl Context {
         let was_alone = last_voters_without_record(self.history.current_epoch) == LastVoters::Alone
             || match &self.record.last_voters {
                 LastVoters::Alone => true,
-                // Whatever this server has committed alone is no later than that record.
+                // Whatever this server has committed alone is from before that record's epoch.
                 LastVoters::Forming => self
                     .history
-                    .may_hold_any_through(self.record.version.epoch()),
+                    .may_hold_any_before(self.record.version.epoch()),
                 LastVoters::Listed(all) => *all == [self.id],
                 LastVoters::Current => false,
             };

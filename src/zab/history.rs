@@ -130,10 +130,10 @@ impl History {
         Some(if is_held { zxid } else { below })
     }
 
-    /// False only if every transaction of this history is known to be from a later epoch.
-    pub fn may_hold_any_through(&self, epoch: Epoch) -> bool {
+    /// False only if every transaction of this history is known to be from this epoch or a later one.
+    pub fn may_hold_any_before(&self, epoch: Epoch) -> bool {
         let first_end = self.epoch_ends.get(1);
-        self.base() > Zxid::ZERO || first_end.is_some_and(|end| end.epoch() <= epoch)
+        self.base() > Zxid::ZERO || first_end.is_some_and(|end| end.epoch() < epoch)
     }
 
     /// Whether this history passes through the zxid, which may be the start of an epoch.
@@ -368,7 +368,7 @@ mod tests {
 
     /// A founder that had logged only a later leader's DIFF once set that aside as its own.
     #[test]
-    fn only_a_whole_log_shows_that_an_epoch_left_nothing() {
+    fn only_a_whole_log_shows_that_earlier_epochs_left_nothing() {
         let [early, late] = [2, 3].map(|it| Epoch(it).start().next());
         for (epoch_ends, expected) in [
             (vec![Zxid::ZERO], false),
@@ -381,7 +381,7 @@ mod tests {
                 ..LogState::default()
             };
             let history = History::new(log, Zxid::ZERO, 0);
-            assert_eq!(history.may_hold_any_through(Epoch(2)), expected);
+            assert_eq!(history.may_hold_any_before(Epoch(3)), expected);
         }
     }
 }
