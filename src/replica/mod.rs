@@ -351,6 +351,7 @@ impl Replica {
                 }
                 Event::Touched(touches) => {
                     for touch in touches {
+                        cx.passwords.on_reported(touch.session, cx.now.instant);
                         self.sessions.touch(cx, role, touch, cx.now.instant);
                     }
                 }

@@ -24,6 +24,8 @@ pub struct SessionPasswords {
     outdated: BTreeSet<SessionId>,
     /// The outdated sessions that were sent a new password, which may not have arrived.
     resumed: BTreeSet<SessionId>,
+    /// Until then a learner's touch may be from a connection that had the old password.
+    stale_touches_until: Option<Instant>,
     /// A session that is opened up to this zxid is outdated too.
     changed_at: Zxid,
     /// For a leader: when it stops waiting for the outdated sessions.
@@ -46,6 +48,8 @@ impl SessionPasswords {
     ) {
         let (record, ensemble) = (peer.record(), config.ensemble.as_ref());
         (self.step, self.key) = (Some(record.passwords), key_of(record));
+        let lag = ensemble.map_or(Duration::ZERO, |it| it.sync_limit);
+        self.stale_touches_until = Some(now + lag);
         self.renewal_deadline = match record.passwords {
             // A return to derived passwords may be keeping a member out.
             PasswordStep::REVERTING if ensemble.is_some() => Some(now + REVERT_TIMEOUT),
@@ -53,7 +57,6 @@ impl SessionPasswords {
             PasswordStep::RENEWING | PasswordStep::REVERTING => {
                 let longest = config.clients.max_session_timeout_ms;
                 let longest = global.values().copied().fold(longest, i32::max);
-                let lag = ensemble.map_or(Duration::ZERO, |it| it.sync_limit);
                 Some(now + Duration::from_millis(longest.max(0) as u64) + lag)
             }
             _ => None,
@@ -119,6 +122,13 @@ impl SessionPasswords {
         }
     }
 
+    /// A learner has heard the client. Touches are sent late, so a revalidation can pass one.
+    pub fn on_reported(&mut self, session: SessionId, now: Instant) {
+        if self.stale_touches_until.is_none_or(|until| now >= until) {
+            self.on_heard(session);
+        }
+    }
+
     pub fn on_ended(&mut self, session: SessionId) {
         self.outdated.remove(&session);
         self.resumed.remove(&session);
@@ -142,4 +152,26 @@ impl SessionPasswords {
 fn key_of(record: &EnsembleRecord) -> Option<Key> {
     let identity = &record.identity;
     (identity.id != EnsembleId::NONE).then_some(identity.password_key)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A client whose new password was lost with its connection was once told that it had expired.
+    #[test]
+    fn a_touch_that_may_be_older_than_the_handshake_proves_no_password() {
+        let (session, now, lag) = (SessionId(1), Instant::now(), Duration::from_secs(10));
+        let mut passwords = SessionPasswords {
+            step: Some(PasswordStep::RENEWING),
+            outdated: [session].into(),
+            stale_touches_until: Some(now + lag),
+            ..SessionPasswords::default()
+        };
+        passwords.on_resumed(session, now);
+        passwords.on_reported(session, now);
+        assert!(passwords.outdated.contains(&session));
+        passwords.on_reported(session, now + lag);
+        assert!(passwords.outdated.is_empty());
+    }
 }

@@ -302,7 +302,6 @@ impl Sessions {
         touch: Touch,
         heard: Instant,
     ) {
-        cx.passwords.on_heard(touch.session);
         if self.local.knows(touch.session) {
             self.local.touch(touch.session, touch.timeout_ms, heard);
         } else if let Some(proposer) = role.proposer_mut() {
@@ -326,6 +325,7 @@ impl Sessions {
     /// Begins a round of touches, or goes on with it.
     pub fn touch_connected(&mut self, cx: &mut Context, role: &mut ServingRole) {
         for (touch, heard) in self.connections.take_touches() {
+            cx.passwords.on_heard(touch.session);
             self.touch(cx, role, touch, heard);
         }
     }
