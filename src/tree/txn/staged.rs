@@ -3,7 +3,6 @@
 use jute::{ErrorCode, EventType, SessionId, Stat, TxnDigest, TxnHeader};
 use smallvec::SmallVec;
 
-use super::CHANGES_PER_LOCK;
 use crate::tree::path::Path;
 use crate::tree::state::Change;
 use crate::tree::{Node, Summary};
@@ -11,6 +10,8 @@ use crate::tree::{Node, Summary};
 /// The timeout of a session that is losing its ephemerals in slices, and is never resumed. Java can
 /// apply the `createSession` that says so, and would expire such a session.
 pub const CLOSING: i32 = -1;
+/// How many changes to nodes are published before waiting readers get the tree's lock.
+pub const CHANGES_PER_LOCK: usize = 512;
 /// What each change to a node, or else each operation, costs beside the bytes in the log.
 const STEP_COST: usize = 256;
 

@@ -12,7 +12,7 @@ use parking_lot::RwLockWriteGuard;
 use super::lineage_map::LineageMap;
 use super::overlay::{Overlay, Slot};
 use super::prefetch::Prefetches;
-use super::{Outcome, SessionChange, Staged};
+use super::{CHANGES_PER_LOCK, Outcome, SessionChange, Staged};
 use crate::config::RequestRules;
 use crate::tree::path::{self, Path};
 use crate::tree::state::{Change, WriteBehind};
@@ -21,9 +21,6 @@ use crate::tree::{
     FlushBatch, NodeEvent, ObsoleteVersions, Published, Records, Storage, StorageError, Summary,
     Tree, VersionPin, keys,
 };
-
-/// How many changes to nodes are published before waiting readers get the tree's lock.
-pub const CHANGES_PER_LOCK: usize = 512;
 
 pub struct TreeWriter {
     pub(in crate::tree) tree: Arc<Tree>,
