@@ -1,7 +1,7 @@
 //! Writing a batch as sorted tables, which RocksDB then ingests in one step.
 //!
 //! A table is staged in the tree's directory. RocksDB links it under a name of its own, syncs the
-//! directory, lists it in a new MANIFEST, and only then removes the staged name. Where the link
+//! directory, lists it in the MANIFEST, and only then removes the staged name. Where the link
 //! fails, RocksDB copies the table instead.
 
 use std::fs::{self, File};
@@ -93,6 +93,8 @@ impl BatchWriter for TableWriter<'_> {
 
     fn commit(&mut self) -> Result<(), StorageError> {
         self.finish_table()?;
+        // After a power cut, a staged name is what excuses a torn tail of the MANIFEST.
+        files::sync_directory(self.db.path())?;
         let staged = std::mem::take(&mut self.staged);
         let read_soon = staged.first().filter(|_| self.level == Level::First);
         let read_soon = read_soon.map(|it| File::open(it).at(it)).transpose()?;
@@ -137,11 +139,7 @@ pub fn recover(
     tree: &Path,
     try_open: impl Fn() -> Result<(), rocksdb::Error>,
 ) -> Result<(), StoreError> {
-    let mut staged = Vec::new();
-    for entry in fs::read_dir(tree).at(tree)? {
-        staged.push(entry.at(tree)?.path());
-    }
-    staged.retain(|path| path.extension() == Some(STAGED_EXTENSION.as_ref()));
+    let mut staged = staged(tree)?;
     if !staged.is_empty()
         && let Err(refusal) = try_open()
     {
@@ -162,6 +160,15 @@ pub fn recover(
         warn!(file = ?missing, "a table that a failed write had removed is restored");
     }
     (staged.iter()).try_for_each(|path| fs::remove_file(path).at(path))
+}
+
+pub fn staged(tree: &Path) -> Result<Vec<PathBuf>, StoreError> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(tree).at(tree)? {
+        paths.push(entry.at(tree)?.path());
+    }
+    paths.retain(|path| path.extension() == Some(STAGED_EXTENSION.as_ref()));
+    Ok(paths)
 }
 
 fn missing_table(tree: &Path, refusal: &str) -> Option<PathBuf> {
