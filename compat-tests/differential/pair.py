@@ -27,12 +27,13 @@ class Pair:
     """
 
     def __init__(
-        self, reference: Address, subject: Address, after_set_acl: Callable[[], None] | None
+        self, reference: Address, subject: Address, await_leader: Callable[[], None] | None
     ) -> None:
         self.sides = (Side(reference), Side(subject))
         self.coverage = Coverage()
         self.last_zxid = 0
-        self._after_set_acl = after_set_acl
+        self.has_quotas = False
+        self._await_leader = await_leader
         self._step = 0
         self._recent: deque[tuple[int, int, object]] = deque(maxlen=REMEMBERED_STEPS)
 
@@ -70,9 +71,10 @@ class Pair:
     def _receive(self, client: int, request: Request) -> Reply:
         events, reply = self._compare(client, request, lambda side: side.receive(client, request))
         self.coverage.record(request, events, reply)
+        may_change_quota = self.has_quotas and reply.zxid > self.last_zxid
         self.last_zxid = max(self.last_zxid, reply.zxid)
-        if request.op == Op.SET_ACL and self._after_set_acl:
-            self._after_set_acl()
+        if (request.op == Op.SET_ACL or may_change_quota) and self._await_leader:
+            self._await_leader()
         return reply
 
     def _compare(self, client: int, action: object, observe: Callable[[Side], T]) -> T:

@@ -39,7 +39,7 @@ class Program:
         self._rng = Rng(seed)
         self._tree = KnownTree(self._rng)
         self._requests = Requests(self._rng, self._tree, malformed_writes=standalone)
-        self._has_quotas = seed % 3 == 0
+        pair.has_quotas = seed % 3 == 0
         self._client = 0
 
     def run(self, interruption: Callable[[], None] | None = None) -> None:
@@ -64,7 +64,7 @@ class Program:
             lambda: self._send(self._requests.solitary()): 16,
             lambda: self._send(self._requests.truncated()): 1,
             lambda: self._send(self._requests.set_watches(self._pair.last_zxid)): 0.5,
-            self._change_quota if self._has_quotas else self._burst: 8,
+            self._change_quota if self._pair.has_quotas else self._burst: 8,
             self._reconnect: 0.4,
             self._guess_password: 0.1,
             self._lose_connection: 0.4,
@@ -160,10 +160,10 @@ def compare(
     requests: int,
     standalone: bool = True,
     interruption: Callable[[], None] | None = None,
-    after_set_acl: Callable[[], None] | None = None,
+    await_leader: Callable[[], None] | None = None,
 ) -> None:
     """Runs programs until they have made enough requests, which must leave no gap in coverage."""
-    with Pair(reference, subject, after_set_acl) as pair:
+    with Pair(reference, subject, await_leader) as pair:
         assert not standalone or pair.sides[0].origin == pair.sides[1].origin
         for seed in count(int(os.environ.get("DIFFERENTIAL_SEED", first_seed))):
             try:

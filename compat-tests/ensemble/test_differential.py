@@ -24,7 +24,7 @@ def test_through_a_learner(servers, plan, kind, entry, java_leads, first_seed):
     ensemble = plan(voters, program.CONFIG, properties, observers=observers).form()
     subject = ensemble.in_role(entry)[0]
 
-    # A follower can reply before a Java leader has applied the new ACL.
+    # A Java leader checks ACLs and quotas against what it has applied, and a follower can be ahead.
     def await_leader():
         applied = int(subject.srvr()["Zxid"], 16)
         wait_until(lambda: int(ensemble[3].srvr()["Zxid"], 16) >= applied, "the leader applies it")
@@ -35,7 +35,7 @@ def test_through_a_learner(servers, plan, kind, entry, java_leads, first_seed):
         first_seed=first_seed,
         requests=15_000,
         standalone=False,
-        after_set_acl=await_leader if java_leads else None,
+        await_leader=await_leader if java_leads else None,
     )
     # For some of these programs a Java leader sends digests that its own tree does not have.
     agreed_tree(ensemble, digests=not isinstance(ensemble[3], JavaZooKeeper))
