@@ -121,7 +121,8 @@ def test_trimming(servers, random, rounds, count):
 @pytest.mark.parametrize("aim", [NewSpare, RecycledSpare, EnteringSpare])
 def test_a_full_segment(servers, random, rounds, count, aim):
     server = servers.start(Machine, {"ironkeeper.cacheSizeMb": 64, "ironkeeper.logRetentionMb": 0})
-    ledger = Ledger(server, sizes=[MIB // 2])
+    # With longer writes, each segment would outgrow recycling while its successor is made.
+    ledger = Ledger(server, sizes=[MIB // 16])
     for index in random.sample(range(aim.CALLS), rounds(4)):
         ledger.write(server, 1)
         cut_under_load(server, ledger, random, aim(), index)
