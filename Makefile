@@ -110,7 +110,7 @@ security: build test-tools
 
 faults: network-faults disk-faults input-faults
 
-network-faults: build test-tools
+network-faults: build test-tools target/released/ironkeeper
 	$(NETWORK_FAULTS) $(ARGS)
 
 disk-faults: build test-tools

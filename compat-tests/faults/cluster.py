@@ -1,9 +1,9 @@
-"""An ensemble on hosts of its own, with ticks so short that a fault takes about a second."""
+"""An ensemble on hosts of its own, with limits so short that a fault takes seconds."""
 
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from differential.values import CONFIG, SUPER_CREDENTIAL, digest_of
 from ensemble.agreement import write_through_each
@@ -18,15 +18,32 @@ T = TypeVar("T")
 
 JAVA_REJOIN_SECONDS = 30
 RECOVERY_SECONDS = 120
-TICK_MS = 50
-SYNC_LIMIT = 12
-SYNC_LIMIT_SECONDS = SYNC_LIMIT * TICK_MS / 1000
+
+
+class Timing(NamedTuple):
+    tick_ms: int
+    sync_limit: int
+    init_limit: int
+    longest_fault_seconds: float
+
+    @property
+    def sync_limit_seconds(self) -> float:
+        return self.sync_limit * self.tick_ms / 1000
+
+    def settings(self) -> dict[str, int]:
+        return {
+            "tickTime": self.tick_ms,
+            "syncLimit": self.sync_limit,
+            "initLimit": self.init_limit,
+        }
+
 
 # On a busy machine these limits run out by themselves, which is one more fault.
+TIGHT = Timing(tick_ms=50, sync_limit=12, init_limit=60, longest_fault_seconds=1.1)
+# A silent leader is replaced well within this syncLimit, so connections outlive that too.
+RELAXED = Timing(tick_ms=200, sync_limit=20, init_limit=25, longest_fault_seconds=2.0)
+
 SETTINGS = {
-    "tickTime": TICK_MS,
-    "syncLimit": SYNC_LIMIT,
-    "initLimit": 60,
     "cnxTimeout": 500,
     "fastleader.maxNotificationInterval": 400,
     "maxClientCnxns": 0,
@@ -57,9 +74,14 @@ def despite_elections(action: Callable[[], T], what: str) -> T:
 
 class Cluster(Ensemble):
     def __init__(
-        self, servers: Servers, kinds: Sequence[type[Server]], hosts: dict[int, Host]
+        self,
+        servers: Servers,
+        kinds: Sequence[type[Server]],
+        hosts: dict[int, Host],
+        timing: Timing,
     ) -> None:
-        super().__init__(servers, kinds, SETTINGS, PROPERTIES)
+        super().__init__(servers, kinds, SETTINGS | timing.settings(), PROPERTIES)
+        self.timing = timing
         self.hosts = hosts
         for sid, server in self.members.items():
             server.host = self.view[sid].host = hosts[sid].address
@@ -112,7 +134,7 @@ class Cluster(Ensemble):
         return despite_elections(connect, f"server {sid} takes a session")
 
     def our_logs(self) -> str:
-        return "".join(each.log() for each in self.members.values() if type(each) is Ironkeeper)
+        return "".join(each.log() for each in self.members.values() if isinstance(each, Ironkeeper))
 
     def our_epochs(self) -> list[str]:
         return re.findall(r"a quorum follows epoch=(\d+)", self.our_logs())

@@ -15,6 +15,7 @@ def _run(command: list[str], script: str) -> None:
 
 class Host:
     def __init__(self, number: int) -> None:
+        self.bridge_port = f"host{number}"
         self.address = f"{SUBNET}.{number}"
         self.address_v6 = f"{SUBNET_V6}:{number}"
         # The namespace lasts until this process's input ends, which it does at the latest with us.
@@ -27,8 +28,8 @@ class Host:
         self.enter = ["nsenter", f"--net=/proc/{self._holder.pid}/ns/net"]
         _run(
             ["ip", "-batch", "-"],
-            f"link add host{number} type veth peer name eth0 netns {self._holder.pid}\n"
-            f"link set host{number} master hub up\n",
+            f"link add {self.bridge_port} type veth peer name eth0 netns {self._holder.pid}\n"
+            f"link set {self.bridge_port} master hub up\n",
         )
         _run(
             [*self.enter, "ip", "-batch", "-"],

@@ -1,6 +1,9 @@
 package main
 
-import "sort"
+import (
+	"path"
+	"sort"
+)
 
 // checkSessionOrder demands that replies keep the order of their requests, that a session's zxids
 // never fall, and that each write has a zxid of its own, past all that its session has seen.
@@ -82,7 +85,7 @@ func checkSequences(h *History, verdict *Verdict) {
 	}
 
 	listings := map[string][]string{}
-	for _, e := range h.inZxidOrder(func(e *Entry) bool { return e.Kind == List && e.Path != locks }) {
+	for _, e := range h.inZxidOrder(func(e *Entry) bool { return e.Kind == List && path.Dir(e.Path) == queues }) {
 		listings[e.Path] = e.Children
 	}
 	survivors := map[int64]string{}

@@ -3,6 +3,7 @@ package main
 import (
 	"strings"
 	"testing"
+	"time"
 )
 
 const (
@@ -59,7 +60,11 @@ func (s *Story) put(name, after string) {
 
 func (s *Story) complaints(checker string) (string, int) {
 	var verdict Verdict
-	checkers[checker](newHistory(s.entries, s.ourEpochs), &verdict)
+	check := checkers[checker]
+	if check == nil {
+		check = furtherCheckers[checker]
+	}
+	check(newHistory(s.entries, s.ourEpochs), &verdict)
 	return strings.Join(verdict.complaints, "\n"), verdict.checked
 }
 
@@ -209,6 +214,78 @@ func TestEachDoctoredHistoryFails(t *testing.T) {
 	} {
 		s := soundStory()
 		test.doctor(s)
+		if complaints, _ := s.complaints(test.checker); !strings.Contains(complaints, test.complaint) {
+			t.Errorf("%s, on %s, has no %q in %q", test.checker, test.harm, test.complaint, complaints)
+		}
+	}
+}
+
+// electionStory has a follower that is cut off, and then a leader that dies.
+func electionStory() *Story {
+	const spared, stranded, holder, witness = 1, 2, 3, 4
+	const millisecond = int64(time.Millisecond)
+	s := &Story{named: map[string]*Entry{}}
+	servers := map[int64]string{spared: "near", witness: "near", stranded: "far", holder: "far"}
+	tell := func(name string, session, zxid, callMs, returnMs int64, entry Entry) {
+		e := s.tell(name, session, zxid, entry)
+		e.Server, e.Call, e.Return = servers[session], callMs*millisecond, returnMs*millisecond
+	}
+
+	tell("", spared, 0, 0, 1, Entry{Kind: Connect, Resident: true, Timeout: 30_000 * millisecond})
+	tell("", stranded, 0, 0, 1, Entry{Kind: Connect, Resident: true, Timeout: 30_000 * millisecond})
+	tell("", holder, 0, 0, 1, Entry{Kind: Connect, Timeout: 600 * millisecond})
+	tell("", witness, 0, 0, 1, Entry{Kind: Connect, Timeout: 600 * millisecond})
+	tell("", witness, 0, 2, 3, Entry{Kind: List, Path: leases})
+	tell("", holder, 1, 4, 5, Entry{Kind: Lease, Path: leases, Created: leases + "/6-0"})
+
+	tell("", 0, 0, 10, 6000, Entry{Kind: Led})
+	tell("", 0, 0, 10, 6000, Entry{Kind: Spared, Servers: []string{"near"}})
+	tell("", 0, 0, 100, 5100, Entry{Kind: CutOff, Servers: []string{"far"}, Timeout: 4000 * millisecond})
+	tell("", spared, 2, 20, 21, Entry{Kind: Touch})
+	tell("stuck", stranded, 0, 110, 4100, Entry{Kind: Touch, Lost: true})
+	tell("last read", holder, 2, 250, 251, Entry{Kind: List, Path: leases, Children: []string{"6-0"}})
+	tell("closed", holder, 0, 310, 311, Entry{Kind: List, Path: leases, Lost: true})
+	tell("", witness, 3, 750, 751, Entry{Kind: List, Path: leases})
+	tell("after the cut", spared, 4, 5500, 5501, Entry{Kind: Touch})
+
+	tell("", 0, 0, 6000, 8000, Entry{Kind: Spared, Servers: []string{"near", "far"}})
+	tell("in flight", spared, epoch+1, 6100, 7000, Entry{Kind: Touch})
+	tell("", witness, 0, 6100, 6300, Entry{Kind: List, Path: leases, Lost: true})
+	return s
+}
+
+func TestASoundHistoryOfElectionsPasses(t *testing.T) {
+	for checker := range furtherCheckers {
+		if complaints, checked := electionStory().complaints(checker); complaints != "" || checked == 0 {
+			t.Errorf("%s has checked %d: %s", checker, checked, complaints)
+		}
+	}
+}
+
+func TestEachDoctoredHistoryOfElectionsFails(t *testing.T) {
+	delay := func(by time.Duration) func(*Entry) {
+		return func(e *Entry) { e.Call, e.Return = e.Call+int64(by), e.Return+int64(by) }
+	}
+	for _, test := range []struct {
+		checker, harm, complaint, entry string
+		doctor                          func(*Entry)
+	}{
+		{"outlived elections", "every connection closes", "no connection", "in flight", func(e *Entry) { e.Lost = true }},
+
+		{"kept connections", "closed at an election", "no reply", "in flight", func(e *Entry) { e.Lost = true }},
+		{"kept connections", "closed for another's link", "no reply", "after the cut", func(e *Entry) { e.Lost = true }},
+		{"kept connections", "a resent write is refused", "no reply", "in flight", func(e *Entry) { e.Err = errSessionMoved }},
+
+		{"needless elections", "a follower deposes", "an election", "after the cut", func(e *Entry) { e.Zxid += epoch }},
+
+		{"cut-off members", "open past syncLimit", "still open", "stuck", delay(time.Second)},
+		{"cut-off members", "open past a third of the timeout", "still open", "closed", func(e *Entry) { e.Return += int64(time.Second) }},
+		{"cut-off members", "still serving", "still open", "last read", delay(time.Second)},
+
+		{"expired clients", "served after its expiry", "was gone", "last read", delay(510 * time.Millisecond)},
+	} {
+		s := electionStory()
+		test.doctor(s.named[test.entry])
 		if complaints, _ := s.complaints(test.checker); !strings.Contains(complaints, test.complaint) {
 			t.Errorf("%s, on %s, has no %q in %q", test.checker, test.harm, test.complaint, complaints)
 		}

@@ -9,8 +9,8 @@ func (s *Session) hotRegister() string {
 	return register((first+s.random.Intn(hotPairs))%pairs, s.random.Intn(2))
 }
 
-// newMixer pipelines reads and writes. Now and then it moves to another server without waiting
-// for the replies.
+// newMixer pipelines reads and writes. Unless it is a resident, it now and then moves to another
+// server without waiting for the replies.
 func newMixer(s *Session) func() {
 	versions := map[string]int32{}
 	choose := func() []*Entry {
@@ -39,7 +39,7 @@ func newMixer(s *Session) func() {
 			batch = append(batch, choose()...)
 		}
 		replies := len(batch)
-		if s.oneIn(100) {
+		if !s.resident && s.oneIn(100) {
 			replies = s.random.Intn(replies)
 		}
 		s.runAndLeave(replies, batch)
@@ -66,6 +66,23 @@ func newSyncReader(s *Session) func() {
 			batch = append(batch, &Entry{Kind: Get, Path: s.hotRegister()})
 		}
 		s.run(batch...)
+	}
+}
+
+// newLeaseholder creates an ephemeral node and then only reads, which its server can answer alone.
+// What it reads is which leaseholders' nodes are left.
+func newLeaseholder(s *Session) func() {
+	var owner int64
+	return func() {
+		if owner == s.id {
+			s.run(&Entry{Kind: List, Path: leases})
+			return
+		}
+		lease := &Entry{Kind: Lease, Path: leases}
+		if s.run(lease); !lease.succeeded() {
+			s.abandon()
+		}
+		owner = s.id
 	}
 }
 

@@ -15,6 +15,7 @@ const (
 	registers = "/registers" // Pairs of nodes, whose data is the id of their last write.
 	queues    = "/queues"    // Parents of persistent sequential nodes.
 	locks     = "/locks"     // The parent of ephemeral sequential nodes.
+	leases    = "/leases"    // The parent of one ephemeral node for each leaseholder.
 	scratch   = "/scratch"   // Written for the sake of writing.
 )
 
@@ -35,11 +36,19 @@ const (
 	Unlock  Kind = "unlock"
 	Touch   Kind = "touch" // A write whose only use is its zxid.
 	Close   Kind = "close"
+	Lease   Kind = "lease" // Creates an ephemeral sequential child of Path, and never deletes it.
+
+	// The periods, for which the nemesis vouches from Call to Return.
+	Spared Kind = "spared"  // There is one fault, and it is not on these Servers.
+	Led    Kind = "led"     // A quorum hears the leader.
+	CutOff Kind = "cut off" // These Servers reach no others. Timeout is syncLimit.
 )
+
+func (kind Kind) isPeriod() bool { return kind == Spared || kind == Led || kind == CutOff }
 
 func (kind Kind) writes() bool {
 	switch kind {
-	case Set, Multi, Append, Lock, Fence, Unlock, Touch, Close:
+	case Set, Multi, Append, Lock, Fence, Unlock, Touch, Close, Lease:
 		return true
 	}
 	return false
@@ -66,7 +75,7 @@ type State struct {
 	Zxid    int64
 }
 
-// Entry is a request with its outcome, or an event. Those of a session are in their order of
+// Entry is a request with its outcome, an event, or a period. Those of a session are in their order of
 // arrival. Times are nanoseconds since the recording began.
 type Entry struct {
 	ID         int64 // Rises in the order in which a session sends.
@@ -77,9 +86,11 @@ type Entry struct {
 	Call       int64
 	Return     int64
 
-	Path    string `json:",omitempty"`
-	Version int32  `json:",omitempty"`
-	Watch   bool   `json:",omitempty"`
+	Path     string   `json:",omitempty"`
+	Version  int32    `json:",omitempty"`
+	Watch    bool     `json:",omitempty"`
+	Resident bool     `json:",omitempty"` // The client never gives up a connection that works.
+	Servers  []string `json:",omitempty"`
 
 	Lost     bool     `json:",omitempty"` // No reply came, so it may or may not take effect.
 	Err      int32    `json:",omitempty"`
@@ -105,6 +116,11 @@ func (e *Entry) refused() bool {
 func (e *Entry) answered() bool {
 	return e.Kind != Event && e.Kind != Connect && !e.Lost && !e.refused()
 }
+
+func (e *Entry) epoch() int64 { return e.Zxid >> 32 }
+
+// covers tells whether a moment is in a period.
+func (e *Entry) covers(moment int64) bool { return e.Call <= moment && moment <= e.Return }
 
 func register(pair, side int) string { return fmt.Sprintf("%s/%d-%d", registers, pair, side) }
 

@@ -16,6 +16,15 @@ var checkers = map[string]func(*History, *Verdict){
 	"persistent watches": checkPersistentWatches,
 }
 
+// These run only on request: they need every member to keep its clients, or need periods.
+var furtherCheckers = map[string]func(*History, *Verdict){
+	"outlived elections": checkOutlivedElections,
+	"kept connections":   checkKeptConnections,
+	"needless elections": checkNeedlessElections,
+	"cut-off members":    checkCutOffMembers,
+	"expired clients":    checkExpiredClients,
+}
+
 type Verdict struct {
 	checked    int
 	complaints []string
@@ -29,6 +38,9 @@ func (v *Verdict) complain(format string, arguments ...any) {
 type History struct {
 	entries  []*Entry
 	sessions map[int64][]*Entry
+	periods  map[Kind][]*Entry
+	// The handshake of each connection.
+	handshakes map[int64]*Entry
 	// For each path, the states that any reply has shown, one for each version and in their order.
 	// A lost write that nobody has read leaves a gap.
 	states map[string][]State
@@ -40,15 +52,24 @@ type History struct {
 
 func newHistory(entries []*Entry, ourEpochs map[int64]bool) *History {
 	h := &History{
-		entries:        entries,
+		periods:        map[Kind][]*Entry{},
+		handshakes:     map[int64]*Entry{},
 		sessions:       map[int64][]*Entry{},
 		states:         map[string][]State{},
 		underOurLeader: map[int64]bool{},
 	}
 	known := map[State]bool{}
 	for _, e := range entries {
+		if e.Kind.isPeriod() {
+			h.periods[e.Kind] = append(h.periods[e.Kind], e)
+			continue
+		}
+		if e.Kind == Connect {
+			h.handshakes[e.Connection] = e
+		}
+		h.entries = append(h.entries, e)
 		h.sessions[e.Session] = append(h.sessions[e.Session], e)
-		if e.Kind.writes() && e.succeeded() && ourEpochs[e.Zxid>>32] {
+		if e.Kind.writes() && e.succeeded() && ourEpochs[e.epoch()] {
 			h.underOurLeader[e.Connection] = true
 		}
 		for _, state := range e.States {

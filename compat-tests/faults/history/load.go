@@ -12,12 +12,13 @@ import (
 const (
 	// Only a few pairs are in use at a time, and they move on. So each has few lost writes,
 	// which are what makes a linearizability check slow.
-	pairs       = 1024
-	hotPairs    = 32
-	idsPerPair  = 300
-	queueCount  = 4
-	longSession = 10 * time.Second
-	lockSession = 500 * time.Millisecond
+	pairs        = 1024
+	hotPairs     = 32
+	idsPerPair   = 300
+	queueCount   = 4
+	longSession  = 10 * time.Second
+	lockSession  = 500 * time.Millisecond
+	leaseSession = 600 * time.Millisecond
 
 	// For the first and the last steps, when there are no faults.
 	deadline = 2 * time.Minute
@@ -25,13 +26,14 @@ const (
 
 // Load is all the clients of one history.
 type Load struct {
-	recorder *Recorder
-	random   *rand.Rand
-	servers  []string
-	began    time.Time
-	lastID   atomic.Int64
-	stopping atomic.Bool
-	clients  sync.WaitGroup
+	recorder  *Recorder
+	random    *rand.Rand
+	servers   []string
+	began     time.Time
+	lastID    atomic.Int64
+	stopping  atomic.Bool
+	clients   sync.WaitGroup
+	residents []*Resident
 }
 
 func newLoad(recorder *Recorder, seed int64, servers []string) *Load {
@@ -61,7 +63,7 @@ func queue(number int) string { return fmt.Sprintf("%s/%d", queues, number) }
 func (l *Load) prepare() {
 	defer l.within("the nodes exist").Stop()
 	var creates [][]any
-	for _, path := range append([]string{registers, queues, locks, scratch}, auditedPaths()...) {
+	for _, path := range append([]string{registers, queues, locks, leases, scratch}, auditedPaths()...) {
 		creates = append(creates, createRequest(path, persistent))
 	}
 	s := l.session(longSession)
@@ -85,8 +87,14 @@ func auditedPaths() (paths []string) {
 	return paths
 }
 
-func (l *Load) start() {
-	for i := 0; i < 5; i++ {
+func (l *Load) start(residents bool) {
+	mixers := 5
+	if residents {
+		// Each write costs an event for every resident.
+		mixers = 1
+		l.startResidents()
+	}
+	for i := 0; i < mixers; i++ {
 		l.spawn(l.session(longSession), 40*time.Millisecond, newMixer)
 	}
 	observer := l.session(longSession)
@@ -96,6 +104,9 @@ func (l *Load) start() {
 		reader := l.session(longSession)
 		reader.servers = []string{server}
 		l.spawn(reader, 20*time.Millisecond, newSyncReader)
+		holder := l.session(leaseSession)
+		holder.servers = []string{server}
+		l.spawn(holder, 20*time.Millisecond, newLeaseholder)
 	}
 	for i := 0; i < 3; i++ {
 		l.spawn(l.session(lockSession), 20*time.Millisecond, newLocker)

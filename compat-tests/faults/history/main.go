@@ -1,41 +1,62 @@
 // Records what clients see of an ensemble, and checks that record.
 //
-//	history record FILE SEED SERVER...   runs clients until standard input ends
-//	history check FILE [EPOCH...]        names the epochs that Ironkeeper has led
+//	history record [-residents] FILE SEED SERVER...
+//	history check [-also CHECKER]... FILE [EPOCH...]
 //
-// check prints its counts as JSON and its complaints on standard error.
+// record runs clients until standard input ends, and takes the commands in periods.go from there.
+// check is given the epochs that Ironkeeper has led. It prints its counts as JSON and its
+// complaints on standard error.
 package main
 
 import (
 	"encoding/json"
+	"errors"
+	"flag"
 	"fmt"
-	"io"
 	"log"
 	"os"
 	"path/filepath"
 	"strconv"
 )
 
-const complaintsShown = 5
+const (
+	complaintsShown = 5
+	usage           = `usage: history record [-residents] FILE SEED SERVER...
+       history check [-also CHECKER]... FILE [EPOCH...]`
+)
 
 func main() {
 	log.SetFlags(0)
-	switch args := os.Args[1:]; {
-	case len(args) > 3 && args[0] == "record":
-		record(args[1], must(strconv.ParseInt(args[2], 10, 64)), args[3:])
-	case len(args) > 1 && args[0] == "check":
-		check(args[1], args[2:])
+	if len(os.Args) < 2 {
+		log.Fatal(usage)
+	}
+	residents := flag.Bool("residents", false, "add a client that stays on each server")
+	flag.Func("also", "run this further checker", addChecker)
+	succeed(flag.CommandLine.Parse(os.Args[2:]))
+	switch command, args := os.Args[1], flag.Args(); {
+	case command == "record" && len(args) > 2:
+		record(args[0], must(strconv.ParseInt(args[1], 10, 64)), args[2:], *residents)
+	case command == "check" && len(args) > 0:
+		check(args[0], args[1:])
 	default:
-		log.Fatal("usage: history record FILE SEED SERVER... | history check FILE [EPOCH...]")
+		log.Fatal(usage)
 	}
 }
 
-func record(file string, seed int64, servers []string) {
+func addChecker(name string) error {
+	if furtherCheckers[name] == nil {
+		return errors.New("there is no such checker")
+	}
+	checkers[name] = furtherCheckers[name]
+	return nil
+}
+
+func record(file string, seed int64, servers []string, residents bool) {
 	load := newLoad(newRecorder(file), seed, servers)
 	load.prepare()
-	load.start()
+	load.start(residents)
 	fmt.Println("running")
-	must(io.Copy(io.Discard, os.Stdin))
+	load.obey(os.Stdin)
 	load.stop()
 	load.audit()
 	load.recorder.flush()

@@ -13,14 +13,15 @@ import (
 
 const redialPause = 30 * time.Millisecond
 
-// Session is a client that records all that it sends and receives. It has no thread of its own
-// and never pings. After an expiry it goes on as a new session.
+// Session is a client that records all that it sends and receives. It has no thread of its own.
+// After an expiry it goes on as a new session.
 type Session struct {
-	load    *Load
-	random  *rand.Rand
-	servers []string
-	timeout time.Duration
-	subtree string // Watched persistently, if not empty.
+	load     *Load
+	random   *rand.Rand
+	servers  []string
+	timeout  time.Duration
+	subtree  string // Watched persistently, if not empty.
+	resident bool   // It waits long for replies, and sends a ping behind each batch.
 
 	id       int64
 	password string
@@ -49,8 +50,12 @@ func (s *Session) connect() bool {
 func (s *Session) handshake() bool {
 	// Some connections give up on a silent server, and others outlast a pause.
 	s.patience = []time.Duration{300 * time.Millisecond, 3 * time.Second}[s.random.Intn(2)]
+	if s.resident {
+		s.patience = residentPatience
+	}
 	id, server := s.load.nextID(), s.servers[s.random.Intn(len(s.servers))]
 	s.hello = &Entry{ID: id, Kind: Connect, Connection: id, Server: server, Call: s.load.now()}
+	s.hello.Resident = s.resident
 	socket, err := net.DialTimeout("tcp", server, s.patience)
 	if err != nil {
 		return false
@@ -112,6 +117,9 @@ func (s *Session) runAndLeave(replies int, batch []*Entry) bool {
 		entry.ID, entry.Call = s.load.nextID(), call
 		frames = append(frames, frame(int32(entry.ID), s.request(entry))...)
 	}
+	if s.resident {
+		frames = append(frames, frame(pingXid, opPing)...)
+	}
 	s.send(frames)
 	for i, entry := range batch {
 		entry.Lost = i >= replies || s.socket == nil || !s.awaitReply(entry)
@@ -125,6 +133,10 @@ func (s *Session) runAndLeave(replies int, batch []*Entry) bool {
 func (s *Session) awaitReply(entry *Entry) bool {
 	for message := s.receive(); message != nil; message = s.receive() {
 		xid, zxid, err := message.int(), message.long(), message.int()
+		// A member without a leader answers a ping ahead of its turn.
+		if xid == pingXid {
+			continue
+		}
 		if xid == eventXid {
 			change, _, path := message.int(), message.int(), message.string()
 			delete(s.watches, path)

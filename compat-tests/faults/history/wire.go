@@ -15,6 +15,7 @@ const (
 	opGetData      int32 = 4
 	opSetData      int32 = 5
 	opSync         int32 = 9
+	opPing         int32 = 11
 	opGetChildren2 int32 = 12
 	opCheck        int32 = 13
 	opMulti        int32 = 14
@@ -27,6 +28,7 @@ const (
 
 	none     int32 = -1
 	eventXid       = -1
+	pingXid  int32 = -2
 )
 
 // encode appends fields in the jute format.
@@ -102,7 +104,7 @@ func (s *Session) request(e *Entry) []any {
 		return multiRequest(set(partnerOf(e.Path), anyVersion), set(e.Path, e.Version))
 	case Append:
 		return createRequest(e.Path+"/"+id+"-", persistentSequential)
-	case Lock:
+	case Lock, Lease:
 		return createRequest(e.Path+"/"+id+"-", ephemeralSequential)
 	case Fence:
 		return multiRequest([]any{opCheck, e.Path, none}, set(scratch, anyVersion))
@@ -149,7 +151,7 @@ func (d *Decoder) body(e *Entry) {
 		}
 		_, state := d.stat(e.Path, 0)
 		e.States = []State{state}
-	case Append, Lock:
+	case Append, Lock, Lease:
 		e.Created = d.string()
 	case Multi, Fence:
 		for i := 0; i < 2; i++ {
