@@ -1,6 +1,6 @@
 """Servers of either kind that form one ensemble."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -10,6 +10,8 @@ from harness.waiting import wait_until
 
 # Short ticks, but limits that a busy machine does not reach by accident.
 TIMING = {"tickTime": 200, "initLimit": 50, "syncLimit": 25, "maxSessionTimeout": 120_000}
+# That of ZooKeeper's sample configuration.
+USUAL_TIMING = {"tickTime": 2000, "initLimit": 10, "syncLimit": 5}
 
 
 @dataclass
@@ -28,6 +30,14 @@ class QuorumServer:
     @property
     def endpoints(self) -> list[tuple[str, int]]:
         return [(self.host, self.quorum_port), (self.host, self.election_port)]
+
+
+def await_keyed_passwords(members: Collection[Server]) -> None:
+    """They come once every member has joined, and disconnect the clients from before."""
+    wait_until(
+        lambda: all(each.mntr().get("zk_ironkeeper_keyed_passwords") == "1" for each in members),
+        "session passwords are keyed",
+    )
 
 
 class Ensemble:
@@ -100,6 +110,11 @@ class Ensemble:
         majority = voters[(len(voters) - 1) // 2 :]
         assert self.start(*majority) == voters[-1], "the highest id did not win a cold start"
         self.start(*(sid for sid in self.members if sid not in majority))
+        return self
+
+    def settle(self) -> Self:
+        """Waits until a new ensemble of Ironkeeper alone has no more cause to close a client."""
+        await_keyed_passwords(self.members.values())
         return self
 
     def launch(self, *sids: int) -> None:
