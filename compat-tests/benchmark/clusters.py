@@ -1,19 +1,25 @@
 """One server or an ensemble, of either kind, set up as an operator would."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from benchmark import generator, processes
+from benchmark.bystander.probe import Bystanders
 from benchmark.generator import LONE, Generator, Run
 from harness import Ensemble, JavaZooKeeper, Server, Servers, wait_until
+from harness.ensembles import USUAL_TIMING, await_keyed_passwords
+from harness.maintenance import move_leader
 from harness.servers import Settings
+from harness.waiting import TIMEOUT_SECONDS
 
 # All clients come from one address.
 SETTINGS = {"maxClientCnxns": 0}
-# Those of ZooKeeper's sample configuration, in place of the tests' short ones.
-TIMING = {"tickTime": 2000, "initLimit": 10, "syncLimit": 5, "maxSessionTimeout": None}
+# In place of the tests' short ticks and long sessions.
+TIMING = {**USUAL_TIMING, "maxSessionTimeout": None}
 
-WRITING_BEFORE_KILL_SECONDS = 0.5
+WRITING_BEFORE_CHANGE_SECONDS = 0.5
+# Long enough for the old leader to join the new one, which may hold up requests too.
+WRITING_AFTER_MOVE_SECONDS = 1
 
 
 def heap(size: str) -> Sequence[str]:
@@ -78,13 +84,33 @@ class Cluster:
         addresses = [member.address for member in self.followers_first()]
         return generator.run(addresses, self.pids, **options)
 
-    def fail_over(self, **options: object) -> Run:
-        """Kills the leader under a lone writer, and leaves it down."""
-        members = self.followers_first()
-        addresses = [member.address for member in members]
+    def fail_over(self, fault: Callable[[Server], None] = Server.kill, /, **options: object) -> Run:
+        """Kills or pauses the leader under a lone writer on a follower, and leaves it down."""
+        *followers, leader = self._settled_members()
+        addresses = [member.address for member in followers]
         with Generator(addresses, workload="failover", duration=60, **LONE, **options) as writer:
             writer.wait_for("Writing until")
-            time.sleep(WRITING_BEFORE_KILL_SECONDS)
+            time.sleep(WRITING_BEFORE_CHANGE_SECONDS)
             writer.require_running()
-            members[-1].kill()
-            return Run(writer.report())
+            fault(leader)
+            report = writer.report()
+        leader.kill()
+        return Run(report)
+
+    def longest_wait_in_a_move(self) -> float:
+        """In seconds, among clients of the followers. Java can only be stopped, and stays down."""
+        *followers, leader = self._settled_members()
+        with Bystanders(followers) as bystanders:
+            if self.is_java:
+                leader.stop()
+            else:
+                move_leader(leader)
+            wait_until(lambda: "leader" in map(Server.mode, followers), "a follower leads")
+            time.sleep(WRITING_AFTER_MOVE_SECONDS)
+            waits = bystanders.finish(TIMEOUT_SECONDS)
+        return max(each.longest_seconds for each in waits)
+
+    def _settled_members(self) -> list[Server]:
+        if not self.is_java:
+            await_keyed_passwords(self.members)
+        return self.followers_first()

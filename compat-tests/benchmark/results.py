@@ -89,26 +89,28 @@ class Result(TableRow):
 
     @property
     def is_met(self) -> bool | None:
+        """Whether all targets are met, of those that there are figures for."""
         ours = self.median("ironkeeper")
+        met = []
         if self.wanted_at_most is not None and ours is not None:
-            return ours <= self.wanted_at_most
+            met.append(ours <= self.wanted_at_most)
         if self.wanted_share is not None and (share := self.advantage_over(self.limit)) is not None:
-            return share >= self.wanted_share
+            met.append(share >= self.wanted_share)
         if self.wanted_ratio is not None and self.ratio is not None:
-            return self.ratio >= self.wanted_ratio
-        return None
+            met.append(self.ratio >= self.wanted_ratio)
+        return all(met) if met else None
 
     def cells(self) -> dict[str, str]:
-        wanted = "" if self.wanted_ratio is None else f"{self.wanted_ratio:g}×"
+        wanted = [] if self.wanted_ratio is None else [f"{self.wanted_ratio:g}×"]
         if self.wanted_at_most is not None:
-            wanted = f"≤ {amount(self.wanted_at_most, self.unit)}"
+            wanted.append(f"≤ {amount(self.wanted_at_most, self.unit)}")
         if self.wanted_share is not None:
-            wanted = f"{self.wanted_share:.0%} of the limit"
+            wanted.append(f"{self.wanted_share:.0%} of the limit")
         return {
             "Ironkeeper": amount(self.median("ironkeeper"), self.unit),
             "Java": amount(self.median("java"), self.unit),
             "Advantage": amount(self.ratio, "×"),
-            "Wanted": wanted,
+            "Wanted": " and ".join(wanted),
             "Met": verdict(self.is_met),
             "Our CPU per request": amount(_median(self.cpu_us.get("ironkeeper")), " µs"),
             "Java's": amount(_median(self.cpu_us.get("java")), " µs"),

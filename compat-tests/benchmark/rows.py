@@ -1,7 +1,7 @@
 """The workloads of the speed benchmark, and how far ahead of Java each should be."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from benchmark.generator import LONE, PIPELINED, Run
 from benchmark.results import PER_SECOND
@@ -11,7 +11,7 @@ from benchmark.results import PER_SECOND
 class Row:
     name: str
     title: str
-    wanted_ratio: float
+    wanted_ratio: float | None
     workload: str
     options: Mapping[str, object]
     # Without one, the figure is the rate.
@@ -21,8 +21,10 @@ class Row:
     # Whether reads from a server that does no work show the row's limit.
     has_limit: bool = False
     wanted_ratio_on_three: float | None = None
+    # In the row's unit.
+    wanted_at_most: float | None = None
 
-    def wanted(self, servers: int) -> float:
+    def wanted(self, servers: int) -> float | None:
         return (servers == 3 and self.wanted_ratio_on_three) or self.wanted_ratio
 
     @property
@@ -50,6 +52,20 @@ WATCH = Row("watch", "One change reaching all watchers", 2.5, "watch", {}, "p50"
 FAILOVER = Row(
     "failover", "From killing the leader to the next write", 5, "failover", {}, "max", True, (3,)
 )
+SILENT_LEADER = replace(
+    FAILOVER,
+    name="silent-leader",
+    title="From pausing the leader to the next write",
+    wanted_at_most=2000,
+)
+PLANNED_MOVE = replace(
+    FAILOVER,
+    name="planned-move",
+    title="The longest wait in a planned move of the leader",
+    wanted_ratio=None,
+    wanted_at_most=100,
+)
+LEADER_CHANGES = [FAILOVER, SILENT_LEADER, PLANNED_MOVE]
 
 # In the order in which they run. The open loop takes its rate from the mixed row, and large
 # values stay in the tree.
@@ -69,5 +85,5 @@ ROWS = [
     WATCH,
     Row("large-read", "getData of 1 KB", 3, "read", LARGE),
     Row("large-write", "setData of 1 KB", 4, "write", LARGE),
-    FAILOVER,
+    *LEADER_CHANGES,
 ]

@@ -13,7 +13,19 @@ from benchmark.generator import PIPELINED, Run
 from benchmark.options import count, kinds, new_parser, scratch_servers, seconds, some_of
 from benchmark.processes import resident_mib
 from benchmark.results import Result, TableRow, log, publish, topology
-from benchmark.rows import FAILOVER, LOCK, LONE_WRITE, MIXED, OPEN_LOOP, ROWS, WATCH, Row
+from benchmark.rows import (
+    LEADER_CHANGES,
+    LOCK,
+    LONE_WRITE,
+    MIXED,
+    OPEN_LOOP,
+    PLANNED_MOVE,
+    ROWS,
+    SILENT_LEADER,
+    WATCH,
+    Row,
+)
+from harness import Server
 
 MEMORY = "memory"
 # What zkServer.sh gives. A larger heap would count against Java's memory.
@@ -52,8 +64,8 @@ class Comparison:
     def warm_up_row(self, cluster: Cluster, row: Row) -> None:
         """Has Java compile the row's own code."""
         best, steady = 0.0, 0
-        for _ in range(1 if row is FAILOVER else MAX_WARM_ROUNDS):
-            figure = row.figure(self.run(cluster, row, seed=0))
+        for _ in range(1 if row in LEADER_CHANGES else MAX_WARM_ROUNDS):
+            figure, _ = self.run(cluster, row, seed=0)
             cluster.wait_until_idle()
             speed = 1 / figure if row.percentile else figure
             best, steady = (speed, 0) if speed > best * WARM_GAIN else (best, steady + 1)
@@ -61,15 +73,22 @@ class Comparison:
                 return
 
     def measure(self, row: Row) -> Result:
-        result = Result(row.name, self.title(row), row.unit, self.size, row.wanted(self.size))
+        result = Result(
+            row.name,
+            self.title(row),
+            row.unit,
+            self.size,
+            row.wanted(self.size),
+            row.wanted_at_most,
+        )
         for cluster in self.clusters:
             if cluster.is_java:
                 self.warm_up_row(cluster, row)
         for number in range(1, self.options.rounds + 1):
             for cluster in self.clusters[:: 1 if number % 2 else -1]:
-                run = self.run(cluster, row, seed=number)
+                figure, run = self.run(cluster, row, seed=number)
                 cluster.wait_until_idle()
-                result.add(cluster.name, row.figure(run), run)
+                result.add(cluster.name, figure, run)
         if row is MIXED and (java_rate := result.median("java")):
             self.open_loop_rate = self.options.rate or round(java_rate / 2)
         return result
@@ -83,15 +102,24 @@ class Comparison:
             return f"One change reaching {self.options.watchers:,} watchers"
         return row.title
 
-    def run(self, cluster: Cluster, row: Row, seed: int) -> Run:
+    def run(self, cluster: Cluster, row: Row, seed: int) -> tuple[float, Run | None]:
+        """Returns the figure, and the generator's run if that tells what a request costs."""
+        if row in LEADER_CHANGES:
+            return self.change_leader(cluster, row), None
         flags = generator_flags(row, self.options) | {"seed": seed}
-        if row is FAILOVER:
-            run = cluster.fail_over(nodes=self.options.nodes)
-            cluster.start()
-            return run
         if row is OPEN_LOOP:
             flags["rate"] = self.open_loop_rate
-        return cluster.run(**flags)
+        run = cluster.run(**flags)
+        return row.figure(run), run
+
+    def change_leader(self, cluster: Cluster, row: Row) -> float:
+        if row is PLANNED_MOVE:
+            figure = cluster.longest_wait_in_a_move() * 1e3
+        else:
+            fault = Server.pause if row is SILENT_LEADER else Server.kill
+            figure = row.figure(cluster.fail_over(fault, nodes=self.options.nodes))
+        cluster.start()
+        return figure
 
 
 def generator_flags(row: Row, options: argparse.Namespace) -> dict[str, object]:
@@ -120,7 +148,7 @@ def compare_speed(size: int, options: argparse.Namespace) -> Iterator[Result]:
     if OPEN_LOOP in rows and MIXED not in rows and not options.rate:
         rows.insert(0, MIXED)
     # What the other rows leave in the tree would slow Java's failover down.
-    for _, group in groupby(rows, lambda row: row is FAILOVER):
+    for _, group in groupby(rows, lambda row: row in LEADER_CHANGES):
         yield from compare_on_new_servers(size, list(group), options)
 
 
@@ -159,7 +187,8 @@ def compare_memory(options: argparse.Namespace) -> list[Result]:
 
 def parse_options() -> argparse.Namespace:
     speeds, cases = [row.name for row in ROWS], [case.name for case in CASES]
-    parser = new_parser("bench", __doc__, [*speeds, MEMORY, *cases], speed=speeds, bystander=cases)
+    groups = {"speed": speeds, "leader": [row.name for row in LEADER_CHANGES], "bystander": cases}
+    parser = new_parser("bench", __doc__, [*speeds, MEMORY, *cases], **groups)
     add = parser.add_argument
     add("--servers", type=some_of(["1", "3"]), default="1,3", help="the topologies")
     add("--seconds", type=seconds, default=1.5, help="length of each measurement")
