@@ -27,7 +27,9 @@ numbers! {
         LOGGED_USAGE = 64,
         /// A learner takes a SNAP as the records of the stored tree.
         SNAP_OF_RECORDS = 128,
-        ALL = 255,
+        /// A server keeps its clients while the leader changes, takes heartbeats, and hands over.
+        FAILOVER = 256,
+        ALL = 511,
     }
 
     pub struct EnsembleId(u64) {
@@ -83,6 +85,8 @@ records! {
         probe: DigestProbe,
         /// The sender's digest for the receiver's probe.
         answer: DigestProbe,
+        /// Whether the sender has stopped hearing the leader that its vote names.
+        suspects_leader: bool,
     }
 
     /// Sent only to a member's listed address.

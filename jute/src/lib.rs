@@ -11,6 +11,7 @@ mod codec;
 mod codes;
 mod election;
 mod extension;
+mod failover;
 mod frame;
 mod ids;
 mod multi;
@@ -26,6 +27,7 @@ pub use codec::{Buffer, Decode, Encode, Malformed, Parsed, Text, Trailing, inval
 pub use codes::{CreateMode, ErrorCode, EventType, OpCode, Permissions};
 pub use election::*;
 pub use extension::*;
+pub use failover::*;
 pub use frame::{FrameDecoder, FrameError, put_frame};
 pub use ids::{Epoch, ServerId, SessionId, Zxid};
 pub use multi::{Multi, MultiHeader};

@@ -7,8 +7,9 @@ use tokio_util::codec::Decoder;
 
 use crate::codec::{length, take_next};
 use crate::{
-    Buffer, Decode, Encode, EnsembleRecord, Epoch, Identity, LearnerReport, Malformed, PeerInfo,
-    RawTxn, RequestHeader, ServerId, SessionId, Trailing, Txn, Zxid,
+    Buffer, Claim, Command, ConfirmRequest, Decode, Encode, EnsembleRecord, Epoch, Identity,
+    LearnerReport, Malformed, PeerInfo, RawTxn, RequestHeader, ServerId, SessionId, Trailing, Txn,
+    Verdict, Zxid,
 };
 
 /// Follows the body of a SNAP.
@@ -44,6 +45,12 @@ numbers! {
         OBSERVER_REPORT = 1003,
         REFUSAL = 1004,
         SNAP_OF_RECORDS = 1010,
+        CONFIRM = 1020,
+        CONFIRMED = 1021,
+        CLAIM = 1022,
+        COMMAND = 1023,
+        VERDICT = 1024,
+        HAND_OVER = 1025,
     }
 }
 
@@ -91,6 +98,17 @@ pub enum Packet {
     ObserverReport(LearnerReport),
     /// In place of LEADERINFO: the cause and the remedy, for the learner's log.
     Refusal(String),
+    /// This packet and the next five need [`crate::Features::FAILOVER`].
+    Confirm(ConfirmRequest),
+    /// Repeats the time of a [`ConfirmRequest`].
+    Confirmed(u64),
+    /// It is answered as a REVALIDATE is.
+    Claim(Claim),
+    Command(Command),
+    /// Answers the oldest command.
+    Verdict(Verdict),
+    /// Everything is committed, and this server leads next.
+    HandOver(ServerId),
     /// A later version may send these, and they are passed over.
     Unknown(i32),
 }
@@ -231,6 +249,12 @@ impl Encode for Packet {
             Self::RecordStored(version) => bare(PacketKind::RECORD_STORED, *version).encode(out),
             Self::ObserverReport(it) => put(out, PacketKind::OBSERVER_REPORT, Zxid::NONE, it, &[]),
             Self::Refusal(text) => put(out, PacketKind::REFUSAL, Zxid::NONE, (), text.as_bytes()),
+            Self::Confirm(it) => put(out, PacketKind::CONFIRM, Zxid::NONE, it, &[]),
+            Self::Confirmed(sent_us) => put(out, PacketKind::CONFIRMED, Zxid::NONE, sent_us, &[]),
+            Self::Claim(it) => put(out, PacketKind::CLAIM, Zxid::NONE, it, &[]),
+            Self::Command(it) => put(out, PacketKind::COMMAND, Zxid::NONE, (), &it.to_bytes()),
+            Self::Verdict(it) => put(out, PacketKind::VERDICT, Zxid::NONE, it, &[]),
+            Self::HandOver(heir) => put(out, PacketKind::HAND_OVER, Zxid::NONE, heir, &[]),
             Self::Unknown(kind) => bare(PacketKind(*kind), Zxid::ZERO).encode(out),
         }
         NULL.encode(out);
@@ -274,6 +298,12 @@ impl Packet {
             Self::RecordStored(_) => "RECORDSTORED",
             Self::ObserverReport(_) => "OBSERVERREPORT",
             Self::Refusal(_) => "REFUSAL",
+            Self::Confirm(_) => "CONFIRM",
+            Self::Confirmed(_) => "CONFIRMED",
+            Self::Claim(_) => "CLAIM",
+            Self::Command(_) => "COMMAND",
+            Self::Verdict(_) => "VERDICT",
+            Self::HandOver(_) => "HANDOVER",
             Self::Unknown(_) => "an unknown packet",
         }
     }
@@ -351,6 +381,12 @@ impl Packet {
             PacketKind::RECORD_STORED => Self::RecordStored(zxid),
             PacketKind::OBSERVER_REPORT => Self::ObserverReport(LearnerReport::decode(body)?),
             PacketKind::REFUSAL => Self::Refusal(String::from_utf8_lossy(body).into()),
+            PacketKind::CONFIRM => Self::Confirm(Decode::decode(body)?),
+            PacketKind::CONFIRMED => Self::Confirmed(Decode::decode(body)?),
+            PacketKind::CLAIM => Self::Claim(Decode::decode(body)?),
+            PacketKind::COMMAND => Self::Command(Decode::decode(body)?),
+            PacketKind::VERDICT => Self::Verdict(Decode::decode(body)?),
+            PacketKind::HAND_OVER => Self::HandOver(Decode::decode(body)?),
             PacketKind(other) => Self::Unknown(other),
         })
     }

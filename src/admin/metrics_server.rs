@@ -56,6 +56,9 @@ pub fn shared_routes(address: SocketAddr, trusts_forwarded_for: bool) -> Router<
 }
 
 async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {
+    if admin.monitor.is_draining() {
+        return (StatusCode::SERVICE_UNAVAILABLE, "draining\n".into());
+    }
     let is_listening = &admin.monitor.is_listening;
     let mode = admin.monitor.mode().filter(|_| *is_listening.borrow());
     let status = match mode {

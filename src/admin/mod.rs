@@ -1,6 +1,7 @@
 //! What operators ask a running server.
 
 mod commands;
+pub mod control;
 mod four_letter_words;
 mod http;
 mod info;

@@ -4,6 +4,7 @@ mod check;
 mod exit;
 mod export_import;
 mod inspect;
+mod maintenance;
 mod serve;
 mod settings;
 mod status;
@@ -55,6 +56,10 @@ enum Command {
     Status(status::Options),
     #[command(hide = true)]
     Setting(status::SettingOptions),
+    /// Hand the leadership to another member, unnoticed by clients
+    MoveLeader(maintenance::MoveOptions),
+    /// Ready a member for maintenance: it gives up leading, and lets its clients go
+    Drain(maintenance::DrainOptions),
     /// Say whether a configuration is valid and its data is whole, changing nothing
     Check(ZooCfg),
     /// Show the tree, the sessions or the log in our files or Java's, changing nothing
@@ -86,6 +91,8 @@ pub fn run() -> ExitCode {
         Command::Serve(options) => serve::run(&options),
         Command::Status(options) => status::run(&options),
         Command::Setting(options) => status::print_setting(&options),
+        Command::MoveLeader(options) => maintenance::move_leader(&options),
+        Command::Drain(options) => maintenance::drain(&options),
         Command::Check(options) => return check::run(&options),
         Command::Inspect(options) => inspect::run(&options),
         Command::Export(options) => export_import::export(&options),

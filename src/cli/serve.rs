@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, process};
+use std::{io, process, thread};
 
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -21,6 +21,9 @@ use crate::store::StoreError;
 use crate::tree::StorageError;
 
 const CLOSE_POLL: Duration = Duration::from_millis(10);
+
+/// A signal ends the process this much later at most, even if a disk hangs. That is safe, as a crash is.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 const MAX_BLOCKING_THREADS: usize = 64;
 
@@ -98,12 +101,16 @@ async fn run_until_signalled(
     security.watch_stores();
     admin::start_metrics_server(&admin)?;
     admin::start_admin_server(admin.clone())?;
+    admin::control::listen(config, monitor.clone());
     tokio::spawn(tell_systemd(monitor.clone()));
     loop {
         let (trees, mut request) = (server.trees(), None);
         let stop = async {
             tokio::select! {
-                () = signals.next() => {}
+                () = signals.next() => {
+                    thread::spawn(exit_when_overdue);
+                    admin::control::step_down(&monitor).await
+                }
                 asked = restore_requests.recv() => request = asked,
             }
             info!("stopping");
@@ -130,6 +137,12 @@ async fn run_until_signalled(
         // The HTTP client that asked may be gone.
         let _ = request.outcome.send(restored);
     }
+}
+
+fn exit_when_overdue() {
+    thread::sleep(STOP_TIMEOUT);
+    warn!("exiting without waiting any longer for the server's threads");
+    process::exit(0)
 }
 
 /// A member is ready without a quorum, or the first to start would wait for ever.

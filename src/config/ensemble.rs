@@ -77,6 +77,12 @@ impl EnsembleConfig {
     }
 }
 
+/// How long a connection stays open without a leader's confirmation of its session. That leaves its
+/// client a third of the timeout to move in, since its last ping may be a third older.
+pub fn confirmation_limit(timeout_ms: i32, sync_limit: Duration) -> Duration {
+    sync_limit.min(Duration::from_millis(timeout_ms.max(0) as u64) / 3)
+}
+
 /// Where the settings that are in files of their own come from.
 #[derive(Clone, Copy)]
 pub struct ConfigFiles<'a> {

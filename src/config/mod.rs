@@ -30,7 +30,7 @@ mod value;
 pub use admin::{AdminConfig, CommandsConfig};
 pub use assemble::Config;
 pub use clients::ClientConfig;
-pub use ensemble::EnsembleConfig;
+pub use ensemble::{EnsembleConfig, confirmation_limit};
 pub use error::ConfigError;
 pub use files::{FileChange, MembershipFiles};
 pub use ip_versions::IpVersions;

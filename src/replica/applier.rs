@@ -86,6 +86,11 @@ impl Applier {
             let (session, zxid, digest) =
                 (staged.header.session, staged.header.zxid, staged.digest());
             let (opens, closes) = (staged.opens_session(), staged.closes_session());
+            let resumes = staged.resumes_session();
+            if resumes || staged.finds_session_moved() {
+                // That may close a connection.
+                publisher.pause();
+            }
             let mut waiter = sessions.take_waiter(cx, role, &staged);
             self.record(cx, &staged, &mut waiter);
             let requester = match &waiter {
@@ -99,6 +104,8 @@ impl Applier {
             if opens == Some(CLOSING) {
                 publisher.pause();
                 sessions.on_session_closing(session);
+            } else if resumes {
+                sessions.on_session_resumed(session, zxid);
             } else if let Some(timeout_ms) = opens {
                 cx.passwords.on_opened(session, zxid);
                 if let Some(tracker) = tracker.filter(|it| !it.knows(session)) {
@@ -222,7 +229,7 @@ impl Applier {
         sessions: &mut Sessions,
     ) -> bool {
         let (applied, before) = (cx.peer.history().applied(), self.leader_replies.len());
-        while let Some((_, reply)) = self.leader_replies.pop_front_if(|it| it.0 <= applied) {
+        while let Some(reply) = self.leader_replies.pop_front_if(|it| it.0 <= applied) {
             sessions.on_leader_reply(cx, role, reply);
         }
         self.leader_replies.len() < before

@@ -4,13 +4,13 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
-use jute::{SessionId, Touch, Write, Zxid};
+use jute::{SessionId, Write, Zxid};
 
 use super::context::Context;
 use super::fair_queue::{FairQueue, Weighed};
 use crate::session::Submission;
 use crate::tree::PrefetchId;
-use crate::zab::{Link, Origin};
+use crate::zab::{Link, Origin, Revalidation};
 
 /// What a request counts for beside its length.
 const REQUEST_OVERHEAD: usize = 256;
@@ -31,7 +31,7 @@ pub enum QueueKey {
 pub enum Queued {
     /// With the time since which it has waited.
     Request(Submission, Instant),
-    Revalidation(Touch),
+    Revalidation(Revalidation),
     /// The leader ends this session unasked, unless it has been heard meanwhile.
     Expiry(SessionId),
 }
@@ -85,7 +85,7 @@ impl Queued {
     pub fn session(&self) -> SessionId {
         match self {
             Self::Request(request, _) => request.session,
-            Self::Revalidation(touch) => touch.session,
+            Self::Revalidation(asked) => asked.touch().session,
             Self::Expiry(session) => *session,
         }
     }

@@ -9,14 +9,17 @@ mod container_reaper;
 mod context;
 mod expiry_timer;
 mod fair_queue;
+mod freshness;
 mod handshakes;
 mod identities;
 mod latencies;
 mod leader_queue;
+mod maintenance;
 mod passwords;
 mod pending;
 mod proposals;
 mod proposer;
+mod revalidations;
 mod role;
 mod role_timers;
 mod sessions;
@@ -27,24 +30,28 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jute::{Forwarded, Zxid};
+use jute::{Forwarded, Verdict, Zxid};
+use tokio::sync::oneshot;
 use tracing::info;
 
 pub use context::Now;
 pub use latencies::{LatencyTracker, TurnTimes};
+pub use maintenance::Command;
 pub use status::{EnsembleStatus, Mode, ReplicaStatus, SessionDump, Sizes};
 
 use crate::auth::{Audit, Passwords};
 use crate::config::Config;
 use crate::meter::{Count, Meter};
 use crate::session::{
-    ClientService, Connection, FanOut, PendingConnect, SessionTracker, Submission,
+    ClientService, Connection, FanOut, LeaderContact, PendingConnect, SessionTracker, Submission,
 };
 use crate::tree::{FlushBatch, Load, Loaded, Staged, Storage, StorageError, TreeWriter};
 use crate::zab::{self, Action, Event, Link, LogState, Origin, Peer, PeerSettings, Role};
 use applier::Applier;
 use context::Context;
 use expiry_timer::ExpiryTimer;
+use freshness::Freshness;
+use maintenance::Maintenance;
 use proposer::Proposer;
 use role::ServingRole;
 use role_timers::RoleTimers;
@@ -61,6 +68,7 @@ pub enum Input {
     Handshake(PendingConnect),
     /// Writes, and the time at which their connection submitted them.
     Submissions(Arc<Connection>, Vec<Submission>, Instant),
+    Command(Command, oneshot::Sender<Verdict>),
     Peer(zab::Input),
     /// A flush batch is stored: the number of its tree's directory, and its last zxid.
     Flushed(u64, Zxid),
@@ -91,6 +99,8 @@ pub struct Replica {
     role: ServingRole,
     sessions: Sessions,
     applier: Applier,
+    maintenance: Maintenance,
+    freshness: Freshness,
     expiry: ExpiryTimer,
     timers: RoleTimers,
     memory_bytes: usize,
@@ -125,6 +135,8 @@ impl Replica {
             role: ServingRole::Unavailable { since: now.instant },
             sessions: Sessions::new(&cx),
             applier: Applier::default(),
+            maintenance: Maintenance::default(),
+            freshness: Freshness::new(now.instant),
             expiry: ExpiryTimer::new(config.tick, now.instant),
             timers: RoleTimers::new(&cx),
             memory_bytes: recovered.memory_bytes,
@@ -153,6 +165,9 @@ impl Replica {
                 (cx.meter.writer_samples(None)).add(Count::Submitted, all.len() as u64);
                 sessions.submit(cx, role, &connection, all, since);
             }
+            Input::Command(command, reply) => {
+                (self.maintenance).submit(cx, &mut sessions.connections, command, reply)
+            }
             Input::Loaded(loaded) => cx.tree.on_loaded((*loaded)?)?,
             Input::Peer(input) => {
                 cx.peer.handle(input, now.instant)?;
@@ -176,7 +191,8 @@ impl Replica {
         self.cx.now = now;
         self.run_timers();
         // Proposals cannot be passed, so while they would only wait, requests stay in the fair queue.
-        let proposer = (self.role.proposer_mut()).filter(|_| !self.cx.is_delivery_behind());
+        let must_wait = self.cx.is_delivery_behind() || self.cx.peer.is_paused();
+        let proposer = self.role.proposer_mut().filter(|_| !must_wait);
         proposer.map_or(Ok(()), |it| it.propose(&mut self.cx))
     }
 
@@ -197,6 +213,8 @@ impl Replica {
         while self.release_waiting() {
             self.advance_peer(&mut emit)?;
         }
+        self.freshness.update(&self.cx.peer);
+        self.enforce_confirmations();
         self.cx.tree.poll_loads(|load| emit(Output::Load(load)));
         (self.timers).update(&self.cx, self.role.mode(), self.applier.applied);
         Ok(())
@@ -206,7 +224,8 @@ impl Replica {
     pub fn deadline(&self, now: Instant) -> Instant {
         // Other threads change this, so a second look could find neither work nor a reason to poll.
         let is_delivery_behind = self.cx.is_delivery_behind();
-        let proposer = self.role.proposer().filter(|_| !is_delivery_behind);
+        let proposer =
+            (self.role.proposer()).filter(|_| !is_delivery_behind && !self.cx.peer.is_paused());
         let has_work = (self.applier.has_work(&self.cx) && !is_delivery_behind)
             || self.sessions.has_work()
             || proposer.is_some_and(|it| it.has_work(&self.cx));
@@ -215,6 +234,8 @@ impl Replica {
             self.cx.peer.deadline(),
             proposer.and_then(|it| it.deadline(&self.cx)),
             self.sessions.handshakes.holds_until,
+            (self.leader_contact()).and_then(|it| self.sessions.connections.deadline(it)),
+            self.maintenance.deadline(),
             is_polling.then(|| now + POLL),
             has_work.then_some(now),
         ];
@@ -236,22 +257,71 @@ impl Replica {
 
     /// Closes every connection.
     pub fn stop_serving(&mut self) {
+        self.end_role();
+        self.sessions.disconnect_all();
+    }
+
+    fn end_role(&mut self) {
         let since = self.cx.now.instant;
         self.role = ServingRole::Unavailable { since };
-        self.sessions.disconnect_all();
         self.applier.on_stopped();
         self.cx.staged.clear();
         self.cx.tree.discard_staged();
     }
 
+    fn on_leader_lost(&mut self) {
+        info!("no longer serving new clients or writes");
+        self.end_role();
+        self.sessions.handshakes.start_holding(self.cx.now.instant);
+        (self.maintenance).on_leader_lost(&mut self.cx, &mut self.sessions.connections);
+        self.enforce_confirmations();
+        if let Some(contact) = self.leader_contact() {
+            let too_stale_at = self.freshness.current_at + contact.sync_limit;
+            self.sessions
+                .on_leader_lost(&self.cx, contact, too_stale_at);
+        }
+    }
+
+    /// `None` unless connections outlive the leader. Read-only mode promises them nothing.
+    fn leader_contact(&self) -> Option<LeaderContact> {
+        let contact = LeaderContact {
+            confirmed_at: self.cx.peer.confirmed_at(),
+            sync_limit: self.cx.ensemble()?.sync_limit,
+            is_lost: self.mode().is_none(),
+        };
+        (self.cx.peer.keeps_clients() && !self.role.is_read_only()).then_some(contact)
+    }
+
+    /// Closes the connections that may not stay without a leader's confirmation.
+    fn enforce_confirmations(&mut self) {
+        let (contact, now) = (self.leader_contact(), self.cx.now.instant);
+        if *self.cx.service.leader.read() != contact {
+            *self.cx.service.leader.write() = contact;
+        }
+        let connections = &mut self.sessions.connections;
+        match contact {
+            Some(it) if connections.deadline(it).is_some_and(|at| now >= at) => {
+                connections.close_unconfirmed(it, now)
+            }
+            None if self.role.mode().is_none() => self.sessions.disconnect_all(),
+            _ => {}
+        }
+    }
+
     fn start_serving(&mut self, role: Role) -> Result<(), StorageError> {
-        // Clients of the read-only mode must connect again.
-        self.stop_serving();
+        // Clients of the read-only mode have no contact, and must connect again.
+        let mut keeps_clients = self.leader_contact().is_some();
+        self.end_role();
         let (cx, sessions) = (&mut self.cx, &mut self.sessions);
-        if cx.ensemble().is_some() {
+        if let Some(ensemble) = cx.ensemble() {
+            keeps_clients &= role != Role::Leader || ensemble.leader_serves;
             let active = &cx.peer.memberships().active;
             let text = active.to_string();
-            (cx.tree).show_membership(text.as_bytes(), active.version, cx.now.wall_ms)?;
+            keeps_clients &=
+                !(cx.tree).show_membership(text.as_bytes(), active.version, cx.now.wall_ms)?;
+        }
+        if !keeps_clients {
+            sessions.disconnect_all();
         }
         self.role = match role {
             Role::Leader if cx.ensemble().is_none() => {
@@ -268,8 +338,10 @@ impl Replica {
         let mode = self.role.mode().expect("the role serves clients");
         info!(?mode, zxid = %cx.peer.history().applied(), "the tree is up to date");
         sessions.follow_passwords(cx, &self.role);
-        for connect in sessions.handshakes.stop_holding() {
-            sessions.on_connect_request(cx, &mut self.role, connect);
+        sessions.claim_all(cx, &mut self.role);
+        self.enforce_confirmations();
+        for connect in self.sessions.handshakes.stop_holding() {
+            (self.sessions).on_connect_request(&mut self.cx, &mut self.role, connect);
         }
         Ok(())
     }
@@ -283,9 +355,11 @@ impl Replica {
             && history.applied() == history.applicable()
         {
             info!(zxid = %history.applied(), "serving reads without a quorum");
+            self.sessions.disconnect_all();
             self.role = ServingRole::ReadOnly;
             self.sessions.local.restart(cx.now.instant);
             self.sessions.follow_passwords(&mut self.cx, &self.role);
+            self.enforce_confirmations();
         }
     }
 
@@ -308,6 +382,8 @@ impl Replica {
             }
         }
         self.sessions.expire_local_sessions(&mut self.cx);
+        self.maintenance
+            .advance(&mut self.sessions.connections, now);
     }
 
     /// Lets go what waited for transactions to be applied. Says whether that gave the peer work.
@@ -339,15 +415,15 @@ impl Replica {
             let (cx, role) = (&mut self.cx, &mut self.role);
             match event {
                 Event::Serving(role) => self.start_serving(role)?,
-                Event::Stopped => {
-                    info!("no longer serving clients");
-                    self.sessions.handshakes.start_holding(cx.now.instant);
-                    self.stop_serving();
+                Event::Stopped => self.on_leader_lost(),
+                Event::Command(link, command) => cx.peer.command(Origin::Learner(link), command),
+                Event::Decided(verdict) => {
+                    (self.maintenance).on_verdict(cx, &mut self.sessions.connections, verdict)
                 }
                 Event::Requests(link, forwarded) => self.on_forwarded(link, forwarded),
-                Event::Revalidate(link, touch) => {
+                Event::Revalidate(link, asked) => {
                     cx.meter.count(Count::SessionsRevalidated);
-                    role.revalidate(cx, Origin::Learner(link), touch);
+                    role.revalidate(cx, Origin::Learner(link), asked);
                 }
                 Event::Touched(touches) => {
                     for touch in touches {
@@ -437,6 +513,8 @@ impl Replica {
                 .map(|it| self.cx.now.instant - it),
             learners: peer.learners(),
             is_tree_disputed: peer.is_tree_disputed(),
+            keeps_clients: peer.keeps_clients(),
+            is_draining: self.sessions.connections.is_draining,
             pending_syncs: peer.pending_answers() as u64,
             elections: counts.elections,
             disloyal_voter_quits: counts.disloyal_voter_quits,

@@ -8,20 +8,30 @@
 //! That `sync` can pass a request that has to wait at the leader. The connection then closes without
 //! need, which tells its client no untruth.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use ahash::HashMap;
 use jute::{OpCode, RequestHeader, SessionId};
 
 use crate::auth::AuditedWrite;
-use crate::session::{Connection, PendingConnect};
+use crate::session::{Connection, PendingConnect, Submission};
 use crate::tree::Staged;
 
 /// Who waits for a transaction.
 pub enum Waiter {
     Connection(Arc<Connection>, Option<Box<AuditedWrite>>),
     NewSession(Box<PendingConnect>),
+    /// A local session turns global, which needs no reply.
+    Upgrade,
+}
+
+struct PendingWrite {
+    number: u64,
+    header: RequestHeader,
+    /// For another leader. A standalone server has none.
+    copy: Option<Submission>,
+    waiter: Waiter,
 }
 
 #[derive(Default)]
@@ -34,7 +44,7 @@ pub struct PendingWrites {
 
 #[derive(Default)]
 struct SessionWrites {
-    writes: VecDeque<(u64, RequestHeader, Waiter)>,
+    writes: VecDeque<PendingWrite>,
     /// How many writes at the front have had a `SESSION_MOVED`.
     suspected: usize,
 }
@@ -44,17 +54,23 @@ struct SessionWrites {
 pub struct SuspectedMove(SessionId, u64);
 
 impl PendingWrites {
-    pub fn extend(
+    pub fn extend<'a>(
         &mut self,
         session: SessionId,
-        writes: impl IntoIterator<Item = (RequestHeader, Waiter)>,
+        writes: impl IntoIterator<Item = (&'a Submission, Waiter)>,
+        keeps_copies: bool,
     ) {
         let pending = &mut self.sessions.entry(session).or_default().writes;
         let writes = writes.into_iter();
         pending.reserve(writes.size_hint().1.unwrap_or(0));
         for (request, waiter) in writes {
             self.added += 1;
-            pending.push_back((self.added, request, waiter));
+            pending.push_back(PendingWrite {
+                number: self.added,
+                header: request.header,
+                copy: keeps_copies.then(|| request.undecoded()),
+                waiter,
+            });
         }
         if pending.is_empty() {
             self.sessions.remove(&session);
@@ -64,7 +80,40 @@ impl PendingWrites {
     /// Whether a request of this kind is pending for the session.
     pub fn has(&self, session: SessionId, opcode: OpCode) -> bool {
         let pending = self.sessions.get(&session);
-        pending.is_some_and(|it| it.writes.iter().any(|it| it.1.opcode == opcode))
+        pending.is_some_and(|it| it.writes.iter().any(|it| it.header.opcode == opcode))
+    }
+
+    /// In the order of their ids.
+    pub fn sessions(&self) -> BTreeSet<SessionId> {
+        self.sessions.keys().copied().collect()
+    }
+
+    /// Whether its session's pending writes are this connection's, with none of them in doubt.
+    pub fn are_all_from(&self, connection: &Connection) -> bool {
+        let is_from = |it: &PendingWrite| match &it.waiter {
+            Waiter::Connection(sender, _) => sender.id == connection.id,
+            Waiter::NewSession(_) => false,
+            Waiter::Upgrade => true,
+        };
+        let pending = self.sessions.get(&connection.session);
+        pending.is_none_or(|it| it.suspected == 0 && it.writes.iter().all(is_from))
+    }
+
+    pub fn to_send_again(&self, session: SessionId) -> Vec<Submission> {
+        let writes = self
+            .sessions
+            .get(&session)
+            .into_iter()
+            .flat_map(|it| &it.writes);
+        writes
+            .flat_map(|it| &it.copy)
+            .map(Submission::undecoded)
+            .collect()
+    }
+
+    /// Closes the connections that wait for the session's writes.
+    pub fn abandon(&mut self, session: SessionId) {
+        self.confirm_move(SuspectedMove(session, u64::MAX));
     }
 
     pub fn reconfig_callers(&self) -> impl Iterator<Item = SessionId> {
@@ -88,7 +137,10 @@ impl PendingWrites {
         let pending = self.sessions.get_mut(&txn.header.session)?;
         let index = pending.find(txn).filter(|it| *it == pending.suspected)?;
         pending.suspected += 1;
-        Some(SuspectedMove(txn.header.session, pending.writes[index].0))
+        Some(SuspectedMove(
+            txn.header.session,
+            pending.writes[index].number,
+        ))
     }
 
     /// No other transaction has come, so the session has moved.
@@ -96,7 +148,11 @@ impl PendingWrites {
         let Some(pending) = self.sessions.get_mut(&session) else {
             return;
         };
-        while pending.writes.front().is_some_and(|it| it.0 <= through) {
+        while pending
+            .writes
+            .front()
+            .is_some_and(|it| it.number <= through)
+        {
             pending.drop_moved();
         }
         if pending.writes.is_empty() {
@@ -114,7 +170,7 @@ impl SessionWrites {
         };
         // A client may repeat an xid. Only the last match is sure to leave no write waiting for ever.
         let mut candidates = self.writes.iter().take(self.suspected + 1);
-        candidates.rposition(|(_, it, _)| it.xid == txn.header.cxid && !is_unasked(it))
+        candidates.rposition(|it| it.header.xid == txn.header.cxid && !is_unasked(&it.header))
     }
 
     /// As in Java, a write whose session has moved gets no reply.
@@ -126,6 +182,6 @@ impl SessionWrites {
 
     fn pop(&mut self) -> Option<Waiter> {
         self.suspected = self.suspected.saturating_sub(1);
-        self.writes.pop_front().map(|(.., waiter)| waiter)
+        self.writes.pop_front().map(|it| it.waiter)
     }
 }

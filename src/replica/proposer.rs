@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use jute::{ErrorCode, Features, Malformed, OpCode, SessionId, Touch, Write};
+use jute::{ErrorCode, Features, Malformed, OpCode, RESUMED_XID, SessionId, Write};
 use tracing::info;
 
 use super::container_reaper::ContainerReaper;
@@ -14,7 +14,7 @@ use super::proposals::Proposals;
 use crate::meter::{Amount, Count, Span};
 use crate::session::{SessionTracker, Submission};
 use crate::tree::{CLOSING, Requester, StorageError, UNLIMITED};
-use crate::zab::{LeaderReply, Origin};
+use crate::zab::{LeaderReply, Origin, Revalidation};
 
 /// The [cost](crate::tree::Staged::cost) that one turn takes on. What it stages is then still in
 /// the processor's cache when it is applied, and the log syncs one part while the next is prepared.
@@ -29,6 +29,8 @@ pub struct Proposer {
     queue: LeaderQueue,
     /// Who has asked for a `sync` that need not wait in a queue.
     syncs: Vec<Origin>,
+    /// Likewise, for revalidations.
+    revalidations: Vec<(Origin, Revalidation)>,
     /// The sessions that are marked as closing, and whose `closeSession` is yet to be proposed.
     draining: BTreeSet<SessionId>,
     /// The queue and the session whose `reconfig` waits for new servers. Any other is refused meanwhile.
@@ -47,6 +49,7 @@ impl Proposer {
             proposals: Proposals::default(),
             queue: LeaderQueue::default(),
             syncs: Vec::new(),
+            revalidations: Vec::new(),
             draining: BTreeSet::new(),
             inviter: None,
             reaper: ContainerReaper::new(cx.config.reaper.clone(), cx.now.instant),
@@ -62,7 +65,9 @@ impl Proposer {
     }
 
     pub fn has_work(&self, cx: &Context) -> bool {
-        !self.syncs.is_empty() || (self.has_room() && self.queue.has_ready(cx))
+        !self.syncs.is_empty()
+            || !self.revalidations.is_empty()
+            || (self.has_room() && self.queue.has_ready(cx))
     }
 
     pub fn deadline(&self, cx: &Context) -> Option<Instant> {
@@ -109,11 +114,12 @@ impl Proposer {
 
     /// The reply follows the session's earlier writes, so that none of those can take effect after
     /// the new connection has begun.
-    pub fn revalidate(&mut self, cx: &mut Context, origin: Origin, touch: Touch) {
-        let key = self.queue.key_for(cx, origin, touch.session);
-        match self.queue.has_session(key, touch.session) {
-            true => self.queue.push(key, [Queued::Revalidation(touch)]),
-            false => self.resume(cx, origin, touch),
+    pub fn revalidate(&mut self, cx: &Context, origin: Origin, asked: Revalidation) {
+        let session = asked.touch().session;
+        let key = self.queue.key_for(cx, origin, session);
+        match self.queue.has_session(key, session) {
+            true => self.queue.push(key, [Queued::Revalidation(asked)]),
+            false => self.revalidations.push((origin, asked)),
         }
     }
 
@@ -146,6 +152,11 @@ impl Proposer {
 
     /// Makes one turn's proposals.
     pub fn propose(&mut self, cx: &mut Context) -> Result<(), StorageError> {
+        for (origin, asked) in std::mem::take(&mut self.revalidations) {
+            if !is_gone(cx, origin) {
+                self.serve_revalidation(cx, origin, asked)?;
+            }
+        }
         self.queue.end_waits(cx);
         if self.has_room() && self.queue.len > 0 {
             let waiting = self.queue.len as u64;
@@ -179,9 +190,7 @@ impl Proposer {
         if has_invited {
             cx.peer.stop_awaiting_invited();
         }
-        // A member that has lost its link has closed the connections that were waiting, and their
-        // clients may have gone on since.
-        if matches!(key.origin(), Origin::Learner(link) if !cx.peer.has_learner(link)) {
+        if is_gone(cx, key.origin()) {
             (0..due).for_each(|_| visit.pop());
             return Ok(());
         }
@@ -190,10 +199,7 @@ impl Proposer {
             let served = match &mut visit.requests[0] {
                 Queued::Request(request, _) => self.serve_request(cx, key, request, has_invited),
                 Queued::Expiry(session) => self.expire(cx, key, *session),
-                Queued::Revalidation(touch) => {
-                    self.resume(cx, key.origin(), *touch);
-                    Ok(None)
-                }
+                Queued::Revalidation(asked) => self.serve_revalidation(cx, key.origin(), *asked),
             };
             match served {
                 Ok(None) => visit.pop(),
@@ -210,11 +216,41 @@ impl Proposer {
         Ok(())
     }
 
-    fn resume(&mut self, cx: &mut Context, origin: Origin, touch: Touch) {
-        let Touch { session, .. } = touch;
-        let is_alive = self.sessions.resume(touch, origin, cx.now.instant);
-        cx.passwords.on_resumed(session, cx.now.instant);
-        (cx.peer).reply_after_quorum_check(origin, LeaderReply::Revalidated(session, is_alive));
+    /// A resumption is logged, so that the earlier connection's member and the next leader know of it.
+    fn serve_revalidation(
+        &mut self,
+        cx: &mut Context,
+        origin: Origin,
+        asked: Revalidation,
+    ) -> Served {
+        let (touch, now) = (asked.touch(), cx.now.instant);
+        let Some(header) = self
+            .proposals
+            .next_header(cx, touch.session, RESUMED_XID, 0)
+        else {
+            return Ok(None);
+        };
+        let is_granted = match asked {
+            Revalidation::Claim(claim) => self.sessions.claim(claim, origin, now),
+            Revalidation::Resume(_) => {
+                cx.passwords.on_resumed(touch.session, now);
+                self.sessions.resume(touch, origin, now)
+            }
+        };
+        if is_granted && matches!(asked, Revalidation::Resume(_)) && cx.ensemble().is_some() {
+            // A peer's timeout must not pass for the mark of a closing session.
+            let staged = (cx.tree).renew_session(
+                header,
+                touch.timeout_ms.max(0),
+                &mut self.proposals.block,
+            )?;
+            self.sessions
+                .on_resumption_logged(touch.session, header.zxid);
+            self.proposals.broadcast(cx, staged);
+        }
+        let reply = LeaderReply::Revalidated(touch.session, is_granted);
+        cx.peer.reply_after_quorum_check(origin, reply);
+        Ok(None)
     }
 
     fn serve_request(
@@ -368,4 +404,10 @@ impl Proposer {
         self.proposals.broadcast(cx, staged);
         Ok(())
     }
+}
+
+/// A member that has lost its link sends its requests again or has closed their connections, whose
+/// clients may have gone on since. So what is queued from that link must never take effect.
+fn is_gone(cx: &Context, origin: Origin) -> bool {
+    matches!(origin, Origin::Learner(link) if !cx.peer.has_learner(link))
 }

@@ -3,17 +3,17 @@
 
 use std::time::Instant;
 
-use jute::{Forwarded, Touch};
+use jute::Forwarded;
 
 use super::context::Context;
 use super::proposer::Proposer;
 use super::status::Mode;
 use crate::meter::{Amount, Span};
 use crate::session::Submission;
-use crate::zab::Origin;
+use crate::zab::{Origin, Revalidation};
 
 pub enum ServingRole {
-    /// No client is served.
+    /// No new client is served. Connections may be waiting for the next leader.
     Unavailable {
         since: Instant,
     },
@@ -87,10 +87,10 @@ impl ServingRole {
     }
 
     /// Asks whichever server leads whether a session is alive, and moves the session to `origin`.
-    pub fn revalidate(&mut self, cx: &mut Context, origin: Origin, touch: Touch) {
+    pub fn revalidate(&mut self, cx: &mut Context, origin: Origin, asked: Revalidation) {
         match self.proposer_mut() {
-            Some(proposer) => proposer.revalidate(cx, origin, touch),
-            None => cx.peer.revalidate(origin, touch),
+            Some(proposer) => proposer.revalidate(cx, origin, asked),
+            None => cx.peer.revalidate(origin, asked),
         }
     }
 }

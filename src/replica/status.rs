@@ -32,6 +32,9 @@ pub struct EnsembleStatus {
     pub learners: Vec<LearnerStatus>,
     /// Whether a member has another tree, and no quorum has this one.
     pub is_tree_disputed: bool,
+    /// Whether connections outlive the leader.
+    pub keeps_clients: bool,
+    pub is_draining: bool,
     pub pending_syncs: u64,
     pub elections: u64,
     pub disloyal_voter_quits: u64,

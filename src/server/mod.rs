@@ -130,6 +130,10 @@ impl Server {
         monitor.attach(events.clone(), directory.subscribe());
 
         let mut listeners = JoinSet::new();
+        let mut threads = Threads {
+            running: JoinSet::new(),
+            events: events.clone(),
+        };
         let peers = config.ensemble.clone().map(|ensemble| {
             let network = PeerNetwork {
                 ensemble,
@@ -145,8 +149,17 @@ impl Server {
                 workers: Handle::current(),
                 security: security.clone(),
             };
-            Peers::start(network, &mut listeners)
+            let runtime = runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()?;
+            let (peers, elections) = Peers::start(network, runtime.handle(), &mut listeners);
+            threads.spawn(c"election", move |_| {
+                runtime.block_on(elections);
+                Ok(())
+            });
+            anyhow::Ok(peers)
         });
+        let peers = peers.transpose()?;
         let context = ClientContext {
             tls_handshakes: Semaphore::new(config.clients.max_tls_handshakes),
             bulk_turns: Semaphore::new(
@@ -169,10 +182,6 @@ impl Server {
             clients::serve(context, config.ip_versions, ensemble, addresses).await
         });
 
-        let mut threads = Threads {
-            running: JoinSet::new(),
-            events: events.clone(),
-        };
         let (logging, storing) = (watchdog.clone(), watchdog.clone());
         let timeouts = config.ensemble.as_ref().map(|it| DiskTimeouts {
             turn: it.sync_limit,

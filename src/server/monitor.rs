@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Instant, SystemTime};
 
-use jute::{SessionId, Zxid};
+use jute::{ServerId, SessionId, Verdict, Zxid};
 use parking_lot::Mutex;
 use rustix::fs::statvfs;
 use tokio::sync::{oneshot, watch};
@@ -18,7 +18,7 @@ use super::events::{Event, Events};
 use super::status::{DiskStatus, Mode, ReplicaStatus, Status};
 use crate::config::StorageConfig;
 use crate::meter::{Meter, micros};
-use crate::replica::{Replica, SessionDump};
+use crate::replica::{Command, Input, Replica, SessionDump};
 use crate::session::ClientService;
 use crate::store;
 use crate::tree::Tree;
@@ -112,6 +112,35 @@ impl Monitor {
     pub fn mode(&self) -> Option<Mode> {
         let mode = self.report.lock().latest.as_ref()?.1.mode;
         mode.filter(|_| !self.is_stalled(Instant::now()))
+    }
+
+    /// `None` while no client is served.
+    pub fn leader(&self) -> Option<ServerId> {
+        self.mode()?;
+        self.report
+            .lock()
+            .latest
+            .as_ref()?
+            .1
+            .ensemble
+            .as_ref()?
+            .leader
+    }
+
+    pub fn is_draining(&self) -> bool {
+        let report = self.report.lock();
+        let ensemble = report.latest.as_ref().and_then(|it| it.1.ensemble.as_ref());
+        ensemble.is_some_and(|it| it.is_draining)
+    }
+
+    /// `None` if the server is stopping.
+    pub async fn command(&self, command: Command) -> Option<Verdict> {
+        let (events, _) = self.attached.lock().clone()?;
+        let (sender, verdict) = oneshot::channel();
+        events
+            .send(Event::Input(Input::Command(command, sender)))
+            .ok()?;
+        verdict.await.ok()
     }
 
     fn service(&self) -> Option<Arc<ClientService>> {

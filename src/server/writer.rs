@@ -110,8 +110,10 @@ pub async fn run(
                 }
                 Event::Input(input) => replica.handle(input, now)?,
                 Event::Paced(input, credit) => {
+                    // A vote adds no work, and heartbeats may be behind it.
+                    let is_vote = matches!(input, Input::Peer(zab::Input::Notified(..)));
                     replica.handle(input, now)?;
-                    credits.push(credit);
+                    credits.extend((!is_vote).then_some(credit));
                 }
                 Event::Accepted(link, handle) => drivers.peers().on_accepted(link, handle),
                 Event::Ask(question) => question(&replica),

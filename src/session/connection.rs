@@ -115,9 +115,16 @@ impl Connection {
             is_listening,
         } = &mut *self.state.lock();
         state.outbox.recheck_budget();
+        let leader = *self.service.leader.read();
+        if leader.is_some_and(|it| now >= it.closes_at(self.timeout_ms)) && !self.is_closed() {
+            self.close();
+        }
         let waiting_for = loop {
             self.receive(state, kind, input, now);
             let responded = state.respond(&self.service, None);
+            if leader.is_some_and(|it| it.is_lost) {
+                state.answer_blocked_pings();
+            }
             let is_throttled = self.submit_writes(state, writes, now);
             // Answering or submitting makes room for more requests, and refusing makes one due.
             let can_receive = || self.can_receive(state, input);
@@ -353,6 +360,11 @@ impl Connection {
 
     pub fn is_closed(&self) -> bool {
         self.inbox.is_closed()
+    }
+
+    /// Ends the connection between two requests: each one that it has taken gets its reply.
+    pub fn drain(&self) {
+        self.inbox.drain();
     }
 
     /// Ends the connection after the outcomes and events published so far. Its session lives on.

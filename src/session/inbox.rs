@@ -30,6 +30,8 @@ pub struct Notices {
     /// From before the first of the completions, if reads were ahead of any.
     pub pin: Option<VersionPin>,
     pub is_barrier_released: bool,
+    /// The connection is to take no more requests, and to close after those that it has.
+    pub is_drained: bool,
     /// The last transaction that was published when the connection was told to close.
     pub closed_at: Option<Zxid>,
 }
@@ -75,6 +77,11 @@ impl Inbox {
 
     pub(super) fn release_barrier(&self) {
         self.notices.lock().is_barrier_released = true;
+        self.wake.notify_one();
+    }
+
+    pub(super) fn drain(&self) {
+        self.notices.lock().is_drained = true;
         self.wake.notify_one();
     }
 

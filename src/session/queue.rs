@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use jute::Zxid;
+use jute::{OpCode, PING_XID, Zxid};
 
 use super::inbox::Completion;
 use super::request::{Request, Route};
@@ -178,6 +178,22 @@ impl RequestQueue {
         let read = read.expect("a read is due");
         self.bytes -= read.bytes;
         read
+    }
+
+    /// Removes a ping that is behind a submitted write or barrier, if that has no outcome yet.
+    pub fn take_blocked_ping(&mut self) -> Option<Request> {
+        if self.in_flight.is_empty() || self.completed > 0 {
+            return None;
+        }
+        let is_ping = |it: &Request| (it.header.opcode, it.header.xid) == (OpCode::PING, PING_XID);
+        let ping = match self.in_flight.iter().position(is_ping) {
+            Some(index) => {
+                self.interleaved -= 1;
+                self.in_flight.remove(index)
+            }
+            None => self.waiting.remove(self.waiting.iter().position(is_ping)?),
+        };
+        ping.inspect(|it| self.bytes -= it.bytes)
     }
 
     /// Drops all requests. Gives the number and the bytes of those submitted and not completed.

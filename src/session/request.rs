@@ -240,6 +240,16 @@ impl Submission {
         }
     }
 
+    /// A copy that shares the bytes.
+    pub fn undecoded(&self) -> Self {
+        Self {
+            body: self.body.clone(),
+            multi: None,
+            credentials: self.credentials.clone(),
+            ..*self
+        }
+    }
+
     pub fn creates_ephemeral(&self) -> bool {
         self.decode().is_ok_and(|it| it.creates_ephemeral())
     }

@@ -126,6 +126,17 @@ impl Responder {
         }
     }
 
+    /// Lets pings pass a write that waits for a new leader, lest the client give up on this server.
+    /// Clients know their replies by the xid, and an event's lack of a zxid suits them too.
+    pub fn answer_blocked_pings(&mut self) {
+        while !self.outbox.is_full()
+            && let Some(ping) = self.requests.take_blocked_ping()
+        {
+            self.outbox.reply(ping.header.xid, Zxid::NONE, ());
+            self.on_reply(&ping, Zxid::NONE, false, false);
+        }
+    }
+
     /// Whether a write that has just been refused can have its reply.
     pub fn has_refusal_due(&self) -> bool {
         let is_refused = |it: &Request| matches!(it.route, Route::Refused(_));
@@ -163,6 +174,9 @@ impl Responder {
         }
         service.meter.end(count, bytes);
         self.pin = (self.pin.take().or(notices.pin)).filter(|_| self.requests.has_late_reads());
+        if notices.is_drained && self.lifecycle == Lifecycle::Open {
+            self.lifecycle = Lifecycle::Draining;
+        }
         if let (Some(zxid), Lifecycle::Open | Lifecycle::Draining) =
             (notices.closed_at, self.lifecycle)
         {

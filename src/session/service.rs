@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jute::SessionId;
+use parking_lot::RwLock;
 
 use super::budget::Budget;
 use super::fan_out::FanOut;
+use super::leader_contact::LeaderContact;
 use super::throttle::RequestThrottle;
 use super::watches::Watches;
 use crate::config::{ClientConfig, RequestRules};
@@ -26,6 +28,8 @@ pub struct ClientService {
     pub meter: Arc<Meter>,
     pub(super) throttle: RequestThrottle,
     pub fan_out: Arc<FanOut>,
+    /// `None` unless connections outlive the leader.
+    pub leader: RwLock<Option<LeaderContact>>,
     pub(super) request_budget: Arc<Budget>,
     pub(super) reply_budget: Arc<Budget>,
 }
@@ -41,6 +45,7 @@ impl ClientService {
         let event_bytes = limits.buffer_bytes.max(MIN_EVENT_BYTES);
         Arc::new(Self {
             fan_out: FanOut::new(watches, event_bytes, meter.clone()).into(),
+            leader: RwLock::default(),
             tree,
             rules,
             meter,

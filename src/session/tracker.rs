@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use ahash::HashMap;
-use jute::{ErrorCode, SessionId, Touch};
+use jute::{Claim, ErrorCode, SessionId, Touch, Zxid};
 
 /// An `Owner` is the server, or the link to it, by which a session's requests come.
 pub struct SessionTracker<Owner> {
@@ -18,6 +18,8 @@ struct Tracked<Owner> {
     expiry: Instant,
     /// The session's `closeSession`, or the mark that it is closing, has been proposed.
     closing: bool,
+    /// The last resumption that this leader has proposed.
+    resumed_at: Zxid,
 }
 
 impl<Owner> Tracked<Owner> {
@@ -75,6 +77,7 @@ impl<Owner: Copy + PartialEq> SessionTracker<Owner> {
                 timeout,
                 expiry: now + timeout,
                 closing: false,
+                resumed_at: Zxid::ZERO,
             },
         );
     }
@@ -112,6 +115,17 @@ impl<Owner: Copy + PartialEq> SessionTracker<Owner> {
         (alive.owner, alive.timeout) = (Some(owner), duration(touch.timeout_ms));
         alive.expiry = now + alive.timeout;
         true
+    }
+
+    pub fn on_resumption_logged(&mut self, session: SessionId, zxid: Zxid) {
+        (self.sessions.entry(session)).and_modify(|it| it.resumed_at = zxid);
+    }
+
+    /// Like [`Self::resume`], unless the session has resumed later than the claimant knows.
+    pub fn claim(&mut self, claim: Claim, owner: Owner, now: Instant) -> bool {
+        let tracked = self.sessions.get(&claim.touch.session);
+        tracked.is_some_and(|it| it.resumed_at <= claim.applied)
+            && self.resume(claim.touch, owner, now)
     }
 
     pub fn begin_closing(&mut self, session: SessionId) {

@@ -5,8 +5,8 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use jute::{
-    EnsembleId, EnsembleIdentity, EnsembleRecord, Epoch, Features, Key, LastVoters, Notification,
-    Packet, PeerCredentials, PeerInfo, PeerState, ServerId, Vote, Zxid,
+    Command, CommandKind, EnsembleId, EnsembleIdentity, EnsembleRecord, Epoch, Features, Key,
+    LastVoters, Notification, Packet, PeerCredentials, PeerInfo, PeerState, ServerId, Vote, Zxid,
 };
 use tracing::info;
 
@@ -18,7 +18,7 @@ use super::{
     Action, Allowlist, Event, History, LeaderReply, Link, LogOp, LogState, Memberships, Origin,
     RateLimitedLog,
 };
-use crate::config::{Config, EnsembleConfig, Member, Membership};
+use crate::config::{Config, EnsembleConfig, Member, Membership, confirmation_limit};
 
 /// The top byte of a standalone server's session ids.
 const STANDALONE_ID: ServerId = ServerId(1);
@@ -26,10 +26,16 @@ const STANDALONE_ID: ServerId = ServerId(1);
 const WINDOW_SHARE: usize = 16;
 const MAX_WINDOW_BYTES: usize = 32 << 20;
 const MIN_LAG_BYTES: u64 = 128 << 20;
+const MIN_HEARTBEAT: Duration = Duration::from_millis(10);
+const MAX_HEARTBEAT: Duration = Duration::from_millis(100);
+/// A connection outlasts this many heartbeats without a confirmation, however short its session.
+const HEARTBEATS_PER_CONFIRMATION_LIMIT: u32 = 4;
 
 #[derive(Debug, Clone)]
 pub struct PeerSettings {
     pub tick: Duration,
+    /// Between a leader's heartbeats, and between its pings.
+    pub heartbeat: Duration,
     pub reconfig: bool,
     pub window_bytes: usize,
     /// How much further behind a learner may fall while it catches up, however small the tree is.
@@ -47,7 +53,12 @@ pub struct PeerSettings {
 impl PeerSettings {
     /// `random` must not be predictable.
     pub fn new(config: &Config, mut random: impl FnMut() -> u128) -> Self {
+        let limit = (config.ensemble.as_ref()).map_or(Duration::MAX, |it| {
+            confirmation_limit(config.clients.min_session_timeout_ms, it.sync_limit)
+        });
         Self {
+            heartbeat: (limit / HEARTBEATS_PER_CONFIRMATION_LIMIT)
+                .clamp(MIN_HEARTBEAT, MAX_HEARTBEAT),
             features: match config.security.keyed_passwords {
                 true => Features::ALL,
                 false => Features::ALL.without(Features::KEYED_PASSWORDS),
@@ -123,6 +134,13 @@ pub struct Context {
     /// Whether the role came from a reconfiguration. Java closes its election port for a moment
     /// at each one, so a failed dial then says nothing.
     pub is_handed_over: bool,
+    /// A leader had a quorum at this time, and has the touches that this server had then.
+    pub confirmed_at: Instant,
+    pub suspects_leader: bool,
+    /// A leader that had fallen silent, until it speaks. No election or observer waits for it.
+    pub silent_leader: Option<ServerId>,
+    /// Whether this server is being drained or stopped, and so should not lead.
+    pub is_leaving: bool,
     pub out: Outputs,
     pub events: VecDeque<Event>,
     pub counts: PeerCounts,
@@ -165,6 +183,10 @@ impl Context {
             dials: 0,
             own_hosts: Default::default(),
             is_handed_over: false,
+            confirmed_at: now,
+            suspects_leader: false,
+            silent_leader: None,
+            is_leaving: false,
             out: Default::default(),
             events: VecDeque::new(),
             counts: PeerCounts::default(),
@@ -234,7 +256,32 @@ impl Context {
                 token: self.settings.token,
                 member_key: identity.member_key,
             },
+            suspects_leader: self.suspects_leader,
             ..PeerInfo::default()
+        }
+    }
+
+    /// A member that turns [`Features::FAILOVER`] off for the ensemble, going by the record.
+    pub fn lacking_failover(&self) -> Option<ServerId> {
+        let lacks = |id: &ServerId| !self.record.member(*id).features.has(Features::FAILOVER);
+        let mut members = self.memberships.active.members.keys().copied();
+        // Under a leader that keeps no record, every member is on record without features.
+        let is_unknown = |id: &ServerId| *id != self.id && !self.peer_has(*id, Features::FAILOVER);
+        let first = members.find(lacks)?;
+        Some(
+            [first]
+                .into_iter()
+                .chain(members.filter(lacks))
+                .find(is_unknown)
+                .unwrap_or(first),
+        )
+    }
+
+    pub fn command(&self, kind: CommandKind, server: ServerId) -> Command {
+        Command {
+            kind,
+            server,
+            member_key: self.record.identity.member_key,
         }
     }
 
@@ -294,7 +341,7 @@ impl Context {
     }
 
     pub fn is_unreachable(&self, id: ServerId) -> bool {
-        self.dial_outcomes.get(&id).is_some_and(Result::is_err)
+        self.silent_leader == Some(id) || self.dial_outcomes.get(&id).is_some_and(Result::is_err)
     }
 
     pub fn is_known_down(&self, id: ServerId) -> bool {

@@ -7,6 +7,7 @@ use jute::{Epoch, Notification, RawTxn, ServerId, Zxid};
 use tracing::info;
 
 use super::admission::{Admission, PendingLearner};
+use super::commands::Commands;
 use super::context::{Context, Exit, RoleResult, give_up};
 use super::history::LogPosition;
 use super::learner_master::{HandlerStage, LearnerHandler, LearnerMaster, Phase};
@@ -17,21 +18,33 @@ use crate::config::Membership;
 
 /// How long a leader that is not yet established waits for a follower to connect again.
 const REDIAL_GRACE: Duration = Duration::from_secs(1);
+/// How long a planned hand-over waits for other learners than the heir to hang up.
+const HANG_UP_WAIT: Duration = Duration::from_millis(20);
 
 pub struct Leader {
     pub learners: LearnerMaster,
     pub record: RecordKeeper,
     pub reconfigs: Reconfigs,
+    pub commands: Commands,
     /// The log write that the next phase waits for.
     epoch_write: Option<LogPosition>,
     lacks_quorum_since: Option<Instant>,
     disloyal_voters: BTreeSet<ServerId>,
     pub replies: VecDeque<PendingReply>,
-    /// Since when we wait for the followers to go over to our successor.
-    handing_over: Option<Instant>,
+    /// The regular pings that no quorum has answered yet, and when each was sent.
+    unanswered_pings: VecDeque<(i64, Instant)>,
+    handing_over: Option<HandOver>,
     is_exhausted: bool,
     /// Why we must stop leading, by what a learner has shown.
     quit_reason: Option<String>,
+}
+
+/// The wait for the learners to go over to our successor.
+#[derive(Clone, Copy)]
+struct HandOver {
+    /// From this time on, only the successor is waited for.
+    others_by: Instant,
+    successor_by: Instant,
 }
 
 /// A reply that waits for the proposals before it, and for proof that we still lead.
@@ -49,6 +62,8 @@ impl Leader {
             learners: LearnerMaster::new(cx, Phase::Gathering),
             record: RecordKeeper::default(),
             reconfigs: Reconfigs::default(),
+            commands: Commands::default(),
+            unanswered_pings: VecDeque::new(),
             epoch_write: None,
             lacks_quorum_since: None,
             disloyal_voters: BTreeSet::new(),
@@ -125,6 +140,17 @@ impl Leader {
         }
     }
 
+    pub fn deadline(&self, cx: &Context) -> Instant {
+        let others_by = self.handing_over.map(|it| it.others_by);
+        let others_by = others_by.into_iter().filter(|at| *at > cx.now);
+        others_by.fold(self.learners.next_ping, Instant::min)
+    }
+
+    /// Whether requests must stay in their queues, for a hand-over that may yet be called off.
+    pub fn is_paused(&self) -> bool {
+        self.commands.pauses_proposals()
+    }
+
     /// `None` if nothing more may be proposed. Whoever asked learns that when we step down.
     pub fn next_zxid(&mut self, cx: &Context) -> Option<Zxid> {
         let mut last = cx.history.last();
@@ -157,9 +183,11 @@ impl Leader {
             return give_up(quit_reason);
         }
         self.reconfigs.check_timeouts(cx);
-        self.learners.check_timeouts(cx);
-        if let Some(since) = self.handing_over {
-            return self.hand_over(cx, since);
+        if self.learners.check_timeouts(cx) && self.learners.phase == Phase::Serving {
+            (self.unanswered_pings).push_back((self.learners.pings, cx.now));
+        }
+        if let Some(wait) = self.handing_over {
+            return self.hand_over(cx, wait);
         }
         self.record.learn(cx, &mut self.learners);
         if self.learners.phase == Phase::Gathering {
@@ -177,13 +205,25 @@ impl Leader {
             && self.record.is_stored_by_quorum()
             && cx.history.applied() == cx.history.last()
         {
-            self.learners.phase = Phase::Serving;
+            self.learners.begin_serving(cx);
+            cx.confirmed_at = cx.now;
             cx.events.push_back(Event::Serving(Role::Leader));
         }
         if self.learners.phase == Phase::Serving {
             self.commit(cx);
+            self.confirm(cx);
         }
         self.learners.advance(cx);
+        if self.learners.phase == Phase::Serving
+            && self.handing_over.is_none()
+            && let Some(heir) = self.commands.advance(cx, &mut self.learners)
+        {
+            self.learners.hand_over(cx, heir);
+            self.handing_over = Some(HandOver {
+                others_by: cx.now + HANG_UP_WAIT,
+                successor_by: cx.now + cx.settings.tick,
+            });
+        }
         if self.is_exhausted && cx.history.applied() == cx.history.last() {
             return give_up("the epoch's zxids are used up");
         }
@@ -277,7 +317,11 @@ impl Leader {
             self.commit_through(cx, version);
             cx.activate_pending();
             if !stays {
-                self.handing_over = Some(cx.now);
+                let by = cx.now + cx.settings.tick;
+                self.handing_over = Some(HandOver {
+                    others_by: by,
+                    successor_by: by,
+                });
                 return;
             }
         }
@@ -302,6 +346,15 @@ impl Leader {
         cx.history.commit(zxid);
         if self.replies.back().map(|it| it.ping) > Some(self.learners.pings) {
             self.learners.ping(cx);
+        }
+    }
+
+    /// A quorum that has answered a ping had elected nobody else when the ping was sent.
+    fn confirm(&mut self, cx: &mut Context) {
+        while let Some((_, sent)) = (self.unanswered_pings)
+            .pop_front_if(|(ping, _)| self.learners.is_quorum(cx, |it| it.answered_ping >= *ping))
+        {
+            cx.confirmed_at = sent;
         }
     }
 
@@ -332,10 +385,11 @@ impl Leader {
     }
 
     /// The followers hang up first, which shows that they have the commit.
-    fn hand_over(&self, cx: &Context, since: Instant) -> RoleResult {
+    fn hand_over(&self, cx: &Context, wait: HandOver) -> RoleResult {
         let has_applied = cx.history.applied() == cx.history.committed();
-        let are_gone = self.learners.all().next().is_none();
-        match (has_applied && are_gone) || cx.now - since > cx.settings.tick {
+        let is_awaited =
+            |it: &LearnerHandler| cx.now < wait.others_by || it.info.id == self.learners.successor;
+        match (has_applied && !self.learners.all().any(is_awaited)) || cx.now > wait.successor_by {
             true => Err(Exit::LeaderChosen(self.learners.successor)),
             false => Ok(()),
         }

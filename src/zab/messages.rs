@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jute::{
-    Encode, EnsembleRecord, Epoch, Forwarded, LearnerInfo, Notification, Packet, RawTxn, ServerId,
-    SessionId, SnapHeader, Touch, Zxid,
+    Claim, Command, Encode, EnsembleRecord, Epoch, Forwarded, LearnerInfo, Notification, Packet,
+    RawTxn, ServerId, SessionId, SnapHeader, Touch, Verdict, Zxid,
 };
 
 use super::{Allowlist, Memberships, PeerTrust, Snapshot};
@@ -31,6 +32,8 @@ pub type DialOutcome = Result<(), String>;
 
 pub enum Input {
     Notified(ServerId, Box<Notification>, PeerTrust),
+    /// From a server that leads.
+    Heartbeat(ServerId),
     /// An election connection to a server has come up, or a dial has failed.
     Dialled(ServerId, DialOutcome),
     /// The FOLLOWERINFO or OBSERVERINFO with which an accepted link begins.
@@ -56,6 +59,8 @@ pub enum Input {
 pub enum Action {
     /// A vote, which replaces any that has not been sent to that server yet.
     Notify(ServerId, Box<Notification>),
+    /// Starts heartbeats on the election port at this interval, or stops them.
+    Heartbeats(Option<Duration>),
     /// Connects to a server's quorum port or master port. What is sent meanwhile waits.
     Dial(Link, ServerId, Side),
     Send(Link, Vec<u8>),
@@ -143,12 +148,32 @@ pub enum Event {
     Stopped,
     /// A run of requests of one session.
     Requests(Link, Vec<Forwarded>),
-    Revalidate(Link, Touch),
+    Revalidate(Link, Revalidation),
+    /// Pass it to [`super::Peer::command`].
+    Command(Link, Command),
+    /// Answers this server's oldest command.
+    Decided(Verdict),
     Touched(Vec<Touch>),
     /// The leader's reply, which holds once this zxid is applied.
     Answered(Zxid, LeaderReply),
     /// This tree replaces the one in use.
     Installed(Snapshot),
+}
+
+/// Asks the leader to take a session's writes from the member that asks.
+#[derive(Debug, Clone, Copy)]
+pub enum Revalidation {
+    /// For a new connection.
+    Resume(Touch),
+    Claim(Claim),
+}
+
+impl Revalidation {
+    pub fn touch(self) -> Touch {
+        match self {
+            Self::Resume(touch) | Self::Claim(Claim { touch, .. }) => touch,
+        }
+    }
 }
 
 /// Replies to `sync` come in the order of their requests, and so do replies about one session.

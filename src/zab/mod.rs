@@ -5,6 +5,7 @@
 //! A standalone server is a leader with a quorum of one.
 
 mod admission;
+mod commands;
 mod context;
 mod data_checks;
 mod digests;
@@ -31,7 +32,9 @@ pub use history::{History, LogState};
 pub use learner_master::LearnerStatus;
 pub use link::{IncomingSnapshot, LinkReader, Outgoing, SendQueue, take_learner_info};
 pub use memberships::Memberships;
-pub use messages::{Action, Event, Input, LeaderReply, Link, LogOp, LogRead, Origin, Role, Side};
+pub use messages::{
+    Action, Event, Input, LeaderReply, Link, LogOp, LogRead, Origin, Revalidation, Role, Side,
+};
 pub use peer::Peer;
 pub use rate_limited_log::RateLimitedLog;
 pub use snapshot::{Snapshot, SnapshotReceiver, send_snapshot};

@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use jute::{
-    EnsembleRecord, ErrorCode, Features, Forwarded, Key, Notification, PeerState, RawTxn,
-    ReconfigRequest, ServerId, Touch, Zxid,
+    Command, CommandKind, EnsembleRecord, ErrorCode, Features, Forwarded, Key, Notification,
+    PeerState, RawTxn, ReconfigRequest, ServerId, Touch, Verdict, VerdictKind, Zxid,
 };
 
 use super::admission::PendingLearners;
@@ -13,7 +13,7 @@ use super::learner_master::{LearnerHandler, LearnerMaster};
 use super::role::RoleState;
 use super::{
     Action, Allowlist, Event, History, Input, LeaderReply, LearnerStatus, Link, LogState,
-    Memberships, Origin, PeerCounts, PeerSettings, PeerTrust,
+    Memberships, Origin, PeerCounts, PeerSettings, PeerTrust, Revalidation,
 };
 use crate::config::Membership;
 use crate::tree::StorageError;
@@ -74,6 +74,26 @@ impl Peer {
     /// Whether the tree is worth reading without a quorum.
     pub fn may_serve_read_only(&self) -> bool {
         !(self.cx.history.blank || self.cx.digests.is_diverged || self.cx.may_have_foreign_data())
+    }
+
+    /// Whether connections may outlive the leader. They then need [`Self::confirmed_at`].
+    pub fn keeps_clients(&self) -> bool {
+        let cx = &self.cx;
+        cx.settings.ensemble.is_some()
+            && cx.memberships.active.members.contains_key(&cx.id)
+            && cx.lacking_failover().is_none()
+            && !cx.abstains()
+            && !matches!(&self.role, RoleState::Learning(it) if it.needs_snapshot())
+    }
+
+    /// When a leader with a quorum last confirmed the sessions that this server has reported.
+    pub fn confirmed_at(&self) -> Instant {
+        self.cx.confirmed_at
+    }
+
+    /// Whether requests must wait, for a hand-over that may yet be called off.
+    pub fn is_paused(&self) -> bool {
+        matches!(&self.role, RoleState::Leading(it) if it.is_paused())
     }
 
     pub fn is_tree_disputed(&self) -> bool {
@@ -153,6 +173,13 @@ impl Peer {
                 self.on_notification(from, *notification, trust);
 
                 self.cx.forget_unlisted_hosts();
+            }
+            Input::Heartbeat(from) => {
+                if let RoleState::Learning(learner) = &mut self.role
+                    && from == self.cx.vote.leader
+                {
+                    learner.detector.on_heard(&self.cx);
+                }
             }
             Input::Introduced(link, info, trust) => {
                 self.pending_learners.add(&self.cx, link, *info, trust)
@@ -320,9 +347,39 @@ impl Peer {
         }
     }
 
-    pub fn revalidate(&mut self, origin: Origin, touch: Touch) {
+    pub fn revalidate(&mut self, origin: Origin, asked: Revalidation) {
         if let RoleState::Learning(learner) = &mut self.role {
-            (learner.forwarding).revalidate(&mut self.cx, learner.link, origin, touch);
+            (learner.forwarding).revalidate(&mut self.cx, learner.link, origin, asked);
+        }
+    }
+
+    /// A server that is leaving hands over whenever it leads, and is nobody's heir.
+    pub fn set_leaving(&mut self, is_leaving: bool) {
+        self.cx.is_leaving = is_leaving;
+    }
+
+    /// [`Event::Decided`] follows, unless [`Event::Stopped`] does.
+    pub fn submit_command(&mut self, kind: CommandKind, server: ServerId) -> Result<(), Verdict> {
+        if self.cx.settings.ensemble.is_none() {
+            return Err(VerdictKind::STANDALONE.into());
+        }
+        if !self.has_served {
+            return Err(VerdictKind::NO_LEADER.into());
+        }
+        if let Some(id) = self.cx.lacking_failover() {
+            return Err(VerdictKind::LACKS_FEATURE.about(id));
+        }
+        self.command(Origin::Local, self.cx.command(kind, server));
+        Ok(())
+    }
+
+    pub fn command(&mut self, origin: Origin, command: Command) {
+        match &mut self.role {
+            RoleState::Leading(leader) => leader.commands.push(origin, command),
+            RoleState::Learning(it) => {
+                (it.forwarding).command(&mut self.cx, it.link, origin, command)
+            }
+            RoleState::Looking(_) => {}
         }
     }
 
@@ -344,6 +401,7 @@ impl Peer {
             || (trust == PeerTrust::Vouched && cx.check_ensemble(from, sender).is_ok())
             || (identity.is_confirmed && sender.credentials.member_key == identity.member_key);
         if cx.memberships.member(from).is_some() {
+            cx.silent_leader.take_if(|it| *it == from);
             cx.note_peer(from, &notification);
             match cx.check_ensemble(from, sender) {
                 Ok(()) => cx.digests.on_peer_info(from, sender),
@@ -355,13 +413,20 @@ impl Peer {
             RoleState::Learning(it) if is_known && it.has_lost_leader(cx, from, &notification) => {
                 self.change_role(Exit::LookForLeader("the leader has moved on".into()))
             }
+            RoleState::Learning(it) if cx.memberships.is_voter(from) && cx.listens_to(from) => {
+                it.detector.on_notification(cx, from, &notification)
+            }
             _ => {}
         }
         let cx = &mut self.cx;
+        // The sender has missed an election. One that suspects its own leader says so unasked.
+        let is_behind = notification.sender.suspects_leader
+            && notification.vote.leader != cx.vote.leader
+            && !cx.suspects_leader;
         match &mut self.role {
             RoleState::Looking(it) if is_known => it.on_notification(cx, from, notification),
             RoleState::Looking(it) => it.on_outsider(cx, from, notification.state),
-            _ if notification.state == PeerState::LOOKING => cx.notify([from]),
+            _ if notification.state == PeerState::LOOKING || is_behind => cx.notify([from]),
             _ => {}
         }
     }
@@ -386,7 +451,8 @@ impl Peer {
         self.role.end(cx);
         self.pending_learners.reconsider(cx.now, |_| true);
         // What the old role has not passed on yet must not be taken for the new one's.
-        let is_kept = |it: &Event| matches!(it, Event::Installed(_) | Event::Stopped);
+        let is_kept =
+            |it: &Event| matches!(it, Event::Installed(_) | Event::Decided(_) | Event::Stopped);
         cx.events.retain(is_kept);
         let has_served = std::mem::take(&mut self.has_served);
         if has_served {

@@ -37,6 +37,7 @@ impl RoleState {
             Exit::LeaderChosen(leader) if leader == cx.id => {
                 info!(last_zxid = %cx.history.last(), "leading");
                 (cx.state, cx.vote.leader) = (PeerState::LEADING, leader);
+                cx.out.act(Action::Heartbeats(Some(cx.settings.heartbeat)));
                 Self::Leading(Leader::new(cx))
             }
             Exit::LeaderChosen(leader) => {
@@ -52,9 +53,17 @@ impl RoleState {
     }
 
     pub fn end(&mut self, cx: &mut Context) {
-        if let Self::Learning(learner) = self {
-            cx.out.act(Action::Close(learner.link));
+        match self {
+            Self::Learning(learner) => {
+                // An observer hears its master, and cannot tell what has become of the leader.
+                let may_be_silent = cx.suspects_leader || learner.master != cx.vote.leader;
+                cx.silent_leader = may_be_silent.then_some(cx.vote.leader).or(cx.silent_leader);
+                cx.out.act(Action::Close(learner.link));
+            }
+            Self::Leading(_) => cx.out.act(Action::Heartbeats(None)),
+            Self::Looking(_) => {}
         }
+        cx.suspects_leader = false;
         if let Some(master) = self.learner_master_mut() {
             master.close(cx);
         }
@@ -74,7 +83,7 @@ impl RoleState {
     pub fn deadline(&self, cx: &Context) -> Option<Instant> {
         match self {
             Self::Looking(election) => election.deadline(cx),
-            Self::Leading(leader) => Some(leader.learners.next_ping),
+            Self::Leading(leader) => Some(leader.deadline(cx)),
             Self::Learning(learner) => Some(learner.deadline(cx)),
         }
     }

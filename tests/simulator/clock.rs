@@ -24,6 +24,7 @@ pub enum Event {
 /// Work that one of a process's threads does.
 pub enum Task {
     Wake,
+    Heartbeat,
     Log,
     ReadLog(LogRead),
     Flush(FlushBatch),
@@ -52,6 +53,8 @@ pub enum Fault {
     Remount(ServerId),
     Resume(ServerId),
     Reconnect(Vec<(Host, Host)>),
+    EndDelays,
+    UndoDrain(ServerId),
 }
 
 pub struct Clock {

@@ -46,6 +46,12 @@ coverage_marks! {
     WatchFiredOnReconnect,
     FailedMulti,
     Synced,
+    PlannedMove,
+    Claimed,
+    AnsweredFromHistory,
+    SentAgain,
+    PingPassedWrite,
+    LeaderSuspected,
 }
 
 impl CoverageMark {
@@ -62,6 +68,8 @@ impl CoverageMark {
             Packet::Record(it) if it.passwords == PasswordStep::REVERTING => {
                 Self::PasswordsReverted
             }
+            Packet::HandOver(_) => Self::PlannedMove,
+            Packet::Claim(_) => Self::Claimed,
             Packet::UpToDate => Self::UpToDate,
             Packet::Proposal(txn) if txn.opcode() == OpCode::RECONFIG => Self::ReconfigProposed,
             Packet::Commit(_, Some(_)) => Self::ReconfigCommitted,

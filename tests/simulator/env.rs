@@ -1,6 +1,6 @@
 //! What the servers and the users of a run share.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jute::ServerId;
@@ -30,6 +30,10 @@ pub struct Env {
     pub last_invitation: Option<Duration>,
     /// Whether some server's tree has been altered, so that digests may differ.
     pub has_diverged: bool,
+    /// The members that must close no connection, unless they need a SNAP.
+    pub healthy: BTreeSet<ServerId>,
+    /// When each server last served, or took a SNAP, without the rules for keeping its clients.
+    pub last_unprotected: BTreeMap<ServerId, Duration>,
 }
 
 impl Env {
@@ -45,6 +49,8 @@ impl Env {
             fingerprint: crc32fast::Hasher::new(),
             aimed_fault_odds: None,
             has_diverged: false,
+            healthy: BTreeSet::new(),
+            last_unprotected: BTreeMap::new(),
             last_invitation: None,
         }
     }

@@ -8,6 +8,7 @@ use tracing::info;
 use super::clock::{Event, Fault};
 use super::sockets::{Host, Port};
 use super::world::World;
+use ironkeeper::replica::Command;
 
 impl World {
     pub fn on_fault(&mut self, fault: Fault) {
@@ -32,6 +33,8 @@ impl World {
                 self.start(&[id.0]);
             }
             Fault::Resume(id) => self.resume(id.0),
+            Fault::EndDelays => self.env.network.delays.clear(),
+            Fault::UndoDrain(id) => drop(self.command(id, Command::UndoDrain)),
             Fault::Reconnect(pairs) => {
                 self.env.network.cuts.retain(|it| !pairs.contains(it));
                 self.env.retry_all();
@@ -45,7 +48,7 @@ impl World {
         let rng = &mut self.env.rng;
         let longest = rng.pick(&[100, 1000, 4000]);
         let outage = rng.millis(0..=longest);
-        let kinds = if self.env.params.is_mild { 6 } else { 18 };
+        let kinds = if self.env.params.is_mild { 7 } else { 22 };
         match rng.below(kinds) {
             0..3 => self.crash_for(id, outage, false),
             3 => self.break_socket(id, true),
@@ -54,7 +57,10 @@ impl World {
                 self.servers.get_mut(&id).unwrap().clock_skew_ms += skew;
             }
             5 => self.damage_disk_if_safe(id, outage),
-            6 => self.crash_for(id, outage, true),
+            6 => {
+                let heir = self.env.rng.one_in(2).then_some(victim);
+                self.command(id, Command::MoveLeader(heir));
+            }
             7 => {
                 for id in self.env.params.ids() {
                     let outage = self.env.rng.delay(outage + Duration::from_millis(1));
@@ -67,13 +73,31 @@ impl World {
                 self.schedule_fault(outage, Fault::Resume(id));
             }
             11 => {
-                match self.env.rng.one_in(3) {
-                    true => self.stall_loads(id.0),
-                    false => self.stall_log(id.0),
+                match self.env.rng.below(4) {
+                    0 => self.stall_loads(id.0),
+                    1 => self.hold_up_writer(id.0),
+                    _ => self.stall_log(id.0),
                 }
                 self.schedule_fault(outage, Fault::Resume(id));
             }
             12..14 => self.silence_and_cut(leader.unwrap_or(id), outage),
+            14 => self.crash_for(id, outage, true),
+            15 => {
+                let delay = self.env.rng.millis(20..=1200);
+                self.delay_links(id, delay);
+                self.schedule_fault(outage, Fault::EndDelays);
+            }
+            16 => {
+                self.command(id, Command::Drain(outage / 2));
+                self.schedule_fault(outage, Fault::UndoDrain(id));
+            }
+            17 => {
+                // The old connection's member is left with writes that it could send again.
+                let others = Vec::from_iter(self.env.params.ids().filter(|it| *it != id));
+                self.cut_apart(&[id], &others, (true, true), outage / 4);
+                self.users.iter_mut().for_each(|it| it.leaves = Some(id));
+                self.schedule_fault(outage / 4, Fault::Aimed(id));
+            }
             _ => self.partition(id, outage),
         }
     }
@@ -86,6 +110,25 @@ impl World {
         // A server without keyed passwords takes the others back to derived ones, as Java would.
         server.config.security.keyed_passwords = !self.env.rng.one_in(20);
         self.schedule_fault(outage, Fault::Start(id));
+    }
+
+    /// The server stays down until it is started.
+    pub fn kill(&mut self, id: ServerId, is_silent: bool) {
+        self.servers
+            .get_mut(&id)
+            .unwrap()
+            .crash(&mut self.env, 0, is_silent);
+    }
+
+    pub fn delay_links(&mut self, id: ServerId, delay: Duration) {
+        info!(%id, ?delay, "its packets are delayed");
+        for other in self.env.params.ids() {
+            let [near, far] = [id, other].map(Host::Server);
+            self.env
+                .network
+                .delays
+                .extend([((near, far), delay), ((far, near), delay)]);
+        }
     }
 
     fn break_socket(&mut self, id: ServerId, is_noticed: bool) {
@@ -140,9 +183,19 @@ impl World {
         &mut self,
         near: &[ServerId],
         far: &[ServerId],
-        (outward, inward): (bool, bool),
+        ways: (bool, bool),
         outage: Duration,
     ) {
+        let pairs = self.cut_pairs(near, far, ways);
+        self.schedule_fault(outage, Fault::Reconnect(pairs));
+    }
+
+    pub fn cut_pairs(
+        &mut self,
+        near: &[ServerId],
+        far: &[ServerId],
+        (outward, inward): (bool, bool),
+    ) -> Vec<(Host, Host)> {
         info!(?near, ?far, outward, inward, "partition");
         let mut pairs = Vec::new();
         for near in near.iter().copied().map(Host::Server) {
@@ -152,7 +205,7 @@ impl World {
             }
         }
         self.env.network.cuts.extend(&pairs);
-        self.schedule_fault(outage, Fault::Reconnect(pairs));
+        pairs
     }
 
     pub fn schedule_fault(&mut self, outage: Duration, fault: Fault) {

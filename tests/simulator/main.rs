@@ -5,6 +5,7 @@ mod clock;
 mod coverage;
 mod disk;
 mod env;
+mod failovers;
 mod faults;
 mod network;
 mod params;
@@ -21,8 +22,10 @@ mod world;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::panic::catch_unwind;
+use std::thread;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tracing::Level;
 use tracing::subscriber::DefaultGuard;
 
@@ -43,10 +46,14 @@ fn run(seed: u64) -> World {
         let user = world.add_user(None);
         world.users[user].is_busy = true;
     }
-    world.env.aimed_fault_odds = world.env.rng.pick(&[None, Some(30), Some(10), Some(5)]);
-    let first = world.env.rng.millis(0..=2000);
-    world.schedule_fault(first, Fault::Next);
-    world.run_for(TIME_OF_FAULTS);
+    if world.env.params.has_single_faults {
+        world.run_failovers(TIME_OF_FAULTS);
+    } else {
+        world.env.aimed_fault_odds = world.env.rng.pick(&[None, Some(30), Some(10), Some(5)]);
+        let first = world.env.rng.millis(0..=2000);
+        world.schedule_fault(first, Fault::Next);
+        world.run_for(TIME_OF_FAULTS);
+    }
     world.recover();
     world
 }
@@ -54,20 +61,31 @@ fn run(seed: u64) -> World {
 fn run_batch(seeds: Range<u64>) {
     // A scenario covers this mark, which comes by chance in about one seed of 1,000.
     let too_rare = (seeds.end - seeds.start < 10_000).then_some(CoverageMark::RedialForSnap);
-    let (mut failed, mut covered) = (Vec::new(), BTreeMap::new());
-    for seed in seeds {
-        let Ok(seen) = catch_unwind(|| run(seed).env.covered) else {
-            eprintln!("Seed {seed} failed. To replay it with a trace: make replay SEED={seed}\n");
-            failed.push(seed);
-            match failed.len() < MAX_FAILURES {
-                true => continue,
-                false => break,
+    let (seeds, results) = (Mutex::new(seeds), Mutex::new((Vec::new(), BTreeMap::new())));
+    let next_seed = || {
+        seeds
+            .lock()
+            .next()
+            .filter(|_| results.lock().0.len() < MAX_FAILURES)
+    };
+    let work = || {
+        while let Some(seed) = next_seed() {
+            let seen = catch_unwind(|| run(seed).env.covered);
+            let (failed, covered) = &mut *results.lock();
+            if seen.is_err() {
+                eprintln!(
+                    "Seed {seed} failed. To replay it with a trace: make replay SEED={seed}\n"
+                );
+                failed.push(seed);
             }
-        };
-        for mark in seen {
-            *covered.entry(mark).or_insert(0) += 1;
+            for mark in seen.into_iter().flatten() {
+                *covered.entry(mark).or_insert(0) += 1;
+            }
         }
-    }
+    };
+    let cores = thread::available_parallelism().unwrap().get();
+    thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(work))));
+    let (failed, covered) = results.into_inner();
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     println!("In how many runs each thing happened: {covered:#?}");
     let expected = ALL_MARKS.iter().filter(|it| Some(**it) != too_rare);

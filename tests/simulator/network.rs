@@ -178,7 +178,14 @@ impl Env {
 
     fn schedule_arrival(&mut self, socket: Socket) {
         if !std::mem::replace(&mut self.end_mut(socket).is_due, true) {
-            let delay = self.rng.delay(self.params.latency);
+            let [from, to] = [socket.opposite(), socket].map(|it| self.network.ends[&it].host);
+            let added = self
+                .network
+                .delays
+                .get(&(from, to))
+                .copied()
+                .unwrap_or_default();
+            let delay = added + self.rng.delay(self.params.latency);
             self.clock.schedule(delay, Event::Arrive(socket));
         }
     }
@@ -186,7 +193,7 @@ impl Env {
     /// Election connections have TCP_USER_TIMEOUT, at syncLimit.
     fn await_acknowledgement(&mut self, socket: Socket) {
         if self.end_mut(socket).port == Port::Election {
-            self.time_out(socket, 5 * self.params.tick);
+            self.time_out(socket, self.params.sync_limit());
         }
     }
 

@@ -17,6 +17,9 @@ pub struct Params {
     pub hierarchy: &'static str,
     pub settings: Vec<&'static str>,
     pub tick: Duration,
+    /// `syncLimit`, and the clients' session timeout.
+    pub sync_ticks: u32,
+    pub session_ticks: u32,
     pub epoch_capacity: u32,
     pub window_bytes: usize,
     pub min_lag_bytes: u64,
@@ -30,6 +33,8 @@ pub struct Params {
     pub segment_bytes: usize,
     /// Whether faults are only those that peers notice at once, which must cost no session.
     pub is_mild: bool,
+    /// Whether faults come one at a time, and must cost the other members no connection.
+    pub has_single_faults: bool,
     /// Whether something like TLS lets a spare follow before it is added.
     pub is_vouched: bool,
     /// Whether a scenario damages a tree. Otherwise a SNAP that is refused fails the run.
@@ -53,6 +58,8 @@ impl Params {
             hierarchy: "",
             settings: Vec::new(),
             tick: Duration::from_millis(200),
+            sync_ticks: 5,
+            session_ticks: 12,
             epoch_capacity: u32::MAX - 1,
             window_bytes: 1 << 20,
             min_lag_bytes: 1 << 30,
@@ -63,6 +70,7 @@ impl Params {
             sync_time: Duration::from_millis(2),
             segment_bytes: 64 << 10,
             is_mild: false,
+            has_single_faults: false,
             is_vouched: false,
             has_damaged_tree: false,
         }
@@ -84,13 +92,16 @@ impl Params {
             5 => (5, WEIGHTS),
             _ => (5, GROUPS),
         };
-        Self {
+        let is_mild = rng.one_in(6);
+        let params = Self {
             voters,
             observers: rng.pick(&[0, 0, 1, 2]),
             spares: settings.contains(&RECONFIG).into(),
             hierarchy,
             settings,
             tick: rng.millis(200..=400),
+            sync_ticks: rng.pick(&[5, 5, 15]),
+            session_ticks: if is_mild { 20 } else { 12 },
             epoch_capacity: rng.pick(&[40, 150, u32::MAX - 1, u32::MAX - 1]),
             window_bytes: rng.pick(&[0, 4 << 10, 1 << 20]),
             min_lag_bytes: rng.pick(&[2 << 10, 1 << 30]),
@@ -99,11 +110,33 @@ impl Params {
             latency: rng.pick(&[1, 1, 4, 10]) * Duration::from_millis(1),
             sync_time: rng.pick(&[1, 5, 20]) * Duration::from_millis(1),
             segment_bytes: rng.pick(&[1500, 64 << 10]),
-            is_mild: rng.one_in(6),
+            is_mild,
+            has_single_faults: false,
             is_vouched: rng.one_in(2),
             has_damaged_tree: false,
             // With none, every session that has an ephemeral ends in slices.
             max_ephemerals_per_txn: rng.pick(&[0, 1, usize::MAX]),
+        };
+        match rng.one_in(8) {
+            true => params.for_single_faults(),
+            false => params,
+        }
+    }
+
+    /// Leaves out what closes connections by design, and gives a failover time enough.
+    fn for_single_faults(mut self) -> Self {
+        let has_masters = self.has(MASTERS);
+        (self.settings).retain(|it| *it == MASTERS || (*it == LOCAL_SESSIONS && !has_masters));
+        Self {
+            spares: 0,
+            hierarchy: "",
+            sync_ticks: 25,
+            session_ticks: 50,
+            epoch_capacity: u32::MAX - 1,
+            max_ephemerals_per_txn: usize::MAX,
+            is_mild: true,
+            has_single_faults: true,
+            ..self
         }
     }
 
@@ -116,7 +149,11 @@ impl Params {
     }
 
     pub fn session_timeout(&self) -> Duration {
-        self.tick * if self.is_mild { 20 } else { 12 }
+        self.tick * self.session_ticks
+    }
+
+    pub fn sync_limit(&self) -> Duration {
+        self.tick * self.sync_ticks
     }
 
     /// A spare lists itself as an observer, beside the members.
@@ -124,10 +161,13 @@ impl Params {
         let is_listed = |id: &ServerId| id.0 <= self.voters + self.observers || *id == own;
         let members = self.ids().filter(is_listed);
         let members = members.map(|id| server_line(id, id.0 > self.voters, 2888));
+        let timeout_ms = self.session_timeout().as_millis();
         let text = format!(
             "tickTime={}\nclientPort=2181\nstandaloneEnabled=false\nskipACL=yes\n\
+             syncLimit={}\nminSessionTimeout={timeout_ms}\nmaxSessionTimeout={timeout_ms}\n\
              extendedTypesEnabled=true\nznode.container.checkIntervalMs=700\n{}\n{}\n{}",
             self.tick.as_millis(),
+            self.sync_ticks,
             self.settings.join("\n"),
             Vec::from_iter(members).join("\n"),
             self.hierarchy,

@@ -8,12 +8,14 @@ use tracing::info;
 
 use super::users::Request;
 use super::world::World;
+use ironkeeper::replica::Command;
 
 impl World {
     pub fn recover(&mut self) {
         self.heal();
         // A connection into a black hole lasts until initLimit, and may be waited for twice.
-        let bound = 30 * self.env.params.tick + Duration::from_secs(5);
+        let params = &self.env.params;
+        let bound = 20 * params.tick + 2 * params.sync_limit() + Duration::from_secs(5);
         self.run_until("every member serves", bound, Self::is_whole);
         self.expire_sessions(bound);
         // A reconfiguration may have been on its way.
@@ -39,15 +41,22 @@ impl World {
         info!("the faults end");
         self.env.clock.cancel_faults();
         self.env.aimed_fault_odds = None;
+        self.env.healthy.clear();
+        self.lift_faults();
+        for user in &mut self.users {
+            user.is_busy = false;
+            user.script.clear();
+        }
+    }
+
+    pub fn lift_faults(&mut self) {
         self.env.network.cuts.clear();
+        self.env.network.delays.clear();
         for id in self.env.params.ids() {
             self.remount(id.0);
             self.resume(id.0);
             self.start(&[id.0]);
-        }
-        for user in &mut self.users {
-            user.is_busy = false;
-            user.script.clear();
+            self.command(id, Command::UndoDrain);
         }
     }
 
@@ -73,7 +82,7 @@ impl World {
         let bound = bound + 3 * self.env.params.session_timeout();
         self.run_until("only live clients have sessions", bound, |world| {
             let live = || world.users.iter().filter(|it| !it.is_gone);
-            let mut sessions = world.env.ledger.latest().sessions.keys();
+            let mut sessions = world.env.ledger.latest().sessions.iter();
             sessions.all(|session| live().any(|it| it.checker.session == *session))
         });
     }

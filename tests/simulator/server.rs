@@ -27,6 +27,7 @@ pub struct Server {
     pub clock_skew_ms: i64,
     pub is_log_stalled: bool,
     pub are_loads_stalled: bool,
+    pub is_writer_busy: bool,
     starts: u32,
     deferred: Vec<Task>,
 }
@@ -44,6 +45,7 @@ impl Server {
             clock_skew_ms: 0,
             is_log_stalled: false,
             are_loads_stalled: false,
+            is_writer_busy: false,
             starts: 0,
             deferred: Vec::new(),
         }
@@ -94,7 +96,7 @@ impl Server {
         env.network.paused.remove(&host);
         env.drop_sockets(host, is_silent);
         self.deferred.clear();
-        (self.is_log_stalled, self.are_loads_stalled) = (false, false);
+        self.end_stalls();
     }
 
     /// Returns the old disk.
@@ -117,6 +119,7 @@ impl Server {
         };
         let is_paused = env.network.paused.contains(&Host::Server(self.id));
         let is_stalled = match task {
+            Task::Wake => self.is_writer_busy,
             Task::Log => self.is_log_stalled,
             Task::Prefetched(_) => self.are_loads_stalled,
             _ => false,
@@ -127,9 +130,17 @@ impl Server {
         }
     }
 
-    /// Ends a pause, and a stall of the log or of loads.
+    fn end_stalls(&mut self) {
+        (
+            self.is_log_stalled,
+            self.are_loads_stalled,
+            self.is_writer_busy,
+        ) = (false, false, false);
+    }
+
+    /// Ends a pause, and a stall of the log, of loads or of the writer thread.
     pub fn resume(&mut self, env: &mut Env) {
-        (self.is_log_stalled, self.are_loads_stalled) = (false, false);
+        self.end_stalls();
         env.network.paused.remove(&Host::Server(self.id));
         env.retry_all();
         for task in self.deferred.drain(..) {

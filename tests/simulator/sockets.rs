@@ -77,6 +77,8 @@ pub struct Network {
     pub ends: BTreeMap<Socket, End>,
     /// Nothing passes from the first host to the second.
     pub cuts: BTreeSet<(Host, Host)>,
+    /// What passes from the first host to the second is held for this long.
+    pub delays: BTreeMap<(Host, Host), Duration>,
     pub running: BTreeSet<Host>,
     pub paused: BTreeSet<Host>,
     pub wires: u64,

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use jute::ServerId;
+use jute::{ServerId, Verdict};
+use tokio::sync::oneshot;
 use tracing::{info, info_span};
 
 use super::clock::Event;
@@ -13,6 +14,7 @@ use super::rng::Rng;
 use super::server::Server;
 use super::sockets::Host;
 use super::users::User;
+use ironkeeper::replica::Command;
 
 pub struct World {
     pub env: Env,
@@ -64,7 +66,7 @@ impl World {
                 if let Some((host, port, arrival)) = env.arrive(socket) {
                     let _span = span(host, env);
                     match host {
-                        Host::User(index) => self.users[index].on_arrival(env, arrival),
+                        Host::User(index) => self.users[index].on_arrival(env, socket, arrival),
                         Host::Server(id) => {
                             let process = self.servers.get_mut(&id).unwrap().process.as_mut();
                             process.unwrap().on_arrival(env, socket, port, arrival);
@@ -123,6 +125,22 @@ impl World {
             .get_mut(&ServerId(id))
             .unwrap()
             .are_loads_stalled = true;
+    }
+
+    pub fn hold_up_writer(&mut self, id: i64) {
+        info!(id, "its writer thread is busy");
+        self.servers.get_mut(&ServerId(id)).unwrap().is_writer_busy = true;
+    }
+
+    /// `None` if the server is down.
+    pub fn command(
+        &mut self,
+        id: ServerId,
+        command: Command,
+    ) -> Option<oneshot::Receiver<Verdict>> {
+        info!(%id, ?command);
+        let process = self.servers.get_mut(&id).unwrap().process.as_mut()?;
+        Some(process.command(&mut self.env, command))
     }
 
     pub fn resume(&mut self, id: i64) {

@@ -85,6 +85,23 @@ pub fn seeds() -> Vec<Vec<u8>> {
         Packet::Pong(1, vec![touch]),
         Packet::Revalidate(touch),
         Packet::Revalidated(fixtures::SESSION, true),
+        Packet::Confirm(ConfirmRequest {
+            sent_us: 1,
+            applied: Zxid(1),
+            is_leaving: false,
+        }),
+        Packet::Confirmed(1),
+        Packet::Claim(Claim {
+            touch,
+            applied: Zxid(1),
+        }),
+        Packet::Command(Command {
+            kind: CommandKind::DRAIN,
+            server: ServerId(1),
+            member_key: Key(1),
+        }),
+        Packet::Verdict(VerdictKind::DONE.into()),
+        Packet::HandOver(ServerId(1)),
     ];
     vec![
         samples::concat(samples::txns().into_iter().map(Packet::Proposal)),

@@ -85,6 +85,14 @@ fn vectors() -> Vec<(Packet, Vec<u8>)> {
         (Packet::ObserverReport(LearnerReport { id, features: marked, is_proved: true }),
             "000003eb - 0000000d 0000000000000003 00000001 01 _"),
         (Packet::Refusal("hi".into()), "000003ec - 00000002 6869 _"),
+        (Packet::Confirm(ConfirmRequest { sent_us: 5, applied: ZXID, is_leaving: true }),
+            "000003fc - 00000011 0000000000000005 Z 01 _"),
+        (Packet::Confirmed(5), "000003fd - 00000008 0000000000000005 _"),
+        (Packet::Claim(Claim { touch, applied: ZXID }), "000003fe - 00000014 0000000000000009 00000010 Z _"),
+        (Packet::Command(Command { kind: CommandKind::DRAIN, server: id, member_key: Key(2) }),
+            "000003ff - 0000001c 00000002 0000000000000003 00000000000000000000000000000002 _"),
+        (Packet::Verdict(VerdictKind::LAGGING.about(id)), "00000400 - 0000000c 00000007 0000000000000003 _"),
+        (Packet::HandOver(id), "00000401 - 00000008 0000000000000003 _"),
         (Packet::Unknown(20), "00000014 0000000000000000 _ _"),
     ]
     .map(|(packet, fields)| (packet, expand(fields)))

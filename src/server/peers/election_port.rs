@@ -1,4 +1,5 @@
-//! The sockets of the election port, which do what [`ElectionLinks`] says.
+//! The sockets of the election port, which do what [`ElectionLinks`] says. They have a thread of
+//! their own, so that heartbeats wait neither behind data nor for the writer thread.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,8 +12,8 @@ use jute::{Encode, ServerId};
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::sync::{Semaphore, watch};
-use tokio::time::timeout;
+use tokio::sync::{Notify, Semaphore, mpsc};
+use tokio::time::{sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::debug;
 
@@ -20,7 +21,7 @@ use super::network::PeerNetwork;
 use super::read::{Opened, read_message};
 use super::{dial, socket, verify};
 use crate::zab::{
-    ElectionAction, ElectionLinks, InitialMessage, Input, PeerTrust, Refusal, peek_vote,
+    Action, ElectionAction, ElectionLinks, InitialMessage, Input, PeerTrust, Refusal, peek_vote,
 };
 
 /// A server that need not authenticate may have no vote to send yet.
@@ -34,8 +35,14 @@ pub struct ElectionPort {
     tasks: Mutex<BTreeMap<ServerId, ConnectionTask>>,
 }
 
-type ConnectionTask = (AbortOnDropHandle<()>, watch::Sender<Vec<u8>>);
-type Frames = watch::Receiver<Vec<u8>>;
+type ConnectionTask = (AbortOnDropHandle<()>, Arc<NextFrame>);
+
+#[derive(Default)]
+struct NextFrame {
+    /// Empty once the task has taken it.
+    bytes: Mutex<Vec<u8>>,
+    wake: Notify,
+}
 
 impl ElectionPort {
     pub fn new(network: Arc<PeerNetwork>) -> Self {
@@ -47,14 +54,41 @@ impl ElectionPort {
         }
     }
 
+    /// Ends when the writer thread does.
+    pub async fn serve(self: Arc<Self>, mut actions: mpsc::UnboundedReceiver<Action>) {
+        let (mut interval, mut next) = (None, Instant::now());
+        loop {
+            tokio::select! {
+                biased;
+                action = actions.recv() => match action {
+                    Some(Action::Notify(to, vote)) => self.update(|links| links.send(to, *vote)),
+                    Some(Action::Locate(memberships)) => self.update(|it| it.memberships = memberships),
+                    Some(Action::Heartbeats(it)) => interval = it,
+                    Some(_) => unreachable!("the others are not for the election port"),
+                    None => return,
+                },
+                () = sleep_until(next.into()), if interval.is_some() => {
+                    self.update(ElectionLinks::send_heartbeats);
+                    next = Instant::now() + interval.unwrap_or_default();
+                }
+            }
+        }
+    }
+
     /// Makes a change, and performs the actions that come of it.
-    pub fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut ElectionLinks) -> T) -> T {
+    fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut ElectionLinks) -> T) -> T {
         let links = &mut *self.links.lock();
         let result = change(links);
         for (id, action) in links.take_actions() {
             match action {
                 ElectionAction::Dial => self.spawn(id, |frames| self.clone().dial(id, frames)),
-                ElectionAction::Send(frame) => drop(self.tasks.lock()[&id].1.send_replace(frame)),
+                ElectionAction::SendIfIdle(_)
+                    if !self.tasks.lock()[&id].1.bytes.lock().is_empty() => {}
+                ElectionAction::Send(frame) | ElectionAction::SendIfIdle(frame) => {
+                    let next = &self.tasks.lock()[&id].1;
+                    *next.bytes.lock() = frame;
+                    next.wake.notify_one();
+                }
                 ElectionAction::Close => drop(self.tasks.lock().remove(&id)),
                 ElectionAction::Report(outcome) => self.network.tell(Input::Dialled(id, outcome)),
             }
@@ -114,7 +148,7 @@ impl ElectionPort {
         stream.write_all(&ours).await?;
         stream.flush().await?;
         let theirs = read_message(stream, input, |it| peek_vote(it));
-        let (theirs, _) = timeout(network.ensemble.election_timeout, theirs).await??;
+        let theirs = timeout(network.ensemble.election_timeout, theirs).await??;
         let trust = verify::by_callback(network, id, theirs.sender.credentials.token).await;
         if trust == PeerTrust::Unverified {
             let message = format!("{}. It came from {}", Refusal::WrongAddress(id), peer.ip());
@@ -124,16 +158,16 @@ impl ElectionPort {
         Ok(trust)
     }
 
-    fn spawn<F>(&self, id: ServerId, task: impl FnOnce(Frames) -> F)
+    fn spawn<F>(&self, id: ServerId, task: impl FnOnce(Arc<NextFrame>) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let (next_frame, frames) = watch::channel(Vec::new());
-        let task = AbortOnDropHandle::new(self.network.runtime.spawn(task(frames)));
+        let next_frame = Arc::<NextFrame>::default();
+        let task = AbortOnDropHandle::new(tokio::spawn(task(next_frame.clone())));
         self.tasks.lock().insert(id, (task, next_frame));
     }
 
-    async fn dial(self: Arc<Self>, id: ServerId, frames: Frames) {
+    async fn dial(self: Arc<Self>, id: ServerId, frames: Arc<NextFrame>) {
         let (network, (endpoints, hello)) = (&self.network, self.links.lock().begin_dial(id));
         let dialled = async {
             let dialled = dial::dial(&network.ensemble, endpoints).await?;
@@ -155,23 +189,31 @@ impl ElectionPort {
         }
     }
 
-    async fn run(self: Arc<Self>, id: ServerId, (stream, mut input): Opened, mut frames: Frames) {
+    async fn run(
+        self: Arc<Self>,
+        id: ServerId,
+        (stream, mut input): Opened,
+        frames: Arc<NextFrame>,
+    ) {
         let (network, (mut reader, mut writer)) = (&self.network, tokio::io::split(stream));
         let credits = Arc::new(Semaphore::new(1));
-        let take_vote =
-            |input: &mut _| (self.links.lock()).take_vote(id, input, &network.allowlist.lock());
+        let take = |input: &mut _| {
+            (self.links.lock()).take_message(id, input, &network.allowlist.lock(), Instant::now())
+        };
         let receive = async {
             loop {
-                let vote = read_message(&mut reader, &mut input, take_vote).await?;
-                network.tell_paced(vote, &credits).await?;
+                match read_message(&mut reader, &mut input, take).await? {
+                    heartbeat @ Input::Heartbeat(_) => network.tell(heartbeat),
+                    vote => network.tell_paced(vote, &credits).await?,
+                }
             }
         };
         let send = async {
             loop {
-                let frame = frames.borrow_and_update().clone();
+                frames.wake.notified().await;
+                let frame = std::mem::take(&mut *frames.bytes.lock());
                 writer.write_all(&frame).await?;
                 writer.flush().await?;
-                frames.changed().await.map_err(io::Error::other)?;
             }
         };
         let ended: io::Result<()> = tokio::select! {

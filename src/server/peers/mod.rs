@@ -13,7 +13,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jute::SnapHeader;
-use tokio::sync::Semaphore;
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tracing::warn;
 
@@ -31,13 +32,17 @@ pub const ELECTIONS: &str = "elections";
 /// Listens on the peer ports, and performs Zab's actions on their connections.
 pub struct Peers {
     network: Arc<PeerNetwork>,
-    elections: Arc<ElectionPort>,
+    elections: mpsc::UnboundedSender<Action>,
     links: BTreeMap<Link, LinkHandle>,
 }
 
 impl Peers {
-    /// The tasks end only if a port cannot be had.
-    pub fn start(network: PeerNetwork, tasks: &mut JoinSet<anyhow::Result<()>>) -> Self {
+    /// The tasks end only if a port cannot be had. The election thread runs the future.
+    pub fn start(
+        network: PeerNetwork,
+        election_runtime: &Handle,
+        tasks: &mut JoinSet<anyhow::Result<()>>,
+    ) -> (Self, impl Future<Output = ()> + use<>) {
         let network = Arc::new(network);
         let _within = network.runtime.enter();
         let elections = Arc::new(ElectionPort::new(network.clone()));
@@ -54,13 +59,16 @@ impl Peers {
 
         tasks.spawn(network.clone().keep_resolving());
         let (owner, acceptor) = (network.clone(), elections.clone());
-        tasks.spawn(listener::follow(
-            port(ELECTIONS, true),
-            network.own_addresses(&network.ensemble.own, |it| Some(it.election_port)),
-            network.directory.subscribe(),
-            move |it| Some(owner.own_addresses(it.member(id)?, |it| Some(it.election_port))),
-            socket::bounded(move |stream, peer| acceptor.clone().accept(stream, peer)),
-        ));
+        tasks.spawn_on(
+            listener::follow(
+                port(ELECTIONS, true),
+                network.own_addresses(&network.ensemble.own, |it| Some(it.election_port)),
+                network.directory.subscribe(),
+                move |it| Some(owner.own_addresses(it.member(id)?, |it| Some(it.election_port))),
+                socket::bounded(move |stream, peer| acceptor.clone().accept(stream, peer)),
+            ),
+            election_runtime,
+        );
         for (side, purpose) in [
             (Side::QuorumPort, "learners"),
             (Side::MasterPort, "observers"),
@@ -82,11 +90,13 @@ impl Peers {
                 }),
             ));
         }
-        Self {
+        let (sender, actions) = mpsc::unbounded_channel();
+        let peers = Self {
             network: network.clone(),
-            elections,
+            elections: sender,
             links: BTreeMap::new(),
-        }
+        };
+        (peers, elections.serve(actions))
     }
 
     pub fn on_accepted(&mut self, link: Link, handle: LinkHandle) {
@@ -95,7 +105,7 @@ impl Peers {
 
     pub fn perform(&mut self, action: Action) {
         match action {
-            Action::Notify(to, vote) => self.elections.update(|links| links.send(to, *vote)),
+            Action::Notify(..) | Action::Heartbeats(_) => drop(self.elections.send(action)),
             Action::Dial(link, id, side) => {
                 let handle = quorum_port::dial(&self.network, link, id, side);
                 self.links.insert(link, handle);
@@ -104,8 +114,7 @@ impl Peers {
             Action::Drain(link) => self.push(link, Outgoing::Drain),
             Action::Close(link) => drop(self.links.remove(&link)),
             Action::Locate(memberships) => {
-                self.elections
-                    .update(|it| it.memberships = memberships.clone());
+                let _ = self.elections.send(Action::Locate(memberships.clone()));
                 self.network.directory.send_replace(memberships);
             }
             Action::Allow(allowlist) => *self.network.allowlist.lock() = allowlist,

@@ -34,7 +34,7 @@ pub struct PeerNetwork {
     pub allowlist: Mutex<Allowlist>,
     pub token: Key,
     pub warnings: Mutex<RateLimitedLog>,
-    /// The writer thread's runtime, on which the connections live.
+    /// The writer thread's runtime, on which the quorum port's connections live.
     pub runtime: Handle,
     /// Where handshakes are worked out, so that unknown hosts take no time from writes.
     pub workers: Handle,

@@ -23,17 +23,23 @@ impl TreeWriter {
     }
 
     /// Shows the membership in `/zookeeper/config`. As in Java, each server does that by itself,
-    /// since the first membership has no transaction.
+    /// since the first membership has no transaction. Says whether the node had another version,
+    /// of which change no watch tells.
     pub fn show_membership(
         &mut self,
         text: &[u8],
         version: Zxid,
         time_ms: i64,
-    ) -> Result<(), StorageError> {
+    ) -> Result<bool, StorageError> {
+        let mut is_new = false;
         self.amend(|edit| {
+            is_new = edit
+                .node(path::CONFIG)?
+                .is_none_or(|it| it.stat().mzxid != version);
             (edit.header.zxid, edit.header.time_ms) = (version, time_ms);
             edit.set_data(&config_change(text)).map(drop)
-        })
+        })?;
+        Ok(is_new)
     }
 }
 

@@ -12,6 +12,16 @@ use super::{Edit, Effect, Outcome, Requester, Staged, TreeWriter, logged_usage};
 use crate::tree::{Credentials, StorageError};
 
 impl TreeWriter {
+    /// Stages a `createSession` for a session that is open, which only gives it a new timeout.
+    pub fn renew_session(
+        &mut self,
+        header: TxnHeader,
+        timeout_ms: i32,
+        out: &mut BytesMut,
+    ) -> Result<Staged, StorageError> {
+        Edit::new(self, header).into_txn(TxnBody::CreateSession(timeout_ms), out)
+    }
+
     /// Stages the write's transaction, and appends its bytes to `out`. An error leaves both as they were.
     pub fn prepare(
         &mut self,

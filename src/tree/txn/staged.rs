@@ -110,6 +110,11 @@ impl Staged {
         }
     }
 
+    /// Whether the transaction says that its session has a new connection.
+    pub fn resumes_session(&self) -> bool {
+        self.opens_session().is_some() && self.header.cxid == jute::RESUMED_XID
+    }
+
     pub fn finds_session_moved(&self) -> bool {
         let moved = Effect::Failed(ErrorCode::SESSION_MOVED);
         match &self.outcome {

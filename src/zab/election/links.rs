@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
 use jute::{
-    Callback, Decode, FrameDecoder, Hello, MAX_NOTIFICATION_BYTES, Malformed, Notification,
-    ServerId, put_frame,
+    Callback, Decode, Features, FrameDecoder, HEARTBEAT, Hello, MAX_NOTIFICATION_BYTES, Malformed,
+    Notification, ServerId, put_frame,
 };
+use tokio_util::codec::Decoder;
 
 use crate::config::{EnsembleConfig, Member, PeerAddress, host};
 use crate::zab::memberships::Memberships;
@@ -22,6 +23,8 @@ use crate::zab::trust::{Allowlist, PeerTrust};
 const MAX_UNLISTED: usize = 64;
 /// A connection that ends sooner may have been ended by our own hello.
 const MIN_AGE_FOR_REDIAL: Duration = Duration::from_millis(200);
+/// Heartbeats do not wait for the writer thread, so any that come sooner than this are dropped.
+const MIN_HEARTBEAT_GAP: Duration = Duration::from_millis(5);
 
 /// A host and a port.
 #[derive(Clone)]
@@ -68,14 +71,12 @@ impl InitialMessage {
     }
 }
 
-/// The first vote in the input, once it is whole, and the bytes that it takes there.
-pub fn peek_vote(input: &[u8]) -> io::Result<Option<(Notification, usize)>> {
+/// The first vote in the input, once it is whole.
+pub fn peek_vote(input: &[u8]) -> io::Result<Option<Notification>> {
     let frame = FrameDecoder::new(MAX_NOTIFICATION_BYTES).peek(input);
-    let Some((frame, rest)) = frame.map_err(io::Error::other)? else {
-        return Ok(None);
-    };
-    let vote = Notification::decode(frame).map_err(io::Error::other)?;
-    Ok(Some((vote, input.len() - rest.len())))
+    let frame = frame.map_err(io::Error::other)?;
+    let vote = frame.map(|(frame, _)| Notification::decode(frame));
+    vote.transpose().map_err(io::Error::other)
 }
 
 /// What a driver does for one server, to which it has at most one connection.
@@ -84,6 +85,8 @@ pub enum ElectionAction {
     Dial,
     /// Replaces any frame that has not been written yet.
     Send(Vec<u8>),
+    /// Needed only if no other frame is waiting.
+    SendIfIdle(Vec<u8>),
     Close,
     /// Asks for [`Input::Dialled`].
     Report(DialOutcome),
@@ -110,6 +113,9 @@ enum ElectionLink {
     Open {
         since: Instant,
         trust: PeerTrust,
+        /// By the server's last vote on this connection.
+        takes_heartbeats: bool,
+        last_heartbeat: Option<Instant>,
     },
 }
 
@@ -142,6 +148,21 @@ impl ElectionLinks {
         }
     }
 
+    /// Tells each connected member that this server is alive, and leads.
+    pub fn send_heartbeats(&mut self) {
+        for (id, link) in &self.links {
+            if let ElectionLink::Open {
+                takes_heartbeats: true,
+                ..
+            } = link
+            {
+                let mut frame = Vec::new();
+                put_frame(&mut frame, u32::from_be_bytes(HEARTBEAT));
+                self.actions.push((*id, ElectionAction::SendIfIdle(frame)));
+            }
+        }
+    }
+
     /// The frame of our latest vote for a server, or no bytes if there is none.
     pub fn latest_frame(&self, to: ServerId, trust: PeerTrust) -> Vec<u8> {
         let mut frame = Vec::new();
@@ -155,24 +176,41 @@ impl ElectionLinks {
         frame
     }
 
-    /// Takes the next whole vote from the input of an open connection.
-    pub fn take_vote(
-        &self,
+    /// Takes the next whole vote or heartbeat from the input of an open connection.
+    pub fn take_message(
+        &mut self,
         from: ServerId,
         input: &mut BytesMut,
         allowlist: &Allowlist,
+        now: Instant,
     ) -> io::Result<Option<Input>> {
-        let Some((vote, size)) = peek_vote(input)? else {
-            return Ok(None);
-        };
-        input.advance(size);
-        match self.links.get(&from) {
-            // A server that has become a member since it connected must prove its address.
-            Some(&ElectionLink::Open { trust, .. }) if allowlist.takes(from, trust) => {
-                Ok(Some(Input::Notified(from, vote.into(), trust)))
+        while let Some(frame) = FrameDecoder::new(MAX_NOTIFICATION_BYTES)
+            .decode(input)
+            .map_err(io::Error::other)?
+        {
+            let is_member = self.memberships.member(from).is_some();
+            match self.links.get_mut(&from) {
+                // A server that has become a member since it connected must prove its address.
+                Some(ElectionLink::Open {
+                    trust,
+                    takes_heartbeats,
+                    last_heartbeat,
+                    ..
+                }) if allowlist.takes(from, *trust) => {
+                    if *frame != HEARTBEAT {
+                        let vote = Notification::decode(&frame).map_err(io::Error::other)?;
+                        *takes_heartbeats = vote.sender.features.has(Features::FAILOVER);
+                        return Ok(Some(Input::Notified(from, vote.into(), *trust)));
+                    }
+                    if is_member && last_heartbeat.is_none_or(|at| now >= at + MIN_HEARTBEAT_GAP) {
+                        *last_heartbeat = Some(now);
+                        return Ok(Some(Input::Heartbeat(from)));
+                    }
+                }
+                _ => return Err(io::ErrorKind::PermissionDenied.into()),
             }
-            _ => Err(io::ErrorKind::PermissionDenied.into()),
         }
+        Ok(None)
     }
 
     /// Says whether the accepted connection is one to check, and to pass to [`Self::on_open`].
@@ -189,7 +227,12 @@ impl ElectionLinks {
     pub fn on_open(&mut self, id: ServerId, trust: PeerTrust, now: Instant) -> bool {
         let has_room = self.has_room_for(id);
         if has_room {
-            let open = ElectionLink::Open { since: now, trust };
+            let open = ElectionLink::Open {
+                since: now,
+                trust,
+                takes_heartbeats: false,
+                last_heartbeat: None,
+            };
             self.links.insert(id, open);
             self.actions.push((id, ElectionAction::Report(Ok(()))));
             self.send_latest(id, trust);

@@ -1,12 +1,12 @@
 //! What a learner passes on to the leader for its clients and observers: requests, session
-//! revalidations, and the sessions that it has heard from.
+//! revalidations, operators' commands, and the sessions that it has heard from.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use jute::{Forwarded, OpCode, Packet, SessionId, Touch};
+use jute::{Command, Forwarded, OpCode, Packet, SessionId, Touch};
 
 use crate::zab::context::Context;
-use crate::zab::{LeaderReply, Link, Origin};
+use crate::zab::{LeaderReply, Link, Origin, Revalidation};
 
 /// Keeps a PING within what Java will read.
 const MAX_PER_PING: usize = 32 << 10;
@@ -17,6 +17,8 @@ pub struct Forwarding {
     timeouts_ms: BTreeMap<SessionId, i32>,
     syncs: VecDeque<Origin>,
     revalidations: VecDeque<(SessionId, Origin)>,
+    /// Who waits for each verdict.
+    pub commands: VecDeque<Origin>,
 }
 
 impl Forwarding {
@@ -27,13 +29,31 @@ impl Forwarding {
         cx.out.send(link, &Packet::Request(request));
     }
 
-    pub fn revalidate(&mut self, cx: &mut Context, link: Link, origin: Origin, touch: Touch) {
+    pub fn revalidate(
+        &mut self,
+        cx: &mut Context,
+        link: Link,
+        origin: Origin,
+        asked: Revalidation,
+    ) {
+        let touch = asked.touch();
         if origin == Origin::Local {
             // A touch would follow this packet, with the timeout of the session's previous connection.
             self.timeouts_ms.remove(&touch.session);
         }
         self.revalidations.push_back((touch.session, origin));
-        cx.out.send(link, &Packet::Revalidate(touch));
+        cx.out.send(
+            link,
+            &match asked {
+                Revalidation::Resume(touch) => Packet::Revalidate(touch),
+                Revalidation::Claim(claim) => Packet::Claim(claim),
+            },
+        );
+    }
+
+    pub fn command(&mut self, cx: &mut Context, link: Link, origin: Origin, command: Command) {
+        self.commands.push_back(origin);
+        cx.out.send(link, &Packet::Command(command));
     }
 
     /// Who has been waiting for this reply.

@@ -2,6 +2,8 @@
 //! agrees on the epoch, and synchronizes by DIFF, TRUNC or SNAP. Then `broadcast` takes over.
 
 mod broadcast;
+mod confirmations;
+mod failure_detector;
 mod forwarding;
 mod observer_master;
 
@@ -9,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use jute::{
     EnsembleRecord, Epoch, Features, LearnerInfo, Notification, Packet, PeerInfo, RawTxn, ServerId,
-    Zxid,
+    Verdict, Zxid,
 };
 use tracing::{error, info, warn};
 
@@ -21,6 +23,8 @@ use super::{Action, Event, Input, LeaderReply, Link, Origin, Refusal, Role, Side
 use super::{memberships, record};
 use LearnerStage::*;
 use broadcast::Broadcast;
+use confirmations::Confirmations;
+use failure_detector::FailureDetector;
 use forwarding::Forwarding;
 use observer_master::ObserverMaster;
 
@@ -56,10 +60,13 @@ pub struct Learner {
     pub broadcast: Broadcast,
     pub forwarding: Forwarding,
     pub observer_master: Option<ObserverMaster>,
+    pub detector: FailureDetector,
+    confirmations: Confirmations,
     is_observer: bool,
     stage: LearnerStage,
     began: Instant,
     wants_snapshot: bool,
+    is_receiving_snapshot: bool,
     /// The features that the link uses.
     features: Features,
     /// Whether our history must be set aside, should the leader's replace it.
@@ -89,10 +96,13 @@ impl Learner {
             broadcast: Broadcast::new(cx.vote.leader),
             forwarding: Forwarding::default(),
             observer_master: None,
+            detector: FailureDetector::new(cx.now),
+            confirmations: Confirmations::new(cx.now),
             is_observer,
             stage: Undialled(cx.now + delay),
             began: cx.now + delay,
             wants_snapshot: cx.abstains(),
+            is_receiving_snapshot: false,
             features: Features::NONE,
             may_have_only_copy: false,
             next_record: None,
@@ -117,11 +127,21 @@ impl Learner {
     }
 
     pub fn deadline(&self, cx: &Context) -> Instant {
-        match (self.stage, &self.observer_master) {
+        let own = match (self.stage, &self.observer_master) {
             (Undialled(at), _) => at,
             (_, Some(it)) => it.observers.next_ping.min(self.timeout_at(cx)),
             (_, None) => self.timeout_at(cx),
-        }
+        };
+        let check = self
+            .detector
+            .deadline(cx)
+            .filter(|_| self.leaving.is_none());
+        check.map_or(own, |at| at.min(own))
+    }
+
+    /// Whether a SNAP is about to replace the tree.
+    pub fn needs_snapshot(&self) -> bool {
+        (self.wants_snapshot || self.is_receiving_snapshot) && self.stage != Serving
     }
 
     fn timeout_at(&self, cx: &Context) -> Instant {
@@ -163,9 +183,11 @@ impl Learner {
             }
             Input::SnapshotReceived(_, snapshot) => self.on_snapshot(cx, snapshot)?,
             Input::SnapshotRefused(_, cause) => return self.on_snapshot_refused(cx, &cause),
+            Input::Progress(_) => self.is_receiving_snapshot = true,
             _ => {}
         }
         self.heard = cx.now;
+        self.detector.on_heard(cx);
         if matches!(self.stage, Agreed | CatchingUp)
             && self.next_report.is_some_and(|at| cx.now >= at)
         {
@@ -215,6 +237,9 @@ impl Learner {
         if let Some((_, exit)) = self.leaving.take_if(|it| cx.history.applied() >= it.0) {
             return Err(exit);
         }
+        if self.leaving.is_none() {
+            self.detector.advance(cx)?;
+        }
         match cx.now >= self.timeout_at(cx) {
             true => give_up("the leader is silent"),
             false => Ok(()),
@@ -225,7 +250,10 @@ impl Learner {
         let leader = cx.vote.leader;
         let uses_masters = self.is_observer && cx.ensemble().observer_master_port.is_some();
         let masters = cx.memberships.active.voters();
-        let masters: Vec<_> = masters.filter(|id| uses_masters && *id != leader).collect();
+        let mut masters: Vec<_> = masters.filter(|id| uses_masters && *id != leader).collect();
+        if masters.len() > 1 {
+            masters.retain(|id| cx.silent_leader != Some(*id));
+        }
         cx.dials += 1;
         self.link.number = cx.dials;
         // Observers spread out by their ids, and try the next master after a failure.
@@ -302,6 +330,16 @@ impl Learner {
             (Serving, Packet::Synced) => self.on_reply(cx, LeaderReply::Synced),
             (Serving, Packet::Revalidated(session, valid)) => {
                 self.on_reply(cx, LeaderReply::Revalidated(session, valid));
+            }
+            (Serving, Packet::Confirmed(sent_us)) => {
+                let round_trip = self.confirmations.on_confirmed(cx, sent_us);
+                self.detector.on_round_trip(round_trip);
+            }
+            (Serving, Packet::Verdict(verdict)) => self.on_verdict(cx, verdict),
+            (_, Packet::HandOver(heir))
+                if self.is_up_to_date() && cx.memberships.may_lead(heir) =>
+            {
+                self.leaving = Some((self.broadcast.committed, Exit::LeaderChosen(heir)));
             }
             (_, Packet::Ping(_) | Packet::Unknown(_)) => {}
             (stage, packet) => {
@@ -493,7 +531,8 @@ impl Learner {
     }
 
     fn begin_serving(&mut self, cx: &mut Context) {
-        self.stage = Serving;
+        (self.stage, cx.confirmed_at) = (Serving, cx.now);
+        self.request_confirmation(cx);
         if !self.is_observer && cx.ensemble().observer_master_port.is_some() {
             let link = self.has(Features::RECORD).then_some(self.link);
             self.observer_master = Some(ObserverMaster::new(cx, link));
@@ -510,6 +549,23 @@ impl Learner {
         }
         for part in self.forwarding.take_touches() {
             cx.out.send(self.link, &Packet::Pong(number, part));
+        }
+        self.request_confirmation(cx);
+    }
+
+    fn request_confirmation(&mut self, cx: &mut Context) {
+        if self.stage == Serving && self.has(Features::FAILOVER) {
+            self.confirmations.request(cx, self.link);
+        }
+    }
+
+    fn on_verdict(&mut self, cx: &mut Context, verdict: Verdict) {
+        match (self.forwarding.commands.pop_front(), self.observers()) {
+            (Some(Origin::Local), _) => cx.events.push_back(Event::Decided(verdict)),
+            (Some(Origin::Learner(link)), Some(observers)) if observers.has(link) => {
+                cx.out.send(link, &Packet::Verdict(verdict));
+            }
+            _ => {}
         }
     }
 

@@ -1,17 +1,21 @@
 //! One learner, as its leader or observer master sees it.
 
+use std::collections::VecDeque;
 use std::time::Instant;
 
 use jute::{
-    Encode, EnsembleRecord, Epoch, Features, LearnerInfo, LearnerReport, OpCode, Packet, PeerInfo,
-    RawTxn, ServerId, SnapFormat, Zxid,
+    ConfirmRequest, Encode, EnsembleRecord, Epoch, Features, LearnerInfo, LearnerReport, OpCode,
+    Packet, PeerInfo, RawTxn, ServerId, SnapFormat, Zxid,
 };
 use tracing::info;
 
 use super::sync_plan::{self, SyncPlan};
 use crate::zab::context::Context;
-use crate::zab::{Action, Event, History, Input, Link};
+use crate::zab::{Action, Event, History, Input, Link, Revalidation};
 use HandlerStage::*;
+
+/// Later requests for a confirmation get none. A learner asks once or twice for each ping.
+const MAX_UNCONFIRMED: usize = 256;
 
 /// How far a leader or an observer master has come, which is how far its learners may go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,6 +79,10 @@ pub struct LearnerHandler {
     /// Everything up to here is durable on the learner.
     pub acked: Zxid,
     pub answered_ping: i64,
+    /// The learner's last request for a confirmation.
+    pub reported: Option<ConfirmRequest>,
+    /// When each such request came, and its own time.
+    unconfirmed: VecDeque<(Instant, u64)>,
     sent_proposals: Zxid,
     sent_commits: Zxid,
     heard: Instant,
@@ -111,6 +119,8 @@ impl LearnerHandler {
             stage: Introduced,
             acked: Zxid::NONE,
             answered_ping: 0,
+            reported: None,
+            unconfirmed: VecDeque::new(),
             sent_proposals: Zxid::NONE,
             sent_commits: Zxid::NONE,
             heard: now,
@@ -138,6 +148,18 @@ impl LearnerHandler {
     /// Whether the learner has acknowledged NEWLEADER.
     pub fn is_synced(&self) -> bool {
         self.stage >= Synced
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.reported.is_some_and(|it| it.is_leaving)
+    }
+
+    /// Answers the latest request that came before this server's own last confirmation.
+    pub fn send_confirmation(&mut self, cx: &mut Context) {
+        let count = (self.unconfirmed).partition_point(|(came, _)| *came < cx.confirmed_at);
+        if let Some((_, sent_us)) = self.unconfirmed.drain(..count).next_back() {
+            cx.out.send(self.link, &Packet::Confirmed(sent_us));
+        }
     }
 
     pub fn has_stored(&self, record: &EnsembleRecord) -> bool {
@@ -265,7 +287,19 @@ impl LearnerHandler {
                     .push_back(Event::Requests(self.link, vec![request])),
             },
             (UpToDate, Packet::Revalidate(touch)) => {
-                cx.events.push_back(Event::Revalidate(self.link, touch))
+                (cx.events).push_back(Event::Revalidate(self.link, Revalidation::Resume(touch)))
+            }
+            (UpToDate, Packet::Claim(claim)) => {
+                (cx.events).push_back(Event::Revalidate(self.link, Revalidation::Claim(claim)))
+            }
+            (UpToDate, Packet::Confirm(request)) => {
+                self.reported = Some(request);
+                if self.unconfirmed.len() < MAX_UNCONFIRMED {
+                    self.unconfirmed.push_back((cx.now, request.sent_us));
+                }
+            }
+            (UpToDate, Packet::Command(command)) => {
+                cx.events.push_back(Event::Command(self.link, command))
             }
             (_, Packet::Pong(..) | Packet::Unknown(_)) => {}
             (stage, packet) => return Err(format!("it sent {} when {stage:?}", packet.name())),

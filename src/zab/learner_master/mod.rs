@@ -5,9 +5,9 @@ mod sync_plan;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use jute::{Epoch, LearnerInfo, Packet, ServerId, Zxid};
+use jute::{Epoch, Features, LearnerInfo, Packet, ServerId, Zxid};
 use tracing::warn;
 
 use super::context::Context;
@@ -42,11 +42,16 @@ impl LearnerMaster {
             epoch: cx.history.current_epoch,
             successor: cx.vote.leader,
             pings: 0,
-            next_ping: cx.now + cx.settings.tick / 2,
+            next_ping: cx.now + ping_interval(cx, phase),
             learners: BTreeMap::new(),
             lag_factors: BTreeMap::new(),
             updates: RecordUpdates::default(),
         }
+    }
+
+    pub fn begin_serving(&mut self, cx: &Context) {
+        self.phase = Phase::Serving;
+        self.next_ping = self.next_ping.min(cx.now + ping_interval(cx, self.phase));
     }
 
     pub fn has(&self, link: Link) -> bool {
@@ -154,6 +159,26 @@ impl LearnerMaster {
         (cx.settings.min_lag_bytes).max(factor * cx.snapshot_bytes)
     }
 
+    /// The follower's next report will say the same, but another command may come before it.
+    pub fn note_leaving(&mut self, id: ServerId) {
+        let follower = self.learners.values_mut().filter(|it| it.info.id == id);
+        for reported in follower.flat_map(|it| &mut it.reported) {
+            reported.is_leaving = true;
+        }
+    }
+
+    /// Call it once every commit is sent. A learner that cannot be told finds the heir by election.
+    pub fn hand_over(&mut self, cx: &mut Context, heir: ServerId) {
+        self.successor = heir;
+        self.disconnect_if(cx, |_, it| {
+            let is_ready = it.stage == HandlerStage::UpToDate && it.has(Features::FAILOVER);
+            (!is_ready).then_some("the leader hands over")
+        });
+        for link in self.learners.keys() {
+            cx.out.send(*link, &Packet::HandOver(heir));
+        }
+    }
+
     pub fn close(&mut self, cx: &mut Context) {
         for link in std::mem::take(&mut self.learners).into_keys() {
             cx.out.act(Action::Close(link));
@@ -188,17 +213,20 @@ impl LearnerMaster {
                 // The record goes after the commits, so that a learner knows every session whose
                 // password is older than the record's.
                 learner.send_record(cx);
+                learner.send_confirmation(cx);
             }
         }
     }
 
-    pub fn check_timeouts(&mut self, cx: &mut Context) {
+    /// Says whether that was due. A ping then follows.
+    pub fn check_timeouts(&mut self, cx: &mut Context) -> bool {
         if cx.now < self.next_ping {
-            return;
+            return false;
         }
-        self.next_ping = cx.now + cx.settings.tick / 2;
+        self.next_ping = cx.now + ping_interval(cx, self.phase);
         self.disconnect_if(cx, |cx, it| it.timeout_reason(cx));
         self.ping(cx);
+        true
     }
 
     pub fn ping(&mut self, cx: &mut Context) {
@@ -222,5 +250,13 @@ impl LearnerMaster {
                 false => cx.history.last(),
             },
         }
+    }
+}
+
+/// Java's is half a tick. A member's clients need confirmations more often.
+fn ping_interval(cx: &Context, phase: Phase) -> Duration {
+    match phase == Phase::Serving && cx.settings.ensemble.is_some() {
+        true => cx.settings.heartbeat.min(cx.settings.tick / 2),
+        false => cx.settings.tick / 2,
     }
 }

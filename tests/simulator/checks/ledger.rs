@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use jute::{Decode, EnsembleIdentity, Epoch, RawTxn, ServerId, Txn, Zxid};
+use jute::{Decode, EnsembleIdentity, Epoch, RawTxn, ServerId, SessionId, Txn, Zxid};
 
 use super::Model;
+use super::model::is_disowned;
 use ironkeeper::config::Membership;
 
 pub struct EpochStart {
@@ -24,6 +25,8 @@ pub struct Ledger {
     pub committed: Zxid,
     /// The first identity that any server has taken for confirmed.
     pub identity: Option<EnsembleIdentity>,
+    /// The last xid that each session sent before it resumed on its present connection.
+    pub abandoned_xids: BTreeMap<SessionId, i32>,
     /// How far `committed` is known to have been durable on a quorum.
     verified: Zxid,
     txns: BTreeMap<Zxid, RawTxn>,
@@ -36,6 +39,7 @@ impl Ledger {
             epochs: BTreeMap::new(),
             committed: Zxid::ZERO,
             identity: None,
+            abandoned_xids: BTreeMap::new(),
             verified: Zxid::ZERO,
             txns: BTreeMap::new(),
             models: [(Zxid::ZERO, Model::new(membership))].into(),
@@ -122,6 +126,13 @@ impl Ledger {
                     "{zxid} is committed, and no quorum has it on disk"
                 );
             }
+            let Txn { header, body, .. } = self.txn(zxid);
+            let abandoned = self.abandoned_xids.get(&header.session);
+            assert!(
+                abandoned.is_none_or(|last| !(1..=*last).contains(&header.cxid))
+                    || is_disowned(&body),
+                "{zxid} is from a connection that its session had left"
+            );
             zxid = self.previous(zxid);
         }
         self.verified = self.committed;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use jute::{NewNode, SessionId, TxnBody, TxnHeader, TxnPart, Zxid};
+use jute::{ErrorCode, NewNode, SessionId, TxnBody, TxnHeader, TxnPart, Zxid};
 
 use ironkeeper::config::Membership;
 use ironkeeper::tree::CLOSING;
@@ -20,8 +20,9 @@ pub struct Node {
 #[derive(Clone)]
 pub struct Model {
     pub nodes: BTreeMap<Rc<str>, Node>,
-    /// Each session, with the xid of its last write that took effect.
-    pub sessions: BTreeMap<SessionId, i32>,
+    pub sessions: BTreeSet<SessionId>,
+    /// The xid of each session's last write that took effect or failed for good, local ones too.
+    last_xids: BTreeMap<SessionId, i32>,
     /// The sessions that are losing their ephemerals in slices.
     pub closing: BTreeSet<SessionId>,
     pub membership: Rc<Membership>,
@@ -33,14 +34,15 @@ impl Model {
             nodes: ["/", "/zookeeper"]
                 .map(|it| (it.into(), Node::default()))
                 .into(),
-            sessions: BTreeMap::new(),
+            sessions: BTreeSet::new(),
+            last_xids: BTreeMap::new(),
             closing: BTreeSet::new(),
             membership: membership.into(),
         }
     }
 
     pub fn is_alive(&self, session: SessionId) -> bool {
-        self.sessions.contains_key(&session) && !self.closing.contains(&session)
+        self.sessions.contains(&session) && !self.closing.contains(&session)
     }
 
     pub fn children<'a>(&'a self, path: &'a str) -> impl Iterator<Item = &'a str> {
@@ -52,6 +54,13 @@ impl Model {
     /// A leader must propose only what its history allows.
     pub fn apply(&mut self, header: TxnHeader, body: &TxnBody) {
         let TxnHeader { session, zxid, .. } = header;
+        if header.cxid > 0 && !is_disowned(body) {
+            let last = self.last_xids.insert(session, header.cxid);
+            assert!(
+                last < Some(header.cxid),
+                "{zxid} doubles a write, or is out of its session's order"
+            );
+        }
         if has_failed(body) {
             return;
         }
@@ -60,9 +69,8 @@ impl Model {
             is_close || !self.closing.contains(&session),
             "{zxid} is by a closing session"
         );
-        if let Some(last) = self.sessions.get_mut(&session).filter(|_| header.cxid != 0) {
-            assert!(header.cxid > *last, "{zxid} is out of its session's order");
-            *last = header.cxid;
+        if header.cxid == jute::RESUMED_XID {
+            assert!(self.is_alive(session), "{zxid} resumes a dead session");
         }
         match body {
             TxnBody::Multi(parts) => parts.iter().for_each(|it| self.change(header, &it.0)),
@@ -73,7 +81,7 @@ impl Model {
     fn change(&mut self, TxnHeader { session, zxid, .. }: TxnHeader, body: &TxnBody) {
         match body {
             TxnBody::Create(txn) if txn.ephemeral => {
-                let is_alive = self.sessions.contains_key(&session);
+                let is_alive = self.sessions.contains(&session);
                 assert!(is_alive, "{zxid} gives an ephemeral node to a dead session");
                 self.create(zxid, &txn.node, session);
             }
@@ -97,7 +105,7 @@ impl Model {
             }
             TxnBody::Check(txn) => assert_eq!(txn.version, self.node(zxid, &txn.path).version + 1),
             TxnBody::CreateSession(CLOSING) => _ = self.closing.insert(session),
-            TxnBody::CreateSession(_) => drop(self.sessions.entry(session).or_default()),
+            TxnBody::CreateSession(_) => _ = self.sessions.insert(session),
             TxnBody::CloseSession(txn) => {
                 let owned = self.nodes.iter().filter(|(_, it)| it.owner == session);
                 let owned = Vec::from_iter(owned.map(|(path, _)| path.to_string()));
@@ -145,6 +153,17 @@ pub fn has_failed(body: &TxnBody) -> bool {
     match body {
         TxnBody::Multi(parts) => parts.iter().any(|TxnPart(part)| has_failed(part)),
         other => matches!(other, TxnBody::Error(_)),
+    }
+}
+
+/// Whether the write has failed because its session had moved or ended.
+pub fn is_disowned(body: &TxnBody) -> bool {
+    match body {
+        TxnBody::Multi(parts) => parts.iter().any(|TxnPart(part)| is_disowned(part)),
+        TxnBody::Error(code) => {
+            [ErrorCode::SESSION_MOVED, ErrorCode::SESSION_EXPIRED].contains(code)
+        }
+        _ => false,
     }
 }
 

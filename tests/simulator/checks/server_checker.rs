@@ -70,6 +70,9 @@ impl ServerChecker {
             }
         }
         self.check_progress(env, replica, disk);
+        if !replica.peer().keeps_clients() {
+            env.last_unprotected.insert(self.id, env.clock.now);
+        }
     }
 
     fn check_progress(&self, env: &mut Env, replica: &Replica, disk: &Disk) {
@@ -160,7 +163,7 @@ impl ServerChecker {
                 assert!(!is_early, "{zxid} ends a session before its timeout");
                 CoverageMark::SessionExpired
             }
-            TxnBody::CreateSession(_) if env.params.has(LOCAL_SESSIONS) => {
+            TxnBody::CreateSession(_) if env.params.has(LOCAL_SESSIONS) && txn.header.cxid == 0 => {
                 CoverageMark::SessionUpgraded
             }
             TxnBody::DeleteContainer(_) => CoverageMark::Reaped,

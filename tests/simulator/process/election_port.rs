@@ -1,12 +1,15 @@
 //! Simulated sockets for the server's own `ElectionLinks`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use jute::{Encode, Hello, ServerId, Vote};
 use tracing::debug;
 
 use super::runtime::Runtime;
+use crate::clock::Task;
+use crate::coverage::CoverageMark;
 use crate::env::Env;
 use crate::sockets::{Arrival, Host, Port, Socket};
 use ironkeeper::zab::{ElectionAction, ElectionLinks, InitialMessage, Input};
@@ -14,6 +17,8 @@ use ironkeeper::zab::{ElectionAction, ElectionLinks, InitialMessage, Input};
 pub struct ElectionPort {
     pub links: ElectionLinks,
     connections: BTreeMap<Socket, Connection>,
+    heartbeat: Option<Duration>,
+    is_heartbeat_scheduled: bool,
 }
 
 #[derive(Default)]
@@ -27,8 +32,28 @@ struct Connection {
 
 impl ElectionPort {
     pub fn new(links: ElectionLinks) -> Self {
-        let connections = BTreeMap::new();
-        Self { links, connections }
+        Self {
+            links,
+            connections: BTreeMap::new(),
+            heartbeat: None,
+            is_heartbeat_scheduled: false,
+        }
+    }
+
+    pub fn set_heartbeat(&mut self, env: &mut Env, rt: &mut Runtime, interval: Option<Duration>) {
+        self.heartbeat = interval;
+        if !self.is_heartbeat_scheduled {
+            self.on_heartbeat_due(env, rt);
+        }
+    }
+
+    pub fn on_heartbeat_due(&mut self, env: &mut Env, rt: &mut Runtime) {
+        self.is_heartbeat_scheduled = self.heartbeat.is_some();
+        if let Some(interval) = self.heartbeat {
+            self.links.send_heartbeats();
+            self.perform(env, rt);
+            rt.schedule_after(env, interval, Task::Heartbeat);
+        }
     }
 
     pub fn on_arrival(
@@ -59,7 +84,7 @@ impl ElectionPort {
         for (id, action) in self.links.take_actions() {
             match action {
                 ElectionAction::Dial => self.dial(env, rt, id),
-                ElectionAction::Send(frame) => {
+                ElectionAction::Send(frame) | ElectionAction::SendIfIdle(frame) => {
                     let mut all = self.connections.iter();
                     env.send(*all.find(|it| it.1.server == Some(id)).unwrap().0, &frame);
                 }
@@ -95,10 +120,16 @@ impl ElectionPort {
             connection.server = Some(id);
         }
         while let Some(id) = connection.server
-            && let Some(vote) = self.links.take_vote(id, input, &rt.allowlist).transpose()
+            && let Some(message) = self
+                .links
+                .take_message(id, input, &rt.allowlist, now)
+                .transpose()
         {
-            match vote {
-                Ok(vote) => rt.tell_peer(env, traced(vote)),
+            match message {
+                Ok(message) => {
+                    trace(env, &message);
+                    rt.tell_peer(env, message)
+                }
                 Err(cause) => {
                     assert_eq!(cause.kind(), std::io::ErrorKind::PermissionDenied);
                     self.links.on_ended(id, Ok(()), now);
@@ -116,8 +147,11 @@ impl ElectionPort {
     }
 }
 
-fn traced(input: Input) -> Input {
-    if let Input::Notified(from, it, _) = &input {
+fn trace(env: &mut Env, input: &Input) {
+    if let Input::Notified(from, it, _) = input {
+        if it.sender.suspects_leader {
+            env.cover(CoverageMark::LeaderSuspected);
+        }
         let (state, round, vote) = (it.state.0, it.round, it.vote);
         match vote == Vote::NOBODY {
             true => debug!(%from, state, round, "a vote for nobody"),
@@ -126,5 +160,4 @@ fn traced(input: Input) -> Input {
             }
         }
     }
-    input
 }

@@ -8,7 +8,8 @@ mod runtime;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use jute::SnapFormat;
+use jute::{SnapFormat, Verdict};
+use tokio::sync::oneshot;
 
 use super::checks::ServerChecker;
 use super::clock::{Event, Fault, Task};
@@ -19,7 +20,7 @@ use super::sockets::{Arrival, Host, Port, Socket};
 use clients::ClientPort;
 use election_port::ElectionPort;
 use ironkeeper::config::Config;
-use ironkeeper::replica::{Input, Now, Output, Recovered, Replica};
+use ironkeeper::replica::{Command, Input, Now, Output, Recovered, Replica};
 use ironkeeper::zab::{self, Action, ElectionLinks, Link, LogOp, Outgoing, PeerSettings};
 use quorum_port::QuorumPort;
 use runtime::{Runtime, SCHEDULING};
@@ -80,10 +81,17 @@ impl Process {
         }
     }
 
+    pub fn command(&mut self, env: &mut Env, command: Command) -> oneshot::Receiver<Verdict> {
+        let (reply, verdict) = oneshot::channel();
+        self.rt.tell(env, Input::Command(command, reply));
+        verdict
+    }
+
     pub fn on_task(&mut self, env: &mut Env, disk: &mut Disk, task: Task, now: Now) {
         match task {
             Task::Wake if self.rt.wakes_at == Some(env.clock.now) => self.wake(env, disk, now),
             Task::Wake => {}
+            Task::Heartbeat => self.election_port.on_heartbeat_due(env, &mut self.rt),
             Task::Log => self.log(env, disk),
             Task::ReadLog(read) => {
                 let txns = disk.read(read, 1 + env.rng.below(100));
@@ -173,6 +181,7 @@ impl Process {
                 self.election_port.links.send(to, *vote);
                 self.election_port.perform(env, rt);
             }
+            Action::Heartbeats(interval) => self.election_port.set_heartbeat(env, rt, interval),
             Action::Dial(link, to, side) => links.dial(env, rt, link, to, side),
             Action::Send(link, bytes) => links.push(env, rt, link, Outgoing::Bytes(bytes)),
             Action::Drain(link) => links.push(env, rt, link, Outgoing::Drain),

@@ -66,7 +66,12 @@ impl Runtime {
     }
 
     pub fn schedule(&self, env: &mut Env, usual: Duration, task: Task) {
-        let event = Event::Task(self.id, self.number, task);
-        env.clock.schedule(env.rng.delay(usual), event);
+        let delay = env.rng.delay(usual);
+        self.schedule_after(env, delay, task);
+    }
+
+    pub fn schedule_after(&self, env: &mut Env, delay: Duration, task: Task) {
+        env.clock
+            .schedule(delay, Event::Task(self.id, self.number, task));
     }
 }

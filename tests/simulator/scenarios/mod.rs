@@ -3,7 +3,9 @@
 mod broadcast;
 mod catching_up;
 mod elections;
+mod failover;
 mod fuzzy_snapshots;
+mod planned_moves;
 mod reconfiguration;
 mod waiting_writes;
 mod wrong_disks;

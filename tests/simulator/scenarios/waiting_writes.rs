@@ -52,7 +52,7 @@ impl World {
 
     #[track_caller]
     fn until_closed(&mut self, session: SessionId) {
-        let is_open = |it: &Self| it.env.ledger.latest().sessions.contains_key(&session);
+        let is_open = |it: &Self| it.env.ledger.latest().sessions.contains(&session);
         self.until("the session is closed", |it| !is_open(it));
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use jute::{
     ConnectRequest, ConnectResponse, Decode, EVENT_XID, ErrorCode, FrameDecoder, OpCode, PING_XID,
-    Read, ReplyHeader, RequestHeader, ServerId, SessionId, Trailing, WatchEvent, put_frame,
+    ReplyHeader, RequestHeader, ServerId, SessionId, Trailing, WatchEvent, Write, Zxid, put_frame,
 };
 use tokio_util::codec::Decoder;
 use tracing::debug;
@@ -19,6 +19,7 @@ pub use requests::Request;
 use super::clock::Event;
 use super::coverage::CoverageMark;
 use super::env::Env;
+use super::params::MASTERS;
 use super::sockets::{Arrival, Host, Port, Socket};
 use session_checker::{Sent, SessionChecker};
 
@@ -32,6 +33,8 @@ pub struct User {
     pub is_busy: bool,
     /// Whether the user has stopped without closing its session.
     pub is_gone: bool,
+    /// A server that the user leaves after its next requests, without closing the connection.
+    pub leaves: Option<ServerId>,
     /// Requests to send once, when there is a connection.
     pub script: VecDeque<Request>,
     /// The replies to all but pings.
@@ -52,6 +55,10 @@ struct Connection {
     input: BytesMut,
     unanswered: VecDeque<Sent>,
     heard: Duration,
+    began: Duration,
+    last_sent: Duration,
+    /// When the last request that has its reply was sent, while no reply has come late.
+    steady_since: Option<Duration>,
 }
 
 impl User {
@@ -75,6 +82,15 @@ impl User {
         self.is_connected() && self.script.is_empty() && is_answered
     }
 
+    pub fn unanswered(&self) -> usize {
+        self.connection.as_ref().map_or(0, |it| it.unanswered.len())
+    }
+
+    /// The old server is not told, as when the network between them has failed.
+    pub fn abandon_for(&mut self, home: ServerId) {
+        (self.connection, self.home) = (None, Some(home));
+    }
+
     pub fn take_turn(&mut self, env: &mut Env) {
         if self.is_gone {
             return;
@@ -85,6 +101,9 @@ impl User {
             return self.connect(env);
         };
         let (heard, waiting) = (connection.heard, connection.unanswered.len());
+        let idle = env.clock.now - connection.last_sent;
+        // A handshake that is given up may take the session from the next connection.
+        let may_move = connection.is_admitted || !env.params.has_single_faults;
         let (silence, timeout) = (env.clock.now - heard, env.params.session_timeout());
         if silence > timeout * 2 / 3 {
             let wait = env.params.config(ServerId(1)).ensemble.unwrap().init_limit;
@@ -94,17 +113,24 @@ impl User {
                 "a server leaves a client without an answer"
             );
             self.disconnect(env);
-        } else if self.is_busy && env.rng.one_in(60) {
+        } else if self.is_busy && may_move && env.rng.one_in(60) {
             self.disconnect(env);
         } else if connection.is_admitted {
             if self.is_busy && waiting < MAX_PIPELINE {
                 let count = env.rng.pick(&[0, 1, 1, 2, 6]);
                 self.script.extend((0..count).map(|_| Request::random(env)));
             }
-            if silence > timeout / 4 && waiting == 0 {
-                self.send(env, Request::read(Read::Ping(())));
+            if idle > timeout / 4 {
+                self.send(env, Request::ping());
             }
             self.send_script(env);
+            if self
+                .leaves
+                .take()
+                .is_some_and(|it| Some(it) == self.last_server)
+            {
+                self.connection = None;
+            }
         }
     }
 
@@ -114,11 +140,12 @@ impl User {
         }
     }
 
-    pub fn on_arrival(&mut self, env: &mut Env, arrival: Arrival) {
+    pub fn on_arrival(&mut self, env: &mut Env, socket: Socket, arrival: Arrival) {
         match (arrival, &mut self.connection) {
             _ if self.is_gone => {}
+            (_, Some(connection)) if connection.socket != socket => {}
             (Arrival::Bytes(bytes), Some(connection)) => connection.input.extend_from_slice(&bytes),
-            (Arrival::Closed, _) => self.disconnect(env),
+            (Arrival::Closed, Some(_)) => self.on_closed(env),
             _ => {}
         }
         let mut frames = FrameDecoder::new(1 << 20);
@@ -131,6 +158,26 @@ impl User {
                 true => self.on_frame(env, &frame),
             }
         }
+    }
+
+    fn on_closed(&mut self, env: &mut Env) {
+        let (connection, server) = (self.connection.as_ref().unwrap(), self.last_server.unwrap());
+        let is_close = |it: &Sent| it.request.opcode == OpCode::CLOSE_SESSION;
+        assert!(
+            !env.healthy.contains(&server)
+                || !connection.is_admitted
+                || !self.is_protected(env)
+                || connection.unanswered.iter().any(is_close),
+            "a healthy member closes a connection"
+        );
+        self.disconnect(env);
+    }
+
+    /// Whether the server has had the rules for keeping its clients since this connection began.
+    fn is_protected(&self, env: &Env) -> bool {
+        let lapse = env.last_unprotected.get(&self.last_server.unwrap());
+        let began = self.connection.as_ref().unwrap().began;
+        !self.checker.is_read_only && lapse.is_none_or(|at| *at < began)
     }
 
     fn connect(&mut self, env: &mut Env) {
@@ -155,6 +202,9 @@ impl User {
             input: BytesMut::new(),
             unanswered: VecDeque::new(),
             heard: env.clock.now,
+            began: env.clock.now,
+            last_sent: env.clock.now,
+            steady_since: Some(env.clock.now),
         });
     }
 
@@ -171,13 +221,21 @@ impl User {
         }
         if asked == session {
             env.cover(CoverageMark::SessionResumed);
+            // A leader cannot tell an observer master's clients from those of its observers.
+            let is_fenced = response.read_only.0 != Some(true) && !env.params.has(MASTERS);
+            if is_fenced && self.holds_global_session {
+                env.ledger.abandoned_xids.insert(session, self.last_xid);
+            }
         }
         self.holds_global_session |=
-            asked == SessionId::NONE && env.ledger.latest().sessions.contains_key(&session);
+            asked == SessionId::NONE && env.ledger.latest().sessions.contains(&session);
         (self.checker.session, self.password) = (session, response.password.into());
         self.checker.is_read_only = response.read_only.0 == Some(true);
         if let Some(request) = self.checker.restore_watches() {
             self.send(env, request);
+        }
+        if self.is_busy && !self.checker.is_read_only {
+            self.send(env, Request::watch_persistently());
         }
     }
 
@@ -188,12 +246,35 @@ impl User {
             let event = WatchEvent::decode(body).unwrap();
             return self.checker.on_event(env, header.zxid, event);
         }
+        let is_protected = self.is_protected(env);
         let connection = self.connection.as_mut().unwrap();
+        if (header.xid, header.zxid) == (PING_XID, Zxid::NONE) {
+            let ping = connection
+                .unanswered
+                .iter()
+                .position(|it| it.xid == PING_XID);
+            connection.unanswered.remove(ping.unwrap());
+            return env.cover(CoverageMark::PingPassedWrite);
+        }
         let sent = connection.unanswered.pop_front().unwrap();
+        let is_steady =
+            |since: &Duration| env.clock.now - *since < env.params.session_timeout() / 2;
+        connection.steady_since = connection.steady_since.filter(is_steady).map(|_| sent.at);
+        assert!(
+            !(sent.is_after_end && is_protected && connection.steady_since.is_some()),
+            "a client that has kept in touch is answered after its session has expired"
+        );
+        let has_new_leader = env.ledger.committed.epoch() > sent.epoch;
+        if Write::has_opcode(sent.request.opcode) && has_new_leader {
+            env.cover(match header.zxid.epoch() > sent.epoch {
+                true => CoverageMark::SentAgain,
+                false => CoverageMark::AnsweredFromHistory,
+            });
+        }
         assert_eq!(header.xid, sent.xid, "replies are out of order");
         self.checker.on_reply(env, &sent, header, body);
         match sent.request.opcode {
-            OpCode::PING | OpCode::SET_WATCHES => {}
+            OpCode::PING | OpCode::SET_WATCHES | OpCode::ADD_WATCH => {}
             OpCode::CLOSE_SESSION if header.error == ErrorCode::OK => self.forget_session(env),
             _ => self.replies.push(header),
         }
@@ -215,7 +296,12 @@ impl User {
             xid,
             request,
             committed: env.ledger.committed,
+            at: env.clock.now,
+            epoch: env.ledger.committed.epoch(),
+            is_after_end: self.holds_global_session
+                && !env.ledger.latest().is_alive(self.checker.session),
         });
+        connection.last_sent = env.clock.now;
     }
 
     fn forget_session(&mut self, env: &mut Env) {

@@ -2,7 +2,8 @@
 
 use jute::{
     ANY_VERSION, AclEntry, CreateMode, CreateRequest, CreateTtlRequest, Encode, Multi, OpCode,
-    Read, ReadRequest, ReconfigRequest, ServerId, SetDataRequest, VersionedPath, Write,
+    Read, ReadRequest, ReconfigRequest, ServerId, SetDataRequest, VersionedPath, WatchRequest,
+    Write,
 };
 
 use crate::env::Env;
@@ -10,6 +11,8 @@ use crate::params::{RECONFIG, server_line};
 
 /// Few, so that users get in each other's way. `/box` is a container.
 const PATHS: &[&str] = &["/a", "/b", "/c", "/d", "/box/x", "/box/y"];
+/// The one that has a persistent watch, and so no other.
+pub const WATCHED: &str = "/d";
 static FILLER: [u8; 4000] = [7; 4000];
 
 #[derive(Debug, Clone)]
@@ -43,6 +46,15 @@ impl Request {
         Self::read(Read::GetChildren(ReadRequest { path, watch }))
     }
 
+    pub fn ping() -> Self {
+        Self::read(Read::Ping(()))
+    }
+
+    pub fn watch_persistently() -> Self {
+        let (path, kind) = (WATCHED.into(), 0);
+        Self::read(Read::AddWatch(WatchRequest { path, kind }))
+    }
+
     pub fn sync() -> Self {
         Self::read(Read::Sync(Some("/".into())))
     }
@@ -67,6 +79,7 @@ impl Request {
 
     pub fn random(env: &mut Env) -> Self {
         let (path, watch) = (env.rng.pick(PATHS), env.rng.one_in(2));
+        let watch = watch && path != WATCHED;
         match env.rng.below(100) {
             0..40 => Self::write(random_write(env)),
             40..52 => {

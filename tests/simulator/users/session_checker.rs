@@ -1,13 +1,15 @@
 //! What one session has been told, checked against the ledger as it arrives.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jute::{
-    Buffer, Decode, ErrorCode, EventType, OpCode, Read, ReplyHeader, SessionId, SetWatchesRequest,
-    Stat, Text, Txn, TxnBody, WatchEvent, Write, Zxid,
+    Buffer, Decode, Epoch, ErrorCode, EventType, OpCode, Read, ReplyHeader, SessionId,
+    SetWatchesRequest, Stat, Text, Txn, TxnBody, WatchEvent, Write, Zxid,
 };
 
 use super::Request;
+use super::requests::WATCHED;
 use crate::checks::Model;
 use crate::coverage::CoverageMark;
 use crate::env::Env;
@@ -17,6 +19,10 @@ pub struct Sent {
     pub request: Request,
     /// What was committed anywhere when the request was sent.
     pub committed: Zxid,
+    pub at: Duration,
+    /// The latest epoch then, and whether the session had ended.
+    pub epoch: Epoch,
+    pub is_after_end: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,11 +38,14 @@ pub struct SessionChecker {
     pub is_read_only: bool,
     /// Each watch, with the last change of its node when it was set, if the node existed.
     watches: BTreeMap<(String, WatchKind), Option<Zxid>>,
+    /// Likewise for this connection's persistent watch, with the zxid of its last event.
+    persistent: Option<(Option<Zxid>, Zxid)>,
 }
 
 impl SessionChecker {
     /// What a client library sends first on a new connection.
     pub fn restore_watches(&mut self) -> Option<Request> {
+        self.persistent = None;
         if self.is_read_only {
             self.watches.clear();
         }
@@ -55,6 +64,9 @@ impl SessionChecker {
     }
 
     pub fn on_event(&mut self, env: &mut Env, zxid: Zxid, event: WatchEvent) {
+        if event.path == WATCHED {
+            return self.on_persistent_event(env, zxid);
+        }
         let kind = match event.kind {
             EventType::CHILDREN_CHANGED => WatchKind::Children,
             _ => WatchKind::Data,
@@ -70,6 +82,18 @@ impl SessionChecker {
         assert!(is_first, "{event:?} at {zxid} is not for the first change");
         assert!(zxid > self.last_seen, "{event:?} comes after its change");
         env.cover(CoverageMark::WatchFired);
+    }
+
+    /// A multi may have several.
+    fn on_persistent_event(&mut self, env: &Env, zxid: Zxid) {
+        let (seen, last) = self.persistent.expect("an event comes without a watch");
+        let change = |zxid| last_change(env.ledger.model(zxid), WATCHED, WatchKind::Data);
+        let is_next = zxid > last && change(env.ledger.previous(zxid)) == seen;
+        assert!(
+            is_next || zxid == last,
+            "a persistent watch misses or repeats a change before {zxid}"
+        );
+        self.persistent = Some((change(zxid), zxid));
     }
 
     pub fn on_reply(&mut self, env: &mut Env, sent: &Sent, header: ReplyHeader, body: &[u8]) {
@@ -88,6 +112,12 @@ impl SessionChecker {
             let is_unchanged = last_change(model, path, *kind) == *seen;
             assert!(is_unchanged, "{zxid} is seen before an event for {path}");
         }
+        let watched = last_change(model, WATCHED, WatchKind::Data);
+        if opcode == OpCode::ADD_WATCH {
+            self.persistent = Some((watched, zxid));
+        }
+        let is_told = self.persistent.is_none_or(|(seen, _)| seen == watched);
+        assert!(is_told, "a persistent watch misses a change before {zxid}");
         if self.is_read_only && (opcode == OpCode::SYNC || Write::has_opcode(opcode)) {
             assert!(header.error == ErrorCode::NOT_READ_ONLY || opcode == OpCode::CLOSE_SESSION);
             return env.cover(CoverageMark::ReadOnlyReply);

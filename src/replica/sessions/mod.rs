@@ -1,25 +1,27 @@
 //! The sessions of this server's clients: opening and resuming them, submitting their writes, and
 //! expiring the local ones. The [`Proposer`](super::proposer::Proposer) expires global sessions.
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, VecDeque};
+mod failover;
+
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use jute::{OpCode, SessionId, Touch};
+use jute::{OpCode, SessionId, Touch, Zxid};
 use tracing::info;
 
-use super::connections::SessionConnections;
+use super::connections::{Ownership, SessionConnections};
 use super::context::Context;
 use super::handshakes::HandshakeQueue;
 use super::pending::{PendingWrites, SuspectedMove, Waiter};
+use super::revalidations::{PendingRevalidations, Revalidator};
 use super::role::ServingRole;
 use crate::meter::Count;
 use crate::session::{
     Connection, PendingConnect, SessionIds, SessionKind, SessionTracker, Submission,
 };
 use crate::tree::{CLOSING, Staged};
-use crate::zab::{LeaderReply, Origin};
+use crate::zab::{LeaderReply, Origin, Revalidation};
 
 const EXPIRIES_PER_TURN: usize = 256;
 
@@ -30,10 +32,10 @@ pub struct Sessions {
     /// The local sessions that were found expired, and are yet to be ended.
     expiring: Vec<SessionId>,
     ids: SessionIds,
-    connections: SessionConnections,
+    pub connections: SessionConnections,
     writes: PendingWrites,
     syncs: VecDeque<SyncWaiter>,
-    revalidations: BTreeMap<SessionId, VecDeque<PendingConnect>>,
+    revalidations: PendingRevalidations,
 }
 
 /// Who waits for a `sync` that this server has submitted.
@@ -56,7 +58,7 @@ impl Sessions {
             connections: SessionConnections::default(),
             writes: PendingWrites::default(),
             syncs: VecDeque::new(),
-            revalidations: BTreeMap::new(),
+            revalidations: PendingRevalidations::default(),
         }
     }
 
@@ -70,6 +72,7 @@ impl Sessions {
         let history = cx.peer.history();
         let (seen, mut known) = (connect.last_zxid_seen, history.applied());
         match role {
+            _ if self.connections.is_draining => return,
             ServingRole::Unavailable { .. } => {
                 self.handshakes.hold(connect);
                 return;
@@ -116,7 +119,7 @@ impl Sessions {
         }
         let request = Submission::internal(session, OpCode::CREATE_SESSION, connect.timeout_ms);
         let waiter = Waiter::NewSession(connect.into());
-        self.writes.extend(session, [(request.header, waiter)]);
+        self.writes.extend(session, [(&request, waiter)], false);
         role.submit_own(cx, request);
     }
 
@@ -133,15 +136,18 @@ impl Sessions {
         let touch = connect.touch();
         self.connections.close(touch.session);
         match local_kind(cx, role) {
+            // Until the claim is answered, writes of the earlier connection may yet take effect.
+            Some(_) if self.local.knows(touch.session) && self.revalidations.has(touch.session) => {
+            }
             Some(kind) if self.local.resume(touch, (), cx.now.instant) => {
                 self.connections.accept(cx, connect, kind);
             }
             // Without a quorum this server cannot know that any other session has expired.
             Some(kind @ SessionKind::ReadOnly) => self.accept_if_open(cx, connect, kind),
             _ => {
-                let waiting = self.revalidations.entry(touch.session).or_default();
-                waiting.push_back(connect);
-                role.revalidate(cx, Origin::Local, touch);
+                self.revalidations
+                    .push(touch.session, Revalidator::Handshake(connect));
+                role.revalidate(cx, Origin::Local, Revalidation::Resume(touch));
             }
         }
     }
@@ -158,12 +164,12 @@ impl Sessions {
         }
     }
 
-    /// Call it once this server has applied everything that came before the reply.
+    /// Call it once this server has applied `zxid`, the last transaction before the reply.
     pub fn on_leader_reply(
         &mut self,
         cx: &mut Context,
         role: &mut ServingRole,
-        reply: LeaderReply,
+        (zxid, reply): (Zxid, LeaderReply),
     ) {
         let LeaderReply::Revalidated(session, is_alive) = reply else {
             match self.syncs.pop_front() {
@@ -175,22 +181,21 @@ impl Sessions {
             }
             return;
         };
-        let Entry::Occupied(mut waiting) = self.revalidations.entry(session) else {
+        let Some((revalidator, has_moved)) = self.revalidations.pop(session, zxid) else {
             return;
         };
-        let connect = waiting.get_mut().pop_front();
-        if waiting.get().is_empty() {
-            waiting.remove();
-        }
-        match connect {
-            Some(connect) if !is_alive => connect.refuse_as_expired(),
+        match revalidator {
+            Revalidator::Claim(id) => self.on_claim_answered(cx, role, (session, id), is_alive),
+            Revalidator::Handshake(connect) if !is_alive => connect.refuse_as_expired(),
+            Revalidator::Handshake(_) if has_moved => {}
             // A leader that keeps no record replies at once, ahead of the session's earlier writes.
             // One of those could then be taken for a request of the new connection with its cxid.
-            Some(connect) if role.proposer().is_none() && !cx.peer.shares_record() => {
+            Revalidator::Handshake(connect)
+                if role.proposer().is_none() && !cx.peer.shares_record() =>
+            {
                 self.sync(cx, role, session, SyncWaiter::Revalidated(connect));
             }
-            Some(connect) => self.accept_if_open(cx, connect, global_kind(cx)),
-            None => {}
+            Revalidator::Handshake(connect) => self.accept_if_open(cx, connect, global_kind(cx)),
         }
     }
 
@@ -216,9 +221,14 @@ impl Sessions {
         since: Instant,
     ) {
         let session = connection.session;
-        if !self.connections.is_current(connection) {
-            return;
-        }
+        let is_sync = |it: &Submission| it.header.opcode == OpCode::SYNC;
+        let ownership = match self.connections.ownership(connection) {
+            None => return,
+            Some(Ownership::Moved) if !requests.iter().all(is_sync) => {
+                return self.give_up(session);
+            }
+            Some(ownership) => ownership,
+        };
         let mut upgrade_at = None;
         if self.local.knows(session) {
             // The first ephemeral node upgrades a local session to a global one.
@@ -233,30 +243,31 @@ impl Sessions {
             cx.passwords.on_ended(session);
             connection.release_barrier();
         }
+        if let Some(index) = upgrade_at {
+            self.local.forget(session);
+            let upgrade =
+                Submission::internal(session, OpCode::CREATE_SESSION, connection.timeout_ms);
+            requests.insert(index, upgrade);
+        }
         let writes = requests.iter().filter_map(|request| {
             let opcode = request.header.opcode;
             if opcode == OpCode::SYNC {
                 self.syncs
                     .push_back(SyncWaiter::Connection(connection.clone()));
                 return None;
+            } else if opcode == OpCode::CREATE_SESSION {
+                return Some((request, Waiter::Upgrade));
             }
             let audited = cx.audit.as_ref().map(|audit| {
                 let (credentials, body) = (request.credentials.clone(), &request.body);
                 Box::new(audit.begin(session, credentials, opcode, body.clone()))
             });
-            Some((
-                request.header,
-                Waiter::Connection(connection.clone(), audited),
-            ))
+            Some((request, Waiter::Connection(connection.clone(), audited)))
         });
-        self.writes.extend(session, writes);
-        if let Some(index) = upgrade_at {
-            self.local.forget(session);
-            let timeout_ms = connection.timeout_ms;
-            requests.insert(
-                index,
-                Submission::internal(session, OpCode::CREATE_SESSION, timeout_ms),
-            );
+        self.writes.extend(session, writes, cx.ensemble().is_some());
+        // Writes wait for the claim, and a sync only for a leader.
+        if matches!(ownership, Ownership::Unclaimed(_)) {
+            requests.retain(|it| is_sync(it) && role.mode().is_some());
         }
         role.submit(cx, Origin::Local, &mut requests, since);
     }
@@ -271,13 +282,10 @@ impl Sessions {
         if !txn.finds_session_moved() {
             return self.writes.take_waiter(txn);
         }
-        if let Some(suspicion) = self.writes.suspect_move(txn) {
-            self.sync(
-                cx,
-                role,
-                txn.header.session,
-                SyncWaiter::SuspectedMove(suspicion),
-            );
+        let (session, suspicion) = (txn.header.session, self.writes.suspect_move(txn)?);
+        match role.mode().is_none() || self.connections.is_unclaimed(session) {
+            true => self.give_up(session),
+            false => self.sync(cx, role, session, SyncWaiter::SuspectedMove(suspicion)),
         }
         None
     }

@@ -1,0 +1,196 @@
+//! Connections that outlive their leader, and leaders that fall silent.
+
+use super::*;
+
+fn patient(voters: i64) -> Params {
+    Params {
+        sync_ticks: 50,
+        session_ticks: 60,
+        ..Params::plain(voters)
+    }
+}
+
+impl World {
+    /// From now on, the run fails if this member closes a connection.
+    fn spare(&mut self, id: i64) -> usize {
+        let user = self.user_at(id);
+        self.run_for(MOMENT);
+        self.env.healthy.insert(ServerId(id));
+        self.users[user].replies.clear();
+        user
+    }
+
+    #[track_caller]
+    fn errors_of(&mut self, user: usize, count: usize) -> Vec<ErrorCode> {
+        self.until("the replies", |it| it.users[user].replies.len() == count);
+        self.users[user].replies.iter().map(|it| it.error).collect()
+    }
+}
+
+#[test]
+fn writes_that_the_history_holds_are_answered_and_the_rest_sent_again() {
+    run_formed(patient(3), |world| {
+        let user = world.spare(1);
+        world.cut(3, 1);
+        let before = world.disk(2).last();
+        world.send(1, create("/held"));
+        world.send(1, create("/held"));
+        world.until("2 logs both", |it| {
+            it.disk(2).last() == before.next().next()
+        });
+        world.cut(1, 3);
+        for request in [create("/lacking"), create("/lacking"), Request::sync()] {
+            world.send(1, request);
+        }
+        world.run_for(MOMENT / 4);
+        world.crash(&[3]);
+
+        let (ok, exists) = (ErrorCode::OK, ErrorCode::NODE_EXISTS);
+        assert_eq!(world.errors_of(user, 5), [ok, exists, ok, exists, ok]);
+        let epochs = world.users[user].replies.iter().map(|it| it.zxid.epoch().0);
+        assert_eq!(Vec::from_iter(epochs), [1, 1, 2, 2, 2]);
+    });
+}
+
+#[test]
+fn a_member_that_returns_to_the_same_leader_waits_for_its_open_proposals() {
+    run_formed(patient(3), |world| {
+        let user = world.spare(1);
+        world.stall_log(2);
+        world.cut(3, 1);
+        let before = world.disk(3).last();
+        world.send(1, create("/once"));
+        world.until("3 logs it", |it| it.disk(3).last() > before);
+        world.break_links(1);
+        world.reconnect_all();
+        assert_eq!(world.errors_of(user, 1), [ErrorCode::OK]);
+        assert_eq!(world.env.ledger.epochs.len(), 1);
+    });
+}
+
+#[test]
+fn a_write_is_not_sent_again_once_its_session_has_resumed_elsewhere() {
+    for leader_dies in [false, true] {
+        run_formed(patient(3), |world| {
+            let user = world.user_at(1);
+            world.isolate(1);
+            world.send(1, create("/stale"));
+            world.run_for(MOMENT / 4);
+            world.users[user].abandon_for(ServerId(2));
+            world.until("it has moved", |it| it.users[user].is_connected());
+            match leader_dies {
+                true => world.crash(&[3]),
+                false => world.break_links(1),
+            }
+            world
+                .env
+                .network
+                .cuts
+                .retain(|it| it.1 == Host::Server(ServerId(3)) && leader_dies);
+            world.env.retry_all();
+            world.form(&[1, 2]);
+            world.run_for(MOMENT);
+            assert!(!world.shows(2, "/stale"));
+        });
+    }
+}
+
+#[test]
+fn pings_pass_a_write_that_waits_for_a_leader() {
+    run_formed(patient(3), |world| {
+        let user = world.spare(1);
+        world.crash(&[2, 3]);
+        world.send(1, create("/late"));
+        world.send(1, Request::ping());
+        world.run_for(MOMENT);
+        assert_eq!(world.users[user].unanswered(), 1);
+        world.start(&[2]);
+        assert_eq!(world.errors_of(user, 1), [ErrorCode::OK]);
+    });
+}
+
+#[test]
+fn a_member_that_is_cut_off_closes_a_connection_after_a_third_of_its_timeout() {
+    // With its leader, a follower cannot tell from the link that anything is wrong.
+    for cut_off in [&[1][..], &[5], &[1, 5]] {
+        run_formed(patient(5), |world| {
+            let user = world.user_at(cut_off[0]);
+            world.run_for(MOMENT);
+            let (near, far): (Vec<_>, Vec<_>) = world
+                .env
+                .params
+                .ids()
+                .partition(|it| cut_off.contains(&it.0));
+            world.cut_pairs(&near, &far, (true, true));
+            let third = world.env.params.session_timeout() / 3;
+            world.run_for(third - MOMENT);
+            assert!(world.users[user].is_connected());
+            world.run_until("it closes", MOMENT, |it| !it.users[user].is_connected());
+        });
+    }
+}
+
+#[test]
+fn a_member_whose_log_hangs_answers_reads_for_no_longer_than_sync_limit() {
+    run_formed(
+        Params {
+            sync_ticks: 10,
+            ..patient(3)
+        },
+        |world| {
+            let user = world.user_at(1);
+            world.run_for(MOMENT);
+            world.stall_log(1);
+            world.write(3, "/unseen");
+            let limit = world.env.params.sync_limit() + MOMENT;
+            world.run_until("it closes", limit, |it| !it.users[user].is_connected());
+        },
+    );
+}
+
+#[test]
+fn a_paused_leader_is_replaced_within_a_second_and_keeps_its_clients() {
+    run_formed(patient(3), |world| {
+        let user = world.spare(3);
+        world.pause(3);
+        world.send(3, create("/mine"));
+        world.run_until("2 leads", Duration::from_secs(1), |it| {
+            it.mode(2) == Some(Mode::Leader)
+        });
+        world.resume(3);
+        assert_eq!(world.errors_of(user, 1), [ErrorCode::OK]);
+    });
+}
+
+#[test]
+fn a_busy_writer_thread_does_not_hold_up_heartbeats() {
+    run_formed(patient(3), |world| {
+        world.hold_up_writer(3);
+        world.run_for(Duration::from_secs(3));
+        world.resume(3);
+        assert_eq!(world.write(1, "/same").epoch().0, 1);
+    });
+}
+
+#[test]
+fn a_pause_of_all_members_is_no_silence_of_the_leader() {
+    run_formed(patient(3), |world| {
+        (1..=3).for_each(|id| world.pause(id));
+        world.run_for(Duration::from_secs(3));
+        (1..=2).for_each(|id| world.resume(id));
+        world.run_for(MOMENT / 2);
+        world.resume(3);
+        assert_eq!(world.write(1, "/same").epoch().0, 1);
+    });
+}
+
+#[test]
+fn the_followers_wait_longer_for_a_leader_whose_links_have_become_slow() {
+    run_formed(patient(3), |world| {
+        for delay_ms in [400, 1000, 2000] {
+            world.delay_links(ServerId(3), Duration::from_millis(delay_ms));
+            world.run_for(Duration::from_secs(6));
+        }
+        assert_eq!(world.env.ledger.epochs.len(), 1);
+    });
+}
