@@ -13,10 +13,12 @@ from harness.programs import ironkeeper_binary
 from harness.waiting import TIMEOUT_SECONDS
 
 EXIT_SECONDS = 5
+# An error that refers to this is no refusal: the command was cut short, and may have taken effect.
+IN_DOUBT = "`ironkeeper status`"
 
 
 def run_command(server: Server, command: str, *options: str) -> str | None:
-    """Runs one of our commands on a member's host. Returns the error, if it is refused."""
+    """Runs one of our commands on a member's host. Returns the error, if there is one."""
     line = [*server.wrapper, str(ironkeeper_binary()), command, str(server.config_file), *options]
     result = subprocess.run(line, capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
     if result.returncode == 0:
@@ -74,7 +76,7 @@ def drain(context: FaultContext) -> Iterator[str]:
     drained = server.process
     yield f"{sid}: {error or 'done'}"
     # A refusal and a restart need no undoing, or else the member will not recover.
-    if not error and server.running and server.process is drained:
+    if (not error or IN_DOUBT in error) and server.running and server.process is drained:
         if server.paused:
             server.resume()
         error = run_command(server, "drain", "--undo")
