@@ -1,6 +1,8 @@
-//! Times a change of leader as a client sees it: from the last write that the old leader's epoch
-//! acknowledged to the first of the new one. Someone else must stop the leader.
+//! Times a change of leader as a client sees it: the longest wait for a write, up to the first of
+//! the new epoch. That may be an earlier write, which the new leader has found in its history.
+//! Someone else must stop the leader.
 
+use std::cmp::max_by_key;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -37,14 +39,15 @@ async fn await_new_epoch(
 ) -> Result<()> {
     let epoch = worker.session.last_zxid().epoch();
     let start = Instant::now();
-    let mut acknowledged = start;
+    let (mut acknowledged, mut longest) = (start, start..start);
     while !worker.progress.is_interrupted() {
         let is_in_time = acknowledged - start < options.duration;
         ensure!(is_in_time, "the leader did not change");
         write_anywhere(&mut worker, &options).await?;
         let now = Instant::now();
+        longest = max_by_key(longest, acknowledged..now, |it| it.end - it.start);
         if worker.session.last_zxid().epoch() != epoch {
-            recorder.record_by_start(acknowledged..now, 1);
+            recorder.record_by_start(longest, 1);
             break;
         }
         acknowledged = now;

@@ -43,7 +43,7 @@ use crate::auth::{Audit, Passwords};
 use crate::config::Config;
 use crate::meter::{Count, Meter};
 use crate::session::{
-    ClientService, Connection, FanOut, LeaderContact, PendingConnect, SessionTracker, Submission,
+    ClientService, Connection, FanOut, PendingConnect, SessionTracker, Submission,
 };
 use crate::tree::{FlushBatch, Load, Loaded, Staged, Storage, StorageError, TreeWriter};
 use crate::zab::{self, Action, Event, Link, LogState, Origin, Peer, PeerSettings, Role};
@@ -55,7 +55,7 @@ use maintenance::Maintenance;
 use proposer::Proposer;
 use role::ServingRole;
 use role_timers::RoleTimers;
-use sessions::{Sessions, local_kind};
+use sessions::{Sessions, leader_contact, local_kind};
 
 /// How soon to look again whether readers, the fan-out or the audit log have made room.
 pub const POLL: Duration = Duration::from_millis(1);
@@ -214,7 +214,7 @@ impl Replica {
             self.advance_peer(&mut emit)?;
         }
         self.freshness.update(&self.cx.peer);
-        self.enforce_confirmations();
+        self.sessions.enforce_confirmations(&self.cx, &self.role);
         self.cx.tree.poll_loads(|load| emit(Output::Load(load)));
         (self.timers).update(&self.cx, self.role.mode(), self.applier.applied);
         Ok(())
@@ -234,7 +234,8 @@ impl Replica {
             self.cx.peer.deadline(),
             proposer.and_then(|it| it.deadline(&self.cx)),
             self.sessions.handshakes.holds_until,
-            (self.leader_contact()).and_then(|it| self.sessions.connections.deadline(it)),
+            leader_contact(&self.cx, &self.role)
+                .and_then(|it| self.sessions.connections.deadline(it)),
             self.maintenance.deadline(),
             is_polling.then(|| now + POLL),
             has_work.then_some(now),
@@ -274,43 +275,17 @@ impl Replica {
         self.end_role();
         self.sessions.handshakes.start_holding(self.cx.now.instant);
         (self.maintenance).on_leader_lost(&mut self.cx, &mut self.sessions.connections);
-        self.enforce_confirmations();
-        if let Some(contact) = self.leader_contact() {
+        self.sessions.enforce_confirmations(&self.cx, &self.role);
+        if let Some(contact) = leader_contact(&self.cx, &self.role) {
             let too_stale_at = self.freshness.current_at + contact.sync_limit;
             self.sessions
                 .on_leader_lost(&self.cx, contact, too_stale_at);
         }
     }
 
-    /// `None` unless connections outlive the leader. Read-only mode promises them nothing.
-    fn leader_contact(&self) -> Option<LeaderContact> {
-        let contact = LeaderContact {
-            confirmed_at: self.cx.peer.confirmed_at(),
-            sync_limit: self.cx.ensemble()?.sync_limit,
-            is_lost: self.mode().is_none(),
-        };
-        (self.cx.peer.keeps_clients() && !self.role.is_read_only()).then_some(contact)
-    }
-
-    /// Closes the connections that may not stay without a leader's confirmation.
-    fn enforce_confirmations(&mut self) {
-        let (contact, now) = (self.leader_contact(), self.cx.now.instant);
-        if *self.cx.service.leader.read() != contact {
-            *self.cx.service.leader.write() = contact;
-        }
-        let connections = &mut self.sessions.connections;
-        match contact {
-            Some(it) if connections.deadline(it).is_some_and(|at| now >= at) => {
-                connections.close_unconfirmed(it, now)
-            }
-            None if self.role.mode().is_none() => self.sessions.disconnect_all(),
-            _ => {}
-        }
-    }
-
     fn start_serving(&mut self, role: Role) -> Result<(), StorageError> {
         // Clients of the read-only mode have no contact, and must connect again.
-        let mut keeps_clients = self.leader_contact().is_some();
+        let mut keeps_clients = leader_contact(&self.cx, &self.role).is_some();
         self.end_role();
         let (cx, sessions) = (&mut self.cx, &mut self.sessions);
         if let Some(ensemble) = cx.ensemble() {
@@ -339,9 +314,9 @@ impl Replica {
         info!(?mode, zxid = %cx.peer.history().applied(), "the tree is up to date");
         sessions.follow_passwords(cx, &self.role);
         sessions.claim_all(cx, &mut self.role);
-        self.enforce_confirmations();
-        for connect in self.sessions.handshakes.stop_holding() {
-            (self.sessions).on_connect_request(&mut self.cx, &mut self.role, connect);
+        sessions.enforce_confirmations(cx, &self.role);
+        for connect in sessions.handshakes.stop_holding() {
+            sessions.on_connect_request(cx, &mut self.role, connect);
         }
         Ok(())
     }
@@ -359,7 +334,7 @@ impl Replica {
             self.role = ServingRole::ReadOnly;
             self.sessions.local.restart(cx.now.instant);
             self.sessions.follow_passwords(&mut self.cx, &self.role);
-            self.enforce_confirmations();
+            self.sessions.enforce_confirmations(&self.cx, &self.role);
         }
     }
 

@@ -122,10 +122,10 @@ impl Connection {
         let waiting_for = loop {
             self.receive(state, kind, input, now);
             let responded = state.respond(&self.service, None);
+            let is_throttled = self.submit_writes(state, writes, now);
             if leader.is_some_and(|it| it.is_lost) {
                 state.answer_blocked_pings();
             }
-            let is_throttled = self.submit_writes(state, writes, now);
             // Answering or submitting makes room for more requests, and refusing makes one due.
             let can_receive = || self.can_receive(state, input);
             match responded {

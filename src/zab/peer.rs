@@ -91,6 +91,10 @@ impl Peer {
         self.cx.confirmed_at
     }
 
+    pub fn suspects_leader(&self) -> bool {
+        self.cx.suspects_leader
+    }
+
     /// Whether requests must wait, for a hand-over that may yet be called off.
     pub fn is_paused(&self) -> bool {
         matches!(&self.role, RoleState::Leading(it) if it.is_paused())

@@ -22,12 +22,17 @@ impl World {
             records.all(|it| it.passwords == PasswordStep::KEYED)
         });
         let end = self.env.clock.now + time;
+        let mut disturbances = 0;
         while self.env.clock.now < end {
             let leader = self.settle();
             self.env.healthy = self.env.params.ids().collect();
-            match self.env.rng.one_in(3) {
-                true => self.disturb_without_election(leader),
-                false => self.replace_leader(leader),
+            // After a third outage under one leader, a follower would wait longer for it.
+            if disturbances < 2 && self.env.rng.one_in(3) {
+                disturbances += 1;
+                self.disturb_without_election(leader);
+            } else {
+                disturbances = 0;
+                self.replace_leader(leader);
             }
             self.lift_faults();
         }

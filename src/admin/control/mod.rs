@@ -114,7 +114,6 @@ impl Control {
             }
             Request::UndoDrain => {
                 self.decide(Command::UndoDrain).await?;
-                wait_until(POLL, || !self.monitor.is_draining()).await;
                 Ok("This member takes clients.".into())
             }
         }
@@ -129,7 +128,13 @@ impl Control {
             .flatten();
         let verdict = verdict
             .ok_or("the leader has not answered, and may yet do it. See `ironkeeper status`")?;
-        explain(verdict).map(|()| verdict.server)
+        explain(verdict)?;
+        // The writer thread reports only at the end of its turn.
+        if matches!(command, Command::Drain(_) | Command::UndoDrain) {
+            let drains = matches!(command, Command::Drain(_));
+            wait_until(POLL, || self.monitor.is_draining() == drains).await;
+        }
+        Ok(verdict.server)
     }
 
     async fn await_leader(&self, id: ServerId) -> Result<(), String> {

@@ -19,13 +19,41 @@ use crate::replica::role::ServingRole;
 use crate::session::{ConnectionId, LeaderContact, Submission};
 use crate::zab::{Origin, Revalidation};
 
+/// `None` unless connections outlive the leader. Read-only mode promises them nothing.
+pub fn leader_contact(cx: &Context, role: &ServingRole) -> Option<LeaderContact> {
+    let contact = LeaderContact {
+        confirmed_at: cx.peer.confirmed_at(),
+        sync_limit: cx.ensemble()?.sync_limit,
+        is_lost: role.mode().is_none() || cx.peer.suspects_leader(),
+    };
+    (cx.peer.keeps_clients() && !role.is_read_only()).then_some(contact)
+}
+
 impl Sessions {
+    /// Tells the connections of the leader, and closes those that may not stay without one.
+    pub fn enforce_confirmations(&mut self, cx: &Context, role: &ServingRole) {
+        let (contact, now) = (leader_contact(cx, role), cx.now.instant);
+        let before = *cx.service.leader.read();
+        if before != contact {
+            *cx.service.leader.write() = contact;
+        }
+        if contact.is_some_and(|it| it.is_lost) && !before.is_some_and(|it| it.is_lost) {
+            // Their pings may be waiting behind writes.
+            (self.connections.all()).for_each(|it| it.inbox.wake.notify_one());
+        }
+        match contact {
+            Some(it) if self.connections.deadline(it).is_some_and(|at| now >= at) => {
+                self.connections.close_unconfirmed(it, now)
+            }
+            None if role.mode().is_none() => self.disconnect_all(),
+            _ => {}
+        }
+    }
+
     pub fn on_leader_lost(&mut self, cx: &Context, contact: LeaderContact, too_stale_at: Instant) {
         self.revalidations = Default::default();
         self.connections.on_leader_lost(contact, too_stale_at);
         self.close_doubtful(cx);
-        // Their pings may be waiting behind writes.
-        (self.connections.all()).for_each(|it| it.inbox.wake.notify_one());
         (self.syncs).retain(|it| matches!(it, SyncWaiter::Connection(_)));
     }
 

@@ -10,6 +10,8 @@ use std::time::Instant;
 use jute::{OpCode, SessionId, Touch, Zxid};
 use tracing::info;
 
+pub use failover::leader_contact;
+
 use super::connections::{Ownership, SessionConnections};
 use super::context::Context;
 use super::handshakes::HandshakeQueue;

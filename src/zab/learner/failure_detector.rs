@@ -11,8 +11,10 @@ use crate::zab::context::{Context, RoleResult, give_up};
 
 /// On a quick and steady link. With the election, it fits a third of the shortest default session.
 const MIN_SILENCE: Duration = Duration::from_millis(750);
-/// The limit grows to this many times the longest gap that the leader has lately outlived.
+/// The limit grows to this many times a gap that has lately come this often. A single outage
+/// says nothing about a link.
 const GAP_FACTOR: u32 = 3;
+const GAP_COUNT: usize = 3;
 /// A gap or a round trip counts for between one and two of these.
 const SAMPLE_PERIOD: Duration = Duration::from_secs(30);
 /// A server that is looking repeats its vote every second.
@@ -32,7 +34,8 @@ pub struct FailureDetector {
 
 #[derive(Clone, Copy, Default)]
 struct LinkSamples {
-    longest_gap: Duration,
+    /// The shortest first.
+    longest_gaps: [Duration; GAP_COUNT],
     /// The shortest, since a longer one has waited behind data.
     round_trip: Option<Duration>,
 }
@@ -56,8 +59,14 @@ impl FailureDetector {
     /// A heartbeat has come from the leader, or anything else.
     pub fn on_heard(&mut self, cx: &Context) {
         self.count_silence(cx);
-        let longest = &mut self.samples[1].longest_gap;
-        *longest = std::mem::take(&mut self.silence).max(*longest);
+        let (gap, longest) = (
+            std::mem::take(&mut self.silence),
+            &mut self.samples[1].longest_gaps,
+        );
+        if gap > longest[0] {
+            longest[0] = gap;
+            longest.sort_unstable();
+        }
     }
 
     pub fn on_round_trip(&mut self, time: Duration) {
@@ -112,7 +121,7 @@ impl FailureDetector {
         let round_trip = last.round_trip.into_iter().chain(this.round_trip).min();
         // A confirmation also waits for the leader's next ping.
         let distance = (round_trip.unwrap_or_default()).saturating_sub(cx.settings.heartbeat);
-        MIN_SILENCE.max(GAP_FACTOR * last.longest_gap.max(this.longest_gap)) + 2 * distance
+        MIN_SILENCE.max(GAP_FACTOR * last.longest_gaps[0].max(this.longest_gaps[0])) + 2 * distance
     }
 }
 

@@ -88,7 +88,7 @@ fn a_write_is_not_sent_again_once_its_session_has_resumed_elsewhere() {
                 .cuts
                 .retain(|it| it.1 == Host::Server(ServerId(3)) && leader_dies);
             world.env.retry_all();
-            world.form(&[1, 2]);
+            world.form(&[1, 2, 3][..3 - usize::from(leader_dies)]);
             world.run_for(MOMENT);
             assert!(!world.shows(2, "/stale"));
         });

@@ -153,6 +153,9 @@ fn the_next_leader_finishes_a_closing_session_and_lets_nobody_resume_it() {
             world.until_half_drained(session);
             world.crash(crashed);
             world.form(&[1, 2, 3]);
+            world.until("the owner's claim fails", |it| {
+                !it.users[owner].is_connected()
+            });
             world.until("the owner is refused", |it| {
                 let user = &it.users[owner];
                 assert!(!user.is_connected() || user.checker.session != session);
