@@ -97,7 +97,7 @@ replay: rocksdb
 	SEED=$(SEED) cargo test --locked --test simulator replay -- --ignored --nocapture
 
 planted: rocksdb
-	scripts/planted.sh
+	scripts/planted.sh $(ARGS)
 
 ensembles: build test-tools
 	$(PYTEST) compat-tests/ensemble $(ARGS)

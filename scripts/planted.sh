@@ -2,6 +2,8 @@
 # Plants one bug at a time in a copy of the source, and expects the simulator's seeds to find it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+# The names of the bugs to plant. Without any, all are.
+wanted=" $* "
 
 # The copy has its own build directory, so that no planted binary is taken for the real one.
 copy=target/planted
@@ -14,6 +16,9 @@ export SEED=0 SEEDS=300
 
 plant() {
     local name=$1 file=$2 right=$3 wrong=$4 complaint=$5 log=$copy/$1.log text
+    if [[ $wanted != "  " && $wanted != *" $name "* ]]; then
+        return
+    fi
     text=$(<"$file")
     if [[ $text != *"$right"* ]]; then
         echo "$name: $file no longer has the line to replace: $right" >&2
@@ -65,3 +70,31 @@ plant needless-repair src/zab/digests.rs \
     'if has_quorum(ours) {' \
     'if !has_quorum(ours) {' \
     'a sound tree is set aside'
+plant sent-again-before-the-claim src/replica/sessions/failover.rs \
+    '            count += 1;' \
+    'count += 1; role.submit(cx, Origin::Local, &mut self.writes.to_send_again(session), cx.now.instant);' \
+    'doubles a write'
+plant never-sent-again src/replica/sessions/failover.rs \
+    'if !lacking.is_empty() {' \
+    'if false {' \
+    'a server leaves a client without an answer'
+plant resumption-ignored src/replica/applier.rs \
+    'sessions.on_session_resumed(session, zxid);' \
+    '' \
+    'is from a connection that its session had left'
+plant kept-unconfirmed src/session/leader_contact.rs \
+    'self.confirmed_at + confirmation_limit' \
+    'self.confirmed_at + 100 * confirmation_limit' \
+    'is answered after its session has expired'
+plant closed-at-an-election src/replica/mod.rs \
+    'if !keeps_clients {' \
+    'if true {' \
+    'a healthy member closes a connection'
+plant no-heartbeats src/zab/election/links.rs \
+    'vote.sender.features.has(Features::FAILOVER)' \
+    'false' \
+    'a leader that a quorum hears is deposed'
+plant no-pre-vote src/zab/learner/failure_detector.rs \
+    'suspects && cx.memberships.is_quorum(agrees)' \
+    'suspects' \
+    'a member leaves a leader that a quorum hears'

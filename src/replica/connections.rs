@@ -74,10 +74,25 @@ impl SessionConnections {
 
     /// Ends the handshake, and closes the session's earlier connection.
     pub fn accept(&mut self, cx: &mut Context, connect: PendingConnect, kind: SessionKind) {
-        if self.is_draining {
+        let (session, now) = (connect.session, cx.now.instant);
+        // Nothing has touched the session since the leader confirmed it, so it may have expired.
+        let is_overdue = |(contact, confirmed_at)| {
+            now >= LeaderContact {
+                confirmed_at,
+                ..contact
+            }
+            .closes_at(connect.timeout_ms)
+        };
+        if self.is_draining
+            || cx
+                .service
+                .leader
+                .read()
+                .zip(connect.began)
+                .is_some_and(is_overdue)
+        {
             return;
         }
-        let (session, now) = (connect.session, cx.now.instant);
         let password = cx.passwords.on_handshake(session, connect.password, now);
         self.close(session);
         self.accepted += 1;

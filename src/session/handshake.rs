@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use jute::{
     ConnectRequest, ConnectResponse, Decode, Malformed, SessionId, Touch, Trailing, Zxid, put_frame,
@@ -28,6 +29,8 @@ pub struct PendingConnect {
     pub timeout_ms: i32,
     /// Whether the client accepts a read-only server. `None` if its library predates those.
     pub read_only: Option<bool>,
+    /// When the server took it up. Whatever the leader says of the session is no older.
+    pub began: Option<Instant>,
     reply: oneshot::Sender<HandshakeReply>,
 }
 
@@ -52,6 +55,7 @@ impl PendingConnect {
             password: request.password.and_then(|it| it.try_into().ok()),
             timeout_ms: request.timeout_ms.clamp(shortest, longest),
             read_only: request.read_only.0,
+            began: None,
             reply,
         };
         Ok((connect, receiver))

@@ -110,6 +110,7 @@ impl World {
             }
         }
         self.run_for(FAILOVER_TIME * 3 / 4);
+        let has_stayed = self.servers[&follower].has_quorum();
         self.lift_faults();
         self.settle();
         assert_eq!(
@@ -117,5 +118,6 @@ impl World {
             epochs,
             "a leader that a quorum hears is deposed"
         );
+        assert!(has_stayed, "a member leaves a leader that a quorum hears");
     }
 }

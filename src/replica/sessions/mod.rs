@@ -69,8 +69,9 @@ impl Sessions {
         &mut self,
         cx: &mut Context,
         role: &mut ServingRole,
-        connect: PendingConnect,
+        mut connect: PendingConnect,
     ) {
+        connect.began = Some(cx.now.instant);
         let history = cx.peer.history();
         let (seen, mut known) = (connect.last_zxid_seen, history.applied());
         match role {

@@ -130,6 +130,22 @@ fn a_member_that_is_cut_off_closes_a_connection_after_a_third_of_its_timeout() {
     }
 }
 
+/// A follower once let a client in, and answered it, after its session had expired meanwhile.
+#[test]
+fn a_handshake_fails_if_the_leaders_word_on_it_is_too_old() {
+    run_formed(patient(3), |world| {
+        let user = world.user_at(2);
+        world.stall_log(1);
+        world.users[user].abandon_for(ServerId(1));
+        world.run_for(world.env.params.session_timeout() / 2);
+        world.resume(1);
+        world.until("1 has caught up", |it| it.applied(1) == it.applied(3));
+        let stale = world.applied(1);
+        world.until("it is in", |it| it.users[user].is_connected());
+        assert!(world.applied(1) > stale);
+    });
+}
+
 #[test]
 fn a_member_whose_log_hangs_answers_reads_for_no_longer_than_sync_limit() {
     run_formed(
