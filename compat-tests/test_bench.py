@@ -158,7 +158,8 @@ def test_a_case_reports_an_election_and_a_load_that_never_ends(servers):
 
         return load
 
-    quick = {"tickTime": 100, "initLimit": 100, "syncLimit": 20}
+    # A member that takes a snapshot closes its connections.
+    quick = {"tickTime": 100, "initLimit": 100, "syncLimit": 20, "forceSnapshotSync": "true"}
     case = replace(CASES[0], scenario=stop_the_leader, settings=quick, patience_seconds=1)
     with Trial(servers, Ironkeeper, 3, case) as trial:
         outcome = trial.measure(trial.set_up())

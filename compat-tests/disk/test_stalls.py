@@ -1,6 +1,7 @@
 """A member whose disk hangs must neither keep its clients nor hold the others up."""
 
 import os
+import time
 
 import pytest
 
@@ -50,6 +51,19 @@ def test_a_member_whose_sync_hangs_stops_serving(trio, count, role, aim):
         wait_until(lambda: is_cut_off(stranded), "the member closes its connections")
     assert_others_go_on(ensemble, MEMBERS[role])
     count(f"hanging sync: {role}")
+
+
+def test_a_leader_whose_sync_hangs_stops_at_sigterm(trio, count):
+    ensemble = trio(BUSY_DISK | {"syncLimit": 300, "initLimit": 300}).form()
+    leader = ensemble[3]
+    with Client(ensemble[2]) as writer:
+        leader.fault = lambda volume, call: None if call.kind == "sync" else volume.perform(call)
+        writer.run(create("/during", LONG))
+    began = time.monotonic()
+    assert leader.stop() == 0
+    assert time.monotonic() - began < 6
+    assert_others_go_on(ensemble, 3)
+    count("hanging sync: SIGTERM")
 
 
 def store_without_caching(ensemble, number):

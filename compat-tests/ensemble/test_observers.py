@@ -2,8 +2,8 @@
 
 from ensemble.agreement import assert_replicates
 from ensemble.churn import Churn
-from ensemble.client import Client
-from harness import free_port, wait_until
+from ensemble.client import Client, create
+from harness import Ironkeeper, free_port, wait_until
 
 
 def observers_of(server):
@@ -37,9 +37,12 @@ def test_a_follower_serves_an_observer_and_another_takes_over(plan, kind, mix):
     assert_replicates(ensemble)
 
     ensemble.start(1)
+    keeps_clients = set(mix) == {Ironkeeper}
+    if keeps_clients:
+        ensemble.settle()
     with Client(ensemble[4]) as client:
         ensemble.kill(2)
-        assert client.ends()
+        assert client.run(create("/kept")) if keeps_clients else client.ends()
     wait_until(lambda: observers_of(ensemble[1]) == 1, "the other follower has the observer")
     assert_replicates(ensemble)
     client.move_to(ensemble[4]).close()

@@ -150,6 +150,9 @@ pub struct Forwarded {
     pub body: Bytes,
     /// An encoded list of [`Identity`], which may be null.
     pub identities: Bytes,
+    /// What the client's member had applied when it sent this. `NONE` without
+    /// [`crate::Features::FAILOVER`].
+    pub applied: Zxid,
 }
 
 records! {
@@ -223,7 +226,13 @@ impl Encode for Packet {
             }
             Self::Request(request) => {
                 let head = (request.session, request.header);
-                put(out, PacketKind::REQUEST, Zxid::NONE, head, &request.body);
+                put(
+                    out,
+                    PacketKind::REQUEST,
+                    request.applied,
+                    head,
+                    &request.body,
+                );
                 return out.put_slice(&request.identities);
             }
             Self::Ping(number) => bare(PacketKind::PING, Zxid(*number)).encode(out),
@@ -361,6 +370,7 @@ impl Packet {
                     header,
                     body: bytes.slice_ref(body),
                     identities: bytes.slice_ref(identities),
+                    applied: zxid,
                 })
             }
             PacketKind::PING if data.is_none() => Self::Ping(zxid.0),

@@ -22,8 +22,8 @@ use crate::tree::StorageError;
 
 const CLOSE_POLL: Duration = Duration::from_millis(10);
 
-/// A signal ends the process this much later at most, even if a disk hangs. That is safe, as a crash is.
-const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+/// A signal ends the process this much later at most. That is safe, as a crash is.
+const STOP_TIMEOUT: Duration = Duration::from_secs(4);
 
 const MAX_BLOCKING_THREADS: usize = 64;
 
@@ -53,10 +53,14 @@ pub fn run(options: &Options) -> Result<(), ExitError> {
         .build()?;
     let listen = || runtime.block_on(async { Signals::new() });
     // A conversion can take long, and process 1 ignores the signals that it does not handle.
-    let (mut early, signals) = (listen()?, listen()?);
+    let (mut early, mut overdue, signals) = (listen()?, listen()?, listen()?);
     let exit_on_signal = runtime.spawn(async move {
         early.next().await;
         process::exit(0)
+    });
+    runtime.spawn(async move {
+        overdue.next().await;
+        thread::spawn(exit_when_overdue);
     });
     let monitor = Monitor::new();
     let server = Server::open(config, monitor.clone()).map_err(bad_data)?;
@@ -107,10 +111,7 @@ async fn run_until_signalled(
         let (trees, mut request) = (server.trees(), None);
         let stop = async {
             tokio::select! {
-                () = signals.next() => {
-                    thread::spawn(exit_when_overdue);
-                    admin::control::step_down(&monitor).await
-                }
+                () = signals.next() => admin::control::step_down(&monitor).await,
                 asked = restore_requests.recv() => request = asked,
             }
             info!("stopping");
@@ -139,10 +140,10 @@ async fn run_until_signalled(
     }
 }
 
+/// A disk may be hanging. A log line could wait for it, and so could RocksDB's exit handlers.
 fn exit_when_overdue() {
     thread::sleep(STOP_TIMEOUT);
-    warn!("exiting without waiting any longer for the server's threads");
-    process::exit(0)
+    signal_hook::low_level::exit(0)
 }
 
 /// A member is ready without a quorum, or the first to start would wait for ever.

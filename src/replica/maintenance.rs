@@ -28,8 +28,8 @@ pub enum Command {
 
 #[derive(Default)]
 pub struct Maintenance {
-    /// The commands that the leader has yet to answer.
-    asked: VecDeque<(Command, oneshot::Sender<Verdict>)>,
+    /// The commands that the leader has yet to answer. `None` is a drain that has been undone.
+    asked: VecDeque<Option<(Command, oneshot::Sender<Verdict>)>>,
     is_stopping: bool,
     /// When each connection of a drain is due.
     releases: VecDeque<(Instant, Weak<Connection>)>,
@@ -59,11 +59,16 @@ impl Maintenance {
                 info!("the drain is undone");
                 (self.closes_rest_at, connections.is_draining) = (None, false);
                 self.releases.clear();
+                let drains = self
+                    .asked
+                    .iter_mut()
+                    .flat_map(|it| it.take_if(|it| matches!(it.0, Command::Drain(_))));
+                drains.for_each(|(_, reply)| _ = reply.send(VerdictKind::INTERRUPTED.into()));
                 Err(VerdictKind::DONE.into())
             }
         };
         match submitted {
-            Ok(()) => self.asked.push_back((command, reply)),
+            Ok(()) => self.asked.push_back(Some((command, reply))),
             Err(verdict) => _ = reply.send(verdict),
         }
         self.tell_peer(cx, connections);
@@ -75,7 +80,7 @@ impl Maintenance {
         connections: &mut SessionConnections,
         verdict: Verdict,
     ) {
-        if let Some((command, reply)) = self.asked.pop_front() {
+        if let Some((command, reply)) = self.asked.pop_front().flatten() {
             if let (Command::Drain(time), VerdictKind::DONE) = (command, verdict.kind) {
                 self.begin_drain(connections, cx.now.instant, time);
             }
@@ -116,7 +121,7 @@ impl Maintenance {
 
     /// A drain counts from when it is asked for, so that two at once cannot both be granted.
     fn tell_peer(&self, cx: &mut Context, connections: &SessionConnections) {
-        let asks = (self.asked.iter()).any(|it| matches!(it.0, Command::Drain(_)));
+        let asks = (self.asked.iter().flatten()).any(|it| matches!(it.0, Command::Drain(_)));
         (cx.peer).set_leaving(self.is_stopping || connections.is_draining || asks);
     }
 }

@@ -191,7 +191,7 @@ impl Replica {
         self.cx.now = now;
         self.run_timers();
         // Proposals cannot be passed, so while they would only wait, requests stay in the fair queue.
-        let must_wait = self.cx.is_delivery_behind() || self.cx.peer.is_paused();
+        let must_wait = self.cx.is_delivery_behind() || self.is_paused();
         let proposer = self.role.proposer_mut().filter(|_| !must_wait);
         proposer.map_or(Ok(()), |it| it.propose(&mut self.cx))
     }
@@ -224,8 +224,7 @@ impl Replica {
     pub fn deadline(&self, now: Instant) -> Instant {
         // Other threads change this, so a second look could find neither work nor a reason to poll.
         let is_delivery_behind = self.cx.is_delivery_behind();
-        let proposer =
-            (self.role.proposer()).filter(|_| !is_delivery_behind && !self.cx.peer.is_paused());
+        let proposer = (self.role.proposer()).filter(|_| !is_delivery_behind && !self.is_paused());
         let has_work = (self.applier.has_work(&self.cx) && !is_delivery_behind)
             || self.sessions.has_work()
             || proposer.is_some_and(|it| it.has_work(&self.cx));
@@ -247,6 +246,11 @@ impl Replica {
     /// Whether the next transaction to apply takes long enough to keep the peers waiting.
     pub fn is_long_txn_next(&self) -> bool {
         self.cx.staged.front().is_some_and(Staged::is_long)
+    }
+
+    /// A full queue keeps the heir's ACKs from being read, so a hand-over cannot pause that.
+    fn is_paused(&self) -> bool {
+        self.cx.peer.is_paused() && !self.role.proposer().is_some_and(Proposer::is_full)
     }
 
     /// Whether what peers send must wait. Congestion ends without the peers' help.
@@ -432,6 +436,7 @@ impl Replica {
             body: it.body,
             multi: None,
             credentials: cx.identities.decode(&it.identities),
+            applied: it.applied,
         }));
         (self.role).submit(cx, Origin::Learner(link), &mut requests, now);
     }

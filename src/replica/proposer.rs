@@ -32,7 +32,7 @@ pub struct Proposer {
     /// Likewise, for revalidations.
     revalidations: Vec<(Origin, Revalidation)>,
     /// The sessions that are marked as closing, and whose `closeSession` is yet to be proposed.
-    draining: BTreeSet<SessionId>,
+    closing: BTreeSet<SessionId>,
     /// The queue and the session whose `reconfig` waits for new servers. Any other is refused meanwhile.
     inviter: Option<(QueueKey, SessionId)>,
     reaper: ContainerReaper,
@@ -50,17 +50,17 @@ impl Proposer {
             queue: LeaderQueue::default(),
             syncs: Vec::new(),
             revalidations: Vec::new(),
-            draining: BTreeSet::new(),
+            closing: BTreeSet::new(),
             inviter: None,
             reaper: ContainerReaper::new(cx.config.reaper.clone(), cx.now.instant),
         };
         for (&session, &timeout_ms) in cx.tree.sessions() {
             proposer.sessions.open(session, timeout_ms, cx.now.instant);
             if timeout_ms == CLOSING {
-                proposer.begin_draining(session);
+                proposer.mark_closing(session);
             }
         }
-        proposer.adopt_drains();
+        proposer.adopt_closing();
         proposer
     }
 
@@ -130,7 +130,7 @@ impl Proposer {
         for session in self.queue.sessions() {
             self.sessions.renew(session, now);
         }
-        self.adopt_drains();
+        self.adopt_closing();
         let expired = self.sessions.expired(now);
         if !expired.is_empty() && !self.queue.has(QueueKey::Expiries) {
             let expiries = expired.into_iter().map(Queued::Expiry);
@@ -139,12 +139,12 @@ impl Proposer {
     }
 
     /// Takes on the closing sessions for which no request is queued, as after a change of leader.
-    fn adopt_drains(&mut self) {
-        if self.draining.is_empty() {
+    fn adopt_closing(&mut self) {
+        if self.closing.is_empty() {
             return;
         }
         let queued = BTreeSet::from_iter(self.queue.sessions());
-        for &session in self.draining.difference(&queued) {
+        for &session in self.closing.difference(&queued) {
             let key = QueueKey::Session(Origin::Local, session);
             self.queue.push(key, [Queued::Expiry(session)]);
         }
@@ -231,7 +231,12 @@ impl Proposer {
             return Ok(None);
         };
         let is_granted = match asked {
-            Revalidation::Claim(claim) => self.sessions.claim(claim, origin, now),
+            Revalidation::Claim(claim) => {
+                !self
+                    .sessions
+                    .has_resumed_after(touch.session, claim.applied)
+                    && self.sessions.resume(touch, origin, now)
+            }
             Revalidation::Resume(_) => {
                 cx.passwords.on_resumed(touch.session, now);
                 self.sessions.resume(touch, origin, now)
@@ -266,6 +271,9 @@ impl Proposer {
                 (cx.peer).reply_after_quorum_check(origin, LeaderReply::Synced);
                 return Ok(None);
             }
+            // The owner does not tell an observer master's clients from its observers'. The member
+            // closes that connection when it applies the resumption.
+            _ if self.sessions.has_resumed_after(session, request.applied) => return Ok(None),
             OpCode::RECONFIG
                 if let Ok(Write::Reconfig(change)) = request.decode()
                     && !has_invited
@@ -279,7 +287,7 @@ impl Proposer {
                 if request.header.xid == 0
                     || self.sessions.check(session, origin) != Err(ErrorCode::SESSION_MOVED) =>
             {
-                if let Some(wait) = self.drain(cx, session)? {
+                if let Some(wait) = self.close_in_slices(cx, session)? {
                     return Ok(Some(wait));
                 }
             }
@@ -292,7 +300,7 @@ impl Proposer {
     fn expire(&mut self, cx: &mut Context, key: QueueKey, session: SessionId) -> Served {
         let is_due = match key {
             QueueKey::Expiries => self.sessions.is_expired(session, cx.now.instant),
-            _ => self.draining.contains(&session),
+            _ => self.closing.contains(&session),
         };
         if !is_due {
             return Ok(None);
@@ -306,15 +314,15 @@ impl Proposer {
         cx.meter.count(Count::SessionsExpired);
         // The other expiries do not wait for this session's slices.
         if wait.is_some() {
-            self.adopt_drains();
+            self.adopt_closing();
         }
         Ok(None)
     }
 
     /// Takes the next step with a session that has too many ephemerals for its `closeSession`: it
     /// marks the session as closing, or deletes a slice. `None` once the rest fits.
-    fn drain(&mut self, cx: &mut Context, session: SessionId) -> Served {
-        let is_marked = self.draining.contains(&session);
+    fn close_in_slices(&mut self, cx: &mut Context, session: SessionId) -> Served {
+        let is_marked = self.closing.contains(&session);
         let limit = match is_marked {
             true => 0,
             false if cx.peer.all_have(Features::SLICED_CLOSE) => {
@@ -335,16 +343,16 @@ impl Proposer {
             true => cx.tree.delete_ephemerals(header, session, block)?,
             false => Some(cx.tree.mark_closing(header, block)?),
         };
-        self.begin_draining(session);
+        self.mark_closing(session);
         if let Some(staged) = staged {
             self.proposals.broadcast(cx, staged);
         }
         Ok(Some(Wait::Applied(cx.peer.history().last())))
     }
 
-    fn begin_draining(&mut self, session: SessionId) {
+    fn mark_closing(&mut self, session: SessionId) {
         self.sessions.begin_closing(session);
-        self.draining.insert(session);
+        self.closing.insert(session);
     }
 
     /// Every write yields a transaction, unless this leader is about to step down.
@@ -395,7 +403,7 @@ impl Proposer {
         }?;
         if staged.closes_session() {
             self.sessions.begin_closing(session);
-            self.draining.remove(&session);
+            self.closing.remove(&session);
         }
         if let Some(path) = &staged.exceeded_quota {
             cx.meter.namespaces.table().on_quota_error(path);

@@ -76,6 +76,10 @@ impl ServingRole {
                 header: request.header,
                 identities: cx.identities.encode(&request.credentials),
                 body: request.body,
+                applied: match origin {
+                    Origin::Local => cx.peer.history().applied(),
+                    Origin::Learner(_) => request.applied,
+                },
             };
             cx.peer.forward(origin, forwarded);
         }

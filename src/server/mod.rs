@@ -141,6 +141,7 @@ impl Server {
                 trees: store.trees.clone(),
                 import_bytes: store.spare_bytes / IMPORT_SHARE,
                 events: events.clone(),
+                monitor: monitor.clone(),
                 directory: directory.clone(),
                 allowlist: replica.peer().allowlist().into(),
                 token: replica.peer().token(),

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use bytes::BytesMut;
-use jute::{Buffer, Decode, ErrorCode, FrameDecoder, OpCode, SessionId, Touch};
+use jute::{Buffer, Decode, ErrorCode, FrameDecoder, OpCode, SessionId, Touch, Zxid};
 use parking_lot::Mutex;
 use tokio_util::codec::Decoder;
 use tracing::warn;
@@ -236,6 +236,7 @@ impl Connection {
                 body: write.body.clone(),
                 multi: write.multi.take(),
                 credentials: state.auth.credentials.clone(),
+                applied: Zxid::NONE,
             });
             (count, bytes) = (count + 1, bytes + write.bytes);
             state.requests.on_submitted(index);

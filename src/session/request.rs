@@ -10,7 +10,7 @@ use std::time::Instant;
 use bytes::{Buf, Bytes};
 use jute::{
     AclEntry, Buffer, Decode, Encode, ErrorCode, Malformed, Multi, OpCode, Read, RequestHeader,
-    SessionId, Text, Write,
+    SessionId, Text, Write, Zxid,
 };
 
 use super::budget::FREE_BYTES;
@@ -213,6 +213,8 @@ pub struct Submission {
     pub body: Bytes,
     pub multi: Option<DecodedMulti>,
     pub credentials: Arc<Credentials>,
+    /// As in [`jute::Forwarded`], if it has come from a learner.
+    pub applied: Zxid,
 }
 
 impl Submission {
@@ -262,6 +264,7 @@ impl Submission {
             body: body.to_bytes().into(),
             multi: None,
             credentials: Arc::default(),
+            applied: Zxid::NONE,
         }
     }
 }

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use ahash::HashMap;
-use jute::{Claim, ErrorCode, SessionId, Touch, Zxid};
+use jute::{ErrorCode, SessionId, Touch, Zxid};
 
 /// An `Owner` is the server, or the link to it, by which a session's requests come.
 pub struct SessionTracker<Owner> {
@@ -121,11 +121,10 @@ impl<Owner: Copy + PartialEq> SessionTracker<Owner> {
         (self.sessions.entry(session)).and_modify(|it| it.resumed_at = zxid);
     }
 
-    /// Like [`Self::resume`], unless the session has resumed later than the claimant knows.
-    pub fn claim(&mut self, claim: Claim, owner: Owner, now: Instant) -> bool {
-        let tracked = self.sessions.get(&claim.touch.session);
-        tracked.is_some_and(|it| it.resumed_at <= claim.applied)
-            && self.resume(claim.touch, owner, now)
+    /// Whether a member that has applied this far has yet to learn that the session has moved.
+    pub fn has_resumed_after(&self, session: SessionId, applied: Zxid) -> bool {
+        applied != Zxid::NONE
+            && (self.sessions.get(&session)).is_some_and(|it| it.resumed_at > applied)
     }
 
     pub fn begin_closing(&mut self, session: SessionId) {

@@ -137,7 +137,11 @@ fn check(cx: &Context, learners: &LearnerMaster, command: Command) -> Result<(),
         {
             Err(VerdictKind::CANNOT_LEAD.about(id))
         }
-        _ => choose_leader(cx, learners, command, LearnerHandler::is_synced).map(drop),
+        // A server that is stopping does not wait for followers that have yet to connect.
+        (CommandKind::STEP_DOWN, _) => {
+            choose_leader(cx, learners, command, LearnerHandler::is_synced).map(drop)
+        }
+        _ => Ok(()),
     }
 }
 

@@ -137,8 +137,8 @@ pub struct Context {
     /// A leader had a quorum at this time, and has the touches that this server had then.
     pub confirmed_at: Instant,
     pub suspects_leader: bool,
-    /// A leader that had fallen silent, until it speaks. No election or observer waits for it.
-    pub silent_leader: Option<ServerId>,
+    /// A leader or an observer master that had fallen silent, until it speaks. No election or observer waits for it.
+    pub silent_peer: Option<ServerId>,
     /// Whether this server is being drained or stopped, and so should not lead.
     pub is_leaving: bool,
     pub out: Outputs,
@@ -185,7 +185,7 @@ impl Context {
             is_handed_over: false,
             confirmed_at: now,
             suspects_leader: false,
-            silent_leader: None,
+            silent_peer: None,
             is_leaving: false,
             out: Default::default(),
             events: VecDeque::new(),
@@ -261,20 +261,21 @@ impl Context {
         }
     }
 
-    /// A member that turns [`Features::FAILOVER`] off for the ensemble, going by the record.
+    /// Whether the record says that every member has [`Features::FAILOVER`].
+    pub fn has_failover(&self) -> bool {
+        self.members_lacking_failover().next().is_none()
+    }
+
+    /// The member to name in a refusal. Under a leader that keeps no record, all are on record
+    /// without features, so their votes decide.
     pub fn lacking_failover(&self) -> Option<ServerId> {
-        let lacks = |id: &ServerId| !self.record.member(*id).features.has(Features::FAILOVER);
-        let mut members = self.memberships.active.members.keys().copied();
-        // Under a leader that keeps no record, every member is on record without features.
-        let is_unknown = |id: &ServerId| *id != self.id && !self.peer_has(*id, Features::FAILOVER);
-        let first = members.find(lacks)?;
-        Some(
-            [first]
-                .into_iter()
-                .chain(members.filter(lacks))
-                .find(is_unknown)
-                .unwrap_or(first),
-        )
+        let is_able = |id: &ServerId| *id == self.id || self.peer_has(*id, Features::FAILOVER);
+        self.members_lacking_failover().min_by_key(is_able)
+    }
+
+    fn members_lacking_failover(&self) -> impl Iterator<Item = ServerId> {
+        let members = self.memberships.active.members.keys().copied();
+        members.filter(|id| !self.record.member(*id).features.has(Features::FAILOVER))
     }
 
     pub fn command(&self, kind: CommandKind, server: ServerId) -> Command {
@@ -341,7 +342,7 @@ impl Context {
     }
 
     pub fn is_unreachable(&self, id: ServerId) -> bool {
-        self.silent_leader == Some(id) || self.dial_outcomes.get(&id).is_some_and(Result::is_err)
+        self.silent_peer == Some(id) || self.dial_outcomes.get(&id).is_some_and(Result::is_err)
     }
 
     pub fn is_known_down(&self, id: ServerId) -> bool {

@@ -81,7 +81,7 @@ impl Peer {
         let cx = &self.cx;
         cx.settings.ensemble.is_some()
             && cx.memberships.active.members.contains_key(&cx.id)
-            && cx.lacking_failover().is_none()
+            && cx.has_failover()
             && !cx.abstains()
             && !matches!(&self.role, RoleState::Learning(it) if it.needs_snapshot())
     }
@@ -180,7 +180,7 @@ impl Peer {
             }
             Input::Heartbeat(from) => {
                 if let RoleState::Learning(learner) = &mut self.role
-                    && from == self.cx.vote.leader
+                    && from == learner.master
                 {
                     learner.detector.on_heard(&self.cx);
                 }
@@ -345,8 +345,11 @@ impl Peer {
         }
     }
 
-    pub fn forward(&mut self, origin: Origin, request: Forwarded) {
+    pub fn forward(&mut self, origin: Origin, mut request: Forwarded) {
         if let RoleState::Learning(learner) = &mut self.role {
+            if !learner.has(Features::FAILOVER) {
+                request.applied = Zxid::NONE;
+            }
             (learner.forwarding).request(&mut self.cx, learner.link, origin, request);
         }
     }
@@ -405,7 +408,7 @@ impl Peer {
             || (trust == PeerTrust::Vouched && cx.check_ensemble(from, sender).is_ok())
             || (identity.is_confirmed && sender.credentials.member_key == identity.member_key);
         if cx.memberships.member(from).is_some() {
-            cx.silent_leader.take_if(|it| *it == from);
+            cx.silent_peer.take_if(|it| *it == from);
             cx.note_peer(from, &notification);
             match cx.check_ensemble(from, sender) {
                 Ok(()) => cx.digests.on_peer_info(from, sender),

@@ -14,16 +14,16 @@ use super::learner_master::{LearnerMaster, Phase};
 use super::{Action, History, Side};
 
 pub enum RoleState {
-    Looking(Election),
-    Leading(Leader),
-    Learning(Learner),
+    Looking(Box<Election>),
+    Leading(Box<Leader>),
+    Learning(Box<Learner>),
 }
 
 impl RoleState {
     pub fn first(cx: &mut Context) -> Self {
         match cx.settings.ensemble {
-            Some(_) => Self::Looking(Election::new(cx, false)),
-            None => Self::Leading(Leader::standalone(cx)),
+            Some(_) => Self::Looking(Election::new(cx, false).into()),
+            None => Self::Leading(Leader::standalone(cx).into()),
         }
     }
 
@@ -32,13 +32,13 @@ impl RoleState {
         match exit {
             Exit::LookForLeader(reason) => {
                 warn!("looking for a leader: {reason}");
-                Self::Looking(Election::new(cx, !has_served))
+                Self::Looking(Election::new(cx, !has_served).into())
             }
             Exit::LeaderChosen(leader) if leader == cx.id => {
                 info!(last_zxid = %cx.history.last(), "leading");
                 (cx.state, cx.vote.leader) = (PeerState::LEADING, leader);
                 cx.out.act(Action::Heartbeats(Some(cx.settings.heartbeat)));
-                Self::Leading(Leader::new(cx))
+                Self::Leading(Leader::new(cx).into())
             }
             Exit::LeaderChosen(leader) => {
                 info!(%leader, last_zxid = %cx.history.last(), "joining a leader");
@@ -47,7 +47,7 @@ impl RoleState {
                     true => PeerState::OBSERVING,
                     false => PeerState::FOLLOWING,
                 };
-                Self::Learning(Learner::new(cx))
+                Self::Learning(Learner::new(cx).into())
             }
         }
     }
@@ -55,9 +55,7 @@ impl RoleState {
     pub fn end(&mut self, cx: &mut Context) {
         match self {
             Self::Learning(learner) => {
-                // An observer hears its master, and cannot tell what has become of the leader.
-                let may_be_silent = cx.suspects_leader || learner.master != cx.vote.leader;
-                cx.silent_leader = may_be_silent.then_some(cx.vote.leader).or(cx.silent_leader);
+                cx.silent_peer = learner.suspect(cx).or(cx.silent_peer);
                 cx.out.act(Action::Close(learner.link));
             }
             Self::Leading(_) => cx.out.act(Action::Heartbeats(None)),

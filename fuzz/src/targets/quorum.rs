@@ -39,6 +39,7 @@ pub fn run(input: &[u8]) -> Option<()> {
 pub fn seeds() -> Vec<Vec<u8>> {
     let forwarded = samples::writes().into_iter().map(|write| {
         Packet::Request(Forwarded {
+            applied: Zxid::NONE,
             session: fixtures::SESSION,
             header: RequestHeader {
                 xid: 1,

@@ -47,6 +47,7 @@ fn vectors() -> Vec<(Packet, Vec<u8>)> {
         header: RequestHeader { xid: 7, opcode: OpCode::SYNC },
         body: Bytes::from("hi"),
         identities: expand(identities).into(),
+        applied: Zxid::NONE,
     });
     [
         (request("_"), "00000001 - 00000012 0000000000000009 00000007 00000009 6869 _"),

@@ -26,7 +26,7 @@ const DRAIN_POLL: Duration = Duration::from_millis(100);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// For a request to come, for the leader's verdict, and for the heir to lead.
 const TIMEOUT: Duration = Duration::from_secs(10);
-const STEP_DOWN_TIMEOUT: Duration = Duration::from_secs(3);
+const STEP_DOWN_TIMEOUT: Duration = Duration::from_millis(2500);
 
 /// Serves for as long as the current tokio runtime lives. Clients are served without it too.
 pub fn listen(config: &Config, monitor: Arc<Monitor>) {
@@ -132,7 +132,11 @@ impl Control {
         // The writer thread reports only at the end of its turn.
         if matches!(command, Command::Drain(_) | Command::UndoDrain) {
             let drains = matches!(command, Command::Drain(_));
-            wait_until(POLL, || self.monitor.is_draining() == drains).await;
+            let _ = timeout(
+                TIMEOUT,
+                wait_until(POLL, || self.monitor.is_draining() == drains),
+            )
+            .await;
         }
         Ok(verdict.server)
     }

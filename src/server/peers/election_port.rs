@@ -68,7 +68,10 @@ impl ElectionPort {
                     None => return,
                 },
                 () = sleep_until(next.into()), if interval.is_some() => {
-                    self.update(ElectionLinks::send_heartbeats);
+                    // A leader whose disk hangs is to be replaced.
+                    if !self.network.monitor.is_stalled(Instant::now()) {
+                        self.update(ElectionLinks::send_heartbeats);
+                    }
                     next = Instant::now() + interval.unwrap_or_default();
                 }
             }

@@ -18,6 +18,7 @@ use crate::net::dns;
 use crate::replica::Input;
 use crate::server::events::{Event, Events};
 use crate::server::listener::Address;
+use crate::server::monitor::Monitor;
 use crate::store::Trees;
 use crate::zab::{self, Allowlist, Endpoint, Memberships, RateLimitedLog, Side};
 
@@ -30,6 +31,7 @@ pub struct PeerNetwork {
     /// For the cache of a tree that is being received.
     pub import_bytes: usize,
     pub events: Events,
+    pub monitor: Arc<Monitor>,
     pub directory: watch::Sender<Memberships>,
     pub allowlist: Mutex<Allowlist>,
     pub token: Key,

@@ -11,6 +11,7 @@ pub struct Confirmations {
     /// Requests give their times since this one, so the leader's clock plays no part.
     origin: Instant,
     next_request: Instant,
+    was_leaving: bool,
 }
 
 impl Confirmations {
@@ -18,14 +19,16 @@ impl Confirmations {
         Self {
             origin: now,
             next_request: now,
+            was_leaving: false,
         }
     }
 
     /// Call it once the touches are sent. Pings for a `sync` come far more often than is needed.
     pub fn request(&mut self, cx: &mut Context, link: Link) {
-        if cx.now < self.next_request {
+        if cx.now < self.next_request && self.was_leaving == cx.is_leaving {
             return;
         }
+        self.was_leaving = cx.is_leaving;
         self.next_request = cx.now + cx.settings.heartbeat / 2;
         let request = ConfirmRequest {
             sent_us: (cx.now - self.origin).as_micros() as u64,

@@ -84,9 +84,13 @@ impl FailureDetector {
         }
     }
 
-    pub fn advance(&mut self, cx: &mut Context) -> RoleResult {
-        self.count_silence(cx);
-        let (leader, suspects) = (cx.vote.leader, self.silence > self.limit(cx) && is_on(cx));
+    pub fn is_silent(&self, cx: &Context) -> bool {
+        self.silence > self.limit(cx) && is_on(cx)
+    }
+
+    /// Tells the others when the leader is silent, and ends the role once a quorum agrees.
+    pub fn ask_voters(&mut self, cx: &mut Context) -> RoleResult {
+        let (leader, suspects) = (cx.vote.leader, self.is_silent(cx));
         let has_changed = std::mem::replace(&mut cx.suspects_leader, suspects) != suspects;
         match (has_changed, suspects) {
             (true, true) => warn!(%leader, "the leader is silent; asking the other voters"),
@@ -106,7 +110,7 @@ impl FailureDetector {
         Ok(())
     }
 
-    fn count_silence(&mut self, cx: &Context) {
+    pub fn count_silence(&mut self, cx: &Context) {
         let elapsed = cx.now.saturating_duration_since(self.checked);
         self.silence += elapsed.min(2 * cx.settings.heartbeat);
         self.checked = cx.now;
@@ -128,5 +132,5 @@ impl FailureDetector {
 /// The record may be older than a leader that has since become Java.
 fn is_on(cx: &Context) -> bool {
     let leader = cx.peers.get(&cx.vote.leader);
-    cx.lacking_failover().is_none() && leader.is_none_or(|it| it.features.has(Features::FAILOVER))
+    cx.has_failover() && leader.is_none_or(|it| it.features.has(Features::FAILOVER))
 }

@@ -132,11 +132,15 @@ impl Learner {
             (_, Some(it)) => it.observers.next_ping.min(self.timeout_at(cx)),
             (_, None) => self.timeout_at(cx),
         };
-        let check = self
-            .detector
-            .deadline(cx)
-            .filter(|_| self.leaving.is_none());
-        check.map_or(own, |at| at.min(own))
+        self.detector.deadline(cx).map_or(own, |at| at.min(own))
+    }
+
+    /// Who may be hanging, as this role ends. An observer master that hangs up has lost its leader.
+    pub fn suspect(&self, cx: &Context) -> Option<ServerId> {
+        match self.detector.is_silent(cx) {
+            true => Some(self.master),
+            false => (self.master != cx.vote.leader).then_some(cx.vote.leader),
+        }
     }
 
     /// Whether a SNAP is about to replace the tree.
@@ -237,8 +241,12 @@ impl Learner {
         if let Some((_, exit)) = self.leaving.take_if(|it| cx.history.applied() >= it.0) {
             return Err(exit);
         }
-        if self.leaving.is_none() {
-            self.detector.advance(cx)?;
+        self.detector.count_silence(cx);
+        if self.leaving.is_none() && self.master == cx.vote.leader {
+            self.detector.ask_voters(cx)?;
+        } else if self.leaving.is_none() && self.stage == Serving && self.detector.is_silent(cx) {
+            // An observer that leaves deposes nobody.
+            return give_up("the observer master is silent");
         }
         match cx.now >= self.timeout_at(cx) {
             true => give_up("the leader is silent"),
@@ -252,7 +260,7 @@ impl Learner {
         let masters = cx.memberships.active.voters();
         let mut masters: Vec<_> = masters.filter(|id| uses_masters && *id != leader).collect();
         if masters.len() > 1 {
-            masters.retain(|id| cx.silent_leader != Some(*id));
+            masters.retain(|id| cx.silent_peer != Some(*id));
         }
         cx.dials += 1;
         self.link.number = cx.dials;

@@ -95,6 +95,43 @@ fn a_write_is_not_sent_again_once_its_session_has_resumed_elsewhere() {
     }
 }
 
+/// Both connections' writes reach the leader by one link, and the old one's once took effect.
+#[test]
+fn a_late_write_by_an_observer_is_dropped_once_its_session_has_resumed_on_the_master() {
+    let params = Params {
+        observers: 1,
+        settings: vec![crate::params::MASTERS],
+        ..patient(3)
+    };
+    run_formed(params, |world| {
+        let (user, master) = (world.user_at(4), world.peer(4).master().unwrap());
+        world.cut(4, master.0);
+        world.send(4, create("/stale"));
+        world.run_for(MOMENT / 4);
+        world.users[user].abandon_for(master);
+        world.until("it has moved", |it| it.users[user].is_connected());
+        world.reconnect_all();
+        world.run_for(MOMENT);
+        assert!(!world.shows(3, "/stale"));
+    });
+}
+
+#[test]
+fn an_observer_leaves_a_silent_master_and_keeps_its_clients() {
+    let params = Params {
+        observers: 1,
+        settings: vec![crate::params::MASTERS],
+        ..patient(3)
+    };
+    run_formed(params, |world| {
+        let (user, master) = (world.spare(4), world.peer(4).master().unwrap());
+        world.pause(master.0);
+        world.send(4, create("/via-another"));
+        world.run_until("a reply", 4 * MOMENT, |it| it.users[user].is_done());
+        assert_eq!(world.errors_of(user, 1), [ErrorCode::OK]);
+    });
+}
+
 #[test]
 fn pings_pass_a_write_that_waits_for_a_leader() {
     run_formed(patient(3), |world| {

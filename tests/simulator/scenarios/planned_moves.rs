@@ -105,6 +105,17 @@ fn a_drained_leader_hands_over_and_takes_no_clients_until_that_is_undone() {
 }
 
 #[test]
+fn an_undo_overtakes_a_drain_that_waits_for_the_leader() {
+    run_formed(Params::plain(3), |world| {
+        let mut verdict = world.command(ServerId(1), DRAIN).unwrap();
+        world.verdict(1, Command::UndoDrain);
+        world.run_for(MOMENT);
+        assert_eq!(verdict.try_recv(), Ok(VerdictKind::INTERRUPTED.into()));
+        world.write(1, "/open");
+    });
+}
+
+#[test]
 fn a_drained_member_that_wins_an_election_hands_over_once_it_can() {
     run_formed(Params::plain(3), |world| {
         assert_eq!(world.verdict(2, DRAIN), about(VerdictKind::DONE, 3));

@@ -19,7 +19,6 @@ pub use requests::Request;
 use super::clock::Event;
 use super::coverage::CoverageMark;
 use super::env::Env;
-use super::params::MASTERS;
 use super::sockets::{Arrival, Host, Port, Socket};
 use session_checker::{Sent, SessionChecker};
 
@@ -221,9 +220,7 @@ impl User {
         }
         if asked == session {
             env.cover(CoverageMark::SessionResumed);
-            // A leader cannot tell an observer master's clients from those of its observers.
-            let is_fenced = response.read_only.0 != Some(true) && !env.params.has(MASTERS);
-            if is_fenced && self.holds_global_session {
+            if response.read_only.0 != Some(true) && self.holds_global_session {
                 env.ledger.abandoned_xids.insert(session, self.last_xid);
             }
         }
