@@ -95,7 +95,9 @@ impl Context {
         };
         let should_have_id =
             || member.features.has(Features::RECORD) || self.memberships.is_quorum(is_holder);
-        let is_foreign = !(is_ours && peer.is_confirmed)
+        // An id that is only proposed may stand beside a foreign history, which matters unless we
+        // have nothing for that to replace.
+        let is_foreign = !(is_ours && (peer.is_confirmed || self.history.last() == Zxid::ZERO))
             && self.is_sure_of_id()
             && is_unknown_epoch()
             && should_have_id();

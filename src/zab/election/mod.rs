@@ -209,6 +209,10 @@ impl Election {
         if self.is_decided {
             return;
         }
+        // The sender's pre-vote needs to know that we are looking.
+        if message.sender.suspects_leader && self.answered.insert(from) {
+            cx.notify([from]);
+        }
         if !cx.listens_to(from) {
             self.votes.retain(|id, _| cx.listens_to(*id));
             self.out_of_election.retain(|id, _| cx.listens_to(*id));

@@ -17,15 +17,14 @@ const GAP_FACTOR: u32 = 3;
 const GAP_COUNT: usize = 3;
 /// A gap or a round trip counts for between one and two of these.
 const SAMPLE_PERIOD: Duration = Duration::from_secs(30);
-/// A server that is looking repeats its vote every second.
-const VOTE_LIFETIME: Duration = Duration::from_secs(2);
 
 pub struct FailureDetector {
     /// Leaves out the time in which this server was itself held up.
     silence: Duration,
     checked: Instant,
     next_notice: Instant,
-    /// The voters that do not hear our leader, each until its word is too old.
+    /// The voters that have said during this silence that they do not hear our leader either, each
+    /// until its word is too old.
     suspicious: BTreeMap<ServerId, Instant>,
     /// Of the last period, and of this one.
     samples: [LinkSamples; 2],
@@ -59,6 +58,7 @@ impl FailureDetector {
     /// A heartbeat has come from the leader, or anything else.
     pub fn on_heard(&mut self, cx: &Context) {
         self.count_silence(cx);
+        self.suspicious.clear();
         let (gap, longest) = (
             std::mem::take(&mut self.silence),
             &mut self.samples[1].longest_gaps,
@@ -75,9 +75,8 @@ impl FailureDetector {
     }
 
     pub fn on_notification(&mut self, cx: &Context, from: ServerId, theirs: &Notification) {
-        if theirs.state == PeerState::LOOKING || theirs.vote.leader != cx.vote.leader {
-            self.suspicious.insert(from, cx.now + VOTE_LIFETIME);
-        } else if theirs.sender.suspects_leader {
+        let has_left = theirs.state == PeerState::LOOKING || theirs.vote.leader != cx.vote.leader;
+        if has_left || theirs.sender.suspects_leader {
             self.suspicious.insert(from, cx.now + self.limit(cx));
         } else {
             self.suspicious.remove(&from);

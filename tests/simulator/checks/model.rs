@@ -23,6 +23,8 @@ pub struct Model {
     pub sessions: BTreeSet<SessionId>,
     /// The xid of each session's last write that took effect or failed for good, local ones too.
     last_xids: BTreeMap<SessionId, i32>,
+    /// When each open session last resumed.
+    pub resumed_at: BTreeMap<SessionId, Zxid>,
     /// The sessions that are losing their ephemerals in slices.
     pub closing: BTreeSet<SessionId>,
     pub membership: Rc<Membership>,
@@ -36,6 +38,7 @@ impl Model {
                 .into(),
             sessions: BTreeSet::new(),
             last_xids: BTreeMap::new(),
+            resumed_at: BTreeMap::new(),
             closing: BTreeSet::new(),
             membership: membership.into(),
         }
@@ -71,6 +74,7 @@ impl Model {
         );
         if header.cxid == jute::RESUMED_XID {
             assert!(self.is_alive(session), "{zxid} resumes a dead session");
+            self.resumed_at.insert(session, zxid);
         }
         match body {
             TxnBody::Multi(parts) => parts.iter().for_each(|it| self.change(header, &it.0)),
@@ -115,6 +119,7 @@ impl Model {
                 owned.iter().for_each(|path| self.delete(zxid, path));
                 self.sessions.remove(&session);
                 self.closing.remove(&session);
+                self.resumed_at.remove(&session);
             }
             TxnBody::Reconfig(txn) => {
                 let text = str::from_utf8(txn.data.unwrap()).unwrap();

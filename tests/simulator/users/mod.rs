@@ -19,6 +19,7 @@ pub use requests::Request;
 use super::clock::Event;
 use super::coverage::CoverageMark;
 use super::env::Env;
+use super::params::LOCAL_SESSIONS;
 use super::sockets::{Arrival, Host, Port, Socket};
 use session_checker::{Sent, SessionChecker};
 
@@ -55,6 +56,8 @@ struct Connection {
     unanswered: VecDeque<Sent>,
     heard: Duration,
     began: Duration,
+    /// What was committed when the handshake ended.
+    admitted_at: Zxid,
     last_sent: Duration,
     /// When the last request that has its reply was sent, while no reply has come late.
     steady_since: Option<Duration>,
@@ -101,14 +104,18 @@ impl User {
         };
         let (heard, waiting) = (connection.heard, connection.unanswered.len());
         let idle = env.clock.now - connection.last_sent;
-        // A handshake that is given up may take the session from the next connection.
-        let may_move = connection.is_admitted || !env.params.has_single_faults;
+        // A local session's member could not tell the old connection's writes from the next one's.
+        let may_move =
+            waiting == 0 || !(env.params.has_single_faults && env.params.has(LOCAL_SESSIONS));
+        // A handshake to a machine without power shows nothing.
+        let expects_reply =
+            env.expects_replies && (connection.is_admitted || !env.params.has_single_faults);
         let (silence, timeout) = (env.clock.now - heard, env.params.session_timeout());
         if silence > timeout * 2 / 3 {
             let wait = env.params.config(ServerId(1)).ensemble.unwrap().init_limit;
             let is_excused = env.last_invitation.is_some_and(|at| at + wait > heard);
             assert!(
-                !env.expects_replies || is_excused,
+                !expects_reply || is_excused,
                 "a server leaves a client without an answer"
             );
             self.disconnect(env);
@@ -119,7 +126,7 @@ impl User {
                 let count = env.rng.pick(&[0, 1, 1, 2, 6]);
                 self.script.extend((0..count).map(|_| Request::random(env)));
             }
-            if idle > timeout / 4 {
+            if idle > timeout / 4 || (self.is_busy && env.rng.one_in(20)) {
                 self.send(env, Request::ping());
             }
             self.send_script(env);
@@ -162,8 +169,11 @@ impl User {
     fn on_closed(&mut self, env: &mut Env) {
         let (connection, server) = (self.connection.as_ref().unwrap(), self.last_server.unwrap());
         let is_close = |it: &Sent| it.request.opcode == OpCode::CLOSE_SESSION;
+        // A handshake that was given up can arrive late, and take the session.
+        let resumed_at = env.ledger.latest().resumed_at.get(&self.checker.session);
         assert!(
             !env.healthy.contains(&server)
+                || resumed_at.is_some_and(|it| *it > connection.admitted_at)
                 || !connection.is_admitted
                 || !self.is_protected(env)
                 || connection.unanswered.iter().any(is_close),
@@ -202,6 +212,7 @@ impl User {
             unanswered: VecDeque::new(),
             heard: env.clock.now,
             began: env.clock.now,
+            admitted_at: Zxid::NONE,
             last_sent: env.clock.now,
             steady_since: Some(env.clock.now),
         });
@@ -218,6 +229,7 @@ impl User {
             }
             return self.forget_session(env);
         }
+        self.connection.as_mut().unwrap().admitted_at = env.ledger.committed;
         if asked == session {
             env.cover(CoverageMark::SessionResumed);
             if response.read_only.0 != Some(true) && self.holds_global_session {

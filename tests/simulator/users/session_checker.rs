@@ -36,6 +36,8 @@ pub struct SessionChecker {
     pub session: SessionId,
     pub last_seen: Zxid,
     pub is_read_only: bool,
+    /// Watches that were set on such a tree mean nothing on the next.
+    has_seen_uncommitted: bool,
     /// Each watch, with the last change of its node when it was set, if the node existed.
     watches: BTreeMap<(String, WatchKind), Option<Zxid>>,
     /// Likewise for this connection's persistent watch, with the zxid of its last event.
@@ -46,7 +48,7 @@ impl SessionChecker {
     /// What a client library sends first on a new connection.
     pub fn restore_watches(&mut self) -> Option<Request> {
         self.persistent = None;
-        if self.is_read_only {
+        if std::mem::take(&mut self.has_seen_uncommitted) || self.is_read_only {
             self.watches.clear();
         }
         let paths = |kind, exists| {
@@ -106,6 +108,7 @@ impl SessionChecker {
         } else {
             // Read-only mode serves a SNAP's tree even if its leader never had a quorum.
             assert!(self.is_read_only, "a client sees {zxid}, uncommitted");
+            self.has_seen_uncommitted = true;
         }
         let model = ledger.model(zxid);
         for ((path, kind), seen) in &self.watches {
