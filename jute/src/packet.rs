@@ -150,8 +150,8 @@ pub struct Forwarded {
     pub body: Bytes,
     /// An encoded list of [`Identity`], which may be null.
     pub identities: Bytes,
-    /// What the client's member had applied when it sent this. `NONE` without
-    /// [`crate::Features::FAILOVER`].
+    /// What the client's member had applied when it sent this. `NONE` for a local session, and
+    /// without [`crate::Features::FAILOVER`].
     pub applied: Zxid,
 }
 

@@ -93,7 +93,11 @@ impl SessionConnections {
         {
             return;
         }
-        let password = cx.passwords.on_handshake(session, connect.password, now);
+        let password = match (kind, connect.password) {
+            // Without a quorum this server cannot know which kind of password the others take.
+            (SessionKind::ReadOnly, Some(shown)) if cx.passwords.accepts(&connect) => shown,
+            (_, shown) => cx.passwords.on_handshake(session, shown, now),
+        };
         self.close(session);
         self.accepted += 1;
         let (service, id) = (cx.service.clone(), ConnectionId(self.accepted));

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use jute::{ErrorCode, Features, Malformed, OpCode, RESUMED_XID, SessionId, Write};
+use jute::{ErrorCode, Features, Malformed, OpCode, RESUMED_XID, SessionId, Write, Zxid};
 use tracing::info;
 
 use super::container_reaper::ContainerReaper;
@@ -383,6 +383,7 @@ impl Proposer {
         let may_be_local = || {
             cx.ensemble().is_some_and(|it| it.local_sessions)
                 && (origin == Origin::Local || is_foreign)
+                && request.applied == Zxid::NONE
                 && !write.is_some_and(Write::creates_ephemeral)
         };
         let requester = Requester {

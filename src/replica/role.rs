@@ -70,16 +70,16 @@ impl ServingRole {
         samples.amount(Amount::WriterQueue, count);
         samples.time(Span::WriterWait, cx.now.instant - since, count);
         drop(samples);
+        let is_global = |it: &Submission| cx.tree.sessions().contains_key(&it.session);
+        let own = (origin == Origin::Local && requests.first().is_some_and(is_global))
+            .then(|| cx.peer.history().applied());
         for request in requests.drain(..) {
             let forwarded = Forwarded {
                 session: request.session,
                 header: request.header,
                 identities: cx.identities.encode(&request.credentials),
                 body: request.body,
-                applied: match origin {
-                    Origin::Local => cx.peer.history().applied(),
-                    Origin::Learner(_) => request.applied,
-                },
+                applied: own.unwrap_or(request.applied),
             };
             cx.peer.forward(origin, forwarded);
         }

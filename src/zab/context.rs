@@ -317,7 +317,9 @@ impl Context {
     }
 
     pub fn allowlist(&self) -> Allowlist {
-        let proved = self.record.members.iter().filter(|it| it.is_proved);
+        // The record may still list a server that is removed, whose address is then unknown.
+        let proved =
+            (self.record.members.iter()).filter(|it| it.is_proved && self.is_expected(it.id));
         Allowlist {
             invited: self.invited.clone(),
             proved: proved.map(|it| it.id).collect(),
@@ -406,6 +408,7 @@ impl Context {
     }
 
     fn save_memberships(&mut self) {
+        self.out.act(Action::Allow(self.allowlist()));
         let memberships = &self.memberships;
         self.history
             .issue(LogOp::SaveMemberships(memberships.clone()));

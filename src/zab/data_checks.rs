@@ -138,12 +138,15 @@ impl Context {
             && self.memberships.is_quorum(|other| other != id)
     }
 
-    /// For a member that serves. Its role ends if its tree has diverged.
-    pub fn check_digests(&mut self) -> RoleResult {
+    /// For a member that serves. Its role ends if its tree has diverged. `master` would repair it.
+    pub fn check_digests(&mut self, master: ServerId) -> RoleResult {
         if let Some(answered) = self.digests.answer(self.history.applied()) {
             self.notify(answered);
-            let compared =
-                (self.digests).compare(self.id, self.vote.leader, &self.memberships.active);
+            let compared = (self.digests).compare(
+                self.id,
+                (self.vote.leader, master),
+                &self.memberships.active,
+            );
             if let Some(dispute) = compared.or_else(give_up)? {
                 self.warn(dispute);
             }

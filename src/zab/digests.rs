@@ -36,7 +36,7 @@ pub struct DigestChecks {
     is_disputed: bool,
     /// Whether a quorum has another tree, so that ours must be replaced.
     pub is_diverged: bool,
-    /// The leaders whose snapshots have not brought agreement. None is asked for a second.
+    /// The leaders and observer masters whose snapshots have not brought agreement. None is asked for a second.
     repaired_by: BTreeSet<ServerId>,
 }
 
@@ -58,9 +58,9 @@ impl DigestChecks {
         self.wants_probe |= differing.is_some();
     }
 
-    pub fn on_installed(&mut self, leader: ServerId) {
+    pub fn on_installed(&mut self, sender: ServerId) {
         if self.is_diverged {
-            self.repaired_by.insert(leader);
+            self.repaired_by.insert(sender);
         }
         (self.is_diverged, self.is_disputed) = (false, false);
         self.recent.clear();
@@ -153,7 +153,7 @@ impl DigestChecks {
     pub fn compare(
         &mut self,
         own: ServerId,
-        leader: ServerId,
+        (leader, master): (ServerId, ServerId),
         active: &Membership,
     ) -> Result<Option<&'static str>, String> {
         let (zxid, ours) = (self.probe.zxid, self.probe.digest);
@@ -174,7 +174,7 @@ impl DigestChecks {
         if has_quorum(ours) {
             self.is_disputed = false;
             self.repaired_by.clear();
-        } else if agreed.is_some() && leader_agrees && !self.repaired_by.contains(&leader) {
+        } else if agreed.is_some() && leader_agrees && !self.repaired_by.contains(&master) {
             self.is_diverged = true;
             return Err(format!(
                 "this server's tree has diverged: a quorum has another digest at {zxid}. It serves \

@@ -221,7 +221,7 @@ impl Peer {
             self.pending_learners.admit_with(&mut self.cx, admit);
             let mut step = self.role.advance(&mut self.cx);
             if step.is_ok() && self.has_served && self.cx.settings.ensemble.is_some() {
-                step = self.cx.check_digests();
+                step = self.cx.check_digests(self.master().unwrap_or(self.cx.id));
             }
             match step {
                 Ok(()) => break,

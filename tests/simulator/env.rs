@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use jute::ServerId;
 
-use super::checks::Ledger;
+use super::checks::{Ledger, Model};
 use super::clock::{Clock, Event, Fault};
 use super::coverage::CoverageMark;
-use super::params::Params;
+use super::params::{MASTERS, Params};
 use super::rng::Rng;
 use super::sockets::Network;
 use ironkeeper::config::Membership;
@@ -40,11 +40,11 @@ impl Env {
     pub fn new(params: Params, rng: Rng, membership: Membership) -> Self {
         Self {
             expects_replies: params.is_mild,
+            ledger: Ledger::new(Model::new(membership, !params.has(MASTERS))),
             params,
             rng,
             clock: Clock::new(),
             network: Network::default(),
-            ledger: Ledger::new(membership),
             covered: BTreeSet::new(),
             fingerprint: crc32fast::Hasher::new(),
             aimed_fault_odds: None,

@@ -489,7 +489,7 @@ impl Learner {
         });
         self.store_record(cx);
         cx.has_refused_snapshot = false;
-        cx.digests.on_installed(cx.vote.leader);
+        cx.digests.on_installed(self.master);
         self.broadcast.committed = base;
         let membership = snapshot.membership.clone();
         cx.events.push_back(Event::Installed(snapshot));

@@ -34,7 +34,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(membership: Membership) -> Self {
+    pub fn new(first: Model) -> Self {
         Self {
             epochs: BTreeMap::new(),
             committed: Zxid::ZERO,
@@ -42,7 +42,7 @@ impl Ledger {
             abandoned_xids: BTreeMap::new(),
             verified: Zxid::ZERO,
             txns: BTreeMap::new(),
-            models: [(Zxid::ZERO, Model::new(membership))].into(),
+            models: [(Zxid::ZERO, first)].into(),
         }
     }
 

@@ -23,6 +23,8 @@ pub struct Model {
     pub sessions: BTreeSet<SessionId>,
     /// The xid of each session's last write that took effect or failed for good, local ones too.
     last_xids: BTreeMap<SessionId, i32>,
+    /// A local session's write may come late by an observer master that its observer has left.
+    orders_local_sessions: bool,
     /// When each open session last resumed.
     pub resumed_at: BTreeMap<SessionId, Zxid>,
     /// The sessions that are losing their ephemerals in slices.
@@ -31,8 +33,9 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn new(membership: Membership) -> Self {
+    pub fn new(membership: Membership, orders_local_sessions: bool) -> Self {
         Self {
+            orders_local_sessions,
             nodes: ["/", "/zookeeper"]
                 .map(|it| (it.into(), Node::default()))
                 .into(),
@@ -57,7 +60,11 @@ impl Model {
     /// A leader must propose only what its history allows.
     pub fn apply(&mut self, header: TxnHeader, body: &TxnBody) {
         let TxnHeader { session, zxid, .. } = header;
-        if header.cxid > 0 && !is_disowned(body) {
+        let is_close = matches!(body, TxnBody::CloseSession(_));
+        // Closing a session that has ended changes nothing.
+        let is_ordered =
+            self.sessions.contains(&session) || (!is_close && self.orders_local_sessions);
+        if header.cxid > 0 && is_ordered && !is_disowned(body) {
             let last = self.last_xids.insert(session, header.cxid);
             assert!(
                 last < Some(header.cxid),
@@ -67,7 +74,6 @@ impl Model {
         if has_failed(body) {
             return;
         }
-        let is_close = matches!(body, TxnBody::CloseSession(_));
         assert!(
             is_close || !self.closing.contains(&session),
             "{zxid} is by a closing session"
