@@ -1,6 +1,7 @@
 """Rewrites one server's messages into terms that another server must share."""
 
 import time
+from bisect import bisect_right
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -29,18 +30,26 @@ class Normalizer:
 
     def __init__(self, origin: int) -> None:
         self._origin = origin
+        self._skipped: list[int] = []
         self._session_numbers = {0: 0}
         self._times: dict[int, int] = {}
         self._passwords: dict[int, bytes] = {}
         self._password_owners: dict[bytes, int] = {}
         self._closing_zxids: set[int] = set()
 
+    def skip(self, zxid: int) -> None:
+        """Leaves out of the count a transaction that the other server does not have."""
+        self._skipped.append(zxid)
+
     def localize(self, request: Request) -> Request:
         """Turn a relative zxid in a request back into this server's."""
         if request.op not in (Op.SET_WATCHES, Op.SET_WATCHES2):
             return request
         zxid, *watches = request.fields
-        return request._replace(fields=(zxid + self._origin, *watches))
+        zxid += self._origin
+        for skipped in self._skipped:
+            zxid += skipped <= zxid
+        return request._replace(fields=(zxid, *watches))
 
     def granted(self, granted: ConnectResponse) -> ConnectResponse:
         session_id, password = granted.session_id, granted.password
@@ -93,7 +102,7 @@ class Normalizer:
 
     def _zxid(self, zxid: int) -> int:
         # 0 and -1 stand for no transaction.
-        return zxid if zxid <= 0 else zxid - self._origin
+        return zxid if zxid <= 0 else zxid - self._origin - bisect_right(self._skipped, zxid)
 
     def _time(self, zxid: int, time_ms: int) -> int:
         """A time is sound if it is on the wall clock, and the only one seen for its zxid."""

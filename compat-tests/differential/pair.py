@@ -27,9 +27,13 @@ class Pair:
     """
 
     def __init__(
-        self, reference: Address, subject: Address, await_leader: Callable[[], None] | None
+        self,
+        reference: Address,
+        subject: Address,
+        await_leader: Callable[[], None] | None,
+        logs_resumptions: bool,
     ) -> None:
-        self.sides = (Side(reference), Side(subject))
+        self.sides = (Side(reference), Side(subject, logs_resumptions))
         self.coverage = Coverage()
         self.last_zxid = 0
         self.has_quotas = False

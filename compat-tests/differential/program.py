@@ -161,9 +161,10 @@ def compare(
     standalone: bool = True,
     interruption: Callable[[], None] | None = None,
     await_leader: Callable[[], None] | None = None,
+    logs_resumptions: bool = False,
 ) -> None:
     """Runs programs until they have made enough requests, which must leave no gap in coverage."""
-    with Pair(reference, subject, await_leader) as pair:
+    with Pair(reference, subject, await_leader, logs_resumptions) as pair:
         assert not standalone or pair.sides[0].origin == pair.sides[1].origin
         for seed in count(int(os.environ.get("DIFFERENTIAL_SEED", first_seed))):
             try:

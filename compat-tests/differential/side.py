@@ -10,7 +10,8 @@ from wire.messages import Request
 class Side:
     """Holds a connection and a session for each numbered client, and gives normalized answers."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, logs_resumptions: bool = False) -> None:
+        self._logs_resumptions = logs_resumptions
         self._address = address
         self._connections: dict[int, Connection] = {}
         self._sessions: dict[int, ConnectResponse] = {}
@@ -25,6 +26,8 @@ class Side:
         granted = connection.handshake(hello)
         if granted.session_id:
             self._sessions[client] = granted
+            if hello.session_id and self._logs_resumptions:
+                self._normalizer.skip(connection.ask(Op.PING).zxid)
         return self._normalizer.granted(granted)
 
     def resume(self, client: int, *, password: bytes | None) -> ConnectResponse:

@@ -36,6 +36,7 @@ def test_through_a_learner(servers, plan, kind, entry, java_leads, first_seed):
         requests=15_000,
         standalone=False,
         await_leader=await_leader if java_leads else None,
+        logs_resumptions=not isinstance(ensemble[3], JavaZooKeeper),
     )
     # For some of these programs a Java leader sends digests that its own tree does not have.
     agreed_tree(ensemble, digests=not isinstance(ensemble[3], JavaZooKeeper))
