@@ -28,6 +28,7 @@ class Side:
             self._sessions[client] = granted
             if hello.session_id and self._logs_resumptions:
                 self._normalizer.skip(connection.ask(Op.PING).zxid)
+                connection.last_xid = 0
         return self._normalizer.granted(granted)
 
     def resume(self, client: int, *, password: bytes | None) -> ConnectResponse:

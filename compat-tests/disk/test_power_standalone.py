@@ -168,3 +168,25 @@ def test_recovery_from_a_kill(servers, random, rounds, count):
             cut.finish(random)
         count("power cuts: standalone, after a kill")
         ledger.check(server.start())
+
+
+def test_a_cut_after_a_kill_during_an_ingestion(servers, random, rounds, count):
+    """A start once deleted the staged table before the MANIFEST's last change was synced."""
+
+    def in_manifest(call):
+        return call.path.name.startswith("MANIFEST")
+
+    def syncs_an_ingestion(call):
+        is_sync = call.kind == "sync" and in_manifest(call)
+        return is_sync and call.path.with_name("CURRENT").read_text().strip() == call.path.name
+
+    server = servers.start(Machine, BUSY_DISK)
+    ledger = Ledger(server)
+    for _ in range(rounds(30)):
+        kill = PowerCut(server, syncs_an_ingestion, 0)
+        ledger.write_until_cut_off(server)
+        assert kill.call
+        server.kill()
+        assert cut_while_starting(server, random, 0, lambda it: in_manifest(it) and it.data)[1]
+        count("power cuts: standalone, after a kill during an ingestion")
+        ledger.check(server.start())

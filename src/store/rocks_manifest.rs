@@ -53,6 +53,9 @@ pub fn recover(tree: &Path) -> Result<(), StoreError> {
         warn!(file = ?path, "dropping the torn tail that an ingestion has left");
         files::replace(&path, &whole)?;
     }
+    // A killed process may not have synced its last change, whose staged table goes next.
+    let path = named_by_current(tree)?;
+    (fs::File::open(&path).and_then(|it| it.sync_all())).at(&path)?;
     files::sync_directory(tree)?;
     let mut unfinished = manifests
         .iter()
@@ -63,12 +66,7 @@ pub fn recover(tree: &Path) -> Result<(), StoreError> {
 /// Refuses a MANIFEST with any flaw but the torn tail of an ingestion. For such a tail it gives
 /// the file's name, and its bytes before the tail.
 pub fn check(tree: &Path) -> Result<Option<(PathBuf, Vec<u8>)>, StoreError> {
-    let current = tree.join("CURRENT");
-    let line = fs::read_to_string(&current).at(&current)?;
-    let path = line.strip_suffix('\n').map(|name| tree.join(name));
-    let path = path.filter(|path| path.is_file()).ok_or_else(|| {
-        StoreError::new(&current, format!("it is damaged, or {line:?} is missing"))
-    })?;
+    let path = named_by_current(tree)?;
     let mut manifest = fs::read(&path).at(&path)?;
     let whole = whole_bytes(&manifest);
     if whole == manifest.len() {
@@ -81,6 +79,14 @@ pub fn check(tree: &Path) -> Result<Option<(PathBuf, Vec<u8>)>, StoreError> {
     }
     manifest.truncate(whole);
     Ok(Some((path, manifest)))
+}
+
+fn named_by_current(tree: &Path) -> Result<PathBuf, StoreError> {
+    let current = tree.join("CURRENT");
+    let line = fs::read_to_string(&current).at(&current)?;
+    let path = line.strip_suffix('\n').map(|name| tree.join(name));
+    path.filter(|path| path.is_file())
+        .ok_or_else(|| StoreError::new(&current, format!("it is damaged, or {line:?} is missing")))
 }
 
 /// Where the last change ends that has no flaw in it or before it.
