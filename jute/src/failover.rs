@@ -6,7 +6,7 @@ use crate::{Key, ServerId, Touch, Zxid};
 /// The cxid of a `createSession` which says that an open session has a new connection.
 pub const RESUMED_XID: i32 = -1;
 
-/// A frame of the election port that says only that its sender leads. It is too short for a vote.
+/// A frame of the election port that says only that its sender is alive. It is too short for a vote.
 pub const HEARTBEAT: [u8; 4] = *b"beat";
 
 records! {

@@ -63,6 +63,14 @@ impl ServingRole {
         requests: &mut Vec<Submission>,
         since: Instant,
     ) {
+        let is_global = |it: &Submission| cx.tree.sessions().contains_key(&it.session);
+        if origin == Origin::Local
+            && cx.ensemble().is_some()
+            && requests.first().is_some_and(is_global)
+        {
+            let applied = cx.peer.history().applied();
+            requests.iter_mut().for_each(|it| it.applied = applied);
+        }
         if let Some(proposer) = self.proposer_mut() {
             return proposer.submit(cx, origin, requests, since);
         }
@@ -70,16 +78,13 @@ impl ServingRole {
         samples.amount(Amount::WriterQueue, count);
         samples.time(Span::WriterWait, cx.now.instant - since, count);
         drop(samples);
-        let is_global = |it: &Submission| cx.tree.sessions().contains_key(&it.session);
-        let own = (origin == Origin::Local && requests.first().is_some_and(is_global))
-            .then(|| cx.peer.history().applied());
         for request in requests.drain(..) {
             let forwarded = Forwarded {
                 session: request.session,
                 header: request.header,
                 identities: cx.identities.encode(&request.credentials),
                 body: request.body,
-                applied: own.unwrap_or(request.applied),
+                applied: request.applied,
             };
             cx.peer.forward(origin, forwarded);
         }

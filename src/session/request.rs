@@ -213,7 +213,7 @@ pub struct Submission {
     pub body: Bytes,
     pub multi: Option<DecodedMulti>,
     pub credentials: Arc<Credentials>,
-    /// As in [`jute::Forwarded`], if it has come from a learner.
+    /// As in [`jute::Forwarded`]. The writer thread sets it.
     pub applied: Zxid,
 }
 

@@ -32,7 +32,7 @@ pub type DialOutcome = Result<(), String>;
 
 pub enum Input {
     Notified(ServerId, Box<Notification>, PeerTrust),
-    /// From a server that leads.
+    /// From a leader or an observer master.
     Heartbeat(ServerId),
     /// An election connection to a server has come up, or a dial has failed.
     Dialled(ServerId, DialOutcome),

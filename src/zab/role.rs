@@ -53,17 +53,14 @@ impl RoleState {
     }
 
     pub fn end(&mut self, cx: &mut Context) {
-        match self {
-            Self::Learning(learner) => {
-                cx.silent_peer = learner.suspect(cx).or(cx.silent_peer);
-                cx.out.act(Action::Close(learner.link));
-            }
-            Self::Leading(_) => cx.out.act(Action::Heartbeats(None)),
-            Self::Looking(_) => {}
+        if let Self::Learning(learner) = self {
+            cx.silent_peer = learner.suspect(cx).or(cx.silent_peer);
+            cx.out.act(Action::Close(learner.link));
         }
         cx.suspects_leader = false;
         if let Some(master) = self.learner_master_mut() {
             master.close(cx);
+            cx.out.act(Action::Heartbeats(None));
         }
         cx.is_handed_over = !matches!(self, Self::Looking(_));
         cx.invite(Default::default());

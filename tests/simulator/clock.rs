@@ -53,6 +53,7 @@ pub enum Fault {
     Remount(ServerId),
     Resume(ServerId),
     Reconnect(Vec<(Host, Host)>),
+    BreakLinks(ServerId),
     EndDelays,
     UndoDrain(ServerId),
 }

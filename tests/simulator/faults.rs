@@ -33,6 +33,7 @@ impl World {
                 self.start(&[id.0]);
             }
             Fault::Resume(id) => self.resume(id.0),
+            Fault::BreakLinks(id) => self.break_links(id.0),
             Fault::EndDelays => self.env.network.delays.clear(),
             Fault::UndoDrain(id) => drop(self.command(id, Command::UndoDrain)),
             Fault::Reconnect(pairs) => {
@@ -94,9 +95,12 @@ impl World {
             17 => {
                 // The old connection's member is left with writes that it could send again.
                 let others = Vec::from_iter(self.env.params.ids().filter(|it| *it != id));
-                self.cut_apart(&[id], &others, (true, true), outage / 4);
-                self.users.iter_mut().for_each(|it| it.leaves = Some(id));
-                self.schedule_fault(outage / 4, Fault::Aimed(id));
+                let outage = self.env.params.tick + outage / 8;
+                self.schedule_fault(outage, Fault::BreakLinks(id));
+                self.cut_apart(&[id], &others, (true, true), outage);
+                self.users
+                    .iter_mut()
+                    .for_each(|it| it.leave(&mut self.env, id));
             }
             _ => self.partition(id, outage),
         }
@@ -128,6 +132,16 @@ impl World {
                 .network
                 .delays
                 .extend([((near, far), delay), ((far, near), delay)]);
+        }
+    }
+
+    /// Breaks a server's quorum-port links. Only that server notices.
+    pub fn break_links(&mut self, id: i64) {
+        let ends = self.env.network.ends.iter().filter(|(_, end)| {
+            end.host == Host::Server(ServerId(id)) && matches!(end.port, Port::Learners(_))
+        });
+        for socket in Vec::from_iter(ends.map(|(socket, _)| *socket)) {
+            self.env.reset(socket);
         }
     }
 

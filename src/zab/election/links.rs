@@ -148,7 +148,7 @@ impl ElectionLinks {
         }
     }
 
-    /// Tells each connected member that this server is alive, and leads.
+    /// Tells each connected member that this leader or observer master is alive.
     pub fn send_heartbeats(&mut self) {
         for (id, link) in &self.links {
             if let ElectionLink::Open {

@@ -544,6 +544,7 @@ impl Learner {
         if !self.is_observer && cx.ensemble().observer_master_port.is_some() {
             let link = self.has(Features::RECORD).then_some(self.link);
             self.observer_master = Some(ObserverMaster::new(cx, link));
+            cx.out.act(Action::Heartbeats(Some(cx.settings.heartbeat)));
         }
         cx.events.push_back(Event::Serving(match self.is_observer {
             true => Role::Observer,

@@ -1,10 +1,10 @@
 //! Every transaction that was ever proposed, and the committed history among them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use jute::{Decode, EnsembleIdentity, Epoch, RawTxn, ServerId, SessionId, Txn, Zxid};
+use jute::{Decode, EnsembleIdentity, Epoch, RawTxn, ServerId, SessionId, Txn, TxnBody, Zxid};
 
 use super::Model;
 use super::model::is_disowned;
@@ -27,6 +27,8 @@ pub struct Ledger {
     pub identity: Option<EnsembleIdentity>,
     /// The last xid that each session sent before it resumed on its present connection.
     pub abandoned_xids: BTreeMap<SessionId, i32>,
+    /// The session and the xid of each committed write.
+    writes: BTreeSet<(SessionId, i32)>,
     /// How far `committed` is known to have been durable on a quorum.
     verified: Zxid,
     txns: BTreeMap<Zxid, RawTxn>,
@@ -40,6 +42,7 @@ impl Ledger {
             committed: Zxid::ZERO,
             identity: None,
             abandoned_xids: BTreeMap::new(),
+            writes: BTreeSet::new(),
             verified: Zxid::ZERO,
             txns: BTreeMap::new(),
             models: [(Zxid::ZERO, first)].into(),
@@ -133,6 +136,13 @@ impl Ledger {
                     || is_disowned(&body),
                 "{zxid} is from a connection that its session had left"
             );
+            // Closing a session that has ended changes nothing.
+            if header.cxid > 0 && !is_disowned(&body) && !matches!(body, TxnBody::CloseSession(_)) {
+                assert!(
+                    self.writes.insert((header.session, header.cxid)),
+                    "{zxid} doubles a write"
+                );
+            }
             zxid = self.previous(zxid);
         }
         self.verified = self.committed;

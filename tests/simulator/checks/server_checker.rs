@@ -70,7 +70,7 @@ impl ServerChecker {
             }
         }
         self.check_progress(env, replica, disk);
-        if !replica.peer().keeps_clients() {
+        if !replica.peer().keeps_clients() && !env.healthy.contains(&self.id) {
             env.last_unprotected.insert(self.id, env.clock.now);
         }
     }

@@ -157,6 +157,7 @@ impl QuorumPort {
             input.into_iter().for_each(|input| rt.tell_peer(env, input));
             if let Some(IncomingSnapshot::Announced(header)) = it.reader.snapshot {
                 hear(env, &Packet::Snap(header));
+                env.last_unprotected.insert(id, env.clock.now);
             }
         }
     }

@@ -19,7 +19,7 @@ use super::params::Params;
 use super::process::Process;
 use super::rng::Rng;
 use super::server::Server;
-use super::sockets::{Host, Port};
+use super::sockets::Host;
 use super::users::Request;
 use super::world::World;
 use ironkeeper::replica::Mode;
@@ -165,16 +165,6 @@ impl World {
     fn reconnect_all(&mut self) {
         self.env.network.cuts.clear();
         self.env.retry_all();
-    }
-
-    /// Breaks a server's quorum-port links. Only that server notices.
-    fn break_links(&mut self, id: i64) {
-        let ends = self.env.network.ends.iter().filter(|(_, end)| {
-            end.host == Host::Server(ServerId(id)) && matches!(end.port, Port::Learners(_))
-        });
-        for socket in Vec::from_iter(ends.map(|(socket, _)| *socket)) {
-            self.env.reset(socket);
-        }
     }
 
     #[track_caller]

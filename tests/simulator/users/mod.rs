@@ -33,8 +33,6 @@ pub struct User {
     pub is_busy: bool,
     /// Whether the user has stopped without closing its session.
     pub is_gone: bool,
-    /// A server that the user leaves after its next requests, without closing the connection.
-    pub leaves: Option<ServerId>,
     /// Requests to send once, when there is a connection.
     pub script: VecDeque<Request>,
     /// The replies to all but pings.
@@ -93,6 +91,15 @@ impl User {
         (self.connection, self.home) = (None, Some(home));
     }
 
+    /// If the user is on that server, it sends some requests and goes, without closing the connection.
+    pub fn leave(&mut self, env: &mut Env, server: ServerId) {
+        if self.is_connected() && self.last_server == Some(server) {
+            self.script.extend((0..3).map(|_| Request::random(env)));
+            self.send_script(env);
+            self.connection = None;
+        }
+    }
+
     pub fn take_turn(&mut self, env: &mut Env) {
         if self.is_gone {
             return;
@@ -130,13 +137,6 @@ impl User {
                 self.send(env, Request::ping());
             }
             self.send_script(env);
-            if self
-                .leaves
-                .take()
-                .is_some_and(|it| Some(it) == self.last_server)
-            {
-                self.connection = None;
-            }
         }
     }
 
