@@ -85,7 +85,7 @@ plant resumption-ignored src/replica/applier.rs \
 plant kept-unconfirmed src/session/leader_contact.rs \
     'self.confirmed_at + confirmation_limit' \
     'self.confirmed_at + 100 * confirmation_limit' \
-    'is answered after its session has expired'
+    'a member keeps a connection that no leader confirms'
 plant closed-at-an-election src/replica/mod.rs \
     'if !keeps_clients {' \
     'if true {' \

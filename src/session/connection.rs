@@ -194,7 +194,7 @@ impl Connection {
             };
             let is_close = |it: &Request| it.header.opcode == OpCode::CLOSE_SESSION;
             if request.as_ref().is_none_or(is_close) {
-                state.lifecycle = Lifecycle::Draining;
+                state.lifecycle = Lifecycle::Finishing;
             }
             state.requests.bytes += request.as_ref().map_or(0, |it| it.bytes);
             waiting.extend(request);

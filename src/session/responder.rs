@@ -32,7 +32,7 @@ const EVENT_SLICE_BYTES: usize = 16 << 10;
 pub enum Lifecycle {
     Open,
     /// No more requests are received, and the connection closes after the last reply.
-    Draining,
+    Finishing,
     /// The connection was told to close at this zxid. It first answers the writes that had completed.
     Closing(Zxid),
     /// No more requests are answered. The events up to this zxid are still sent.
@@ -108,7 +108,7 @@ impl Responder {
                 {
                     self.shut_at(service, zxid)
                 }
-                Lifecycle::Draining if self.requests.count() == 0 => self.shut(service),
+                Lifecycle::Finishing if self.requests.count() == 0 => self.shut(service),
                 _ => {}
             }
             let last = match self.lifecycle {
@@ -175,9 +175,9 @@ impl Responder {
         service.meter.end(count, bytes);
         self.pin = (self.pin.take().or(notices.pin)).filter(|_| self.requests.has_late_reads());
         if notices.is_drained && self.lifecycle == Lifecycle::Open {
-            self.lifecycle = Lifecycle::Draining;
+            self.lifecycle = Lifecycle::Finishing;
         }
-        if let (Some(zxid), Lifecycle::Open | Lifecycle::Draining) =
+        if let (Some(zxid), Lifecycle::Open | Lifecycle::Finishing) =
             (notices.closed_at, self.lifecycle)
         {
             self.lifecycle = Lifecycle::Closing(zxid);

@@ -98,8 +98,8 @@ impl LinkReader {
 
 pub enum Outgoing {
     Bytes(Vec<u8>),
-    /// Asks for [`Input::Drained`].
-    Drain,
+    /// Asks for [`Input::AllSent`].
+    TellWhenSent,
     /// Asks for [`super::send_snapshot`] with at least this label, then [`Input::SnapshotSent`].
     Snapshot(Arc<dyn Storage>, SnapHeader),
 }

@@ -46,7 +46,7 @@ pub enum Input {
     SnapshotRefused(Link, String),
     /// A snapshot that ends at this zxid has been written to the socket.
     SnapshotSent(Link, Zxid),
-    Drained(Link),
+    AllSent(Link),
     Closed(Link),
     /// This many more operations are durable, and the log now begins after `base`.
     Logged {
@@ -64,8 +64,8 @@ pub enum Action {
     /// Connects to a server's quorum port or master port. What is sent meanwhile waits.
     Dial(Link, ServerId, Side),
     Send(Link, Vec<u8>),
-    /// Asks for [`Input::Drained`] once everything so far has been sent.
-    Drain(Link),
+    /// Asks for [`Input::AllSent`] once everything so far has been sent.
+    TellWhenSent(Link),
     /// Asks for [`super::send_snapshot`] of the stored tree, with at least this label.
     SendSnapshot(Link, SnapHeader),
     Close(Link),

@@ -207,7 +207,7 @@ impl Peer {
             | Input::SnapshotReceived(link, _)
             | Input::SnapshotRefused(link, _)
             | Input::SnapshotSent(link, _)
-            | Input::Drained(link)
+            | Input::AllSent(link)
             | Input::Closed(link) => self.on_link(link, input),
         }
         Ok(())

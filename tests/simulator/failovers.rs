@@ -36,8 +36,11 @@ impl World {
             }
             self.lift_faults();
         }
-        self.settle();
+        let leader = self.settle();
         self.env.healthy.clear();
+        // Last, since the follower waits longer for its leader afterwards.
+        self.isolate_follower(leader);
+        self.lift_faults();
     }
 
     /// Gives the leader.
@@ -57,6 +60,23 @@ impl World {
     fn leader_besides(&self, old: ServerId) -> Option<ServerId> {
         let mut others = self.servers.values().filter(|it| it.id != old);
         Some(others.find(|it| it.mode() == Some(Mode::Leader))?.id)
+    }
+
+    fn any_follower(&mut self, leader: ServerId) -> ServerId {
+        let voters = (1..=self.env.params.voters).map(ServerId);
+        self.env.rng.any(voters.filter(|it| *it != leader)).unwrap()
+    }
+
+    fn isolate_follower(&mut self, leader: ServerId) {
+        let (follower, cut_at) = (self.any_follower(leader), self.env.clock.now);
+        let others = Vec::from_iter(self.env.params.ids().filter(|it| *it != follower));
+        self.cut_pairs(&[follower], &others, (true, true));
+        // The tick is for the close to reach the client.
+        self.run_for(self.env.params.session_timeout() / 3 + self.env.params.tick);
+        assert!(
+            !(self.users.iter()).any(|it| it.is_connected_since(follower, cut_at)),
+            "a member keeps a connection that no leader confirms"
+        );
     }
 
     fn replace_leader(&mut self, leader: ServerId) {
@@ -85,12 +105,7 @@ impl World {
 
     fn disturb_without_election(&mut self, leader: ServerId) {
         let epochs = self.env.ledger.epochs.len();
-        let followers = (1..=self.env.params.voters).map(ServerId);
-        let follower = self
-            .env
-            .rng
-            .any(followers.filter(|it| *it != leader))
-            .unwrap();
+        let follower = self.any_follower(leader);
         let kind = self.env.rng.below(4);
         info!(%leader, %follower, kind, "the leader must stay");
         if kind > 0 {

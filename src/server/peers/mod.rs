@@ -111,7 +111,7 @@ impl Peers {
                 self.links.insert(link, handle);
             }
             Action::Send(link, bytes) => self.push(link, Outgoing::Bytes(bytes)),
-            Action::Drain(link) => self.push(link, Outgoing::Drain),
+            Action::TellWhenSent(link) => self.push(link, Outgoing::TellWhenSent),
             Action::Close(link) => drop(self.links.remove(&link)),
             Action::Locate(memberships) => {
                 let _ = self.elections.send(Action::Locate(memberships.clone()));

@@ -113,7 +113,7 @@ async fn run(
         while let Some(outgoing) = queue.next().await {
             match outgoing {
                 Outgoing::Bytes(bytes) => writer.write_all(&bytes).await?,
-                Outgoing::Drain => network.tell(Input::Drained(link)),
+                Outgoing::TellWhenSent => network.tell(Input::AllSent(link)),
                 Outgoing::Snapshot(tree, header) => {
                     send_snapshot(network, link, &mut writer, tree, header).await?
                 }

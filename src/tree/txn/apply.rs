@@ -108,8 +108,8 @@ impl Edit<'_> {
                 Ok(Effect::Passed)
             }
             TxnBody::CloseSession(txn) => {
-                let is_drained = self.writer.is_drained(self.header.session, txn);
-                let owned = self.ephemerals.take().or(is_drained.then(Vec::new));
+                let is_emptied = self.writer.is_emptied(self.header.session, txn);
+                let owned = self.ephemerals.take().or(is_emptied.then(Vec::new));
                 let owned = owned.map_or_else(|| self.ephemerals(), Ok)?;
                 self.reserve(2 * owned.len());
                 for path in txn.paths.iter().flatten() {

@@ -27,7 +27,7 @@ impl TreeWriter {
 
     /// Whether this transaction ends a closing session whose slices have left nothing. A search for
     /// more would pass every key that they have deleted.
-    pub(super) fn is_drained(&self, session: SessionId, txn: &CloseSessionTxn) -> bool {
+    pub(super) fn is_emptied(&self, session: SessionId, txn: &CloseSessionTxn) -> bool {
         // An import may meet a fuzzy snapshot, of which the leader's list says nothing.
         !self.may_block
             && txn.paths.as_ref().is_some_and(Vec::is_empty)

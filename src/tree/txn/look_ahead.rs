@@ -128,7 +128,7 @@ impl LookAhead<'_> {
                 TxnBody::Delete(path) | TxnBody::DeleteContainer(path) => self.delete(path),
                 TxnBody::SetData(it) | TxnBody::Reconfig(it) => self.change(&it.path),
                 TxnBody::SetAcl(it) => self.change(&it.path),
-                TxnBody::CloseSession(it) if self.writer.is_drained(txn.header.session, it) => {}
+                TxnBody::CloseSession(it) if self.writer.is_emptied(txn.header.session, it) => {}
                 TxnBody::CloseSession(_) => self.close(txn.header.session),
                 _ => {}
             }

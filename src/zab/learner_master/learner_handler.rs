@@ -218,7 +218,7 @@ impl LearnerHandler {
         updates: &mut RecordUpdates,
     ) -> Result<(), String> {
         self.heard = cx.now;
-        if matches!(input, Input::Progress(_) | Input::Drained(_)) {
+        if matches!(input, Input::Progress(_) | Input::AllSent(_)) {
             self.moved_at_bytes = cx.history.appended_bytes();
         }
         match input {
@@ -234,9 +234,9 @@ impl LearnerHandler {
             Input::LogRead(_, txns) => {
                 let txns = txns.map_err(|cause| format!("its DIFF cannot be read: {cause}"))?;
                 self.send_history(cx.out.buffer(self.link), txns.iter());
-                cx.out.act(Action::Drain(self.link));
+                cx.out.act(Action::TellWhenSent(self.link));
             }
-            Input::Drained(_) => self.transfer(cx, master),
+            Input::AllSent(_) => self.transfer(cx, master),
             Input::Closed(_) => return Err("its connection has ended".into()),
             _ => {}
         }

@@ -25,8 +25,8 @@ pub struct Model {
     last_xids: BTreeMap<SessionId, i32>,
     /// A local session's write may come late by an observer master that its observer has left.
     orders_local_sessions: bool,
-    /// When each open session last resumed.
-    pub resumed_at: BTreeMap<SessionId, Zxid>,
+    /// How often each open session has resumed.
+    resumptions: BTreeMap<SessionId, u32>,
     /// The sessions that are losing their ephemerals in slices.
     pub closing: BTreeSet<SessionId>,
     pub membership: Rc<Membership>,
@@ -41,10 +41,14 @@ impl Model {
                 .into(),
             sessions: BTreeSet::new(),
             last_xids: BTreeMap::new(),
-            resumed_at: BTreeMap::new(),
+            resumptions: BTreeMap::new(),
             closing: BTreeSet::new(),
             membership: membership.into(),
         }
+    }
+
+    pub fn resumptions(&self, session: SessionId) -> u32 {
+        self.resumptions.get(&session).copied().unwrap_or(0)
     }
 
     pub fn is_alive(&self, session: SessionId) -> bool {
@@ -80,7 +84,7 @@ impl Model {
         );
         if header.cxid == jute::RESUMED_XID {
             assert!(self.is_alive(session), "{zxid} resumes a dead session");
-            self.resumed_at.insert(session, zxid);
+            *self.resumptions.entry(session).or_default() += 1;
         }
         match body {
             TxnBody::Multi(parts) => parts.iter().for_each(|it| self.change(header, &it.0)),
@@ -125,7 +129,7 @@ impl Model {
                 owned.iter().for_each(|path| self.delete(zxid, path));
                 self.sessions.remove(&session);
                 self.closing.remove(&session);
-                self.resumed_at.remove(&session);
+                self.resumptions.remove(&session);
             }
             TxnBody::Reconfig(txn) => {
                 let text = str::from_utf8(txn.data.unwrap()).unwrap();

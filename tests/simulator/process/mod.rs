@@ -184,7 +184,7 @@ impl Process {
             Action::Heartbeats(interval) => self.election_port.set_heartbeat(env, rt, interval),
             Action::Dial(link, to, side) => links.dial(env, rt, link, to, side),
             Action::Send(link, bytes) => links.push(env, rt, link, Outgoing::Bytes(bytes)),
-            Action::Drain(link) => links.push(env, rt, link, Outgoing::Drain),
+            Action::TellWhenSent(link) => links.push(env, rt, link, Outgoing::TellWhenSent),
             Action::Close(link) => links.close(env, rt, link),
             Action::Locate(memberships) => {
                 self.election_port.links.memberships = memberships.clone();

@@ -31,7 +31,7 @@ struct Connection {
     /// Whether a `Task::Write` is scheduled.
     is_writing: bool,
     /// What to report once the socket has delivered everything, and the bytes that it last held.
-    draining: Option<(Input, usize)>,
+    when_sent: Option<(Input, usize)>,
 }
 
 impl QuorumPort {
@@ -74,12 +74,12 @@ impl QuorumPort {
     pub fn write(&mut self, env: &mut Env, rt: &mut Runtime, link: Link) {
         while let Some(it) = self.links.get_mut(&link) {
             let unsent = env.unsent_bytes(it.socket);
-            match it.draining.take() {
+            match it.when_sent.take() {
                 Some((report, before)) if unsent > 0 => {
                     if matches!(report, Input::SnapshotSent(..)) && unsent < before {
                         rt.tell_peer(env, Input::Progress(link));
                     }
-                    it.draining = Some((report, unsent));
+                    it.when_sent = Some((report, unsent));
                     return rt.schedule(env, 10 * env.params.latency, Task::Write(link));
                 }
                 Some((report, _)) => rt.tell_peer(env, report),
@@ -87,12 +87,12 @@ impl QuorumPort {
             }
             match it.queue.pop() {
                 Some(Outgoing::Bytes(bytes)) => env.send(it.socket, &bytes),
-                Some(Outgoing::Drain) => it.draining = Some((Input::Drained(link), 0)),
+                Some(Outgoing::TellWhenSent) => it.when_sent = Some((Input::AllSent(link), 0)),
                 Some(Outgoing::Snapshot(tree, header)) => {
                     let mut bytes = Vec::new();
                     let zxid = zab::send_snapshot(&*tree, header, &mut bytes).unwrap();
                     env.send(it.socket, &bytes);
-                    it.draining = Some((Input::SnapshotSent(link, zxid), 0));
+                    it.when_sent = Some((Input::SnapshotSent(link, zxid), 0));
                 }
                 None => return it.is_writing = false,
             }
@@ -169,7 +169,7 @@ impl QuorumPort {
             is_introduced: link.side == Side::Dialled,
             queue: SendQueue::default(),
             is_writing: false,
-            draining: None,
+            when_sent: None,
         };
         self.links.insert(link, connection);
         link

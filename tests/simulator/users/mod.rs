@@ -54,8 +54,8 @@ struct Connection {
     unanswered: VecDeque<Sent>,
     heard: Duration,
     began: Duration,
-    /// What was committed when the handshake ended.
-    admitted_at: Zxid,
+    /// How often the session has resumed, once this connection's own handshake is logged.
+    resumptions: u32,
     last_sent: Duration,
     /// When the last request that has its reply was sent, while no reply has come late.
     steady_since: Option<Duration>,
@@ -74,6 +74,11 @@ impl User {
     pub fn is_connected(&self) -> bool {
         let is_admitted = self.connection.as_ref().is_some_and(|it| it.is_admitted);
         is_admitted && !self.checker.is_read_only
+    }
+
+    pub fn is_connected_since(&self, server: ServerId, at: Duration) -> bool {
+        let is_old = self.connection.as_ref().is_some_and(|it| it.began <= at);
+        is_old && self.is_connected() && self.last_server == Some(server)
     }
 
     /// Whether the user is connected, with nothing to send and nothing to wait for.
@@ -170,10 +175,10 @@ impl User {
         let (connection, server) = (self.connection.as_ref().unwrap(), self.last_server.unwrap());
         let is_close = |it: &Sent| it.request.opcode == OpCode::CLOSE_SESSION;
         // A handshake that was given up can arrive late, and take the session.
-        let resumed_at = env.ledger.latest().resumed_at.get(&self.checker.session);
+        let resumptions = env.ledger.latest().resumptions(self.checker.session);
         assert!(
             !env.healthy.contains(&server)
-                || resumed_at.is_some_and(|it| *it > connection.admitted_at)
+                || resumptions > connection.resumptions
                 || !connection.is_admitted
                 || !self.is_protected(env)
                 || connection.unanswered.iter().any(is_close),
@@ -212,7 +217,8 @@ impl User {
             unanswered: VecDeque::new(),
             heard: env.clock.now,
             began: env.clock.now,
-            admitted_at: Zxid::NONE,
+            resumptions: env.ledger.latest().resumptions(self.checker.session)
+                + u32::from(self.checker.session != SessionId::NONE),
             last_sent: env.clock.now,
             steady_since: Some(env.clock.now),
         });
@@ -229,7 +235,6 @@ impl User {
             }
             return self.forget_session(env);
         }
-        self.connection.as_mut().unwrap().admitted_at = env.ledger.committed;
         if asked == session {
             env.cover(CoverageMark::SessionResumed);
             if response.read_only.0 != Some(true) && self.holds_global_session {
