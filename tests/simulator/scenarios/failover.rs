@@ -116,6 +116,26 @@ fn a_late_write_by_an_observer_is_dropped_once_its_session_has_resumed_on_the_ma
     });
 }
 
+/// The leader no longer knew the session, and once took it for a local one.
+#[test]
+fn a_late_write_fails_once_its_global_session_has_expired() {
+    let params = Params {
+        settings: vec![crate::params::LOCAL_SESSIONS],
+        session_ticks: 12,
+        ..patient(3)
+    };
+    run_formed(params, |world| {
+        world.ask(1, Request::create("/lock", 0, CreateMode::EPHEMERAL));
+        world.cut(1, 3);
+        let user = world.send(1, create("/late"));
+        let session = world.users[user].checker.session;
+        world.until("it expires", |it| !it.env.ledger.latest().is_alive(session));
+        world.reconnect_all();
+        world.run_for(MOMENT);
+        assert!(!world.shows(3, "/late"));
+    });
+}
+
 #[test]
 fn an_observer_leaves_a_silent_master_and_keeps_its_clients() {
     let params = Params {
