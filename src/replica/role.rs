@@ -63,14 +63,6 @@ impl ServingRole {
         requests: &mut Vec<Submission>,
         since: Instant,
     ) {
-        let is_global = |it: &Submission| cx.tree.sessions().contains_key(&it.session);
-        if origin == Origin::Local
-            && cx.ensemble().is_some()
-            && requests.first().is_some_and(is_global)
-        {
-            let applied = cx.peer.history().applied();
-            requests.iter_mut().for_each(|it| it.applied = applied);
-        }
         if let Some(proposer) = self.proposer_mut() {
             return proposer.submit(cx, origin, requests, since);
         }

@@ -10,6 +10,7 @@ use std::time::Instant;
 use jute::{OpCode, SessionId, Touch, Zxid};
 use tracing::info;
 
+use failover::fence;
 pub use failover::leader_contact;
 
 use super::connections::{Ownership, SessionConnections};
@@ -271,6 +272,9 @@ impl Sessions {
         // Writes wait for the claim, and a sync only for a leader.
         if matches!(ownership, Ownership::Unclaimed(_)) {
             requests.retain(|it| is_sync(it) && role.mode().is_some());
+        }
+        if !is_local {
+            fence(cx, &mut requests);
         }
         role.submit(cx, Origin::Local, &mut requests, since);
     }

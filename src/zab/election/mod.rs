@@ -242,7 +242,10 @@ impl Election {
             && (vote.leader != cx.id || vote == self.own);
         match state {
             PeerState::LOOKING => {
-                self.out_of_election.remove(&from);
+                // An answer to its pre-vote has not reached its election.
+                if self.out_of_election.remove(&from).is_some() {
+                    self.answered.remove(&from);
+                }
                 if round == cx.round {
                     self.votes.remove(&from);
                 }

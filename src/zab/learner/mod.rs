@@ -146,6 +146,13 @@ impl Learner {
         (self.wants_snapshot || self.is_receiving_snapshot) && self.stage != Serving
     }
 
+    /// The record may be older than a master that has since become Java, and sends no heartbeats.
+    fn is_master_silent(&self, cx: &Context) -> bool {
+        !matches!(self.stage, Undialled(_))
+            && cx.peer_has(self.master, Features::FAILOVER)
+            && self.detector.is_silent(cx)
+    }
+
     fn timeout_at(&self, cx: &Context) -> Instant {
         match self.is_up_to_date() {
             true => self.heard + cx.ensemble().sync_limit,
@@ -242,7 +249,7 @@ impl Learner {
         self.detector.count_silence(cx);
         if self.leaving.is_none() && self.master == cx.vote.leader {
             self.detector.ask_voters(cx)?;
-        } else if self.leaving.is_none() && self.stage == Serving && self.detector.is_silent(cx) {
+        } else if self.leaving.is_none() && self.is_master_silent(cx) {
             // An observer that leaves deposes nobody.
             return give_up("the observer master is silent");
         }
@@ -264,11 +271,13 @@ impl Learner {
         self.link.number = cx.dials;
         // Observers spread out by their ids, and try the next master after a failure.
         let turn = self.link.number.wrapping_add(cx.id.0.cast_unsigned()) as usize;
-        let side;
-        (self.master, side) = match turn.checked_rem(masters.len()) {
+        let (master, side) = match turn.checked_rem(masters.len()) {
             Some(index) => (masters[index], Side::MasterPort),
             None => (leader, Side::QuorumPort),
         };
+        if std::mem::replace(&mut self.master, master) != master {
+            self.detector = FailureDetector::new(cx.now);
+        }
         cx.out.act(Action::Dial(self.link, self.master, side));
         let mut peer = cx.own_info();
         // An import of ZooKeeper's format builds afresh the records that may have disagreed.

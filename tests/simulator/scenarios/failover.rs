@@ -116,6 +116,30 @@ fn a_late_write_by_an_observer_is_dropped_once_its_session_has_resumed_on_the_ma
     });
 }
 
+/// The observer had yet to apply the upgrade, and once sent the write as a local session's.
+#[test]
+fn a_late_write_behind_an_upgrade_is_dropped_once_its_session_has_resumed_on_the_master() {
+    let params = Params {
+        observers: 1,
+        settings: vec![crate::params::MASTERS, crate::params::LOCAL_SESSIONS],
+        ..patient(3)
+    };
+    run_formed(params, |world| {
+        let (user, master) = (world.user_at(4), world.peer(4).master().unwrap());
+        world.cut(master.0, 4);
+        world.send(4, Request::create("/lock", 0, CreateMode::EPHEMERAL));
+        world.run_for(MOMENT / 4);
+        world.cut(4, master.0);
+        world.send(4, create("/stale"));
+        world.run_for(MOMENT / 4);
+        world.users[user].abandon_for(master);
+        world.until("it has moved", |it| it.users[user].is_connected());
+        world.reconnect_all();
+        world.run_for(MOMENT);
+        assert!(world.shows(3, "/lock") && !world.shows(3, "/stale"));
+    });
+}
+
 /// The leader no longer knew the session, and once took it for a local one.
 #[test]
 fn a_late_write_fails_once_its_global_session_has_expired() {
@@ -147,6 +171,27 @@ fn an_observer_leaves_a_silent_master_and_keeps_its_clients() {
         let (user, master) = (world.spare(4), world.peer(4).master().unwrap());
         world.pause(master.0);
         world.send(4, create("/via-another"));
+        world.run_until("a reply", 4 * MOMENT, |it| it.users[user].is_done());
+        assert_eq!(world.errors_of(user, 1), [ErrorCode::OK]);
+    });
+}
+
+/// The observer once waited `initLimit` for a master that had hung before it dialled.
+#[test]
+fn an_observer_leaves_a_master_that_never_answers() {
+    let params = Params {
+        observers: 1,
+        settings: vec![crate::params::MASTERS],
+        ..patient(5)
+    };
+    run_formed(params, |world| {
+        let (user, master) = (world.spare(6), world.peer(6).master().unwrap().0);
+        // The observer tries its masters in turn.
+        let next = master % 4 + 1;
+        world.pause(next);
+        world.crash(&[master]);
+        world.until("it dials", |it| it.peer(6).master() == Some(ServerId(next)));
+        world.send(6, create("/via-another"));
         world.run_until("a reply", 4 * MOMENT, |it| it.users[user].is_done());
         assert_eq!(world.errors_of(user, 1), [ErrorCode::OK]);
     });
