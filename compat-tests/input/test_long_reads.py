@@ -30,18 +30,25 @@ def cost(server, work):
     return cpu_seconds([server.pid]) - before
 
 
+def user_ticks(*tasks):
+    """`utime` in proc_pid_stat(5) is the twelfth field after the name."""
+    return sum(int((task / "stat").read_text().rpartition(")")[2].split()[11]) for task in tasks)
+
+
 def share_of_connection_threads(server, work):
-    """How much of the work's CPU time falls on the threads that serve all connections."""
-    tasks = sorted(Path(f"/proc/{server.pid}/task").iterdir(), key=lambda task: int(task.name))
+    """How much of the work's user time falls on the threads that serve all connections.
+
+    Those threads must write the reply to its socket, and the kernel's time for that varies by host.
+    """
+    process = Path(f"/proc/{server.pid}")
+    tasks = sorted((process / "task").iterdir(), key=lambda task: int(task.name))
     # Tokio's blocking threads have the same name, and start later.
     named = [task for task in tasks if (task / "comm").read_text().startswith("tokio")]
     workers = named[: len(os.sched_getaffinity(server.pid))]
 
-    def seconds():
-        return sum(int((task / "schedstat").read_text().split()[0]) for task in workers) / 1e9
-
-    before, total = seconds(), cost(server, work)
-    return (seconds() - before) / total
+    workers_before, all_before = user_ticks(*workers), user_ticks(process)
+    work()
+    return (user_ticks(*workers) - workers_before) / (user_ticks(process) - all_before)
 
 
 @pytest.mark.slice
@@ -111,7 +118,8 @@ def test_a_long_report_is_written_out_off_the_connections_threads(servers):
             client.do(Op.SET_WATCHES, 0, [], paths[first : first + 2000], [])
 
         def report():
-            for _ in range(3):
+            # A tick is 10 ms, so the work must take many.
+            for _ in range(15):
                 assert list(command(server, "wchp")["path_to_session_ids"]) == paths
 
         assert share_of_connection_threads(server, report) < 1 / 8
