@@ -19,6 +19,7 @@ mod passwords;
 mod pending;
 mod proposals;
 mod proposer;
+mod reporting;
 mod revalidations;
 mod role;
 mod role_timers;
