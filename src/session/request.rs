@@ -252,6 +252,14 @@ impl Submission {
         }
     }
 
+    /// Notes on a global session's requests how far their member has applied, so that the leader can
+    /// drop those that have missed a resumption. The requests before an upgrade are a local session's.
+    pub fn fence(requests: &mut [Self], applied: Zxid) {
+        let is_global = |it: &&mut Self| it.header.opcode != OpCode::CREATE_SESSION;
+        let global = requests.iter_mut().rev().take_while(is_global);
+        global.for_each(|it| it.applied = applied);
+    }
+
     pub fn creates_ephemeral(&self) -> bool {
         self.decode().is_ok_and(|it| it.creates_ephemeral())
     }

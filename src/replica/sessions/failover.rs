@@ -29,15 +29,6 @@ pub fn leader_contact(cx: &Context, role: &ServingRole) -> Option<LeaderContact>
     (cx.peer.keeps_clients() && !role.is_read_only()).then_some(contact)
 }
 
-/// Notes on a global session's requests how far this member has applied, so that the leader can drop
-/// those that have missed a resumption. The requests before an upgrade are a local session's.
-pub(super) fn fence(cx: &Context, requests: &mut [Submission]) {
-    let applied = cx.peer.history().applied();
-    let is_global = |it: &&mut Submission| it.header.opcode != OpCode::CREATE_SESSION;
-    let global = requests.iter_mut().rev().take_while(is_global);
-    global.for_each(|it| it.applied = applied);
-}
-
 impl Sessions {
     /// Tells the connections of the leader, and closes those that may not stay without one.
     pub fn enforce_confirmations(&mut self, cx: &Context, role: &ServingRole) {
@@ -112,7 +103,7 @@ impl Sessions {
         self.connections.on_claimed(session);
         let mut lacking = self.writes.to_send_again(session);
         if !self.local.knows(session) {
-            fence(cx, &mut lacking);
+            Submission::fence(&mut lacking, cx.peer.history().applied());
         }
         if !lacking.is_empty() {
             role.submit(cx, Origin::Local, &mut lacking, cx.now.instant);

@@ -10,7 +10,6 @@ use std::time::Instant;
 use jute::{OpCode, SessionId, Touch, Zxid};
 use tracing::info;
 
-use failover::fence;
 pub use failover::leader_contact;
 
 use super::connections::{Ownership, SessionConnections};
@@ -274,7 +273,7 @@ impl Sessions {
             requests.retain(|it| is_sync(it) && role.mode().is_some());
         }
         if !is_local {
-            fence(cx, &mut requests);
+            Submission::fence(&mut requests, cx.peer.history().applied());
         }
         role.submit(cx, Origin::Local, &mut requests, since);
     }
