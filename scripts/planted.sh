@@ -42,7 +42,7 @@ plant vote-ignores-epoch src/zab/election/mod.rs \
     'cx.vote = cx.vote.max(vote);' \
     'cx.vote = std::cmp::max_by_key(cx.vote, vote, |it| (it.zxid, it.leader));' \
     'a server whose history is'
-plant skipped-trunc src/zab/learner/mod.rs \
+plant skipped-trunc src/zab/learner/synchronization.rs \
     'history.truncate(keep);' \
     '' \
     'histories differ'
