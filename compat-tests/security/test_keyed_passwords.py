@@ -20,6 +20,7 @@ from harness import (
     kazoo_session,
     wait_until,
 )
+from harness.maintenance import move_leader
 from harness.marks import long
 from harness.ports import listens
 from harness.relay import Relay
@@ -28,7 +29,8 @@ from operations.test_commands import SUPER
 from operations.test_like_java import WORDS
 from operations.web import ADMIN, METRICS, fetch, with_admin, with_metrics
 from security.passwords import await_keyed, can_be_taken_over, holds_keyed, issues_keyed
-from wire.codes import Mode
+from wire.codes import Mode, Op
+from wire.handshake import EXPIRED, password_of
 
 pytestmark = pytest.mark.ours_only
 KEYED, GAUGE = "ironkeeper.keyedPasswords", "zk_ironkeeper_keyed_passwords"
@@ -126,6 +128,38 @@ def test_sessions_from_before_the_last_member_came_survive_and_are_then_protecte
                     "the derived password is refused",
                 )
             holder.assert_holds()
+
+
+def takes_derived(server, owner):
+    guess = owner.granted.resume()._replace(password=password_of(owner.session_id))
+    with Client(server, guess) as thief:
+        return thief.granted != EXPIRED
+
+
+def test_a_connection_that_outlives_an_election_counts_as_renewed(servers):
+    settings = {"localSessionsEnabled": "true", "localSessionsUpgradingEnabled": "true"}
+    ensemble = planned(servers, settings=settings)
+    ensemble.start(2, 3)
+    home, members = ensemble[2], ensemble.members.values()
+    # The change lasts while this session, which has a derived password, stays away.
+    with Client(home) as absent:
+        absent.run(create("/absent", mode=Mode.EPHEMERAL))
+    ensemble.start(1)
+    await_keyed(*members)
+    with Client(home) as local, Client(home) as upgraded:
+        upgraded.run(create("/lock", mode=Mode.EPHEMERAL))
+        move_leader(home, "--to", 1)
+        with absent.move_to(home) as returned:
+            returned.do(Op.CLOSE_SESSION)
+
+        def is_over():
+            assert local.latest("/lock") and upgraded.latest("/lock")
+            return all("session passwords are keyed\n" in server.log() for server in members)
+
+        # Far less than `maxSessionTimeout`, which ends the change in any case.
+        wait_until(is_over, "the change is over", 30)
+        assert not takes_derived(home, local)
+        assert not any(takes_derived(server, upgraded) for server in members)
 
 
 def return_to_java(ensemble, sid, route):

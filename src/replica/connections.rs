@@ -133,12 +133,13 @@ impl SessionConnections {
     }
 
     /// A client learns a password only from a handshake, so it must connect again for a new one.
-    /// The caller of a `reconfig`, which may be what brings the change, first gets its reply.
-    pub fn close_outdated(&mut self, cx: &Context, pending: &PendingWrites) {
-        let spared = BTreeSet::from_iter(pending.reconfig_callers());
+    pub fn close_outdated(&mut self, cx: &mut Context, spared: BTreeSet<SessionId>) {
         self.close_if(|session, it| {
-            cx.passwords.issue(session, Some(&it.password)) != it.password
-                && !spared.contains(&session)
+            let is_current = cx.passwords.issue(session, Some(&it.password)) == it.password;
+            if is_current {
+                cx.passwords.on_kept(session);
+            }
+            !is_current && !spared.contains(&session)
         });
         self.spared = spared;
     }

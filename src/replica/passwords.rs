@@ -115,6 +115,14 @@ impl SessionPasswords {
         }
     }
 
+    /// The session keeps a connection that was sent the password that is issued now, and so has no
+    /// cause to resume. A return to derived passwords counts only handshakes, and ends soon anyway.
+    pub fn on_kept(&mut self, session: SessionId) {
+        if self.step != Some(PasswordStep::REVERTING) {
+            self.resumed.extend(self.outdated.get(&session));
+        }
+    }
+
     /// A client that shows the new password, or speaks after its handshake, has that password.
     pub fn on_heard(&mut self, session: SessionId) {
         if self.resumed.contains(&session) {

@@ -376,7 +376,13 @@ impl Sessions {
         }
         let (global, now) = (cx.tree.sessions(), cx.now.instant);
         (cx.passwords).follow(&cx.config, &cx.peer, global, &self.local, now);
-        self.connections.close_outdated(cx, &self.writes);
+        self.close_outdated(cx);
+    }
+
+    /// The caller of a `reconfig`, which may be what changes the passwords, first gets its reply.
+    fn close_outdated(&mut self, cx: &mut Context) {
+        let spared = self.writes.reconfig_callers().collect();
+        self.connections.close_outdated(cx, spared);
     }
 
     /// Says whether the leader may now take the next step in a change of session passwords.
@@ -384,7 +390,7 @@ impl Sessions {
         if cx.passwords.is_behind(cx.peer.record()) {
             self.follow_passwords(cx, role);
         } else if self.connections.has_answered_spared(&self.writes) {
-            self.connections.close_outdated(cx, &self.writes);
+            self.close_outdated(cx);
         }
         let Some(caller) = role.proposer().map(|it| it.reconfig_caller()) else {
             return false;
