@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 
 from ensemble.agreement import assert_replicates
-from ensemble.client import Client, create
+from ensemble.client import LOCAL_SESSIONS, Client, create
 from ensemble.conftest import PROPERTIES
 from ensemble.members import manifest_of, shared_identity
 from harness import (
@@ -130,6 +130,10 @@ def test_sessions_from_before_the_last_member_came_survive_and_are_then_protecte
             holder.assert_holds()
 
 
+def has_renewed(server):
+    return "session passwords are keyed\n" in server.log()
+
+
 def takes_derived(server, owner):
     guess = owner.granted.resume()._replace(password=password_of(owner.session_id))
     with Client(server, guess) as thief:
@@ -154,12 +158,26 @@ def test_a_connection_that_outlives_an_election_counts_as_renewed(servers):
 
         def is_over():
             assert local.latest("/lock") and upgraded.latest("/lock")
-            return all("session passwords are keyed\n" in server.log() for server in members)
+            return all(map(has_renewed, members))
 
         # Far less than `maxSessionTimeout`, which ends the change in any case.
         wait_until(is_over, "the change is over", 30)
         assert not takes_derived(home, local)
         assert not any(takes_derived(server, upgraded) for server in members)
+
+
+def test_a_local_session_survives_a_change_that_its_member_has_missed(servers):
+    ensemble = planned(servers, settings=LOCAL_SESSIONS, observers=[Ironkeeper])
+    ensemble.start(2, 3, 4)
+    home = ensemble[4]
+    with Client(home) as local:
+        home.pause()
+        ensemble.launch(1)
+        wait_until(lambda: has_renewed(ensemble[1]), "the change is over")
+        home.resume()
+        await_keyed(home)
+        with local.move_to(home) as resumed:
+            assert resumed.granted.password != local.granted.password
 
 
 def return_to_java(ensemble, sid, route):

@@ -47,6 +47,7 @@ impl SessionPasswords {
         now: Instant,
     ) {
         let (record, ensemble) = (peer.record(), config.ensemble.as_ref());
+        let was_keyed = self.issues_keyed();
         (self.step, self.key) = (Some(record.passwords), key_of(record));
         let lag = ensemble.map_or(Duration::ZERO, |it| it.sync_limit);
         self.stale_touches_until = Some(now + lag);
@@ -66,8 +67,11 @@ impl SessionPasswords {
             self.outdated = global.keys().copied().chain(local.ids()).collect();
             self.changed_at = peer.history().last();
         } else {
-            // No leader has waited for the local sessions.
+            // No leader has waited for the local sessions, nor for this member to see each step.
             self.outdated.retain(|it| local.knows(*it));
+            if !was_keyed {
+                self.outdated.extend(local.ids());
+            }
             self.changed_at = Zxid::ZERO;
         }
         self.keys.set_ensemble_key(self.key);
