@@ -277,6 +277,8 @@ impl Replica {
 
     fn on_leader_lost(&mut self) {
         info!("no longer serving new clients or writes");
+        // The membership may have promoted this member already.
+        let was_observer = matches!(self.role, ServingRole::Observer);
         self.end_role();
         self.sessions.handshakes.start_holding(self.cx.now.instant);
         (self.maintenance).on_leader_lost(&mut self.cx, &mut self.sessions.connections);
@@ -284,7 +286,7 @@ impl Replica {
         if let Some(contact) = leader_contact(&self.cx, &self.role) {
             let too_stale_at = self.freshness.current_at + contact.sync_limit;
             self.sessions
-                .on_leader_lost(&self.cx, contact, too_stale_at);
+                .on_leader_lost(&self.cx, was_observer, contact, too_stale_at);
         }
     }
 

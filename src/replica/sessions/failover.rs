@@ -51,10 +51,16 @@ impl Sessions {
         }
     }
 
-    pub fn on_leader_lost(&mut self, cx: &Context, contact: LeaderContact, too_stale_at: Instant) {
+    pub fn on_leader_lost(
+        &mut self,
+        cx: &Context,
+        was_observer: bool,
+        contact: LeaderContact,
+        too_stale_at: Instant,
+    ) {
         self.revalidations = Default::default();
         self.connections.on_leader_lost(contact, too_stale_at);
-        self.close_doubtful(cx);
+        self.close_doubtful(cx, was_observer);
         (self.syncs).retain(|it| matches!(it, SyncWaiter::Connection(_)));
     }
 
@@ -62,7 +68,7 @@ impl Sessions {
     pub fn claim_all(&mut self, cx: &mut Context, role: &mut ServingRole) {
         // A claim also tells the leader that the connection has the password that is issued now.
         self.connections.close_outdated(cx, BTreeSet::new());
-        self.close_doubtful(cx);
+        self.close_doubtful(cx, matches!(role, ServingRole::Observer));
         let (applied, mut count) = (cx.peer.history().applied(), 0);
         for connection in self.connections.all() {
             let (session, timeout_ms) = (connection.session, connection.timeout_ms);
@@ -127,12 +133,10 @@ impl Sessions {
     }
 
     /// Gives up the sessions whose pending writes cannot be told from others in the next history.
-    fn close_doubtful(&mut self, cx: &Context) {
+    fn close_doubtful(&mut self, cx: &Context, is_observer: bool) {
         // Only a claim stops what an observer master has yet to pass on.
-        let has_master = cx
-            .ensemble()
-            .is_some_and(|it| it.observer_master_port.is_some())
-            && cx.peer.memberships().active.is_observer(cx.peer.id());
+        let has_master =
+            is_observer && (cx.ensemble()).is_some_and(|it| it.observer_master_port.is_some());
         for session in self.writes.sessions() {
             let connection = self.connections.get(session);
             if !connection.is_some_and(|it| self.writes.are_all_from(it))

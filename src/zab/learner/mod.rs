@@ -276,7 +276,7 @@ impl Learner {
             None => (leader, Side::QuorumPort),
         };
         if std::mem::replace(&mut self.master, master) != master {
-            self.detector = FailureDetector::new(cx.now);
+            (self.detector, cx.suspects_leader) = (FailureDetector::new(cx.now), false);
         }
         cx.out.act(Action::Dial(self.link, self.master, side));
         let mut peer = cx.own_info();

@@ -1,6 +1,7 @@
 //! Connections that outlive their leader, and leaders that fall silent.
 
 use super::*;
+use crate::params::{LOCAL_SESSIONS, MASTERS, RECONFIG, server_line};
 
 fn patient(voters: i64) -> Params {
     Params {
@@ -100,7 +101,7 @@ fn a_write_is_not_sent_again_once_its_session_has_resumed_elsewhere() {
 fn a_late_write_by_an_observer_is_dropped_once_its_session_has_resumed_on_the_master() {
     let params = Params {
         observers: 1,
-        settings: vec![crate::params::MASTERS],
+        settings: vec![MASTERS],
         ..patient(3)
     };
     run_formed(params, |world| {
@@ -121,7 +122,7 @@ fn a_late_write_by_an_observer_is_dropped_once_its_session_has_resumed_on_the_ma
 fn a_late_write_behind_an_upgrade_is_dropped_once_its_session_has_resumed_on_the_master() {
     let params = Params {
         observers: 1,
-        settings: vec![crate::params::MASTERS, crate::params::LOCAL_SESSIONS],
+        settings: vec![MASTERS, LOCAL_SESSIONS],
         ..patient(3)
     };
     run_formed(params, |world| {
@@ -140,11 +141,34 @@ fn a_late_write_behind_an_upgrade_is_dropped_once_its_session_has_resumed_on_the
     });
 }
 
+/// The new follower once sent the write again, while the first copy was on its way to its master.
+#[test]
+fn a_promoted_observer_does_not_send_a_local_sessions_write_again() {
+    let params = Params {
+        observers: 1,
+        settings: vec![MASTERS, LOCAL_SESSIONS, RECONFIG],
+        ..patient(3)
+    };
+    run_formed(params, |world| {
+        let (user, master) = (world.user_at(4), world.peer(4).master().unwrap());
+        world.users[user].replies.clear();
+        world.cut(4, master.0);
+        world.send(4, create("/once"));
+        world.run_for(MOMENT / 4);
+        let as_voter = server_line(ServerId(4), false, 2888);
+        world.send(3, Request::reconfig(Some(as_voter), None));
+        world.until("4 follows", |it| it.mode(4) == Some(Mode::Follower));
+        world.run_for(MOMENT);
+        assert!(world.users[user].replies.is_empty() && !world.shows(3, "/once"));
+        world.reconnect_all();
+    });
+}
+
 /// The leader no longer knew the session, and once took it for a local one.
 #[test]
 fn a_late_write_fails_once_its_global_session_has_expired() {
     let params = Params {
-        settings: vec![crate::params::LOCAL_SESSIONS],
+        settings: vec![LOCAL_SESSIONS],
         session_ticks: 12,
         ..patient(3)
     };
@@ -164,7 +188,7 @@ fn a_late_write_fails_once_its_global_session_has_expired() {
 fn an_observer_leaves_a_silent_master_and_keeps_its_clients() {
     let params = Params {
         observers: 1,
-        settings: vec![crate::params::MASTERS],
+        settings: vec![MASTERS],
         ..patient(3)
     };
     run_formed(params, |world| {
@@ -181,7 +205,7 @@ fn an_observer_leaves_a_silent_master_and_keeps_its_clients() {
 fn an_observer_leaves_a_master_that_never_answers() {
     let params = Params {
         observers: 1,
-        settings: vec![crate::params::MASTERS],
+        settings: vec![MASTERS],
         ..patient(5)
     };
     run_formed(params, |world| {
@@ -194,6 +218,25 @@ fn an_observer_leaves_a_master_that_never_answers() {
         world.send(6, create("/via-another"));
         world.run_until("a reply", 4 * MOMENT, |it| it.users[user].is_done());
         assert_eq!(world.errors_of(user, 1), [ErrorCode::OK]);
+    });
+}
+
+/// An observer once suspected the leader for good, if that was silent before it dialled a master.
+#[test]
+fn an_observer_with_a_master_suspects_no_leader() {
+    let params = Params {
+        observers: 1,
+        settings: vec![MASTERS, "observer.reconnectDelayMs=5000"],
+        ..patient(3)
+    };
+    run_formed(params, |world| {
+        world.break_links(4);
+        world.until("it waits", |it| it.peer(4).master() == Some(ServerId(3)));
+        world.cut(3, 4);
+        world.until("it suspects", |it| it.peer(4).suspects_leader());
+        world.until("it serves", |it| it.mode(4).is_some());
+        assert!(!world.peer(4).suspects_leader());
+        world.reconnect_all();
     });
 }
 
