@@ -137,7 +137,7 @@ impl SessionConnections {
         self.close_if(|session, it| {
             let is_current = cx.passwords.issue(session, Some(&it.password)) == it.password;
             if is_current {
-                cx.passwords.on_kept(session);
+                cx.passwords.on_sent(session);
             }
             !is_current && !spared.contains(&session)
         });

@@ -319,7 +319,8 @@ impl Replica {
         }
         let mode = self.role.mode().expect("the role serves clients");
         info!(?mode, zxid = %cx.peer.history().applied(), "the tree is up to date");
-        sessions.follow_passwords(cx, &self.role);
+        // None is spared: a claim tells the leader that its connection has the current password.
+        sessions.follow_passwords(cx, &self.role, Default::default());
         sessions.claim_all(cx, &mut self.role);
         sessions.enforce_confirmations(cx, &self.role);
         for connect in sessions.handshakes.stop_holding() {
@@ -340,7 +341,8 @@ impl Replica {
             self.sessions.disconnect_all();
             self.role = ServingRole::ReadOnly;
             self.sessions.local.restart(cx.now.instant);
-            self.sessions.follow_passwords(&mut self.cx, &self.role);
+            self.sessions
+                .follow_passwords(&mut self.cx, &self.role, Default::default());
             self.sessions.enforce_confirmations(&self.cx, &self.role);
         }
     }

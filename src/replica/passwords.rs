@@ -112,16 +112,15 @@ impl SessionPasswords {
     }
 
     pub fn on_resumed(&mut self, session: SessionId, now: Instant) {
-        if self.step != Some(PasswordStep::REVERTING) {
-            self.resumed.extend(self.outdated.get(&session));
-        } else if self.outdated.remove(&session) {
+        self.on_sent(session);
+        if self.step == Some(PasswordStep::REVERTING) && self.outdated.remove(&session) {
             self.renewal_deadline = self.renewal_deadline.map(|at| at.max(now + REVERT_TIMEOUT));
         }
     }
 
-    /// The session keeps a connection that was sent the password that is issued now, and so has no
-    /// cause to resume. A return to derived passwords counts only handshakes, and ends soon anyway.
-    pub fn on_kept(&mut self, session: SessionId) {
+    /// The session's connection, new or kept, was sent the password that is issued now. A return to
+    /// derived passwords counts only handshakes, and ends soon anyway.
+    pub fn on_sent(&mut self, session: SessionId) {
         if self.step != Some(PasswordStep::REVERTING) {
             self.resumed.extend(self.outdated.get(&session));
         }

@@ -232,7 +232,7 @@ impl Proposer {
         };
         let is_granted = match asked {
             Revalidation::Claim(claim) => {
-                cx.passwords.on_kept(touch.session);
+                cx.passwords.on_sent(touch.session);
                 !self
                     .sessions
                     .has_resumed_after(touch.session, claim.applied)

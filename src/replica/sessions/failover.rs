@@ -7,7 +7,6 @@
 //! A session that resumes is logged, so the old connection's member finds that in the history before
 //! any write of the new connection, and never sends its own again.
 
-use std::collections::BTreeSet;
 use std::time::Instant;
 
 use jute::{Claim, OpCode, SessionId, Touch, Zxid};
@@ -66,8 +65,6 @@ impl Sessions {
 
     /// Call it once the member has applied the history that its new leader began with.
     pub fn claim_all(&mut self, cx: &mut Context, role: &mut ServingRole) {
-        // A claim also tells the leader that the connection has the password that is issued now.
-        self.connections.close_outdated(cx, BTreeSet::new());
         self.close_doubtful(cx, matches!(role, ServingRole::Observer));
         let (applied, mut count) = (cx.peer.history().applied(), 0);
         for connection in self.connections.all() {

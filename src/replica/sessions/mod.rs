@@ -3,7 +3,7 @@
 
 mod failover;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -367,7 +367,13 @@ impl Sessions {
     }
 
     /// Takes up the key and the step of session passwords that the ensemble's record has.
-    pub fn follow_passwords(&mut self, cx: &mut Context, role: &ServingRole) {
+    /// Connections with another password close, unless they are `spared`.
+    pub fn follow_passwords(
+        &mut self,
+        cx: &mut Context,
+        role: &ServingRole,
+        spared: BTreeSet<SessionId>,
+    ) {
         if role.mode().is_some() {
             info!(
                 "session passwords are {}",
@@ -376,21 +382,17 @@ impl Sessions {
         }
         let (global, now) = (cx.tree.sessions(), cx.now.instant);
         (cx.passwords).follow(&cx.config, &cx.peer, global, &self.local, now);
-        self.close_outdated(cx);
-    }
-
-    /// The caller of a `reconfig`, which may be what changes the passwords, first gets its reply.
-    fn close_outdated(&mut self, cx: &mut Context) {
-        let spared = self.writes.reconfig_callers().collect();
         self.connections.close_outdated(cx, spared);
     }
 
     /// Says whether the leader may now take the next step in a change of session passwords.
     pub fn advance_passwords(&mut self, cx: &mut Context, role: &ServingRole) -> bool {
+        // The caller of a `reconfig`, which may be what changes the passwords, first gets its reply.
+        let spared = || self.writes.reconfig_callers().collect();
         if cx.passwords.is_behind(cx.peer.record()) {
-            self.follow_passwords(cx, role);
+            self.follow_passwords(cx, role, spared());
         } else if self.connections.has_answered_spared(&self.writes) {
-            self.close_outdated(cx);
+            self.connections.close_outdated(cx, spared());
         }
         let Some(caller) = role.proposer().map(|it| it.reconfig_caller()) else {
             return false;
