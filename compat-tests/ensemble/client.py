@@ -12,6 +12,7 @@ from wire.messages import Reply, Request, Stat, request
 LONG_SESSION = ConnectRequest(timeout_ms=120_000)
 READ_ONLY_SESSION = LONG_SESSION._replace(read_only=True)
 LOCAL_SESSIONS = {"localSessionsEnabled": "true"}
+UPGRADING = LOCAL_SESSIONS | {"localSessionsUpgradingEnabled": "true"}
 PIPELINE_DEPTH = 100
 
 

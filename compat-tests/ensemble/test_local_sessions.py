@@ -6,6 +6,7 @@ from ensemble.agreement import agreed_tree, assert_replicates
 from ensemble.client import (
     LOCAL_SESSIONS,
     READ_ONLY_SESSION,
+    UPGRADING,
     Client,
     create,
     set_data,
@@ -14,8 +15,6 @@ from harness import wait_until
 from wire.codes import Err, Mode, Op
 from wire.connection import ClosedError
 from wire.messages import request
-
-UPGRADING = LOCAL_SESSIONS | {"localSessionsUpgradingEnabled": "true"}
 
 
 def test_a_local_session_uses_no_zxid_and_gets_no_ephemerals(plan, mix):

@@ -8,7 +8,7 @@ from ensemble.client import LONG_SESSION, Client
 from harness import Server, wait_until
 from wire.codes import Op
 from wire.connection import ClosedError
-from wire.handshake import EXPIRED, password_of
+from wire.handshake import EXPIRED, ConnectResponse, password_of
 
 
 def issues_keyed(server: Server) -> bool | None:
@@ -27,6 +27,12 @@ def holds_keyed(client: KazooClient) -> bool | None:
     """None while it is not connected."""
     session = client.client_id
     return session and session[1] != password_of(session[0])
+
+
+def resumes(server: Server, granted: ConnectResponse, password: bytes | None) -> bool:
+    with Client(server, granted.resume()._replace(password=password)) as client:
+        assert client.granted == EXPIRED or client.session_id == granted.session_id
+        return client.granted != EXPIRED
 
 
 def can_be_taken_over(server: Server, path: str) -> bool:

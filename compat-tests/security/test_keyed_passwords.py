@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 
 from ensemble.agreement import assert_replicates
-from ensemble.client import LOCAL_SESSIONS, Client, create
+from ensemble.client import LOCAL_SESSIONS, UPGRADING, Client, create
 from ensemble.conftest import PROPERTIES
 from ensemble.members import manifest_of, shared_identity
 from harness import (
@@ -28,9 +28,9 @@ from migration.tools import run_on
 from operations.test_commands import SUPER
 from operations.test_like_java import WORDS
 from operations.web import ADMIN, METRICS, fetch, with_admin, with_metrics
-from security.passwords import await_keyed, can_be_taken_over, holds_keyed, issues_keyed
+from security.passwords import await_keyed, can_be_taken_over, holds_keyed, issues_keyed, resumes
 from wire.codes import Mode, Op
-from wire.handshake import EXPIRED, password_of
+from wire.handshake import password_of
 
 pytestmark = pytest.mark.ours_only
 KEYED, GAUGE = "ironkeeper.keyedPasswords", "zk_ironkeeper_keyed_passwords"
@@ -135,14 +135,11 @@ def has_renewed(server):
 
 
 def takes_derived(server, owner):
-    guess = owner.granted.resume()._replace(password=password_of(owner.session_id))
-    with Client(server, guess) as thief:
-        return thief.granted != EXPIRED
+    return resumes(server, owner.granted, password_of(owner.session_id))
 
 
 def test_a_connection_that_outlives_an_election_counts_as_renewed(servers):
-    settings = {"localSessionsEnabled": "true", "localSessionsUpgradingEnabled": "true"}
-    ensemble = planned(servers, settings=settings)
+    ensemble = planned(servers, settings=UPGRADING)
     ensemble.start(2, 3)
     home, members = ensemble[2], ensemble.members.values()
     # The change lasts while this session, which has a derived password, stays away.

@@ -6,10 +6,11 @@ import pytest
 
 from ensemble.client import Client, create
 from harness import Ironkeeper, JavaZooKeeper, kazoo_session
+from security.passwords import resumes
 from security.rollout import roll_out
 from security.setups import ensemble_of
 from wire.codes import Mode, Op
-from wire.handshake import EXPIRED, password_of
+from wire.handshake import password_of
 
 pytestmark = pytest.mark.ours_only
 FILE, STEP = "ironkeeper.sessionSecretFile", "ironkeeper.sessionSecretStep"
@@ -20,12 +21,6 @@ def secret(tmp_path):
     file = tmp_path / "secret"
     file.write_text(secrets.token_hex(8))
     return {FILE: file}
-
-
-def resumes(server, granted, password):
-    with Client(server, granted.resume()._replace(password=password)) as client:
-        assert client.granted == EXPIRED or client.session_id == granted.session_id
-        return client.granted != EXPIRED
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,15 @@ fn patient(voters: i64) -> Params {
     }
 }
 
+/// The voters and one observer, which goes through an observer master.
+fn with_masters(voters: i64, settings: &[&'static str]) -> Params {
+    Params {
+        observers: 1,
+        settings: [&[MASTERS], settings].concat(),
+        ..patient(voters)
+    }
+}
+
 impl World {
     /// From now on, the run fails if this member closes a connection.
     fn spare(&mut self, id: i64) -> usize {
@@ -25,6 +34,24 @@ impl World {
     fn errors_of(&mut self, user: usize, count: usize) -> Vec<ErrorCode> {
         self.until("the replies", |it| it.users[user].replies.len() == count);
         self.users[user].replies.iter().map(|it| it.error).collect()
+    }
+
+    #[track_caller]
+    fn assert_writes_soon(&mut self, observer: i64) {
+        let user = self.send(observer, create("/via-another"));
+        self.run_until("a reply", 4 * MOMENT, |it| it.users[user].is_done());
+        assert_eq!(self.errors_of(user, 1), [ErrorCode::OK]);
+    }
+
+    /// The observer's client moves to the master, and its write arrives there only afterwards.
+    fn write_late_and_move(&mut self, observer: i64, master: ServerId, path: &str) {
+        self.cut(observer, master.0);
+        let user = self.send(observer, create(path));
+        self.run_for(MOMENT / 4);
+        self.users[user].abandon_for(master);
+        self.until("it has moved", |it| it.users[user].is_connected());
+        self.reconnect_all();
+        self.run_for(MOMENT);
     }
 }
 
@@ -99,20 +126,10 @@ fn a_write_is_not_sent_again_once_its_session_has_resumed_elsewhere() {
 /// Both connections' writes reach the leader by one link, and the old one's once took effect.
 #[test]
 fn a_late_write_by_an_observer_is_dropped_once_its_session_has_resumed_on_the_master() {
-    let params = Params {
-        observers: 1,
-        settings: vec![MASTERS],
-        ..patient(3)
-    };
-    run_formed(params, |world| {
-        let (user, master) = (world.user_at(4), world.peer(4).master().unwrap());
-        world.cut(4, master.0);
-        world.send(4, create("/stale"));
-        world.run_for(MOMENT / 4);
-        world.users[user].abandon_for(master);
-        world.until("it has moved", |it| it.users[user].is_connected());
-        world.reconnect_all();
-        world.run_for(MOMENT);
+    run_formed(with_masters(3, &[]), |world| {
+        world.user_at(4);
+        let master = world.peer(4).master().unwrap();
+        world.write_late_and_move(4, master, "/stale");
         assert!(!world.shows(3, "/stale"));
     });
 }
@@ -120,23 +137,13 @@ fn a_late_write_by_an_observer_is_dropped_once_its_session_has_resumed_on_the_ma
 /// The observer had yet to apply the upgrade, and once sent the write as a local session's.
 #[test]
 fn a_late_write_behind_an_upgrade_is_dropped_once_its_session_has_resumed_on_the_master() {
-    let params = Params {
-        observers: 1,
-        settings: vec![MASTERS, LOCAL_SESSIONS],
-        ..patient(3)
-    };
-    run_formed(params, |world| {
-        let (user, master) = (world.user_at(4), world.peer(4).master().unwrap());
+    run_formed(with_masters(3, &[LOCAL_SESSIONS]), |world| {
+        world.user_at(4);
+        let master = world.peer(4).master().unwrap();
         world.cut(master.0, 4);
         world.send(4, Request::create("/lock", 0, CreateMode::EPHEMERAL));
         world.run_for(MOMENT / 4);
-        world.cut(4, master.0);
-        world.send(4, create("/stale"));
-        world.run_for(MOMENT / 4);
-        world.users[user].abandon_for(master);
-        world.until("it has moved", |it| it.users[user].is_connected());
-        world.reconnect_all();
-        world.run_for(MOMENT);
+        world.write_late_and_move(4, master, "/stale");
         assert!(world.shows(3, "/lock") && !world.shows(3, "/stale"));
     });
 }
@@ -144,12 +151,7 @@ fn a_late_write_behind_an_upgrade_is_dropped_once_its_session_has_resumed_on_the
 /// The new follower once sent the write again, while the first copy was on its way to its master.
 #[test]
 fn a_promoted_observer_does_not_send_a_local_sessions_write_again() {
-    let params = Params {
-        observers: 1,
-        settings: vec![MASTERS, LOCAL_SESSIONS, RECONFIG],
-        ..patient(3)
-    };
-    run_formed(params, |world| {
+    run_formed(with_masters(3, &[LOCAL_SESSIONS, RECONFIG]), |world| {
         let (user, master) = (world.user_at(4), world.peer(4).master().unwrap());
         world.users[user].replies.clear();
         world.cut(4, master.0);
@@ -186,58 +188,44 @@ fn a_late_write_fails_once_its_global_session_has_expired() {
 
 #[test]
 fn an_observer_leaves_a_silent_master_and_keeps_its_clients() {
-    let params = Params {
-        observers: 1,
-        settings: vec![MASTERS],
-        ..patient(3)
-    };
-    run_formed(params, |world| {
-        let (user, master) = (world.spare(4), world.peer(4).master().unwrap());
+    run_formed(with_masters(3, &[]), |world| {
+        world.spare(4);
+        let master = world.peer(4).master().unwrap();
         world.pause(master.0);
-        world.send(4, create("/via-another"));
-        world.run_until("a reply", 4 * MOMENT, |it| it.users[user].is_done());
-        assert_eq!(world.errors_of(user, 1), [ErrorCode::OK]);
+        world.assert_writes_soon(4);
     });
 }
 
 /// The observer once waited `initLimit` for a master that had hung before it dialled.
 #[test]
 fn an_observer_leaves_a_master_that_never_answers() {
-    let params = Params {
-        observers: 1,
-        settings: vec![MASTERS],
-        ..patient(5)
-    };
-    run_formed(params, |world| {
-        let (user, master) = (world.spare(6), world.peer(6).master().unwrap().0);
+    run_formed(with_masters(5, &[]), |world| {
+        world.spare(6);
+        let master = world.peer(6).master().unwrap().0;
         // The observer tries its masters in turn.
         let next = master % 4 + 1;
         world.pause(next);
         world.crash(&[master]);
         world.until("it dials", |it| it.peer(6).master() == Some(ServerId(next)));
-        world.send(6, create("/via-another"));
-        world.run_until("a reply", 4 * MOMENT, |it| it.users[user].is_done());
-        assert_eq!(world.errors_of(user, 1), [ErrorCode::OK]);
+        world.assert_writes_soon(6);
     });
 }
 
 /// An observer once suspected the leader for good, if that was silent before it dialled a master.
 #[test]
 fn an_observer_with_a_master_suspects_no_leader() {
-    let params = Params {
-        observers: 1,
-        settings: vec![MASTERS, "observer.reconnectDelayMs=5000"],
-        ..patient(3)
-    };
-    run_formed(params, |world| {
-        world.break_links(4);
-        world.until("it waits", |it| it.peer(4).master() == Some(ServerId(3)));
-        world.cut(3, 4);
-        world.until("it suspects", |it| it.peer(4).suspects_leader());
-        world.until("it serves", |it| it.mode(4).is_some());
-        assert!(!world.peer(4).suspects_leader());
-        world.reconnect_all();
-    });
+    run_formed(
+        with_masters(3, &["observer.reconnectDelayMs=5000"]),
+        |world| {
+            world.break_links(4);
+            world.until("it waits", |it| it.peer(4).master() == Some(ServerId(3)));
+            world.cut(3, 4);
+            world.until("it suspects", |it| it.peer(4).suspects_leader());
+            world.until("it serves", |it| it.mode(4).is_some());
+            assert!(!world.peer(4).suspects_leader());
+            world.reconnect_all();
+        },
+    );
 }
 
 #[test]

@@ -76,9 +76,13 @@ impl User {
         is_admitted && !self.checker.is_read_only
     }
 
+    fn is_connected_to(&self, server: ServerId) -> bool {
+        self.is_connected() && self.last_server == Some(server)
+    }
+
     pub fn is_connected_since(&self, server: ServerId, at: Duration) -> bool {
         let is_old = self.connection.as_ref().is_some_and(|it| it.began <= at);
-        is_old && self.is_connected() && self.last_server == Some(server)
+        is_old && self.is_connected_to(server)
     }
 
     /// Whether the user is connected, with nothing to send and nothing to wait for.
@@ -98,7 +102,7 @@ impl User {
 
     /// If the user is on that server, it sends some requests and goes, without closing the connection.
     pub fn leave(&mut self, env: &mut Env, server: ServerId) {
-        if self.is_connected() && self.last_server == Some(server) {
+        if self.is_connected_to(server) {
             self.script.extend((0..3).map(|_| Request::random(env)));
             self.send_script(env);
             self.connection = None;
