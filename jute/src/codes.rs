@@ -34,6 +34,8 @@ numbers! {
         WHO_AM_I = 107,
         /// Our own, "IK" in ASCII: an operator's command and its answer, each a buffer of JSON.
         COMMAND = 0x494b,
+        /// Our own, from a member to its leader.
+        RESTORE = 0x494c,
         CREATE_SESSION = -10,
         CLOSE_SESSION = -11,
         ERROR = -1,

@@ -31,7 +31,11 @@ numbers! {
         FAILOVER = 256,
         /// A server answers a [`RelayHello`].
         RELAY = 512,
-        ALL = 1023,
+        /// A learner takes the authors of proposals.
+        AUTHORS = 1024,
+        /// A leader takes a [`crate::RestoreRequest`].
+        RESTORE = 2048,
+        ALL = 4095,
     }
 
     pub struct EnsembleId(u64) {

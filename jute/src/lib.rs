@@ -20,6 +20,7 @@ mod packet;
 mod peer_auth;
 mod reply;
 mod request;
+mod restore;
 mod snapshot;
 mod txn;
 
@@ -38,5 +39,6 @@ pub use packet::{
 pub use peer_auth::*;
 pub use reply::*;
 pub use request::*;
+pub use restore::*;
 pub use snapshot::*;
 pub use txn::*;

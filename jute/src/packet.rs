@@ -7,9 +7,9 @@ use tokio_util::codec::Decoder;
 
 use crate::codec::{length, take_next};
 use crate::{
-    Buffer, Claim, Command, ConfirmRequest, Decode, Encode, EnsembleRecord, Epoch, Identity,
-    LearnerReport, Malformed, PeerInfo, RawTxn, RequestHeader, ServerId, SessionId, Trailing, Txn,
-    Verdict, Zxid,
+    AuthorRun, Buffer, Claim, Command, ConfirmRequest, Decode, Encode, EnsembleRecord, Epoch,
+    Identity, LearnerReport, Malformed, PeerInfo, RawTxn, RequestHeader, ServerId, SessionId,
+    Trailing, Txn, Verdict, Zxid,
 };
 
 /// Follows the body of a SNAP.
@@ -51,6 +51,7 @@ numbers! {
         COMMAND = 1023,
         VERDICT = 1024,
         HAND_OVER = 1025,
+        AUTHORS = 1030,
     }
 }
 
@@ -109,6 +110,8 @@ pub enum Packet {
     Verdict(Verdict),
     /// Everything is committed, and this server leads next.
     HandOver(ServerId),
+    /// Comes ahead of the proposals. It needs [`crate::Features::AUTHORS`].
+    Authors(Vec<AuthorRun>),
     /// A later version may send these, and they are passed over.
     Unknown(i32),
 }
@@ -264,6 +267,7 @@ impl Encode for Packet {
             Self::Command(it) => put(out, PacketKind::COMMAND, Zxid::NONE, (), &it.to_bytes()),
             Self::Verdict(it) => put(out, PacketKind::VERDICT, Zxid::NONE, it, &[]),
             Self::HandOver(heir) => put(out, PacketKind::HAND_OVER, Zxid::NONE, heir, &[]),
+            Self::Authors(runs) => put(out, PacketKind::AUTHORS, Zxid::NONE, (), &runs.to_bytes()),
             Self::Unknown(kind) => bare(PacketKind(*kind), Zxid::ZERO).encode(out),
         }
         NULL.encode(out);
@@ -313,6 +317,7 @@ impl Packet {
             Self::Command(_) => "COMMAND",
             Self::Verdict(_) => "VERDICT",
             Self::HandOver(_) => "HANDOVER",
+            Self::Authors(_) => "AUTHORS",
             Self::Unknown(_) => "an unknown packet",
         }
     }
@@ -397,6 +402,7 @@ impl Packet {
             PacketKind::COMMAND => Self::Command(Decode::decode(body)?),
             PacketKind::VERDICT => Self::Verdict(Decode::decode(body)?),
             PacketKind::HAND_OVER => Self::HandOver(Decode::decode(body)?),
+            PacketKind::AUTHORS => Self::Authors(Decode::decode(body)?),
             PacketKind(other) => Self::Unknown(other),
         })
     }

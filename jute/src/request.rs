@@ -6,8 +6,8 @@
 use bytes::BufMut;
 
 use crate::{
-    AclEntry, Buffer, CreateMode, Decode, Encode, Multi, MultiHeader, OpCode, Parsed, SessionId,
-    Text, Trailing, Zxid, invalid,
+    AclEntry, Buffer, CreateMode, Decode, Encode, Multi, MultiHeader, OpCode, Parsed,
+    RestoreRequest, SessionId, Text, Trailing, Zxid, invalid,
 };
 
 /// As an expected version, matches every version.
@@ -111,6 +111,8 @@ by_opcode! {
         CHECK => Check(VersionedPath<'a>),
         MULTI => Multi(Multi<Write<'a>>),
         RECONFIG => Reconfig(ReconfigRequest<'a>),
+        /// Only a server sends this.
+        RESTORE => Restore(RestoreRequest<'a>),
         /// Only a server sends this, with the timeout in milliseconds.
         CREATE_SESSION => CreateSession(i32),
         CLOSE_SESSION => CloseSession(()),
@@ -184,6 +186,7 @@ impl<'a> Write<'a> {
     pub fn operations(&self) -> &[Self] {
         match self {
             Self::Multi(operations) => &operations.0,
+            Self::Restore(request) => &request.writes,
             single => std::slice::from_ref(single),
         }
     }

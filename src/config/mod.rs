@@ -49,7 +49,7 @@ pub use rules::{ReaperConfig, RequestRules};
 pub use schemes::Schemes;
 pub use security::{AuditConfig, PeerSaslConfig, SaslConfig, SecretStep, SecurityConfig};
 pub use sources::ConfigSource;
-pub use storage::{ScrubConfig, StorageConfig};
+pub use storage::{HistoryLimits, ScrubConfig, StorageConfig};
 pub use throttles::{HandshakeLimits, RequestLimits};
 pub use tls::{ClientAuth, StoreConfig, TlsConfig};
 pub use value::Secret;

@@ -25,6 +25,14 @@ pub struct StorageConfig {
     pub trust_empty_snapshot: bool,
     pub ignore_digest_mismatch: bool,
     pub scrub: ScrubConfig,
+    /// `None` if no history of changes is kept.
+    pub history: Option<HistoryLimits>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct HistoryLimits {
+    pub retention: Duration,
+    pub max_bytes: u64,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -43,6 +51,10 @@ pub fn assemble(settings: &mut Settings) -> Result<StorageConfig, ConfigError> {
         .optional("maxWriteQueuePollTime", 0)?
         .map(Duration::from_millis);
     let scrub_interval = settings.millis("ironkeeper.scrubIntervalMs", 0..=i64::MAX)?;
+    let history = HistoryLimits {
+        retention: settings.millis("ironkeeper.historyRetentionMs", 0..=i64::MAX)?,
+        max_bytes: settings.mebibytes("ironkeeper.historySizeMb", ZERO_OR_MORE)?,
+    };
     Ok(StorageConfig {
         data_dir: data_dir.non_empty()?.into(),
         data_log_dir: data_log_dir.unwrap_or(data_dir).non_empty()?.into(),
@@ -60,5 +72,6 @@ pub fn assemble(settings: &mut Settings) -> Result<StorageConfig, ConfigError> {
             interval: (!scrub_interval.is_zero()).then_some(scrub_interval),
             bytes_per_second: settings.mebibytes("ironkeeper.scrubMbPerSecond", POSITIVE)?,
         },
+        history: (history.max_bytes > 0 && !history.retention.is_zero()).then_some(history),
     })
 }

@@ -116,6 +116,11 @@ pub const TABLE: &[SettingRow] = &[
     honoured("ironkeeper.logRetentionMb", ANY, Some("128"),
         "MiB of transaction log kept after it is applied. Followers catch up from it, and \
          `inspect log` reads it."),
+    honoured("ironkeeper.historyRetentionMs", ANY, Some("86400000"),
+        "How long the [history of changes](history.md) keeps a change. 0 turns the history off, and \
+         deletes it.").reloadable(),
+    honoured("ironkeeper.historySizeMb", ANY, Some("1024"),
+        "The most MiB that the history takes in `dataDir`. 0 turns it off, and deletes it.").reloadable(),
     honoured("ironkeeper.scrubIntervalMs", ANY, Some("86400000"),
         "The pause between two passes of the scrub, which checks the server's own files. 0 turns \
          it off.").reloadable(),

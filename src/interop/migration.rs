@@ -13,7 +13,7 @@ use super::directory::{JavaDirectories, JavaFiles};
 use super::load::{self, ImportedTree, LogTail};
 use crate::config::{Config, StorageConfig};
 use crate::net;
-use crate::store::{self, Directories, MigrationState, Store};
+use crate::store::{self, Directories, HistoryWriter, MigrationState, Store};
 
 pub enum HistoryOwner {
     /// Nobody has written.
@@ -117,7 +117,7 @@ fn convert(
         identity: directories.log.record().identity,
         ..EnsembleRecord::default()
     };
-    let last = take_over(directories, java, loaded, record)?;
+    let last = take_over(&config.storage, directories, java, loaded, record)?;
     info!(zxid = %last, "converted Java ZooKeeper's data");
     Ok(())
 }
@@ -138,6 +138,7 @@ pub fn require_java_stopped(config: &Config) -> anyhow::Result<()> {
 
 /// Makes the tree the server's history, and gives its last zxid. [`finish_migration`] must follow.
 pub fn take_over(
+    config: &StorageConfig,
     directories: &mut Directories,
     java: &JavaDirectories,
     loaded: ImportedTree,
@@ -157,6 +158,8 @@ pub fn take_over(
     };
     log.save_record(EnsembleRecord { identity, ..record })?;
     let epoch = (!loaded.is_blank).then_some(loaded.epochs.current);
+    // The new tree's zxids may stand for other transactions.
+    HistoryWriter::delete(config)?;
     trees.install(log, &*tree, base, epoch)?;
     if loaded.is_blank {
         log.forget_history()?;

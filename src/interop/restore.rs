@@ -94,7 +94,7 @@ pub fn restore(config: &Config, source: &Source, options: &RestoreOptions) -> an
         };
         // So that a member with another id is refused, until this one is confirmed again too.
         record.identity.proposed_in = epoch;
-        migration::take_over(directories, &java, loaded, record)?;
+        migration::take_over(&config.storage, directories, &java, loaded, record)?;
         migration::finish_migration(&mut directories.log, &java)
     })?;
     Ok(base)

@@ -59,6 +59,7 @@ named! {
         StaleReplies "stale_replies" "Writes that took effect after their connection ended.",
         ThrottleWaits "request_throttle_wait_count" "Times that the throttle made a write wait.",
         LargeRequests "large_requests_rejected" "Requests past largeRequestMaxBytes.",
+        HistoryErrors "ironkeeper_history_errors_total" "Failures to write the history of changes.",
         BackupErrors "snapshot_error_count" "Backups that failed.",
         BackupsLimited "snapshot_rate_limited_count" "Backups that came too soon.",
         RestoreErrors "restore_error_count" "Restores that failed.",

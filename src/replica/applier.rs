@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use jute::{Decode, ErrorCode, Txn, TxnBody, Zxid};
+use jute::{Decode, Txn, TxnBody, Zxid};
 use tracing::error;
 
 use super::context::Context;
@@ -12,7 +12,7 @@ use super::role::ServingRole;
 use super::sessions::{Sessions, global_kind};
 use crate::meter::Count;
 use crate::session::Publisher;
-use crate::tree::{CLOSING, Effect, Outcome, PrefetchId, Staged, StorageError, TreeWriter};
+use crate::tree::{CLOSING, PrefetchId, Staged, StorageError, TreeWriter};
 use crate::zab::{LeaderReply, RateLimitedLog};
 
 /// How much is staged at a time, so that a long replay does not hold up the peers: so many
@@ -40,7 +40,7 @@ pub struct Applier {
 }
 
 impl Applier {
-    /// The work may have to wait for the fan-out or the audit log.
+    /// The work may have to wait for the fan-out, the history or the audit log.
     pub fn has_work(&self, cx: &Context) -> bool {
         let history = cx.peer.history();
         let is_ready = match cx.staged.front() {
@@ -91,6 +91,8 @@ impl Applier {
                 // That may close a connection.
                 publisher.pause();
             }
+            let author = cx.authors.of(zxid, || sessions.credentials_for(&staged));
+            (cx.history).record(&cx.tree, &staged, author, cx.now.instant);
             let mut waiter = sessions.take_waiter(cx, role, &staged);
             self.record(cx, &staged, &mut waiter);
             let requester = match &waiter {
@@ -148,10 +150,7 @@ impl Applier {
         if let Some(Waiter::Operator(reply)) =
             waiter.take_if(|it| matches!(it, Waiter::Operator(_)))
         {
-            let _ = reply.send(match txn.outcome() {
-                Outcome::Single(Effect::Failed(code)) => *code,
-                _ => ErrorCode::OK,
-            });
+            let _ = reply.send(txn.outcome().failure());
         }
     }
 

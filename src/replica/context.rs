@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::authors::Authors;
+use super::history::HistoryRecorder;
 use super::identities::IdentityCache;
 use super::passwords::SessionPasswords;
 use crate::auth::Audit;
@@ -32,6 +34,8 @@ pub struct Context {
     pub staged: VecDeque<Staged>,
     pub passwords: SessionPasswords,
     pub identities: IdentityCache,
+    pub authors: Authors,
+    pub history: HistoryRecorder,
     pub audit: Option<Arc<Audit>>,
     pub now: Now,
 }
@@ -41,12 +45,24 @@ impl Context {
         self.config.ensemble.as_ref()
     }
 
-    /// Whether the fan-out or the audit log lacks room. Neither says when it has some again.
-    pub fn is_delivery_behind(&self) -> bool {
-        self.service.fan_out.is_behind() || self.audit.as_ref().is_some_and(|it| it.is_behind())
+    /// The history begins only on a tree that `is_up_to_date`.
+    pub fn follow_history_setting(&mut self, is_up_to_date: bool) {
+        let applied = self.peer.history().applied();
+        match self.config.storage.history {
+            None => self.history.stop(&self.tree),
+            Some(_) if is_up_to_date => self.history.begin(&self.tree, applied),
+            Some(_) => {}
+        }
     }
 
-    /// Whether storage, the fan-out and the audit log have room for more transactions.
+    /// Whether the fan-out, the history or the audit log lacks room. None says when it has some again.
+    pub fn is_delivery_behind(&self) -> bool {
+        self.service.fan_out.is_behind()
+            || self.history.is_behind()
+            || self.audit.as_ref().is_some_and(|it| it.is_behind())
+    }
+
+    /// Whether storage, the fan-out, the history and the audit log have room for more transactions.
     pub fn may_publish(&self) -> bool {
         !self.tree.is_flush_behind() && !self.is_delivery_behind()
     }

@@ -4,6 +4,7 @@
 //! [`Proposer`]. Zab commits the transaction, and the [`Applier`] publishes it and has it answered.
 
 mod applier;
+mod authors;
 mod connections;
 mod container_reaper;
 mod context;
@@ -11,6 +12,7 @@ mod expiry_timer;
 mod fair_queue;
 mod freshness;
 mod handshakes;
+mod history;
 mod identities;
 mod latencies;
 mod leader_queue;
@@ -37,9 +39,10 @@ use tokio::sync::oneshot;
 use tracing::info;
 
 pub use context::Now;
+pub use history::HistoryJob;
 pub use latencies::{LatencyTracker, TurnTimes};
 pub use maintenance::Command;
-pub use operator::OperatorInput;
+pub use operator::{COMMAND_SCHEME, KILL_COMMAND, OperatorInput, OperatorWrite};
 pub use status::{EnsembleStatus, Mode, ReplicaStatus, SessionDump, Sizes};
 
 use crate::auth::{Audit, Passwords};
@@ -54,13 +57,14 @@ use applier::Applier;
 use context::Context;
 use expiry_timer::ExpiryTimer;
 use freshness::Freshness;
+use history::HistoryRecorder;
 use maintenance::Maintenance;
 use proposer::Proposer;
 use role::ServingRole;
 use role_timers::RoleTimers;
 use sessions::{Sessions, leader_contact, local_kind};
 
-/// How soon to look again whether readers, the fan-out or the audit log have made room.
+/// How soon to look again whether readers, the fan-out, the history or the audit log have made room.
 pub const POLL: Duration = Duration::from_millis(1);
 /// With this much waiting for the log, nothing more is read from peers.
 const MAX_UNSYNCED_BYTES: usize = 32 << 20;
@@ -85,7 +89,9 @@ pub enum Output {
     Peer(Action),
     /// The peer's action of that name, with the tree to send.
     SendSnapshot(Link, Arc<dyn Storage>, jute::SnapHeader),
+    /// Write it once the history's earlier jobs are durable.
     Flush(FlushBatch),
+    History(HistoryJob),
     /// Call [`FanOut::step`] on another thread, until it is done.
     FanOut(Arc<FanOut>),
     /// Start it at once, on another thread. Only a few are out at a time.
@@ -96,6 +102,8 @@ pub enum Output {
 pub struct Recovered {
     pub tree: Arc<dyn Storage>,
     pub log: LogState,
+    /// How far the history of this tree's changes reaches.
+    pub history_end: Option<Zxid>,
     /// The budget of the tree's cache.
     pub memory_bytes: usize,
 }
@@ -125,6 +133,7 @@ impl Replica {
         let mut peer = Peer::new(settings, recovered.log, tree.staged_zxid(), now.instant);
         peer.on_applied(tree.staged_zxid(), tree.staged_digest());
         peer.set_snapshot_bytes(service.tree.read().summary.snapshot_bytes());
+        let history = HistoryRecorder::new(config, &tree, recovered.history_end);
         let cx = Context {
             config: config.clone(),
             meter,
@@ -134,6 +143,8 @@ impl Replica {
             staged: VecDeque::new(),
             passwords: Default::default(),
             identities: Default::default(),
+            authors: Default::default(),
+            history,
             audit: None,
             now,
         };
@@ -179,6 +190,7 @@ impl Replica {
                 cx.service.set_limits(&config.clients);
                 cx.tree.resize_batches(memory_bytes);
                 (cx.config, self.memory_bytes) = (Config::clone(&config), memory_bytes);
+                cx.follow_history_setting(role.mode().is_some() && !role.is_read_only());
             }
             Input::Operator(input) => input.carry_out(cx, role, sessions),
             Input::Loaded(loaded) => cx.tree.on_loaded((*loaded)?)?,
@@ -206,7 +218,11 @@ impl Replica {
         // Proposals cannot be passed, so while they would only wait, requests stay in the fair queue.
         let must_wait = self.cx.is_delivery_behind() || self.is_paused();
         let proposer = self.role.proposer_mut().filter(|_| !must_wait);
-        proposer.map_or(Ok(()), |it| it.propose(&mut self.cx))
+        proposer.map_or(Ok(()), |it| it.propose(&mut self.cx))?;
+        let runs = self.cx.authors.take_unsent();
+        self.cx.peer.send_authors(&runs);
+        self.cx.authors.add(runs);
+        Ok(())
     }
 
     /// Does what the inputs so far and the time call for.
@@ -214,14 +230,14 @@ impl Replica {
         self.cx.now = now;
         // The log and the peers get their work first, and do it while transactions are applied.
         self.advance_peer(&mut emit)?;
-        self.cx.tree.poll_flush().map(Output::Flush).map(&mut emit);
+        self.poll_storage(&mut emit);
         if self.applier.has_work(&self.cx) && !self.cx.is_delivery_behind() {
             (self.applier).apply(&mut self.cx, &mut self.role, &mut self.sessions)?;
             if self.cx.service.fan_out.needs_task() {
                 emit(Output::FanOut(self.cx.service.fan_out.clone()));
             }
             self.advance_peer(&mut emit)?;
-            self.cx.tree.poll_flush().map(Output::Flush).map(&mut emit);
+            self.poll_storage(&mut emit);
         }
         while self.release_waiting() {
             self.advance_peer(&mut emit)?;
@@ -231,6 +247,21 @@ impl Replica {
         self.cx.tree.poll_loads(|load| emit(Output::Load(load)));
         (self.timers).update(&self.cx, self.role.mode(), self.applier.applied);
         Ok(())
+    }
+
+    fn poll_storage(&mut self, mut emit: impl FnMut(Output)) {
+        let (batch, cx) = (self.cx.tree.poll_flush(), &mut self.cx);
+        if batch.is_some() || cx.history.due.is_some_and(|it| it <= cx.now.instant) {
+            cx.history.end_block(&cx.tree);
+        }
+        (cx.history.jobs.drain(..).map(Output::History)).for_each(&mut emit);
+        batch.map(Output::Flush).map(emit);
+    }
+
+    /// For a stop: gives the history all that is applied.
+    pub fn write_history(&mut self, emit: impl FnMut(Output)) {
+        self.cx.history.end_block(&self.cx.tree);
+        (self.cx.history.jobs.drain(..).map(Output::History)).for_each(emit);
     }
 
     /// When to call [`Self::advance`] if nothing happens before.
@@ -249,6 +280,7 @@ impl Replica {
             leader_contact(&self.cx, &self.role)
                 .and_then(|it| self.sessions.connections.deadline(it)),
             self.maintenance.deadline(),
+            self.cx.history.due,
             is_polling.then(|| now + POLL),
             has_work.then_some(now),
         ];
@@ -307,6 +339,7 @@ impl Replica {
         let mut keeps_clients = leader_contact(&self.cx, &self.role).is_some();
         self.end_role();
         let (cx, sessions) = (&mut self.cx, &mut self.sessions);
+        cx.follow_history_setting(true);
         if let Some(ensemble) = cx.ensemble() {
             keeps_clients &= role != Role::Leader || ensemble.leader_serves;
             let active = &cx.peer.memberships().active;
@@ -427,12 +460,14 @@ impl Replica {
                         self.sessions.touch(cx, role, touch, cx.now.instant);
                     }
                 }
+                Event::Authors(runs) => cx.authors.add(runs),
                 Event::Answered(zxid, reply) => {
                     self.applier.leader_replies.push_back((zxid, reply))
                 }
                 Event::Installed(snapshot) => {
                     self.stop_serving();
                     let cx = &mut self.cx;
+                    cx.history.stop(&cx.tree);
                     (cx.tree, cx.service) =
                         open_tree(&cx.config, snapshot.tree, self.memory_bytes, &cx.meter)?;
                     cx.peer.on_applied(snapshot.zxid, cx.tree.staged_digest());

@@ -12,12 +12,12 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use ahash::HashMap;
-use jute::{ErrorCode, OpCode, RequestHeader, SessionId};
+use jute::{OpCode, RequestHeader, SessionId};
 use tokio::sync::oneshot;
 
 use crate::auth::AuditedWrite;
 use crate::session::{Connection, PendingConnect, Submission};
-use crate::tree::Staged;
+use crate::tree::{Credentials, Failure, Staged};
 
 /// Who waits for a transaction.
 pub enum Waiter {
@@ -25,7 +25,7 @@ pub enum Waiter {
     NewSession(Box<PendingConnect>),
     /// A local session turns global, which needs no reply.
     Upgrade,
-    Operator(oneshot::Sender<ErrorCode>),
+    Operator(oneshot::Sender<Option<Failure>>),
 }
 
 struct PendingWrite {
@@ -121,6 +121,17 @@ impl PendingWrites {
     pub fn reconfig_callers(&self) -> impl Iterator<Item = SessionId> {
         let sessions = self.sessions.keys().copied();
         sessions.filter(|it| self.has(*it, OpCode::RECONFIG))
+    }
+
+    /// Those with which this member's client has asked for the transaction.
+    pub fn credentials_for(&self, txn: &Staged) -> Option<&Arc<Credentials>> {
+        let pending = self.sessions.get(&txn.header.session)?;
+        Some(
+            &pending.writes[pending.find(txn)?]
+                .copy
+                .as_ref()?
+                .credentials,
+        )
     }
 
     /// Whoever asked this server for the transaction.

@@ -411,6 +411,7 @@ impl Proposer {
             cx.meter.namespaces.table().on_quota_error(path);
         }
         cx.meter.count(Count::Proposals);
+        cx.authors.on_proposed(header.zxid, &request.credentials);
         self.proposals.broadcast(cx, staged);
         Ok(())
     }

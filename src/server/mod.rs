@@ -37,11 +37,11 @@ use crate::config::Config;
 use crate::interop;
 use crate::meter::Span;
 use crate::replica::{Recovered, Replica};
-use crate::store::{self, LiveFiles, Store, Trees};
+use crate::store::{self, HistoryWriter, LiveFiles, Store, Trees};
 use crate::tree;
 use crate::zab::{LogState, PeerSettings};
 use clients::{BULK_TURNS_PER_THREAD, ClientContext, Loaders};
-use disk::{LogAppender, LogProgress, LogQueue};
+use disk::{HistoryThread, LogAppender, LogProgress, LogQueue};
 use events::{Event, Events};
 use peers::{PeerNetwork, Peers};
 use writer::{DiskTimeouts, Drivers, READER_THREADS};
@@ -50,6 +50,7 @@ use writer::{DiskTimeouts, Drivers, READER_THREADS};
 pub struct Server {
     config: Config,
     store: Store,
+    history: HistoryWriter,
     replica: Replica,
     monitor: Arc<Monitor>,
 }
@@ -70,6 +71,7 @@ impl Server {
             store::remove_file(marker)?;
         }
         let (accepted_epoch, current_epoch) = log.epochs();
+        let history = HistoryWriter::open(&config.storage, log.last())?;
         let recovered = Recovered {
             log: LogState {
                 epoch_ends: log.marks(),
@@ -80,6 +82,7 @@ impl Server {
                 record: log.record().clone(),
             },
             tree: store.tree.clone(),
+            history_end: history.end_for(store.tree.number()),
             memory_bytes: store::spare_bytes(&config.storage),
         };
 
@@ -91,6 +94,7 @@ impl Server {
         Ok(Self {
             config: config.clone(),
             store,
+            history,
             replica,
             monitor,
         })
@@ -111,6 +115,7 @@ impl Server {
         let Self {
             config,
             mut store,
+            history,
             mut replica,
             monitor,
         } = self;
@@ -125,6 +130,7 @@ impl Server {
             .build()?;
 
         let (flushes, flush_queue) = unbounded();
+        let (history_work, history_queue) = unbounded();
         let (ready, is_ready) = oneshot::channel();
         let directory = watch::Sender::new(replica.peer().memberships().clone());
         monitor.attach(events.clone(), directory.subscribe());
@@ -183,7 +189,7 @@ impl Server {
             clients::serve(context, config.ip_versions, ensemble, addresses).await
         });
 
-        let (logging, storing) = (watchdog.clone(), watchdog.clone());
+        let (logging, storing, recording) = (watchdog.clone(), watchdog.clone(), watchdog.clone());
         let timeouts = config.ensemble.as_ref().map(|it| DiskTimeouts {
             turn: it.sync_limit,
             disk_call: it.init_limit,
@@ -209,7 +215,7 @@ impl Server {
             log: log.clone(),
             lone_append: None,
             log_reader,
-            flushes,
+            history: history_work,
             watchdog,
             peers,
             events,
@@ -220,6 +226,16 @@ impl Server {
         threads.spawn(c"log", move |events| log_work(events, &logging));
         threads.spawn(c"recycler", move |_| {
             while recycler.work()? {}
+            Ok(())
+        });
+        let history = HistoryThread {
+            writer: history,
+            flushes,
+            monitor: monitor.clone(),
+            warnings: Default::default(),
+        };
+        threads.spawn(c"history", move |_| {
+            history.run(&history_queue, &recording);
             Ok(())
         });
         let (meter, observer) = (monitor.meter.clone(), monitor.clone());

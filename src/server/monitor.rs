@@ -16,7 +16,9 @@ use tokio::sync::{oneshot, watch};
 use super::commands::Commands;
 use super::connection_registry::ConnectionRegistry;
 use super::events::{Event, Events};
-use super::status::{DiskStatus, EnsembleStatus, Mode, ReplicaStatus, ScrubStatus, Status};
+use super::status::{
+    DiskStatus, EnsembleStatus, HistoryStatus, Mode, ReplicaStatus, ScrubStatus, Status,
+};
 use crate::config::{Config, Membership, StorageConfig};
 use crate::meter::{Meter, micros};
 use crate::replica::{Command, Input, OperatorInput, Replica, SessionDump};
@@ -39,6 +41,7 @@ pub struct Monitor {
     /// The configuration in force, which a reload replaces.
     config: watch::Sender<Arc<Config>>,
     pub(super) scrub: Mutex<ScrubStatus>,
+    pub(super) history: Mutex<HistoryStatus>,
     report: Mutex<LatestReport>,
     warnings: Mutex<RateLimitedLog>,
     /// When the writer thread's turn must be over, in microseconds since `began`.
@@ -81,6 +84,7 @@ impl Monitor {
             files: Mutex::default(),
             config: watch::Sender::new(config.clone().into()),
             scrub: Mutex::default(),
+            history: Mutex::default(),
             report: Mutex::default(),
             warnings: Mutex::default(),
             turn_due: u64::MAX.into(),
@@ -256,6 +260,7 @@ impl Monitor {
             outstanding_requests: self.meter.outstanding_requests() as u64,
             metrics: Box::new(self.meter.since_reset(Instant::now())),
             scrub: self.scrub_status(),
+            history: *self.history.lock(),
             ..Status::default()
         };
         status.cache_misses = self.report.lock().cache_misses();
@@ -331,10 +336,11 @@ impl Monitor {
     }
 }
 
-/// Files may go while they are counted.
+/// Files may go while they are counted. The history has a figure of its own.
 fn bytes_in(directory: &Path) -> u64 {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     let size = |entry: fs::DirEntry| match entry.metadata() {
+        _ if entry.file_name() == store::HISTORY => 0,
         Ok(metadata) if metadata.is_dir() => bytes_in(&entry.path()),
         other => other.map_or(0, |metadata| metadata.len()),
     };

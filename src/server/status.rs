@@ -33,6 +33,7 @@ pub struct Status {
     pub cache_bytes: u64,
     pub cache_misses: u64,
     pub scrub: ScrubStatus,
+    pub history: HistoryStatus,
     /// `None` for a standalone server.
     pub membership: Option<Membership>,
     /// For the metrics that take a look at the tree. `None` while no client is served.
@@ -46,6 +47,20 @@ pub struct ScrubStatus {
     pub last_pass: Option<Instant>,
     /// What the scrub or `verify` has found, and the number of the tree that the server had then.
     pub damage: Option<(u64, Damage)>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct HistoryStatus {
+    pub bytes: u64,
+    /// The earliest time from which this server's history of changes has no gap.
+    pub since_ms: Option<i64>,
+}
+
+impl HistoryStatus {
+    pub fn seconds(&self) -> u64 {
+        let age_ms = |since_ms| clock::now().wall_ms.saturating_sub(since_ms).max(0);
+        self.since_ms.map_or(0, age_ms) as u64 / 1000
+    }
 }
 
 /// Anyone may see these messages, so they name no node.

@@ -13,14 +13,13 @@ use tokio::time::sleep_until;
 use tracing::warn;
 
 use super::clock;
-use super::disk::{LogJob, LogQueue};
+use super::disk::{HistoryWork, LogJob, LogQueue};
 use super::events::{Event, Events};
 use super::monitor::Monitor;
 use super::peers::Peers;
 use crate::net::ThreadPool;
 use crate::replica::{Input, LatencyTracker, Output, POLL, Replica, TurnTimes};
 use crate::store::{DiskWatchdog, LogReader};
-use crate::tree::FlushBatch;
 use crate::zab::{self, Action, LogOp};
 
 /// How many of the replica's loads reach the disk at once: more than the long ones, and yet few,
@@ -33,7 +32,7 @@ pub struct Drivers {
     /// A lone append, which waits for the end of the turn in case more work comes.
     pub lone_append: Option<Vec<LogOp>>,
     pub log_reader: LogReader,
-    pub flushes: Sender<FlushBatch>,
+    pub history: Sender<HistoryWork>,
     pub watchdog: DiskWatchdog,
     pub peers: Option<Peers>,
     pub events: Events,
@@ -119,6 +118,7 @@ pub async fn run(
                 Event::Ask(question) => question(&replica),
                 Event::Stop(result) => {
                     replica.stop_serving();
+                    replica.write_history(|output| drivers.perform(output));
                     if result.is_ok() {
                         drivers.log.send(LogJob::Seal);
                     }
@@ -166,7 +166,8 @@ async fn leave_lone_append(drivers: &mut Drivers) {
 impl Drivers {
     fn perform(&mut self, output: Output) {
         match output {
-            Output::Flush(batch) => drop(self.flushes.send(batch)),
+            Output::Flush(batch) => drop(self.history.send(HistoryWork::Flush(batch.into()))),
+            Output::History(job) => drop(self.history.send(HistoryWork::Job(job))),
             Output::FanOut(fan_out) => drop(self.runtime.spawn(async move {
                 while fan_out.step() {
                     yield_now().await;

@@ -154,7 +154,11 @@ fn is_command(body: &[u8]) -> bool {
 }
 
 fn is_client_write(opcode: OpCode) -> bool {
-    Write::has_opcode(opcode) && !matches!(opcode, OpCode::CHECK | OpCode::CREATE_SESSION)
+    Write::has_opcode(opcode)
+        && !matches!(
+            opcode,
+            OpCode::CHECK | OpCode::CREATE_SESSION | OpCode::RESTORE
+        )
 }
 
 /// Short operations, ACL entries and text that is not UTF-8 take several times their length.

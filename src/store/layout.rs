@@ -6,6 +6,8 @@ use super::Log;
 use super::files::{self, AtPath, StoreError};
 
 pub const TREES: &str = "ironkeeper-tree";
+/// Inside `TREES`, so that whoever moves or wipes the tree takes its history along.
+pub const HISTORY: &str = "history";
 pub const LOG: &str = "ironkeeper-log";
 
 /// The log's manifest comes first, and names the tree only once that is whole. So either one
@@ -21,6 +23,11 @@ pub fn has_log(trees: &Path, logs: &Path) -> Result<bool, StoreError> {
         return Err(StoreError::new(&files::path_of(trees, *tree), cause));
     }
     Ok(false)
+}
+
+/// Where a tree that is set aside goes, in place of being deleted.
+pub fn set_aside_directory(data_dir: &Path, tree: u64) -> PathBuf {
+    data_dir.join(format!("ironkeeper-set-aside-{tree:016x}"))
 }
 
 pub fn own_directory(parent: &Path, name: &str, may_create: bool) -> Result<PathBuf, StoreError> {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tracing::warn;
 
 use super::files::{self, AtPath, StoreError};
-use super::layout::TREES;
+use super::layout::{TREES, set_aside_directory};
 
 pub struct Leases {
     pub directory: PathBuf,
@@ -58,10 +58,8 @@ impl Leases {
         self.sweep(|in_use| in_use.named = named);
     }
 
-    /// Where a tree that is set aside goes, in place of being deleted.
     pub fn aside(&self, number: u64) -> PathBuf {
-        self.directory
-            .with_file_name(format!("ironkeeper-set-aside-{number:016x}"))
+        set_aside_directory(&self.directory.with_file_name(""), number)
     }
 
     pub fn delete_in_background(&self) {

@@ -1,6 +1,7 @@
 //! The log and the tree on disk (Java's `FileTxnSnapLog`). `docs/storage.md` describes the files.
 
 pub mod files;
+mod history;
 mod last_backup;
 mod layout;
 mod lease;
@@ -21,8 +22,9 @@ use std::sync::Arc;
 
 use files::AtPath;
 pub use files::{StoreError, apply as change_file, remove as remove_file, replace_private};
+pub use history::{HistoryFiles, HistoryRange, HistoryWriter, Page, Scan};
 pub use last_backup::{last_backup_age, note_backup};
-pub use layout::{LOG, TREES};
+pub use layout::{HISTORY, LOG, TREES};
 use layout::{has_log, own_directory};
 pub use live_files::LiveFiles;
 pub use log::{Log, LogReader, MigrationState, Recycler};

@@ -10,6 +10,7 @@ mod acl_table;
 mod credentials;
 mod identity_set;
 pub mod ids;
+mod image;
 mod initial;
 mod ip;
 mod keys;
@@ -24,9 +25,11 @@ mod summary;
 #[cfg(test)]
 mod tests;
 mod txn;
+pub mod undo;
 
 pub use acl::Acl;
 pub use credentials::Credentials;
+pub use image::{ImageReader, NodeImage, Subtree};
 pub use initial::initialize;
 pub use memory::MemoryStorage;
 pub use node::{Data, Lifetime, Node};
@@ -41,6 +44,6 @@ pub use state::{
 pub use storage::{Batch, BatchWriter, Records, Storage, StorageError, Visitor};
 pub use summary::{Summary, stored_zxid, summary};
 pub use txn::{
-    CHANGES_PER_LOCK, CLOSING, ChangeCounts, Effect, Load, Loaded, Outcome, PrefetchId, QuotaNode,
-    QuotaValues, Requester, Staged, TreeWriter, UNLIMITED,
+    CHANGES_PER_LOCK, CLOSING, ChangeCounts, Effect, Failure, Load, Loaded, Outcome, PrefetchId,
+    QuotaNode, QuotaValues, Requester, Staged, TreeWriter, UNLIMITED,
 };

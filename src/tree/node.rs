@@ -321,22 +321,9 @@ impl Node {
         &self.acl
     }
 
-    /// The stat as clients see it (Java's `DataNode.copyStat`).
+    #[inline]
     pub fn stat(&self) -> Stat {
-        let (stored, num_children) = (&self.stat, self.children.cast_signed());
-        Stat {
-            czxid: stored.czxid,
-            mzxid: stored.mzxid,
-            ctime: stored.ctime,
-            mtime: stored.mtime,
-            version: stored.version,
-            cversion: stored.cversion.wrapping_mul(2).wrapping_sub(num_children),
-            aversion: stored.aversion,
-            ephemeral_owner: self.session().map_or(0, |session| session.0),
-            data_length: self.content.length.cast_signed(),
-            num_children,
-            pzxid: stored.pzxid,
-        }
+        client_stat(&self.stat, self.children, self.content.length)
     }
 
     pub fn lifetime(&self) -> Lifetime {
@@ -369,6 +356,28 @@ impl Node {
             crc: content.crc,
             short_data,
         }
+    }
+}
+
+/// The stat as clients see it (Java's `DataNode.copyStat`).
+#[inline]
+pub(super) fn client_stat(stored: &StoredStat, children: u32, data_length: u32) -> Stat {
+    let num_children = children.cast_signed();
+    Stat {
+        czxid: stored.czxid,
+        mzxid: stored.mzxid,
+        ctime: stored.ctime,
+        mtime: stored.mtime,
+        version: stored.version,
+        cversion: stored.cversion.wrapping_mul(2).wrapping_sub(num_children),
+        aversion: stored.aversion,
+        ephemeral_owner: match Lifetime::from_owner(stored.ephemeral_owner) {
+            Lifetime::Ephemeral(session) => session.0,
+            _ => 0,
+        },
+        data_length: data_length.cast_signed(),
+        num_children,
+        pzxid: stored.pzxid,
     }
 }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jute::{
-    Claim, Command, Encode, EnsembleRecord, Epoch, Forwarded, LearnerInfo, Notification, Packet,
-    RawTxn, ServerId, SessionId, SnapHeader, Touch, Verdict, Zxid,
+    AuthorRun, Claim, Command, Encode, EnsembleRecord, Epoch, Forwarded, LearnerInfo, Notification,
+    Packet, RawTxn, ServerId, SessionId, SnapHeader, Touch, Verdict, Zxid,
 };
 
 use super::{Allowlist, Memberships, PeerTrust, Snapshot};
@@ -154,6 +154,7 @@ pub enum Event {
     /// Answers this server's oldest command.
     Decided(Verdict),
     Touched(Vec<Touch>),
+    Authors(Vec<AuthorRun>),
     /// The leader's reply, which holds once this zxid is applied.
     Answered(Zxid, LeaderReply),
     /// This tree replaces the one in use.

@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use jute::{
-    Command, CommandKind, EnsembleRecord, ErrorCode, Features, Forwarded, Key, Notification,
-    PeerState, RawTxn, ReconfigRequest, ServerId, Touch, Verdict, VerdictKind, Zxid,
+    AuthorRun, Command, CommandKind, EnsembleRecord, ErrorCode, Features, Forwarded, Key,
+    Notification, PeerState, RawTxn, ReconfigRequest, ServerId, Touch, Verdict, VerdictKind, Zxid,
 };
 
 use super::admission::PendingLearners;
@@ -127,6 +127,18 @@ impl Peer {
             let voted = self.cx.peers.get(id).map(|it| it.features);
             (voted.unwrap_or_else(|| self.cx.record.member(*id).features)).has(features)
         })
+    }
+
+    /// Whether the leader has [`Features::RESTORE`].
+    pub fn takes_restores(&self) -> bool {
+        match &self.role {
+            RoleState::Looking(_) => false,
+            RoleState::Leading(_) => true,
+            RoleState::Learning(learner) => {
+                let mut able = self.members_with(Features::RESTORE);
+                learner.has(Features::RESTORE) && able.any(|it| it == self.cx.vote.leader)
+            }
+        }
     }
 
     pub fn counts(&self) -> PeerCounts {
@@ -340,6 +352,13 @@ impl Peer {
             panic!("{} is proposed, and we do not lead", txn.zxid);
         };
         leader.propose(&mut self.cx, txn);
+    }
+
+    /// For a leader. Call it before the proposals are sent.
+    pub fn send_authors(&mut self, runs: &[AuthorRun]) {
+        if let RoleState::Leading(leader) = &self.role {
+            leader.learners.send_authors(&mut self.cx, runs);
+        }
     }
 
     pub fn reconfigured(

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
-use jute::{Encode, ErrorCode, ReconfigRequest, ServerId};
+use jute::{Encode, ErrorCode, OpCode, ReconfigRequest, ServerId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
@@ -17,7 +17,7 @@ use crate::admin::cluster::{self, ClusterReport, Health, MemberState, Srvr};
 use crate::admin::members::{MemberRequest, NoAnswer, QUICK};
 use crate::admin::{Admin, Hex};
 use crate::config::{Member, Membership};
-use crate::replica::OperatorInput;
+use crate::replica::{OperatorInput, OperatorWrite};
 
 const JOINER_POLL: Duration = Duration::from_millis(200);
 const POLL: Duration = Duration::from_millis(20);
@@ -198,7 +198,12 @@ impl Change {
             let _ = maintenance::move_leader(monitor, None).await;
         }
         let (sender, outcome) = oneshot::channel();
-        monitor.operate(OperatorInput::Reconfig(self.request.clone(), sender));
+        let write = OperatorWrite {
+            opcode: OpCode::RECONFIG,
+            body: self.request.clone(),
+            command: "member",
+        };
+        monitor.operate(OperatorInput::Write(write, sender));
         let is_done = || {
             let has_members = |it: Membership| {
                 let members = it.members.iter().map(|(id, it)| (id, it.observer));
@@ -211,8 +216,9 @@ impl Change {
         };
         let done = async {
             // The outcome is lost if the reconfig ends this member's role.
-            let code = outcome.await.unwrap_or(ErrorCode::OK);
-            ensure!(code == ErrorCode::OK, explain(code));
+            if let Ok(Some((_, code))) = outcome.await {
+                bail!(explain(code));
+            }
             while !is_done() {
                 sleep(POLL).await;
             }

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
-use jute::{ErrorCode, OpCode, SessionId, Touch, Zxid};
+use jute::{OpCode, SessionId, Touch, Zxid};
 use tokio::sync::oneshot;
 use tracing::info;
 
@@ -23,7 +23,7 @@ use crate::meter::Count;
 use crate::session::{
     Connection, PendingConnect, SessionIds, SessionKind, SessionTracker, Submission,
 };
-use crate::tree::{CLOSING, Staged};
+use crate::tree::{CLOSING, Credentials, Failure, Staged};
 use crate::zab::{LeaderReply, Origin, Revalidation};
 
 const EXPIRIES_PER_TURN: usize = 256;
@@ -134,11 +134,12 @@ impl Sessions {
         cx: &mut Context,
         role: &mut ServingRole,
         write: impl FnOnce(SessionId) -> Submission,
-        outcome: oneshot::Sender<ErrorCode>,
+        outcome: oneshot::Sender<Option<Failure>>,
     ) {
         let session = self.ids.mint(|id| cx.tree.sessions().contains_key(&id));
         let (write, timeout_ms) = (write(session), cx.config.clients.max_session_timeout_ms);
-        (self.writes).extend(session, [(&write, Waiter::Operator(outcome))], false);
+        let pending = [(&write, Waiter::Operator(outcome))];
+        self.writes.extend(session, pending, true);
         let mut requests = vec![
             Submission::internal(session, OpCode::CREATE_SESSION, timeout_ms),
             write,
@@ -308,6 +309,10 @@ impl Sessions {
             Submission::fence(&mut requests, cx.peer.history().applied());
         }
         role.submit(cx, Origin::Local, &mut requests, since);
+    }
+
+    pub fn credentials_for(&self, txn: &Staged) -> Option<&Arc<Credentials>> {
+        self.writes.credentials_for(txn)
     }
 
     /// Whoever waits on this server for a transaction that is about to be applied.

@@ -31,6 +31,6 @@ pub use load::{Load, Loaded};
 pub use prefetch::PrefetchId;
 pub use quota::{QuotaNode, QuotaValues};
 pub(super) use staged::SessionChange;
-pub use staged::{CHANGES_PER_LOCK, CLOSING, Effect, Outcome, Staged};
+pub use staged::{CHANGES_PER_LOCK, CLOSING, Effect, Failure, Outcome, Staged};
 pub use validate::Requester;
 pub use writer::{ChangeCounts, TreeWriter};

@@ -3,7 +3,8 @@
 
 use bytes::BytesMut;
 use jute::{
-    CreateMode, Encode, ErrorCode, Malformed, Txn, TxnBody, TxnDigest, TxnHeader, TxnPart, Write,
+    CreateMode, Encode, ErrorCode, Malformed, RestoreTerms, Txn, TxnBody, TxnDigest, TxnHeader,
+    TxnPart, Write,
 };
 
 use super::apply::failed_multi;
@@ -118,17 +119,23 @@ impl Edit<'_> {
 
 impl<'a> Validator<'_, 'a> {
     fn run(&mut self, write: Write<'a>) -> Result<(TxnBody<'a>, Outcome), PrepareError> {
-        if let Write::Multi(operations) = write {
-            return self.multi(operations.0);
-        }
-        let body = self.validate(write)?;
+        let body = match write {
+            Write::Multi(operations) => return self.multi(operations.0, &[]),
+            Write::Restore(mut it) if it.writes.len() == 1 => {
+                self.validate_with(it.writes.remove(0), it.terms[0])?
+            }
+            Write::Restore(it) => return self.multi(it.writes, &it.terms),
+            write => self.validate(write)?,
+        };
         let effect = self.edit.apply(&body)?;
         Ok((body, Outcome::Single(effect)))
     }
 
+    /// Only a restore has `terms`.
     fn multi(
         &mut self,
         operations: Vec<Write<'a>>,
+        terms: &[RestoreTerms],
     ) -> Result<(TxnBody<'a>, Outcome), PrepareError> {
         if operations.iter().any(spoils_multi) {
             return Err(ErrorCode::MARSHALLING_ERROR.into());
@@ -137,7 +144,11 @@ impl<'a> Validator<'_, 'a> {
         self.edit.reserve(count);
         let (mut parts, mut effects) = (Vec::with_capacity(count), Vec::with_capacity(count));
         for operation in operations {
-            match self.validate(as_in_multi(operation)) {
+            let validated = match terms.get(parts.len()) {
+                Some(terms) => self.validate_with(operation, *terms),
+                None => self.validate(as_in_multi(operation)),
+            };
+            match validated {
                 Ok(body) => {
                     effects.push(self.edit.apply(&body)?);
                     parts.push(TxnPart(body));

@@ -22,6 +22,22 @@ pub enum Outcome {
     Multi(Vec<Effect>),
 }
 
+/// The index of the operation that was refused, and its error.
+pub type Failure = (usize, ErrorCode);
+
+impl Outcome {
+    pub fn failure(&self) -> Option<Failure> {
+        let effects = match self {
+            Self::Single(effect) => std::slice::from_ref(effect),
+            Self::Multi(effects) => effects,
+        };
+        effects.iter().enumerate().find_map(|(index, it)| match it {
+            Effect::Failed(code) if *code != ErrorCode::OK => Some((index, *code)),
+            _ => None,
+        })
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Effect {
     Created(Path, Stat),
@@ -36,13 +52,13 @@ pub enum Effect {
 }
 
 /// A create or a delete changes two nodes, and needs no allocation for that.
-pub(super) type Changes = SmallVec<[Change; 2]>;
+pub(in crate::tree) type Changes = SmallVec<[Change; 2]>;
 
 /// A transaction worked out to its last detail, so that publishing it is quick and cannot fail.
 pub struct Staged {
     pub header: TxnHeader,
-    pub(super) changes: Changes,
-    pub(super) session: Option<SessionChange>,
+    pub(in crate::tree) changes: Changes,
+    pub(in crate::tree) session: Option<SessionChange>,
     pub(super) summary: Summary,
     pub(super) outcome: Outcome,
     pub(super) log_bytes: usize,

@@ -4,8 +4,8 @@
 
 use jute::{
     ANY_VERSION, AclEntry, CheckTxn, CloseSessionTxn, CreateContainerTxn, CreateRequest,
-    CreateTtlTxn, CreateTxn, ErrorCode, NewNode, OpCode, Permissions, SetAclRequest, SetAclTxn,
-    SetDataRequest, SetDataTxn, Text, TxnBody, VersionedPath, Write,
+    CreateTtlTxn, CreateTxn, ErrorCode, NewNode, OpCode, Permissions, RestoreTerms, SetAclRequest,
+    SetAclTxn, SetDataRequest, SetDataTxn, Text, TxnBody, VersionedPath, Write, Zxid,
 };
 
 use super::apply::config_change;
@@ -68,7 +68,7 @@ impl<'a> Validator<'_, 'a> {
             Write::Reconfig(_) => self.reconfig(),
             Write::CreateSession(timeout_ms) => Ok(TxnBody::CreateSession(timeout_ms)),
             Write::CloseSession(()) => self.close_session(),
-            Write::Multi(_) => Err(ErrorCode::MARSHALLING_ERROR.into()),
+            Write::Multi(_) | Write::Restore(_) => Err(ErrorCode::MARSHALLING_ERROR.into()),
         }
     }
 
@@ -170,6 +170,31 @@ impl<'a> Validator<'_, 'a> {
         let node = self.check_acl(&path, Permissions::READ)?;
         let version = next_version(node.stat.version, request.version)?;
         Ok(TxnBody::Check(CheckTxn { path, version }))
+    }
+
+    /// Like [`Self::validate`], for one of a restore's writes.
+    pub fn validate_with(&mut self, write: Write<'a>, terms: RestoreTerms) -> Validated<'a> {
+        require(self.requester.credentials.is_super(), ErrorCode::NO_AUTH)?;
+        let path = write.path().filter(|_| terms.czxid != Zxid::NONE).cloned();
+        let mut body = self.validate(write)?;
+        if let Some(path) = path {
+            let stat = self.edit.node(&path)?.ok_or(ErrorCode::NO_NODE)?.stat;
+            require(stat.czxid == terms.czxid, ErrorCode::BAD_VERSION)?;
+            next_version(stat.aversion, terms.aversion)?;
+        }
+        let counter = match &mut body {
+            TxnBody::Create(txn) => &mut txn.parent_cversion,
+            TxnBody::CreateContainer(txn) => &mut txn.parent_cversion,
+            TxnBody::CreateTtl(txn) => &mut txn.parent_cversion,
+            TxnBody::SetData(txn) => &mut txn.version,
+            TxnBody::SetAcl(txn) => &mut txn.aversion,
+            _ => return Ok(body),
+        };
+        // In a transaction, -1 is no count.
+        if terms.floor > *counter && terms.floor != ANY_VERSION {
+            *counter = terms.floor;
+        }
+        Ok(body)
     }
 
     pub fn reconfig(&mut self) -> Validated<'a> {

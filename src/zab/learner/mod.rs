@@ -356,6 +356,10 @@ impl Learner {
             {
                 self.leaving = Some((self.broadcast.committed, Exit::LeaderChosen(heir)));
             }
+            (_, Packet::Authors(runs)) => {
+                (self.observers().into_iter()).for_each(|it| it.send_authors(cx, &runs));
+                cx.events.push_back(Event::Authors(runs));
+            }
             (_, Packet::Ping(_) | Packet::Unknown(_)) => {}
             (stage, packet) => {
                 return give_up(format!("the leader sent {} when {stage:?}", packet.name()));

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-use jute::{Epoch, Features, LearnerInfo, Packet, ServerId, Zxid};
+use jute::{AuthorRun, Epoch, Features, LearnerInfo, Packet, ServerId, Zxid};
 use tracing::warn;
 
 use super::context::Context;
@@ -21,6 +21,8 @@ const MIN_LAG_FACTOR: u64 = 2;
 /// Small nodes are imported far more slowly than long values are logged. So the factor doubles, up
 /// to this, each time that a learner is dropped while its SNAP is moving.
 const MAX_LAG_FACTOR: u64 = 16;
+/// Keeps a packet within what any learner reads.
+const AUTHORS_PER_PACKET: usize = 32;
 
 pub struct LearnerMaster {
     pub phase: Phase,
@@ -214,6 +216,18 @@ impl LearnerMaster {
                 // password is older than the record's.
                 learner.send_record(cx);
                 learner.send_confirmation(cx);
+            }
+        }
+    }
+
+    /// A learner that is still catching up goes without.
+    pub fn send_authors(&self, cx: &mut Context, runs: &[AuthorRun]) {
+        for learner in self
+            .all()
+            .filter(|it| it.is_synced() && it.has(Features::AUTHORS))
+        {
+            for part in runs.chunks(AUTHORS_PER_PACKET) {
+                cx.out.send(learner.link, &Packet::Authors(part.into()));
             }
         }
     }

@@ -49,6 +49,7 @@ impl Process {
         let recovered = Recovered {
             tree: disk.tree.clone(),
             log: disk.recover(),
+            history_end: None,
             memory_bytes: env.params.memory_bytes,
         };
         let replica = Replica::new(&config, settings, recovered, Default::default(), now).unwrap();
@@ -168,6 +169,7 @@ impl Process {
                 let delay = env.rng.delay(env.params.latency);
                 return self.rt.schedule(env, delay, Task::FanOut(fan_out));
             }
+            Output::History(_) => return,
             Output::Load(load) => {
                 return self.rt.schedule(env, sync_time / 2, Task::Prefetch(load));
             }

@@ -1,0 +1,94 @@
+//! What the history needs between servers: who has asked for a transaction, and a restore's writes.
+
+use bytes::{BufMut, Bytes};
+
+use crate::codec::length;
+use crate::{Decode, Encode, OpCode, Parsed, Write, Zxid, invalid};
+
+/// Who has asked for some transactions that follow one another.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct AuthorRun {
+    pub first: Zxid,
+    pub last: Zxid,
+    pub author: Bytes,
+}
+
+impl<'a> Decode<'a> for AuthorRun {
+    fn parse(input: &'a [u8]) -> Parsed<'a, Self> {
+        let (rest, ((first, last), author)) = Decode::parse(input)?;
+        let author = Bytes::copy_from_slice(author);
+        Ok((
+            rest,
+            Self {
+                first,
+                last,
+                author,
+            },
+        ))
+    }
+}
+
+impl Encode for AuthorRun {
+    fn encode(&self, out: &mut impl BufMut) {
+        ((self.first, self.last), &*self.author).encode(out);
+    }
+}
+
+/// Ordinary writes, each with terms that no client can state. It becomes a multi, or a lone `setACL`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct RestoreRequest<'a> {
+    pub writes: Vec<Write<'a>>,
+    /// One for each write.
+    pub terms: Vec<RestoreTerms>,
+}
+
+records! {
+    #[derive(Copy)]
+    pub struct RestoreTerms {
+        /// The node must be the one that this transaction created, unless it is `NONE`.
+        czxid: Zxid,
+        /// The node must have this ACL version, unless it is `ANY_VERSION`.
+        aversion: i32,
+        /// The counter that the write raises becomes at least this: the parent's `cversion` for a
+        /// create, and the node's `version` or `aversion` for a `setData` or a `setACL`.
+        floor: i32,
+    }
+}
+
+impl RestoreTerms {
+    pub const NONE: Self = Self {
+        czxid: Zxid::NONE,
+        aversion: crate::ANY_VERSION,
+        floor: i32::MIN,
+    };
+}
+
+impl<'a> Decode<'a> for RestoreRequest<'a> {
+    fn parse(input: &'a [u8]) -> Parsed<'a, Self> {
+        let ((mut rest, count), mut request) = (i32::parse(input)?, Self::default());
+        for _ in 0..count {
+            let (after, (opcode, terms)) = Decode::parse(rest)?;
+            match opcode {
+                OpCode::CREATE | OpCode::CREATE_CONTAINER | OpCode::CREATE_TTL => {}
+                OpCode::DELETE | OpCode::SET_DATA => {}
+                // Java cannot apply this in a multi.
+                OpCode::SET_ACL if count == 1 => {}
+                _ => return invalid(input),
+            }
+            let (after, write) = Write::parse(opcode, after)?;
+            request.writes.push(write);
+            request.terms.push(terms);
+            rest = after;
+        }
+        Ok((rest, request))
+    }
+}
+
+impl Encode for RestoreRequest<'_> {
+    fn encode(&self, out: &mut impl BufMut) {
+        length(self.writes.len()).encode(out);
+        for (write, terms) in self.writes.iter().zip(&self.terms) {
+            ((write.opcode(), terms), write).encode(out);
+        }
+    }
+}
