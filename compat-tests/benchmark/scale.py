@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from benchmark import limits, page_cache
+from benchmark import history, limits, page_cache
 from benchmark.clusters import Cluster, heap
 from benchmark.files import disk_bytes
 from benchmark.generator import LONE, PIPELINED, Generator, Run
@@ -22,7 +22,7 @@ from benchmark.trees import Tree, require_disk_space
 from harness import Ironkeeper
 
 TREE_ROWS = ["memory", "reads", "restart"]
-ROWS = [*TREE_ROWS, "huge", "watches"]
+ROWS = [*TREE_ROWS, "huge", "watches", history.NAME]
 
 MEMORY_BOUND_MB = 512
 COLD_SHARE_OF_DISK = 0.7
@@ -211,6 +211,8 @@ def measure(options: argparse.Namespace) -> Iterator[Result]:
         yield from compare_trees(options)
     if "watches" in options.rows:
         yield from compare_watches(options)
+    if history.NAME in options.rows:
+        yield from history.measure_commands(options)
     if "huge" in options.rows:
         yield from measure_huge_tree(options)
 
@@ -219,7 +221,7 @@ def main() -> None:
     parser = new_parser("bench-scale", __doc__, ROWS)
     add = parser.add_argument
     add("--seconds", type=seconds, default=3, help="length of each measurement of reads")
-    add("--nodes", type=count, default=5_000_000, help=f"for {', '.join(TREE_ROWS)}")
+    add("--nodes", type=count, default=5_000_000, help=f"for {', '.join(TREE_ROWS)}, history")
     add("--huge-nodes", type=count, default=50_000_000, help="for huge")
     add("--cache-mb", type=count, default=256, help="ironkeeper.cacheSizeMb for those trees")
     add("--sessions", type=count, default=10_000, help="for watches")

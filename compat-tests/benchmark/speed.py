@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator
 from itertools import groupby
 
-from benchmark import limits
+from benchmark import history, limits
 from benchmark.bystander import table
 from benchmark.bystander.cases import CASES
 from benchmark.clusters import Cluster, heap
@@ -192,10 +192,11 @@ def compare_memory(options: argparse.Namespace) -> list[Result]:
 def parse_options() -> argparse.Namespace:
     speeds, cases = [row.name for row in ROWS], [case.name for case in CASES]
     groups = {"speed": speeds, "leader": [row.name for row in LEADER_CHANGES], "bystander": cases}
-    parser = new_parser("bench", __doc__, [*speeds, MEMORY, *cases], **groups)
+    parser = new_parser("bench", __doc__, [*speeds, MEMORY, history.NAME, *cases], **groups)
     add = parser.add_argument
     add("--servers", type=some_of(["1", "3"]), default="1,3", help="the topologies")
     add("--seconds", type=seconds, default=1.5, help="length of each measurement")
+    add("--turns", type=count, default=12, help="measurements with a history, and without")
     add("--java-warm-up", type=seconds, default=20, help="seconds, and twice that on three servers")
     add("--nodes", type=count, default=100_000, help="nodes in the tree")
     add("--history", type=count, default=1_000_000, help="earlier holders of the lock")
@@ -210,6 +211,8 @@ def measure(options: argparse.Namespace) -> Iterator[TableRow]:
         yield from compare_speed(size, options)
     if MEMORY in options.rows and "1" in options.servers:
         yield from compare_memory(options)
+    if history.NAME in options.rows:
+        yield from history.measure_costs(options)
     yield from table.compare_all(options)
 
 

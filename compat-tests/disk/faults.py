@@ -25,7 +25,12 @@ def in_segment(call):
 
 def in_tree(call):
     """RocksDB's diagnostics do not count."""
-    return "ironkeeper-tree" in call.path.parts and not call.path.name.startswith("LOG")
+    is_inside = "ironkeeper-tree" in call.path.parts and not in_history(call)
+    return is_inside and not call.path.name.startswith("LOG")
+
+
+def in_history(call):
+    return "ironkeeper-tree/history" in str(call.path)
 
 
 def anywhere(call):

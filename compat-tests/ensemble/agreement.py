@@ -1,5 +1,6 @@
 """Checks that the members of an ensemble hold the same tree."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from differential.known_tree import child_of
@@ -16,9 +17,10 @@ class Node(NamedTuple):
     acl: Acl
 
 
-def read_tree(server: Server) -> dict[str, Node]:
+def read_tree(server: Server, reader: Client | None = None) -> dict[str, Node]:
+    """A `reader` spares the transaction that opens a session."""
     tree = {}
-    with Client(server).as_super() as client:
+    with nullcontext(reader) if reader else Client(server).as_super() as client:
         client.do(Op.SYNC, "/")
         level = ["/"]
         while level:

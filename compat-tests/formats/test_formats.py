@@ -10,6 +10,7 @@ from ensemble.client import Client, create, delete
 from formats import sample
 from formats.sample import EXPECTED, FLAGS, MEMBER, PARTS, SETTINGS, VOTER, describe
 from harness import Ensemble, Ironkeeper, wait_until
+from harness.maintenance import answer
 from migration.tools import inspect, run_on
 from wire.codes import Op
 from wire.handshake import ConnectRequest
@@ -61,6 +62,9 @@ def epochs(server):
 
 
 def assert_goes_on(server, expected):
+    reach = answer(server, "history")
+    earliest, opened = reach["earliest"]["zxid"], reach["latest"]
+    tree = inspect(server, "tree", "--data", "--at", opened)
     session, password = expected["session"]
     with Client(server, ConnectRequest(120_000, session, bytes.fromhex(password))) as owner:
         assert owner.session_id == session
@@ -74,6 +78,8 @@ def assert_goes_on(server, expected):
             usage = client.do(Op.GET_DATA, f"/zookeeper/quota/{part}/zookeeper_stats", False)[0]
             assert usage.startswith(b"count=7,")
     assert server.digest_mismatches() == 0
+    assert inspect(server, "tree", "--data", "--at", opened) == tree
+    assert int(earliest, 16) <= int(opened, 16)
 
 
 @pytest.mark.parametrize("version", [1, 2])

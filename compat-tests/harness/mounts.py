@@ -9,6 +9,10 @@ def hiding(*directories: Path) -> list[str]:
     return _mounting(*(["-t", "tmpfs", "none", str(it)] for it in directories if it.exists()))
 
 
+def on_small_disk(directory: Path, *, mebibytes: int) -> list[str]:
+    return _mounting(["-t", "tmpfs", "-o", f"size={mebibytes}m", "none", str(directory)])
+
+
 def resolving_by(hosts: Path) -> list[str]:
     """Puts `hosts` in place of /etc/hosts. The server sees it change if it is rewritten in place.
 

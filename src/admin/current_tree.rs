@@ -49,7 +49,7 @@ pub async fn await_flush(monitor: &Monitor, tree: &Arc<Tree>) -> Result<(), Stal
             _ => {}
         }
         // A restore cannot replace the tree while this call holds it.
-        if !monitor.tree().is_some_and(|it| Arc::ptr_eq(&it, tree)) {
+        if !monitor.last_tree().is_some_and(|it| Arc::ptr_eq(&it, tree)) {
             return Err(StaleTree::NoLeader);
         }
         if began.elapsed() > FLUSH_TIMEOUT {

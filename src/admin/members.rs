@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::ban_list::BanList;
 use super::verify_steps::Step;
-use super::{Admin, Hex};
+use super::{Admin, Encoded, Hex};
 use crate::server::Caller;
 
 /// For a request that takes a member no time.
@@ -38,6 +38,9 @@ pub enum MemberRequest {
         step: Step,
     },
     Load,
+    HistoryRanges,
+    ScanHistory(Encoded),
+    PurgeHistory,
 }
 
 /// Each text follows the words "server N".

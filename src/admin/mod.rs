@@ -5,6 +5,7 @@ pub mod cluster;
 mod commands;
 pub mod control;
 mod current_tree;
+mod encoded;
 mod four_letter_words;
 mod hex;
 mod http;
@@ -21,6 +22,7 @@ mod verify_steps;
 mod visibility;
 
 pub use commands::{AdminServerError, start_admin_server};
+pub use encoded::Encoded;
 pub use four_letter_words::four_letter_word_handler;
 pub use hex::Hex;
 pub use metrics_server::start_metrics_server;

@@ -12,6 +12,8 @@ pub const DEGRADED: u8 = 5;
 /// No quorum serves.
 pub const DOWN: u8 = 6;
 pub const TREES_DIFFER: u8 = 7;
+/// A restore has left something newer in place.
+pub const NEWER_KEPT: u8 = 8;
 
 /// An exit code, and the error to log before the process ends.
 pub struct ExitError(pub u8, pub anyhow::Error);

@@ -5,9 +5,11 @@ mod ban;
 mod check;
 mod cluster;
 mod credentials;
+mod diff;
 mod exit;
 mod export_import;
 mod flags;
+mod history;
 mod inspect;
 mod logging;
 mod maintenance;
@@ -15,10 +17,13 @@ mod manual;
 mod member;
 pub mod output;
 mod reload;
+mod restore;
+mod rows;
 mod serve;
 mod session;
 mod settings;
 pub mod shell;
+mod source;
 mod status;
 mod target;
 mod top;
@@ -79,6 +84,12 @@ enum Command {
     Check(ZooCfg),
     /// Show the tree, the sessions or the log in our files or Java's, changing nothing
     Inspect(inspect::Options),
+    /// Show who has changed a node or a subtree, when and how; or purge the history
+    History(history::Options),
+    /// Show what differs under a path, between two moments or two sources
+    Diff(diff::Options),
+    /// Put a subtree of the live ensemble back as it was, from the history or a backup
+    Restore(restore::Options),
     /// Hand a stopped server's data to Java ZooKeeper
     Export(export_import::ExportOptions),
     /// Restore a stopped server from a snapshot or a data directory. It ends every session
@@ -116,6 +127,9 @@ pub fn run() -> ExitCode {
         Command::Verify(options) => verify::run(&options),
         Command::Check(options) => return check::run(&options),
         Command::Inspect(options) => inspect::run(&options),
+        Command::History(options) => history::run(&options),
+        Command::Diff(options) => diff::run(&options),
+        Command::Restore(options) => restore::run(&options),
         Command::Export(options) => export_import::export(&options),
         Command::Import(options) => export_import::import(&options),
         Command::AcceptLoss(options) => export_import::accept_loss(&options),

@@ -19,6 +19,7 @@ use super::output::printable;
 use crate::admin::control::{self, Message, Request};
 use crate::client::{Session, split_address};
 use crate::config;
+use crate::tree::path;
 
 /// Only `dataDir` is read, so cron and sudo need none of the server's `-D` options.
 #[derive(clap::Args)]
@@ -38,20 +39,19 @@ impl HostServer {
         attachment: &mut dyn Write,
     ) -> Result<T, ExitError> {
         let data_dir = config::directory_in(&self.zoo_cfg, "dataDir").map_err(bad_configuration)?;
-        let mut last = String::new();
-        let show = |line: &str| {
-            if std::mem::replace(&mut last, line.into()) != line {
-                show_progress(line);
-            }
-        };
-        let answer = block_on(control::ask(
-            Path::new(&data_dir),
-            request,
-            show,
-            attachment,
-        ))??;
+        let answer = ask_host(Path::new(&data_dir), request, attachment)?;
         Ok(serde_json::from_value(answer)?)
     }
+}
+
+pub fn ask_host(data_dir: &Path, request: &Request, attachment: &mut dyn Write) -> Result<Value> {
+    let mut last = String::new();
+    let show = |line: &str| {
+        if std::mem::replace(&mut last, line.into()) != line {
+            show_progress(line);
+        }
+    };
+    block_on(control::ask(data_dir, request, show, attachment))?
 }
 
 const MAPPED_PREFIX_BITS: u8 = 96;
@@ -73,15 +73,21 @@ pub enum Route<'a> {
     ClientPort(&'a str, Box<Credentials>),
 }
 
-impl Target {
+impl Route<'_> {
     pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, ExitError> {
-        match self.route(true)? {
-            Route::Host(server) => server.ask(request),
-            Route::ClientPort(address, credentials) => {
-                let answer = block_on(ask_client_port(address, &credentials, request))?;
+        match self {
+            Self::Host(server) => server.ask(request),
+            Self::ClientPort(address, credentials) => {
+                let answer = block_on(ask_client_port(address, credentials, request))?;
                 Ok(serde_json::from_value(answer?)?)
             }
         }
+    }
+}
+
+impl Target {
+    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, ExitError> {
+        self.route(true)?.ask(request)
     }
 
     /// A password is read only for a command that `opens_session`.
@@ -154,6 +160,13 @@ pub async fn open_session(
 pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
     let runtime = runtime::Builder::new_current_thread().enable_all().build();
     Ok(runtime?.block_on(work))
+}
+
+pub fn parse_path(text: &str) -> Result<String, &'static str> {
+    let path = path::resolve(text.trim_end_matches('/'));
+    // An unset variable in a script must not stand for the whole tree.
+    let valid = (path::is_valid(path) && !text.is_empty()).then(|| path.into());
+    valid.ok_or("expected a node's path, such as /brokers")
 }
 
 /// An address stands for the network of that one address.

@@ -24,4 +24,4 @@ pub use restore::{FuzzySnapshot, RestoreOptions, restore};
 pub use snapshot::{
     summarize as summarize_snapshot, verify as verify_snapshot, write as write_snapshot,
 };
-pub use source::Source;
+pub use source::{Contents, Source, read_through};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{bail, ensure};
 use bytes::BytesMut;
-use jute::RawTxn;
+use jute::{RawTxn, Zxid};
 use tracing::warn;
 
 use super::directory::{Epochs, JavaDirectories, LOG, VERSION_2};
@@ -178,7 +178,7 @@ fn visit_ours(log: &Log, visit: impl FnMut(&RawTxn) -> anyhow::Result<()>) -> an
 
 fn read_with_retries<T>(
     storage: &StorageConfig,
-    read: impl Fn(&mut ReadOnlyStore) -> anyhow::Result<T>,
+    mut read: impl FnMut(&mut ReadOnlyStore) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
     let mut attempts = 1;
     loop {
@@ -219,6 +219,30 @@ pub(super) fn read_ours(
             _temp_tree: None,
         };
         Ok((contents, open))
+    })
+}
+
+/// The stored tree, with the log as far as `last` says. That is given the stored tree's zxid.
+pub fn read_through(
+    storage: &StorageConfig,
+    config: &Config,
+    mut last: impl FnMut(&Log, Zxid) -> anyhow::Result<Zxid>,
+) -> anyhow::Result<Contents> {
+    read_with_retries(storage, |store| {
+        let mut tree = store.tree()?;
+        let (log, stored) = (store.log(), tree::stored_zxid(&*tree)?);
+        let last = last(log, stored)?;
+        if last > stored {
+            let mut import = load::begin_import(MemoryStorage::over(tree), config)?;
+            let replay = |txn: &RawTxn| anyhow::Ok(import.replay(txn, stored)?);
+            log.reader().visit(stored, last, replay)?;
+            tree = import.finish(stored)?.0;
+        }
+        Ok(Contents {
+            tree,
+            epochs: Epochs::default().with(last),
+            _temp_tree: None,
+        })
     })
 }
 

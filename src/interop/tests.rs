@@ -5,14 +5,15 @@ use std::path::PathBuf;
 
 use adler2::adler32_slice;
 use jute::{
-    AclEntry, CloseSessionTxn, CreateTxn, Encode, Epoch, ErrorCode, NewNode, Permissions, RawTxn,
-    SessionId, SnapshotNode, StoredStat, Txn, TxnBody, TxnDigest, TxnHeader, Zxid,
+    AclEntry, CloseSessionTxn, CreateTxn, Encode, Epoch, NewNode, Permissions, RawTxn, SessionId,
+    SnapshotNode, StoredStat, Txn, TxnBody, TxnDigest, TxnHeader, Zxid,
 };
 use tempfile::TempDir;
 
 use super::*;
 use crate::config::Config;
-use crate::tree::{self, Credentials, Lifetime, Node, StorageError};
+use crate::tree::undo::PastTree;
+use crate::tree::{self, ImageReader, Lifetime, NodeImage, Subtree};
 
 const SESSION: SessionId = SessionId(7);
 const NEXT_EPOCH: i64 = 0x1_0000_0001;
@@ -51,14 +52,11 @@ impl DataDir {
     }
 
     /// The nodes outside `/zookeeper`, after a conversion.
-    fn nodes(&self) -> Vec<(String, Node)> {
+    fn nodes(&self) -> Vec<(String, NodeImage)> {
         open(&self.1).unwrap();
-        let mut nodes = Vec::new();
-        tree::walk(&*self.contents().unwrap().tree, |path, node, _| {
-            nodes.push((path.to_owned(), node.clone()));
-            Ok::<_, StorageError>(())
-        })
-        .unwrap();
+        let tree = self.contents().unwrap().tree;
+        let nodes = ImageReader::new(&*tree).nodes(&Subtree::whole("/"));
+        let mut nodes = Vec::from_iter(nodes.map(Result::unwrap));
         nodes.retain(|(path, _)| !path.starts_with("/zookeeper"));
         nodes
     }
@@ -170,7 +168,7 @@ fn the_oldest_transactions_are_read() {
         ["/", "/1", "/2"]
     );
     // Twice the two creations, less the three children.
-    assert_eq!(nodes[0].1.stat().cversion, 1);
+    assert_eq!(nodes[0].1.client_stat().cversion, 1);
 }
 
 #[test]
@@ -195,8 +193,9 @@ fn the_ttl_nodes_of_3_5_3_are_kept_or_refused() {
 fn an_ephemeral_without_a_session_gets_one_that_expires() {
     let dir = DataDir::new("");
     dir.write("snapshot.0", snapshot(&[], &[("/e", owned_by(9))]));
-    let sessions = tree::sessions(&*open(&dir.1).unwrap().tree).unwrap();
-    assert_eq!(sessions, [(SessionId(9), (1, vec!["/e".into()]))].into());
+    let tree = PastTree::new(open(&dir.1).unwrap().tree).unwrap();
+    assert_eq!(tree.sessions().unwrap(), [(SessionId(9), 1)].into());
+    assert_eq!(tree.ephemerals().unwrap()[&SessionId(9)], ["/e"]);
 }
 
 #[test]
@@ -205,8 +204,8 @@ fn a_node_whose_acl_java_has_lost_is_open_to_nobody() {
     dir.write("snapshot.0", snapshot(&[], &[(UNLISTED_ACL, owned_by(0))]));
     for _ in 0..2 {
         let (_, node) = dir.nodes().pop().unwrap();
-        let read = Credentials::default().check_acl(&dir.1.rules, node.acl(), Permissions::ALL);
-        assert_eq!(read, Err(ErrorCode::NO_AUTH));
+        let granted = Vec::from_iter(node.acl_entries().iter().map(|it| it.permissions));
+        assert_eq!(granted, [Permissions::NONE]);
         export(&dir.1).unwrap();
     }
 }

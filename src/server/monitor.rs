@@ -248,7 +248,12 @@ impl Monitor {
 
     /// `None` while no client is served.
     pub fn tree(&self) -> Option<Arc<Tree>> {
-        Some(self.mode().and(self.service())?.tree.clone())
+        self.mode().and(self.last_tree())
+    }
+
+    /// The tree as far as it is applied, even without a leader.
+    pub fn last_tree(&self) -> Option<Arc<Tree>> {
+        Some(self.service()?.tree.clone())
     }
 
     pub fn status(&self) -> Status {

@@ -1,6 +1,6 @@
 //! A node as a plain value that needs no tree, and reading such values from stored records.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use bytes::{BufMut, Bytes};
 use jute::{AclEntry, Buffer, Decode, Encode, Parsed, Stat, StoredStat, Text};
@@ -10,7 +10,7 @@ use super::keys::{self, RecordKey};
 use super::node::{NodeRecord, client_stat};
 use super::{Acl, Lifetime, Records, StorageError, path};
 
-/// How much of a subtree [`StoredNodes`] holds at a time.
+/// How much of a subtree [`SubtreeNodes`] holds at a time.
 const PAGE_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -41,6 +41,17 @@ impl NodeImage {
 
     pub fn acl_entries(&self) -> Vec<AclEntry<'_>> {
         Vec::decode(&self.acl).unwrap_or_default()
+    }
+
+    /// Neither the order of the entries matters, nor a repeat, which a server drops.
+    pub fn has_acl_of(&self, other: &Self) -> bool {
+        let entries = |image| HashSet::<_>::from_iter(Self::acl_entries(image));
+        self.acl == other.acl || entries(self) == entries(other)
+    }
+
+    /// Whether the two have the same data, ACL and lifetime, whatever their versions and zxids.
+    pub fn has_contents_of(&self, other: &Self) -> bool {
+        self.data == other.data && self.has_acl_of(other) && self.lifetime() == other.lifetime()
     }
 
     /// About the memory that the image takes.
@@ -139,10 +150,10 @@ impl<'a> ImageReader<'a> {
     }
 
     /// The subtree's nodes in the order of their keys, in which a parent is before its children.
-    pub fn nodes(self, subtree: &Subtree) -> StoredNodes<'a> {
+    pub fn nodes(self, subtree: &Subtree) -> SubtreeNodes<'a> {
         let levels = keys::descendants(&subtree.root).into_iter();
         let levels = levels.take(subtree.depth.unwrap_or(usize::MAX));
-        StoredNodes {
+        SubtreeNodes {
             reader: self,
             subtree: subtree.clone(),
             is_root_read: false,
@@ -168,7 +179,7 @@ impl<'a> ImageReader<'a> {
     }
 }
 
-pub struct StoredNodes<'a> {
+pub struct SubtreeNodes<'a> {
     reader: ImageReader<'a>,
     subtree: Subtree,
     is_root_read: bool,
@@ -177,7 +188,7 @@ pub struct StoredNodes<'a> {
     page: std::vec::IntoIter<(String, NodeImage)>,
 }
 
-impl StoredNodes<'_> {
+impl SubtreeNodes<'_> {
     fn advance(&mut self) -> Result<Option<(String, NodeImage)>, StorageError> {
         if !std::mem::replace(&mut self.is_root_read, true) {
             let root = self.reader.node(&self.subtree.root)?;
@@ -211,7 +222,7 @@ impl StoredNodes<'_> {
     }
 }
 
-impl Iterator for StoredNodes<'_> {
+impl Iterator for SubtreeNodes<'_> {
     type Item = Result<(String, NodeImage), StorageError>;
 
     fn next(&mut self) -> Option<Self::Item> {

@@ -35,7 +35,7 @@ pub use memory::MemoryStorage;
 pub use node::{Data, Lifetime, Node};
 pub use snapshot::{
     BucketSums, ConsistencyCheck, Fingerprint, GROUP_LEVELS, GROUP_PARTS, Import, RecordReceiver,
-    SnapshotTotals, TransferError, all_acls, dump, root_acl, send_records, sessions, verify, walk,
+    SnapshotTotals, TransferError, all_acls, dump, root_acl, send_records, verify,
 };
 pub use state::{
     ChangeNumber, Fetch, Fetched, FlushBatch, Loads, Missing, NameList, NodeEvent,

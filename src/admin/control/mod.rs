@@ -3,6 +3,7 @@
 
 mod backup;
 mod bans;
+mod history;
 mod maintenance;
 mod membership;
 mod progress;
@@ -20,7 +21,7 @@ use std::{future, io};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use jute::ServerId;
+use jute::{OpCode, ServerId};
 use rustix::process::geteuid;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -32,6 +33,7 @@ use tracing::{debug, info, warn};
 
 pub use backup::SentBackup;
 pub use bans::BanReport;
+pub use history::{HistoryReport, Refused, StoredNodes};
 pub use maintenance::step_down;
 pub use membership::MemberList;
 pub use reload::{ReloadReport, Reloader};
@@ -127,6 +129,15 @@ impl Control {
                 let (reloader, monitor) = (self.reloader.clone(), admin.monitor.clone());
                 json(spawn_blocking(move || reloader.reload(&monitor)).await??)
             }
+            Request::HistoryReport => json(history::report(admin).await?),
+            Request::ScanHistory { member, scan } => {
+                json(history::scan(admin, ServerId(member), scan).await?)
+            }
+            Request::ReadNodes(paths) => json(history::read_nodes(admin, paths).await?),
+            Request::PurgeHistory => json(history::purge(admin).await),
+            Request::Restore { opcode, body, .. } => {
+                json(history::write(admin, OpCode(opcode), body).await?)
+            }
             Request::Verify => json(verify::verify(admin, progress).await),
             Request::BackupOwner => json(backup::owner(admin).await?),
             Request::Backup { .. } => json(backup::send(admin, progress).await?),
@@ -159,6 +170,9 @@ impl Control {
             MemberRequest::Verify { number, step } => {
                 json((self.verifications.answer(&admin.monitor, number, step)).await?)
             }
+            MemberRequest::HistoryRanges => json(history::own_ranges(admin).await?),
+            MemberRequest::ScanHistory(scan) => json(history::own_scan(admin, scan).await?),
+            MemberRequest::PurgeHistory => json(history::own_purge(admin).await?),
             MemberRequest::Load => json(top::own_load(admin).await),
         }
     }

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::admin::Hex;
+use crate::admin::{Encoded, Hex};
 use crate::meter::Order;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -49,6 +49,19 @@ pub enum Request {
         seconds: u64,
     },
     Unban(IpNet),
+    HistoryReport,
+    ScanHistory {
+        member: i64,
+        scan: Encoded,
+    },
+    ReadNodes(Vec<String>),
+    PurgeHistory,
+    /// One transaction. The root is only for the logs.
+    Restore {
+        root: String,
+        opcode: i32,
+        body: Encoded,
+    },
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -96,7 +109,11 @@ impl Request {
             }
             Self::ListBans | Self::Ban { .. } | Self::Unban(_) => Access::SuperUser,
             Self::MoveLeader { .. } | Self::Drain { .. } | Self::UndoDrain => Access::HostOnly,
-            Self::Reload | Self::Verify => Access::HostOnly,
+            Self::HistoryReport | Self::ScanHistory { .. } | Self::ReadNodes(_) => {
+                Access::SuperUser
+            }
+            Self::PurgeHistory => Access::SuperUser,
+            Self::Reload | Self::Verify | Self::Restore { .. } => Access::HostOnly,
             Self::BackupOwner | Self::Backup { .. } | Self::NoteBackup { .. } => Access::HostOnly,
         }
     }
@@ -105,7 +122,7 @@ impl Request {
     pub fn longest_time(&self) -> Duration {
         Duration::from_secs(match self {
             Self::AddMember { wait_seconds, .. } => u64::from(*wait_seconds) + 90,
-            Self::RemoveMember(_) | Self::KillSession(_) => 90,
+            Self::RemoveMember(_) | Self::KillSession(_) | Self::HistoryReport => 90,
             _ => 30,
         })
     }
@@ -126,6 +143,9 @@ impl Request {
             Self::Drain { .. } => ("drain", None),
             Self::UndoDrain => ("undoDrain", None),
             Self::Reload => ("reload", None),
+            Self::HistoryReport | Self::ScanHistory { .. } | Self::ReadNodes(_) => return None,
+            Self::PurgeHistory => ("purgeHistory", None),
+            Self::Restore { root, .. } => ("restore", Some(root.clone())),
             Self::Verify | Self::BackupOwner => return None,
             Self::Backup { to } => ("backup", Some(to.clone())),
             Self::NoteBackup { file } => ("backupComplete", Some(file.clone())),

@@ -1,12 +1,12 @@
 //! The view of a log.
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use jute::{Buffer, Decode, NewNode, Txn, TxnBody};
 use serde_json::Value;
 
-use super::nodes::acl;
 use super::options::Options;
-use super::rows::{Row, RowWriter, as_text, data_field};
+use crate::cli::history::{Moment, show_time};
+use crate::cli::rows::{Row, RowWriter, acl, as_text, data_field};
 use crate::config::Config;
 use crate::interop::Source;
 use crate::tree::path;
@@ -17,10 +17,20 @@ pub fn show(
     config: &Config,
     rows: &mut RowWriter,
 ) -> anyhow::Result<()> {
+    let (moment, mut is_first) = (options.at.unwrap_or(Moment::Now), true);
     source.visit_log(config, |raw| {
         let txn = Txn::decode(&raw.bytes).with_context(|| format!("transaction {}", raw.zxid))?;
+        let is_past = moment.includes(raw.zxid, txn.header.time_ms);
+        ensure!(
+            is_past || !is_first,
+            "the log does not reach back to {moment}: it begins with zxid {}, at {}. `ironkeeper \
+             history` may reach further",
+            raw.zxid,
+            show_time(txn.header.time_ms)
+        );
+        is_first = false;
         let is_wanted = options.path == path::ROOT || touches(&txn.body, &options.path);
-        if raw.zxid < options.from || !is_wanted {
+        if raw.zxid < options.from || !is_wanted || !is_past {
             return Ok(());
         }
         let mut row = vec![

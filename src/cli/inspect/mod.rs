@@ -3,50 +3,47 @@
 mod log;
 mod nodes;
 mod options;
-mod rows;
-
-use std::io::{self, BufWriter};
-
-use anyhow::Context;
 
 use super::exit::{ExitError, bad_data};
+use super::history::Past;
+use super::rows::{RowWriter, print_rows};
+use super::source;
 use crate::config::Config;
 use crate::interop::Source;
+use crate::tree::Subtree;
 use options::Listing;
 pub use options::Options;
-use rows::RowWriter;
-pub use rows::data_field;
 
 pub fn run(options: &Options) -> Result<(), ExitError> {
-    let is_config = options.is_config();
-    let zoo_cfg = is_config.then_some(&*options.source);
-    let config = options.defines.load_config(zoo_cfg)?;
-    let is_broken_pipe = |cause: &anyhow::Error| {
-        let kind = cause.downcast_ref().map(io::Error::kind);
-        kind == Some(io::ErrorKind::BrokenPipe)
-    };
-    match show(options, is_config, &config) {
-        Err(cause) if !is_broken_pipe(&cause) => Err(bad_data(cause)),
-        _ => Ok(()),
-    }
+    let log_dir = options.log_dir.as_deref();
+    let (source, config) = source::open(&options.source, log_dir, &options.defines)?;
+    print_rows(options.json, |rows| show(&source, options, &config, rows)).map_err(bad_data)
 }
 
-fn show(options: &Options, is_config: bool, config: &Config) -> anyhow::Result<()> {
-    let log_dir = options.log_dir.as_deref();
-    let source = if is_config {
-        let empty = || format!("{}: it holds no data", config.storage.data_dir.display());
-        Source::of_server(&config.storage)?.with_context(empty)?
-    } else {
-        Source::at(&options.source, log_dir, config)?
+fn show(
+    source: &Source,
+    options: &Options,
+    config: &Config,
+    rows: &mut RowWriter,
+) -> anyhow::Result<()> {
+    let subtree = Subtree {
+        root: options.path.clone(),
+        depth: options.depth.filter(|_| options.view == Listing::Tree),
     };
-    let mut out = BufWriter::new(io::stdout().lock());
-    let mut rows = RowWriter::new(&mut out, options.json);
+    let open = || {
+        let mut past = match options.at {
+            Some(moment) => Past::at(source, config, moment)?,
+            None => Past::of_all(source, config)?,
+        };
+        past.rewind(&subtree)?;
+        anyhow::Ok(past)
+    };
     match options.view {
-        Listing::Summary => return Ok(rows.only(&nodes::summary(&source, config)?)?),
-        Listing::Tree => nodes::tree(&*source.contents(config)?.tree, options, &mut rows)?,
-        Listing::Largest => nodes::largest(&*source.contents(config)?.tree, options, &mut rows)?,
-        Listing::Sessions => nodes::sessions(&*source.contents(config)?.tree, &mut rows)?,
-        Listing::Log => log::show(&source, options, config, &mut rows)?,
+        Listing::Summary => return Ok(rows.only(&nodes::summary(source, &open()?)?)?),
+        Listing::Tree => nodes::tree(&open()?.tree, &subtree, options, rows)?,
+        Listing::Largest => nodes::largest(&open()?.tree, &subtree, options, rows)?,
+        Listing::Sessions => nodes::sessions(&open()?.tree, rows)?,
+        Listing::Log => log::show(source, options, config, rows)?,
     }
     Ok(rows.finish()?)
 }

@@ -4,57 +4,58 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
 use anyhow::ensure;
-use jute::{AclEntry, Buffer, SessionId};
-use serde_json::Value;
+use jute::SessionId;
 
 use super::options::Options;
-use super::rows::{Row, RowWriter, as_text, data_field};
-use crate::config::Config;
+use crate::cli::history::Past;
+use crate::cli::rows::{Row, RowWriter, acl, as_text, data_field};
 use crate::interop::Source;
-use crate::tree::{self, Lifetime, Node, Records, path};
+use crate::tree::undo::PastTree;
+use crate::tree::{Lifetime, NodeImage, Subtree, path};
 
 const LARGEST_DEPTH: usize = 3;
 
-pub fn summary(source: &Source, config: &Config) -> anyhow::Result<Row> {
-    let contents = source.contents(config)?;
-    let summary = tree::summary(&*contents.tree)?;
+pub fn summary(source: &Source, past: &Past) -> anyhow::Result<Row> {
+    let (summary, epochs) = (past.tree.summary()?, past.contents.epochs);
+    let (accepted, current) = match past.history {
+        Some(_) => (summary.zxid.epoch(), summary.zxid.epoch()),
+        None => (epochs.accepted, epochs.current),
+    };
     Ok(vec![
         ("source", source.describe().into()),
         ("zxid", as_text(summary.zxid)),
-        ("accepted_epoch", contents.epochs.accepted.0.into()),
-        ("current_epoch", contents.epochs.current.0.into()),
+        ("accepted_epoch", accepted.0.into()),
+        ("current_epoch", current.0.into()),
         ("digest", as_text(summary.digest)),
         ("nodes", summary.nodes.into()),
         ("ephemerals", summary.ephemerals.into()),
-        ("sessions", tree::sessions(&*contents.tree)?.len().into()),
+        ("sessions", past.tree.sessions()?.len().into()),
         ("bytes", summary.bytes.into()),
     ])
 }
 
-/// Visits the nodes at and below `root`, each with how far below it is.
-fn walk_below(
-    records: &dyn Records,
-    root: &str,
-    mut visit: impl FnMut(&str, usize, &Node, Buffer) -> anyhow::Result<()>,
+fn walk(
+    tree: &PastTree,
+    subtree: &Subtree,
+    mut visit: impl FnMut(&str, &NodeImage) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let mut is_found = false;
-    tree::walk(records, |path, node, data| {
-        let Some(depth) = path::lineage(path).position(|it| it == root) else {
-            return Ok(());
-        };
-        is_found = true;
-        visit(path, depth, node, data)
-    })?;
-    ensure!(is_found, "there is no node {root:?}");
+    let root = &subtree.root;
+    ensure!(tree.node(root)?.is_some(), "there is no node {root:?}");
+    for listed in tree.nodes(subtree) {
+        let (path, node) = listed?;
+        visit(&path, &node)?;
+    }
     Ok(())
 }
 
-pub fn tree(records: &dyn Records, options: &Options, rows: &mut RowWriter) -> anyhow::Result<()> {
-    walk_below(records, &options.path, |path, depth, node, data| {
-        if options.depth.is_some_and(|limit| depth > limit) {
-            return Ok(());
-        }
-        let stat = node.stat();
+pub fn tree(
+    tree: &PastTree,
+    subtree: &Subtree,
+    options: &Options,
+    rows: &mut RowWriter,
+) -> anyhow::Result<()> {
+    walk(tree, subtree, |path, node| {
+        let stat = node.client_stat();
         let mut row = vec![
             ("path", path.into()),
             ("data_length", stat.data_length.into()),
@@ -68,32 +69,21 @@ pub fn tree(records: &dyn Records, options: &Options, rows: &mut RowWriter) -> a
             ("cversion", stat.cversion.into()),
             ("aversion", stat.aversion.into()),
             ("ephemeral_owner", as_text(SessionId(stat.ephemeral_owner))),
-            ("acl", acl(node.acl().entries())),
+            ("acl", acl(&node.acl_entries())),
         ];
         match node.lifetime() {
             Lifetime::Container => row.push(("container", true.into())),
             Lifetime::Ttl { ms } => row.push(("ttl_ms", ms.into())),
             Lifetime::Persistent | Lifetime::Ephemeral(_) => {}
         }
-        row.extend(options.data.then(|| data_field(data)));
+        row.extend(options.data.then(|| data_field(node.data.as_deref())));
         Ok(rows.add(&row)?)
     })
 }
 
-/// An ACL as zkCli's `setAcl` takes it, but without password hashes.
-pub fn acl(entries: &[AclEntry]) -> Value {
-    let spell = |AclEntry { permissions, who }: &AclEntry| {
-        let granted = permissions.letters();
-        match (who.scheme(), who.id().split_once(':')) {
-            ("digest", Some((user, _))) => format!("digest:{user}:x:{granted}"),
-            (scheme, _) => format!("{scheme}:{}:{granted}", who.id()),
-        }
-    };
-    entries.iter().map(spell).collect()
-}
-
 pub fn largest(
-    records: &dyn Records,
+    tree: &PastTree,
+    subtree: &Subtree,
     options: &Options,
     rows: &mut RowWriter,
 ) -> anyhow::Result<()> {
@@ -107,10 +97,10 @@ pub fn largest(
         }
     };
     let mut parents = HashMap::<String, (u64, u64)>::new();
-    walk_below(records, &options.path, |path, depth, node, data| {
-        let bytes = (path.len() + data.map_or(0, <[u8]>::len)) as u64;
-        if depth <= limit {
-            match node.stat().num_children {
+    walk(tree, subtree, |path, node| {
+        let bytes = (path.len() + node.data_length()) as u64;
+        if subtree.level_of(path).is_some_and(|it| it <= limit) {
+            match node.children {
                 0 => offer(path.into(), (bytes, 1)),
                 _ => drop(parents.insert(path.into(), (0, 0))),
             }
@@ -135,8 +125,10 @@ pub fn largest(
     Ok(())
 }
 
-pub fn sessions(records: &dyn Records, rows: &mut RowWriter) -> anyhow::Result<()> {
-    for (session, (timeout_ms, ephemerals)) in tree::sessions(records)? {
+pub fn sessions(tree: &PastTree, rows: &mut RowWriter) -> anyhow::Result<()> {
+    let mut owned = tree.ephemerals()?;
+    for (session, timeout_ms) in tree.sessions()? {
+        let ephemerals = owned.remove(&session).unwrap_or_default();
         rows.add(&vec![
             ("session", as_text(session)),
             ("timeout_ms", timeout_ms.into()),

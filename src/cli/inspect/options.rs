@@ -7,8 +7,10 @@ use clap::ValueEnum;
 use jute::Zxid;
 
 use crate::cli::flags::IdleFlag;
+use crate::cli::history::Moment;
 use crate::cli::settings::Defines;
-use crate::tree::path;
+use crate::cli::source::is_config;
+use crate::cli::target::parse_path;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -24,6 +26,10 @@ pub struct Options {
     /// The dataLogDir that goes with a data directory
     #[arg(long, value_name = "DIRECTORY")]
     pub log_dir: Option<PathBuf>,
+
+    /// Show it as it was: at a zxid, before:ZXID, a time, or an age such as 10m
+    #[arg(long, value_name = "WHEN", value_parser = Moment::parse)]
+    pub at: Option<Moment>,
 
     /// Print JSON
     #[arg(long)]
@@ -51,11 +57,6 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn is_config(&self) -> bool {
-        let ending = self.source.extension().unwrap_or_default();
-        ending == "cfg" || ending == "properties"
-    }
-
     pub fn idle_flags(&self) -> Vec<IdleFlag> {
         let view = self.view.to_possible_value().expect("no view is hidden");
         let view = view.get_name();
@@ -69,7 +70,7 @@ impl Options {
         let idle = (views_of.into_iter())
             .filter(|(_, views)| !views.split(", ").any(|it| it == view))
             .map(|(flag, views)| (flag, format!("the view {view}, but only to {views}")));
-        let is_file = self.is_config() || self.source.is_file();
+        let is_file = is_config(&self.source) || self.source.is_file();
         let log_dir = is_file.then(|| ("log-dir", "a file, but only to a data directory".into()));
         idle.chain(log_dir).collect()
     }
@@ -94,10 +95,4 @@ fn parse_zxid(text: &str) -> Result<Zxid, ParseIntError> {
         Some(hex) => i64::from_str_radix(hex, 16).map(Zxid),
         None => text.parse().map(Zxid),
     }
-}
-
-fn parse_path(text: &str) -> Result<String, &'static str> {
-    let path = path::resolve(text.trim_end_matches('/'));
-    let valid = path::is_valid(path).then(|| path.into());
-    valid.ok_or("expected a node's path, such as /brokers")
 }

@@ -27,15 +27,15 @@ records! {
         /// Where the file before this one ends, so that no reader need walk it for that.
         previous_end: Zxid,
     }
-}
 
-/// A history has every change after the one transaction and through the other.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct HistoryRange {
-    pub after: Zxid,
-    pub through: Zxid,
-    /// The earliest time that it covers.
-    pub since_ms: i64,
+    /// A history has every change after the one transaction and through the other.
+    #[derive(Copy)]
+    pub struct HistoryRange {
+        after: Zxid,
+        through: Zxid,
+        /// The earliest time that it covers.
+        since_ms: i64,
+    }
 }
 
 pub struct HistoryFile {

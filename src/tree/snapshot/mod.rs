@@ -15,5 +15,5 @@ pub use copy::{RecordReceiver, send_records};
 pub use dump::{TransferError, dump};
 pub use fingerprints::{BucketSums, Fingerprint, GROUP_LEVELS, GROUP_PARTS};
 pub use import::Import;
-pub use scan::{all_acls, root_acl, sessions, walk};
+pub use scan::{all_acls, root_acl};
 pub use totals::SnapshotTotals;

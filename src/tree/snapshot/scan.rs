@@ -1,26 +1,10 @@
 //! Scans of a whole stored tree, for the tools and backups. The records must not change meanwhile.
 
-use std::collections::BTreeMap;
-
-use jute::{Buffer, SessionId};
+use jute::Buffer;
 
 use crate::tree::acl::OPEN_ID;
-use crate::tree::acl_table::AclTable;
 use crate::tree::node::NodeRecord;
-use crate::tree::summary::load_sessions;
-use crate::tree::{Acl, Node, Records, StorageError, keys, path};
-
-/// Each session's timeout in milliseconds, and its ephemerals.
-pub fn sessions(
-    records: &dyn Records,
-) -> Result<BTreeMap<SessionId, (i32, Vec<String>)>, StorageError> {
-    let with_ephemerals = |(session, timeout_ms)| {
-        let paths = records.names(&keys::ephemerals(session))?.into_iter();
-        Ok((session, (timeout_ms, paths.map(String::from).collect())))
-    };
-    let sessions = load_sessions(records)?.into_iter();
-    sessions.map(with_ephemerals).collect()
-}
+use crate::tree::{Acl, Records, StorageError, keys, path};
 
 pub fn root_acl(records: &dyn Records) -> Result<Acl, StorageError> {
     let root = keys::node(path::ROOT);
@@ -54,18 +38,4 @@ pub(super) fn visit_records<E: From<StorageError>>(
         Ok(outcome.is_ok())
     })?;
     outcome
-}
-
-/// Visits every node with its path and data, parents first.
-pub fn walk<E: From<StorageError>>(
-    records: &dyn Records,
-    mut visit: impl FnMut(&str, &Node, Buffer) -> Result<(), E>,
-) -> Result<(), E> {
-    let acls = AclTable::load(records)?;
-    visit_records(records, |path, record, data| {
-        let acl = acls.get(record.acl);
-        let acl = acl.ok_or_else(|| StorageError::bad_record(&keys::node(path)))?;
-        let node = Node::new(path, record.stat, record.children, acl, data);
-        visit(path, &node, data)
-    })
 }

@@ -3,6 +3,7 @@ mod limits;
 mod loading;
 mod model;
 mod partial;
+mod past;
 mod random;
 mod replay;
 

@@ -11,6 +11,7 @@ use jute::{
 use rand::prelude::*;
 
 use super::model::{Model, Znode};
+use super::past::RecordedHistory;
 use super::*;
 
 const SEEDS: u64 = 24;
@@ -40,6 +41,13 @@ fn the_tree_matches_the_model() {
         let mut run = Run::new(seed, [0, 13 << 10, 128 << 10][seed as usize % 3]);
         (0..STEPS).for_each(|_| run.step());
         run.crash();
+        let part = Subtree {
+            root: any_path(&mut run.rng).into(),
+            depth: [None, Some(0), Some(1)][seed as usize / 3 % 3],
+        };
+        for subtree in [Subtree::whole(path::ROOT), part] {
+            run.history.check(&run.storage, &subtree);
+        }
         batches += run.batches;
         misses += run.misses;
     }
@@ -56,6 +64,7 @@ struct Run {
     /// The transaction with zxid 1 comes first.
     log: Vec<BytesMut>,
     writer: TreeWriter,
+    history: RecordedHistory,
     published: Model,
     /// Each with what the model said of it, and the model after it.
     staged: VecDeque<(Staged, Outcome, Model)>,
@@ -82,10 +91,12 @@ struct Reader {
 impl Run {
     fn new(seed: u64, memory_bytes: usize) -> Self {
         let storage = MemoryStorage::initialized();
+        let writer = open_writer(&storage, memory_bytes);
         Self {
             rng: StdRng::seed_from_u64(seed),
             memory_bytes,
-            writer: open_writer(&storage, memory_bytes),
+            history: RecordedHistory::new(&writer),
+            writer,
             storage,
             log: Vec::new(),
             published: Model::default(),
@@ -141,13 +152,18 @@ impl Run {
         };
         let mut txn = BytesMut::new();
         let staged = self.writer.prepare(header, &requester, Ok(write), &mut txn);
+        self.history.expect(&self.writer, &model);
         self.log.push(txn);
         self.staged.push_back((staged.unwrap(), expected, model));
     }
 
     fn publish(&mut self) {
         if let Some((staged, expected, model)) = self.staged.pop_front() {
+            self.history.record(&self.writer, &staged);
             assert_eq!(publish(&mut self.writer, staged), expected);
+            if self.rng.random_ratio(1, 20) {
+                self.history.write(&self.writer);
+            }
             self.published = model;
         }
     }
@@ -159,6 +175,7 @@ impl Run {
                     self.writer.tree().request_flush();
                 }
                 if let Some(batch) = self.writer.poll_flush() {
+                    self.history.write(&self.writer);
                     self.write_behind = FlushStep::Frozen(batch);
                 }
             }
@@ -226,10 +243,12 @@ impl Run {
         (self.write_behind, self.readers) = Default::default();
         self.writer = open_writer(&self.storage, self.memory_bytes);
         let stored = self.writer.tree().read().summary.zxid;
+        (self.history).crash(&self.writer, Zxid(self.log.len() as i64));
         for bytes in &self.log[stored.0 as usize..] {
             let txn = Txn::decode(bytes).unwrap();
             let staged = self.writer.stage(&txn, bytes.len()).unwrap();
             assert!(staged.agrees_with(txn.digest), "{txn:?}");
+            self.history.record(&self.writer, &staged);
             publish(&mut self.writer, staged);
         }
         self.check_everything();

@@ -153,7 +153,7 @@ impl Undo {
     }
 
     /// Extends this to take back the change before it too.
-    pub(super) fn extend_back(&mut self, earlier: Self) {
+    pub fn extend_back(&mut self, earlier: Self) {
         *self = match (std::mem::replace(self, Self::Remove), &earlier) {
             (Self::Patch(later, image), Self::Patch(fields, _)) => Self::Patch(
                 later | *fields,

@@ -5,7 +5,7 @@ use jute::ErrorCode;
 
 use super::files::{self, STANDARD_STREAM};
 use super::subtree::Walk;
-use crate::cli::inspect::data_field;
+use crate::cli::rows::data_field;
 use crate::cli::shell::failure::{Failure, Outcome};
 use crate::cli::shell::formats::hex_dump;
 use crate::cli::shell::output::Output;

@@ -1,0 +1,124 @@
+"""What the history of changes costs a server, and how long its commands take."""
+
+import argparse
+import math
+import statistics
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from benchmark.clusters import Cluster
+from benchmark.generator import PIPELINED
+from benchmark.options import scratch_servers
+from benchmark.processes import MIB, peak_resident_mib, resident_mib
+from benchmark.results import PER_SECOND, Result, TableRow, amount, log, topology, verdict
+from benchmark.rows import ROWS, Row
+from benchmark.trees import Tree
+from harness import Ironkeeper
+from harness.maintenance import answer, text
+
+NAME = "history"
+WRITES = [row for row in ROWS if row.name in ("write", "create-delete", "multi", "large-write")]
+SETTINGS = {"with": {}, "without": {"ironkeeper.historySizeMb": 0}}
+MAX_COST = 0.05
+# Two processes of one build differ a little, so they are replaced after this many turns.
+TURNS_PER_SERVER = 4
+WARM_UP_SECONDS = 0.2
+
+BUDGET_BYTES = 1024 * MIB
+# The history gives way by whole files.
+FULL_SHARE = 0.97
+MAX_COMMAND_SECONDS = 1.5
+
+
+@dataclass
+class Cost(TableRow):
+    section = "history"
+
+    servers: int
+    rates: dict[str, list[float]] = field(default_factory=dict)
+    peaks_mib: dict[str, list[float]] = field(default_factory=dict)
+
+    @property
+    def heading(self) -> str:
+        return f"The history's cost: {topology(self.servers).lower()}"
+
+    def cells(self) -> dict[str, str]:
+        pairs = zip(self.rates["with"], self.rates["without"], strict=True)
+        losses = [math.log(without / with_history) for with_history, without in pairs]
+        cost = 1 - math.exp(-statistics.mean(losses))
+        error = statistics.stdev(losses) / math.sqrt(len(losses)) if len(losses) > 1 else math.nan
+        return {
+            "With history": amount(statistics.median(self.rates["with"]), PER_SECOND),
+            "Without": amount(statistics.median(self.rates["without"]), PER_SECOND),
+            "Cost": f"{cost:.1%}",
+            "Standard error": f"{error:.1%}",
+            "Met": verdict(cost < MAX_COST),
+            "Peak with history": amount(statistics.median(self.peaks_mib["with"]), " MiB"),
+            "Peak without": amount(statistics.median(self.peaks_mib["without"]), " MiB"),
+        }
+
+
+def measure_cost(row: Row, size: int, options: argparse.Namespace) -> Cost:
+    """Servers with and without a history take turns, and each is idle during the other's."""
+    cost = Cost(f"{NAME}-{row.name}", row.title, size)
+    flags = {"workload": row.workload, "nodes": options.nodes, **row.options}
+    flags |= {"duration": options.seconds, "warm_up": WARM_UP_SECONDS}
+    for first in range(0, options.turns, TURNS_PER_SERVER):
+        with scratch_servers(options) as servers:
+            clusters = [
+                (it, Cluster(servers, Ironkeeper, size, (), SETTINGS[it])) for it in SETTINGS
+            ]
+            for turn in range(first, min(first + TURNS_PER_SERVER, options.turns)):
+                for name, cluster in clusters[:: 1 if turn % 2 else -1]:
+                    cost.rates.setdefault(name, []).append(cluster.run(**flags).rate)
+                    cluster.wait_until_idle()
+            for name, cluster in clusters:
+                peak = max(map(peak_resident_mib, cluster.pids))
+                cost.peaks_mib.setdefault(name, []).append(peak)
+    log(f"{cost.title}: the history costs {cost.cells()['Cost']}")
+    return cost
+
+
+def measure_costs(options: argparse.Namespace) -> Iterator[Cost]:
+    for size in map(int, options.servers):
+        for row in WRITES if size == 1 else WRITES[:1]:
+            yield measure_cost(row, size, options)
+
+
+def measure_commands(options: argparse.Namespace) -> Iterator[Result]:
+    """Random writes fill the budget. Then each command has to search all of it."""
+    with scratch_servers(options) as servers:
+        tree = Tree(servers, Ironkeeper, 1, options.nodes, options)
+        (server,) = tree.cluster.members
+        title = f"Resident memory as the history grows to its budget, {tree.nodes:,} nodes"
+        memory = []
+        while int(server.mntr()["zk_ironkeeper_history_disk_bytes"]) < FULL_SHARE * BUDGET_BYTES:
+            tree.run(workload="write", **PIPELINED, warm_up=0, duration=10, seed=len(memory))
+            memory.append(resident_mib(server.pid))
+        tree.cluster.wait_until_idle()
+        yield Result("history-memory-first", f"{title}: at first", " MiB").add(tree.name, memory[0])
+        yield Result("history-memory-last", f"{title}: at last", " MiB").add(tree.name, memory[-1])
+
+        earliest = answer(server, "history")["earliest"]["zxid"]
+        node = answer(server, "history", "/", "--limit", 1)[0]["path"]
+        parent = node.rsplit("/", 1)[0]
+        commands = {
+            "`history` of one node": ("history", node),
+            "`inspect --at` of 1,000 nodes": (
+                "inspect",
+                "tree",
+                "--path",
+                parent,
+                "--at",
+                earliest,
+            ),
+        }
+        for title, words in commands.items():
+            title = f"{title}, with a full history"
+            row = Result(f"history-{words[0]}", title, " s", wanted_at_most=MAX_COMMAND_SECONDS)
+            for _ in range(options.rounds):
+                began = time.monotonic()
+                text(server, *words)
+                row.add(tree.name, time.monotonic() - began)
+            yield row

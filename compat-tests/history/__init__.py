@@ -1,0 +1,1 @@
+"""The history of changes, and the commands that read it."""

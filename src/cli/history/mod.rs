@@ -1,0 +1,12 @@
+//! `ironkeeper history`, and the way into the past for `inspect`, `diff` and `restore`.
+
+mod changes;
+mod command;
+mod moment;
+mod past;
+mod reader;
+
+pub use command::{Options, run};
+pub use moment::{Moment, show_time};
+pub use past::Past;
+pub use reader::HistoryReader;

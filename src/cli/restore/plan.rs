@@ -1,0 +1,203 @@
+//! What a restore does to each node: it compares the wanted subtree with the live one.
+
+use std::collections::{HashMap, HashSet};
+
+use jute::StoredStat;
+
+use crate::tree::undo::Pair;
+use crate::tree::{NodeImage, path};
+
+/// The stats with which nodes were deleted since the moment, by path.
+pub type Deletions = HashMap<String, Vec<StoredStat>>;
+
+/// What a node's counters must reach, so that none goes back to a value that has had another meaning.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Floors {
+    pub version: i32,
+    pub aversion: i32,
+    /// The next sequence number.
+    pub cversion: i32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Create,
+    /// Sets the data or the ACL.
+    Overwrite,
+    /// Deletes a node and creates it again, which alone changes its kind or that of an ancestor.
+    Replace,
+    Delete,
+    /// Changes nothing but counters.
+    Raise,
+    /// Leaves something newer. Only the node's sequence number may rise.
+    Keep(Obstacle),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Obstacle {
+    NoOverwrite,
+    /// A client's session owns this node, or one above or below it.
+    Ephemeral,
+}
+
+#[derive(Debug)]
+pub struct Step {
+    pub path: String,
+    pub action: Action,
+    pub wanted: Option<NodeImage>,
+    pub live: Option<NodeImage>,
+    pub floors: Floors,
+}
+
+impl Floors {
+    pub fn of<'a>(wanted: &StoredStat, gone: impl IntoIterator<Item = &'a StoredStat>) -> Self {
+        let own = Self {
+            version: wanted.version,
+            aversion: wanted.aversion,
+            cversion: wanted.cversion,
+        };
+        gone.into_iter().fold(own, |floors, gone| {
+            let has_other_data = gone.mzxid != wanted.mzxid;
+            let has_other_acl = (gone.czxid, gone.aversion) != (wanted.czxid, wanted.aversion);
+            Self {
+                version: (floors.version).max(gone.version.saturating_add(has_other_data.into())),
+                aversion: (floors.aversion).max(gone.aversion.saturating_add(has_other_acl.into())),
+                cversion: floors.cversion.max(gone.cversion),
+            }
+        })
+    }
+
+    fn are_reached_by(self, live: &StoredStat) -> bool {
+        live.version >= self.version
+            && live.aversion >= self.aversion
+            && live.cversion >= self.cversion
+    }
+}
+
+pub struct Planner<'a> {
+    deletions: &'a Deletions,
+    may_overwrite: bool,
+    /// The nodes that need a step, or would if an ancestor were replaced.
+    differing: Vec<Pair<NodeImage, NodeImage>>,
+    of_other_kind: HashSet<String>,
+    /// The live ephemerals, and all their ancestors.
+    owned: HashSet<String>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(deletions: &'a Deletions, may_overwrite: bool) -> Self {
+        Self {
+            deletions,
+            may_overwrite,
+            differing: Vec::new(),
+            of_other_kind: HashSet::new(),
+            owned: HashSet::new(),
+        }
+    }
+
+    /// Takes the wanted and the live node of each path, parents first.
+    pub fn add(&mut self, (path, wanted, live): Pair<NodeImage, NodeImage>) {
+        let wanted = wanted.filter(|it| !it.is_ephemeral());
+        if live.as_ref().is_some_and(NodeImage::is_ephemeral) {
+            let _ = path::lineage(&path).all(|it| self.owned.insert(it.into()));
+        }
+        let differs = match (&wanted, &live) {
+            (None, live) => live.as_ref().is_some_and(|it| !it.is_ephemeral()),
+            (Some(_), None) => true,
+            (Some(wanted), Some(live)) => {
+                if wanted.lifetime() != live.lifetime() {
+                    self.of_other_kind.insert(path.clone());
+                }
+                !is_same(&path, wanted, live)
+                    || !self.floors(&path, wanted, None).are_reached_by(&live.stat)
+                    || is_within(&self.of_other_kind, &path)
+            }
+        };
+        self.differing
+            .extend(differs.then_some((path, wanted, live)));
+    }
+
+    fn floors(&self, path: &str, wanted: &NodeImage, replaced: Option<&NodeImage>) -> Floors {
+        // The server keeps a quota's usage, and nothing counts on the versions of these nodes.
+        if path::is_below(path, path::SYSTEM) {
+            return Floors::default();
+        }
+        let deleted = self.deletions.get(path).into_iter().flatten();
+        Floors::of(&wanted.stat, deleted.chain(replaced.map(|it| &it.stat)))
+    }
+
+    /// Each node comes before its descendants, and those before its next sibling.
+    pub fn finish(mut self) -> Vec<Step> {
+        let mut differing = std::mem::take(&mut self.differing);
+        differing.sort_by(|left, right| left.0.split('/').cmp(right.0.split('/')));
+        let (mut replaced, mut blocked, mut steps) = (HashSet::new(), HashSet::new(), Vec::new());
+        for (path, wanted, live) in differing {
+            let removal = match (self.owned.contains(&path), self.may_overwrite) {
+                (true, _) => Err(Obstacle::Ephemeral),
+                (false, false) => Err(Obstacle::NoOverwrite),
+                (false, true) => Ok(()),
+            };
+            let action = match (&wanted, &live) {
+                _ if is_within(&blocked, &path) => Action::Keep(Obstacle::Ephemeral),
+                (None, _) => removal.map_or_else(Action::Keep, |()| Action::Delete),
+                (_, None) => Action::Create,
+                _ if is_within(&replaced, &path) => Action::Replace,
+                _ if self.of_other_kind.contains(&path) => {
+                    removal.map_or_else(Action::Keep, |()| Action::Replace)
+                }
+                (Some(wanted), Some(live)) if is_same(&path, wanted, live) => Action::Raise,
+                _ if self.may_overwrite => Action::Overwrite,
+                _ => Action::Keep(Obstacle::NoOverwrite),
+            };
+            let gone = live.as_ref().filter(|_| action == Action::Replace);
+            let mut floors = wanted
+                .as_ref()
+                .map_or_else(Floors::default, |it| self.floors(&path, it, gone));
+            if live.as_ref().is_some_and(NodeImage::is_ephemeral) {
+                blocked.insert(path.clone());
+                floors = Floors::default();
+            } else if action == Action::Replace {
+                replaced.insert(path.clone());
+            }
+            if action != Action::Raise || live.iter().any(|it| !floors.are_reached_by(&it.stat)) {
+                steps.push(Step {
+                    path,
+                    action,
+                    wanted,
+                    live,
+                    floors,
+                });
+            }
+        }
+        steps
+    }
+
+    /// The step for a node above the subtree: it is created if it is missing. If it has been created
+    /// again since the moment, its sequence number rises past those of the children that come back.
+    pub fn ancestor(&self, path: &str, wanted: NodeImage, live: Option<NodeImage>) -> Option<Step> {
+        let mut floors = self.floors(path, &wanted, None);
+        let action = match &live {
+            None => Action::Create,
+            Some(live) if live.stat.cversion >= floors.cversion => return None,
+            Some(_) => {
+                (floors.version, floors.aversion) = (i32::MIN, i32::MIN);
+                Action::Raise
+            }
+        };
+        Some(Step {
+            path: path.into(),
+            action,
+            wanted: live.clone().or(Some(wanted)),
+            live,
+            floors,
+        })
+    }
+}
+
+fn is_same(path: &str, wanted: &NodeImage, live: &NodeImage) -> bool {
+    path::counted_by(path).is_some() || wanted.has_contents_of(live)
+}
+
+fn is_within(roots: &HashSet<String>, path: &str) -> bool {
+    !roots.is_empty() && path::lineage(path).any(|it| roots.contains(it))
+}
