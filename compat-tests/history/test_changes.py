@@ -73,7 +73,7 @@ def test_each_change_has_its_values_and_its_author_on_every_member(ensemble):
 
     assert listed("--depth", 0, "--since", zxids[0], "--until", zxids[4]) == zxids[3:5]
     assert listed("--limit", 2) == zxids[5:]
-    assert "one" not in text(ensemble[1], "history", "/app", "--no-data")
+    assert "_data" not in text(ensemble[1], "history", "/app", "--no-data")
 
 
 def test_the_author_is_known_after_its_member_is_lost(plan):

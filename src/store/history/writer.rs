@@ -281,6 +281,9 @@ impl HistoryWriter {
 
     /// Deletes what is too old or has no room. The history keeps its place in an empty file.
     pub fn expire(&mut self, limits: HistoryLimits, now: SystemTime) -> Result<(), StoreError> {
+        // An operator who needs room may have deleted files.
+        self.open.take_if(|_| self.files.back().is_some_and(|it| !it.path.exists()));
+        self.files.retain(|it| it.path.exists());
         let age = |time| now.duration_since(time).unwrap_or(Duration::ZERO);
         let has_blocks = self.files.back().is_some_and(|it| it.through > it.after);
         let is_due = |it: &OpenFile| age(it.created_at) > limits.retention / FILES_PER_LIMIT;
