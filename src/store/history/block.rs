@@ -9,17 +9,14 @@ use bytes::Bytes;
 use jute::{Decode, Encode, Zxid, records};
 use lz4_flex::block::{compress_into, decompress_into, get_maximum_output_size};
 
-use crate::tree::StorageError;
-use crate::tree::undo::{Column, UndoBlock};
+use crate::tree::undo::Column;
 
 /// Every chunk but a column's last has this many bytes before compression.
-const CHUNK_BYTES: usize = 64_000;
-const MAX_STORED_BYTES: usize = get_maximum_output_size(CHUNK_BYTES);
+pub const CHUNK_BYTES: usize = 64_000;
+pub const MAX_STORED_BYTES: usize = get_maximum_output_size(CHUNK_BYTES);
 /// A chunk's stored length and its CRC-32.
-const CHUNK_HEADER_BYTES: usize = 8;
-const HEADER_BYTES: usize = 104;
-/// A long block is written in parts of this length.
-const WRITE_BYTES: usize = 512 << 10;
+pub const CHUNK_HEADER_BYTES: usize = 8;
+pub const HEADER_BYTES: usize = 120;
 
 records! {
     pub struct BlockHeader {
@@ -28,6 +25,9 @@ records! {
         /// The earliest time among the records, and that of the last one so far in the range.
         earliest_ms: i64,
         last_ms: i64,
+        /// Where in the file the columns begin, and where the next block does.
+        start: u64,
+        end: u64,
         /// Each column's length, and its length in the file.
         columns: Vec<(u64, u64)>,
     }
@@ -55,129 +55,26 @@ pub fn read_checked<T: for<'a> Decode<'a>, const N: usize>(
     Ok(T::decode(value).ok().filter(|_| is_whole))
 }
 
-/// Keeps its buffers from one block to the next.
-pub struct BlockWriter {
-    chunk: Vec<u8>,
-    unwritten: Box<[u8]>,
-    unwritten_bytes: usize,
-    /// Where `unwritten` goes in the file.
-    offset: u64,
-}
-
-impl Default for BlockWriter {
-    fn default() -> Self {
-        Self {
-            chunk: Vec::new(),
-            unwritten: vec![0; WRITE_BYTES + CHUNK_HEADER_BYTES + MAX_STORED_BYTES].into(),
-            unwritten_bytes: 0,
-            offset: 0,
-        }
-    }
-}
-
-impl BlockWriter {
-    /// Gives the block's end. The header comes last, so a reader that finds it finds the columns.
-    pub fn write(
-        &mut self,
-        file: &File,
-        start: u64,
-        block: &UndoBlock,
-        last_ms: i64,
-    ) -> Result<u64, StorageError> {
-        (self.offset, self.unwritten_bytes) = (start + HEADER_BYTES as u64, 0);
-        self.chunk.clear();
-        let mut columns = Vec::new();
-        for column in Column::ALL {
-            let (began, mut length) = (self.end(), 0);
-            block.read_column(column, |bytes| {
-                length += bytes.len() as u64;
-                self.add(file, bytes).map_err(StorageError::new)
-            })?;
-            self.compress_chunk();
-            columns.push((length, self.end() - began));
-            self.write_if_full(file).map_err(StorageError::new)?;
-        }
-        let header = BlockHeader {
-            after: block.after,
-            through: block.through,
-            earliest_ms: block.times_ms.map_or(i64::MAX, |it| it.0),
-            last_ms,
-            columns,
-        };
-        let written = self.write_out(file);
-        let written = written.and_then(|()| file.write_all_at(&with_crc(&header), start));
-        written.map(|()| self.offset).map_err(StorageError::new)
-    }
-
-    fn end(&self) -> u64 {
-        self.offset + self.unwritten_bytes as u64
-    }
-
-    fn add(&mut self, file: &File, mut bytes: &[u8]) -> io::Result<()> {
-        while let Some(part) = bytes.split_off(..CHUNK_BYTES - self.chunk.len()) {
-            self.chunk.extend_from_slice(part);
-            self.compress_chunk();
-            self.write_if_full(file)?;
-        }
-        self.chunk.extend_from_slice(bytes);
-        Ok(())
-    }
-
-    fn compress_chunk(&mut self) {
-        if self.chunk.is_empty() {
-            return;
-        }
-        let room = &mut self.unwritten[self.unwritten_bytes..];
-        let (mut header, body) = room.split_at_mut(CHUNK_HEADER_BYTES);
-        let length = compress_into(&self.chunk, body).expect("there is room for any chunk");
-        (length as u32, crc32fast::hash(&body[..length])).encode(&mut header);
-        self.unwritten_bytes += CHUNK_HEADER_BYTES + length;
-        self.chunk.clear();
-    }
-
-    fn write_if_full(&mut self, file: &File) -> io::Result<()> {
-        match self.unwritten_bytes >= WRITE_BYTES {
-            true => self.write_out(file),
-            false => Ok(()),
-        }
-    }
-
-    fn write_out(&mut self, file: &File) -> io::Result<()> {
-        file.write_all_at(&self.unwritten[..self.unwritten_bytes], self.offset)?;
-        (self.offset, self.unwritten_bytes) = (self.end(), 0);
-        Ok(())
-    }
-}
-
 pub struct StoredBlock {
     pub header: BlockHeader,
-    /// Where each column begins in the file, and where the last ends.
-    offsets: [u64; Column::ALL.len() + 1],
 }
 
 impl StoredBlock {
     /// `None` if no whole header is there.
     pub fn read(file: &File, start: u64) -> io::Result<Option<Self>> {
         let header = read_checked::<BlockHeader, HEADER_BYTES>(file, start)?;
-        let header = header.filter(|it| it.columns.len() == Column::ALL.len());
-        Ok(header.map(|header| {
-            let mut offsets = [start + HEADER_BYTES as u64; _];
-            for (index, (_, stored)) in header.columns.iter().enumerate() {
-                offsets[index + 1] = offsets[index].saturating_add(*stored).min(i64::MAX as u64);
-            }
-            Self { header, offsets }
-        }))
-    }
-
-    pub fn end(&self) -> u64 {
-        self.offsets[Column::ALL.len()]
+        Ok(header
+            .filter(|it| it.columns.len() == Column::ALL.len() && it.end > start)
+            .map(|header| Self { header }))
     }
 
     pub fn column<'a>(&self, file: &'a File, column: Column) -> ColumnReader<'a> {
+        let earlier = self.header.columns[..column as usize].iter();
+        let start = earlier.fold(self.header.start, |offset, it| offset.saturating_add(it.1));
         ColumnReader {
             file,
             length: self.header.columns[column as usize].0 as usize,
-            chunk_offsets: vec![self.offsets[column as usize]],
+            chunk_offsets: vec![start],
             chunk: None,
         }
     }
@@ -208,7 +105,7 @@ impl ColumnReader<'_> {
         if range.end > self.length {
             return Err(damage());
         }
-        let mut bytes = Vec::with_capacity(range.len().min(WRITE_BYTES));
+        let mut bytes = Vec::with_capacity(range.len().min(16 * CHUNK_BYTES));
         while bytes.len() < range.len() {
             let position = range.start + bytes.len();
             let rest = &self.chunk(position / CHUNK_BYTES)?[position % CHUNK_BYTES..];

@@ -58,7 +58,7 @@ impl HistoryFile {
             && block.header.after == end
             && block.header.through > end
         {
-            (offset, end) = (block.end(), block.header.through);
+            (offset, end) = (block.header.end, block.header.through);
             blocks.push(block);
         }
         Ok(blocks)

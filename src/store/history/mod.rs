@@ -1,6 +1,7 @@
 //! The change history on disk: numbered files of compressed blocks. `docs/storage.md` has the format.
 
 mod block;
+mod block_writer;
 mod file;
 mod scan;
 #[cfg(test)]

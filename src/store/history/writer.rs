@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use jute::Zxid;
-use rustix::fs::statvfs;
+use rustix::fs::{OFlags, statvfs};
 use tracing::{info, warn};
 
-use super::block::{BlockWriter, with_crc};
+use super::block::with_crc;
+use super::block_writer::{BlockFile, BlockWriter};
 use super::file::{self, FileHeader, HEADER_BYTES, HistoryFiles, MAGIC, VERSION};
 use crate::config::{HistoryLimits, StorageConfig};
 use crate::store::files::{self, AtPath, StoreError};
@@ -47,7 +48,7 @@ struct KeptFile {
 }
 
 struct OpenFile {
-    file: File,
+    file: BlockFile,
     created_at: SystemTime,
     is_synced: bool,
 }
@@ -122,7 +123,7 @@ impl HistoryWriter {
             let blocks = last.blocks(&file)?.into_iter();
             let kept = blocks.take_while(|it| it.header.through <= limit && it.is_whole(&file));
             let (bytes, zxid, time_ms) = match kept.last() {
-                Some(it) => (it.end(), it.header.through, it.header.last_ms),
+                Some(it) => (it.header.end, it.header.through, it.header.last_ms),
                 None => (HEADER_BYTES as u64, header.after, header.since_ms),
             };
             // A cut would renew the file's time, by which it expires.
@@ -211,7 +212,7 @@ impl HistoryWriter {
         if self.files.back().is_some_and(|it| it.bytes >= file_bytes) {
             self.close()?;
         }
-        if !self.make_room(block.bytes() as u64, limits)? {
+        if !self.make_room(stored_bytes_at_most(block), limits)? {
             return Ok(());
         }
         if self.open.is_none() {
@@ -246,6 +247,14 @@ impl HistoryWriter {
         file.sync_data().at(&path)?;
         files::sync_directory(&self.directory)?;
         (self.last_number, self.written_through) = (self.last_number + 1, start.zxid);
+        let mut direct = File::options();
+        let direct = direct
+            .write(true)
+            .custom_flags(OFlags::DIRECT.bits() as i32);
+        let file = BlockFile {
+            cached: file,
+            direct: direct.open(&path).ok(),
+        };
         self.files.push_back(KeptFile {
             path,
             tree: start.tree,
@@ -267,7 +276,7 @@ impl HistoryWriter {
     pub fn sync(&mut self) -> Result<(), StoreError> {
         if let (Some(open), Some(kept)) = (self.open.take(), self.files.back()) {
             if !open.is_synced {
-                open.file.sync_data().at(&kept.path)?;
+                open.file.cached.sync_data().at(&kept.path)?;
             }
             let is_synced = true;
             self.open = Some(OpenFile { is_synced, ..open });
@@ -282,7 +291,8 @@ impl HistoryWriter {
     /// Deletes what is too old or has no room. The history keeps its place in an empty file.
     pub fn expire(&mut self, limits: HistoryLimits, now: SystemTime) -> Result<(), StoreError> {
         // An operator who needs room may have deleted files.
-        self.open.take_if(|_| self.files.back().is_some_and(|it| !it.path.exists()));
+        self.open
+            .take_if(|_| self.files.back().is_some_and(|it| !it.path.exists()));
         self.files.retain(|it| it.path.exists());
         let age = |time| now.duration_since(time).unwrap_or(Duration::ZERO);
         let has_blocks = self.files.back().is_some_and(|it| it.through > it.after);
@@ -329,6 +339,11 @@ impl HistoryWriter {
         self.open.take_if(|_| self.files.is_empty());
         Ok(())
     }
+}
+
+/// What does not compress grows a little, and there may be padding.
+fn stored_bytes_at_most(block: &UndoBlock) -> u64 {
+    (block.bytes() + block.bytes() / 16 + 256) as u64
 }
 
 /// How much more than its reserve the file system has free.

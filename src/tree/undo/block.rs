@@ -17,12 +17,12 @@ use crate::tree::state::Change;
 use crate::tree::{Data, Node, Staged, Storage, StorageError, TreeWriter, keys};
 
 /// A block takes no more transactions once it is this long.
-const FULL_BYTES: usize = 256 << 10;
+const FULL_BYTES: usize = 1 << 20;
 /// The bits beside the operation in a record's first byte.
 pub(super) const NEW_TXN: u8 = 0x80;
 pub(super) const NEW_AUTHOR: u8 = 0x40;
-/// A record's first byte and all its numbers, of up to ten bytes each.
-const MAX_NUMBER_BYTES: usize = 192;
+const MAX_NUMBER_BYTES: usize = 10;
+const ZEROED_BYTES: usize = 8 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Column {
@@ -50,9 +50,9 @@ pub struct UndoBlock {
     /// The earliest time among the records, and that of the last one.
     pub times_ms: Option<(i64, i64)>,
     storage: Arc<dyn Storage>,
-    paths: Vec<u8>,
-    numbers: Vec<u8>,
-    short_values: Vec<u8>,
+    paths: ColumnBuffer,
+    numbers: ColumnBuffer,
+    short_values: ColumnBuffer,
     long_values: Vec<LongValue>,
     long_bytes: usize,
     /// Of the last record.
@@ -68,13 +68,47 @@ enum LongValue {
     Stored(Path, usize),
 }
 
-/// A record's numbers, on their way into the column.
-struct NumberBuffer([u8; MAX_NUMBER_BYTES], usize);
+/// A column that is being filled. It is zeroed ahead of its end, which brings its memory into the
+/// processor's cache far sooner than small writes do.
+#[derive(Default)]
+struct ColumnBuffer {
+    zeroed: Vec<u8>,
+    length: usize,
+}
 
-impl NumberBuffer {
-    #[inline]
-    fn put(&mut self, number: impl VarInt) {
-        self.1 += number.encode_var(&mut self.0[self.1..]);
+impl ColumnBuffer {
+    /// With room for a little more than the other holds.
+    fn like(other: &Self) -> Self {
+        let zeroed = Vec::with_capacity(other.length.min(FULL_BYTES) * 9 / 8 + ZEROED_BYTES);
+        Self { zeroed, length: 0 }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.zeroed[..self.length]
+    }
+
+    #[inline(always)]
+    fn room(&mut self, bytes: usize) -> &mut [u8] {
+        if self.length + bytes > self.zeroed.len() {
+            self.zero_ahead(bytes);
+        }
+        &mut self.zeroed[self.length..][..bytes]
+    }
+
+    #[cold]
+    fn zero_ahead(&mut self, bytes: usize) {
+        self.zeroed.resize(self.length + bytes + ZEROED_BYTES, 0);
+    }
+
+    #[inline(always)]
+    fn put(&mut self, bytes: &[u8]) {
+        self.room(bytes.len()).copy_from_slice(bytes);
+        self.length += bytes.len();
+    }
+
+    #[inline(always)]
+    fn put_number(&mut self, number: impl VarInt) {
+        self.length += number.encode_var(self.room(MAX_NUMBER_BYTES));
     }
 }
 
@@ -85,9 +119,9 @@ impl UndoBlock {
             through: after,
             times_ms: None,
             storage: tree.tree.storage.clone(),
-            paths: Vec::new(),
-            numbers: Vec::new(),
-            short_values: Vec::new(),
+            paths: ColumnBuffer::default(),
+            numbers: ColumnBuffer::default(),
+            short_values: ColumnBuffer::default(),
             long_values: Vec::new(),
             long_bytes: 0,
             zxid: after,
@@ -97,11 +131,10 @@ impl UndoBlock {
 
     /// The block after this one, with room for as much.
     pub fn successor(&self, tree: &TreeWriter) -> Self {
-        let like = |it: &Vec<u8>| Vec::with_capacity(it.len().min(FULL_BYTES) * 9 / 8);
         Self {
-            paths: like(&self.paths),
-            numbers: like(&self.numbers),
-            short_values: like(&self.short_values),
+            paths: ColumnBuffer::like(&self.paths),
+            numbers: ColumnBuffer::like(&self.numbers),
+            short_values: ColumnBuffer::like(&self.short_values),
             ..Self::new(tree, self.through)
         }
     }
@@ -113,7 +146,7 @@ impl UndoBlock {
     /// The length of all columns.
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.paths.len() + self.numbers.len() + self.short_values.len() + self.long_bytes
+        self.paths.length + self.numbers.length + self.short_values.length + self.long_bytes
     }
 
     #[inline]
@@ -124,99 +157,79 @@ impl UndoBlock {
     /// Adds the transaction that the tree publishes next.
     #[inline]
     pub fn add(&mut self, tree: &TreeWriter, txn: &Staged, author: &Author) {
-        let (header, buffer) = (&txn.header, &mut NumberBuffer([0; _], 0));
+        let header = &txn.header;
         for change in &txn.changes {
-            self.begin(header, author, operation(txn, change), &change.path, buffer);
+            let operation = operation(txn, change);
+            self.begin_record(header, author, operation, &change.path);
             if let Some(before) = &change.before {
-                self.put_patch(header, change, before, buffer);
+                self.put_patch(header, &change.path, before, changed_fields(change, before));
             }
-            self.numbers.extend_from_slice(&buffer.0[..buffer.1]);
         }
         if txn.session.is_some() {
-            self.begin(header, author, Operation::Session, "", buffer);
+            self.begin_record(header, author, Operation::Session, "");
             let timeout_ms = tree.sessions().get(&header.session);
-            buffer.put(u8::from(timeout_ms.is_some()));
-            buffer.put(timeout_ms.copied().unwrap_or(0));
-            self.numbers.extend_from_slice(&buffer.0[..buffer.1]);
+            self.numbers.put_number(u8::from(timeout_ms.is_some()));
+            self.numbers.put_number(timeout_ms.copied().unwrap_or(0));
         }
         self.through = header.zxid;
     }
 
-    #[inline]
-    fn begin(
+    #[inline(always)]
+    fn begin_record(
         &mut self,
         header: &TxnHeader,
         author: &Author,
         operation: Operation,
         path: &str,
-        buffer: &mut NumberBuffer,
     ) {
-        self.paths.push(0);
-        self.paths.extend_from_slice(path.as_bytes());
-        (buffer.0[0], buffer.1) = (operation as u8, 1);
+        self.paths.put(&[0]);
+        self.paths.put(path.as_bytes());
         if self.zxid == header.zxid {
-            return;
+            return self.numbers.put(&[operation as u8]);
         }
+        let is_same = |it: &(SessionId, Author)| it.0 == header.session && it.1.is_same(author);
+        let is_new_author = !self.author.as_ref().is_some_and(is_same);
         let (earliest_ms, last_ms) = self.times_ms.unwrap_or((i64::MAX, 0));
-        buffer.0[0] |= NEW_TXN;
-        buffer.put(header.zxid.0.wrapping_sub(self.zxid.0));
-        buffer.put(header.time_ms.wrapping_sub(last_ms));
+        let flags = NEW_TXN | if is_new_author { NEW_AUTHOR } else { 0 };
+        self.numbers.put(&[operation as u8 | flags]);
+        (self.numbers).put_number(header.zxid.0.wrapping_sub(self.zxid.0));
+        (self.numbers).put_number(header.time_ms.wrapping_sub(last_ms));
         self.zxid = header.zxid;
         self.times_ms = Some((earliest_ms.min(header.time_ms), header.time_ms));
-        let is_same = |it: &(SessionId, Author)| it.0 == header.session && it.1.is_same(author);
-        if !self.author.as_ref().is_some_and(is_same) {
-            buffer.0[0] |= NEW_AUTHOR;
-            buffer.put(header.session.0);
-            buffer.put(author.0.len());
-            self.short_values.extend_from_slice(&author.0);
+        if is_new_author {
+            self.numbers.put_number(header.session.0);
+            self.numbers.put_number(author.0.len());
+            self.short_values.put(&author.0);
             self.author = Some((header.session, author.clone()));
         }
     }
 
-    #[inline]
-    fn put_patch(
-        &mut self,
-        header: &TxnHeader,
-        change: &Change,
-        before: &Node,
-        buffer: &mut NumberBuffer,
-    ) {
+    #[inline(always)]
+    fn put_patch(&mut self, header: &TxnHeader, path: &Path, before: &Node, fields: Fields) {
         let old = numbers(&before.stat, before.children);
-        let fields = change.after.as_ref().map_or(Fields::all(), |after| {
-            let (new, mut fields) = (numbers(&after.stat, after.children), Fields::empty());
-            for index in 0..old.len() {
-                fields.set(Fields::number(index), old[index] != new[index]);
-            }
-            let sets_data = change.event == Some(EventType::DATA_CHANGED)
-                || before.short_data() != after.short_data()
-                || change.changes_long_data();
-            fields.set(Fields::DATA, sets_data);
-            fields.set(Fields::ACL, !Arc::ptr_eq(&before.acl, &after.acl));
-            fields
-        });
-        buffer.put(fields.bits());
+        self.numbers.put_number(fields.bits());
         for (index, origin) in origins(header.zxid, header.time_ms).iter().enumerate() {
             if fields.contains(Fields::number(index)) {
-                buffer.put(origin.wrapping_sub(old[index]));
+                self.numbers.put_number(origin.wrapping_sub(old[index]));
             }
         }
         if fields.contains(Fields::DATA) {
-            let length = before.content.len();
-            let data = before.data();
+            let (length, data) = (before.content.len(), before.data());
             // 0 stands for null.
-            buffer.put(length + usize::from(!matches!(data, Some(Data::Short(None)))));
+            let is_null = matches!(data, Some(Data::Short(None)));
+            self.numbers.put_number(length + usize::from(!is_null));
             match data {
-                Some(Data::Short(it)) => self.short_values.extend(it.unwrap_or_default()),
+                Some(Data::Short(it)) => self.short_values.put(it.unwrap_or_default()),
                 Some(Data::Long(it)) => self.put_long(LongValue::Data(it.clone()), length),
-                None => self.put_long(LongValue::Stored(change.path.clone(), length), length),
+                None => self.put_long(LongValue::Stored(path.clone(), length), length),
             }
         }
         if fields.contains(Fields::ACL) {
             let acl = before.acl.encoded();
-            buffer.put(acl.len());
+            self.numbers.put_number(acl.len());
             match acl.len() > INLINE_DATA_BYTES {
                 true => self.put_long(LongValue::Acl(acl.clone()), acl.len()),
-                false => self.short_values.extend_from_slice(acl),
+                false => self.short_values.put(acl),
             }
         }
     }
@@ -234,9 +247,9 @@ impl UndoBlock {
         mut take: impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         match column {
-            Column::Paths => take(&self.paths),
-            Column::Numbers => take(&self.numbers),
-            Column::ShortValues => take(&self.short_values),
+            Column::Paths => take(self.paths.bytes()),
+            Column::Numbers => take(self.numbers.bytes()),
+            Column::ShortValues => take(self.short_values.bytes()),
             Column::LongValues => self.long_values.iter().try_for_each(|value| match value {
                 LongValue::Data(bytes) => take(bytes),
                 LongValue::Acl(bytes) => take(bytes),
@@ -269,4 +282,24 @@ fn operation(txn: &Staged, change: &Change) -> Operation {
         _ if is_unasked => Operation::Reap,
         _ => Operation::Delete,
     }
+}
+
+#[inline(always)]
+fn changed_fields(change: &Change, before: &Node) -> Fields {
+    let Some(after) = &change.after else {
+        return Fields::all();
+    };
+    if change.event == Some(EventType::DATA_CHANGED) {
+        return Fields::DATA | Fields::MZXID | Fields::MTIME | Fields::VERSION;
+    }
+    let [old, new] = [before, after].map(|it| numbers(&it.stat, it.children));
+    let differing = (0..old.len()).filter(|it| old[*it] != new[*it]);
+    let mut fields = Fields::from_iter(differing.map(Fields::number));
+    // A `setACL` and a change of a quota's usage have no event.
+    if change.event.is_none() {
+        let has_new_data = before.short_data() != after.short_data() || change.changes_long_data();
+        fields.set(Fields::DATA, has_new_data);
+        fields.set(Fields::ACL, !Arc::ptr_eq(&before.acl, &after.acl));
+    }
+    fields
 }
