@@ -44,6 +44,7 @@ def assert_clean(server):
     [
         "read",
         "write --value-size 1024",
+        "multi --changing-values",
         "mixed",
         "mixed --rate 500",
         "mixed --directory-size 30 --working-set 50",

@@ -39,7 +39,7 @@ class Generator:
     """
 
     def __init__(self, addresses: Sequence[str], **options: object) -> None:
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+        flags = [_flag(name, value) for name, value in options.items()]
         self._command = [str(ironkeeper_binary()), "bench", ",".join(addresses), *flags]
         self._process = subprocess.Popen(
             [*self._command, "--keep", "--json"],
@@ -87,6 +87,10 @@ class Generator:
     def __exit__(self, *_: object) -> None:
         self._process.kill()
         self._process.communicate()
+
+
+def _flag(name: str, value: object) -> str:
+    return f"--{name.replace('_', '-')}{'' if value is True else f'={value}'}"
 
 
 def _writer_cpu_seconds(pid: int) -> float:

@@ -5,7 +5,7 @@ import math
 import statistics
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from benchmark.clusters import Cluster
 from benchmark.generator import PIPELINED
@@ -18,12 +18,28 @@ from harness import Ironkeeper
 from harness.maintenance import answer, text
 
 NAME = "history"
-WRITES = [row for row in ROWS if row.name in ("write", "create-delete", "multi", "large-write")]
+WRITE, CREATE_DELETE, MULTI, LARGE_WRITE = (
+    row for row in ROWS if row.name in ("write", "create-delete", "multi", "large-write")
+)
+CHANGING = {"changing_values": True}
+
+
+def changing(row: Row) -> Row:
+    """The usual rows write the value that a node has, which the history need not keep."""
+    name, title = f"{row.name}-changing", f"{row.title}, with new values"
+    return replace(row, name=name, title=title, options={**row.options, **CHANGING})
+
+
+WRITES = {
+    1: [WRITE, changing(WRITE), CREATE_DELETE, changing(MULTI), LARGE_WRITE, changing(LARGE_WRITE)],
+    3: [WRITE, changing(WRITE)],
+}
 SETTINGS = {"with": {}, "without": {"ironkeeper.historySizeMb": 0}}
 MAX_COST = 0.05
 # Two processes of one build differ a little, so they are replaced after this many turns.
-TURNS_PER_SERVER = 4
-WARM_UP_SECONDS = 0.2
+TURNS_PER_SERVER = 10
+# Short turns keep the two measurements of a pair close, on a machine whose speed changes.
+TIMING = {"duration": 0.4, "warm_up": 0.05}
 
 BUDGET_BYTES = 1024 * MIB
 # The history gives way by whole files.
@@ -62,8 +78,7 @@ class Cost(TableRow):
 def measure_cost(row: Row, size: int, options: argparse.Namespace) -> Cost:
     """Servers with and without a history take turns, and each is idle during the other's."""
     cost = Cost(f"{NAME}-{row.name}", row.title, size)
-    flags = {"workload": row.workload, "nodes": options.nodes, **row.options}
-    flags |= {"duration": options.seconds, "warm_up": WARM_UP_SECONDS}
+    flags = {"workload": row.workload, "nodes": options.nodes, **row.options, **TIMING}
     for first in range(0, options.turns, TURNS_PER_SERVER):
         with scratch_servers(options) as servers:
             clusters = [
@@ -82,17 +97,17 @@ def measure_cost(row: Row, size: int, options: argparse.Namespace) -> Cost:
 
 def measure_costs(options: argparse.Namespace) -> Iterator[Cost]:
     for size in map(int, options.servers):
-        for row in WRITES if size == 1 else WRITES[:1]:
+        for row in WRITES[size]:
             yield measure_cost(row, size, options)
 
 
 def measure_commands(options: argparse.Namespace) -> Iterator[Result]:
     """Random writes fill the budget. Then each command has to search all of it."""
     with scratch_servers(options) as servers:
-        tree = Tree(servers, Ironkeeper, 1, options.nodes, options)
+        tree = Tree(servers, Ironkeeper, 1, options.nodes, options, CHANGING)
         (server,) = tree.cluster.members
         title = f"Resident memory as the history grows to its budget, {tree.nodes:,} nodes"
-        memory = []
+        memory: list[float] = []
         while int(server.mntr()["zk_ironkeeper_history_disk_bytes"]) < FULL_SHARE * BUDGET_BYTES:
             tree.run(workload="write", **PIPELINED, warm_up=0, duration=10, seed=len(memory))
             memory.append(resident_mib(server.pid))

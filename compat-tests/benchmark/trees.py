@@ -5,6 +5,7 @@ import math
 import shutil
 import sys
 import time
+from collections.abc import Mapping
 
 from benchmark.clusters import Cluster, heap
 from benchmark.generator import PIPELINED, Generator, Run
@@ -40,6 +41,7 @@ class Tree:
         size: int,
         nodes: int,
         options: argparse.Namespace,
+        flags: Mapping[str, object] | None = None,
     ) -> None:
         require_disk_space(options, nodes * size)
         # A follower may take ten minutes to copy the tree.
@@ -49,12 +51,17 @@ class Tree:
         self.cluster = Cluster(servers, kind, size, heap(options.java_heap), settings)
         self.name = self.cluster.name
         self.nodes = nodes
-        self.flags = {"nodes": nodes, "directory_size": DIRECTORY_SIZE, "timeout": 120}
+        self.flags: dict[str, object] = {
+            "nodes": nodes,
+            "directory_size": DIRECTORY_SIZE,
+            "timeout": 120,
+        }
+        self.flags |= flags or {}
         self._peak_mib = 0.0
 
         log(f"Filling {self.name} with {nodes:,} nodes")
         began = time.monotonic()
-        with self.start(connections=FILLERS) as filler:
+        with self.start(workload="write" if flags else "read", connections=FILLERS) as filler:
             filler.wait_for("Warming up")
             self.fill_seconds = time.monotonic() - began
         self.cluster.wait_until_idle()

@@ -64,12 +64,18 @@ pub struct Nodes {
     keys: u32,
     directory_size: Option<u16>,
     multi: MultiBody,
+    /// The source of values that no reader can expect.
+    changing: Option<Xoshiro256PlusPlus>,
 }
 
 impl From<&Options> for Nodes {
     fn from(options: &Options) -> Self {
         let (value_size, keys) = (options.value_size as usize, options.keys());
-        Self::new(&options.root, value_size, keys, options.directory_size)
+        let random = || Xoshiro256PlusPlus::seed_from_u64(rand::random());
+        Self {
+            changing: options.changing_values.then(random),
+            ..Self::new(&options.root, value_size, keys, options.directory_size)
+        }
     }
 }
 
@@ -83,6 +89,7 @@ impl Nodes {
             keys,
             directory_size,
             multi: MultiBody::default(),
+            changing: None,
         }
     }
 
@@ -135,7 +142,10 @@ impl Nodes {
     /// Leaves the key's path and value in their buffers.
     fn load(&mut self, key: NodeNumber) {
         self.path(key);
-        self.value(key);
+        match &mut self.changing {
+            Some(random) => random.fill_bytes(&mut self.value),
+            None => _ = self.value(key),
+        }
     }
 
     pub fn send(&mut self, session: &mut Session, request: NodeRequest) {

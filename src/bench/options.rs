@@ -69,6 +69,10 @@ pub struct Options {
     #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(..=MAX_DATA_BYTES as i64))]
     pub value_size: u32,
 
+    /// Give each write a new value. Without it, a node is given the value that it has
+    #[arg(long)]
+    pub changing_values: bool,
+
     /// Seconds to measure for
     #[arg(long, default_value = "10", value_parser = |text: &str| seconds(text, 0.001))]
     pub duration: Duration,
@@ -114,6 +118,7 @@ impl Options {
         let uses = [
             ("read-percent", workload == Mixed),
             ("multi-size", workload == Multi),
+            ("changing-values", matches!(workload, Write | Multi)),
             ("history", workload == Lock),
             ("watches", workload == Hold),
             ("rate", is_pipelined),

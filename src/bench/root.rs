@@ -49,6 +49,9 @@ impl Root {
         if let Some(size) = options.directory_size {
             label += &format!(" in directories of {size}");
         }
+        if options.changing_values {
+            label += " that change";
+        }
         let creation = nodes::create(path, label.as_bytes());
         match session.call(OpCode::CREATE, creation).await? {
             Ok(_) | Err(ErrorCode::NODE_EXISTS) => {}
@@ -60,7 +63,7 @@ impl Root {
         let (data, stat) = <(Buffer, Stat)>::decode(reply)?;
         ensure!(
             data == Some(label.as_bytes()),
-            "it exists, and no run with this --value-size and --directory-size made it; choose another --root"
+            "it exists, and no run with this --value-size, --directory-size and --changing-values made it; choose another --root"
         );
         let count = u64::try_from(stat.num_children).context("it has a negative child count")?;
         Ok(Self {

@@ -9,7 +9,7 @@ mod diff;
 mod exit;
 mod export_import;
 mod flags;
-mod history;
+pub mod history;
 mod inspect;
 mod logging;
 mod maintenance;

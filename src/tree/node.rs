@@ -295,6 +295,14 @@ impl Node {
         (!self.content.is_null && !self.content.is_long()).then_some(&self.0.slice)
     }
 
+    /// For two states of one node. False where long data is not loaded.
+    #[inline]
+    pub(super) fn has_data_of(&self, other: &Self) -> bool {
+        let bytes = |node| Self::data(node).map(Data::bytes);
+        self.content.crc == other.content.crc
+            && bytes(self).is_some_and(|it| Some(it) == bytes(other))
+    }
+
     /// Brings the start of the node into the processor's cache.
     #[inline]
     pub(super) fn warm_up(&self) {

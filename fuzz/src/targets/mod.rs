@@ -3,6 +3,7 @@
 pub mod client;
 pub mod config;
 pub mod election;
+pub mod history;
 pub mod java;
 pub mod log;
 pub mod quorum;

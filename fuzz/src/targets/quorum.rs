@@ -37,7 +37,15 @@ pub fn run(input: &[u8]) -> Option<()> {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let forwarded = samples::writes().into_iter().map(|write| {
+    let restore = Write::Restore(RestoreRequest {
+        writes: samples::writes()[1..3].into(),
+        terms: vec![RestoreTerms::NONE; 2],
+    });
+    let forwarded = [restore].into_iter().chain(samples::writes()).map(|write| {
+        let identities = match write {
+            Write::Restore(_) => vec![Identity::new("super", "")],
+            _ => fixtures::credentials().identities().into(),
+        };
         Packet::Request(Forwarded {
             applied: Zxid::NONE,
             session: fixtures::SESSION,
@@ -46,7 +54,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
                 opcode: write.opcode(),
             },
             body: write.to_bytes().into(),
-            identities: fixtures::credentials().identities().to_bytes().into(),
+            identities: identities.to_bytes().into(),
         })
     });
     let touch = Touch {
@@ -103,6 +111,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
         }),
         Packet::Verdict(VerdictKind::DONE.into()),
         Packet::HandOver(ServerId(1)),
+        Packet::Authors(vec![AuthorRun {
+            first: Zxid(1),
+            last: Zxid(2),
+            author: Bytes::from("author"),
+        }]),
     ];
     vec![
         samples::concat(samples::txns().into_iter().map(Packet::Proposal)),

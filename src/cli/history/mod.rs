@@ -6,7 +6,7 @@ mod moment;
 mod past;
 mod reader;
 
-pub use command::{Options, run};
+pub(super) use command::{Options, run};
 pub use moment::{Moment, show_time};
-pub use past::Past;
-pub use reader::HistoryReader;
+pub(super) use past::Past;
+pub(super) use reader::HistoryReader;

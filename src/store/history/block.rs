@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
 use jute::{Decode, Encode, Zxid, records};
-use lz4_flex::block::{compress_into, decompress_into, get_maximum_output_size};
+use lz4_flex::block::{decompress_into, get_maximum_output_size};
 
 use crate::tree::undo::Column;
 

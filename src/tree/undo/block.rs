@@ -290,7 +290,10 @@ fn changed_fields(change: &Change, before: &Node) -> Fields {
         return Fields::all();
     };
     if change.event == Some(EventType::DATA_CHANGED) {
-        return Fields::DATA | Fields::MZXID | Fields::MTIME | Fields::VERSION;
+        let mut fields = Fields::MZXID | Fields::MTIME | Fields::VERSION;
+        // A value that is written again and again would otherwise use up the history's room.
+        fields.set(Fields::DATA, !before.has_data_of(after));
+        return fields;
     }
     let [old, new] = [before, after].map(|it| numbers(&it.stat, it.children));
     let differing = (0..old.len()).filter(|it| old[*it] != new[*it]);

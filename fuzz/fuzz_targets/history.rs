@@ -1,0 +1,3 @@
+#![no_main]
+
+ironkeeper_fuzz::target!(history);
