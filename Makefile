@@ -107,7 +107,7 @@ ensembles: build test-tools
 	$(PYTEST) compat-tests/ensemble $(ARGS)
 
 operations: build test-tools
-	$(PYTEST) compat-tests/operations $(ARGS)
+	$(PYTEST) compat-tests/operations compat-tests/history $(ARGS)
 
 migration: build test-tools $(OLDEST_JARS) target/released/ironkeeper
 	$(VENV)/bin/pytest compat-tests/migration -m long -rP $(ARGS)

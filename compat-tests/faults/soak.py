@@ -18,7 +18,12 @@ from faults.short_sessions import STOCK, ShortSessions, stock_up
 from harness import Ensemble, Ironkeeper, Server, Servers, wait_until
 from wire.codes import Op
 
-SETTINGS = {"syncLimit": 10, "ironkeeper.cacheSizeMb": 8, "ironkeeper.logRetentionMb": 4}
+SETTINGS = {
+    "syncLimit": 10,
+    "ironkeeper.cacheSizeMb": 8,
+    "ironkeeper.logRetentionMb": 4,
+    "ironkeeper.historySizeMb": 4,
+}
 PROPERTIES = {
     "zookeeper.DigestAuthenticationProvider.superDigest": digest_of(SUPER_CREDENTIAL),
     "znode.container.checkIntervalMs": 500,
