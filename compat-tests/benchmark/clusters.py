@@ -110,7 +110,11 @@ class Cluster:
             waits = bystanders.finish(TIMEOUT_SECONDS)
         return max(each.longest_seconds for each in waits)
 
-    def _settled_members(self) -> list[Server]:
+    def settle(self) -> None:
+        """Waits until the members have no more cause to close a client."""
         if not self.is_java:
             await_keyed_passwords(self.members)
+
+    def _settled_members(self) -> list[Server]:
+        self.settle()
         return self.followers_first()

@@ -2,15 +2,18 @@
 
 import argparse
 import math
+import os
+import signal
 import statistics
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from benchmark.clusters import Cluster
-from benchmark.generator import PIPELINED
+from benchmark.generator import PIPELINED, Generator
 from benchmark.options import scratch_servers
-from benchmark.processes import MIB, peak_resident_mib, resident_mib
+from benchmark.processes import peak_resident_mib, resident_mib
 from benchmark.results import PER_SECOND, Result, TableRow, amount, log, topology, verdict
 from benchmark.rows import ROWS, Row
 from benchmark.trees import Tree
@@ -36,14 +39,10 @@ WRITES = {
 }
 SETTINGS = {"with": {}, "without": {"ironkeeper.historySizeMb": 0}}
 MAX_COST = 0.05
-# Two processes of one build differ a little, so they are replaced after this many turns.
-TURNS_PER_SERVER = 10
-# Short turns keep the two measurements of a pair close, on a machine whose speed changes.
-TIMING = {"duration": 0.4, "warm_up": 0.05}
+# The machine's speed changes within a second, so the two sides take short turns.
+TURN_SECONDS = 0.05
+TURNS = 60
 
-BUDGET_BYTES = 1024 * MIB
-# The history gives way by whole files.
-FULL_SHARE = 0.97
 MAX_COMMAND_SECONDS = 1.5
 
 
@@ -75,21 +74,59 @@ class Cost(TableRow):
         }
 
 
+class Load:
+    """Servers under a generator. All their threads stand still between their turns."""
+
+    def __init__(self, cluster: Cluster, generator: Generator) -> None:
+        self.cluster, self.generator = cluster, generator
+        generator.wait_for("Warming up")
+        self.first_zxid, self.seconds = self._zxid(), 0.0
+        self._signal(signal.SIGSTOP)
+
+    def take_turn(self) -> None:
+        began = time.monotonic()
+        self._signal(signal.SIGCONT)
+        time.sleep(TURN_SECONDS)
+        self._signal(signal.SIGSTOP)
+        self.seconds += time.monotonic() - began
+
+    def finish(self) -> float:
+        """Returns the transactions a second."""
+        self.generator.require_running()
+        for pid in self.cluster.pids:
+            os.kill(pid, signal.SIGCONT)
+        last_zxid = self._zxid()
+        if last_zxid >> 32 != self.first_zxid >> 32:
+            raise RuntimeError("there was an election")
+        return (last_zxid - self.first_zxid) / self.seconds
+
+    def _zxid(self) -> int:
+        return int(self.cluster.members[0].srvr()["Zxid"], 16)
+
+    def _signal(self, number: signal.Signals) -> None:
+        for pid in *self.cluster.pids, self.generator.pid:
+            os.kill(pid, number)
+
+
 def measure_cost(row: Row, size: int, options: argparse.Namespace) -> Cost:
-    """Servers with and without a history take turns, and each is idle during the other's."""
+    """Two processes of one build differ a little, so each pair is of new ones."""
     cost = Cost(f"{NAME}-{row.name}", row.title, size)
-    flags = {"workload": row.workload, "nodes": options.nodes, **row.options, **TIMING}
-    for first in range(0, options.turns, TURNS_PER_SERVER):
-        with scratch_servers(options) as servers:
-            clusters = [
-                (it, Cluster(servers, Ironkeeper, size, (), SETTINGS[it])) for it in SETTINGS
-            ]
-            for turn in range(first, min(first + TURNS_PER_SERVER, options.turns)):
-                for name, cluster in clusters[:: 1 if turn % 2 else -1]:
-                    cost.rates.setdefault(name, []).append(cluster.run(**flags).rate)
-                    cluster.wait_until_idle()
-            for name, cluster in clusters:
-                peak = max(map(peak_resident_mib, cluster.pids))
+    flags = {"workload": row.workload, "nodes": options.nodes, **row.options, "duration": 600}
+    for pair in range(options.pairs):
+        with scratch_servers(options) as servers, ExitStack() as generators:
+            names, loads = list(SETTINGS)[:: 1 if pair % 2 else -1], []
+            clusters = [Cluster(servers, Ironkeeper, size, (), SETTINGS[it]) for it in names]
+            for cluster in clusters:
+                cluster.settle()
+            for cluster in clusters:
+                generator = generators.enter_context(Generator(cluster.addresses, **flags))
+                loads.append(Load(cluster, generator))
+            for _ in range(TURNS):
+                for load in loads:
+                    load.take_turn()
+            for name, load in zip(names, loads, strict=True):
+                cost.rates.setdefault(name, []).append(load.finish())
+                peak = max(map(peak_resident_mib, load.cluster.pids))
                 cost.peaks_mib.setdefault(name, []).append(peak)
     log(f"{cost.title}: the history costs {cost.cells()['Cost']}")
     return cost
@@ -102,20 +139,20 @@ def measure_costs(options: argparse.Namespace) -> Iterator[Cost]:
 
 
 def measure_commands(options: argparse.Namespace) -> Iterator[Result]:
-    """Random writes fill the budget. Then each command has to search all of it."""
+    """Random writes push the filling out of the history. Then each command has to search all of it."""
     with scratch_servers(options) as servers:
         tree = Tree(servers, Ironkeeper, 1, options.nodes, options, CHANGING)
         (server,) = tree.cluster.members
         title = f"Resident memory as the history grows to its budget, {tree.nodes:,} nodes"
         memory: list[float] = []
-        while int(server.mntr()["zk_ironkeeper_history_disk_bytes"]) < FULL_SHARE * BUDGET_BYTES:
+        filled = int(answer(server, "history")["latest"], 16)
+        while int(earliest := answer(server, "history")["earliest"]["zxid"], 16) < filled:
             tree.run(workload="write", **PIPELINED, warm_up=0, duration=10, seed=len(memory))
             memory.append(resident_mib(server.pid))
         tree.cluster.wait_until_idle()
         yield Result("history-memory-first", f"{title}: at first", " MiB").add(tree.name, memory[0])
         yield Result("history-memory-last", f"{title}: at last", " MiB").add(tree.name, memory[-1])
 
-        earliest = answer(server, "history")["earliest"]["zxid"]
         node = answer(server, "history", "/", "--limit", 1)[0]["path"]
         parent = node.rsplit("/", 1)[0]
         commands = {

@@ -196,7 +196,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--servers", type=some_of(["1", "3"]), default="1,3", help="the topologies")
     add("--seconds", type=seconds, default=1.5, help="length of each measurement")
-    add("--turns", type=count, default=40, help="measurements with a history, and without")
+    add("--pairs", type=count, default=8, help="of servers with a history and without")
     add("--java-warm-up", type=seconds, default=20, help="seconds, and twice that on three servers")
     add("--nodes", type=count, default=100_000, help="nodes in the tree")
     add("--history", type=count, default=1_000_000, help="earlier holders of the lock")

@@ -3,7 +3,7 @@
 use bytes::{BufMut, Bytes};
 
 use crate::codec::length;
-use crate::{Decode, Encode, OpCode, Parsed, Write, Zxid, invalid};
+use crate::{ANY_VERSION, Decode, Encode, OpCode, Parsed, Write, Zxid, invalid};
 
 /// Who has asked for some transactions that follow one another.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -43,23 +43,31 @@ pub struct RestoreRequest<'a> {
 }
 
 records! {
+    /// What the node must have, but for `Zxid::NONE` and `ANY_VERSION`, and what becomes of a counter.
     #[derive(Copy)]
     pub struct RestoreTerms {
-        /// The node must be the one that this transaction created, unless it is `NONE`.
         czxid: Zxid,
-        /// The node must have this ACL version, unless it is `ANY_VERSION`.
+        version: i32,
         aversion: i32,
+        /// As it is stored.
+        cversion: i32,
+        /// For a `setACL`: whether the node must have that ACL already.
+        keeps_acl: bool,
         /// The counter that the write raises becomes at least this: the parent's `cversion` for a
-        /// create, and the node's `version` or `aversion` for a `setData` or a `setACL`.
-        floor: i32,
+        /// create, and the node's `version` or `aversion` for a `setData` or a `setACL`. A counter
+        /// that has wrapped is the higher.
+        floor: u32,
     }
 }
 
 impl RestoreTerms {
     pub const NONE: Self = Self {
         czxid: Zxid::NONE,
-        aversion: crate::ANY_VERSION,
-        floor: i32::MIN,
+        version: ANY_VERSION,
+        aversion: ANY_VERSION,
+        cversion: ANY_VERSION,
+        keeps_acl: false,
+        floor: 0,
     };
 }
 

@@ -26,6 +26,10 @@ pub struct Options {
     #[arg(required_unless_present = "from")]
     other: Option<PathBuf>,
 
+    /// The dataLogDir that goes with SOURCE, if that is a data directory
+    #[arg(long, value_name = "DIRECTORY")]
+    log_dir: Option<PathBuf>,
+
     /// The old side's moment: a zxid, a time, or an age such as 10m [default: now]
     #[arg(long, visible_alias = "at", value_name = "WHEN", value_parser = Moment::parse)]
     from: Option<Moment>,
@@ -58,7 +62,11 @@ pub fn run(options: &Options) -> Result<(), ExitError> {
     let (root, depth) = (options.path.clone(), options.depth);
     let subtree = Subtree { root, depth };
     let open = |path: &Path, moment: Option<Moment>| {
-        let (source, config) = source::open(path, None, &options.defines)?;
+        let log_dir = options
+            .log_dir
+            .as_deref()
+            .filter(|_| path == options.source);
+        let (source, config) = source::open(path, log_dir, &options.defines)?;
         let past = Past::at(&source, &config, moment.unwrap_or(Moment::Now));
         let mut past = past.map_err(bad_data)?;
         past.rewind(&subtree).map_err(bad_data)?;

@@ -42,9 +42,13 @@ impl Output {
 /// `head` and `less` end without reading all, which is no failure.
 pub fn unless_reader_is_gone(printed: io::Result<()>) -> io::Result<()> {
     match printed {
-        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        Err(cause) if is_reader_gone(&cause) => Ok(()),
         printed => printed,
     }
+}
+
+pub fn is_reader_gone(cause: &io::Error) -> bool {
+    cause.kind() == io::ErrorKind::BrokenPipe
 }
 
 /// Aligned columns. The first row is the heading.

@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jute::{AclEntry, Buffer};
 use serde_json::Value;
 
-use super::output::unless_reader_is_gone;
+use super::output::is_reader_gone;
 use crate::tree::{Lifetime, NodeImage};
 
 pub type Row = Vec<(&'static str, Value)>;
@@ -27,7 +27,10 @@ pub fn print_rows(
         json,
         is_first: true,
     };
-    print(&mut rows).or_else(|cause| Ok(unless_reader_is_gone(Err(cause.downcast()?))?))
+    match print(&mut rows) {
+        Err(cause) if cause.downcast_ref().is_some_and(is_reader_gone) => Ok(()),
+        printed => printed,
+    }
 }
 
 impl RowWriter<'_> {

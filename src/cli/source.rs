@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 
-use super::exit::{ExitError, bad_data};
+use super::exit::{ExitError, bad_configuration, bad_data};
 use super::settings::Defines;
 use crate::config::Config;
 use crate::interop::Source;
@@ -20,6 +20,11 @@ pub fn open(
     defines: &Defines,
 ) -> Result<(Source, Config), ExitError> {
     let config = defines.load_config(is_config(path).then_some(path))?;
+    if is_config(path) && log_dir.is_some() {
+        return Err(bad_configuration(anyhow!(
+            "--log-dir applies only to a data directory"
+        )));
+    }
     let empty = || format!("{}: it holds no data", config.storage.data_dir.display());
     let source = match is_config(path) {
         true => Source::of_server(&config.storage).and_then(|it| it.with_context(empty)),

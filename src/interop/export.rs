@@ -14,7 +14,7 @@ use super::source::{self, Contents, Source};
 use super::{log, snapshot};
 use crate::config::Config;
 use crate::store::files::{self, AtPath};
-use crate::store::{MigrationState, ReadOnlyStore};
+use crate::store::{HistoryWriter, MigrationState, ReadOnlyStore};
 use crate::tree;
 
 /// Hands the server's own directories to Java. Gives the last zxid, unless Java had them already.
@@ -41,6 +41,8 @@ pub fn export(config: &Config) -> anyhow::Result<Option<Zxid>> {
                 log.set_migration(MigrationState::Changing)?;
                 last = Some(history.write(&java, config)?);
                 log.set_migration(MigrationState::Javas)?;
+                // Under Java, nothing would let the deleted values in it expire.
+                HistoryWriter::delete(&config.storage)?;
             }
         }
         Ok(java.lift_fence()?)

@@ -158,7 +158,7 @@ pub fn take_over(
     };
     log.save_record(EnsembleRecord { identity, ..record })?;
     let epoch = (!loaded.is_blank).then_some(loaded.epochs.current);
-    // The new tree's zxids may stand for other transactions.
+    // The changes that it has recorded may have zxids that mean others in the new tree.
     HistoryWriter::delete(config)?;
     trees.install(log, &*tree, base, epoch)?;
     if loaded.is_blank {

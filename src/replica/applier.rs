@@ -92,7 +92,7 @@ impl Applier {
                 publisher.pause();
             }
             let author = cx.authors.of(zxid, || sessions.credentials_for(&staged));
-            (cx.history).record(&cx.tree, &staged, author, cx.now.instant);
+            (cx.recorder).record(&cx.tree, &staged, author, cx.now.instant);
             let mut waiter = sessions.take_waiter(cx, role, &staged);
             self.record(cx, &staged, &mut waiter);
             let requester = match &waiter {

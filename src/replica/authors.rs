@@ -2,6 +2,7 @@
 //! session, so the leader notes the rest, and tells its learners.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use jute::{AuthorRun, Zxid};
@@ -14,12 +15,23 @@ const MAX_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct Authors {
-    runs: VecDeque<(Zxid, Zxid, Author)>,
+    runs: VecDeque<KnownRun>,
     bytes: usize,
     /// What the learners have yet to be told.
     unsent: Vec<AuthorRun>,
     last: LastSender,
     unknown: Author,
+}
+
+struct KnownRun {
+    zxids: RangeInclusive<Zxid>,
+    author: Author,
+}
+
+impl KnownRun {
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + self.author.0.len()
+    }
 }
 
 /// Requests come in runs from one sender, so the last one's author is kept.
@@ -61,14 +73,19 @@ impl Authors {
     }
 
     pub fn add(&mut self, runs: Vec<AuthorRun>) {
-        for run in runs {
-            let is_overtaken = |it: &mut (Zxid, Zxid, Author)| it.1 >= run.first;
-            while let Some((.., author)) = self.runs.pop_back_if(is_overtaken) {
-                self.bytes -= weight(&author);
+        for AuthorRun {
+            first,
+            last,
+            author,
+        } in runs
+        {
+            while let Some(overtaken) = self.runs.pop_back_if(|it| *it.zxids.end() >= first) {
+                self.bytes -= overtaken.bytes();
             }
-            let author = Author(run.author);
-            self.bytes += weight(&author);
-            self.runs.push_back((run.first, run.last, author));
+            let (zxids, author) = (first..=last, Author(author));
+            let run = KnownRun { zxids, author };
+            self.bytes += run.bytes();
+            self.runs.push_back(run);
             while self.bytes > MAX_BYTES {
                 self.pop();
             }
@@ -76,7 +93,7 @@ impl Authors {
     }
 
     fn pop(&mut self) {
-        self.bytes -= self.runs.pop_front().map_or(0, |it| weight(&it.2));
+        self.bytes -= self.runs.pop_front().map_or(0, |it| it.bytes());
     }
 
     /// Call it in the order of the transactions. `own` is for a request of this server's client,
@@ -87,19 +104,15 @@ impl Authors {
         zxid: Zxid,
         own: impl FnOnce() -> Option<&'a Arc<Credentials>>,
     ) -> &Author {
-        while self.runs.front().is_some_and(|it| it.1 < zxid) {
+        while self.runs.front().is_some_and(|it| *it.zxids.end() < zxid) {
             self.pop();
         }
-        if self.runs.front().is_some_and(|it| it.0 <= zxid) {
-            return &self.runs[0].2;
+        if self.runs.front().is_some_and(|it| it.zxids.contains(&zxid)) {
+            return &self.runs[0].author;
         }
         match own() {
             Some(credentials) => self.last.author(credentials),
             None => &self.unknown,
         }
     }
-}
-
-fn weight(author: &Author) -> usize {
-    size_of::<(Zxid, Zxid, Author)>() + author.0.len()
 }

@@ -35,7 +35,7 @@ pub struct Context {
     pub passwords: SessionPasswords,
     pub identities: IdentityCache,
     pub authors: Authors,
-    pub history: HistoryRecorder,
+    pub recorder: HistoryRecorder,
     pub audit: Option<Arc<Audit>>,
     pub now: Now,
 }
@@ -49,8 +49,8 @@ impl Context {
     pub fn follow_history_setting(&mut self, is_up_to_date: bool) {
         let applied = self.peer.history().applied();
         match self.config.storage.history {
-            None => self.history.stop(&self.tree),
-            Some(_) if is_up_to_date => self.history.begin(&self.tree, applied),
+            None => self.recorder.stop(&self.tree),
+            Some(_) if is_up_to_date => self.recorder.begin(&self.tree, applied),
             Some(_) => {}
         }
     }
@@ -58,7 +58,7 @@ impl Context {
     /// Whether the fan-out, the history or the audit log lacks room. None says when it has some again.
     pub fn is_delivery_behind(&self) -> bool {
         self.service.fan_out.is_behind()
-            || self.history.is_behind()
+            || self.recorder.is_behind()
             || self.audit.as_ref().is_some_and(|it| it.is_behind())
     }
 

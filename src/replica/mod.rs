@@ -133,7 +133,7 @@ impl Replica {
         let mut peer = Peer::new(settings, recovered.log, tree.staged_zxid(), now.instant);
         peer.on_applied(tree.staged_zxid(), tree.staged_digest());
         peer.set_snapshot_bytes(service.tree.read().summary.snapshot_bytes());
-        let history = HistoryRecorder::new(config, &tree, recovered.history_end);
+        let recorder = HistoryRecorder::new(config, &tree, recovered.history_end);
         let cx = Context {
             config: config.clone(),
             meter,
@@ -144,7 +144,7 @@ impl Replica {
             passwords: Default::default(),
             identities: Default::default(),
             authors: Default::default(),
-            history,
+            recorder,
             audit: None,
             now,
         };
@@ -250,18 +250,23 @@ impl Replica {
     }
 
     fn poll_storage(&mut self, mut emit: impl FnMut(Output)) {
-        let (batch, cx) = (self.cx.tree.poll_flush(), &mut self.cx);
-        if batch.is_some() || cx.history.due.is_some_and(|it| it <= cx.now.instant) {
-            cx.history.end_block(&cx.tree);
-        }
-        (cx.history.jobs.drain(..).map(Output::History)).for_each(&mut emit);
+        let batch = self.cx.tree.poll_flush();
+        self.poll_history(batch.is_some(), &mut emit);
         batch.map(Output::Flush).map(emit);
     }
 
-    /// For a stop: gives the history all that is applied.
-    pub fn write_history(&mut self, emit: impl FnMut(Output)) {
-        self.cx.history.end_block(&self.cx.tree);
-        (self.cx.history.jobs.drain(..).map(Output::History)).for_each(emit);
+    /// Gives the history its jobs. With `is_urgent`, those include all that is applied.
+    pub fn poll_history(&mut self, is_urgent: bool, emit: impl FnMut(Output)) {
+        let Context {
+            recorder,
+            tree,
+            now,
+            ..
+        } = &mut self.cx;
+        if is_urgent || recorder.due.is_some_and(|it| it <= now.instant) {
+            recorder.end_block(tree);
+        }
+        recorder.jobs.drain(..).map(Output::History).for_each(emit);
     }
 
     /// When to call [`Self::advance`] if nothing happens before.
@@ -280,7 +285,7 @@ impl Replica {
             leader_contact(&self.cx, &self.role)
                 .and_then(|it| self.sessions.connections.deadline(it)),
             self.maintenance.deadline(),
-            self.cx.history.due,
+            self.cx.recorder.due,
             is_polling.then(|| now + POLL),
             has_work.then_some(now),
         ];
@@ -467,7 +472,7 @@ impl Replica {
                 Event::Installed(snapshot) => {
                     self.stop_serving();
                     let cx = &mut self.cx;
-                    cx.history.stop(&cx.tree);
+                    cx.recorder.stop(&cx.tree);
                     (cx.tree, cx.service) =
                         open_tree(&cx.config, snapshot.tree, self.memory_bytes, &cx.meter)?;
                     cx.peer.on_applied(snapshot.zxid, cx.tree.staged_digest());

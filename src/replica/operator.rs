@@ -63,8 +63,8 @@ impl OperatorInput {
                 sessions.on_session_ended(cx, session);
             }
             Self::History(job) => {
-                cx.history.end_block(&cx.tree);
-                cx.history.jobs.push(job);
+                cx.recorder.end_block(&cx.tree);
+                cx.recorder.jobs.push(job);
             }
             _ if !has_leader => {}
             Self::Sync(done) => sessions.sync_for_operator(cx, role, done),

@@ -71,7 +71,7 @@ impl Server {
             store::remove_file(marker)?;
         }
         let (accepted_epoch, current_epoch) = log.epochs();
-        let history = HistoryWriter::open(&config.storage, log.last())?;
+        let history = HistoryWriter::open(&config.storage, log.last());
         let recovered = Recovered {
             log: LogState {
                 epoch_ends: log.marks(),

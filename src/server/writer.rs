@@ -118,7 +118,7 @@ pub async fn run(
                 Event::Ask(question) => question(&replica),
                 Event::Stop(result) => {
                     replica.stop_serving();
-                    replica.write_history(|output| drivers.perform(output));
+                    replica.poll_history(true, |output| drivers.perform(output));
                     if result.is_ok() {
                         drivers.log.send(LogJob::Seal);
                     }

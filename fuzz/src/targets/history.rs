@@ -29,7 +29,7 @@ pub fn run(input: &[u8]) -> Option<()> {
     if let Ok(records) = RecordDecoder::new(Zxid::ZERO, paths, numbers) {
         let loaded = records
             .flatten()
-            .map(|it| it.load(true, |_, _| Ok::<_, ()>(Bytes::new())));
+            .map(|it| it.load(Author::default(), true, |_, _| Ok::<_, ()>(Bytes::new())));
         take_back(loaded.flatten().collect());
     }
     read_file(&mended(file))
@@ -69,7 +69,7 @@ fn read_file(contents: &[u8]) -> Option<()> {
         page.ok().map(|it| take_back(it.records))
     };
     let read = scan_all();
-    HistoryWriter::open(&storage, Zxid(i64::MAX)).unwrap();
+    HistoryWriter::open(&storage, Zxid(i64::MAX));
     scan_all().and(read)
 }
 
@@ -106,8 +106,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
     }
     let directory = TempDir::new().unwrap();
     let storage = storage_in(&directory);
-    let mut writer = HistoryWriter::open(&storage, Zxid::ZERO).unwrap();
-    (writer.append(&block, storage.history.unwrap(), SystemTime::now())).unwrap();
+    let mut writer = HistoryWriter::open(&storage, Zxid::ZERO);
+    (writer.append(
+        &block,
+        storage.history.unwrap(),
+        SystemTime::now(),
+        &mut || {},
+    ))
+    .unwrap();
     let file = fs::read(files::path_of(
         &directory.path().join(TREES).join(HISTORY),
         1,

@@ -32,12 +32,17 @@ pub struct HistoryReport {
     pub stored: i64,
     /// Whether that is as far as any member had acknowledged before the request.
     pub is_current: bool,
-    /// Each member's [`HistoryRange`](crate::store::HistoryRange)s.
-    pub ranges: BTreeMap<i64, Encoded>,
-    pub unanswered: Vec<Unanswered>,
+    pub members: MemberRanges,
     /// Whether the leader takes a [`jute::RestoreRequest`].
     pub takes_restores: bool,
     pub max_request_bytes: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct MemberRanges {
+    /// Each member's [`HistoryRange`](crate::store::HistoryRange)s.
+    pub ranges: BTreeMap<i64, Encoded>,
+    pub unanswered: Vec<Unanswered>,
 }
 
 records! {
@@ -56,18 +61,22 @@ pub async fn report(admin: &Arc<Admin>) -> Result<HistoryReport> {
     (await_flush(monitor, &tree).await).context("this server cannot give its tree")?;
     let stored = move |_: &Admin| tree::stored_zxid(&**tree.storage());
     let stored = admin.clone().run_blocking(Cost::Fixed, stored).await?;
-    let ranges = admin.ask_members(&MemberRequest::HistoryRanges, QUICK);
-    let (ranges, unanswered) = of_those_with_history(ranges.await);
     let takes_restores = monitor.query(|it| it.peer().takes_restores());
     Ok(HistoryReport {
         own_id: admin.own_id().0,
         stored: stored.0,
         is_current,
-        ranges: ranges.into_iter().map(|(id, it)| (id.0, it)).collect(),
-        unanswered,
+        members: ranges(admin).await,
         takes_restores: takes_restores.await.context(STOPPING)?,
         max_request_bytes: admin.config.clients.max_frame_bytes,
     })
+}
+
+pub async fn ranges(admin: &Arc<Admin>) -> MemberRanges {
+    let ranges = admin.ask_members(&MemberRequest::HistoryRanges, QUICK);
+    let (ranges, unanswered) = of_those_with_history(ranges.await);
+    let ranges = ranges.into_iter().map(|(id, it)| (id.0, it)).collect();
+    MemberRanges { ranges, unanswered }
 }
 
 /// Java and older releases keep none.
@@ -124,11 +133,11 @@ pub async fn purge(admin: &Arc<Admin>) -> Vec<Unanswered> {
 }
 
 pub async fn own_purge(admin: &Admin) -> Result<()> {
-    // Otherwise the member might yet record a change from before the command.
-    let _ = await_sync(&admin.monitor).await;
+    let synced = await_sync(&admin.monitor).await.map(drop);
     let (sender, purged) = oneshot::channel();
     (admin.monitor).operate(OperatorInput::History(HistoryJob::Purge(sender)));
-    purged.await.context(STOPPING)?.map_err(|it| anyhow!(it))
+    purged.await.context(STOPPING)?.map_err(|it| anyhow!(it))?;
+    synced.context("it has deleted its history, but may yet record earlier changes")
 }
 
 /// The index of the operation that was refused, and its error code.

@@ -33,7 +33,7 @@ use tracing::{debug, info, warn};
 
 pub use backup::SentBackup;
 pub use bans::BanReport;
-pub use history::{HistoryReport, Refused, StoredNodes};
+pub use history::{HistoryReport, MemberRanges, Refused, StoredNodes};
 pub use maintenance::step_down;
 pub use membership::MemberList;
 pub use reload::{ReloadReport, Reloader};
@@ -130,6 +130,7 @@ impl Control {
                 json(spawn_blocking(move || reloader.reload(&monitor)).await??)
             }
             Request::HistoryReport => json(history::report(admin).await?),
+            Request::HistoryRanges => json(history::ranges(admin).await),
             Request::ScanHistory { member, scan } => {
                 json(history::scan(admin, ServerId(member), scan).await?)
             }

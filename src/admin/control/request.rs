@@ -49,7 +49,9 @@ pub enum Request {
         seconds: u64,
     },
     Unban(IpNet),
+    /// The server catches up and stores its tree, and then gives the ranges too.
     HistoryReport,
+    HistoryRanges,
     ScanHistory {
         member: i64,
         scan: Encoded,
@@ -112,7 +114,7 @@ impl Request {
             Self::HistoryReport | Self::ScanHistory { .. } | Self::ReadNodes(_) => {
                 Access::SuperUser
             }
-            Self::PurgeHistory => Access::SuperUser,
+            Self::HistoryRanges | Self::PurgeHistory => Access::SuperUser,
             Self::Reload | Self::Verify | Self::Restore { .. } => Access::HostOnly,
             Self::BackupOwner | Self::Backup { .. } | Self::NoteBackup { .. } => Access::HostOnly,
         }
@@ -144,6 +146,7 @@ impl Request {
             Self::UndoDrain => ("undoDrain", None),
             Self::Reload => ("reload", None),
             Self::HistoryReport | Self::ScanHistory { .. } | Self::ReadNodes(_) => return None,
+            Self::HistoryRanges => return None,
             Self::PurgeHistory => ("purgeHistory", None),
             Self::Restore { root, .. } => ("restore", Some(root.clone())),
             Self::Verify | Self::BackupOwner => return None,

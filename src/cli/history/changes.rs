@@ -103,7 +103,7 @@ impl<'r, 'a> Changes<'r, 'a> {
         if through <= self.later_through {
             return Ok(());
         }
-        self.history.refresh()?;
+        self.history.catch_up(through)?;
         let scan = Scan::new(&self.scan.subtree, self.later_through, through);
         let mut newest = HashMap::<String, Undo>::new();
         (self.history).for_each(scan, |record| match newest.get_mut(&record.path) {

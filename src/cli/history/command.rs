@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use jute::Zxid;
 use serde_json::{Value, json};
 use tracing::{info, warn};
@@ -63,7 +63,7 @@ pub fn run(options: &Options) -> Result<(), ExitError> {
     }
     let route = options.target.route(true)?;
     let mut history = HistoryReader::of_server(|request| route.ask(request).map_err(|it| it.1))?;
-    let report = history.report().context("a server has answered")?;
+    let report = history.report().expect("a server has answered");
     let latest = Zxid(report.stored);
     if !report.is_current {
         warn!("this server has no leader, so it may lack the latest changes");
@@ -126,7 +126,9 @@ fn list(
 }
 
 fn show_reach(history: &HistoryReader, latest: Zxid, output: &Output) -> std::io::Result<()> {
-    let unanswered = history.report().map_or(&[][..], |it| &it.unanswered);
+    let unanswered = history
+        .report()
+        .map_or(&[][..], |it| &it.members.unanswered);
     let cells = |it: &HistoryRange| {
         [
             show_time(it.since_ms),
@@ -177,8 +179,7 @@ fn purge(options: &Options) -> Result<(), ExitError> {
             ),
         })?;
     unanswered.first().map_or(Ok(()), |member| {
-        let cause =
-            anyhow!("{member}. It may still have its history, so purge again when it is back");
+        let cause = anyhow!("{member}. Purge again when it serves");
         Err(ExitError(DEGRADED, cause))
     })
 }

@@ -57,19 +57,21 @@ impl Past {
         mut history: HistoryReader<'static>,
     ) -> Result<Self> {
         let is_current = history.report().is_some_and(|it| it.is_current);
-        let mut logged = None;
+        let mut tail = None;
         let contents = interop::read_through(storage, config, |log, stored| {
-            if !is_current {
-                logged = last_logged(log, stored, history.own_end(), moment)?;
-            }
-            Ok(logged.unwrap_or(stored))
+            let read = || LogTail::read(log, stored, history.own_end(), moment);
+            tail = (!is_current).then(read).transpose()?;
+            Ok(tail.and_then(|it| it.moment).unwrap_or(stored))
         })?;
         let stored = tree::stored_zxid(&*contents.tree)?;
-        // A running server may have stored more since it was asked.
-        if history.report().is_some_and(|it| it.stored < stored.0) {
-            history.refresh()?;
+        history.catch_up(stored)?;
+        let zxid = match tail.and_then(|it| it.moment) {
+            Some(zxid) => zxid,
+            None => history.resolve(moment, stored)?,
+        };
+        if let Some(tail) = tail.filter(|_| !matches!(moment, Moment::Zxid(_))) {
+            tail.check_knowledge(moment, zxid, config)?;
         }
-        let zxid = logged.map_or_else(|| history.resolve(moment, stored), Ok)?;
         let mut past = Self::new(contents, Some(history))?;
         past.tree.zxid = zxid;
         Ok(past)
@@ -95,32 +97,54 @@ fn history_of(storage: &StorageConfig) -> Result<HistoryReader<'static>> {
     HistoryReader::of_files(storage).context("only the server's user or root may read its history")
 }
 
-/// The moment's zxid, if that is later than the stored tree. `recorded` is the history's end.
-fn last_logged(
-    log: &Log,
-    stored: Zxid,
-    recorded: Option<Zxid>,
-    moment: Moment,
-) -> Result<Option<Zxid>> {
-    let committed = log
-        .committed()
-        .max(recorded.unwrap_or(stored))
-        .min(log.last());
-    let mut last = stored;
-    match moment {
-        Moment::Now => last = committed,
-        Moment::Zxid(zxid) => last = zxid,
-        Moment::TimeMs(_) => log.reader().visit(stored, log.last(), |txn| {
-            if moment.includes(txn.zxid, TxnHeader::decode(&txn.bytes)?.time_ms) {
-                last = txn.zxid;
-            }
-            anyhow::Ok(())
-        })?,
+/// What the log has after the stored tree, on a server that is stopped or has no leader.
+#[derive(Clone, Copy)]
+struct LogTail {
+    /// The moment's zxid, if that is in this part.
+    moment: Option<Zxid>,
+    committed: Zxid,
+    last: Zxid,
+}
+
+impl LogTail {
+    /// `recorded` is the history's end.
+    fn read(log: &Log, stored: Zxid, recorded: Option<Zxid>, moment: Moment) -> Result<Self> {
+        let committed = log.committed().max(recorded.unwrap_or(stored));
+        let (committed, mut zxid) = (committed.min(log.last()).max(stored), stored);
+        match moment {
+            Moment::Now => zxid = committed,
+            Moment::Zxid(given) => zxid = given,
+            Moment::TimeMs(_) => log.reader().visit(stored, log.last(), |txn| {
+                if moment.includes(txn.zxid, TxnHeader::decode(&txn.bytes)?.time_ms) {
+                    zxid = txn.zxid;
+                }
+                anyhow::Ok(())
+            })?,
+        }
+        ensure!(
+            zxid <= committed,
+            "{moment} is later than zxid {committed}, the last that this server knows to be committed"
+        );
+        Ok(Self {
+            moment: (zxid > stored).then_some(zxid),
+            committed,
+            last: log.last().max(stored),
+        })
     }
-    let latest = committed.max(stored);
-    ensure!(
-        last <= latest,
-        "{moment} is later than zxid {latest}, the last that this server knows to be committed"
-    );
-    Ok((last > stored).then_some(last))
+
+    /// After this server's last transaction, the other members may have gone on.
+    fn check_knowledge(self, moment: Moment, zxid: Zxid, config: &Config) -> Result<()> {
+        let ignorance = format!(
+            "this server is stopped or has no leader, and knows of nothing committed after zxid {}",
+            self.committed
+        );
+        match (moment, &config.ensemble) {
+            (Moment::TimeMs(_), _) if zxid < self.last => {}
+            (Moment::TimeMs(_), Some(_)) => {
+                bail!("{ignorance}. Give a zxid, or ask a member that serves")
+            }
+            _ => warn!("{ignorance}"),
+        }
+        Ok(())
+    }
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::moment::{Moment, show_time};
 use crate::admin::Encoded;
-use crate::admin::control::{HistoryReport, Request};
+use crate::admin::control::{HistoryReport, MemberRanges, Request};
 use crate::cli::target::ask_host;
 use crate::config::StorageConfig;
 use crate::store::{HistoryFiles, HistoryRange, Page, Scan};
@@ -29,7 +29,7 @@ enum Origin<'a> {
 pub struct HistoryReader<'a> {
     origin: Origin<'a>,
     pub ranges: BTreeMap<i64, Vec<HistoryRange>>,
-    /// The members that have failed to give what they list, and the last such failure.
+    /// The members that have failed to give the next page, and the last such failure.
     failed: BTreeSet<i64>,
     failure: Option<String>,
 }
@@ -48,8 +48,8 @@ pub struct NotCovered(String);
 impl<'a> HistoryReader<'a> {
     /// The server first catches up with its leader, if it has one, and stores its tree.
     pub fn of_server(ask: impl Fn(&Request) -> Result<Value> + 'a) -> Result<Self> {
-        let report = serde_json::from_value(ask(&Request::HistoryReport)?)?;
-        let ranges = ranges_in(&report)?;
+        let report: HistoryReport = serde_json::from_value(ask(&Request::HistoryReport)?)?;
+        let ranges = ranges_in(&report.members)?;
         Ok(Self::new(Origin::Server(Box::new(ask), report), ranges))
     }
 
@@ -88,10 +88,17 @@ impl<'a> HistoryReader<'a> {
         }
     }
 
-    /// Learns how far the members' histories reach by now.
-    pub fn refresh(&mut self) -> Result<()> {
+    /// Call it before a scan from a transaction that the server may have stored since it was asked.
+    pub fn catch_up(&mut self, zxid: Zxid) -> Result<()> {
+        match self.own_end().is_none_or(|it| it < zxid) {
+            true => self.refresh(),
+            false => Ok(()),
+        }
+    }
+
+    fn refresh(&mut self) -> Result<()> {
         if self.report().is_some() {
-            self.ranges = ranges_in(&self.ask(&Request::HistoryReport)?)?;
+            self.ranges = ranges_in(&self.ask(&Request::HistoryRanges)?)?;
         }
         Ok(())
     }
@@ -141,7 +148,7 @@ impl<'a> HistoryReader<'a> {
             (Moment::TimeMs(_), None) => None,
             (Moment::TimeMs(time_ms), Some(earliest)) => {
                 let mut scan = Scan::new(&Subtree::whole(path::ROOT), earliest.zxid, latest);
-                (scan.until_ms, scan.max_records, scan.with_values) = (time_ms, 1, false);
+                (scan.until_ms, scan.max_records, scan.with_data) = (time_ms, 1, false);
                 let mut last = None;
                 while last.is_none()
                     && let Some(records) = self.next_page(&mut scan)?
@@ -165,7 +172,7 @@ impl<'a> HistoryReader<'a> {
                  ironkeeper.historyRetentionMs, ironkeeper.historySizeMb and the disk's free space"
             ),
         };
-        for member in self.report().iter().flat_map(|it| &it.unanswered) {
+        for member in self.report().iter().flat_map(|it| &it.members.unanswered) {
             text += &format!(". Another member may reach further, but {member}");
         }
         NotCovered(text)
@@ -188,6 +195,7 @@ impl<'a> HistoryReader<'a> {
             match self.scan(member, &part) {
                 Ok(page) => {
                     (scan.through, scan.skip) = page.next;
+                    (self.failed, self.failure) = Default::default();
                     return Ok(Some(page.records));
                 }
                 Err(cause) => {
@@ -233,7 +241,7 @@ impl<'a> HistoryReader<'a> {
             };
             let last = covered.next_back().copied().unwrap_or(first);
             let mut scan = Scan::new(subtree, Zxid(first.0 - 1), last);
-            scan.with_values = false;
+            scan.with_data = false;
             while scan.through > scan.after
                 && let Ok(page) = self.scan(member, &scan)
             {
@@ -247,7 +255,7 @@ impl<'a> HistoryReader<'a> {
     }
 }
 
-fn ranges_in(report: &HistoryReport) -> Result<BTreeMap<i64, Vec<HistoryRange>>> {
+fn ranges_in(members: &MemberRanges) -> Result<BTreeMap<i64, Vec<HistoryRange>>> {
     let decode = |(id, ranges): (&i64, &Encoded)| Ok((*id, ranges.decode()?));
-    report.ranges.iter().map(decode).collect()
+    members.ranges.iter().map(decode).collect()
 }

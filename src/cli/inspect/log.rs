@@ -1,7 +1,7 @@
 //! The view of a log.
 
 use anyhow::{Context, ensure};
-use jute::{Buffer, Decode, NewNode, Txn, TxnBody};
+use jute::{Buffer, Decode, NewNode, Txn, TxnBody, Zxid};
 use serde_json::Value;
 
 use super::options::Options;
@@ -17,18 +17,19 @@ pub fn show(
     config: &Config,
     rows: &mut RowWriter,
 ) -> anyhow::Result<()> {
-    let (moment, mut is_first) = (options.at.unwrap_or(Moment::Now), true);
+    let moment = options.at.unwrap_or(Moment::Now);
+    let mut last = Zxid::NONE;
     source.visit_log(config, |raw| {
         let txn = Txn::decode(&raw.bytes).with_context(|| format!("transaction {}", raw.zxid))?;
         let is_past = moment.includes(raw.zxid, txn.header.time_ms);
         ensure!(
-            is_past || !is_first,
+            is_past || last != Zxid::NONE,
             "the log does not reach back to {moment}: it begins with zxid {}, at {}. `ironkeeper \
              history` may reach further",
             raw.zxid,
             show_time(txn.header.time_ms)
         );
-        is_first = false;
+        last = raw.zxid;
         let is_wanted = options.path == path::ROOT || touches(&txn.body, &options.path);
         if raw.zxid < options.from || !is_wanted || !is_past {
             return Ok(());
@@ -41,7 +42,10 @@ pub fn show(
         ];
         row.extend(describe(&txn.body, options.data));
         Ok(rows.add(&row)?)
-    })
+    })?;
+    let is_later = matches!(moment, Moment::Zxid(zxid) if zxid > last);
+    ensure!(!is_later, "the log ends before {moment}");
+    Ok(())
 }
 
 fn path_of<'a>(body: &'a TxnBody) -> Option<&'a str> {

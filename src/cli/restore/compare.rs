@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use jute::{AclEntry, Encode};
-use tracing::warn;
+use serde::Serialize;
 
 use super::plan::{Action, Deletions, Planner, Step};
 use crate::cli::history::Past;
@@ -15,6 +15,17 @@ pub struct Comparison<'a> {
     pub wanted: &'a mut Past,
     pub live: &'a mut Past,
     pub may_overwrite: bool,
+    /// A backup may be older than the history, or another ensemble's.
+    pub is_backup: bool,
+    pub findings: Findings,
+}
+
+#[derive(Default, Serialize)]
+pub struct Findings {
+    /// They were in the subtree, and do not come back.
+    pub ephemerals_left_out: usize,
+    /// Whether the history lacks a part of the time since the backup, and so perhaps some counters.
+    pub has_unknown_counters: bool,
 }
 
 impl Comparison<'_> {
@@ -51,18 +62,20 @@ impl Comparison<'_> {
         if !has_root && (from != to || self.live.tree.node(to)?.is_none()) {
             return Ok(None);
         }
-        let (deletions, is_complete) = self.deletions(&target)?;
+        let deletions = self.deletions(&target)?;
         let mut planner = Planner::new(&deletions, self.may_overwrite);
-        let is_left_out = |root: &str, path: &str| !is_system(root) && is_system(path);
+        let is_servers = |root: &str, path: &str| !is_system(root) && is_system(path);
         let wanted = self
             .wanted
             .tree
             .nodes(&source)
-            .filter_ok(|it| !is_left_out(from, &it.0));
+            .filter_ok(|it| !is_servers(from, &it.0));
         let wanted = wanted.map_ok(|(path, node)| (moved(&path, from, to), node));
         for pair in pairs(wanted, self.live.tree.nodes(&target)) {
             let pair = pair?;
-            if !is_left_out(to, &pair.0) {
+            if !is_servers(to, &pair.0) {
+                let is_left_out = pair.2.is_none() && pair.1.iter().any(NodeImage::is_ephemeral);
+                self.findings.ephemerals_left_out += usize::from(is_left_out);
                 planner.add(pair);
             }
         }
@@ -73,42 +86,24 @@ impl Comparison<'_> {
         {
             steps.splice(..0, self.ancestors(to, from == to)?);
         }
-        let is_unsure = |it: &&Step| it.floors.cversion > 0 && !deletions.contains_key(&it.path);
-        let mut created = steps.iter().filter(|it| it.action == Action::Create);
-        if let (false, true, Some(step)) = (is_complete, from == to, created.find(is_unsure)) {
-            warn!(
-                "the history does not show how {:?} was deleted, so the sequence numbers that it \
-                 and such nodes gave after zxid {} may come again",
-                step.path, self.wanted.tree.zxid
-            );
-        }
         Ok(Some(steps))
     }
 
-    /// Also says whether the history reaches back to the wanted tree.
-    fn deletions(&mut self, subtree: &Subtree) -> Result<(Deletions, bool)> {
-        let (since, now, mut deletions) =
-            (self.wanted.tree.zxid, self.live.stored, Deletions::new());
-        let history = self
-            .live
-            .history
-            .as_mut()
-            .context("the server has a history")?;
+    fn deletions(&mut self, subtree: &Subtree) -> Result<Deletions> {
+        let (mut since, now) = (self.wanted.tree.zxid, self.live.stored);
+        let history = self.live.history.as_mut().expect("a server has one");
         let earliest = history.earliest(now).map_or(now, |it| it.zxid);
-        // A backup with a later zxid is another ensemble's.
-        let after = if since <= now {
-            since.max(earliest)
-        } else {
-            earliest
-        };
-        let mut scan = Scan::new(subtree, after, now);
-        scan.with_values = false;
+        if self.is_backup && !(earliest..=now).contains(&since) {
+            (since, self.findings.has_unknown_counters) = (earliest, true);
+        }
+        let (mut scan, mut deletions) = (Scan::new(subtree, since, now), Deletions::new());
+        scan.with_data = false;
         history.for_each(scan, |record| {
-            if let Some(stat) = record.undo.deleted().map(|it| it.stat) {
-                deletions.entry(record.path).or_default().push(stat);
+            if let Some(node) = record.undo.deleted() {
+                deletions.entry(record.path).or_default().push(node.clone());
             }
         })?;
-        Ok((deletions, after == since))
+        Ok(deletions)
     }
 
     /// The steps for what is above a root that comes back, highest first.
@@ -122,7 +117,12 @@ impl Comparison<'_> {
             );
             let is_missing = live.is_none();
             let wanted = match &live {
-                Some(live) if !is_in_place || live.stat.czxid <= self.wanted.tree.zxid => break,
+                Some(live)
+                    if !is_in_place
+                        || (!self.is_backup && live.stat.czxid <= self.wanted.tree.zxid) =>
+                {
+                    break;
+                }
                 _ if is_in_place => self.wanted.rewind(&alone)?.node(path)?,
                 _ if is_system(path) => Some(NodeImage {
                     acl: [AclEntry::OPEN].to_bytes().into(),
@@ -131,7 +131,7 @@ impl Comparison<'_> {
                 _ => bail!("there is no node {path:?} to restore into. Create it first"),
             };
             let wanted = wanted.with_context(|| format!("the source lacks {path:?}"))?;
-            let (deletions, _) = self.deletions(&alone)?;
+            let deletions = self.deletions(&alone)?;
             steps.extend(Planner::new(&deletions, false).ancestor(path, wanted, live));
             if !is_missing {
                 break;

@@ -1,5 +1,6 @@
 //! `ironkeeper restore`.
 
+mod acls;
 mod compare;
 mod plan;
 mod report;
@@ -11,7 +12,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use jute::ErrorCode;
+use jute::{ErrorCode, Zxid};
+use tracing::{info, warn};
 
 use super::exit::{ExitError, NEWER_KEPT};
 use super::history::{HistoryReader, Moment, Past};
@@ -23,7 +25,8 @@ use crate::admin::control::{Refused, Request};
 use crate::admin::{Encoded, Hex};
 use crate::client::ClientError;
 use crate::config::Config;
-use compare::Comparison;
+use crate::tree::path;
+use compare::{Comparison, Findings};
 use plan::{Action, Obstacle, Step};
 use report::{Report, StepReport};
 use transactions::{Leader, Transaction};
@@ -81,23 +84,26 @@ pub fn run(options: &Options) -> Result<(), ExitError> {
     };
     let wanted = &mut wanted?;
     let history = current_history(&config)?;
-    let leader = history.report().map(|it| Leader {
-        takes_terms: it.takes_restores,
-        max_request_bytes: it.max_request_bytes,
-    });
+    let report = history.report().expect("a server has answered");
+    let leader = Leader {
+        takes_terms: report.takes_restores,
+        max_request_bytes: report.max_request_bytes,
+    };
     let live = &mut Past::of_server(&config.storage, &config, Moment::Now, history)?;
     let root = options.into.as_ref().unwrap_or(&options.path);
     let mut comparison = Comparison {
         wanted,
         live,
         may_overwrite: options.overwrite,
+        is_backup: options.from.is_some(),
+        findings: Findings::default(),
     };
     let steps = comparison.steps(&options.path, root)?;
-    let transactions = transactions::build(&steps, leader.context("a server has answered")?)?;
-
+    let transactions = transactions::build(&steps, leader)?;
     let report = Report {
+        findings: comparison.findings,
         at: Hex(wanted.tree.zxid.0),
-        before: Hex(live.stored.0),
+        undo: undo_command(options, root, &steps, live.stored)?,
         dry_run: options.dry_run,
         transactions: transactions.len(),
         steps: steps.iter().map(StepReport::of).collect(),
@@ -105,21 +111,43 @@ pub fn run(options: &Options) -> Result<(), ExitError> {
     if !options.output.json {
         options.output.print(&(), |out| report.write_steps(out))?;
     }
-    if let (false, Some(history)) = (options.dry_run, &live.history) {
-        let again = options.at.map(|_| format!(" with --at {}", report.at));
-        let advice = format!(
-            "Run it again{}, to compare afresh and go on",
-            again.unwrap_or_default()
+    if report.findings.has_unknown_counters && !transactions.is_empty() {
+        warn!(
+            "the history does not reach back to the backup. If a node was deleted before the \
+             history begins, the versions and sequence numbers that it gave since may come again"
         );
+    }
+    if let (false, 1.., Some(history)) = (options.dry_run, transactions.len(), &live.history) {
+        let advice = report.advice(options.at.is_some());
+        match options.output.json {
+            true => info!("{advice}"),
+            false => options.output.print(&(), |out| writeln!(out, "{advice}"))?,
+        }
         write(history, root, transactions).map_err(|cause| anyhow!("{cause:#}. {advice}"))?;
     }
-    options
-        .output
-        .print(&report, |out| report.write_outcome(root, out))?;
+    (options.output).print(&report, |out| report.write_outcome(root, out))?;
     match options.dry_run {
         true => Ok(()),
         false => require_none_kept(&steps).map_err(|cause| ExitError(NEWER_KEPT, cause)),
     }
+}
+
+/// It takes away any parents that the restore creates too.
+fn undo_command(options: &Options, root: &str, steps: &[Step], zxid: Zxid) -> Result<String> {
+    let is_above = |it: &&Step| it.action == Action::Create && path::is_below(root, &it.path);
+    let highest = steps.iter().find(is_above).map_or(root, |it| &it.path);
+    let (zoo_cfg, zxid) = (options.config.zoo_cfg.to_string_lossy(), zxid.to_string());
+    let words = [
+        "ironkeeper",
+        "restore",
+        &zoo_cfg,
+        "--path",
+        highest,
+        "--at",
+        &zxid,
+        "--overwrite",
+    ];
+    Ok(shlex::try_join(words)?)
 }
 
 fn current_history(config: &Config) -> Result<HistoryReader<'static>> {
@@ -170,6 +198,9 @@ fn explain(code: ErrorCode, path: Option<&String>) -> anyhow::Error {
         | ErrorCode::NO_NODE
         | ErrorCode::NOT_EMPTY => {
             "a client has changed it or its parent meanwhile, and that write is kept".into()
+        }
+        ErrorCode::QUOTA_EXCEEDED => {
+            "it exceeds a hard quota, so raise or restore that first".into()
         }
         ErrorCode::UNIMPLEMENTED => "it is a TTL node, which needs extendedTypesEnabled".into(),
         ErrorCode::MARSHALLING_ERROR => "it is too long for jute.maxbuffer".into(),

@@ -2,21 +2,19 @@
 
 use std::collections::{HashMap, HashSet};
 
-use jute::StoredStat;
-
 use crate::tree::undo::Pair;
 use crate::tree::{NodeImage, path};
 
-/// The stats with which nodes were deleted since the moment, by path.
-pub type Deletions = HashMap<String, Vec<StoredStat>>;
+/// The nodes that have been deleted since the moment, without their data.
+pub type Deletions = HashMap<String, Vec<NodeImage>>;
 
-/// What a node's counters must reach, so that none goes back to a value that has had another meaning.
+/// They are unsigned, so that one which has wrapped is the higher.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Floors {
-    pub version: i32,
-    pub aversion: i32,
+pub struct Counters {
+    pub version: u32,
+    pub aversion: u32,
     /// The next sequence number.
-    pub cversion: i32,
+    pub cversion: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,28 +44,42 @@ pub struct Step {
     pub action: Action,
     pub wanted: Option<NodeImage>,
     pub live: Option<NodeImage>,
-    pub floors: Floors,
+    pub floors: Counters,
 }
 
-impl Floors {
-    pub fn of<'a>(wanted: &StoredStat, gone: impl IntoIterator<Item = &'a StoredStat>) -> Self {
-        let own = Self {
-            version: wanted.version,
-            aversion: wanted.aversion,
-            cversion: wanted.cversion,
-        };
-        gone.into_iter().fold(own, |floors, gone| {
-            let has_other_data = gone.mzxid != wanted.mzxid;
-            let has_other_acl = (gone.czxid, gone.aversion) != (wanted.czxid, wanted.aversion);
+impl Step {
+    /// The live node, unless another takes its place.
+    pub fn surviving(&self) -> Option<&NodeImage> {
+        self.live
+            .as_ref()
+            .filter(|_| self.action != Action::Replace)
+    }
+}
+
+impl Counters {
+    pub fn of(node: &NodeImage) -> Self {
+        Self {
+            version: node.stat.version.cast_unsigned(),
+            aversion: node.stat.aversion.cast_unsigned(),
+            cversion: node.stat.cversion.cast_unsigned(),
+        }
+    }
+
+    /// What a node must reach, so that no value of a counter that is gone gets a second meaning.
+    fn floors<'a>(wanted: &NodeImage, gone: impl IntoIterator<Item = &'a NodeImage>) -> Self {
+        gone.into_iter().fold(Self::of(wanted), |floors, gone| {
+            let (had, has_other_data) = (Self::of(gone), gone.stat.mzxid != wanted.stat.mzxid);
+            let has_other_acl = !gone.has_acl_of(wanted);
             Self {
-                version: (floors.version).max(gone.version.saturating_add(has_other_data.into())),
-                aversion: (floors.aversion).max(gone.aversion.saturating_add(has_other_acl.into())),
-                cversion: floors.cversion.max(gone.cversion),
+                version: (floors.version).max(had.version.saturating_add(has_other_data.into())),
+                aversion: (floors.aversion).max(had.aversion.saturating_add(has_other_acl.into())),
+                cversion: floors.cversion.max(had.cversion),
             }
         })
     }
 
-    fn are_reached_by(self, live: &StoredStat) -> bool {
+    fn are_reached_by(self, live: &NodeImage) -> bool {
+        let live = Self::of(live);
         live.version >= self.version
             && live.aversion >= self.aversion
             && live.cversion >= self.cversion
@@ -109,7 +121,7 @@ impl<'a> Planner<'a> {
                     self.of_other_kind.insert(path.clone());
                 }
                 !is_same(&path, wanted, live)
-                    || !self.floors(&path, wanted, None).are_reached_by(&live.stat)
+                    || !self.floors(&path, wanted, None).are_reached_by(live)
                     || is_within(&self.of_other_kind, &path)
             }
         };
@@ -117,13 +129,13 @@ impl<'a> Planner<'a> {
             .extend(differs.then_some((path, wanted, live)));
     }
 
-    fn floors(&self, path: &str, wanted: &NodeImage, replaced: Option<&NodeImage>) -> Floors {
+    fn floors(&self, path: &str, wanted: &NodeImage, replaced: Option<&NodeImage>) -> Counters {
         // The server keeps a quota's usage, and nothing counts on the versions of these nodes.
         if path::is_below(path, path::SYSTEM) {
-            return Floors::default();
+            return Counters::default();
         }
         let deleted = self.deletions.get(path).into_iter().flatten();
-        Floors::of(&wanted.stat, deleted.chain(replaced.map(|it| &it.stat)))
+        Counters::floors(wanted, deleted.chain(replaced))
     }
 
     /// Each node comes before its descendants, and those before its next sibling.
@@ -152,14 +164,14 @@ impl<'a> Planner<'a> {
             let gone = live.as_ref().filter(|_| action == Action::Replace);
             let mut floors = wanted
                 .as_ref()
-                .map_or_else(Floors::default, |it| self.floors(&path, it, gone));
+                .map_or_else(Counters::default, |it| self.floors(&path, it, gone));
             if live.as_ref().is_some_and(NodeImage::is_ephemeral) {
                 blocked.insert(path.clone());
-                floors = Floors::default();
+                floors = Counters::default();
             } else if action == Action::Replace {
                 replaced.insert(path.clone());
             }
-            if action != Action::Raise || live.iter().any(|it| !floors.are_reached_by(&it.stat)) {
+            if action != Action::Raise || live.iter().any(|it| !floors.are_reached_by(it)) {
                 steps.push(Step {
                     path,
                     action,
@@ -178,9 +190,9 @@ impl<'a> Planner<'a> {
         let mut floors = self.floors(path, &wanted, None);
         let action = match &live {
             None => Action::Create,
-            Some(live) if live.stat.cversion >= floors.cversion => return None,
+            Some(live) if Counters::of(live).cversion >= floors.cversion => return None,
             Some(_) => {
-                (floors.version, floors.aversion) = (i32::MIN, i32::MIN);
+                (floors.version, floors.aversion) = (0, 0);
                 Action::Raise
             }
         };

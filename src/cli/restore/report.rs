@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::compare::Findings;
 use super::plan::{Action, Obstacle, Step};
 use crate::admin::Hex;
 use crate::cli::history::show_time;
@@ -12,11 +13,13 @@ use crate::cli::output::printable;
 
 #[derive(Serialize)]
 pub struct Report {
-    /// The moment that is restored, and the live tree with which that was compared.
     pub at: Hex,
-    pub before: Hex,
+    /// The command that takes the restore back.
+    pub undo: String,
     pub dry_run: bool,
     pub transactions: usize,
+    #[serde(flatten)]
+    pub findings: Findings,
     pub steps: Vec<StepReport>,
 }
 
@@ -90,37 +93,39 @@ impl Report {
         out.flush()
     }
 
+    /// What an operator needs if the restore is cut short, or was a mistake.
+    pub fn advice(&self, has_moment: bool) -> String {
+        let again = has_moment.then(|| format!(" with --at {}", self.at));
+        let (again, undo) = (again.unwrap_or_default(), printable(&self.undo));
+        format!("If this is interrupted, run it again{again}. To undo it: {undo}")
+    }
+
     pub fn write_outcome(&self, root: &str, out: &mut dyn Write) -> io::Result<()> {
-        let Self {
-            at,
-            before,
-            transactions,
-            ..
-        } = self;
         let counts = self
             .steps
             .iter()
             .counts_by(|it| it.action)
             .into_iter()
             .sorted();
-        let counts = counts
-            .map(|(action, count)| format!("{action} {count}"))
-            .join(", ");
-        let root = printable(root);
-        match (transactions, self.dry_run) {
+        let mut counts = counts.map(|(action, count)| format!("{action} {count}"));
+        let (root, at, counts) = (printable(root), self.at, counts.join(", "));
+        match (self.transactions, self.dry_run) {
             (0, _) if self.steps.is_empty() => {
-                writeln!(out, "{root} is as it was at zxid {at} already.")
+                writeln!(out, "There is nothing to restore in {root} from zxid {at}.")
             }
             (0, _) => writeln!(out, "Nothing was changed: {counts}."),
-            (_, true) => writeln!(
+            (count, true) => writeln!(
                 out,
-                "A dry run for zxid {at}: {counts}. Transactions: {transactions}."
+                "A dry run for zxid {at}: {counts}. Transactions: {count}."
             ),
-            (_, false) => writeln!(
+            (count, false) => writeln!(
                 out,
-                "Restored {root} from zxid {at}: {counts}. Transactions: {transactions}.\n\
-                 To undo this, restore it with --at {before} --overwrite."
+                "Restored {root} from zxid {at}: {counts}. Transactions: {count}."
             ),
+        }?;
+        match self.findings.ephemerals_left_out {
+            0 => Ok(()),
+            count => writeln!(out, "Ephemerals, which do not come back: {count}."),
         }
     }
 }

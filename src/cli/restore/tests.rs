@@ -75,7 +75,7 @@ impl Live {
         let nodes = Nodes::from_iter(nodes.map(Result::unwrap));
         for (path, old) in std::mem::replace(&mut self.nodes, nodes) {
             if (self.nodes.get(&path)).is_none_or(|it| it.stat.czxid != old.stat.czxid) {
-                self.deletions.entry(path).or_default().push(old.stat);
+                self.deletions.entry(path).or_default().push(old);
             }
         }
         outcome.failure()
@@ -177,7 +177,7 @@ fn a_restore_that_is_stopped_and_run_again_ends_in_the_wanted_tree() {
                 gone.get(path)
                     .into_iter()
                     .flatten()
-                    .copied()
+                    .map(|it| it.stat)
                     .chain(standing.into_iter().flatten()),
             )
         };
@@ -268,7 +268,11 @@ fn a_write_after_the_plan_is_never_overwritten() {
         let refusal = transactions.iter().find_map(|it| live.run(it));
         refusals += u32::from(refusal.is_some_and(|it| it.1 == ErrorCode::BAD_VERSION));
         for (path, new) in written {
-            assert_eq!(live.nodes[&path].data, new.data, "{path}");
+            let node = &live.nodes[&path];
+            assert!(
+                node.data == new.data && may_read(node, "other") <= may_read(&new, "other"),
+                "{path}"
+            );
         }
     }
     assert!(refusals > 50, "{refusals}");

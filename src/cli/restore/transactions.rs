@@ -6,16 +6,17 @@ use anyhow::{Result, ensure};
 use jute::{
     ANY_VERSION, AclEntry, Buffer, CreateMode, CreateRequest, CreateTtlRequest, Encode, Identity,
     Multi, OpCode, Permissions, RestoreRequest, RestoreTerms, SetAclRequest, SetDataRequest, Text,
-    VersionedPath, Write,
+    VersionedPath, Write, Zxid,
 };
 
-use super::plan::{Action, Step};
+use super::acls::{AclChange, AclChanges};
+use super::plan::{Action, Counters, Step};
 use crate::tree::{Lifetime, NodeImage, path};
 
 /// What an operation takes beside its record, in a request or in a transaction.
-const OPERATION_BYTES: usize = 48;
+const OPERATION_BYTES: usize = 56;
 /// Each repeat of a `setACL` is a transaction.
-const MAX_ACL_REPEATS: i64 = 1000;
+const MAX_ACL_REPEATS: usize = 1000;
 const NEEDS_FLOORS: &str = "only an Ironkeeper leader of this release can raise its counters that \
     far in one step. Restart the leader until such a member leads, and run this again";
 
@@ -39,8 +40,8 @@ type Operation<'a> = (Write<'a>, RestoreTerms);
 /// A parent whose sequence number must rise in the transaction that has it.
 struct Sequence<'a> {
     parent: &'a str,
-    from: i32,
-    floor: i32,
+    from: u32,
+    floor: u32,
 }
 
 struct Builder<'a> {
@@ -53,7 +54,6 @@ struct Builder<'a> {
     bytes: usize,
 }
 
-/// A multi cannot hold a `setACL`, so those come before the rest or after it.
 pub fn build(steps: &[Step], leader: Leader) -> Result<Vec<Transaction>> {
     let mut builder = Builder {
         leader,
@@ -63,109 +63,70 @@ pub fn build(steps: &[Step], leader: Leader) -> Result<Vec<Transaction>> {
         sequences: Vec::new(),
         bytes: 0,
     };
-    let acls = Vec::from_iter(steps.iter().map(AclChanges::of));
-    for (step, acl) in steps.iter().zip(&acls) {
-        builder.set_acl(step, &acl.before)?;
+    let mut nodes = Vec::from_iter(steps.iter().map(NodeWrites::of));
+    for node in &mut nodes {
+        let change = node.acls.first.take();
+        builder.set_acl(node, change)?;
     }
     for step in steps.iter().rev() {
         if let (Action::Delete | Action::Replace, Some(live)) = (step.action, &step.live) {
-            builder.add(vec![deletion(&step.path, live)], None)?;
+            builder.add(vec![deletion(step, live)], None)?;
         }
     }
-    for step in steps {
-        builder.write_node(step)?;
+    for node in &mut nodes {
+        builder.write_node(node)?;
     }
     builder.end_transaction();
-    for (step, acl) in steps.iter().zip(&acls) {
-        builder.set_acl(step, &acl.after)?;
+    for node in &mut nodes {
+        let change = node.acls.last.take();
+        builder.set_acl(node, change)?;
     }
     Ok(builder.transactions)
 }
 
-struct AclChange<'a> {
-    entries: Vec<AclEntry<'a>>,
-    from: i32,
-    floor: i32,
+/// A step on its way into transactions.
+struct NodeWrites<'a> {
+    step: &'a Step,
+    acls: AclChanges<'a>,
+    /// What the node has after the writes so far, and so what the next one expects.
+    counters: Counters,
 }
 
-#[derive(Default)]
-struct AclChanges<'a> {
-    before: Option<AclChange<'a>>,
-    after: Option<AclChange<'a>>,
-}
-
-impl<'a> AclChanges<'a> {
-    /// Neither the newer data nor the older is ever readable by someone whom its own ACL leaves out.
+impl<'a> NodeWrites<'a> {
     fn of(step: &'a Step) -> Self {
-        let Some(wanted) = step
-            .wanted
-            .as_ref()
-            .filter(|_| !matches!(step.action, Action::Keep(_)))
-        else {
-            return Self::default();
-        };
-        let live = step
-            .live
-            .as_ref()
-            .filter(|_| step.action != Action::Replace);
-        let (from, floor) = (live.map_or(0, |it| it.stat.aversion), step.floors.aversion);
-        let change = |entries, from, floor| {
-            Some(AclChange {
-                entries,
-                from,
-                floor,
-            })
-        };
-        let Some(live) = live.filter(|it| !it.has_acl_of(wanted)) else {
-            let after = change(wanted.acl_entries(), from, floor).filter(|_| from < floor);
-            return Self {
-                before: None,
-                after,
-            };
-        };
-        let (entries, live_entries) = (wanted.acl_entries(), live.acl_entries());
-        let is_closed_enough = live.data == wanted.data || has_readers_of(&live_entries, &entries);
-        if is_closed_enough {
-            return Self {
-                before: change(entries, from, floor),
-                after: None,
-            };
-        } else if has_readers_of(&entries, &live_entries) {
-            return Self {
-                before: None,
-                after: change(entries, from, floor),
-            };
-        }
-        let interim = entries.iter().cloned().map(|mut entry| {
-            if !has_readers_of(&live_entries, std::slice::from_ref(&entry)) {
-                entry.permissions.0 &= !Permissions::READ.0;
-            }
-            entry
-        });
         Self {
-            before: change(interim.collect(), from, i32::MIN),
-            after: change(entries, from.wrapping_add(1), floor),
+            step,
+            acls: AclChanges::of(step),
+            counters: step.surviving().map(Counters::of).unwrap_or_default(),
+        }
+    }
+
+    fn terms(&self, floor: u32) -> RestoreTerms {
+        RestoreTerms {
+            czxid: self.step.surviving().map_or(Zxid::NONE, |it| it.stat.czxid),
+            version: self.counters.version.cast_signed(),
+            aversion: self.counters.aversion.cast_signed(),
+            floor,
+            ..RestoreTerms::NONE
         }
     }
 }
 
-/// Whether the one ACL lets everyone read whom the other does.
-fn has_readers_of(acl: &[AclEntry], other: &[AclEntry]) -> bool {
-    let reads = |it: &&AclEntry| it.permissions.intersects(Permissions::READ);
-    let admits = |who: &Identity| {
-        (acl.iter().filter(reads)).any(|it| it.who == *who || it.who == Identity::ANYONE)
-    };
-    other.iter().filter(reads).all(|it| admits(&it.who))
-}
-
-fn deletion<'a>(path: &'a str, live: &NodeImage) -> Operation<'a> {
+fn deletion<'a>(step: &'a Step, live: &NodeImage) -> Operation<'a> {
     let request = VersionedPath {
-        path: Some(path.into()),
+        path: Some(step.path.as_str().into()),
         version: live.stat.version,
     };
     let terms = RestoreTerms {
+        czxid: live.stat.czxid,
         aversion: live.stat.aversion,
-        ..terms_for(Some(live), i32::MIN)
+        // The node that takes its place goes on from this sequence number.
+        cversion: if step.action == Action::Replace {
+            live.stat.cversion
+        } else {
+            ANY_VERSION
+        },
+        ..RestoreTerms::NONE
     };
     (Write::Delete(request), terms)
 }
@@ -193,14 +154,6 @@ fn creation<'a>(
     (write, RestoreTerms::NONE)
 }
 
-fn terms_for(live: Option<&NodeImage>, floor: i32) -> RestoreTerms {
-    RestoreTerms {
-        czxid: live.map_or(RestoreTerms::NONE.czxid, |it| it.stat.czxid),
-        floor,
-        ..RestoreTerms::NONE
-    }
-}
-
 fn bytes_of(operations: &[Operation]) -> usize {
     let each = operations
         .iter()
@@ -210,79 +163,75 @@ fn bytes_of(operations: &[Operation]) -> usize {
 
 impl<'a> Builder<'a> {
     /// How many writes take a counter from one value to at least the other.
-    fn writes_for(&self, from: i32, floor: i32) -> i64 {
+    fn writes_for(&self, from: u32, floor: u32) -> usize {
         match self.leader.takes_terms {
             true => 1,
-            false => (i64::from(floor) - i64::from(from)).max(1),
+            false => floor.saturating_sub(from).max(1) as usize,
         }
     }
 
-    fn set_acl(&mut self, step: &'a Step, change: &Option<AclChange<'a>>) -> Result<()> {
-        let Some(AclChange {
-            entries,
-            from,
-            floor,
-        }) = change
-        else {
+    /// A counter's value after one more write.
+    fn raised(&self, value: u32, floor: u32) -> u32 {
+        let floor = if self.leader.takes_terms { floor } else { 0 };
+        value.wrapping_add(1).max(floor)
+    }
+
+    fn set_acl(&mut self, node: &mut NodeWrites<'a>, change: Option<AclChange<'a>>) -> Result<()> {
+        let (Some(change), path) = (change, node.step.path.as_str()) else {
             return Ok(());
         };
-        let (live, count) = (step.live.as_ref(), self.writes_for(*from, *floor));
-        ensure!(count <= MAX_ACL_REPEATS, "{:?}: {NEEDS_FLOORS}", step.path);
-        for version in (*from..).take(count as usize) {
+        let count = self.writes_for(node.counters.aversion, change.floor);
+        ensure!(count <= MAX_ACL_REPEATS, "{path:?}: {NEEDS_FLOORS}");
+        for _ in 0..count {
             let request = SetAclRequest {
-                path: Some(step.path.as_str().into()),
-                acl: Some(entries.clone()),
-                version,
+                path: Some(path.into()),
+                acl: Some(change.entries.clone()),
+                version: node.counters.aversion.cast_signed(),
             };
-            let terms = terms_for(live.filter(|_| step.action != Action::Replace), *floor);
+            let mut terms = node.terms(change.floor);
+            // Clients may write to a node that is back, and one with this ACL is safe to raise.
+            if change.keeps_acl {
+                (terms.version, terms.keeps_acl) = (ANY_VERSION, true);
+            }
             self.operations.push((Write::SetAcl(request), terms));
             self.end_transaction();
+            node.counters.aversion = self.raised(node.counters.aversion, change.floor);
         }
         Ok(())
     }
 
     /// A node, its version and its sequence number go into one transaction.
-    fn write_node(&mut self, step: &'a Step) -> Result<()> {
+    fn write_node(&mut self, node: &mut NodeWrites<'a>) -> Result<()> {
+        let (step, from) = (node.step, node.counters);
         let (Some(wanted), path, floors) = (&step.wanted, step.path.as_str(), step.floors) else {
             return Ok(());
         };
-        let live = step
-            .live
-            .as_ref()
-            .filter(|_| step.action != Action::Replace);
-        let (version, cversion) = live.map_or((0, 0), |it| (it.stat.version, it.stat.cversion));
-        let sets_data = match (step.action, live) {
+        let sets_data = match (step.action, step.surviving()) {
             (Action::Keep(_), None) => return Ok(()),
             (Action::Keep(_), _) => false,
-            (_, live) => version < floors.version || live.is_some_and(|it| it.data != wanted.data),
+            (_, live) => {
+                from.version < floors.version || live.is_some_and(|it| it.data != wanted.data)
+            }
         };
         let (data, empty, mut operations) = (wanted.data.as_deref(), Some(&[][..]), Vec::new());
-        if live.is_none() {
-            let data = if sets_data { empty } else { data };
-            operations.push(creation(
-                path.into(),
-                data,
-                wanted.acl_entries(),
-                wanted.lifetime(),
-            ));
+        if step.surviving().is_none() {
+            let (data, acl) = (if sets_data { empty } else { data }, wanted.acl_entries());
+            operations.push(creation(path.into(), data, acl, wanted.lifetime()));
         }
-        let count = if sets_data {
-            self.writes_for(version, floors.version)
-        } else {
-            0
-        };
-        self.ensure_room(path, count - 1, path.len() + OPERATION_BYTES)?;
-        for index in 0..count {
+        let count = usize::from(sets_data) * self.writes_for(from.version, floors.version);
+        self.ensure_room(path, count, path.len() + OPERATION_BYTES)?;
+        for left in (0..count).rev() {
             let request = SetDataRequest {
                 path: Some(path.into()),
-                data: if index + 1 == count { data } else { empty },
-                version: version.wrapping_add(index as i32),
+                data: if left == 0 { data } else { empty },
+                version: node.counters.version.cast_signed(),
             };
-            operations.push((Write::SetData(request), terms_for(live, floors.version)));
+            operations.push((Write::SetData(request), node.terms(floors.version)));
+            node.counters.version = self.raised(node.counters.version, floors.version);
         }
         let sequence = Sequence {
             parent: path,
-            from: cversion,
+            from: from.cversion,
             floor: floors.cversion,
         };
         self.add(
@@ -291,8 +240,8 @@ impl<'a> Builder<'a> {
         )
     }
 
-    fn ensure_room(&self, path: &str, repeats: i64, bytes_each: usize) -> Result<()> {
-        let fits = repeats * bytes_each as i64 <= self.leader.max_request_bytes as i64;
+    fn ensure_room(&self, path: &str, count: usize, bytes_each: usize) -> Result<()> {
+        let fits = count <= 1 || count * bytes_each <= self.leader.max_request_bytes;
         ensure!(fits, "{path:?}: {NEEDS_FLOORS}");
         Ok(())
     }
@@ -313,8 +262,8 @@ impl<'a> Builder<'a> {
                 self.writes_for(from, floor),
                 bytes_of(&self.counter_child(parent)),
             );
-            self.ensure_room(parent, count - 1, each)?;
-            bytes += count as usize * each;
+            self.ensure_room(parent, count, each)?;
+            bytes += count * each;
         }
         if self.bytes + bytes > self.leader.max_request_bytes {
             self.end_transaction();
@@ -342,7 +291,7 @@ impl<'a> Builder<'a> {
 
     /// The last child that comes back raises its parent's number, where there is one.
     fn raise_sequences(&mut self) {
-        let mut creates = HashMap::<String, (i32, usize)>::new();
+        let mut creates = HashMap::<String, (u32, usize)>::new();
         for (index, (write, _)) in self.operations.iter().enumerate() {
             if let Some((parent, _)) = write
                 .as_create()

@@ -39,7 +39,7 @@ impl HistoryThread {
                 upkeep_due = Instant::now() + UPKEEP_INTERVAL;
             }
             let done = match queue.recv_deadline(upkeep_due) {
-                Ok(work) => watchdog.run(|| self.perform(work)),
+                Ok(work) => watchdog.run_in_parts(|next_part| self.perform(work, next_part)),
                 Err(RecvTimeoutError::Timeout) => Ok(()),
                 Err(RecvTimeoutError::Disconnected) => break,
             };
@@ -57,17 +57,23 @@ impl HistoryThread {
     }
 
     /// Whoever has asked may be gone, and write-behind is only when the server is stopping.
-    fn perform(&mut self, work: HistoryWork) -> Result<(), StoreError> {
+    fn perform(
+        &mut self,
+        work: HistoryWork,
+        next_part: &mut dyn FnMut(),
+    ) -> Result<(), StoreError> {
         match work {
             HistoryWork::Job(HistoryJob::Append(block)) => {
                 if let Some(limits) = self.monitor.config().storage.history {
-                    self.writer.append(&block.0, limits, SystemTime::now())?;
+                    self.writer
+                        .append(&block.0, limits, SystemTime::now(), next_part)?;
                 }
             }
             HistoryWork::Job(HistoryJob::Barrier(done)) => _ = done.send(()),
             HistoryWork::Job(HistoryJob::Purge(done)) => {
-                let purged = self.writer.purge().and_then(|()| self.keep_up());
+                let (purged, begun) = (self.writer.purge(), self.keep_up());
                 let _ = done.send(purged.map_err(|it| it.to_string()));
+                begun?;
             }
             HistoryWork::Flush(batch) => {
                 let synced = self.writer.sync();

@@ -16,7 +16,7 @@ pub const CHUNK_BYTES: usize = 64_000;
 pub const MAX_STORED_BYTES: usize = get_maximum_output_size(CHUNK_BYTES);
 /// A chunk's stored length and its CRC-32.
 pub const CHUNK_HEADER_BYTES: usize = 8;
-pub const HEADER_BYTES: usize = 120;
+pub const BLOCK_HEADER_BYTES: usize = 120;
 
 records! {
     pub struct BlockHeader {
@@ -62,7 +62,7 @@ pub struct StoredBlock {
 impl StoredBlock {
     /// `None` if no whole header is there.
     pub fn read(file: &File, start: u64) -> io::Result<Option<Self>> {
-        let header = read_checked::<BlockHeader, HEADER_BYTES>(file, start)?;
+        let header = read_checked::<BlockHeader, BLOCK_HEADER_BYTES>(file, start)?;
         Ok(header
             .filter(|it| it.columns.len() == Column::ALL.len() && it.end > start)
             .map(|header| Self { header }))

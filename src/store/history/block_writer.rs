@@ -8,7 +8,7 @@ use jute::Encode;
 use lz4_flex::block::compress_into;
 
 use super::block::{
-    BlockHeader, CHUNK_BYTES, CHUNK_HEADER_BYTES, HEADER_BYTES, MAX_STORED_BYTES, with_crc,
+    BLOCK_HEADER_BYTES, BlockHeader, CHUNK_BYTES, CHUNK_HEADER_BYTES, MAX_STORED_BYTES, with_crc,
 };
 use crate::tree::StorageError;
 use crate::tree::undo::{Column, UndoBlock};
@@ -18,7 +18,7 @@ const WRITE_BYTES: usize = 512 << 10;
 /// The columns of a block of this length take whole pages, and go to the disk past the kernel's
 /// cache. That spares the processor, and displaces none of the tree's pages.
 const DIRECT_BYTES: usize = 256 << 10;
-const PAGE_BYTES: usize = 4096;
+const ALIGNMENT: usize = 4096;
 
 /// A file, and the same opened with `O_DIRECT` if its file system allows that.
 pub struct BlockFile {
@@ -35,6 +35,7 @@ pub struct BlockWriter {
 
 struct ColumnWriter<'a> {
     file: &'a BlockFile,
+    grow_to: &'a mut dyn FnMut(u64) -> io::Result<()>,
     /// What a write's offset and length are a multiple of.
     unit: usize,
     chunk: &'a mut Vec<u8>,
@@ -46,26 +47,29 @@ struct ColumnWriter<'a> {
 }
 
 impl BlockWriter {
-    /// Gives the block's end. The header comes last, so a reader that finds it finds the columns.
+    /// The header comes last, so a reader that finds it finds the columns. `grow_to` is told after each
+    /// chunk how long the file is about to be, and may refuse.
     pub fn write(
         &mut self,
         file: &BlockFile,
         offset: u64,
         block: &UndoBlock,
         last_ms: i64,
-    ) -> Result<u64, StorageError> {
+        grow_to: &mut dyn FnMut(u64) -> io::Result<()>,
+    ) -> Result<(), StorageError> {
         self.chunk.clear();
-        let room = WRITE_BYTES + CHUNK_HEADER_BYTES + MAX_STORED_BYTES + 2 * PAGE_BYTES;
+        let room = WRITE_BYTES + CHUNK_HEADER_BYTES + MAX_STORED_BYTES + 2 * ALIGNMENT;
         self.unwritten.resize(room, 0);
-        let first_page = self.unwritten.as_ptr().align_offset(PAGE_BYTES);
+        let first_page = self.unwritten.as_ptr().align_offset(ALIGNMENT);
         let unit = if block.bytes() < DIRECT_BYTES {
             1
         } else {
-            PAGE_BYTES
+            ALIGNMENT
         };
-        let start = (offset + HEADER_BYTES as u64).next_multiple_of(unit as u64);
+        let start = (offset + BLOCK_HEADER_BYTES as u64).next_multiple_of(unit as u64);
         let mut out = ColumnWriter {
             file,
+            grow_to,
             unit,
             chunk: &mut self.chunk,
             unwritten: &mut self.unwritten[first_page..],
@@ -92,7 +96,7 @@ impl BlockWriter {
             columns,
         };
         let written = file.cached.write_all_at(&with_crc(&header), offset);
-        written.map(|()| header.end).map_err(StorageError::new)
+        written.map_err(StorageError::new)
     }
 }
 
@@ -122,7 +126,7 @@ impl ColumnWriter<'_> {
         self.chunk.clear();
         match self.unwritten_bytes >= WRITE_BYTES {
             true => self.write_out(WRITE_BYTES),
-            false => Ok(()),
+            false => (self.grow_to)(self.offset),
         }
     }
 
@@ -134,6 +138,7 @@ impl ColumnWriter<'_> {
     }
 
     fn write_out(&mut self, length: usize) -> io::Result<()> {
+        (self.grow_to)(self.offset + length as u64)?;
         let write = |file: &File| file.write_all_at(&self.unwritten[..length], self.offset);
         let direct = self.file.direct.as_ref().filter(|_| self.unit > 1);
         match direct.map(write) {

@@ -13,7 +13,7 @@ use crate::store::layout::{HISTORY, TREES};
 
 pub const MAGIC: u64 = u64::from_be_bytes(*b"IRONHIST");
 pub const VERSION: u32 = 1;
-pub const HEADER_BYTES: usize = 48;
+pub const FILE_HEADER_BYTES: usize = 48;
 
 records! {
     pub struct FileHeader {
@@ -46,6 +46,14 @@ pub struct HistoryFile {
 }
 
 impl HistoryFile {
+    pub fn range(&self) -> HistoryRange {
+        HistoryRange {
+            after: self.header.after,
+            through: self.through,
+            since_ms: self.header.since_ms,
+        }
+    }
+
     pub fn open(&self) -> Result<File, StoreError> {
         File::open(&self.path).at(&self.path)
     }
@@ -53,7 +61,7 @@ impl HistoryFile {
     /// The blocks that follow one another from the file's start, oldest first.
     pub fn blocks(&self, file: &File) -> Result<Vec<StoredBlock>, StoreError> {
         let (mut blocks, mut offset, mut end) =
-            (Vec::new(), HEADER_BYTES as u64, self.header.after);
+            (Vec::new(), FILE_HEADER_BYTES as u64, self.header.after);
         while let Some(block) = StoredBlock::read(file, offset).at(&self.path)?
             && block.header.after == end
             && block.header.through > end
@@ -95,9 +103,8 @@ impl HistoryFiles {
     pub fn ranges(&self) -> Vec<HistoryRange> {
         let runs = (self.files).chunk_by(|one, next| one.through == next.header.after);
         let range = |run: &[HistoryFile]| HistoryRange {
-            after: run[0].header.after,
             through: run[run.len() - 1].through,
-            since_ms: run[0].header.since_ms,
+            ..run[0].range()
         };
         runs.map(range).collect()
     }
@@ -124,7 +131,7 @@ fn read_file(
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
         opened => opened.at(&path)?,
     };
-    let header = read_checked::<FileHeader, HEADER_BYTES>(&file, 0).at(&path)?;
+    let header = read_checked::<FileHeader, FILE_HEADER_BYTES>(&file, 0).at(&path)?;
     let Some(header) = header.filter(|it| (it.magic, it.version) == (MAGIC, VERSION)) else {
         return Ok(None);
     };

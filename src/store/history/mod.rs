@@ -3,6 +3,7 @@
 mod block;
 mod block_writer;
 mod file;
+mod kept;
 mod scan;
 #[cfg(test)]
 mod tests;

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use jute::{Zxid, records};
 
 use super::block::StoredBlock;
-use super::file::HistoryFiles;
+use super::file::{HistoryFile, HistoryFiles};
 use crate::store::files::{AtPath, StoreError};
-use crate::tree::undo::{Column, EncodedRecord, RecordDecoder, UndoRecord, may_hold};
+use crate::tree::undo::{Author, Column, EncodedRecord, RecordDecoder, UndoRecord, may_hold};
 use crate::tree::{Subtree, path};
 
 /// A page ends at either of these, so that no answer is long or late.
@@ -27,8 +27,7 @@ records! {
         /// Later records are left out.
         until_ms: i64,
         max_records: u64,
-        /// Without values, data and ACLs are empty.
-        with_values: bool,
+        with_data: bool,
     }
 
     #[derive(Default)]
@@ -48,7 +47,7 @@ impl Scan {
             skip: 0,
             until_ms: i64::MAX,
             max_records: u64::MAX,
-            with_values: true,
+            with_data: true,
         }
     }
 
@@ -71,7 +70,7 @@ struct PageBuilder<'a> {
 }
 
 impl HistoryFiles {
-    /// It fails if any of the range is missing or damaged.
+    /// A page ends before what is missing or damaged, and the next one fails.
     pub fn scan(&self, scan: &Scan) -> Result<Page, StoreError> {
         let mut builder = PageBuilder {
             scan,
@@ -80,22 +79,13 @@ impl HistoryFiles {
             began: Instant::now(),
         };
         builder.page.next = (scan.through, scan.skip);
-        for listed in self.files.iter().rev() {
-            if builder.is_done() || !builder.is_next(listed.header.after, listed.through) {
-                continue;
-            }
-            let file = listed.open()?;
-            for block in listed.blocks(&file)?.iter().rev() {
-                if !builder.is_done() && builder.is_next(block.header.after, block.header.through) {
-                    builder.add_block(&file, block).at(&listed.path)?;
-                }
-            }
+        let mut files = self.files.iter().rev();
+        let read = files.try_for_each(|it| builder.add_file(it));
+        if builder.is_done() || builder.page.next != (scan.through, scan.skip) {
+            return Ok(builder.page);
         }
-        let cause = format!("it lacks the transaction {}", builder.page.next.0);
-        match builder.is_done() {
-            true => Ok(builder.page),
-            false => Err(StoreError::new(&self.directory, cause)),
-        }
+        let cause = format!("it lacks the transaction {}", scan.through);
+        read.and(Err(StoreError::new(&self.directory, cause)))
     }
 }
 
@@ -113,6 +103,24 @@ impl PageBuilder<'_> {
         after < self.page.next.0 && self.page.next.0 <= through
     }
 
+    fn add_file(&mut self, listed: &HistoryFile) -> Result<(), StoreError> {
+        if self.is_done() || !self.is_next(listed.header.after, listed.through) {
+            return Ok(());
+        }
+        let file = listed.open()?;
+        for block in listed.blocks(&file)?.iter().rev() {
+            if !self.is_done() && self.is_next(block.header.after, block.header.through) {
+                let (next, count) = (self.page.next, self.page.records.len());
+                if let Err(cause) = self.add_block(&file, block) {
+                    self.page.records.truncate(count);
+                    (self.page.next, self.bytes) = (next, 0);
+                    return Err(cause).at(&listed.path);
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn add_block(&mut self, file: &File, block: &StoredBlock) -> io::Result<()> {
         let (scan, header) = (self.scan, &block.header);
         let (_, skip) = std::mem::replace(&mut self.page.next, (header.after, 0));
@@ -128,6 +136,8 @@ impl PageBuilder<'_> {
         let decoded = RecordDecoder::new(header.after, &paths, &numbers).and_then(|all| {
             Result::<Vec<_>, _>::from_iter(all.filter(|it| it.iter().all(|it| scan.wants(it))))
         });
+        // An author is often in an earlier chunk than its records' values.
+        let mut authors = block.column(file, Column::ShortValues);
         let (wanted, mut given) = (decoded.map_err(io::Error::other)?, (scan.through, skip));
         for record in wanted.iter().rev().skip(skip as usize) {
             if record.zxid != given.0 {
@@ -137,8 +147,9 @@ impl PageBuilder<'_> {
                 self.page.next = given;
                 break;
             }
+            let author = Author(authors.read(record.author())?);
             let read = |column: Column, range| columns[column as usize].read(range);
-            let record = record.load(scan.with_values, read)?;
+            let record = record.load(author, scan.with_data, read)?;
             (self.bytes, given.1) = (self.bytes + record.bytes(), given.1 + 1);
             self.page.records.push(record);
         }

@@ -44,7 +44,7 @@ impl Rig {
         };
         Self {
             tree: TreeWriter::open(MemoryStorage::initialized(), Arc::new(rules), 1 << 30).unwrap(),
-            writer: HistoryWriter::open(&config, Zxid::ZERO).unwrap(),
+            writer: HistoryWriter::open(&config, Zxid::ZERO),
             config,
             now: SystemTime::now(),
             values: Vec::new(),
@@ -93,7 +93,9 @@ impl Rig {
 
     fn write_value(&mut self, value: Vec<u8>) {
         let block = self.apply(value);
-        self.writer.append(&block, LIMITS, self.now).unwrap();
+        self.writer
+            .append(&block, LIMITS, self.now, &mut || {})
+            .unwrap();
     }
 
     fn write(&mut self, count: usize, bytes: usize) {
@@ -139,7 +141,7 @@ impl Rig {
     }
 
     fn reopen(&mut self, last_logged: Zxid) {
-        self.writer = HistoryWriter::open(&self.config, last_logged).unwrap();
+        self.writer = HistoryWriter::open(&self.config, last_logged);
     }
 }
 
@@ -195,9 +197,60 @@ fn a_lost_block_leaves_a_gap_that_no_scan_crosses() {
 #[test]
 fn a_block_beyond_the_budget_is_left_out() {
     let mut rig = Rig::new();
-    rig.write(1, LIMITS.max_bytes as usize - 10);
+    rig.write_value(vec![0; 1_900_000]);
+    rig.write(1, 1_900_000);
+    assert_eq!(
+        rig.ranges(),
+        [(0, 2)],
+        "it is the compressed length that counts"
+    );
+    let block = rig.apply(Vec::new());
+    let refusal = rig.writer.append(&block, LIMITS, rig.now, &mut || {});
+    assert!(refusal.unwrap_err().to_string().contains("no room"));
+    rig.write(2, 10);
+    assert_eq!(rig.ranges().pop(), Some((3, 5)));
+    assert!(rig.bytes_on_disk() == rig.writer.bytes() && rig.writer.bytes() < 100_000);
+}
+
+#[test]
+fn a_file_that_cannot_be_read_costs_no_other() {
+    let mut rig = Rig::new();
     rig.write(3, 10);
-    assert_eq!(rig.ranges(), [(2, 4)]);
+    let unreadable = crate::store::files::path_of(&directory_of(&rig.config), 9);
+    fs::create_dir(&unreadable).unwrap();
+    rig.reopen(rig.last());
+    fs::remove_dir(&unreadable).unwrap();
+    rig.write(2, 10);
+    rig.read(0, 5).unwrap();
+}
+
+#[test]
+fn a_purge_that_has_failed_can_be_repeated() {
+    let mut rig = Rig::new();
+    rig.write(3, 10);
+    let undeletable = crate::store::files::path_of(&directory_of(&rig.config), 0);
+    fs::create_dir(&undeletable).unwrap();
+    rig.writer.purge().unwrap_err();
+    fs::remove_dir(&undeletable).unwrap();
+    rig.writer.purge().unwrap();
+    assert_eq!(rig.bytes_on_disk(), 0);
+}
+
+#[test]
+fn the_history_of_a_tree_that_is_set_aside_goes_with_that_of_earlier_trees() {
+    let (mut rig, mut other) = (Rig::new(), Rig::new());
+    rig.write(3, 10);
+    other.write(5, 10);
+    let block = other.apply(Vec::new());
+    rig.writer
+        .append(&block, LIMITS, rig.now, &mut || {})
+        .unwrap();
+    assert_eq!(rig.ranges(), [(0, 3), (5, 6)]);
+    let aside =
+        crate::store::layout::set_aside_directory(&rig.config.data_dir, block.tree_number());
+    fs::create_dir(aside).unwrap();
+    rig.reopen(Zxid(100));
+    assert_eq!(rig.ranges(), []);
 }
 
 #[test]
@@ -226,7 +279,7 @@ fn a_tail_that_is_torn_anywhere_is_dropped_whole_blocks_at_a_time() {
     rig.write(4, 20);
     let path = rig.paths().pop().unwrap();
     let whole = fs::read(&path).unwrap();
-    for index in (file::HEADER_BYTES..whole.len()).step_by(7) {
+    for index in (file::FILE_HEADER_BYTES..whole.len()).step_by(7) {
         let mut holed = whole.clone();
         holed[index] ^= 1;
         for torn in [&whole[..index], &holed] {

@@ -1,18 +1,21 @@
-//! Appends blocks to the history, and keeps it within its age, its size and the disk's room.
+//! Appends blocks to the history, and finds its end at a start.
 
-use std::collections::VecDeque;
-use std::fs::{self, File};
+use std::fs::File;
+use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::path::PathBuf;
+use std::time::SystemTime;
 
 use jute::Zxid;
-use rustix::fs::{OFlags, statvfs};
+use rustix::fs::OFlags;
 use tracing::{info, warn};
 
 use super::block::with_crc;
 use super::block_writer::{BlockFile, BlockWriter};
-use super::file::{self, FileHeader, HEADER_BYTES, HistoryFiles, MAGIC, VERSION};
+use super::file::{
+    self, FILE_HEADER_BYTES, FileHeader, HistoryFile, HistoryFiles, HistoryRange, MAGIC, VERSION,
+};
+use super::kept::{KeptFile, KeptFiles, Room};
 use crate::config::{HistoryLimits, StorageConfig};
 use crate::store::files::{self, AtPath, StoreError};
 use crate::store::layout::set_aside_directory;
@@ -21,30 +24,18 @@ use crate::tree::undo::UndoBlock;
 /// A file takes this share of the size and of the age, since the history gives way by whole files.
 const FILES_PER_LIMIT: u32 = 24;
 const MAX_FILE_BYTES: u64 = 16 << 20;
-/// The history leaves this much of its file system free, or half of a small one.
-const RESERVED_BYTES: u64 = 2 << 30;
+const NO_ROOM: &str = "ironkeeper.historySizeMb or the disk's free space leaves no room";
 
 pub struct HistoryWriter {
     config: StorageConfig,
     directory: PathBuf,
-    /// Oldest first. The last may be open.
-    files: VecDeque<KeptFile>,
+    files: KeptFiles,
+    /// The last of the files, while it goes on where the transactions do.
     open: Option<OpenFile>,
     last_number: u64,
-    /// Where the last file ends, and where the transactions do, of which some may not be written.
-    written_through: Zxid,
+    /// Where the transactions end, of which some may not be written.
     end: Option<End>,
     blocks: BlockWriter,
-}
-
-struct KeptFile {
-    path: PathBuf,
-    tree: u64,
-    after: Zxid,
-    through: Zxid,
-    since_ms: i64,
-    bytes: u64,
-    written_at: SystemTime,
 }
 
 struct OpenFile {
@@ -62,27 +53,23 @@ struct End {
 }
 
 impl HistoryWriter {
-    /// Drops a torn tail, and whatever is later than the log. It writes nothing new.
-    pub fn open(config: &StorageConfig, last_logged: Zxid) -> Result<Self, StoreError> {
+    /// Drops a torn tail, and whatever is later than the log. If that fails, each block tries again.
+    pub fn open(config: &StorageConfig, last_logged: Zxid) -> Self {
         let mut writer = Self {
             config: config.clone(),
             directory: file::directory_of(config),
-            files: VecDeque::new(),
+            files: KeptFiles::default(),
             open: None,
             last_number: 0,
-            written_through: Zxid::NONE,
             end: None,
             blocks: BlockWriter::default(),
         };
         if let Err(cause) = writer.recover(last_logged) {
-            warn!("the history cannot be read, and begins afresh: {cause}");
-            Self::delete(config)?;
-            (writer.files, writer.end) = Default::default();
+            warn!("this server's history of changes may have a gap: {cause}");
         }
-        Ok(writer)
+        writer
     }
 
-    /// For a server that is stopped, and takes other data.
     pub fn delete(config: &StorageConfig) -> Result<(), StoreError> {
         let directory = file::directory_of(config);
         let mut numbers = file::numbers(&directory)?.into_iter();
@@ -95,77 +82,57 @@ impl HistoryWriter {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.files.iter().map(|it| it.bytes).sum()
+        self.files.bytes()
     }
 
     /// The earliest time from which the history has no gap.
     pub fn since_ms(&self) -> Option<i64> {
-        let mut position = self.end?.zxid;
-        let unbroken = self.files.iter().rev();
-        let unbroken =
-            unbroken.take_while(|it| std::mem::replace(&mut position, it.after) == it.through);
-        unbroken.last().map(|it| it.since_ms)
+        let is_current = self.files.0.back()?.range.through == self.end?.zxid;
+        Some(
+            self.files
+                .unbroken()
+                .last()
+                .filter(|_| is_current)?
+                .since_ms,
+        )
     }
 
     fn recover(&mut self, limit: Zxid) -> Result<(), StoreError> {
-        (self.open, self.end) = (None, None);
+        (self.files, self.open, self.end) = Default::default();
         let mut found = HistoryFiles::open(&self.config)?.files;
-        found.retain(|it| it.header.after <= limit && !self.is_set_aside(it.header.tree));
+        // The ensemble has not gone the way of a tree that is set aside, or of those before it.
+        let is_set_aside =
+            |it: &HistoryFile| set_aside_directory(&self.config.data_dir, it.header.tree).is_dir();
+        found.drain(..found.iter().rposition(is_set_aside).map_or(0, |it| it + 1));
+        found.retain(|it| it.header.after <= limit);
         for number in file::numbers(&self.directory)? {
             self.last_number = self.last_number.max(number);
             if found.binary_search_by_key(&number, |it| it.number).is_err() {
                 files::remove(&files::path_of(&self.directory, number))?;
             }
         }
-        if let Some(last) = found.last_mut() {
-            let file = File::options().read(true).write(true).open(&last.path);
-            let (file, header) = (file.at(&last.path)?, &last.header);
-            let blocks = last.blocks(&file)?.into_iter();
-            let kept = blocks.take_while(|it| it.header.through <= limit && it.is_whole(&file));
-            let (bytes, zxid, time_ms) = match kept.last() {
-                Some(it) => (it.header.end, it.header.through, it.header.last_ms),
-                None => (HEADER_BYTES as u64, header.after, header.since_ms),
-            };
-            // A cut would renew the file's time, by which it expires.
-            if file.metadata().at(&last.path)?.len() != bytes {
-                file.set_len(bytes).at(&last.path)?;
-            }
-            file.sync_data().at(&last.path)?;
-            (last.through, self.written_through) = (zxid, zxid);
-            self.end = Some(End {
-                tree: header.tree,
-                zxid,
-                time_ms,
-            });
-        }
-        self.files.clear();
+        let end = found.last_mut().map(|it| cut(it, limit)).transpose()?;
         for file in found {
             let metadata = file.path.metadata().at(&file.path)?;
-            self.files.push_back(KeptFile {
-                tree: file.header.tree,
-                after: file.header.after,
-                through: file.through,
-                since_ms: file.header.since_ms,
+            self.files.0.push_back(KeptFile {
+                range: file.range(),
                 bytes: metadata.len(),
                 written_at: metadata.modified().at(&file.path)?,
                 path: file.path,
             });
         }
+        self.end = end;
         Ok(())
     }
 
-    /// The ensemble has not gone the way of a tree that is set aside.
-    fn is_set_aside(&self, tree: u64) -> bool {
-        set_aside_directory(&self.config.data_dir, tree).is_dir()
-    }
-
-    /// A block that does not follow the last begins a new range. One that finds no room, or fails,
-    /// leaves a gap.
+    /// A block that does not follow the last begins a new range, and one that fails leaves a gap.
+    /// `on_progress` is called as each part of a long block is done.
     pub fn append(
         &mut self,
         block: &UndoBlock,
         limits: HistoryLimits,
         now: SystemTime,
+        on_progress: &mut dyn FnMut(),
     ) -> Result<(), StoreError> {
         let tree = block.tree_number();
         let start = match self.end {
@@ -178,19 +145,21 @@ impl HistoryWriter {
             time_ms: block.times_ms.map_or(start.time_ms, |it| it.1),
         };
         self.end = Some(end);
-        let written = self.write(block, (start, end), limits, now);
-        if self.written_through != end.zxid {
-            self.open = None;
+        let file_bytes = (limits.max_bytes / u64::from(FILES_PER_LIMIT)).min(MAX_FILE_BYTES);
+        if self.files.0.back().is_some_and(|it| it.bytes >= file_bytes) {
+            self.close()?;
         }
-        written
+        if self.open.is_none() {
+            self.create_file(start, limits, now)?;
+        }
+        match end.zxid > start.zxid {
+            true => self.write(block, end, limits, now, on_progress),
+            false => Ok(()),
+        }
     }
 
     fn begin_range(&mut self, tree: u64, zxid: Zxid, now: SystemTime) -> Result<End, StoreError> {
-        self.close()?;
-        let is_void = |it: &KeptFile| it.through > zxid || self.is_set_aside(it.tree);
-        if self.files.iter().any(is_void) {
-            self.recover(zxid)?;
-        }
+        self.recover(zxid)?;
         info!(after = %zxid, "this server's history of changes begins");
         let since_1970 = now.duration_since(SystemTime::UNIX_EPOCH);
         let time_ms = since_1970.unwrap_or_default().as_millis() as i64;
@@ -201,35 +170,51 @@ impl HistoryWriter {
         })
     }
 
+    /// Room is made as the block is written, since only then is its compressed length known.
     fn write(
         &mut self,
         block: &UndoBlock,
-        (start, end): (End, End),
+        end: End,
         limits: HistoryLimits,
         now: SystemTime,
+        on_progress: &mut dyn FnMut(),
     ) -> Result<(), StoreError> {
-        let file_bytes = (limits.max_bytes / u64::from(FILES_PER_LIMIT)).min(MAX_FILE_BYTES);
-        if self.files.back().is_some_and(|it| it.bytes >= file_bytes) {
-            self.close()?;
+        let (room, files) = (room(&self.config, limits), &mut self.files);
+        let open = self.open.as_mut().expect("a file is open");
+        let start = files.0.back().expect("the open file is kept").bytes;
+        let mut grow_to = |length: u64| {
+            on_progress();
+            let growth = length.saturating_sub(files.0[files.0.len() - 1].bytes);
+            let has_room =
+                growth == 0 || files.make_room(growth, room, 1).map_err(io::Error::other)?;
+            files.0.back_mut().expect("it is spared").bytes += growth;
+            has_room.then_some(()).ok_or(io::Error::other(NO_ROOM))
+        };
+        open.is_synced = false;
+        let written = (self.blocks).write(&open.file, start, block, end.time_ms, &mut grow_to);
+        let kept = files.0.back_mut().expect("it is spared");
+        if let Err(cause) = written {
+            let failure = StoreError::new(&kept.path, cause);
+            if open.file.cached.set_len(start).is_ok() {
+                kept.bytes = start;
+            }
+            // The blocks before this one may still have to be synced.
+            return self.close().and(Err(failure));
         }
-        if !self.make_room(stored_bytes_at_most(block), limits)? {
-            return Ok(());
-        }
-        if self.open.is_none() {
-            self.create_file(start, now)?;
-        }
-        if let (Some(open), Some(kept)) = (&mut self.open, self.files.back_mut())
-            && end.zxid > start.zxid
-        {
-            open.is_synced = false;
-            let written = (self.blocks).write(&open.file, kept.bytes, block, end.time_ms);
-            (kept.bytes, kept.written_at) = (written.at(&kept.path)?, now);
-            (kept.through, self.written_through) = (end.zxid, end.zxid);
-        }
+        (kept.range.through, kept.written_at) = (end.zxid, now);
         Ok(())
     }
 
-    fn create_file(&mut self, start: End, now: SystemTime) -> Result<(), StoreError> {
+    fn create_file(
+        &mut self,
+        start: End,
+        limits: HistoryLimits,
+        now: SystemTime,
+    ) -> Result<(), StoreError> {
+        let bytes = FILE_HEADER_BYTES as u64;
+        if !self.files.make_room(bytes, room(&self.config, limits), 0)? {
+            return Err(StoreError::new(&self.directory, NO_ROOM));
+        }
         files::create_directory(&self.directory)?;
         let header = FileHeader {
             magic: MAGIC,
@@ -237,35 +222,37 @@ impl HistoryWriter {
             tree: start.tree,
             after: start.zxid,
             since_ms: start.time_ms,
-            previous_end: self.written_through,
+            previous_end: self
+                .files
+                .0
+                .back()
+                .map_or(Zxid::NONE, |it| it.range.through),
         };
         let path = files::path_of(&self.directory, self.last_number + 1);
         let mut options = File::options();
-        let options = options.write(true).create(true).truncate(true).mode(0o600);
-        let file = options.open(&path).at(&path)?;
-        file.write_all_at(&with_crc(&header), 0).at(&path)?;
-        file.sync_data().at(&path)?;
+        let cached = options.write(true).create(true).truncate(true).mode(0o600);
+        let cached = cached.open(&path).at(&path)?;
+        cached.write_all_at(&with_crc(&header), 0).at(&path)?;
+        cached.sync_data().at(&path)?;
         files::sync_directory(&self.directory)?;
-        (self.last_number, self.written_through) = (self.last_number + 1, start.zxid);
         let mut direct = File::options();
         let direct = direct
             .write(true)
             .custom_flags(OFlags::DIRECT.bits() as i32);
-        let file = BlockFile {
-            cached: file,
-            direct: direct.open(&path).ok(),
-        };
-        self.files.push_back(KeptFile {
+        let direct = direct.open(&path).ok();
+        self.last_number += 1;
+        self.files.0.push_back(KeptFile {
             path,
-            tree: start.tree,
-            after: start.zxid,
-            through: start.zxid,
-            since_ms: start.time_ms,
-            bytes: HEADER_BYTES as u64,
+            range: HistoryRange {
+                after: start.zxid,
+                through: start.zxid,
+                since_ms: start.time_ms,
+            },
+            bytes,
             written_at: now,
         });
         self.open = Some(OpenFile {
-            file,
+            file: BlockFile { cached, direct },
             created_at: now,
             is_synced: true,
         });
@@ -274,7 +261,7 @@ impl HistoryWriter {
 
     /// After a failure the next block begins a new file.
     pub fn sync(&mut self) -> Result<(), StoreError> {
-        if let (Some(open), Some(kept)) = (self.open.take(), self.files.back()) {
+        if let (Some(open), Some(kept)) = (self.open.take(), self.files.0.back()) {
             if !open.is_synced {
                 open.file.cached.sync_data().at(&kept.path)?;
             }
@@ -291,64 +278,61 @@ impl HistoryWriter {
     /// Deletes what is too old or has no room. The history keeps its place in an empty file.
     pub fn expire(&mut self, limits: HistoryLimits, now: SystemTime) -> Result<(), StoreError> {
         // An operator who needs room may have deleted files.
-        self.open
-            .take_if(|_| self.files.back().is_some_and(|it| !it.path.exists()));
-        self.files.retain(|it| it.path.exists());
-        let age = |time| now.duration_since(time).unwrap_or(Duration::ZERO);
-        let has_blocks = self.files.back().is_some_and(|it| it.through > it.after);
-        let is_due = |it: &OpenFile| age(it.created_at) > limits.retention / FILES_PER_LIMIT;
-        if has_blocks && self.open.as_ref().is_some_and(is_due) {
+        let (last, file_age) = (self.files.0.back(), limits.retention / FILES_PER_LIMIT);
+        let is_due = |it: &OpenFile| {
+            now.duration_since(it.created_at)
+                .is_ok_and(|age| age > file_age)
+        };
+        let has_blocks = last.is_some_and(|it| it.range.through > it.range.after);
+        if last.is_some_and(|it| !it.path.exists()) || (has_blocks && self.open.iter().any(is_due))
+        {
             self.close()?;
         }
-        while self.files.len() > usize::from(self.open.is_some())
-            && age(self.files[0].written_at) > limits.retention
-        {
-            self.delete_oldest()?;
-        }
-        match (self.make_room(0, limits)?, self.end) {
-            (true, Some(end)) if self.open.is_none() => self.create_file(end, now),
+        self.files.0.retain(|it| it.path.exists());
+        (self.files).expire(limits.retention, now, self.open.iter().count())?;
+        self.files.make_room(0, room(&self.config, limits), 0)?;
+        self.open.take_if(|_| self.files.0.is_empty());
+        match self.end {
+            Some(end) if self.open.is_none() => self.create_file(end, limits, now),
             _ => Ok(()),
         }
     }
 
     /// Deletes every file. The next [`Self::expire`] begins the history again, where it has ended.
     pub fn purge(&mut self) -> Result<(), StoreError> {
-        if !self.files.is_empty() {
-            (self.open, self.files) = Default::default();
-            Self::delete(&self.config)?;
-        }
-        Ok(())
-    }
-
-    /// Says whether there is room for so many more bytes, once the oldest files have given way.
-    fn make_room(&mut self, bytes: u64, limits: HistoryLimits) -> Result<bool, StoreError> {
-        let on_disk = self.bytes() as i64 + spare_bytes(&self.config.data_dir)?;
-        let room = on_disk.min(limits.max_bytes as i64) - bytes as i64 - HEADER_BYTES as i64;
-        while !self.files.is_empty() && self.bytes() as i64 > room {
-            self.delete_oldest()?;
-        }
-        Ok(room >= 0)
-    }
-
-    fn delete_oldest(&mut self) -> Result<(), StoreError> {
-        let path = &self.files[0].path;
-        if path.try_exists().at(path)? {
-            fs::remove_file(path).at(path)?;
-        }
-        self.files.pop_front();
-        self.open.take_if(|_| self.files.is_empty());
+        self.open = None;
+        Self::delete(&self.config)?;
+        self.files.0.clear();
         Ok(())
     }
 }
 
-/// What does not compress grows a little, and there may be padding.
-fn stored_bytes_at_most(block: &UndoBlock) -> u64 {
-    (block.bytes() + block.bytes() / 16 + 256) as u64
+fn room(config: &StorageConfig, limits: HistoryLimits) -> Room<'_> {
+    Room {
+        data_dir: &config.data_dir,
+        max_bytes: limits.max_bytes,
+    }
 }
 
-/// How much more than its reserve the file system has free.
-fn spare_bytes(directory: &Path) -> Result<i64, StoreError> {
-    let disk = statvfs(directory).at(directory)?;
-    let [all, free] = [disk.f_blocks, disk.f_bavail].map(|it| it.saturating_mul(disk.f_frsize));
-    Ok(free.min(1 << 60) as i64 - RESERVED_BYTES.min(all / 2) as i64)
+/// Leaves the last file with its whole blocks up to `limit`, and syncs it.
+fn cut(last: &mut HistoryFile, limit: Zxid) -> Result<End, StoreError> {
+    let file = File::options().read(true).write(true).open(&last.path);
+    let (file, header) = (file.at(&last.path)?, &last.header);
+    let blocks = last.blocks(&file)?.into_iter();
+    let kept = blocks.take_while(|it| it.header.through <= limit && it.is_whole(&file));
+    let (bytes, zxid, time_ms) = match kept.last() {
+        Some(it) => (it.header.end, it.header.through, it.header.last_ms),
+        None => (FILE_HEADER_BYTES as u64, header.after, header.since_ms),
+    };
+    // A needless cut would renew the file's time, by which it expires.
+    if file.metadata().at(&last.path)?.len() != bytes {
+        file.set_len(bytes).at(&last.path)?;
+    }
+    file.sync_data().at(&last.path)?;
+    last.through = zxid;
+    Ok(End {
+        tree: header.tree,
+        zxid,
+        time_ms,
+    })
 }

@@ -36,7 +36,7 @@ impl RecordedHistory {
             ..Config::for_tests("").storage
         };
         Self {
-            writer: HistoryWriter::open(&config, Zxid::ZERO).unwrap(),
+            writer: HistoryWriter::open(&config, Zxid::ZERO),
             config,
             block: UndoBlock::new(tree, Zxid::ZERO),
             states: vec![(Model::default(), tree.summary)],
@@ -57,13 +57,16 @@ impl RecordedHistory {
     }
 
     pub fn write(&mut self, tree: &TreeWriter) {
-        (self.writer.append(&self.block, LIMITS, SystemTime::now())).unwrap();
+        (self
+            .writer
+            .append(&self.block, LIMITS, SystemTime::now(), &mut || {}))
+        .unwrap();
         self.block = self.block.successor(tree);
     }
 
     /// The open block is lost.
     pub fn crash(&mut self, tree: &TreeWriter, last_logged: Zxid) {
-        self.writer = HistoryWriter::open(&self.config, last_logged).unwrap();
+        self.writer = HistoryWriter::open(&self.config, last_logged);
         let end = self.writer.end_for(self.block.tree_number());
         self.block = UndoBlock::new(tree, end.unwrap_or(Zxid::ZERO));
     }

@@ -175,12 +175,22 @@ impl<'a> Validator<'_, 'a> {
     /// Like [`Self::validate`], for one of a restore's writes.
     pub fn validate_with(&mut self, write: Write<'a>, terms: RestoreTerms) -> Validated<'a> {
         require(self.requester.credentials.is_super(), ErrorCode::NO_AUTH)?;
-        let path = write.path().filter(|_| terms.czxid != Zxid::NONE).cloned();
+        let path = write
+            .path()
+            .filter(|_| write.as_create().is_none())
+            .cloned();
         let mut body = self.validate(write)?;
         if let Some(path) = path {
-            let stat = self.edit.node(&path)?.ok_or(ErrorCode::NO_NODE)?.stat;
-            require(stat.czxid == terms.czxid, ErrorCode::BAD_VERSION)?;
-            next_version(stat.aversion, terms.aversion)?;
+            let node = self.edit.node(&path)?.ok_or(ErrorCode::NO_NODE)?;
+            let changes_acl = matches!(&body, TxnBody::SetAcl(it) if it.acl != node.acl.entries());
+            let is_expected = [Zxid::NONE, node.stat.czxid].contains(&terms.czxid);
+            require(
+                is_expected && !(terms.keeps_acl && changes_acl),
+                ErrorCode::BAD_VERSION,
+            )?;
+            next_version(node.stat.version, terms.version)?;
+            next_version(node.stat.aversion, terms.aversion)?;
+            next_version(node.stat.cversion, terms.cversion)?;
         }
         let counter = match &mut body {
             TxnBody::Create(txn) => &mut txn.parent_cversion,
@@ -191,9 +201,8 @@ impl<'a> Validator<'_, 'a> {
             _ => return Ok(body),
         };
         // In a transaction, -1 is no count.
-        if terms.floor > *counter && terms.floor != ANY_VERSION {
-            *counter = terms.floor;
-        }
+        let floor = terms.floor.min(u32::MAX - 1);
+        *counter = counter.cast_unsigned().max(floor).cast_signed();
         Ok(body)
     }
 

@@ -15,7 +15,10 @@ pub struct Author(pub Bytes);
 
 impl Author {
     pub fn of(credentials: &Credentials) -> Self {
-        let users = credentials.users().into_iter().take(MAX_NAMES);
+        // Any password gives a digest name, so those must not push out the names that are proven.
+        let mut users = credentials.users();
+        users.sort_by_key(|it| it.0 == "digest");
+        let users = users.into_iter().take(MAX_NAMES);
         let names = Vec::from_iter(users.map(|it| (shortened(it.0), shortened(it.1))));
         Self(names.to_bytes().into())
     }

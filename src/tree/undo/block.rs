@@ -21,6 +21,9 @@ const FULL_BYTES: usize = 1 << 20;
 /// The bits beside the operation in a record's first byte.
 pub(super) const NEW_TXN: u8 = 0x80;
 pub(super) const NEW_AUTHOR: u8 = 0x40;
+/// Stored values are read many at a time.
+const READ_BYTES: usize = 4 << 20;
+const MAX_VALUES_PER_READ: usize = 512;
 const MAX_NUMBER_BYTES: usize = 10;
 const ZEROED_BYTES: usize = 8 << 10;
 
@@ -250,16 +253,44 @@ impl UndoBlock {
             Column::Paths => take(self.paths.bytes()),
             Column::Numbers => take(self.numbers.bytes()),
             Column::ShortValues => take(self.short_values.bytes()),
-            Column::LongValues => self.long_values.iter().try_for_each(|value| match value {
-                LongValue::Data(bytes) => take(bytes),
-                LongValue::Acl(bytes) => take(bytes),
-                LongValue::Stored(path, length) => {
-                    let key = keys::data(path);
-                    let data = self.storage.get(&key)?.filter(|it| it.len() == *length);
-                    take(&data.ok_or_else(|| StorageError::bad_record(&key))?)
-                }
-            }),
+            Column::LongValues => {
+                let mut groups = self.long_values.chunks(self.values_per_read());
+                groups.try_for_each(|it| self.read_long_values(it, &mut take))
+            }
         }
+    }
+
+    fn values_per_read(&self) -> usize {
+        let stored_length = |it: &LongValue| match it {
+            LongValue::Stored(_, length) => *length,
+            _ => 0,
+        };
+        let longest = self.long_values.iter().map(stored_length).max();
+        (READ_BYTES / longest.unwrap_or(0).max(1)).clamp(1, MAX_VALUES_PER_READ)
+    }
+
+    fn read_long_values<E: From<StorageError>>(
+        &self,
+        values: &[LongValue],
+        mut take: impl FnMut(&[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let key = |it: &LongValue| match it {
+            LongValue::Stored(path, _) => Some(keys::data(path)),
+            _ => None,
+        };
+        let keys = Vec::from_iter(values.iter().filter_map(key));
+        let mut stored = match keys.is_empty() {
+            true => Vec::new().into_iter(),
+            false => self.storage.get_many(&keys)?.into_iter(),
+        };
+        values.iter().try_for_each(|value| match value {
+            LongValue::Data(bytes) => take(bytes),
+            LongValue::Acl(bytes) => take(bytes),
+            LongValue::Stored(path, length) => {
+                let data = stored.next().flatten().filter(|it| it.len() == *length);
+                take(&data.ok_or_else(|| StorageError::bad_record(&keys::data(path)))?)
+            }
+        })
     }
 }
 

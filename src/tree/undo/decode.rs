@@ -41,25 +41,27 @@ pub struct EncodedRecord<'a> {
 }
 
 impl EncodedRecord<'_> {
-    /// Without values, the data and the ACL are left empty.
+    /// Where the author is among the short values.
+    pub fn author(&self) -> Range<usize> {
+        self.author.clone()
+    }
+
+    /// Without `with_data`, the data is left null.
     pub fn load<E>(
         &self,
-        with_values: bool,
+        author: Author,
+        with_data: bool,
         mut read: impl FnMut(Column, Range<usize>) -> Result<Bytes, E>,
     ) -> Result<UndoRecord, E> {
-        let author = Author(read(Column::ShortValues, self.author.clone())?);
-        let mut value = |place: &Option<ValuePlace>| {
-            let place = place.clone().filter(|_| with_values);
-            place.map(|(column, range)| read(column, range)).transpose()
-        };
+        let mut value = |place: Option<ValuePlace>| place.map(|it| read(it.0, it.1)).transpose();
         let undo = match self.operation {
             Operation::Create => Undo::Remove,
             Operation::Session => Undo::Session(self.timeout_ms),
             _ => {
                 let mut image = NodeImage::default();
                 set_numbers(&mut image, self.numbers);
-                image.data = value(&self.data)?;
-                image.acl = value(&self.acl)?.unwrap_or_default();
+                image.data = value(self.data.clone().filter(|_| with_data))?;
+                image.acl = value(self.acl.clone())?.unwrap_or_default();
                 Undo::Patch(self.fields, image)
             }
         };
