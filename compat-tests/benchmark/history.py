@@ -139,7 +139,7 @@ def measure_costs(options: argparse.Namespace) -> Iterator[Cost]:
 
 
 def measure_commands(options: argparse.Namespace) -> Iterator[Result]:
-    """Random writes push the filling out of the history. Then each command has to search all of it."""
+    """Random writes push the filling out of the history. Each command then searches all of it."""
     with scratch_servers(options) as servers:
         tree = Tree(servers, Ironkeeper, 1, options.nodes, options, CHANGING)
         (server,) = tree.cluster.members

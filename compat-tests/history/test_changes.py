@@ -162,6 +162,15 @@ def test_what_clients_choose_cannot_steer_a_terminal(server):
     assert shown.count("\n") == 1 and not {"\x1b", "\u202e"} & set(shown) and len(shown) < 1500
 
 
+def test_names_that_are_only_claimed_push_out_none_that_is_proven(server):
+    with Client(server) as client:
+        for index in range(20):
+            client.do(Op.AUTH, 0, "digest", f"user{index}:guess".encode())
+        client.as_super().run(create("/a"))
+    [(_, address, identities)] = authors(server, "/a")
+    assert (address, identities[0], len(identities)) == ("127.0.0.1", "super", 7)
+
+
 @pytest.mark.parametrize("options", [[], ["/"], ["--purge"]])
 def test_it_is_refused_to_others(server, options):
     assert_refused_to_others(server, "history", *options)

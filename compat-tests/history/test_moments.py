@@ -173,6 +173,18 @@ def test_a_time_or_an_age_gives_the_last_change_until_then(server):
     assert "bare number" in run_on(server, "inspect", "--at", "600", code=2).stderr
 
 
+def test_a_stopped_member_answers_for_no_time_after_its_last_change(ensemble):
+    with Client(ensemble[1]) as client:
+        zxid = client.run(create("/a"))[0].zxid
+        ensemble[1].stop()
+    with Client(ensemble[2]) as client:
+        client.run(delete("/a"))
+    assert "/a" in tree_at(ensemble[1], hex(zxid))
+    error = run_on(ensemble[1], "inspect", "tree", "--at", "0s", code=BAD_DATA).stderr
+    assert f"nothing committed after zxid {zxid:#x}" in error
+    assert "nothing committed" in run_on(ensemble[1], "diff", "--from", hex(zxid)).stderr
+
+
 def test_diff_between_two_moments_and_between_a_backup_and_now(server, tmp_path):
     with Client(server) as client:
         client.run(

@@ -1,5 +1,6 @@
 """`ironkeeper restore`."""
 
+import shlex
 import subprocess
 from random import Random
 
@@ -22,7 +23,9 @@ from history.tools import (
     subtree,
     tree_at,
 )
+from migration.tools import inspect, run, run_on
 from wire.codes import Change, Err, Mode, Op, Perm
+from wire.messages import request
 
 pytestmark = pytest.mark.ours_only
 
@@ -184,6 +187,62 @@ def test_a_backup_comes_back_with_the_counters_that_the_history_knows(server, tm
         answer(server, "restore", "--path", "/queue", "--from", backup)
         assert contents(server, "/queue") == expected
         assert (next_number(client, "/queue"), client.latest("/other")) == (last + 1, None)
+
+
+def test_a_backup_from_before_the_history_warns_of_counters(server, tmp_path):
+    with Client(server) as client:
+        client.run(create("/queue"))
+        backup = answer(server, "backup", "--to", tmp_path / "backups")["file"]
+        client.run(delete("/queue"))
+    options = "--path", "/queue", "--from", backup, "--dry-run"
+    assert not answer(server, "restore", *options)["has_unknown_counters"]
+    text(server, "history", "--purge")
+    assert answer(server, "restore", *options)["has_unknown_counters"]
+    assert "may come again" in run_on(server, "restore", *options).stderr
+
+
+def test_a_parent_that_was_made_again_goes_on_past_the_children_that_come_back(server):
+    with Client(server) as client:
+        client.run(create("/queue"))
+        next_number(client, "/queue")
+        when, last = last_zxid(client), [next_number(client, "/queue") for _ in range(4)][-1]
+        delete_all(client, server, "/queue")
+        client.run(create("/queue", b"new"))
+        restore(server, "/queue/item-0000000000", when)
+        assert next_number(client, "/queue") == last + 1
+        assert client.do(Op.GET_DATA, "/queue", False)[0] == b"new"
+
+
+@pytest.mark.parametrize("options", [[], ["--into", "/it's a copy"]], ids=["in_place", "into"])
+def test_the_command_that_a_restore_names_undoes_it(server, options):
+    with Client(server) as client:
+        client.run(create("/top"), create("/top/app"), create("/top/app/x"))
+        when = last_zxid(client)
+        delete_all(client, server, "/top")
+    for _ in range(2):
+        report = restore(server, "/top/app", when, *options)
+        assert report["transactions"] == 1 and len(inspect(server, "tree")) > 5
+        run(*shlex.split(report["undo"])[1:])
+        assert len(inspect(server, "tree")) == 4
+
+
+def test_under_a_java_leader_a_far_counter_is_refused_before_any_write(plan):
+    ensemble = plan([Ironkeeper, Ironkeeper, JavaZooKeeper]).form()
+    with Client(ensemble[1]) as client:
+        client.run(create("/a"), create("/a/queue"))
+        when = last_zxid(client)
+        pairs = [create("/a/queue/x"), delete("/a/queue/x")] * 1000
+        client.run(*[request(Op.MULTI, *pairs)] * 10)
+        delete_all(client, ensemble[1], "/a")
+        assert "Restart the leader" in refusal(ensemble[1], "restore", "--path", "/a", "--at", when)
+        assert not client.latest("/a")
+    ensemble.kill(3)
+    ensemble.leader()
+    ensemble.start(3)
+    restore(ensemble[1], "/a", when)
+    with Client(ensemble[3]) as client:
+        client.latest("/a")
+        assert next_number(client, "/a/queue") == 10_000
 
 
 def test_a_large_restore_stops_at_a_concurrent_write_and_can_be_run_again(server):

@@ -107,23 +107,33 @@ impl ColumnWriter<'_> {
 
     fn add(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while let Some(part) = bytes.split_off(..CHUNK_BYTES - self.chunk.len()) {
-            self.chunk.extend_from_slice(part);
-            self.end_chunk()?;
+            if self.chunk.is_empty() {
+                self.compress(part)?;
+            } else {
+                self.chunk.extend_from_slice(part);
+                self.end_chunk()?;
+            }
         }
         self.chunk.extend_from_slice(bytes);
         Ok(())
     }
 
     fn end_chunk(&mut self) -> io::Result<()> {
-        if self.chunk.is_empty() {
-            return Ok(());
+        let mut chunk = std::mem::take(self.chunk);
+        if !chunk.is_empty() {
+            self.compress(&chunk)?;
         }
+        chunk.clear();
+        *self.chunk = chunk;
+        Ok(())
+    }
+
+    fn compress(&mut self, chunk: &[u8]) -> io::Result<()> {
         let room = &mut self.unwritten[self.unwritten_bytes..];
         let (mut header, body) = room.split_at_mut(CHUNK_HEADER_BYTES);
-        let length = compress_into(self.chunk, body).expect("there is room for any chunk");
+        let length = compress_into(chunk, body).expect("there is room for any chunk");
         (length as u32, crc32fast::hash(&body[..length])).encode(&mut header);
         self.unwritten_bytes += CHUNK_HEADER_BYTES + length;
-        self.chunk.clear();
         match self.unwritten_bytes >= WRITE_BYTES {
             true => self.write_out(WRITE_BYTES),
             false => (self.grow_to)(self.offset),

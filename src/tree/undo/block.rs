@@ -6,9 +6,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use integer_encoding::VarInt;
 use jute::{EventType, SessionId, TxnHeader, Zxid};
 
+use super::buffer::ColumnBuffer;
 use super::record::{numbers, origins};
 use super::{Author, Fields, Operation};
 use crate::tree::node::INLINE_DATA_BYTES;
@@ -21,11 +21,11 @@ const FULL_BYTES: usize = 1 << 20;
 /// The bits beside the operation in a record's first byte.
 pub(super) const NEW_TXN: u8 = 0x80;
 pub(super) const NEW_AUTHOR: u8 = 0x40;
+/// In place of `NEW_TXN`: the zxid is one more, and the time the same.
+pub(super) const NEXT_TXN: u8 = 0x20;
 /// Stored values are read many at a time.
 const READ_BYTES: usize = 4 << 20;
 const MAX_VALUES_PER_READ: usize = 512;
-const MAX_NUMBER_BYTES: usize = 10;
-const ZEROED_BYTES: usize = 8 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Column {
@@ -71,50 +71,6 @@ enum LongValue {
     Stored(Path, usize),
 }
 
-/// A column that is being filled. It is zeroed ahead of its end, which brings its memory into the
-/// processor's cache far sooner than small writes do.
-#[derive(Default)]
-struct ColumnBuffer {
-    zeroed: Vec<u8>,
-    length: usize,
-}
-
-impl ColumnBuffer {
-    /// With room for a little more than the other holds.
-    fn like(other: &Self) -> Self {
-        let zeroed = Vec::with_capacity(other.length.min(FULL_BYTES) * 9 / 8 + ZEROED_BYTES);
-        Self { zeroed, length: 0 }
-    }
-
-    fn bytes(&self) -> &[u8] {
-        &self.zeroed[..self.length]
-    }
-
-    #[inline(always)]
-    fn room(&mut self, bytes: usize) -> &mut [u8] {
-        if self.length + bytes > self.zeroed.len() {
-            self.zero_ahead(bytes);
-        }
-        &mut self.zeroed[self.length..][..bytes]
-    }
-
-    #[cold]
-    fn zero_ahead(&mut self, bytes: usize) {
-        self.zeroed.resize(self.length + bytes + ZEROED_BYTES, 0);
-    }
-
-    #[inline(always)]
-    fn put(&mut self, bytes: &[u8]) {
-        self.room(bytes.len()).copy_from_slice(bytes);
-        self.length += bytes.len();
-    }
-
-    #[inline(always)]
-    fn put_number(&mut self, number: impl VarInt) {
-        self.length += number.encode_var(self.room(MAX_NUMBER_BYTES));
-    }
-}
-
 impl UndoBlock {
     pub fn new(tree: &TreeWriter, after: Zxid) -> Self {
         Self {
@@ -134,10 +90,12 @@ impl UndoBlock {
 
     /// The block after this one, with room for as much.
     pub fn successor(&self, tree: &TreeWriter) -> Self {
+        let like =
+            |it: &ColumnBuffer| ColumnBuffer::with_capacity(it.length.min(FULL_BYTES) * 9 / 8);
         Self {
-            paths: ColumnBuffer::like(&self.paths),
-            numbers: ColumnBuffer::like(&self.numbers),
-            short_values: ColumnBuffer::like(&self.short_values),
+            paths: like(&self.paths),
+            numbers: like(&self.numbers),
+            short_values: like(&self.short_values),
             ..Self::new(tree, self.through)
         }
     }
@@ -158,21 +116,36 @@ impl UndoBlock {
     }
 
     /// Adds the transaction that the tree publishes next.
-    #[inline]
     pub fn add(&mut self, tree: &TreeWriter, txn: &Staged, author: &Author) {
         let header = &txn.header;
         for change in &txn.changes {
-            let operation = operation(txn, change);
-            self.begin_record(header, author, operation, &change.path);
-            if let Some(before) = &change.before {
-                self.put_patch(header, &change.path, before, changed_fields(change, before));
+            let path = &change.path;
+            self.begin_record(header, author, operation(txn, change), path);
+            // Each usual case has its own copy of the code, which tests for no other field.
+            match (&change.before, &change.after, change.event) {
+                (None, ..) => {}
+                (Some(before), Some(after), Some(EventType::DATA_CHANGED)) => {
+                    // A value that is written again and again would use up the history's room.
+                    let mut fields = Fields::MZXID | Fields::MTIME | Fields::VERSION;
+                    fields.set(Fields::DATA, !before.has_data_of(after));
+                    self.put_patch(header, path, before, fields)
+                }
+                (Some(before), Some(_), Some(EventType::CHILDREN_CHANGED)) => {
+                    let fields = Fields::CVERSION | Fields::PZXID | Fields::CHILDREN;
+                    self.put_patch(header, path, before, fields)
+                }
+                (Some(before), None, _) => self.put_patch(header, path, before, Fields::all()),
+                (Some(before), Some(after), _) => {
+                    self.put_patch(header, path, before, changed_fields(change, before, after))
+                }
             }
         }
         if txn.session.is_some() {
             self.begin_record(header, author, Operation::Session, "");
-            let timeout_ms = tree.sessions().get(&header.session);
-            self.numbers.put_number(u8::from(timeout_ms.is_some()));
-            self.numbers.put_number(timeout_ms.copied().unwrap_or(0));
+            let (timeout_ms, mut out) =
+                (tree.sessions().get(&header.session), self.numbers.numbers());
+            out.put(u8::from(timeout_ms.is_some()));
+            out.put(timeout_ms.copied().unwrap_or(0));
         }
         self.through = header.zxid;
     }
@@ -185,23 +158,30 @@ impl UndoBlock {
         operation: Operation,
         path: &str,
     ) {
-        self.paths.put(&[0]);
-        self.paths.put(path.as_bytes());
+        self.paths.put_after_zeros(1, path.as_bytes());
+        let mut out = self.numbers.numbers();
         if self.zxid == header.zxid {
-            return self.numbers.put(&[operation as u8]);
+            return out.put_byte(operation as u8);
         }
         let is_same = |it: &(SessionId, Author)| it.0 == header.session && it.1.is_same(author);
         let is_new_author = !self.author.as_ref().is_some_and(is_same);
-        let (earliest_ms, last_ms) = self.times_ms.unwrap_or((i64::MAX, 0));
-        let flags = NEW_TXN | if is_new_author { NEW_AUTHOR } else { 0 };
-        self.numbers.put(&[operation as u8 | flags]);
-        (self.numbers).put_number(header.zxid.0.wrapping_sub(self.zxid.0));
-        (self.numbers).put_number(header.time_ms.wrapping_sub(last_ms));
-        self.zxid = header.zxid;
-        self.times_ms = Some((earliest_ms.min(header.time_ms), header.time_ms));
+        let first = operation as u8 | if is_new_author { NEW_AUTHOR } else { 0 };
+        let zxid = std::mem::replace(&mut self.zxid, header.zxid);
+        match self.times_ms {
+            Some((_, last_ms)) if (zxid.next(), last_ms) == (header.zxid, header.time_ms) => {
+                out.put_byte(first | NEXT_TXN)
+            }
+            times_ms => {
+                let (earliest_ms, last_ms) = times_ms.unwrap_or((i64::MAX, 0));
+                out.put_byte(first | NEW_TXN);
+                out.put(header.zxid.0.wrapping_sub(zxid.0));
+                out.put(header.time_ms.wrapping_sub(last_ms));
+                self.times_ms = Some((earliest_ms.min(header.time_ms), header.time_ms));
+            }
+        }
         if is_new_author {
-            self.numbers.put_number(header.session.0);
-            self.numbers.put_number(author.0.len());
+            out.put(header.session.0);
+            out.put(author.0.len());
             self.short_values.put(&author.0);
             self.author = Some((header.session, author.clone()));
         }
@@ -209,37 +189,39 @@ impl UndoBlock {
 
     #[inline(always)]
     fn put_patch(&mut self, header: &TxnHeader, path: &Path, before: &Node, fields: Fields) {
-        let old = numbers(&before.stat, before.children);
-        self.numbers.put_number(fields.bits());
+        let (old, mut out) = (
+            numbers(&before.stat, before.children),
+            self.numbers.numbers(),
+        );
+        out.put(fields.bits());
         for (index, origin) in origins(header.zxid, header.time_ms).iter().enumerate() {
             if fields.contains(Fields::number(index)) {
-                self.numbers.put_number(origin.wrapping_sub(old[index]));
+                out.put(origin.wrapping_sub(old[index]));
             }
         }
+        let mut put_long = |value, length| {
+            self.long_values.push(value);
+            self.long_bytes += length;
+        };
         if fields.contains(Fields::DATA) {
             let (length, data) = (before.content.len(), before.data());
             // 0 stands for null.
             let is_null = matches!(data, Some(Data::Short(None)));
-            self.numbers.put_number(length + usize::from(!is_null));
+            out.put(length + usize::from(!is_null));
             match data {
                 Some(Data::Short(it)) => self.short_values.put(it.unwrap_or_default()),
-                Some(Data::Long(it)) => self.put_long(LongValue::Data(it.clone()), length),
-                None => self.put_long(LongValue::Stored(path.clone(), length), length),
+                Some(Data::Long(it)) => put_long(LongValue::Data(it.clone()), length),
+                None => put_long(LongValue::Stored(path.clone(), length), length),
             }
         }
         if fields.contains(Fields::ACL) {
             let acl = before.acl.encoded();
-            self.numbers.put_number(acl.len());
+            out.put(acl.len());
             match acl.len() > INLINE_DATA_BYTES {
-                true => self.put_long(LongValue::Acl(acl.clone()), acl.len()),
+                true => put_long(LongValue::Acl(acl.clone()), acl.len()),
                 false => self.short_values.put(acl),
             }
         }
-    }
-
-    fn put_long(&mut self, value: LongValue, length: usize) {
-        self.long_values.push(value);
-        self.long_bytes += length;
     }
 
     /// Gives a column's bytes, in parts. It may block on storage, and must be done before the
@@ -300,6 +282,7 @@ fn operation(txn: &Staged, change: &Change) -> Operation {
     match (&change.before, &change.after) {
         (None, _) => Operation::Create,
         _ if change.event == Some(EventType::DATA_CHANGED) => Operation::SetData,
+        _ if change.event == Some(EventType::CHILDREN_CHANGED) => Operation::Count,
         (Some(before), Some(after)) => {
             let is_same_acl = Arc::ptr_eq(&before.acl, &after.acl);
             match is_same_acl && before.stat.aversion == after.stat.aversion {
@@ -315,25 +298,13 @@ fn operation(txn: &Staged, change: &Change) -> Operation {
     }
 }
 
-#[inline(always)]
-fn changed_fields(change: &Change, before: &Node) -> Fields {
-    let Some(after) = &change.after else {
-        return Fields::all();
-    };
-    if change.event == Some(EventType::DATA_CHANGED) {
-        let mut fields = Fields::MZXID | Fields::MTIME | Fields::VERSION;
-        // A value that is written again and again would otherwise use up the history's room.
-        fields.set(Fields::DATA, !before.has_data_of(after));
-        return fields;
-    }
+/// For a change with no event: a `setACL`, or that of a quota's usage.
+fn changed_fields(change: &Change, before: &Node, after: &Node) -> Fields {
     let [old, new] = [before, after].map(|it| numbers(&it.stat, it.children));
     let differing = (0..old.len()).filter(|it| old[*it] != new[*it]);
     let mut fields = Fields::from_iter(differing.map(Fields::number));
-    // A `setACL` and a change of a quota's usage have no event.
-    if change.event.is_none() {
-        let has_new_data = before.short_data() != after.short_data() || change.changes_long_data();
-        fields.set(Fields::DATA, has_new_data);
-        fields.set(Fields::ACL, !Arc::ptr_eq(&before.acl, &after.acl));
-    }
+    let has_new_data = before.short_data() != after.short_data() || change.changes_long_data();
+    fields.set(Fields::DATA, has_new_data);
+    fields.set(Fields::ACL, !Arc::ptr_eq(&before.acl, &after.acl));
     fields
 }

@@ -7,7 +7,7 @@ use integer_encoding::VarInt;
 use jute::{Malformed, SessionId, Zxid};
 use memchr::memmem;
 
-use super::block::{NEW_AUTHOR, NEW_TXN};
+use super::block::{NEW_AUTHOR, NEW_TXN, NEXT_TXN};
 use super::record::{Numbers, origins, set_numbers};
 use super::{Author, Column, Fields, Operation, Undo, UndoRecord};
 use crate::tree::node::INLINE_DATA_BYTES;
@@ -132,10 +132,12 @@ impl<'a> RecordDecoder<'a> {
 
     fn read(&mut self, path: &'a str) -> Result<EncodedRecord<'a>, Malformed> {
         let first = *self.numbers.split_off_first().ok_or(Malformed::Truncated)?;
-        let operation = Operation::from_number((first & !(NEW_TXN | NEW_AUTHOR)).into());
+        let operation = Operation::from_number((first & !(NEW_TXN | NEXT_TXN | NEW_AUTHOR)).into());
         if first & NEW_TXN != 0 {
             self.zxid.0 = self.zxid.0.wrapping_add(self.number()?);
             self.time_ms = self.time_ms.wrapping_add(self.number()?);
+        } else if first & NEXT_TXN != 0 {
+            self.zxid = self.zxid.next();
         }
         if first & NEW_AUTHOR != 0 {
             self.session = SessionId(self.number()?);

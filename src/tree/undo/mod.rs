@@ -3,6 +3,7 @@
 
 mod author;
 mod block;
+mod buffer;
 mod decode;
 mod past;
 mod record;
