@@ -42,6 +42,8 @@ MAX_COST = 0.05
 # The machine's speed changes within a second, so the two sides take short turns.
 TURN_SECONDS = 0.05
 TURNS = 60
+# A new process pays for each page of memory that it first touches.
+WARM_UP_SECONDS = 1.0
 
 MAX_COMMAND_SECONDS = 1.5
 
@@ -80,6 +82,7 @@ class Load:
     def __init__(self, cluster: Cluster, generator: Generator) -> None:
         self.cluster, self.generator = cluster, generator
         generator.wait_for("Warming up")
+        time.sleep(WARM_UP_SECONDS)
         self.first_zxid, self.seconds = self._zxid(), 0.0
         self._signal(signal.SIGSTOP)
 

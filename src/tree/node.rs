@@ -299,8 +299,12 @@ impl Node {
     #[inline]
     pub(super) fn has_data_of(&self, other: &Self) -> bool {
         let bytes = |node| Self::data(node).map(Data::bytes);
+        self.may_have_data_of(other) && bytes(self).is_some_and(|it| Some(it) == bytes(other))
+    }
+
+    #[inline]
+    pub(super) fn may_have_data_of(&self, other: &Self) -> bool {
         self.content.crc == other.content.crc
-            && bytes(self).is_some_and(|it| Some(it) == bytes(other))
     }
 
     /// Brings the start of the node into the processor's cache.
@@ -309,6 +313,7 @@ impl Node {
         let ends = (
             ThinArc::strong_count(&self.0),
             self.stat.version,
+            self.content.crc,
             self.0.slice.len(),
         );
         black_box(ends);

@@ -39,6 +39,12 @@ impl Change {
             .for_each(Node::warm_up);
         // The pool gives this memory to a later change.
         self.before.iter().for_each(Node::warm_up_data);
+        // The history compares the two values.
+        if let (Some(before), Some(after)) = (&self.before, &self.after)
+            && before.may_have_data_of(after)
+        {
+            after.warm_up_data();
+        }
     }
 
     pub fn to_event(&self, number: ChangeNumber, zxid: Zxid) -> Option<NodeEvent> {
