@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use jute::Encode;
@@ -15,9 +16,9 @@ use crate::tree::undo::{Column, UndoBlock};
 
 /// A long block is written in parts of about this length.
 const WRITE_BYTES: usize = 512 << 10;
-/// The columns of a block of this length take whole pages, and go to the disk past the kernel's
+/// Columns that compress to this length take whole pages, and go to the disk past the kernel's
 /// cache. That spares the processor, and displaces none of the tree's pages.
-const DIRECT_BYTES: usize = 256 << 10;
+const DIRECT_BYTES: usize = 64 << 10;
 const ALIGNMENT: usize = 4096;
 
 /// A file, and the same opened with `O_DIRECT` if its file system allows that.
@@ -36,14 +37,13 @@ pub struct BlockWriter {
 struct ColumnWriter<'a> {
     file: &'a BlockFile,
     grow_to: &'a mut dyn FnMut(u64) -> io::Result<()>,
-    /// What a write's offset and length are a multiple of.
-    unit: usize,
     chunk: &'a mut Vec<u8>,
     /// It begins a page of memory.
     unwritten: &'a mut [u8],
     unwritten_bytes: usize,
-    /// Where `unwritten` goes in the file.
-    offset: u64,
+    written_bytes: u64,
+    /// Where the columns begin in the file, unless they take whole pages.
+    header_end: u64,
 }
 
 impl BlockWriter {
@@ -61,38 +61,33 @@ impl BlockWriter {
         let room = WRITE_BYTES + CHUNK_HEADER_BYTES + MAX_STORED_BYTES + 2 * ALIGNMENT;
         self.unwritten.resize(room, 0);
         let first_page = self.unwritten.as_ptr().align_offset(ALIGNMENT);
-        let unit = if block.bytes() < DIRECT_BYTES {
-            1
-        } else {
-            ALIGNMENT
-        };
-        let start = (offset + BLOCK_HEADER_BYTES as u64).next_multiple_of(unit as u64);
         let mut out = ColumnWriter {
             file,
             grow_to,
-            unit,
             chunk: &mut self.chunk,
             unwritten: &mut self.unwritten[first_page..],
             unwritten_bytes: 0,
-            offset: start,
+            written_bytes: 0,
+            header_end: offset + BLOCK_HEADER_BYTES as u64,
         };
         let mut columns = Vec::new();
         for column in Column::ALL {
-            let (began, mut length) = (out.end(), 0);
+            let (began, mut length) = (out.length(), 0);
             block.read_column(column, |bytes| {
                 length += bytes.len() as u64;
                 out.add(bytes).map_err(StorageError::new)
             })?;
             out.end_chunk().map_err(StorageError::new)?;
-            columns.push((length, out.end() - began));
+            columns.push((length, out.length() - began));
         }
+        let Range { start, end } = out.finish().map_err(StorageError::new)?;
         let header = BlockHeader {
             after: block.after,
             through: block.through,
             earliest_ms: block.times_ms.map_or(i64::MAX, |it| it.0),
             last_ms,
             start,
-            end: out.finish().map_err(StorageError::new)?,
+            end,
             columns,
         };
         let written = file.cached.write_all_at(&with_crc(&header), offset);
@@ -101,8 +96,21 @@ impl BlockWriter {
 }
 
 impl ColumnWriter<'_> {
-    fn end(&self) -> u64 {
-        self.offset + self.unwritten_bytes as u64
+    fn length(&self) -> u64 {
+        self.written_bytes + self.unwritten_bytes as u64
+    }
+
+    /// What a write's offset and length are a multiple of. It is final by the first write.
+    fn unit(&self) -> usize {
+        match self.length() < DIRECT_BYTES as u64 {
+            true => 1,
+            false => ALIGNMENT,
+        }
+    }
+
+    fn written(&self) -> Range<u64> {
+        let start = self.header_end.next_multiple_of(self.unit() as u64);
+        start..start + self.written_bytes
     }
 
     fn add(&mut self, mut bytes: &[u8]) -> io::Result<()> {
@@ -134,23 +142,25 @@ impl ColumnWriter<'_> {
         let length = compress_into(chunk, body).expect("there is room for any chunk");
         (length as u32, crc32fast::hash(&body[..length])).encode(&mut header);
         self.unwritten_bytes += CHUNK_HEADER_BYTES + length;
+        let file_bytes = self.written().end;
         match self.unwritten_bytes >= WRITE_BYTES {
             true => self.write_out(WRITE_BYTES),
-            false => (self.grow_to)(self.offset),
+            false => (self.grow_to)(file_bytes),
         }
     }
 
-    fn finish(mut self) -> io::Result<u64> {
-        let padded = self.unwritten_bytes.next_multiple_of(self.unit);
+    fn finish(mut self) -> io::Result<Range<u64>> {
+        let padded = self.unwritten_bytes.next_multiple_of(self.unit());
         self.unwritten[self.unwritten_bytes..padded].fill(0);
         self.unwritten_bytes = padded;
-        self.write_out(padded).map(|()| self.offset)
+        self.write_out(padded).map(|()| self.written())
     }
 
     fn write_out(&mut self, length: usize) -> io::Result<()> {
-        (self.grow_to)(self.offset + length as u64)?;
-        let write = |file: &File| file.write_all_at(&self.unwritten[..length], self.offset);
-        let direct = self.file.direct.as_ref().filter(|_| self.unit > 1);
+        let offset = self.written().end;
+        (self.grow_to)(offset + length as u64)?;
+        let write = |file: &File| file.write_all_at(&self.unwritten[..length], offset);
+        let direct = self.file.direct.as_ref().filter(|_| self.unit() > 1);
         match direct.map(write) {
             // The disk's blocks may be longer than a page.
             Some(Err(cause)) if cause.kind() == io::ErrorKind::InvalidInput => {
@@ -161,7 +171,7 @@ impl ColumnWriter<'_> {
         }
         self.unwritten.copy_within(length..self.unwritten_bytes, 0);
         self.unwritten_bytes -= length;
-        self.offset += length as u64;
+        self.written_bytes += length as u64;
         Ok(())
     }
 }
