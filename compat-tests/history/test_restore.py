@@ -145,6 +145,34 @@ def test_what_is_newer_goes_only_with_a_flag_and_a_restore_can_be_undone(server)
         assert contents(server, "/a") == new
 
 
+def test_a_quota_does_not_come_back_above_or_below_another(server):
+    def set_quota(client, *names):
+        roots = [QUOTA_ROOT + it for it in names]
+        client.run(*(create(it) for it in roots))
+        client.run(create(f"{roots[-1]}/zookeeper_limits", b"count=5,bytes=-1"))
+        client.run(create(f"{roots[-1]}/zookeeper_stats", b"count=0,bytes=0"))
+
+    with Client(server).as_super() as client:
+        client.run(create("/a"), create("/a/in"), create("/b"), create("/b/in"), create("/c"))
+        for names in ("/a", "/a/in"), ("/b",), ("/c",):
+            set_quota(client, *names)
+        when = last_zxid(client)
+        for root in "/a/in", f"{QUOTA_ROOT}/a", f"{QUOTA_ROOT}/b", f"{QUOTA_ROOT}/c":
+            delete_all(client, server, root)
+        set_quota(client, "/a")
+        set_quota(client, "/b", "/b/in")
+
+    before = contents(server, QUOTA_ROOT).keys()
+    assert restore(server, "/a/in", when)["nested_quotas_left_out"] == ["/a/in"]
+    assert restore(server, "/c", when, "--into", "/a/c")["nested_quotas_left_out"] == ["/a/c"]
+    dry_run = restore(server, "/", when, "--dry-run")
+    assert sorted(dry_run["nested_quotas_left_out"]) == ["/a/in", "/b"]
+    assert actions(dry_run)[f"{QUOTA_ROOT}/c/zookeeper_limits"] == "create"
+    assert contents(server, QUOTA_ROOT).keys() == before and subtree(server, "/a/in")
+    assert restore(server, "/", when, "--overwrite")["nested_quotas_left_out"] == []
+    assert not answer(server, "diff", "--from", when)
+
+
 def test_quotas_and_missing_parents_come_back_and_a_copy_goes_elsewhere(server):
     quota = f"{QUOTA_ROOT}/top/app"
     with Client(server).as_super() as client:
@@ -219,11 +247,15 @@ def test_the_command_that_a_restore_names_undoes_it(server, options):
         client.run(create("/top"), create("/top/app"), create("/top/app/x"))
         when = last_zxid(client)
         delete_all(client, server, "/top")
-    for _ in range(2):
+    parent = "" if options else "/top"
+    for turn in range(2):
         report = restore(server, "/top/app", when, *options)
         assert report["transactions"] == 1 and len(inspect(server, "tree")) > 5
+        with Client(server) as client:
+            client.run(create(f"{parent}/other-{turn}"))
         run(*shlex.split(report["undo"])[1:])
-        assert len(inspect(server, "tree")) == 4
+        assert len(inspect(server, "tree")) == 5 + turn + bool(parent)
+        assert subtree(server, f"{parent}/other-{turn}")
 
 
 def test_under_a_java_leader_a_far_counter_is_refused_before_any_write(plan):

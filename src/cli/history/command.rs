@@ -172,7 +172,7 @@ fn purge(options: &Options) -> Result<(), ExitError> {
     options
         .output
         .print(&answer, |out| match unanswered.is_empty() {
-            true => writeln!(out, "The history is deleted, and begins again now."),
+            true => writeln!(out, "The history is deleted."),
             false => writeln!(
                 out,
                 "The history is deleted on the members that have answered."

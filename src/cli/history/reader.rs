@@ -168,8 +168,9 @@ impl<'a> HistoryReader<'a> {
                 show_time(time_ms)
             ),
             None => format!(
-                "the history does not cover {moment}: its earliest moment is zxid {latest}. Check \
-                 ironkeeper.historyRetentionMs, ironkeeper.historySizeMb and the disk's free space"
+                "the history does not cover {moment}: its earliest moment is zxid {latest}. It may be \
+                 turned off. Check ironkeeper.historyRetentionMs, ironkeeper.historySizeMb and the \
+                 disk's free space"
             ),
         };
         for member in self.report().iter().flat_map(|it| &it.members.unanswered) {

@@ -1,11 +1,14 @@
 //! Reads the wanted subtree, the live one and what has been deleted in between, and plans the steps.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use jute::{AclEntry, Encode};
 use serde::Serialize;
 
 use super::plan::{Action, Deletions, Planner, Step};
+use super::quotas;
 use crate::cli::history::Past;
 use crate::store::Scan;
 use crate::tree::undo::pairs;
@@ -24,6 +27,8 @@ pub struct Comparison<'a> {
 pub struct Findings {
     /// They were in the subtree, and do not come back.
     pub ephemerals_left_out: usize,
+    /// The roots of the quotas that do not come back, since there is one above or below now.
+    pub nested_quotas_left_out: Vec<String>,
     /// Whether the history lacks a part of the time since the backup, and so perhaps some counters.
     pub has_unknown_counters: bool,
 }
@@ -52,7 +57,16 @@ impl Comparison<'_> {
             let [from, to] = [from, to].map(|it| [path::QUOTAS, path::stem(it)].concat());
             steps.extend(self.steps_of(&from, &to)?.into_iter().flatten());
         }
+        let live = self.live_quota_roots()?;
+        self.findings.nested_quotas_left_out = quotas::leave_out_nested(&mut steps, live);
         Ok(steps)
+    }
+
+    fn live_quota_roots(&self) -> Result<BTreeSet<String>> {
+        let quotas = Subtree::whole(path::QUOTAS);
+        let nodes = self.live.tree.nodes(&quotas);
+        let roots = nodes.filter_map_ok(|it| path::limited_by(&it.0).map(String::from));
+        Ok(roots.try_collect()?)
     }
 
     /// `None` if there is nothing to put back or to take away.

@@ -3,6 +3,7 @@
 mod acls;
 mod compare;
 mod plan;
+mod quotas;
 mod report;
 #[cfg(test)]
 mod tests;
@@ -25,7 +26,6 @@ use crate::admin::control::{Refused, Request};
 use crate::admin::{Encoded, Hex};
 use crate::client::ClientError;
 use crate::config::Config;
-use crate::tree::path;
 use compare::{Comparison, Findings};
 use plan::{Action, Obstacle, Step};
 use report::{Report, StepReport};
@@ -103,7 +103,7 @@ pub fn run(options: &Options) -> Result<(), ExitError> {
     let report = Report {
         findings: comparison.findings,
         at: Hex(wanted.tree.zxid.0),
-        undo: undo_command(options, root, &steps, live.stored)?,
+        undo: undo_command(options, root, live.stored)?,
         dry_run: options.dry_run,
         transactions: transactions.len(),
         steps: steps.iter().map(StepReport::of).collect(),
@@ -132,17 +132,15 @@ pub fn run(options: &Options) -> Result<(), ExitError> {
     }
 }
 
-/// It takes away any parents that the restore creates too.
-fn undo_command(options: &Options, root: &str, steps: &[Step], zxid: Zxid) -> Result<String> {
-    let is_above = |it: &&Step| it.action == Action::Create && path::is_below(root, &it.path);
-    let highest = steps.iter().find(is_above).map_or(root, |it| &it.path);
+/// It leaves any parents that the restore creates, since clients may have written below them.
+fn undo_command(options: &Options, root: &str, zxid: Zxid) -> Result<String> {
     let (zoo_cfg, zxid) = (options.config.zoo_cfg.to_string_lossy(), zxid.to_string());
     let words = [
         "ironkeeper",
         "restore",
         &zoo_cfg,
         "--path",
-        highest,
+        root,
         "--at",
         &zxid,
         "--overwrite",

@@ -113,7 +113,7 @@ impl Report {
             (0, _) if self.steps.is_empty() => {
                 writeln!(out, "There is nothing to restore in {root} from zxid {at}.")
             }
-            (0, _) => writeln!(out, "Nothing was changed: {counts}."),
+            (0, false) => writeln!(out, "Nothing was changed: {counts}."),
             (count, true) => writeln!(
                 out,
                 "A dry run for zxid {at}: {counts}. Transactions: {count}."
@@ -123,6 +123,13 @@ impl Report {
                 "Restored {root} from zxid {at}: {counts}. Transactions: {count}."
             ),
         }?;
+        for root in &self.findings.nested_quotas_left_out {
+            let root = printable(root);
+            writeln!(
+                out,
+                "The quota of {root} does not come back: there is one above or below it now."
+            )?;
+        }
         match self.findings.ephemerals_left_out {
             0 => Ok(()),
             count => writeln!(out, "Ephemerals, which do not come back: {count}."),
