@@ -16,5 +16,7 @@ def open_files(directory: Path) -> Iterator[BinaryIO]:
 
 
 def disk_bytes(directory: Path) -> int:
-    """The lengths of the files, without the room that is only reserved beyond their ends."""
-    return sum(os.fstat(file.fileno()).st_size for file in open_files(directory))
+    """The lengths of the files, without the room that is only reserved beyond their ends. The
+    history of changes does not count, since it fills a budget of its own."""
+    files = (it for it in open_files(directory) if Path(it.name).parent.name != "history")
+    return sum(os.fstat(file.fileno()).st_size for file in files)

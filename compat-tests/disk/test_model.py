@@ -17,6 +17,8 @@ HARMLESS = re.compile(
     r"(read|pread64|readahead|fadvise64|lseek|getdents64|close|flock|fcntl|sync_file_range"
     r"|\w*stat\w*|\w*access\w*|readlink\w*|execve)\("
     r"|open(at)?\((?!.*O_(CREAT|TRUNC|TMPFILE|D?SYNC|DIRECT\b))"
+    # The model takes a direct write as any other: until a sync, it may be lost or kept.
+    r'|openat\(.*/history/\w+", O_WRONLY\|O_DIRECT\|O_CLOEXEC[ )]'
     r"|fallocate\(.*, FALLOC_FL_KEEP_SIZE, "
 )
 

@@ -1,6 +1,7 @@
 """How much history a server keeps, and where."""
 
 import shutil
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -74,11 +75,15 @@ def test_it_gives_way_before_the_disk_fills(servers):
         client.run(create("/a"))
         overwrite(client, 100)
         assert 16 * MIB < metric(server, "history_disk_bytes") < 32 * MIB
-        with open(f"/proc/{server.pid}/root{server.data_dir}/other", "wb") as other:
-            other.write(bytes(28 * MIB))
+        assert metric(server, "history_errors_total") == 0
+        other = Path(f"/proc/{server.pid}/root{server.data_dir}/other")
+        other.write_bytes(bytes(28 * MIB))
         wait_until(lambda: metric(server, "disk_free_bytes") >= 31 * MIB, "it gives way")
         overwrite(client, 10)
-    assert metric(server, "history_errors_total") == 0
+        assert metric(server, "history_disk_bytes") < 5 * MIB
+        other.unlink()
+        overwrite(client, 10)
+        wait_until(lambda: metric(server, "history_disk_bytes") > 8 * MIB, "it grows again")
 
 
 def test_a_purge_reaches_every_member_and_says_which_it_has_not(ensemble):

@@ -31,7 +31,7 @@ pub struct Options {
     log_dir: Option<PathBuf>,
 
     /// The old side's moment: a zxid, a time, or an age such as 10m [default: now]
-    #[arg(long, visible_alias = "at", value_name = "WHEN", value_parser = Moment::parse)]
+    #[arg(long, alias = "at", value_name = "WHEN", value_parser = Moment::parse)]
     from: Option<Moment>,
 
     /// The new side's moment [default: now]

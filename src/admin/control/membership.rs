@@ -19,6 +19,8 @@ use crate::admin::{Admin, Hex};
 use crate::config::{Member, Membership};
 use crate::replica::{OperatorInput, OperatorWrite};
 
+/// A new leader serves with a bare quorum, and a reconfig may need the followers that come after.
+const REJOIN_TIMEOUT: Duration = Duration::from_secs(5);
 const JOINER_POLL: Duration = Duration::from_millis(200);
 const POLL: Duration = Duration::from_millis(20);
 /// For the new membership to be committed, and for a leader to serve under it.
@@ -193,17 +195,22 @@ impl Change {
     async fn commit(&self, admin: &Arc<Admin>, joiner: Option<ServerId>) -> Result<MemberList> {
         let (monitor, report) = (&admin.monitor, cluster::recent_report(admin).await);
         self.check(&report, joiner)?;
+        let mut rejoined_by = Instant::now();
         if monitor.leader().is_some_and(|id| !self.next.is_voter(id)) {
             // Clients notice no hand-over. Without one, the reconfig changes the leader itself.
             let _ = maintenance::move_leader(monitor, None).await;
+            rejoined_by = Instant::now() + REJOIN_TIMEOUT;
         }
-        let (sender, outcome) = oneshot::channel();
-        let write = OperatorWrite {
-            opcode: OpCode::RECONFIG,
-            body: self.request.clone(),
-            command: "member",
+        let submit = || {
+            let (sender, outcome) = oneshot::channel();
+            let write = OperatorWrite {
+                opcode: OpCode::RECONFIG,
+                body: self.request.clone(),
+                command: "member",
+            };
+            monitor.operate(OperatorInput::Write(write, sender));
+            outcome
         };
-        monitor.operate(OperatorInput::Write(write, sender));
         let is_done = || {
             let has_members = |it: Membership| {
                 let members = it.members.iter().map(|(id, it)| (id, it.observer));
@@ -216,8 +223,13 @@ impl Change {
         };
         let done = async {
             // The outcome is lost if the reconfig ends this member's role.
-            if let Ok(Some((_, code))) = outcome.await {
-                bail!(explain(code));
+            while let Ok(Some((_, code))) = submit().await {
+                let may_rejoin = Instant::now() < rejoined_by;
+                ensure!(
+                    code == ErrorCode::NEW_CONFIG_NO_QUORUM && may_rejoin,
+                    explain(code)
+                );
+                sleep(POLL).await;
             }
             while !is_done() {
                 sleep(POLL).await;
