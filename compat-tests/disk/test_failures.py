@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 
 import pytest
 
@@ -100,7 +101,9 @@ class NamingManifest:
 
     def __call__(self, call):
         _, is_linked, since = self.calls.read_text().rpartition("\nlink ")
-        is_named = is_linked and "/CURRENT = 0" in since and ".staged" not in since
+        # A MANIFEST that a compaction began before the table was synced does not list it.
+        steps = r"\nsync \S+\.sst = 0.*\ncreate \S+/MANIFEST-.*/CURRENT = 0"
+        is_named = is_linked and re.search(steps, since, re.DOTALL) and ".staged" not in since
         return in_tree(call) and call.path.is_dir() and is_named
 
 
