@@ -63,8 +63,10 @@ impl StoredBlock {
     /// `None` if no whole header is there.
     pub fn read(file: &File, start: u64) -> io::Result<Option<Self>> {
         let header = read_checked::<BlockHeader, BLOCK_HEADER_BYTES>(file, start)?;
+        // The kernel refuses to read at an offset that is negative as an i64.
+        let ends = start + 1..i64::MAX as u64 - BLOCK_HEADER_BYTES as u64;
         Ok(header
-            .filter(|it| it.columns.len() == Column::ALL.len() && it.end > start)
+            .filter(|it| it.columns.len() == Column::ALL.len() && ends.contains(&it.end))
             .map(|header| Self { header }))
     }
 
