@@ -6,6 +6,7 @@ JAVA_APPS := $(addprefix target/apps/,curator kafka solr)
 .PHONY: apps apps-packages
 
 apps: build apps-packages $(PYTHON) $(JARS) $(JAVA_APPS:=/classes) target/apps/postgresql
+apps: target/apps/clickhouse target/apps/chdb/.installed
 	$(VENV)/bin/pytest $(APPS) $(ARGS)
 
 apps-packages:
@@ -26,3 +27,13 @@ $(JAVA_APPS:=/classes): target/apps/%/classes: target/apps/%/jars/.installed \
 
 target/apps/postgresql: | apps-packages
 	$(APPS)/patroni/postgresql.sh $@
+
+target/apps/clickhouse: | apps-packages
+	$(APPS)/clickhouse/unpack.sh $@
+
+# Its dependencies, pandas and pyarrow, serve only formats that the tests do not ask for.
+target/apps/chdb/.installed: $(APPS)/clickhouse/requirements.txt | $(PYTHON)
+	rm -rf $(@D)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --target $(@D) \
+		--requirement $<
+	touch $@

@@ -1,0 +1,1 @@
+"""ClickHouse: an old server for replication, and the newest client for Keeper's extensions."""
