@@ -51,6 +51,8 @@ def assert_clean(server):
         "create",
         "create-delete",
         "multi",
+        "batch-read --batch-size 50",
+        "drop-table --table-size 250",
         "lock --history 250",
         "watch",
         "hold --watches 60",
@@ -58,7 +60,7 @@ def assert_clean(server):
 )
 def test_a_workload_loads_the_server_and_cleans_up(server, workload):
     before = int(server.srvr()["Received"])
-    in_flight = 1 if workload.startswith(("lock", "watch")) else 4
+    in_flight = 1 if workload.startswith(("lock", "watch", "batch", "drop")) else 4
     options = f"--duration 0.5 --in-flight {in_flight} --workload {workload}"
     report = json.loads(subprocess.check_output(command(server, options), timeout=TIMEOUT_SECONDS))
     assert 0 < report["requests"] <= int(server.srvr()["Received"]) - before

@@ -49,6 +49,12 @@ LONE_WRITE = Row(
 OPEN_LOOP = Row("open-loop", "p99.9 in an open loop", 8, "mixed", PIPELINED, "p999", servers=(1,))
 LOCK = Row("lock", "Lock hand-offs among 100 clients", 2, "lock", {"connections": 100})
 WATCH = Row("watch", "One change reaching all watchers", 2.5, "watch", {}, "p50", True)
+BATCH_READ = Row(
+    "batch-read", "ClickHouse: a batch of 1,000 reads", None, "batch-read", LONE, "p50"
+)
+DROP_TABLE = Row(
+    "drop-table", "ClickHouse: dropping 10,000 nodes", None, "drop-table", LONE, "p50", True
+)
 FAILOVER = Row(
     "failover", "From killing the leader to the next write", 5, "failover", {}, "max", True, (3,)
 )
@@ -83,6 +89,8 @@ ROWS = [
     Row("multi", "Multis of 10 setData", 5, "multi", PIPELINED),
     LOCK,
     WATCH,
+    BATCH_READ,
+    DROP_TABLE,
     Row("large-read", "getData of 1 KB", 3, "read", LARGE),
     Row("large-write", "setData of 1 KB", 4, "write", LARGE),
     *LEADER_CHANGES,

@@ -14,6 +14,8 @@ from benchmark.options import count, kinds, new_parser, scratch_servers, seconds
 from benchmark.processes import resident_mib
 from benchmark.results import Result, TableRow, log, publish, topology
 from benchmark.rows import (
+    BATCH_READ,
+    DROP_TABLE,
     LEADER_CHANGES,
     LOCK,
     LONE_WRITE,
@@ -29,7 +31,7 @@ from harness import Server
 
 MEMORY = "memory"
 # The others choose nothing at random, and refuse a seed.
-RANDOM_WORKLOADS = ("read", "write", "mixed", "multi")
+RANDOM_WORKLOADS = ("read", "write", "mixed", "multi", "batch-read")
 # What zkServer.sh gives. A larger heap would count against Java's memory.
 USUAL_HEAP = ("-Xmx1000m",)
 
@@ -114,7 +116,8 @@ class Comparison:
         if row is OPEN_LOOP:
             flags["rate"] = self.open_loop_rate
         run = cluster.run(**flags)
-        return row.figure(run), run
+        # Most of the CPU time of that row goes into making its tables.
+        return row.figure(run), None if row is DROP_TABLE else run
 
     def change_leader(self, cluster: Cluster, row: Row) -> float:
         if row is PLANNED_MOVE:
@@ -191,7 +194,12 @@ def compare_memory(options: argparse.Namespace) -> list[Result]:
 
 def parse_options() -> argparse.Namespace:
     speeds, cases = [row.name for row in ROWS], [case.name for case in CASES]
-    groups = {"speed": speeds, "leader": [row.name for row in LEADER_CHANGES], "bystander": cases}
+    groups = {
+        "speed": speeds,
+        "leader": [row.name for row in LEADER_CHANGES],
+        "clickhouse": [BATCH_READ.name, DROP_TABLE.name],
+        "bystander": cases,
+    }
     parser = new_parser("bench", __doc__, [*speeds, MEMORY, history.NAME, *cases], **groups)
     add = parser.add_argument
     add("--servers", type=some_of(["1", "3"]), default="1,3", help="the topologies")

@@ -11,7 +11,7 @@ import pytest
 from ensemble.client import LONG_SESSION, create, delete, set_data
 from harness import wait_until
 from input.target import drain, frame, offer
-from wire.codes import ANY_VERSION, OPEN_ACL, Err, Mode, Op
+from wire.codes import ANY_VERSION, OPEN_ACL, Err, KeeperOp, Mode, Op
 from wire.connection import ClosedError
 from wire.handshake import ConnectRequest
 from wire.jute import INT
@@ -112,7 +112,7 @@ def test_a_wrong_number_anywhere_in_a_body_gets_an_answer(client):
 @BOTH
 def test_random_bodies_cost_at_most_their_connection(target):
     rng, client, answered = random.Random(1), target.client(), 0
-    opcodes = [op for op in Op if op != Op.CLOSE_SESSION]
+    opcodes = [op for op in [*Op, *KeeperOp] if op != Op.CLOSE_SESSION]
     for _ in range(2000):
         body = bytes(rng.choices([0, 0, 0, 0, 1, 2, 0x2F, 0x7F, 0xFF], k=rng.randrange(40)))
         try:

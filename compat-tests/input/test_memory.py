@@ -9,6 +9,8 @@ import pytest
 from ensemble.client import create, delete, set_data
 from harness import wait_until
 from input.target import MIB, frame, offer_to_all
+from keeper.client import OptionsClient
+from wire.blocks import blocks
 from wire.codes import OPEN_ACL, Err, Mode, Op, Perm
 from wire.handshake import ConnectRequest
 from wire.messages import encode_request, request
@@ -85,6 +87,18 @@ def test_unfinished_requests_are_bounded_together(target):
     offer_to_all(idlers, frames(set_data("/", LARGE))[:-1])
     writer.run(create("/large", LARGE))
     target.await_connections(72)
+
+
+@pytest.mark.slice
+@pytest.mark.target(settings=BUDGET_64)
+def test_unfinished_requests_in_compressed_blocks_are_bounded_together(target):
+    """Each sender makes a megabyte of a few kilobytes."""
+    idlers = [OptionsClient(target.server, False, True) for _ in range(250)]
+    offer_to_all([it.socket for it in idlers], blocks(frames(set_data("/", LARGE))[:-1]))
+    target.client().run(create("/large", LARGE))
+    target.await_connections(30)
+    for idler in idlers:
+        idler.close()
 
 
 @pytest.mark.slice

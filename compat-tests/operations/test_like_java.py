@@ -124,6 +124,8 @@ def test_the_words(seen, role):
     )
     if role == "read-only":  # We go on to list the ensemble.
         ours["conf"] = [it for it in ours["conf"] if it in javas["conf"]] + [""]
+    # ClickHouse Keeper's names for the sizes follow Java's.
+    ours["dirs"] = [it for it in ours["dirs"] if "_dir_size" not in it]
     assert ours == javas
 
 
@@ -153,6 +155,10 @@ def test_mntr_has_only_javas_names_and_our_own(seen, role):
         dict(line.split("\t") for line in each[role]["mntr"].splitlines()) for each in seen
     )
     assert all(re.fullmatch(r"zk_[\w-]+", key) for key in ours)
+    # ClickHouse reads this, which Java has not had since 3.6.
+    assert ours.pop("zk_followers", None) == (
+        ours["zk_synced_followers"] if role == "leader" else None
+    )
     # `test_metrics.py` compares those that 3.10 has added, and those that depend on the work done.
     apart = re.compile(r"ironkeeper|op_count_|ttl_node_|_per_namespace|_\d+_(ack|learner)_")
     shared = [key for key in ours if not apart.search(key)]

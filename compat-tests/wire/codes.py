@@ -35,6 +35,19 @@ class Op(IntEnum):
     CLOSE_SESSION = -11
 
 
+class KeeperOp(IntEnum):
+    """What ClickHouse Keeper adds."""
+
+    FILTERED_LIST = 500
+    CHECK_NOT_EXISTS = 501
+    CREATE_IF_NOT_EXISTS = 502
+    REMOVE_RECURSIVE = 503
+    CHECK_STAT = 504
+    TRY_REMOVE = 505
+    LIST_WITH_DATA = 506
+    LIST_RECURSIVE = 507
+
+
 class Err(IntEnum):
     OK = 0
     RUNTIME_INCONSISTENCY = -2

@@ -44,6 +44,8 @@ def packed(kind: Any, codes: str) -> Codec:
 INT = scalar("i")
 LONG = scalar("q")
 BOOL = scalar("?")
+BYTE = scalar("B")
+UNSIGNED = scalar("I")
 NULL_LENGTH = -1
 
 

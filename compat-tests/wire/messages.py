@@ -2,8 +2,21 @@
 
 from typing import Any, NamedTuple
 
-from wire.codes import Err, Op
-from wire.jute import BOOL, BUFFER, INT, LONG, STRING, Codec, Reader, packed, record, vector
+from wire.codes import Err, KeeperOp, Op
+from wire.jute import (
+    BOOL,
+    BUFFER,
+    BYTE,
+    INT,
+    LONG,
+    STRING,
+    UNSIGNED,
+    Codec,
+    Reader,
+    packed,
+    record,
+    vector,
+)
 
 EVENT_XID = -1
 FAILED_OP = -1
@@ -75,7 +88,8 @@ def _decode_results(reader: Reader) -> tuple[Result, ...]:
         op, done, err = header
         if done:
             raise ValueError(f"a multi ends with {header}")
-        layout = record(INT) if op == FAILED_OP else _LAYOUTS[op][1]
+        # In Keeper's form of multiRead, a failure has its own opcode and no body.
+        layout = record(INT) if op == FAILED_OP else _NOTHING if err else _LAYOUTS[op][1]
         results.append(Result(op, err, layout.decode(reader)))
     return tuple(results)
 
@@ -121,6 +135,17 @@ _LAYOUTS: dict[int | None, tuple[Codec, Codec]] = {
     Op.ADD_WATCH: (record(STRING, INT), record(INT)),
     Op.WHO_AM_I: (_NOTHING, record(vector(record(STRING, STRING)))),
     Op.CLOSE_SESSION: (_NOTHING, _NOTHING),
+    KeeperOp.FILTERED_LIST: (record(STRING, BOOL, BYTE), record(_STRINGS, _STAT)),
+    KeeperOp.CHECK_NOT_EXISTS: (record(STRING, INT), _NOTHING),
+    KeeperOp.CREATE_IF_NOT_EXISTS: (_CREATE, record(STRING)),
+    KeeperOp.REMOVE_RECURSIVE: (record(STRING, UNSIGNED), _NOTHING),
+    KeeperOp.CHECK_STAT: (record(STRING, INT, _STAT), _NOTHING),
+    KeeperOp.TRY_REMOVE: (record(STRING, INT), _NOTHING),
+    KeeperOp.LIST_WITH_DATA: (
+        record(STRING, BOOL, BYTE, BOOL, BOOL),
+        record(_STRINGS, _STAT, vector(_STAT), vector(BUFFER)),
+    ),
+    KeeperOp.LIST_RECURSIVE: (record(STRING, UNSIGNED), record(_STRINGS)),
 }
 _UNKNOWN_LAYOUTS = (_NOTHING, _NOTHING)
 

@@ -66,6 +66,20 @@ pub fn writes() -> Vec<Write<'static>> {
             }),
         ])),
         Write::Multi(Multi(vec![plain("/b", b""), plain("/b", b"")])),
+        Write::CreateIfNotExists(create("/a/k", b"", CreateMode::PERSISTENT)),
+        Write::TryRemove(versioned("/a")),
+        Write::Multi(Multi(vec![
+            Write::CheckNotExists(versioned("/b")),
+            Write::CheckStat(CheckStatRequest {
+                node: versioned("/a"),
+                stat: Stat::decode(&[u8::MAX; size_of::<Stat>()]).unwrap().into(),
+            }),
+            plain("/a/k/l", b""),
+            Write::RemoveRecursive(RemoveRecursiveRequest {
+                path: Some("/a/k".into()),
+                limit: 2,
+            }),
+        ])),
         Write::CloseSession(()),
     ]
 }
@@ -80,6 +94,22 @@ pub fn reads() -> Vec<Read<'static>> {
         kind,
     };
     let paths = || vec!["/a".into(), "/c".into()];
+    let list = |path, filter| FilteredListRequest {
+        parent: read(path),
+        filter,
+    };
+    let listings = [
+        Read::FilteredList(list("/a", ListFilter::Ephemeral)),
+        Read::ListWithData(ListWithDataRequest {
+            list: list("/", ListFilter::All),
+            with_stats: true,
+            with_data: true,
+        }),
+        Read::ListRecursive(ListRecursiveRequest {
+            path: "/".into(),
+            limit: 5,
+        }),
+    ];
     vec![
         Read::Exists(read("/c")),
         Read::GetChildren2(read("/a")),
@@ -104,6 +134,10 @@ pub fn reads() -> Vec<Read<'static>> {
             persistent: paths(),
             recursive: paths(),
         }),
+        Read::GetData(read("/keeper/feature_flags")),
+        Read::GetData(read("/keeper/config")),
+        listings[1].clone(),
+        Read::MultiRead(Multi([&listings[..], &[Read::Exists(read("/b"))]].concat())),
     ]
 }
 

@@ -112,7 +112,7 @@ macro_rules! integers {
     )*};
 }
 
-integers!(i32, i64, u32, u64, u128);
+integers!(u16, i32, i64, u32, u64, u128);
 
 impl<'a> Decode<'a> for bool {
     #[inline]
@@ -217,6 +217,18 @@ impl<T: Encode> Encode for Option<T> {
             Some(value) => value.encode(out),
             None => NULL.encode(out),
         }
+    }
+}
+
+impl<'a, T: Decode<'a>> Decode<'a> for Box<T> {
+    fn parse(input: &'a [u8]) -> Parsed<'a, Self> {
+        T::parse.map(Box::new).parse(input)
+    }
+}
+
+impl<T: Encode> Encode for Box<T> {
+    fn encode(&self, out: &mut impl BufMut) {
+        (**self).encode(out);
     }
 }
 

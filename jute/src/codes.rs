@@ -32,6 +32,15 @@ numbers! {
         SET_WATCHES2 = 105,
         ADD_WATCH = 106,
         WHO_AM_I = 107,
+        FILTERED_LIST = 500,
+        CHECK_NOT_EXISTS = 501,
+        CREATE_IF_NOT_EXISTS = 502,
+        REMOVE_RECURSIVE = 503,
+        CHECK_STAT = 504,
+        TRY_REMOVE = 505,
+        /// Keeper's `FilteredListWithStatsAndData`.
+        LIST_WITH_DATA = 506,
+        LIST_RECURSIVE = 507,
         /// Our own, "IK" in ASCII: an operator's command and its answer, each a buffer of JSON.
         COMMAND = 0x494b,
         /// Our own, from a member to its leader.
@@ -97,6 +106,20 @@ numbers! {
         CONTAINER = 4,
         TTL = 5,
         TTL_SEQUENTIAL = 6,
+    }
+}
+
+impl OpCode {
+    /// Whether ClickHouse Keeper has added the request.
+    pub fn is_keepers(self) -> bool {
+        (Self::FILTERED_LIST..=Self::LIST_RECURSIVE).contains(&self)
+    }
+
+    pub fn is_check(self) -> bool {
+        matches!(
+            self,
+            Self::CHECK | Self::CHECK_NOT_EXISTS | Self::CHECK_STAT
+        )
     }
 }
 

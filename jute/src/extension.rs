@@ -35,7 +35,9 @@ numbers! {
         AUTHORS = 1024,
         /// A leader takes a [`crate::RestoreRequest`].
         RESTORE = 2048,
-        ALL = 4095,
+        /// A leader takes ClickHouse Keeper's writes.
+        KEEPER_WRITES = 4096,
+        ALL = 8191,
     }
 
     pub struct EnsembleId(u64) {

@@ -34,6 +34,10 @@ impl FrameDecoder {
         Self { limit }
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
     /// The first frame's payload and what follows it, once the frame is whole.
     #[inline]
     pub fn peek<'a>(&self, input: &'a [u8]) -> Result<Option<Split<'a>>, FrameError> {

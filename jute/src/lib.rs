@@ -14,6 +14,7 @@ mod extension;
 mod failover;
 mod frame;
 mod ids;
+mod keeper;
 mod multi;
 mod node;
 mod packet;
@@ -31,6 +32,7 @@ pub use extension::*;
 pub use failover::*;
 pub use frame::{FrameDecoder, FrameError, put_frame};
 pub use ids::{Epoch, ServerId, SessionId, Zxid};
+pub use keeper::{KeeperFlags, ListFilter, WireOptions};
 pub use multi::{Multi, MultiHeader};
 pub use node::{AclEntry, Identity, Stat, StoredStat};
 pub use packet::{

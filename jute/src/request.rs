@@ -6,8 +6,8 @@
 use bytes::BufMut;
 
 use crate::{
-    AclEntry, Buffer, CreateMode, Decode, Encode, Multi, MultiHeader, OpCode, Parsed,
-    RestoreRequest, SessionId, Text, Trailing, Zxid, invalid,
+    AclEntry, Buffer, CreateMode, Decode, Encode, ListFilter, Multi, MultiHeader, OpCode, Parsed,
+    RestoreRequest, SessionId, Stat, Text, Trailing, WireOptions, Zxid, invalid,
 };
 
 /// As an expected version, matches every version.
@@ -16,7 +16,8 @@ pub const ANY_VERSION: i32 = -1;
 records! {
     /// The first message on a connection. It has no header.
     pub struct ConnectRequest<'a> {
-        protocol_version: i32,
+        /// ZooKeeper's `protocolVersion`, which its own clients leave at 0.
+        options: WireOptions,
         last_zxid_seen: Zxid,
         timeout_ms: i32,
         session: SessionId,
@@ -98,6 +99,54 @@ records! {
     }
 }
 
+// ClickHouse Keeper's requests.
+records! {
+    pub struct FilteredListRequest<'a> {
+        parent: ReadRequest<'a>,
+        filter: ListFilter,
+    }
+
+    pub struct ListWithDataRequest<'a> {
+        list: FilteredListRequest<'a>,
+        with_stats: bool,
+        with_data: bool,
+    }
+
+    pub struct ListRecursiveRequest<'a> {
+        path: Text<'a>,
+        /// The list is cut at this many descendants.
+        limit: u32,
+    }
+
+    pub struct RemoveRecursiveRequest<'a> {
+        path: Option<Text<'a>>,
+        /// The most nodes to delete, counting the subtree's root.
+        limit: u32,
+    }
+
+    pub struct CheckStatRequest<'a> {
+        node: VersionedPath<'a>,
+        /// A field of -1 matches anything. The box keeps every other write short.
+        stat: Box<Stat>,
+    }
+}
+
+impl CheckStatRequest<'_> {
+    pub fn matches(&self, actual: &Stat) -> bool {
+        let fields = |it: &Stat| {
+            let counts = [it.version, it.cversion, it.aversion];
+            let sizes = [it.data_length, it.num_children];
+            let zxids = [it.czxid, it.mzxid, it.pzxid].map(|zxid| zxid.0);
+            let narrow = counts.into_iter().chain(sizes).map(i64::from);
+            narrow
+                .chain(zxids)
+                .chain([it.ctime, it.mtime, it.ephemeral_owner])
+        };
+        let mut pairs = fields(&self.stat).zip(fields(actual));
+        pairs.all(|(expected, actual)| expected == ANY_VERSION.into() || expected == actual)
+    }
+}
+
 by_opcode! {
     /// A request that becomes a transaction.
     pub enum Write<'a> {
@@ -111,6 +160,11 @@ by_opcode! {
         CHECK => Check(VersionedPath<'a>),
         MULTI => Multi(Multi<Write<'a>>),
         RECONFIG => Reconfig(ReconfigRequest<'a>),
+        CHECK_NOT_EXISTS => CheckNotExists(VersionedPath<'a>),
+        CREATE_IF_NOT_EXISTS => CreateIfNotExists(CreateRequest<'a>),
+        REMOVE_RECURSIVE => RemoveRecursive(RemoveRecursiveRequest<'a>),
+        CHECK_STAT => CheckStat(CheckStatRequest<'a>),
+        TRY_REMOVE => TryRemove(VersionedPath<'a>),
         /// Only a server sends this.
         RESTORE => Restore(RestoreRequest<'a>),
         /// Only a server sends this, with the timeout in milliseconds.
@@ -138,6 +192,9 @@ by_opcode! {
         REMOVE_WATCHES => RemoveWatches(WatchRequest<'a>),
         SET_WATCHES => SetWatches(SetWatchesRequest<'a>),
         SET_WATCHES2 => SetWatches2(SetWatches2Request<'a>),
+        FILTERED_LIST => FilteredList(FilteredListRequest<'a>),
+        LIST_WITH_DATA => ListWithData(ListWithDataRequest<'a>),
+        LIST_RECURSIVE => ListRecursive(ListRecursiveRequest<'a>),
     }
 }
 
@@ -178,8 +235,32 @@ macro_rules! multi_of {
     };
 }
 
-multi_of!(Write: CREATE | CREATE2 | CREATE_CONTAINER | CREATE_TTL | DELETE | SET_DATA | CHECK);
-multi_of!(Read: GET_DATA | GET_CHILDREN);
+multi_of!(Write: CREATE | CREATE2 | CREATE_CONTAINER | CREATE_TTL | DELETE | SET_DATA | CHECK
+    | CHECK_NOT_EXISTS | CREATE_IF_NOT_EXISTS | REMOVE_RECURSIVE | CHECK_STAT | TRY_REMOVE);
+multi_of!(Read: GET_DATA | GET_CHILDREN
+    | EXISTS | GET_CHILDREN2 | FILTERED_LIST | LIST_WITH_DATA | LIST_RECURSIVE);
+
+impl<'a> Read<'a> {
+    /// The node of a read that a `multiRead` may hold, and whether the read watches it.
+    pub fn target(&self) -> Option<(&Text<'a>, bool)> {
+        let request = match self {
+            Self::Exists(it) | Self::GetData(it) => it,
+            Self::GetChildren(it) | Self::GetChildren2(it) => it,
+            Self::FilteredList(it) => &it.parent,
+            Self::ListWithData(it) => &it.list.parent,
+            Self::ListRecursive(it) => return Some((&it.path, false)),
+            _ => return None,
+        };
+        Some((&request.path, request.watch))
+    }
+}
+
+impl OpCode {
+    /// A check outside a multi is answered as a read is.
+    pub fn is_write(self) -> bool {
+        Write::has_opcode(self) && !self.is_check()
+    }
+}
 
 impl<'a> Write<'a> {
     /// The operations of a multi, or else the write itself.
@@ -193,9 +274,10 @@ impl<'a> Write<'a> {
 
     pub fn as_create(&self) -> Option<&CreateRequest<'a>> {
         match self {
-            Self::Create(create) | Self::Create2(create) | Self::CreateContainer(create) => {
-                Some(create)
-            }
+            Self::Create(create)
+            | Self::Create2(create)
+            | Self::CreateContainer(create)
+            | Self::CreateIfNotExists(create) => Some(create),
             Self::CreateTtl(request) => Some(&request.create),
             _ => None,
         }
@@ -205,10 +287,18 @@ impl<'a> Write<'a> {
     pub fn path(&self) -> Option<&Text<'a>> {
         match self {
             Self::Delete(request) | Self::Check(request) => request.path.as_ref(),
+            Self::TryRemove(request) | Self::CheckNotExists(request) => request.path.as_ref(),
+            Self::CheckStat(request) => request.node.path.as_ref(),
+            Self::RemoveRecursive(request) => request.path.as_ref(),
             Self::SetData(request) => request.path.as_ref(),
             Self::SetAcl(request) => request.path.as_ref(),
             other => other.as_create()?.path.as_ref(),
         }
+    }
+
+    /// Whether any operation is one that only ClickHouse Keeper has.
+    pub fn has_keeper_operation(&self) -> bool {
+        self.operations().iter().any(|it| it.opcode().is_keepers())
     }
 
     pub fn creates_ephemeral(&self) -> bool {

@@ -36,14 +36,22 @@ pub fn environment() -> [(&'static str, String); 7] {
 pub fn last_operation(session: &SessionStatus) -> &'static str {
     match session.last_opcode {
         OpCode::CREATE_SESSION => "SESS",
-        OpCode::CREATE | OpCode::CREATE2 | OpCode::CREATE_CONTAINER | OpCode::CREATE_TTL => "CREA",
-        OpCode::DELETE => "DELE",
-        OpCode::EXISTS => "EXIS",
+        OpCode::CREATE
+        | OpCode::CREATE2
+        | OpCode::CREATE_CONTAINER
+        | OpCode::CREATE_TTL
+        | OpCode::CREATE_IF_NOT_EXISTS => "CREA",
+        OpCode::DELETE | OpCode::TRY_REMOVE | OpCode::REMOVE_RECURSIVE => "DELE",
+        OpCode::EXISTS | OpCode::CHECK_NOT_EXISTS | OpCode::CHECK_STAT => "EXIS",
         OpCode::GET_DATA => "GETD",
         OpCode::SET_DATA => "SETD",
         OpCode::GET_ACL => "GETA",
         OpCode::SET_ACL => "SETA",
-        OpCode::GET_CHILDREN | OpCode::GET_CHILDREN2 => "GETC",
+        OpCode::GET_CHILDREN
+        | OpCode::GET_CHILDREN2
+        | OpCode::FILTERED_LIST
+        | OpCode::LIST_WITH_DATA
+        | OpCode::LIST_RECURSIVE => "GETC",
         OpCode::SYNC => "SYNC",
         OpCode::PING => "PING",
         OpCode::MULTI => "MULT",

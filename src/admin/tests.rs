@@ -53,7 +53,10 @@ fn srvr_has_the_form_that_clients_parse() {
 
 #[test]
 fn mntr_and_metrics_give_times_in_their_own_units() {
-    let mntr = reports::mntr(&busy(), &DiskStatus::default());
+    let mntr = reports::mntr(super::metrics::mntr::mntr_entries(
+        &busy(),
+        &DiskStatus::default(),
+    ));
     for line in [
         "avg_fsynctime\t1.7500",
         "sum_fsynctime\t3",

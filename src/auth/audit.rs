@@ -276,12 +276,7 @@ impl AuditWriter {
         let Ok(write) = Write::decode(request.opcode, &request.body) else {
             return;
         };
-        let effects = match &outcome {
-            Some(Outcome::Single(effect)) => std::slice::from_ref(effect),
-            Some(Outcome::Multi(effects)) => effects,
-            None => &[],
-        };
-        let has_failed = effects.iter().any(|it| matches!(it, Effect::Failed(_)));
+        let has_failed = outcome.as_ref().is_some_and(|it| it.failure().is_some());
         let result = match outcome {
             None => "invoked",
             Some(_) if has_failed => "failure",
@@ -292,14 +287,19 @@ impl AuditWriter {
         if has_failed && request.opcode == OpCode::MULTI {
             return self.log(&who, &[("operation", Some("multiOperation"))], result);
         }
-        for (index, operation) in write.operations().iter().enumerate() {
+        let mut effects = outcome.iter().flat_map(|it| it.by_operation(&write));
+        for operation in write.operations() {
+            let effect = effects.next().map(|(_, effect)| effect);
             let (mut node_type, mut acl) = (None, None);
             let (name, mut path) = match operation {
+                // It has changed nothing, as some of Keeper's operations may.
+                _ if effect == Some(&Effect::Passed) => continue,
                 _ if let Some(create) = operation.as_create() => {
                     node_type = NODE_TYPES.get(create.mode.0 as usize).copied();
                     ("create", create.path.as_deref())
                 }
-                Write::Delete(it) => ("delete", it.path.as_deref()),
+                Write::Delete(it) | Write::TryRemove(it) => ("delete", it.path.as_deref()),
+                Write::RemoveRecursive(it) => ("removeRecursive", it.path.as_deref()),
                 Write::SetData(it) => ("setData", it.path.as_deref()),
                 Write::SetAcl(it) => {
                     acl = Some(it.acl.iter().flatten().map(spell).collect::<String>());
@@ -308,7 +308,7 @@ impl AuditWriter {
                 Write::Reconfig(_) => ("reconfig", Some(crate::tree::path::CONFIG)),
                 _ => continue,
             };
-            if let Some(Effect::Created(made, _)) = effects.get(index) {
+            if let Some(Effect::Created(made, _)) = effect {
                 path = Some(made);
             }
             let what = [

@@ -6,7 +6,7 @@ use jute::{
     Stat, Text, WatchEvent, Zxid,
 };
 
-use super::nodes::{NodeRequest, Nodes};
+use super::nodes::{NodeNumber, NodeRequest, Nodes};
 use crate::client::{BadReply, Reply};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -53,11 +53,13 @@ impl Checker {
         let ((zxid, body), nodes) = (reply?, &mut self.nodes);
         match request {
             NodeRequest::Read(key) | NodeRequest::Watch(key) => {
-                let (data, stat) = <(Buffer, Stat)>::decode(body)?;
-                if data != Some(nodes.value(key)) {
-                    return Err(WrongReply::Data);
-                }
-                self.check_stat(&stat, zxid)
+                self.check_node(key, Decode::decode(body)?, zxid)
+            }
+            NodeRequest::ReadMany { seed, count } => {
+                let mut keys = nodes.pick(seed, count);
+                check_results(body, OpCode::GET_DATA, count.into(), |_, node| {
+                    self.check_node(keys.next().expect("one for each result"), node, zxid)
+                })
             }
             NodeRequest::Write(_) => {
                 let stat = Stat::decode(body)?;
@@ -90,6 +92,18 @@ impl Checker {
                 size => check_results(body, OpCode::DELETE, size, |_, ()| Ok(())),
             },
         }
+    }
+
+    fn check_node(
+        &mut self,
+        key: NodeNumber,
+        (data, stat): (Buffer, Stat),
+        reply_zxid: Zxid,
+    ) -> Result<(), WrongReply> {
+        if data != Some(self.nodes.value(key)) {
+            return Err(WrongReply::Data);
+        }
+        self.check_stat(&stat, reply_zxid)
     }
 
     fn check_stat(&self, stat: &Stat, reply_zxid: Zxid) -> Result<(), WrongReply> {

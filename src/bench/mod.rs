@@ -4,6 +4,7 @@
 //! nothing for a request.
 
 mod check;
+mod clickhouse;
 mod failover;
 mod latencies;
 mod load;
@@ -100,6 +101,8 @@ async fn measure(pool: &WorkerPool, root: &Root, options: &Options) -> Result<Re
     pool.sync(&options.root).await?;
     let recorder = match options.kind() {
         Kind::Requests(mix) => load::run(pool, root, mix, options).await,
+        Kind::BatchRead => clickhouse::read_batches(pool, options).await,
+        Kind::DropTable => clickhouse::drop_tables(pool, root, options).await,
         Kind::Lock => lock::run(pool, options).await,
         Kind::Watch => watches::notify(pool, options).await,
         Kind::Hold => watches::hold(pool, options).await,

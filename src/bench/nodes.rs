@@ -24,6 +24,11 @@ pub enum NodeRequest {
     Watch(NodeNumber),
     /// Stores the key's one value again, so every reader knows what to expect.
     Write(NodeNumber),
+    /// A `multiRead` of keys that the seed picks.
+    ReadMany {
+        seed: u64,
+        count: u16,
+    },
     /// A multi of writes, to keys that the seed picks.
     WriteMany {
         seed: u64,
@@ -71,6 +76,7 @@ pub struct Nodes {
 impl From<&Options> for Nodes {
     fn from(options: &Options) -> Self {
         let (value_size, keys) = (options.value_size as usize, options.keys());
+        // With `--seed`, another connection or run would write the values that the nodes have.
         let random = || Xoshiro256PlusPlus::seed_from_u64(rand::random());
         Self {
             changing: options.changing_values.then(random),
@@ -139,6 +145,11 @@ impl Nodes {
         }
     }
 
+    pub fn pick(&self, seed: u64, count: u16) -> impl Iterator<Item = NodeNumber> + use<> {
+        let (mut random, keys) = (Xoshiro256PlusPlus::seed_from_u64(seed), self.keys);
+        (0..count).map(move |_| random.random_range(0..keys).into())
+    }
+
     /// Leaves the key's path and value in their buffers.
     fn load(&mut self, key: NodeNumber) {
         self.path(key);
@@ -165,10 +176,16 @@ impl Nodes {
             NodeRequest::Delete(key) if is_flat => {
                 session.send(OpCode::DELETE, delete(self.path(key)))
             }
+            NodeRequest::ReadMany { seed, count } => {
+                for key in self.pick(seed, count) {
+                    self.path(key);
+                    self.multi.push(OpCode::GET_DATA, read(&self.path));
+                }
+                session.send(OpCode::MULTI_READ, &self.multi);
+            }
             NodeRequest::WriteMany { seed, count } => {
-                let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
-                for _ in 0..count {
-                    self.load(random.random_range(0..self.keys).into());
+                for key in self.pick(seed, count) {
+                    self.load(key);
                     let operation = write(&self.path, &self.value);
                     self.multi.push(OpCode::SET_DATA, operation);
                 }
@@ -199,6 +216,7 @@ impl Nodes {
                 format!("getData {:?}", self.path(key))
             }
             NodeRequest::Write(key) => format!("setData {:?}", self.path(key)),
+            NodeRequest::ReadMany { count, .. } => format!("a multiRead of {count} getData"),
             NodeRequest::WriteMany { count, .. } => format!("a multi of {count} setData"),
             NodeRequest::Create(child) => format!("create {:?}", self.child_path(child)),
             NodeRequest::Delete(child) => format!("delete {:?}", self.child_path(child)),

@@ -33,6 +33,14 @@ pub struct Options {
     #[arg(long, default_value_t = 10, value_parser = value_parser!(u16).range(1..))]
     pub multi_size: u16,
 
+    /// Reads in each batch of the batch-read workload
+    #[arg(long, default_value_t = 1000, value_parser = value_parser!(u16).range(1..))]
+    pub batch_size: u16,
+
+    /// Nodes in each table of the drop-table workload
+    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    pub table_size: u32,
+
     /// Lock nodes that must have come and gone before the lock workload starts
     #[arg(long, default_value_t = 0, value_parser = value_parser!(u32).range(..=1 << 29))]
     pub history: u32,
@@ -111,7 +119,7 @@ impl Options {
     pub fn idle_flags(&self) -> Vec<(&'static str, String)> {
         use Workload::*;
         let (workload, is_pipelined) = (self.workload, matches!(self.kind(), Kind::Requests(_)));
-        let is_random = matches!(workload, Read | Write | Mixed | Multi);
+        let is_random = matches!(workload, Read | Write | Mixed | Multi | BatchRead);
         // The other workloads keep one request in flight, or have no warm-up. A flag may say so.
         let has_in_flight = is_pipelined || workload == Hold || self.in_flight == 1;
         let has_warm_up = !matches!(workload, Hold | Failover) || self.warm_up.is_zero();
@@ -119,6 +127,8 @@ impl Options {
             ("read-percent", workload == Mixed),
             ("multi-size", workload == Multi),
             ("changing-values", matches!(workload, Write | Multi)),
+            ("batch-size", workload == BatchRead),
+            ("table-size", workload == DropTable),
             ("history", workload == Lock),
             ("watches", workload == Hold),
             ("rate", is_pipelined),
@@ -160,6 +170,16 @@ impl Options {
             self.workload != Workload::Multi || fits(self.multi_size),
             "a multi must fit in a request of 1 MiB: lower --multi-size"
         );
+        let batch_bytes = usize::from(self.batch_size)
+            * (OPERATION_BYTES + self.root.len() + self.value_size as usize);
+        ensure!(
+            self.workload != Workload::BatchRead || batch_bytes <= MAX_MULTI_BYTES,
+            "a batch must fit in a reply of 1 MiB: lower --batch-size"
+        );
+        ensure!(
+            self.workload != Workload::DropTable || fits(100),
+            "100 nodes must fit in a request of 1 MiB: lower --value-size"
+        );
         Ok(())
     }
 
@@ -173,6 +193,8 @@ impl Options {
             Workload::Create => Kind::Requests(Mix::Create),
             Workload::CreateDelete => Kind::Requests(Mix::CreateDelete),
             Workload::Multi => Kind::Requests(Mix::Multi { size }),
+            Workload::BatchRead => Kind::BatchRead,
+            Workload::DropTable => Kind::DropTable,
             Workload::Lock => Kind::Lock,
             Workload::Watch => Kind::Watch,
             Workload::Hold => Kind::Hold,
@@ -201,6 +223,10 @@ pub enum Workload {
     CreateDelete,
     /// Multis of setData on random nodes
     Multi,
+    /// Batches of getData, as ClickHouse sends them; measures each batch
+    BatchRead,
+    /// Makes and removes a table's nodes, as ClickHouse does; measures each removal
+    DropTable,
     /// The connections take one lock in turn; measures each hand-off
     Lock,
     /// Every connection watches one node; measures how long a change takes to reach the last
@@ -214,6 +240,8 @@ pub enum Workload {
 /// Which part of the generator runs a workload.
 pub enum Kind {
     Requests(Mix),
+    BatchRead,
+    DropTable,
     Lock,
     Watch,
     Hold,

@@ -48,6 +48,8 @@ impl Report {
         let (counted, in_flight) = match options.kind() {
             Kind::Requests(_) => ("requests", options.in_flight),
             Kind::Hold => ("watches", options.in_flight),
+            Kind::BatchRead => ("batches", 1),
+            Kind::DropTable => ("tables", 1),
             Kind::Lock => ("hand-offs", 1),
             Kind::Watch => ("changes", 1),
             Kind::Failover => ("failovers", 1),

@@ -124,7 +124,7 @@ impl Session {
         last_zxid: Zxid,
     ) -> Result<Self> {
         let request = ConnectRequest {
-            protocol_version: 0,
+            options: Default::default(),
             last_zxid_seen: last_zxid,
             timeout_ms: asked.timeout_ms,
             session: asked.id,

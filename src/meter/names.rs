@@ -170,15 +170,21 @@ impl Count {
             OpCode::ADD_WATCH => Self::OpAddWatch,
             OpCode::CHECK_WATCHES => Self::OpCheckWatches,
             OpCode::CLOSE_SESSION => Self::OpCloseSession,
-            OpCode::CREATE | OpCode::CREATE2 | OpCode::CREATE_CONTAINER | OpCode::CREATE_TTL => {
-                Self::OpCreate
-            }
+            OpCode::CREATE
+            | OpCode::CREATE2
+            | OpCode::CREATE_CONTAINER
+            | OpCode::CREATE_TTL
+            | OpCode::CREATE_IF_NOT_EXISTS => Self::OpCreate,
             OpCode::CREATE_SESSION => Self::OpCreateSession,
-            OpCode::DELETE => Self::OpDelete,
-            OpCode::EXISTS => Self::OpExists,
+            OpCode::DELETE | OpCode::TRY_REMOVE | OpCode::REMOVE_RECURSIVE => Self::OpDelete,
+            OpCode::EXISTS | OpCode::CHECK_NOT_EXISTS | OpCode::CHECK_STAT => Self::OpExists,
             OpCode::GET_ACL => Self::OpGetAcl,
             OpCode::GET_ALL_CHILDREN_NUMBER => Self::OpGetAllChildrenNumber,
-            OpCode::GET_CHILDREN | OpCode::GET_CHILDREN2 => Self::OpGetChildren,
+            OpCode::GET_CHILDREN
+            | OpCode::GET_CHILDREN2
+            | OpCode::FILTERED_LIST
+            | OpCode::LIST_WITH_DATA
+            | OpCode::LIST_RECURSIVE => Self::OpGetChildren,
             OpCode::GET_DATA => Self::OpGetData,
             OpCode::GET_EPHEMERALS => Self::OpGetEphemerals,
             OpCode::MULTI => Self::OpMulti,
@@ -214,19 +220,25 @@ impl Operation {
 
     pub(super) fn of(opcode: OpCode) -> Self {
         match opcode {
-            OpCode::CREATE | OpCode::CREATE2 | OpCode::CREATE_CONTAINER | OpCode::CREATE_TTL => {
-                Self::Create
-            }
-            OpCode::DELETE => Self::Delete,
+            OpCode::CREATE
+            | OpCode::CREATE2
+            | OpCode::CREATE_CONTAINER
+            | OpCode::CREATE_TTL
+            | OpCode::CREATE_IF_NOT_EXISTS => Self::Create,
+            OpCode::DELETE | OpCode::TRY_REMOVE | OpCode::REMOVE_RECURSIVE => Self::Delete,
             OpCode::SET_DATA => Self::SetData,
             OpCode::SET_ACL => Self::SetAcl,
             OpCode::MULTI => Self::Multi,
             OpCode::RECONFIG => Self::Reconfig,
             OpCode::CLOSE_SESSION => Self::CloseSession,
             OpCode::SYNC => Self::Sync,
-            OpCode::EXISTS => Self::Exists,
+            OpCode::EXISTS | OpCode::CHECK_NOT_EXISTS | OpCode::CHECK_STAT => Self::Exists,
             OpCode::GET_DATA => Self::GetData,
-            OpCode::GET_CHILDREN | OpCode::GET_CHILDREN2 => Self::GetChildren,
+            OpCode::GET_CHILDREN
+            | OpCode::GET_CHILDREN2
+            | OpCode::FILTERED_LIST
+            | OpCode::LIST_WITH_DATA
+            | OpCode::LIST_RECURSIVE => Self::GetChildren,
             OpCode::MULTI_READ => Self::MultiRead,
             OpCode::PING => Self::Ping,
             _ => Self::Other,

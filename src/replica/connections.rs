@@ -101,7 +101,15 @@ impl SessionConnections {
         self.close(session);
         self.accepted += 1;
         let (service, id) = (cx.service.clone(), ConnectionId(self.accepted));
-        let connection = Connection::new(service, id, connect.touch(), kind, connect.peer, now);
+        let connection = Connection::new(
+            service,
+            id,
+            connect.touch(),
+            kind,
+            connect.peer,
+            connect.options,
+            now,
+        );
         lower(&mut self.shortest_timeout_ms, connect.timeout_ms);
         if connect.accept(connection.clone(), password, kind == SessionKind::ReadOnly) {
             let connected = Connected {

@@ -2,7 +2,10 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
+
+use jute::Features;
 
 use super::authors::Authors;
 use super::history::HistoryRecorder;
@@ -52,6 +55,16 @@ impl Context {
             None => self.recorder.stop(&self.tree),
             Some(_) if is_up_to_date => self.recorder.begin(&self.tree, applied),
             Some(_) => {}
+        }
+    }
+
+    /// A session reads the flags once, so they offer only what the next leader will take too.
+    pub fn offer_keeper_writes(&self) {
+        let peer = &self.peer;
+        let is_offered = peer.all_have(Features::KEEPER_WRITES)
+            && (peer.leader().is_none() || peer.leader_has(Features::KEEPER_WRITES));
+        if self.service.has_keeper_writes.load(Relaxed) != is_offered {
+            self.service.has_keeper_writes.store(is_offered, Relaxed);
         }
     }
 

@@ -243,6 +243,7 @@ impl Replica {
             self.advance_peer(&mut emit)?;
         }
         self.freshness.update(&self.cx.peer);
+        self.cx.offer_keeper_writes();
         self.sessions.enforce_confirmations(&self.cx, &self.role);
         self.cx.tree.poll_loads(|load| emit(Output::Load(load)));
         (self.timers).update(&self.cx, self.role.mode(), self.applier.applied);
@@ -345,6 +346,7 @@ impl Replica {
         self.end_role();
         let (cx, sessions) = (&mut self.cx, &mut self.sessions);
         cx.follow_history_setting(true);
+        cx.offer_keeper_writes();
         if let Some(ensemble) = cx.ensemble() {
             keeps_clients &= role != Role::Leader || ensemble.leader_serves;
             let active = &cx.peer.memberships().active;
@@ -494,6 +496,7 @@ impl Replica {
             multi: None,
             credentials: cx.identities.decode(&it.identities),
             applied: it.applied,
+            has_keeper_write: false,
         }));
         (self.role).submit(cx, Origin::Learner(link), &mut requests, now);
     }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use jute::{Decode, Identity, OpCode, ReconfigRequest, SessionId};
+use jute::{Decode, Features, Identity, OpCode, ReconfigRequest, SessionId};
 use tokio::sync::oneshot;
 
 use super::context::Context;
@@ -80,7 +80,7 @@ impl OperatorInput {
                 }
             }
             Self::Write(write, _)
-                if write.opcode == OpCode::RESTORE && !cx.peer.takes_restores() => {}
+                if write.opcode == OpCode::RESTORE && !cx.peer.leader_has(Features::RESTORE) => {}
             Self::Write(write, outcome) => {
                 let request = |session| {
                     let mut request = Submission::internal(session, write.opcode, ());

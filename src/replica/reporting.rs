@@ -6,7 +6,7 @@ use jute::{Features, SessionId, Zxid};
 
 use super::Replica;
 use super::sessions::local_kind;
-use super::status::{EnsembleStatus, Mode, ReplicaStatus, SessionDump};
+use super::status::{EnsembleStatus, LogStatus, Mode, ReplicaStatus, SessionDump};
 use crate::session::ClientService;
 use crate::zab::Peer;
 
@@ -83,6 +83,12 @@ impl Replica {
             handshake_drop_chance: throttle.map_or(0.0, |it| it.drop_chance()),
             has_keyed_passwords: peer.record().passwords.issues_keyed(),
             stored: (peer.history().stored(), self.flushed_at_ms),
+            log: LogStatus {
+                base: peer.history().base(),
+                last: peer.history().last(),
+                committed: peer.history().committed(),
+            },
+            keeper_flags: self.cx.service.keeper_flags(),
             ensemble,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use jute::{Key, ServerId, SessionId, Zxid};
+use jute::{KeeperFlags, Key, ServerId, SessionId, Zxid};
 use smallvec::SmallVec;
 
 use crate::zab::LearnerStatus;
@@ -18,7 +18,18 @@ pub struct ReplicaStatus {
     pub has_keyed_passwords: bool,
     /// How far the tree is in RocksDB, and since when, in milliseconds since 1970.
     pub stored: (Zxid, i64),
+    pub log: LogStatus,
+    /// What ClickHouse is offered.
+    pub keeper_flags: KeeperFlags,
     pub ensemble: Option<EnsembleStatus>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct LogStatus {
+    /// The log has the transactions after this one.
+    pub base: Zxid,
+    pub last: Zxid,
+    pub committed: Zxid,
 }
 
 #[derive(Debug, Clone, Default)]

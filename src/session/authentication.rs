@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use jute::{AuthRequest, Decode, ErrorCode, ReplyHeader, Zxid};
+use jute::{AuthRequest, Decode, ErrorCode, Zxid};
 
 use super::outbox::{Handled, Outbox};
 use super::request::Request;
@@ -43,7 +43,7 @@ impl Authentication {
         &mut self,
         service: &ClientService,
         outbox: &mut Outbox,
-        xid: i32,
+        xid: i64,
         reply: SaslReply,
     ) -> Handled {
         let rules = &service.rules;
@@ -61,8 +61,7 @@ impl Authentication {
             Err(error) if !rules.schemes.keeps_failed_clients => error,
             _ => ErrorCode::OK,
         };
-        let (zxid, token) = (Zxid::ZERO, token.unwrap_or_default());
-        outbox.push((ReplyHeader { xid, zxid, error }, token.as_deref()));
+        outbox.push(xid, Zxid::ZERO, error, token.unwrap_or_default().as_deref());
         Handled::closing_if(error != ErrorCode::OK)
     }
 
@@ -91,7 +90,7 @@ impl Authentication {
         // A client that has reached the wrong ensemble hears nothing, and so tries its next server.
         if result != Err(ErrorCode::BAD_ARGUMENTS) {
             let error = result.err().unwrap_or(ErrorCode::OK);
-            outbox.refuse(request.header.xid, Zxid::ZERO, error);
+            outbox.refuse(request.xid, Zxid::ZERO, error);
         }
         Handled::closing_if(result.is_err())
     }

@@ -1,9 +1,10 @@
 //! A connection's bytes on their way from and to its socket, within the budgets of all connections.
 
-use bytes::{BufMut, BytesMut};
+use bytes::{Buf, BufMut, BytesMut};
 use jute::{Decode, FrameDecoder};
 
 use super::budget::{BudgetShare, FREE_BYTES};
+use super::compression::{BadBlock, BlockHeader, MAX_BLOCK_MEMORY};
 
 /// Each read asks for twice what the last one got, within these bounds.
 pub const MIN_READ_BYTES: usize = 1 << 10;
@@ -15,11 +16,14 @@ pub struct ReadBuffer {
     read_bytes: usize,
     /// The length of the long frame that has the buffer to itself.
     long_frame: Option<usize>,
+    /// What a compressed connection has read. `bytes` gets the contents of whole blocks.
+    blocks: Option<Box<BytesMut>>,
 }
 
 impl ReadBuffer {
-    pub fn new(bytes: BytesMut, share: BudgetShare) -> Self {
+    pub fn new(mut bytes: BytesMut, share: BudgetShare, is_compressed: bool) -> Self {
         Self {
+            blocks: is_compressed.then(|| bytes.split().into()),
             bytes,
             share,
             read_bytes: MIN_READ_BYTES,
@@ -29,16 +33,71 @@ impl ReadBuffer {
 
     /// Gives back what a long frame needed, once that frame has been taken out.
     pub(super) fn release_long_frame(&mut self) {
-        if self.bytes.len() <= FREE_BYTES {
+        if self.share.is_charged() && self.bytes_with_next_block() <= FREE_BYTES {
             self.share.set(0);
-            if self.long_frame.take().is_some() {
-                self.bytes = BytesMut::from(&*self.bytes);
+            self.long_frame = None;
+            for buffer in self
+                .blocks
+                .as_deref_mut()
+                .into_iter()
+                .chain([&mut self.bytes])
+            {
+                *buffer = BytesMut::from(&**buffer);
             }
         }
     }
 
+    fn next_block(&self) -> Result<Option<BlockHeader>, BadBlock> {
+        self.blocks
+            .as_ref()
+            .map_or(Ok(None), |it| BlockHeader::peek(it))
+    }
+
+    fn bytes_with_next_block(&self) -> usize {
+        let header = self.next_block().unwrap_or_default();
+        self.bytes.len() + header.map_or(0, |it| it.stored_bytes + it.plain_bytes)
+    }
+
+    /// Says whether the next block may be read. A frame's length shows only after that, so the
+    /// longest is charged.
+    fn admit_block(&mut self, frames: FrameDecoder) -> bool {
+        let most = frames.limit() + MAX_BLOCK_MEMORY;
+        let is_short = self.bytes_with_next_block() <= FREE_BYTES;
+        if !is_short && self.share.may_hold(most) {
+            self.share.set(most);
+        }
+        is_short || self.share.is_charged()
+    }
+
+    /// Whether [`Self::decompress`] has work.
+    pub(super) fn has_block(&mut self, frames: FrameDecoder) -> bool {
+        let read = self.blocks.as_ref().map_or(0, |it| it.len());
+        match self.next_block() {
+            Ok(header) => {
+                header.is_some_and(|it| it.stored_bytes <= read) && self.admit_block(frames)
+            }
+            Err(_) => true,
+        }
+    }
+
+    /// Takes the place of one read from the socket.
+    pub(super) fn decompress(&mut self, frames: FrameDecoder) -> Result<(), BadBlock> {
+        let end = self.bytes.len() + MAX_READ_BYTES;
+        while self.bytes.len() < end
+            && self.has_block(frames)
+            && let (Some(header), Some(blocks)) = (self.next_block()?, &mut self.blocks)
+        {
+            header.decompress(&blocks[..header.stored_bytes], &mut self.bytes)?;
+            blocks.advance(header.stored_bytes);
+        }
+        Ok(())
+    }
+
     /// Says whether to read on. A long frame is charged whole, so that it waits only once.
     pub fn make_room(&mut self, frames: FrameDecoder) -> bool {
+        if self.blocks.is_some() {
+            return !self.has_block(frames) && self.admit_block(frames);
+        }
         if self.bytes.len() > FREE_BYTES && !self.share.is_charged() {
             let whole = size_of::<u32>() + u32::decode(&self.bytes).expect("a length") as usize;
             if !matches!(frames.peek(&self.bytes), Ok(None)) || !self.share.may_hold(whole) {
@@ -54,22 +113,26 @@ impl ReadBuffer {
     /// Where the next read goes. Call [`Self::shrink`] once that has been tried.
     pub fn room(&mut self) -> impl BufMut {
         // A short request behind a long frame would keep all of that frame's buffer alive.
-        let length = self.bytes.len();
+        let buffer = self.blocks.as_deref_mut().unwrap_or(&mut self.bytes);
+        let length = buffer.len();
         let lacking = self
             .long_frame
             .filter(|it| *it > length)
             .map(|it| it - length);
-        if lacking.is_none() && self.bytes.capacity() - length < self.read_bytes / 2 {
-            self.bytes.reserve(self.read_bytes);
+        if lacking.is_none() && buffer.capacity() - length < self.read_bytes / 2 {
+            buffer.reserve(self.read_bytes);
         }
-        (&mut self.bytes).limit(lacking.unwrap_or(FREE_BYTES))
+        buffer.limit(lacking.unwrap_or(FREE_BYTES))
     }
 
     /// Between frames a connection holds no buffer.
     pub fn shrink(&mut self) {
-        if self.bytes.is_empty() {
-            self.bytes = BytesMut::new();
-        }
+        let buffers = self
+            .blocks
+            .as_deref_mut()
+            .into_iter()
+            .chain([&mut self.bytes]);
+        (buffers.filter(|it| it.is_empty())).for_each(|it| *it = BytesMut::new());
     }
 
     pub(super) fn on_read(&mut self, count: usize) {

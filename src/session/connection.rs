@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
-use jute::{Buffer, Decode, ErrorCode, FrameDecoder, OpCode, SessionId, Touch, Zxid};
+use jute::{Buffer, Decode, ErrorCode, FrameDecoder, OpCode, SessionId, Touch, WireOptions, Zxid};
 use parking_lot::Mutex;
 use tokio_util::codec::Decoder;
 use tracing::warn;
@@ -33,6 +33,7 @@ pub struct Connection {
     pub id: ConnectionId,
     pub session: SessionId,
     pub timeout_ms: i32,
+    pub options: WireOptions,
     pub inbox: Arc<Inbox>,
     pub service: Arc<ClientService>,
     last_heard: Mutex<Instant>,
@@ -80,13 +81,14 @@ impl Connection {
         session: Touch,
         kind: SessionKind,
         peer: IpAddr,
+        options: WireOptions,
         now: Instant,
     ) -> Arc<Self> {
         let inbox = Inbox::new(id, session.session);
         let seed = session.session.0.cast_unsigned() ^ id.0.rotate_left(32);
         let state = State {
             kind,
-            responder: Responder::new(&service, inbox.clone(), peer, seed),
+            responder: Responder::new(&service, inbox.clone(), peer, options, seed),
             request_share: service.request_budget.share(),
             is_listening: true,
         };
@@ -94,6 +96,7 @@ impl Connection {
             id,
             session: session.session,
             timeout_ms: session.timeout_ms,
+            options,
             inbox,
             service,
             last_heard: now.into(),
@@ -189,7 +192,8 @@ impl Connection {
                         warn!(session = %self.session, "closing a connection whose request is one too many (largeRequestMaxBytes)");
                         self.service.meter.count(Count::LargeRequests);
                     }
-                    frame.and_then(|frame| Request::decode(frame, kind, now))
+                    frame
+                        .and_then(|frame| Request::decode(frame, self.options.wide_xids, kind, now))
                 }
                 Err(cause) => {
                     warn!(session = %self.session, "closing a connection: {cause} (jute.maxbuffer)");
@@ -241,6 +245,7 @@ impl Connection {
                 multi: write.multi.take(),
                 credentials: state.auth.credentials.clone(),
                 applied: Zxid::NONE,
+                has_keeper_write: write.has_keeper_write,
             });
             (count, bytes) = (count + 1, bytes + write.bytes);
             state.requests.on_submitted(index);
@@ -318,7 +323,7 @@ impl Connection {
     /// Answers the SASL request that is due.
     pub fn answer_sasl(&self, reply: SaslReply) {
         let state = &mut self.state.lock().responder;
-        let (xid, outbox) = (state.requests.pop_read(false).header.xid, &mut state.outbox);
+        let (xid, outbox) = (state.requests.pop_read(false).xid, &mut state.outbox);
         if state.auth.on_sasl(&self.service, outbox, xid, reply) == Handled::Closing {
             state.shut(&self.service);
         }
@@ -333,7 +338,7 @@ impl Connection {
 
     pub fn answer_command(&self, answer: &[u8]) {
         let state = &mut self.state.lock().responder;
-        let xid = state.requests.pop_read(false).header.xid;
+        let xid = state.requests.pop_read(false).xid;
         state.outbox.reply(xid, Zxid::ZERO, answer);
     }
 

@@ -6,8 +6,10 @@
 //! `responder` sends all three in their order.
 
 mod authentication;
+mod batch_read;
 mod budget;
 mod buffers;
+mod compression;
 mod connection;
 mod events;
 mod fan_out;
@@ -15,12 +17,14 @@ mod firing;
 mod handshake;
 mod ids;
 mod inbox;
+pub mod keeper;
 mod leader_contact;
 mod long_reply;
 mod outbox;
 mod publisher;
 mod queue;
 mod read;
+mod read_error;
 mod reply_parts;
 mod request;
 mod responder;
@@ -38,9 +42,10 @@ mod write_reply;
 pub use authentication::SaslReply;
 pub use budget::Budget;
 pub use buffers::{MIN_READ_BYTES, ReadBuffer};
+pub use compression::Compressor;
 pub use connection::Connection;
 pub use fan_out::FanOut;
-pub use handshake::{HandshakeReply, MAX_HANDSHAKE_BYTES, Password, PendingConnect};
+pub use handshake::{HandshakeReply, Password, PendingConnect};
 pub use ids::SessionIds;
 pub use inbox::ConnectionId;
 pub use leader_contact::LeaderContact;

@@ -1,6 +1,8 @@
 //! The frames that wait to be sent on one connection.
 
-use jute::{EVENT_XID, Encode, ErrorCode, EventType, ReplyHeader, WatchEvent, Zxid, put_frame};
+use jute::{
+    EVENT_XID, Encode, ErrorCode, EventType, ReplyHeader, Trailing, WatchEvent, Zxid, put_frame,
+};
 
 use super::budget::{BudgetShare, FREE_BYTES};
 use super::reply_parts::ReplyParts;
@@ -19,6 +21,7 @@ pub struct Outbox {
     share: BudgetShare,
     /// What the next reply needs of the budget, while it waits for that.
     wanted: Option<usize>,
+    has_wide_xids: bool,
 }
 
 /// What has become of a request that the server answers without a transaction.
@@ -53,7 +56,7 @@ pub struct Checkpoint {
 }
 
 impl Outbox {
-    pub fn new(share: BudgetShare) -> Self {
+    pub fn new(share: BudgetShare, has_wide_xids: bool) -> Self {
         Self {
             ahead: ReplyParts::default(),
             bytes: Vec::new(),
@@ -61,6 +64,7 @@ impl Outbox {
             last_len: 0,
             share,
             wanted: None,
+            has_wide_xids,
         }
     }
 
@@ -138,18 +142,16 @@ impl Outbox {
     }
 
     #[inline]
-    pub fn reply(&mut self, xid: i32, zxid: Zxid, body: impl Encode) {
-        let error = ErrorCode::OK;
-        self.push((ReplyHeader { xid, zxid, error }, body));
+    pub fn reply(&mut self, xid: i64, zxid: Zxid, body: impl Encode) {
+        self.push(xid, zxid, ErrorCode::OK, body);
     }
 
     /// Queues a reply that, if it is long, is copied only as it is sent. It cannot be rewound.
-    pub fn reply_in_parts(&mut self, xid: i32, zxid: Zxid, body: ReplyParts) {
+    pub fn reply_in_parts(&mut self, xid: i64, zxid: Zxid, body: ReplyParts) {
         if body.len() <= FREE_BYTES {
             return self.reply(xid, zxid, body);
         }
-        let error = ErrorCode::OK;
-        let header = ReplyHeader { xid, zxid, error }.to_bytes();
+        let header = self.header(xid, zxid, ErrorCode::OK).to_bytes();
         let length = header.len() + body.len();
         (self.ahead).put_encoded(std::mem::take(&mut self.bytes).into_boxed_slice().into());
         self.ahead
@@ -159,28 +161,49 @@ impl Outbox {
         self.frames.record(length);
     }
 
-    pub fn refuse(&mut self, xid: i32, zxid: Zxid, error: ErrorCode) {
-        self.push(ReplyHeader { xid, zxid, error });
+    pub fn refuse(&mut self, xid: i64, zxid: Zxid, error: ErrorCode) {
+        self.push(xid, zxid, error, ());
     }
 
     pub fn event(&mut self, zxid: Zxid, event: EventType, path: &str) {
-        self.reply(EVENT_XID, zxid, WatchEvent::new(event, path));
+        self.reply(EVENT_XID.into(), zxid, WatchEvent::new(event, path));
         self.frames.event_bytes += self.frames.last_bytes;
     }
 
     /// `frame` begins with its length.
     #[inline]
     pub fn encoded_event(&mut self, frame: &[u8]) {
-        self.buffer().extend_from_slice(frame);
-        self.frames.record(frame.len() - size_of::<u32>());
+        let (mut length, payload) = (frame.len() - size_of::<u32>(), &frame[size_of::<u32>()..]);
+        if self.has_wide_xids {
+            // The xid of an event is -1, and so are both of its halves.
+            length += size_of_val(&EVENT_XID);
+            (length as i32, EVENT_XID).encode(self.buffer());
+            self.bytes.extend_from_slice(payload);
+        } else {
+            self.buffer().extend_from_slice(frame);
+        }
+        self.frames.record(length);
         self.frames.event_bytes += self.frames.last_bytes;
     }
 
     #[inline]
-    pub fn push(&mut self, message: impl Encode) {
-        let start = self.bytes.len() + size_of::<u32>();
-        put_frame(self.buffer(), message);
+    pub fn push(&mut self, xid: i64, zxid: Zxid, error: ErrorCode, body: impl Encode) {
+        let (start, header) = (
+            self.bytes.len() + size_of::<u32>(),
+            self.header(xid, zxid, error),
+        );
+        put_frame(self.buffer(), (header, body));
         self.frames.record(self.bytes.len() - start);
+    }
+
+    /// The upper half of a 64-bit xid goes in front of the usual header.
+    #[inline]
+    fn header(&self, xid: i64, zxid: Zxid, error: ErrorCode) -> (Trailing<i32>, ReplyHeader) {
+        let (upper, xid) = ((xid >> 32) as i32, xid as i32);
+        (
+            Trailing(self.has_wide_xids.then_some(upper)),
+            ReplyHeader { xid, zxid, error },
+        )
     }
 
     #[inline]

@@ -2,17 +2,18 @@
 //!
 //! Each runs under the tree's lock, and changes nothing until all that it needs is in memory.
 
-use std::borrow::Cow;
-
 use jute::{
-    Decode, Encode, ErrorCode, Malformed, MultiHeader, OpCode, PING_XID, Permissions, Read,
-    ReadRequest, Stat, Text, Trailing, WatchRequest, Zxid,
+    Decode, Encode, ErrorCode, ListFilter, MultiHeader, OpCode, PING_XID, Permissions, Read,
+    ReadRequest, Stat, Text, Trailing, WatchRequest, Write, Zxid,
 };
 use tracing::warn;
 
+use super::batch_read::{BatchRead, Found, TooLong, least_list_bytes};
 use super::budget::FREE_BYTES;
 use super::events::EVENT_BYTES;
+use super::keeper::{self, Dialect, VirtualNode};
 use super::outbox::{Handled, Outbox};
+use super::read_error::ReadError;
 use super::reply_parts::ReplyParts;
 use super::request::{Request, Route, leading_path};
 use super::service::ClientService;
@@ -20,58 +21,25 @@ use super::set_watches::{SetWatchesCursor, WatchList};
 use super::watcher::{WatchError, Watcher};
 use super::watches::WatchKinds;
 use crate::meter::NamespaceTable;
-use crate::tree::{Credentials, Data, NameList, Node, Published, Unloaded, View};
+use crate::tree::{Credentials, NameList, Node, Published, View, path, run_check};
 
 /// However long a list is and whatever the settings allow, a frame's length must fit in 31 bits.
 const MAX_REPLY_BYTES: usize = 1 << 30;
-/// The most that a result in a `multiRead` takes, apart from its data or names.
-const RESULT_BYTES: usize = 81;
+/// This many reads wait for memory together.
+pub const WARM_UP: usize = 64;
 
 pub struct ReadProcessor<'a> {
     pub service: &'a ClientService,
     pub watcher: &'a mut Watcher,
     pub set_watches: &'a mut SetWatchesCursor,
     pub credentials: &'a Credentials,
+    pub dialect: &'a mut Dialect,
     pub view: &'a View<'a>,
     pub outbox: &'a mut Outbox,
     pub namespaces: &'a mut NamespaceTable,
-    pub xid: i32,
+    pub xid: i64,
     /// Whether the reply can be put off until the budget has room for it.
     pub may_wait: bool,
-}
-
-enum ReadError {
-    Refused(ErrorCode),
-    Unloaded,
-    /// The fan-out has yet to reach the place of a new watch.
-    FanOutBehind,
-    /// The budget lacks room for an outbox of this many bytes.
-    NoRoom(usize),
-}
-
-/// What one operation of a `multiRead` has found, before any of it is copied or loaded.
-enum Measured<'a> {
-    Data(&'a str, &'a Node),
-    Children(&'a str, Cow<'a, NameList>),
-    Refused(ErrorCode),
-}
-
-impl From<ErrorCode> for ReadError {
-    fn from(code: ErrorCode) -> Self {
-        Self::Refused(code)
-    }
-}
-
-impl From<Malformed> for ReadError {
-    fn from(_: Malformed) -> Self {
-        Self::Refused(ErrorCode::MARSHALLING_ERROR)
-    }
-}
-
-impl From<Unloaded> for ReadError {
-    fn from(_: Unloaded) -> Self {
-        Self::Unloaded
-    }
 }
 
 /// Brings the nodes that these quick reads name into the processor's cache, all at once.
@@ -134,11 +102,25 @@ impl<'a> ReadProcessor<'a> {
 
     #[inline]
     fn run(&mut self, opcode: OpCode, body: &[u8]) -> Result<(), ReadError> {
+        if opcode.is_check() {
+            return self.check(&Write::decode(opcode, body)?);
+        }
         match &Read::decode(opcode, body)? {
+            Read::Exists(request) | Read::GetData(request)
+                if let Some(node) = VirtualNode::at(&request.path, *self.dialect) =>
+            {
+                self.virtual_node(node, request, opcode == OpCode::GET_DATA)
+            }
             Read::Exists(request) => self.exists(request),
             Read::GetData(request) => self.data(request),
             Read::GetChildren(request) => self.children(request, false),
             Read::GetChildren2(request) => self.children(request, true),
+            Read::FilteredList(it) if it.filter == ListFilter::All => {
+                self.children(&it.parent, true)
+            }
+            read @ (Read::FilteredList(_) | Read::ListWithData(_) | Read::ListRecursive(_)) => {
+                self.listing(read)
+            }
             Read::GetAcl(path) => {
                 let node = self.permitted(path, Permissions::READ | Permissions::ADMIN)?;
                 let acl = (self.credentials).visible_acl(&self.service.rules, node.acl());
@@ -157,7 +139,7 @@ impl<'a> ReadProcessor<'a> {
             Read::MultiRead(reads) => self.multi_read(&reads.0),
             Read::Sync(path) => self.reply_if_room(path),
             Read::Ping(()) => {
-                self.xid = PING_XID;
+                self.xid = PING_XID.into();
                 self.reply(())
             }
             Read::WhoAmI(()) => self.reply_if_room(self.credentials.users()),
@@ -224,71 +206,149 @@ impl<'a> ReadProcessor<'a> {
         self.reply_with_names(&paths, None)
     }
 
+    /// ZooKeeper's form has two kinds of read, sets no watches, and gives a failure a body.
     fn multi_read(&mut self, reads: &[Read]) -> Result<(), ReadError> {
-        let results = self.measure(reads)?;
-        let mut body = ReplyParts::default();
-        for result in results {
-            match result {
-                Measured::Data(path, node) => {
-                    let (data, stat) = (self.view.shared_data(path, node), node.stat());
-                    self.namespaces.on_read(path, stat.data_length as usize);
-                    body.put(MultiHeader::success(OpCode::GET_DATA));
-                    body.put_data(data.unwrap_or(Data::Short(None)));
-                    body.put(stat);
+        let is_keeper = *self.dialect == Dialect::Keeper;
+        let is_zookeepers = |it: &Read| matches!(it, Read::GetData(_) | Read::GetChildren(_));
+        if !is_keeper && !reads.iter().all(is_zookeepers) {
+            return Err(ErrorCode::MARSHALLING_ERROR.into());
+        }
+        if reads.len() > self.service.rules.multi_read_max_ops.unwrap_or(usize::MAX) {
+            return Err(ErrorCode::BAD_ARGUMENTS.into());
+        }
+        let (results, mut body) = (self.find_all(reads)?, ReplyParts::default());
+        for (read, found) in reads.iter().zip(&results) {
+            let header = MultiHeader::success(match read.opcode() {
+                OpCode::FILTERED_LIST => OpCode::GET_CHILDREN2,
+                other => other,
+            });
+            match *found {
+                Found::Refused(error) if is_keeper => body.put(MultiHeader { error, ..header }),
+                Found::Refused(error) => body.put(MultiHeader::failure(error)),
+                _ => {
+                    body.put(header);
+                    self.put_found(read, found, &mut body);
                 }
-                Measured::Children(path, names) => {
-                    self.namespaces.on_read(path, names.name_bytes());
-                    body.put(MultiHeader::success(OpCode::GET_CHILDREN));
-                    body.put_names(&names);
-                }
-                Measured::Refused(error) => body.put(MultiHeader::failure(error)),
             }
         }
-        self.view.complete()?;
         body.put(MultiHeader::END);
-        self.outbox.reply_in_parts(self.xid, self.view.zxid(), body);
-        Ok(())
+        self.view.complete()?;
+        if is_keeper {
+            let mut each = reads.iter().zip(&results);
+            each.try_for_each(|(read, found)| self.watch_found(read, found))?;
+        }
+        self.reply_in_parts(|parts| *parts = body)
     }
 
-    /// Finds the nodes of a `multiRead`, and fails as soon as its reply is known to be too long.
-    fn measure<'r>(&self, reads: &'r [Read]) -> Result<Vec<Measured<'r>>, ReadError>
+    /// One of Keeper's listings, outside a `multiRead`.
+    fn listing(&mut self, read: &Read) -> Result<(), ReadError> {
+        let (results, mut body) = (
+            self.find_all(std::slice::from_ref(read))?,
+            ReplyParts::default(),
+        );
+        if let Found::Refused(error) = results[0] {
+            return Err(error.into());
+        }
+        self.put_found(read, &results[0], &mut body);
+        self.view.complete()?;
+        self.watch_found(read, &results[0])?;
+        self.reply_in_parts(|parts| *parts = body)
+    }
+
+    fn find_all<'r>(&self, reads: &'r [Read]) -> Result<Vec<Found<'r>>, ReadError>
     where
         'a: 'r,
     {
-        let rules = &self.service.rules;
-        if reads.len() > rules.multi_read_max_ops.unwrap_or(usize::MAX) {
-            return Err(ErrorCode::BAD_ARGUMENTS.into());
-        }
-        // As in Java, the limit is on data and on names with their lengths, and not on headers.
-        let (mut results, mut bytes) = (Vec::with_capacity(reads.len()), 0);
-        for read in reads {
-            let (Read::GetData(request) | Read::GetChildren(request)) = read else {
-                unreachable!("the parser allows no other read in a multi")
-            };
-            let path = &*request.path;
-            match self.permitted(path, Permissions::READ) {
-                Ok(node) if matches!(read, Read::GetData(_)) => {
-                    bytes += node.stat().data_length as usize;
-                    results.push(Measured::Data(path, node));
-                }
-                Ok(node) => match self.view.children(path, node) {
-                    Ok(names) => {
-                        bytes += names.encoded_bytes();
-                        results.push(Measured::Children(path, names));
-                    }
-                    Err(Unloaded) => bytes += least_list_bytes(node),
-                },
-                Err(ReadError::Refused(error)) => results.push(Measured::Refused(error)),
-                Err(_) => {}
-            }
-            if bytes > rules.multi_read_max_bytes {
-                return Err(ErrorCode::BAD_ARGUMENTS.into());
+        let mut batch = BatchRead::new(self.view, &self.service.rules, self.credentials);
+        let mut results = Vec::with_capacity(reads.len());
+        for some in reads.chunks(WARM_UP) {
+            (self.view).warm_up(some.iter().filter_map(|it| Some(&**it.target()?.0)));
+            for read in some {
+                results.push(
+                    batch
+                        .find(read)
+                        .map_err(|TooLong| ErrorCode::BAD_ARGUMENTS)?,
+                );
             }
         }
-        self.room_for(bytes + reads.len() * RESULT_BYTES)?;
+        self.room_for(batch.reply_bytes())?;
         // Data is loaded only for a reply whose length is settled.
         self.view.complete()?;
         Ok(results)
+    }
+
+    fn put_found(&mut self, read: &Read, found: &Found, body: &mut ReplyParts) {
+        let bytes = found.put(self.view, body);
+        if let Some((path, _)) = read.target() {
+            self.namespaces.on_read(path, bytes);
+        }
+    }
+
+    /// Sets the watch that the read would set if it came alone.
+    fn watch_found(&mut self, read: &Read, found: &Found) -> Result<(), ReadError> {
+        let Some((path, true)) = read.target() else {
+            return Ok(());
+        };
+        match (read, found) {
+            (Read::Exists(_), Found::Refused(ErrorCode::NO_NODE)) => {
+                self.watch(path, WatchKinds::DATA)
+            }
+            (_, Found::Refused(_)) => Ok(()),
+            (Read::Exists(_) | Read::GetData(_), _) => self.watch(path, WatchKinds::DATA),
+            _ => self.watch(path, WatchKinds::CHILD),
+        }
+    }
+
+    fn check(&mut self, check: &Write) -> Result<(), ReadError> {
+        let path = check.path().filter(|it| path::is_valid(it));
+        let stat = match self.permitted(path.ok_or(ErrorCode::BAD_ARGUMENTS)?, Permissions::READ) {
+            Err(ReadError::Refused(ErrorCode::NO_NODE)) => None,
+            found => Some(found?.stat()),
+        };
+        run_check(check, stat)?;
+        self.reply(())
+    }
+
+    /// Answers an `exists`, or with `wants_data` a `getData`, for a path that Keeper reserves.
+    #[cold]
+    fn virtual_node(
+        &mut self,
+        node: VirtualNode,
+        request: &ReadRequest,
+        wants_data: bool,
+    ) -> Result<(), ReadError> {
+        let asks_for_flags = wants_data && node.has_flags();
+        if self.view.node(keeper::ROOT)?.is_some() {
+            // Real flags mean the same to ClickHouse, whose first two requests look for them. A tool
+            // that meets them later is only walking the tree.
+            if asks_for_flags && self.xid <= 2 && self.view.node(&request.path)?.is_some() {
+                *self.dialect = Dialect::Keeper;
+            }
+            return if wants_data {
+                self.data(request)
+            } else {
+                self.exists(request)
+            };
+        }
+        let data = match node {
+            VirtualNode::FeatureFlags => self.service.keeper_flags().to_bytes(),
+            VirtualNode::ApiVersion => keeper::API_VERSION.into(),
+            VirtualNode::MaxRequestSize => self.service.max_frame_bytes.to_string().into(),
+            VirtualNode::Config => {
+                let config = self.permitted(path::CONFIG, Permissions::READ)?;
+                keeper::config_text(self.view.data(path::CONFIG, config)?.unwrap_or_default())
+                    .into()
+            }
+        };
+        self.watch_if_asked(request, WatchKinds::DATA)?;
+        if asks_for_flags {
+            *self.dialect = Dialect::Keeper;
+        }
+        let stat = Stat {
+            data_length: data.len() as i32,
+            ..Stat::default()
+        };
+        self.reply((Trailing(wants_data.then_some(&data[..])), stat))
     }
 
     /// Sets a slice of watches again after a reconnect, or fires those whose event was missed.
@@ -400,9 +460,4 @@ impl<'a> ReadProcessor<'a> {
         self.outbox.reply(self.xid, self.view.zxid(), body);
         Ok(())
     }
-}
-
-/// Each name has a length in front.
-fn least_list_bytes(parent: &Node) -> usize {
-    parent.stat().num_children as usize * size_of::<i32>()
 }

@@ -34,6 +34,8 @@ pub enum SessionKind {
 }
 
 pub struct Request {
+    /// As the client has sent it. The header, and so a transaction, has its lower 32 bits.
+    pub xid: i64,
     pub header: RequestHeader,
     pub body: Bytes,
     pub route: Route,
@@ -43,6 +45,7 @@ pub struct Request {
     /// The operations of a multi, until that is submitted.
     pub multi: Option<DecodedMulti>,
     pub shape: ReplyShape,
+    pub has_keeper_write: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,8 +68,18 @@ pub enum Route {
 impl Request {
     /// `None` if the frame is too short for a header.
     #[inline]
-    pub fn decode(mut frame: Bytes, kind: &mut SessionKind, received: Instant) -> Option<Self> {
-        let (header, body) = RequestHeader::split(&frame).ok()?;
+    pub fn decode(
+        mut frame: Bytes,
+        has_wide_xid: bool,
+        kind: &mut SessionKind,
+        received: Instant,
+    ) -> Option<Self> {
+        let upper_bytes = usize::from(has_wide_xid) * size_of::<i32>();
+        let (header, body) = RequestHeader::split(frame.get(upper_bytes..)?).ok()?;
+        let xid = match has_wide_xid {
+            true => i64::decode(&frame).ok()?,
+            false => header.xid.into(),
+        };
         let route = match (header.opcode, *kind) {
             (OpCode::GET_DATA | OpCode::EXISTS | OpCode::PING, _) => Route::Quick,
             (OpCode::CLOSE_SESSION, SessionKind::Local { .. } | SessionKind::ReadOnly) => {
@@ -85,6 +98,7 @@ impl Request {
         };
         frame.advance(frame.len() - body.len());
         let mut request = Self {
+            xid,
             header,
             bytes: frame.len(),
             body: frame,
@@ -92,6 +106,7 @@ impl Request {
             received,
             multi: None,
             shape: ReplyShape::default(),
+            has_keeper_write: false,
         };
         if route == Route::Write {
             request.decode_write(kind);
@@ -106,12 +121,14 @@ impl Request {
             let write = multi.borrow_dependent().as_ref().ok();
             let refusal = refuse_before_submit(opcode, write, kind);
             self.shape = write.map(ReplyShape::of).unwrap_or_default();
+            self.has_keeper_write = write.is_some_and(Write::has_keeper_operation);
             // The budget admitted the frame by its length, so a far longer decoded form may not wait.
             if let Some(extra @ ..=FREE_BYTES) = write.map(decoded_bytes) {
                 (self.bytes, self.multi) = (self.bytes + extra, Some(multi));
             }
             refusal
         } else {
+            self.has_keeper_write = opcode.is_keepers();
             refuse_before_submit(opcode, decode(opcode, &self.body).as_ref().ok(), kind)
         };
         if let Err(error) = refusal {
@@ -154,11 +171,7 @@ fn is_command(body: &[u8]) -> bool {
 }
 
 fn is_client_write(opcode: OpCode) -> bool {
-    Write::has_opcode(opcode)
-        && !matches!(
-            opcode,
-            OpCode::CHECK | OpCode::CREATE_SESSION | OpCode::RESTORE
-        )
+    opcode.is_write() && !matches!(opcode, OpCode::CREATE_SESSION | OpCode::RESTORE)
 }
 
 /// Short operations, ACL entries and text that is not UTF-8 take several times their length.
@@ -228,6 +241,8 @@ pub struct Submission {
     pub credentials: Arc<Credentials>,
     /// As in [`jute::Forwarded`]. The writer thread sets it.
     pub applied: Zxid,
+    /// Whether a client of this server asks for what only some leaders take.
+    pub has_keeper_write: bool,
 }
 
 impl Submission {
@@ -286,6 +301,7 @@ impl Submission {
             multi: None,
             credentials: Arc::default(),
             applied: Zxid::NONE,
+            has_keeper_write: false,
         }
     }
 }

@@ -4,26 +4,26 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use jute::{ErrorCode, OpCode, Permissions, Read, Zxid};
+use jute::{ErrorCode, OpCode, Permissions, Read, WireOptions, Write, Zxid};
 use tracing::warn;
 
 use super::authentication::Authentication;
 use super::inbox::{Inbox, Overrun};
+use super::keeper::Dialect;
 use super::long_reply::{self, LongReplyNote};
 use super::outbox::{Handled, Outbox};
 use super::queue::{Due, RequestQueue};
-use super::read::{self, ReadProcessor};
+use super::read::{self, ReadProcessor, WARM_UP};
 use super::request::{Request, Route};
 use super::service::ClientService;
 use super::set_watches::SetWatchesCursor;
 use super::watcher::{Blocked, Watcher};
+use super::write_reply;
 use crate::meter::{NamespaceTable, ReplyGroup, Sampler, Traffic};
 use crate::tree::{Effect, Loads, Missing, Outcome, Published, VersionPin, View};
 
 /// This many reads share one trip to storage.
 const LOOK_AHEAD: usize = 64;
-/// This many reads wait for memory together.
-const WARM_UP: usize = 64;
 /// Events that no reply waits for are copied only this far ahead of the socket. Until then all
 /// watchers share one copy.
 const EVENT_SLICE_BYTES: usize = 16 << 10;
@@ -49,6 +49,7 @@ pub struct Responder {
     pub watcher: Watcher,
     pub traffic: Traffic,
     pub sampler: Sampler,
+    dialect: Dialect,
     inbox: Arc<Inbox>,
     /// Held while reads are ahead of a completed write.
     pin: Option<VersionPin>,
@@ -57,15 +58,22 @@ pub struct Responder {
 }
 
 impl Responder {
-    pub fn new(service: &ClientService, inbox: Arc<Inbox>, peer: IpAddr, seed: u64) -> Self {
+    pub fn new(
+        service: &ClientService,
+        inbox: Arc<Inbox>,
+        peer: IpAddr,
+        options: WireOptions,
+        seed: u64,
+    ) -> Self {
         Self {
             lifecycle: Lifecycle::Open,
             auth: Authentication::new(service, peer),
             requests: RequestQueue::new(),
-            outbox: Outbox::new(service.reply_budget.share()),
+            outbox: Outbox::new(service.reply_budget.share(), options.wide_xids),
             watcher: Watcher::new(inbox.clone(), service.fan_out.clone()),
             traffic: Traffic::default(),
             sampler: Sampler::new(seed),
+            dialect: Dialect::ZooKeeper,
             inbox,
             pin: None,
             long_reply: LongReplyNote::default(),
@@ -136,7 +144,7 @@ impl Responder {
         while !self.outbox.is_full()
             && let Some(ping) = self.requests.take_blocked_ping()
         {
-            self.outbox.reply(ping.header.xid, Zxid::NONE, ());
+            self.outbox.reply(ping.xid, Zxid::NONE, ());
             self.on_reply(&ping, Zxid::NONE, false, false);
         }
     }
@@ -264,8 +272,18 @@ impl Responder {
     fn answer_write(&mut self, service: &ClientService) {
         let (write, completion) = self.requests.pop_completed();
         let (zxid, outcome) = (completion.zxid, &completion.outcome);
-        if (write.shape).reply(&mut self.outbox, write.header, zxid, outcome) {
-            let is_refused = matches!(outcome, Outcome::Single(Effect::Failed(_)));
+        let (outbox, xid, opcode) = (&mut self.outbox, write.xid, write.header.opcode);
+        let has_replied = match outcome {
+            Outcome::Single(Effect::Failed(error)) => {
+                outbox.refuse(xid, zxid, self.dialect.write_error(*error));
+                return self.on_reply(&write, zxid, true, false);
+            }
+            _ if write.has_keeper_write => Write::decode(opcode, &write.body)
+                .is_ok_and(|it| write_reply::reply_as_keeper(outbox, xid, zxid, &it, outcome)),
+            _ => write.shape.reply(outbox, (xid, opcode), zxid, outcome),
+        };
+        if has_replied {
+            let is_refused = opcode.is_keepers() && outcome.failure().is_some();
             self.on_reply(&write, zxid, is_refused, false);
         } else {
             // A lost connection tells the client the truth: the write's outcome is unknown.
@@ -318,7 +336,7 @@ impl Responder {
         namespaces: &mut NamespaceTable,
     ) -> Handled {
         let (may_wait, request) = (self.may_wait(), self.requests.first().expect("it is due"));
-        let (xid, outbox) = (request.header.xid, &mut self.outbox);
+        let (xid, outbox) = (request.xid, &mut self.outbox);
         match request.header.opcode {
             OpCode::AUTH => return self.auth.on_auth(service, outbox, request),
             _ if !self.auth.is_admitted => {
@@ -328,12 +346,13 @@ impl Responder {
             _ if let Route::Refused(error) = request.route => {
                 outbox.refuse(xid, view.zxid(), error)
             }
-            opcode if Read::has_opcode(opcode) => {
+            opcode if Read::has_opcode(opcode) || self.dialect.takes_alone(opcode) => {
                 let mut processor = ReadProcessor {
                     service,
                     watcher: &mut self.watcher,
                     set_watches: &mut self.set_watches,
                     credentials: &self.auth.credentials,
+                    dialect: &mut self.dialect,
                     view,
                     outbox,
                     namespaces,
@@ -355,7 +374,9 @@ impl Responder {
     #[inline]
     fn on_reply(&mut self, request: &Request, zxid: Zxid, is_refused: bool, needed_storage: bool) {
         let subject = || long_reply::subject_of(request);
-        (self.long_reply).note(&self.outbox, &mut self.traffic, subject);
+        if self.dialect == Dialect::ZooKeeper {
+            (self.long_reply).note(&self.outbox, &mut self.traffic, subject);
+        }
         let reply = ReplyGroup {
             is_refused_write: is_refused,
             needed_storage,

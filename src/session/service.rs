@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use jute::SessionId;
+use jute::{KeeperFlags, SessionId};
 use parking_lot::RwLock;
 
 use super::budget::Budget;
 use super::fan_out::FanOut;
 use super::inbox::ConnectionId;
+use super::keeper;
 use super::leader_contact::LeaderContact;
 use super::throttle::RequestThrottle;
 use super::watches::{WatchKinds, Watches};
@@ -33,6 +34,8 @@ pub struct ClientService {
     pub fan_out: Arc<FanOut>,
     /// `None` unless connections outlive the leader.
     pub leader: RwLock<Option<LeaderContact>>,
+    /// Whether every server that may lead takes ClickHouse Keeper's writes.
+    pub has_keeper_writes: AtomicBool,
     pub(super) request_budget: Arc<Budget>,
     pub(super) reply_budget: Arc<Budget>,
 }
@@ -49,6 +52,7 @@ impl ClientService {
         Arc::new(Self {
             fan_out: FanOut::new(watches, event_bytes, meter.clone()).into(),
             leader: RwLock::default(),
+            has_keeper_writes: false.into(),
             tree,
             rules,
             meter,
@@ -68,6 +72,11 @@ impl ClientService {
         self.reply_budget.set_limit(limits.buffer_bytes);
         (self.fan_out).set_max_event_bytes(limits.buffer_bytes.max(MIN_EVENT_BYTES));
         self.fan_out.watches().max_bytes_per_client = limits.max_watch_bytes;
+    }
+
+    /// What a client that asks now is offered.
+    pub fn keeper_flags(&self) -> KeeperFlags {
+        keeper::flags(self.has_keeper_writes.load(Relaxed))
     }
 
     pub fn watch_count(&self) -> u64 {

@@ -8,6 +8,7 @@ use jute::FrameDecoder;
 use tracing::warn;
 
 use super::buffers::{ReadBuffer, WriteBuffer};
+use super::compression::Compressor;
 use super::connection::{Connection, WaitingFor};
 use super::request::Submission;
 use crate::meter::Traffic;
@@ -23,6 +24,7 @@ pub struct Transport {
     pub connection: Arc<Connection>,
     pub input: ReadBuffer,
     pub output: WriteBuffer,
+    compressor: Option<Box<Compressor>>,
     upload: StallDetector,
     download: StallDetector,
     waiting_for: WaitingFor,
@@ -56,8 +58,14 @@ impl Transport {
 
     /// `input` is what has followed the handshake, and `output` the reply to the handshake.
     pub fn new(connection: Arc<Connection>, input: BytesMut, output: Vec<u8>) -> Self {
+        let is_compressed = connection.options.compression;
         Self {
-            input: ReadBuffer::new(input, connection.service.request_budget.share()),
+            input: ReadBuffer::new(
+                input,
+                connection.service.request_budget.share(),
+                is_compressed,
+            ),
+            compressor: is_compressed.then(Box::default),
             output: WriteBuffer::new(output, connection.service.reply_budget.share()),
             connection,
             upload: StallDetector::default(),
@@ -70,8 +78,18 @@ impl Transport {
 
     /// Moves requests from the input to `writes`, and replies and events to the output.
     pub fn poll(&mut self, writes: &mut Vec<Submission>, now: Instant) -> (Next, Traffic) {
+        if self.waiting_for == WaitingFor::Requests
+            && let Err(cause) = self.input.decompress(self.frames())
+        {
+            warn!(session = %self.connection.session, "closing a connection: {cause}");
+            self.connection.drain();
+        }
         let (input, output) = (&mut self.input.bytes, &mut self.output.bytes);
+        let takes_output = output.is_empty();
         let (waiting_for, traffic) = self.connection.advance(input, output, writes, now);
+        if let Some(compressor) = self.compressor.as_mut().filter(|_| takes_output) {
+            *output = compressor.compress(output);
+        }
         self.output.share.set(self.output.bytes.len());
         self.input.release_long_frame();
         self.waiting_for = waiting_for;
@@ -111,11 +129,18 @@ impl Transport {
         self.output.consume(count);
     }
 
+    fn frames(&self) -> FrameDecoder {
+        FrameDecoder::new(self.connection.service.max_frame_bytes)
+    }
+
     fn next(&mut self, waiting_for: WaitingFor, now: Instant) -> Next {
         let (connection, service) = (&self.connection, &self.connection.service);
         let has_output = !self.output.bytes.is_empty();
-        self.is_reading = waiting_for == WaitingFor::Requests
-            && (self.input).make_room(FrameDecoder::new(service.max_frame_bytes));
+        let (takes_requests, frames) = (waiting_for == WaitingFor::Requests, self.frames());
+        self.is_reading = takes_requests && self.input.make_room(frames);
+        if takes_requests && self.input.has_block(frames) {
+            connection.inbox.wake.notify_one();
+        }
         let awaits_budget = match waiting_for {
             WaitingFor::Nothing if !has_output => return Next::Close,
             WaitingFor::Nothing if now > *self.closed_at.get_or_insert(now) + Self::LINGER => {

@@ -7,6 +7,7 @@
 mod acl;
 mod acl_index;
 mod acl_table;
+mod checks;
 mod credentials;
 mod identity_set;
 pub mod ids;
@@ -28,6 +29,7 @@ mod txn;
 pub mod undo;
 
 pub use acl::Acl;
+pub use checks::run_check;
 pub use credentials::Credentials;
 pub use image::{ImageReader, NodeImage, Subtree};
 pub use initial::initialize;

@@ -344,7 +344,7 @@ impl Node {
     }
 
     /// The owner of an ephemeral node.
-    pub(super) fn session(&self) -> Option<SessionId> {
+    pub fn session(&self) -> Option<SessionId> {
         match self.lifetime() {
             Lifetime::Ephemeral(session) => Some(session),
             _ => None,

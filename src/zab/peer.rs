@@ -113,7 +113,7 @@ impl Peer {
         (self.learner_handlers()).any(|it| it.link == link && it.orders_by_session())
     }
 
-    /// For a leader: whether every member, and every other learner, has the features.
+    /// Whether every member has the features by the record, and each of this server's learners too.
     pub fn all_have(&self, features: Features) -> bool {
         let mut learners = self.learner_handlers();
         let is_able = |id| self.cx.record.member(id).features.has(features);
@@ -129,14 +129,14 @@ impl Peer {
         })
     }
 
-    /// Whether the leader has [`Features::RESTORE`].
-    pub fn takes_restores(&self) -> bool {
+    /// Whether the leader takes the requests that need the features, and any server on the way too.
+    pub fn leader_has(&self, features: Features) -> bool {
         match &self.role {
             RoleState::Looking(_) => false,
             RoleState::Leading(_) => true,
             RoleState::Learning(learner) => {
-                let mut able = self.members_with(Features::RESTORE);
-                learner.has(Features::RESTORE) && able.any(|it| it == self.cx.vote.leader)
+                let mut able = self.members_with(features);
+                learner.has(features) && able.any(|it| it == self.cx.vote.leader)
             }
         }
     }

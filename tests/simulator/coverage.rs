@@ -45,6 +45,8 @@ coverage_marks! {
     WatchFired,
     WatchFiredOnReconnect,
     FailedMulti,
+    SubtreeRemoved,
+    KeeperMultiRead,
     Synced,
     PlannedMove,
     Claimed,

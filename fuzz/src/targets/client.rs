@@ -6,21 +6,27 @@ use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::Instant;
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 use jute::*;
-use tokio_util::codec::Decoder;
 
 use crate::fixtures::{self, CONFIG};
 use crate::samples;
 use ironkeeper::session::{
-    ClientService, Connection, ConnectionId, Next, Publisher, SaslReply, SessionKind, Transport,
+    ClientService, Compressor, Connection, ConnectionId, Next, PendingConnect, Publisher,
+    SaslReply, SessionKind, Transport,
 };
 
 pub fn run(input: &[u8]) -> Option<()> {
     let mut input = BytesMut::from(input);
     let limits = CONFIG.clients.clone();
-    let handshake = FrameDecoder::new(limits.max_frame_bytes).decode(&mut input);
-    let kind = match ConnectRequest::decode(&handshake.ok()??).ok()?.timeout_ms % 4 {
+    let frame = PendingConnect::take_frame(&mut input).ok()??;
+    let handshake = ConnectRequest::decode(&frame).ok()?;
+    let options = handshake.options;
+    // A fuzzer finds no checksums, so it may also give the blocks' contents.
+    if options.compression && handshake.last_zxid_seen == Zxid::ZERO {
+        input = Compressor::default().compress(&input)[..].into();
+    }
+    let kind = match handshake.timeout_ms % 4 {
         0 => SessionKind::Standalone,
         1 => SessionKind::Local { upgradable: true },
         2 => SessionKind::ReadOnly,
@@ -38,7 +44,15 @@ pub fn run(input: &[u8]) -> Option<()> {
         session: fixtures::SESSION,
         timeout_ms: 1,
     };
-    let client = Connection::new(service.clone(), ConnectionId(1), session, kind, peer, now);
+    let client = Connection::new(
+        service.clone(),
+        ConnectionId(1),
+        session,
+        kind,
+        peer,
+        options,
+        now,
+    );
     let mut transport = Transport::new(client.clone(), input, Vec::new());
     let mut replies = Vec::new();
     loop {
@@ -82,7 +96,9 @@ pub fn run(input: &[u8]) -> Option<()> {
             fixtures::follow(&mut follower, &txn);
         }
     }
-    check_replies(&replies);
+    if !options.compression {
+        check_replies(&replies);
+    }
     client.clean_up();
     assert_eq!(service.watch_count(), 0);
     fixtures::check_stored(fixtures::flush(&mut leader));
@@ -104,11 +120,19 @@ fn check_replies(mut output: &[u8]) {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let header = |opcode| RequestHeader { xid: 1, opcode };
-    let seed = |timeout_ms, reads_after| {
+    let seed = |timeout_ms, reads_after, (wide_xids, compression): (bool, bool)| {
+        let header = |opcode| {
+            (
+                Trailing(wide_xids.then_some(7)),
+                RequestHeader { xid: 1, opcode },
+            )
+        };
         let mut bytes = Vec::new();
         let handshake = ConnectRequest {
-            protocol_version: 0,
+            options: WireOptions {
+                wide_xids,
+                compression,
+            },
             last_zxid_seen: Zxid::ZERO,
             timeout_ms,
             session: SessionId::NONE,
@@ -130,5 +154,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
         }
         bytes
     };
-    vec![seed(0, 1), seed(1, 5), seed(2, 1), seed(3, 8)]
+    let mut blocks = seed(0, 5, (false, true));
+    let requests = blocks.split_off(size_of::<i32>() + i32::decode(&blocks).unwrap() as usize);
+    (&mut blocks[2 * size_of::<i32>()..]).put_i64(1);
+    blocks.extend(Compressor::default().compress(&requests));
+    let plain = [(0, 1), (1, 5), (2, 1), (3, 8)].map(|it| seed(it.0, it.1, (false, false)));
+    [
+        &plain[..],
+        &[seed(0, 11, (true, false)), seed(3, 5, (true, true)), blocks],
+    ]
+    .concat()
 }

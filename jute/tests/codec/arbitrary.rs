@@ -76,7 +76,10 @@ impl Arbitrary for () {
 
 arbitrary! { source:
     bool => source.0.random(),
+    u32 => source.0.random(),
     u64 => source.0.random(),
+    ListFilter => source.one_of(&[Self::All, Self::Persistent, Self::Ephemeral]),
+    Box<Stat> => Box::new(source.any()),
     i32 => {
         let ordinary = source.0.random();
         source.one_of(&[ordinary, ordinary, 0, -1, i32::MIN, i32::MAX])
@@ -97,7 +100,7 @@ arbitrary! { source:
         !matches!(write, Multi(_) | SetAcl(_) | Reconfig(_) | CreateSession(_) | CloseSession(_))
     }))),
     Multi<Read<'static>> => Self(source.list(|source| source.any_where(|read| {
-        matches!(read, Read::GetData(_) | Read::GetChildren(_))
+        Read::target(read).is_some()
     }))),
     TxnPart<'static> => Self(source.any_where(|body| {
         use TxnBody::*;
@@ -121,6 +124,15 @@ arbitrary_records! {
     SetAclRequest<'static> { path, acl, version }
     ReconfigRequest<'static> { joining, leaving, new_members, config_version }
     ReadRequest<'static> { path, watch }
+    FilteredListRequest<'static> { parent, filter }
+    ListWithDataRequest<'static> { list, with_stats, with_data }
+    ListRecursiveRequest<'static> { path, limit }
+    RemoveRecursiveRequest<'static> { path, limit }
+    CheckStatRequest<'static> { node, stat }
+    Stat {
+        czxid, mzxid, ctime, mtime, version, cversion, aversion, ephemeral_owner, data_length,
+        num_children, pzxid
+    }
     WatchRequest<'static> { path, kind }
     SetWatchesRequest<'static> { relative_zxid, data, exist, child }
     SetWatches2Request<'static> { one_shot, persistent, recursive }
@@ -139,12 +151,13 @@ arbitrary_records! {
 arbitrary_variants! {
     Write<'static> {
         Create, Create2, CreateContainer, CreateTtl, Delete, SetData, SetAcl, Check, Multi,
-        Reconfig, CreateSession, CloseSession
+        Reconfig, CreateSession, CloseSession, CheckNotExists, CreateIfNotExists, RemoveRecursive,
+        CheckStat, TryRemove
     }
     Read<'static> {
         Exists, GetData, GetAcl, GetChildren, GetChildren2, GetAllChildrenNumber, GetEphemerals,
         MultiRead, Sync, Ping, WhoAmI, AddWatch, CheckWatches, RemoveWatches, SetWatches,
-        SetWatches2
+        SetWatches2, FilteredList, ListWithData, ListRecursive
     }
     TxnBody<'static> {
         Create, Create2, CreateContainer, CreateTtl, Delete, DeleteContainer, SetData, Reconfig,

@@ -33,7 +33,7 @@ macro_rules! properties {
 
             #[test]
             fn samples_cover_every_variant() {
-                let declared = (-128..128)
+                let declared = (-128..1024)
                     .map(OpCode)
                     .filter(|&opcode| $type::has_opcode(opcode));
                 let sampled = samples::<$type>().map(|(_, value)| value.opcode());

@@ -81,7 +81,7 @@ fn odd_input_reads_as_it_does_in_java() {
 #[test]
 fn connect_request_with_and_without_its_last_byte() {
     let request = |read_only| ConnectRequest {
-        protocol_version: 0,
+        options: WireOptions::default(),
         last_zxid_seen: Zxid(1),
         timeout_ms: 4000,
         session: SessionId(2),

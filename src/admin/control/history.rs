@@ -61,7 +61,7 @@ pub async fn report(admin: &Arc<Admin>) -> Result<HistoryReport> {
     (await_flush(monitor, &tree).await).context("this server cannot give its tree")?;
     let stored = move |_: &Admin| tree::stored_zxid(&**tree.storage());
     let stored = admin.clone().run_blocking(Cost::Fixed, stored).await?;
-    let takes_restores = monitor.query(|it| it.peer().takes_restores());
+    let takes_restores = monitor.query(|it| it.peer().leader_has(jute::Features::RESTORE));
     Ok(HistoryReport {
         own_id: admin.own_id().0,
         stored: stored.0,

@@ -1,5 +1,6 @@
 //! The four-letter words. Tools parse these texts by pattern and by line position.
 
+mod keeper;
 mod listings;
 pub(super) mod reports;
 
@@ -24,9 +25,10 @@ enum WordAction {
 }
 
 #[rustfmt::skip]
-const WORDS: [(&str, WordAction); 18] = {
+const WORDS: [(&str, WordAction); 21] = {
     use {Cost::*, WordAction::*};
     [
+        ("apiv", Always(|_| crate::session::keeper::API_VERSION.into())),
         ("conf", Serving(Fixed, reports::conf)),
         ("cons", Serving(Listing, |admin, _| listings::connections(admin, true) + "\n")),
         ("crst", Serving(Listing, |admin, _| {
@@ -36,10 +38,12 @@ const WORDS: [(&str, WordAction); 18] = {
         ("dirs", Serving(Fixed, reports::dirs)),
         ("dump", Paths(listings::dump)),
         ("envi", Always(|_| envi())),
+        ("ftfl", Serving(Fixed, |_, status| keeper::ftfl(status))),
         ("gtmk", Always(|admin| admin.trace_mask.load(Relaxed).to_string())),
         ("hash", Serving(Listing, |admin, _| listings::digests(admin))),
         ("isro", Always(|admin| isro(admin.monitor.mode()).into())),
-        ("mntr", Serving(Fixed, |admin, status| reports::mntr(status, &admin.disk()))),
+        ("lgif", Serving(Fixed, |_, status| keeper::lgif(status))),
+        ("mntr", Serving(Fixed, |admin, status| reports::mntr(keeper::mntr(admin, status)))),
         ("ruok", Always(|_| "imok".into())),
         ("srst", Serving(Fixed, |admin, _| {
             admin.monitor.meter.reset();

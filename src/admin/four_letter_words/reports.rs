@@ -1,9 +1,9 @@
 //! The four-letter words that report on the server as a whole.
 
-use crate::admin::metrics::mntr::{MntrValue, mntr_entries};
+use crate::admin::metrics::mntr::{Entries, MntrValue};
 use crate::admin::{Admin, VERSION, info};
 use crate::config::PeerAddress;
-use crate::server::status::{DiskStatus, Mode, Sizes, Status};
+use crate::server::status::{Mode, Sizes, Status};
 
 pub fn srvr(status: &Status, clients: &str) -> String {
     let warning = match status.mode() {
@@ -45,19 +45,22 @@ pub fn srvr(status: &Status, clients: &str) -> String {
     )
 }
 
-pub fn mntr(status: &Status, disk: &DiskStatus) -> String {
+pub fn mntr(entries: Entries) -> String {
     let line = |(key, value)| match value {
         MntrValue::Text(text) => format!("zk_{key}\t{text}\n"),
         MntrValue::Integer(number) => format!("zk_{key}\t{number}\n"),
         MntrValue::Fraction(number) => format!("zk_{key}\t{number:.4}\n"),
     };
-    mntr_entries(status, disk).into_iter().map(line).collect()
+    entries.into_iter().map(line).collect()
 }
 
 pub fn dirs(admin: &Admin, _: &Status) -> String {
     let disk = admin.disk();
     let (tree, log) = (disk.tree_bytes, disk.log_bytes);
-    format!("datadir_size: {tree}\nlogdir_size: {log}\n")
+    // The last two are ClickHouse Keeper's names.
+    format!(
+        "datadir_size: {tree}\nlogdir_size: {log}\nsnapshot_dir_size: {tree}\nlog_dir_size: {log}\n"
+    )
 }
 
 pub fn conf(admin: &Admin, status: &Status) -> String {

@@ -14,7 +14,7 @@ pub enum MntrValue {
     Fraction(f64),
 }
 
-type Entries = Vec<(String, MntrValue)>;
+pub type Entries = Vec<(String, MntrValue)>;
 
 pub fn mntr_entries(status: &Status, disk: &DiskStatus) -> Entries {
     let state = status.mode().map_or("", Mode::name);

@@ -78,6 +78,10 @@ enum LearnerType {
 }
 
 impl PeerAddress {
+    pub fn quorum_endpoint(&self) -> String {
+        format!("{}:{}", host::spell(&self.host), self.quorum_port)
+    }
+
     pub fn election_endpoint(&self) -> String {
         format!("{}:{}", host::spell(&self.host), self.election_port)
     }

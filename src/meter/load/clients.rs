@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
 
-use jute::{OpCode, SessionId, Write};
+use jute::{OpCode, SessionId};
 use parking_lot::Mutex;
 
 use super::report::{AddressLoad, LoadReport, SessionLoad, SlowRequest};
@@ -100,7 +100,7 @@ fn usage_of(traffic: &Traffic) -> Usage {
     for group in &traffic.replies {
         match group.opcode {
             OpCode::PING => {}
-            opcode if Write::has_opcode(opcode) => writes += group.count,
+            opcode if opcode.is_write() => writes += group.count,
             _ => reads += group.count,
         }
     }

@@ -6,7 +6,7 @@
 use std::time::Instant;
 
 use bytes::Bytes;
-use jute::{OpCode, Write};
+use jute::OpCode;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -29,7 +29,7 @@ pub struct Answered {
 
 impl Answered {
     pub fn is_write(&self) -> bool {
-        Write::has_opcode(self.opcode)
+        self.opcode.is_write()
     }
 
     pub fn cost(&self) -> u64 {
@@ -87,7 +87,7 @@ impl Sampler {
         if sampled.slowest.as_ref().is_none_or(is_slower) {
             sampled.slowest = Some(answered());
         }
-        let range = 1_u64 << self.levels[usize::from(Write::has_opcode(opcode))];
+        let range = 1_u64 << self.levels[usize::from(opcode.is_write())];
         if self.random.next_u64() & (range - 1) < cost(bytes) {
             let weight = (range as f64 / cost(bytes) as f64).max(1.0);
             sampled.requests.push((answered(), weight));

@@ -27,7 +27,7 @@ pub fn all(opcode: OpCode, body: &[u8]) -> Vec<Target<'_>> {
     }
     if let Ok(write) = Write::decode(opcode, body) {
         let changes = write.operations().iter();
-        let changes = changes.filter(|it| !matches!(it, Write::Check(_)));
+        let changes = changes.filter(|it| !it.opcode().is_check() || opcode.is_check());
         let targets = changes.filter_map(|change| {
             let is_prefix = change.as_create().is_some_and(|it| it.mode.is_sequential());
             let path = change.path()?.clone();
@@ -38,10 +38,10 @@ pub fn all(opcode: OpCode, body: &[u8]) -> Vec<Target<'_>> {
     if opcode == OpCode::MULTI_READ
         && let Ok(Read::MultiRead(reads)) = Read::decode(opcode, body)
     {
-        let targets = reads.0.into_iter().filter_map(|read| match read {
-            Read::GetData(it) | Read::GetChildren(it) => Some(whole(it.path)),
-            _ => None,
-        });
+        let targets = reads
+            .0
+            .iter()
+            .filter_map(|read| Some(whole(read.target()?.0.clone())));
         return targets.collect();
     }
     first()

@@ -112,7 +112,7 @@ impl Sessions {
             Submission::fence(&mut lacking, cx.peer.history().applied());
         }
         if !lacking.is_empty() {
-            role.submit(cx, Origin::Local, &mut lacking, cx.now.instant);
+            self.pass_on(cx, role, lacking, cx.now.instant);
         }
     }
 

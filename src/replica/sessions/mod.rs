@@ -7,9 +7,9 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
-use jute::{OpCode, SessionId, Touch, Zxid};
+use jute::{Features, OpCode, SessionId, Touch, Zxid};
 use tokio::sync::oneshot;
-use tracing::info;
+use tracing::{info, warn};
 
 pub use failover::leader_contact;
 
@@ -308,7 +308,26 @@ impl Sessions {
         if !is_local {
             Submission::fence(&mut requests, cx.peer.history().applied());
         }
-        role.submit(cx, Origin::Local, &mut requests, since);
+        self.pass_on(cx, role, requests, since);
+    }
+
+    /// Gives one connection's requests to the leader. If that would misread one, the connection
+    /// closes instead, and ClickHouse reads the flags again in its next session.
+    fn pass_on(
+        &mut self,
+        cx: &mut Context,
+        role: &mut ServingRole,
+        mut requests: Vec<Submission>,
+        since: Instant,
+    ) {
+        let keepers = requests.iter().find(|it| it.has_keeper_write);
+        match keepers.map(|it| it.session) {
+            Some(session) if !cx.peer.leader_has(Features::KEEPER_WRITES) => {
+                warn!(%session, "closing a connection that sends one of ClickHouse Keeper's writes, which this leader does not take");
+                self.give_up(session);
+            }
+            _ => role.submit(cx, Origin::Local, &mut requests, since),
+        }
     }
 
     pub fn credentials_for(&self, txn: &Staged) -> Option<&Arc<Credentials>> {

@@ -10,12 +10,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
-use jute::{FrameDecoder, SessionId};
+use jute::SessionId;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Semaphore;
 use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
-use tokio_util::codec::Decoder;
 use tokio_util::io::poll_read_buf;
 use tracing::warn;
 
@@ -28,9 +27,7 @@ use crate::server::commands::Caller;
 use crate::server::connection_registry::ConnectionStats;
 use crate::server::events::{Event, Events};
 use crate::server::monitor::Monitor;
-use crate::session::{
-    Connection, MAX_HANDSHAKE_BYTES, MIN_READ_BYTES, Next, PendingConnect, ReadBuffer, Transport,
-};
+use crate::session::{Connection, MIN_READ_BYTES, Next, PendingConnect, ReadBuffer, Transport};
 
 /// A connection that has worked for this long lets the others on its thread run.
 const TIME_SLICE: Duration = Duration::from_micros(500);
@@ -143,8 +140,15 @@ impl<S: AsyncRead + AsyncWrite + Unpin> ClientSocket<'_, S> {
             FirstMessage::Nothing => return Ok(None),
         };
         meter.count(Count::Handshakes);
-        let decoded = PendingConnect::decode(&frame, self.stats.peer.ip(), limits);
-        let (connect, reply) = decoded.map_err(io::Error::other)?;
+        let peer = self.stats.peer.ip();
+        let (connect, reply) = match PendingConnect::decode(&frame, peer, limits) {
+            Ok(decoded) => decoded,
+            Err(cause) => {
+                (self.context.monitor)
+                    .warn_of_client(format_args!("refusing a client at {peer}: {cause}"));
+                return Ok(None);
+            }
+        };
         let is_new_session = connect.session == SessionId::NONE;
         (self.context).tell_writer(Event::Input(Input::Handshake(connect)));
         let Ok(reply) = reply.await else {
@@ -164,12 +168,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> ClientSocket<'_, S> {
     }
 
     async fn read_first_message(&mut self, subject: Option<&str>) -> io::Result<FirstMessage> {
-        let mut frames = FrameDecoder::new(MAX_HANDSHAKE_BYTES);
         loop {
             match (self.context.words)(&self.input, self.stats.peer.ip(), subject) {
                 FourLetterWord::Answer(answer) => return Ok(FirstMessage::FourLetterWord(answer)),
                 FourLetterWord::Unfinished => {}
-                FourLetterWord::None => match frames.decode(&mut self.input) {
+                FourLetterWord::None => match PendingConnect::take_frame(&mut self.input) {
                     Ok(None) => {}
                     Ok(Some(frame)) => return Ok(FirstMessage::Handshake(frame)),
                     // Most likely a word that we do not know, which gets a clean close and no text.

@@ -51,7 +51,15 @@ impl Server {
         };
         let (service, id) = (self.service.clone(), ConnectionId(self.connections));
         let (kind, peer) = (SessionKind::Standalone, Ipv4Addr::LOCALHOST.into());
-        let connection = Connection::new(service, id, session, kind, peer, Instant::now());
+        let connection = Connection::new(
+            service,
+            id,
+            session,
+            kind,
+            peer,
+            WireOptions::default(),
+            Instant::now(),
+        );
         Client {
             transport: Transport::new(connection, BytesMut::new(), Vec::new()),
             last_xid: 0,

@@ -61,6 +61,11 @@ impl<'a> View<'a> {
         is_complete.then_some(()).ok_or(Unloaded)
     }
 
+    /// Brings these nodes and their data into the processor's cache.
+    pub fn warm_up<'p>(&self, paths: impl Iterator<Item = &'p str>) {
+        self.published.warm_up_reads(paths);
+    }
+
     /// Whether the cache lacked anything that was asked for.
     pub fn has_used_loads(&self) -> bool {
         self.has_used_loads.get()

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use bytes::BytesMut;
 use jute::{
-    ANY_VERSION, AclEntry, CreateMode, CreateRequest, Decode, Multi, SetDataRequest, Txn,
-    VersionedPath, Write,
+    ANY_VERSION, AclEntry, CreateMode, CreateRequest, Decode, ErrorCode, Multi,
+    RemoveRecursiveRequest, SetDataRequest, Txn, VersionedPath, Write,
 };
 use rand::prelude::*;
 
@@ -277,6 +277,11 @@ fn multi(operations: impl IntoIterator<Item = Write<'static>>) -> Write<'static>
     Write::Multi(Multi(operations.into_iter().collect()))
 }
 
+fn remove(path: &str, limit: usize) -> Write<'static> {
+    let (path, limit) = (Some(path.to_owned().into()), limit as u32);
+    Write::RemoveRecursive(RemoveRecursiveRequest { path, limit })
+}
+
 fn create_stats() -> Write<'static> {
     create(STATS.into(), CreateMode::PERSISTENT)
 }
@@ -317,6 +322,57 @@ fn a_session_loses_every_ephemeral_whatever_changes_while_they_are_listed() {
         all.write(OWNER, &Write::CloseSession(()), Ensemble::churn);
         all.assert_usages_agree();
     }
+}
+
+#[test]
+fn a_subtree_goes_whole_whatever_changes_while_it_is_listed() {
+    for seed in 0..8 {
+        let mut all = Ensemble::new(seed);
+        all.write(OTHER, &create_stats(), |_| {});
+        all.churn();
+        let own = create("/big/sub/own".into(), CreateMode::PERSISTENT);
+        let removals = [remove("/big/sub", CHILDREN), remove("/big", CHILDREN)];
+        let write = multi([own].into_iter().chain(removals));
+        all.write(OTHER, &write, Ensemble::churn);
+        assert_eq!(all.leader.staged.last().unwrap().outcome().failure(), None);
+        all.assert_usages_agree();
+        assert_eq!(all.leader.writer.held_nodes(), 0);
+    }
+}
+
+#[test]
+fn a_removals_limit_counts_only_the_nodes_that_are_left() {
+    let kept = 10;
+    for (limit, failure) in [
+        (kept + 1, Some((CHILDREN - kept, ErrorCode::NOT_EMPTY))),
+        (kept + 2, None),
+    ] {
+        let mut all = Ensemble::new(0);
+        let deletions = (kept..CHILDREN).map(|it| delete(child(it)));
+        all.write(
+            OTHER,
+            &multi(deletions.chain([remove("/big", limit)])),
+            |_| {},
+        );
+        assert_eq!(all.leader.staged[0].outcome().failure(), failure);
+    }
+}
+
+#[test]
+fn a_multi_of_many_removals_is_tried_only_a_few_times() {
+    let mut all = Ensemble::new(0);
+    let roots = || (0..300).map(|it| format!("/big/dir{it}"));
+    let paths = roots().flat_map(|it| [it.clone(), it + "/leaf"]);
+    all.write(
+        OTHER,
+        &multi(paths.map(|it| create(it, CreateMode::PERSISTENT))),
+        |_| {},
+    );
+    all.leader.store();
+    all.leader = Member::open(all.leader.storage.inner.clone());
+    all.write(OTHER, &multi(roots().map(|it| remove(&it, 2))), |_| {});
+    assert_eq!(all.leader.staged[0].outcome().failure(), None);
+    assert!(all.leader.loads < 60, "{} loads", all.leader.loads);
 }
 
 #[test]

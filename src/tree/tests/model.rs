@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jute::{ANY_VERSION, AclEntry, CreateMode, ErrorCode, SessionId, Stat, TxnHeader, Write};
 
-use crate::tree::{Effect, Outcome};
+use crate::tree::Effect;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Znode {
@@ -36,25 +36,23 @@ impl Model {
         owned.map(|(path, _)| path.clone()).collect()
     }
 
-    pub fn write(&mut self, header: TxnHeader, write: &Write) -> Outcome {
-        let Write::Multi(operations) = write else {
-            return Outcome::Single(self.single(header, write).unwrap_or_else(Effect::Failed));
-        };
+    /// One effect for each operation.
+    pub fn write(&mut self, header: TxnHeader, write: &Write) -> Vec<Effect> {
         let (mut draft, mut effects) = (self.clone(), Vec::new());
-        for operation in &operations.0 {
+        for operation in write.operations() {
             match draft.single(header, operation) {
                 Ok(effect) => effects.push(effect),
                 Err(code) => {
                     effects.fill(Effect::Failed(ErrorCode::OK));
                     effects.push(Effect::Failed(code));
                     let skipped = Effect::Failed(ErrorCode::RUNTIME_INCONSISTENCY);
-                    effects.resize(operations.0.len(), skipped);
-                    return Outcome::Multi(effects);
+                    effects.resize(write.operations().len(), skipped);
+                    return effects;
                 }
             }
         }
         *self = draft;
-        Outcome::Multi(effects)
+        effects
     }
 
     fn single(&mut self, header: TxnHeader, write: &Write) -> Result<Effect, ErrorCode> {
@@ -106,6 +104,41 @@ impl Model {
                 node.set_acl(&request.acl);
                 node.stat.aversion += 1;
                 Ok(Effect::Changed(node.stat))
+            }
+            Write::CreateIfNotExists(request) => {
+                match self.single(header, &Write::Create2(request.clone())) {
+                    Err(ErrorCode::NODE_EXISTS) => Ok(Effect::Passed),
+                    other => other,
+                }
+            }
+            Write::TryRemove(request) => {
+                let deleted = self.single(header, &Write::Delete(request.clone()));
+                Ok(deleted.unwrap_or(Effect::Passed))
+            }
+            Write::RemoveRecursive(request) => {
+                let path = request.path.as_deref().unwrap();
+                let below = Vec::from_iter(self.descendants(path).map(|it| format!("{path}/{it}")));
+                if !self.nodes.contains_key(path) {
+                    return Ok(Effect::Passed);
+                } else if !below.is_empty() && below.len() >= request.limit as usize {
+                    return Err(ErrorCode::NOT_EMPTY);
+                }
+                below.iter().for_each(|it| drop(self.nodes.remove(it)));
+                self.delete(header, path);
+                Ok(Effect::Deleted)
+            }
+            Write::CheckNotExists(request) => match self.node(request.path.as_deref().unwrap()) {
+                Ok(node) if check_version(node.stat.version, request.version).is_ok() => {
+                    Err(ErrorCode::NODE_EXISTS)
+                }
+                _ => Ok(Effect::Passed),
+            },
+            Write::CheckStat(request) => {
+                let stat = self.node(request.node.path.as_deref().unwrap())?.stat;
+                check_version(stat.version, request.node.version)?;
+                check_version(stat.cversion, request.stat.cversion)?;
+                check_version(stat.num_children, request.stat.num_children)?;
+                Ok(Effect::Passed)
             }
             Write::CreateSession(timeout_ms) => {
                 self.sessions.insert(header.session, *timeout_ms);

@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 
 use bytes::BytesMut;
 use jute::{
-    ANY_VERSION, AclEntry, CreateMode, CreateRequest, Decode, Identity, Multi, Permissions,
-    SetAclRequest, SetDataRequest, Txn, VersionedPath, Write,
+    ANY_VERSION, AclEntry, CheckStatRequest, CreateMode, CreateRequest, Decode, Identity, Multi,
+    Permissions, RemoveRecursiveRequest, SetAclRequest, SetDataRequest, Stat, Txn, VersionedPath,
+    Write,
 };
 use rand::prelude::*;
 
@@ -66,8 +67,8 @@ struct Run {
     writer: TreeWriter,
     history: RecordedHistory,
     published: Model,
-    /// Each with what the model said of it, and the model after it.
-    staged: VecDeque<(Staged, Outcome, Model)>,
+    /// Each with the model after it.
+    staged: VecDeque<(Staged, Model)>,
     write_behind: FlushStep,
     readers: [Option<Reader>; 2],
     batches: u64,
@@ -151,16 +152,33 @@ impl Run {
             membership: Ok(&[]),
         };
         let mut txn = BytesMut::new();
-        let staged = self.writer.prepare(header, &requester, Ok(write), &mut txn);
+        // Only a writer that may not block lists subtrees in pages.
+        self.writer.may_block = self.rng.random();
+        let (writer, mut prefetch) = (&mut self.writer, None);
+        let staged = loop {
+            match writer.prepare(header, &requester, Ok(write.clone()), &mut txn) {
+                Err(StorageError::WouldBlock) => {}
+                other => break other.unwrap(),
+            }
+            let id = *prefetch.insert(writer.prefetch(prefetch, |it| it.write(session, &write)));
+            while !writer.has_loaded(id) {
+                let mut loads = Vec::new();
+                writer.poll_loads(|load| loads.push(load.run().unwrap()));
+                (loads.into_iter()).for_each(|it| writer.on_loaded(it).unwrap());
+            }
+        };
+        prefetch.inspect(|it| writer.release(*it));
+        let effects = staged.outcome().by_operation(&write).map(|it| it.1.clone());
+        assert_eq!(Vec::from_iter(effects), expected, "{write:?}");
         self.history.expect(&self.writer, &model);
         self.log.push(txn);
-        self.staged.push_back((staged.unwrap(), expected, model));
+        self.staged.push_back((staged, model));
     }
 
     fn publish(&mut self) {
-        if let Some((staged, expected, model)) = self.staged.pop_front() {
+        if let Some((staged, model)) = self.staged.pop_front() {
             self.history.record(&self.writer, &staged);
-            assert_eq!(publish(&mut self.writer, staged), expected);
+            publish(&mut self.writer, staged);
             if self.rng.random_ratio(1, 20) {
                 self.history.write(&self.writer);
             }
@@ -333,14 +351,30 @@ fn any_operation(rng: &mut StdRng) -> Write<'static> {
     let data = rng
         .random_ratio(9, 10)
         .then_some(&DATA[rng.random_range(0..256)..][..length]);
-    match rng.random_range(0..10) {
-        0..5 => Write::Create2(CreateRequest {
+    let create = CreateRequest {
+        path: path.clone(),
+        data,
+        acl: any_acl(rng),
+        mode: CreateMode(rng.random_ratio(1, 4).into()),
+    };
+    match rng.random_range(0..24) {
+        0..9 => Write::Create2(create),
+        9..13 => Write::CreateIfNotExists(create),
+        13..16 => Write::Delete(VersionedPath { path, version }),
+        16 => Write::TryRemove(VersionedPath { path, version }),
+        17 => Write::RemoveRecursive(RemoveRecursiveRequest {
             path,
-            data,
-            acl: any_acl(rng),
-            mode: CreateMode(rng.random_ratio(1, 4).into()),
+            limit: rng.random_range(0..6),
         }),
-        5..8 => Write::Delete(VersionedPath { path, version }),
+        18 => Write::CheckNotExists(VersionedPath { path, version }),
+        19 => Write::CheckStat(CheckStatRequest {
+            node: VersionedPath { path, version },
+            stat: Box::new(Stat {
+                cversion: any_version(rng),
+                num_children: any_version(rng),
+                ..Stat::decode(&[u8::MAX; size_of::<Stat>()]).unwrap()
+            }),
+        }),
         _ => Write::SetData(SetDataRequest {
             path,
             data,

@@ -11,7 +11,7 @@ impl TreeWriter {
     /// Whether the walk through the containers and TTL nodes has another one. The walk lasts as
     /// long as its prefetch does.
     pub fn has_next_reapable(&mut self) -> Result<bool, StorageError> {
-        self.has_more(Index::Reapable, 0)
+        self.has_more(&Index::Reapable, 0)
     }
 
     /// Moves the walk past that node. If the node has expired, stages its deletion and appends that
@@ -22,7 +22,7 @@ impl TreeWriter {
         max_never_used_ms: Option<i64>,
         out: &mut BytesMut,
     ) -> Result<Option<Staged>, StorageError> {
-        let path = self.listed(Index::Reapable).next();
+        let path = self.listed(&Index::Reapable).next();
         let path = path.expect("the walk has another node");
         let has_expired = |node: &Node| {
             let idle_ms = header.time_ms.saturating_sub(node.stat.mtime);
@@ -41,7 +41,7 @@ impl TreeWriter {
         let deletion = is_due.then(|| TxnBody::DeleteContainer((*path).into()));
         let staged = deletion.map(|it| Edit::new(self, header).into_txn(it, out));
         let staged = staged.transpose()?;
-        (self.prefetches.listing_mut(Index::Reapable)).release_first(&mut self.overlay, 1);
+        (self.prefetches.listing_mut(&Index::Reapable)).release_first(&mut self.overlay, 1);
         Ok(staged)
     }
 }

@@ -84,8 +84,13 @@ impl<'a> Edit<'a> {
         let zxid = self.header.zxid;
         for (owner, path) in self.changes.iter().filter_map(Change::new_ephemeral) {
             self.writer.owners.insert(owner);
-            self.writer.list_staged(Index::Ephemerals(owner), &path);
+            self.writer.list_staged(&Index::Ephemerals(owner), &path);
             self.writer.new_ephemerals.insert((owner, path), zxid);
+        }
+        if !self.writer.prefetches.listed_roots.is_empty() {
+            for created in self.changes.iter().filter(|it| it.before.is_none()) {
+                self.writer.list_in_subtrees(&created.path);
+            }
         }
         self.writer.change_counts.staged += self.changes.len() as u64;
         Staged {

@@ -5,14 +5,12 @@ use bytes::BytesMut;
 use jute::{CloseSessionTxn, SessionId, TxnBody, TxnHeader, TxnPart};
 
 use super::key_scan::KeyScan;
-use super::listing::{Index, UNLIMITED};
+use super::listing::{Index, PART_BYTES, UNLIMITED};
 use super::{CLOSING, Edit, Staged, TreeWriter};
 use crate::tree::path::Path;
 use crate::tree::{Node, StorageError, keys};
 
 const SLICE_NODES: usize = 1024;
-/// What a deletion takes in a multi, beside its path.
-const PART_BYTES: usize = 12;
 
 impl TreeWriter {
     /// Whether the session owns more ephemerals than the limit, perhaps counting a few that are being
@@ -22,7 +20,7 @@ impl TreeWriter {
         session: SessionId,
         limit: usize,
     ) -> Result<bool, StorageError> {
-        Ok(self.owners.contains(&session) && self.has_more(Index::Ephemerals(session), limit)?)
+        Ok(self.owners.contains(&session) && self.has_more(&Index::Ephemerals(session), limit)?)
     }
 
     /// Whether this transaction ends a closing session whose slices have left nothing. A search for
@@ -54,7 +52,7 @@ impl TreeWriter {
         let index = Index::Ephemerals(session);
         let count = self.rules.max_ephemerals_per_txn.clamp(1, SLICE_NODES);
         let (mut paths, mut bytes) = (Vec::new(), 0);
-        for path in self.listed(index).take(count) {
+        for path in self.listed(&index).take(count) {
             bytes += PART_BYTES + path.len();
             if bytes > self.rules.max_txn_bytes / 2 && !paths.is_empty() {
                 break;
@@ -63,7 +61,7 @@ impl TreeWriter {
         }
         let listed = paths.len();
         let staged = Edit::new(self, header).delete_owned(session, paths, out)?;
-        (self.prefetches.listing_mut(index)).release_first(&mut self.overlay, listed);
+        (self.prefetches.listing_mut(&index)).release_first(&mut self.overlay, listed);
         Ok(staged)
     }
 
@@ -92,8 +90,8 @@ impl Edit<'_> {
         let candidates = if writer.may_block {
             writer.scan_ephemerals(session)?
         } else {
-            writer.has_more(Index::Ephemerals(session), UNLIMITED)?;
-            writer.listed(Index::Ephemerals(session)).collect()
+            writer.has_more(&Index::Ephemerals(session), UNLIMITED)?;
+            writer.listed(&Index::Ephemerals(session)).collect()
         };
         self.owned_by(session, candidates)
     }

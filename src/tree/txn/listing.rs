@@ -5,28 +5,53 @@ use std::collections::VecDeque;
 
 use jute::SessionId;
 
-use super::key_scan::KeyScan;
+use super::key_scan::{Candidate, KeyScan};
 use super::overlay::{Overlay, Slot};
+use crate::tree::StorageError;
 use crate::tree::keys::{self, RecordKey};
+use crate::tree::path::Path;
 
 /// Paths of this length in all count as more than any limit on their number.
 const MAX_PATH_BYTES: usize = 32 << 20;
 /// As a limit, asks for the whole index.
 pub const UNLIMITED: usize = usize::MAX;
+/// How many nodes the recursive removals of one transaction may delete. Other writes wait for it.
+pub const MAX_REMOVED_NODES: usize = 100_000;
+/// What a deletion takes in a multi, beside its path.
+pub const PART_BYTES: usize = 12;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Index {
     Ephemerals(SessionId),
     /// Containers and TTL nodes.
     Reapable,
+    /// The nodes below this path.
+    Subtree(Path),
 }
 
 impl Index {
-    pub fn prefix(self) -> RecordKey {
+    fn prefixes(&self) -> Vec<RecordKey> {
         match self {
-            Self::Ephemerals(session) => keys::ephemerals(session),
-            Self::Reapable => keys::REAPABLE.into(),
+            Self::Ephemerals(session) => vec![keys::ephemerals(*session)],
+            Self::Reapable => vec![keys::REAPABLE.into()],
+            Self::Subtree(root) => keys::descendants(root).into(),
         }
+    }
+
+    pub fn key_of(&self, path: &str) -> RecordKey {
+        match self {
+            Self::Subtree(_) => keys::node(path),
+            _ => keys::member(&self.prefixes()[0], path),
+        }
+    }
+
+    pub fn paths_of(&self, found: &[Candidate]) -> Result<Vec<String>, StorageError> {
+        let prefixes = self.prefixes();
+        let path_of = |(key, _): &Candidate| match self {
+            Self::Subtree(_) => keys::path_of_node(key),
+            _ => keys::text_after(&prefixes[0], key).map(String::from),
+        };
+        found.iter().map(path_of).collect()
     }
 }
 
@@ -41,9 +66,9 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub fn new(index: Index) -> Self {
+    pub fn new(index: &Index) -> Self {
         Self {
-            scan: KeyScan::new([index.prefix()]),
+            scan: KeyScan::new(index.prefixes()),
             holders: 0,
             slots: VecDeque::new(),
             member_count: 0,

@@ -5,12 +5,12 @@
 
 use super::TreeWriter;
 use super::key_scan::{KeyPage, PAGE_KEYS};
-use super::listing::Index;
+use super::listing::{Index, MAX_REMOVED_NODES};
 use super::load::{Load, Loaded};
 use super::overlay::Slot;
 use super::prefetch::{Miss, Prefetch, PrefetchId, Scanned};
+use crate::tree::StorageError;
 use crate::tree::path::Path;
-use crate::tree::{StorageError, keys};
 
 /// A brief load has no scan, and at most this many nodes. It never waits for a longer one.
 const BRIEF_NODES: usize = 64;
@@ -154,15 +154,18 @@ impl TreeWriter {
                 count.add_page(page, &self.overlay, &self.tree.read())
             }
             Scanned::Listing(index, _) => {
-                let (scan, prefix) = (&mut self.prefetches.listing_mut(index).scan, index.prefix());
-                let found = scan.advance(page, &self.tree.read());
-                let paths = found.iter().map(|(key, _)| keys::text_after(&prefix, key));
-                let paths: Vec<_> = paths.collect::<Result<_, _>>()?;
-                self.warm_up(&paths);
-                for path in paths {
-                    for slot in self.list(index, path).into_iter().flatten() {
+                let scan = &mut self.prefetches.listing_mut(&index).scan;
+                let paths = index.paths_of(&scan.advance(page, &self.tree.read()))?;
+                self.tree.read().warm_up(paths.iter().map(String::as_str));
+                for path in &paths {
+                    for slot in self.list(&index, path).into_iter().flatten() {
                         prefetch.load_if_placeholder(&mut self.overlay, slot);
                     }
+                }
+                // No transaction can use more, however many subtrees it names.
+                prefetch.listed += paths.len();
+                if prefetch.listed > MAX_REMOVED_NODES {
+                    prefetch.drop_foreseen_scans();
                 }
                 Ok(())
             }
@@ -170,7 +173,7 @@ impl TreeWriter {
     }
 
     /// Adds a node to a listing, unless it is known to be gone. Gives the slots that it has held.
-    fn list(&mut self, index: Index, path: &str) -> [Option<Slot>; 4] {
+    fn list(&mut self, index: &Index, path: &str) -> [Option<Slot>; 4] {
         let member = self.hold(path);
         let entry = self.overlay.at(member);
         if entry.is_loaded && entry.node.is_none() {
@@ -184,9 +187,9 @@ impl TreeWriter {
     }
 
     /// Keeps a listing complete, if there is one, when a node of its index is staged.
-    pub(super) fn list_staged(&mut self, index: Index, path: &str) {
-        if let Some(listing) = self.prefetches.listings.get_mut(&index) {
-            let key = keys::member(&index.prefix(), path);
+    pub(super) fn list_staged(&mut self, index: &Index, path: &str) {
+        if let Some(listing) = self.prefetches.listings.get_mut(index) {
+            let key = index.key_of(path);
             match listing.scan.has_passed(&key) {
                 true => _ = self.list(index, path),
                 false => listing.scan.expect(key),
@@ -194,15 +197,24 @@ impl TreeWriter {
         }
     }
 
-    /// Whether an index has more nodes than the limit. Its listing then has more too, or else all.
-    pub(super) fn has_more(&mut self, index: Index, limit: usize) -> Result<bool, StorageError> {
-        let listing = self.prefetches.listings.get(&index);
-        let exceeds = listing.and_then(|it| it.exceeds(limit));
-        exceeds.ok_or_else(|| (self.prefetches).on_miss(Miss::Scan(Scanned::Listing(index, limit))))
+    /// Does that for the subtrees that a new node is in.
+    pub(super) fn list_in_subtrees(&mut self, path: &str) {
+        let roots = self.prefetches.listed_roots.probable_lineage(path);
+        for root in roots.into_iter().filter(|root| *root != path) {
+            self.list_staged(&Index::Subtree(root.into()), path);
+        }
     }
 
-    pub(super) fn listed(&self, index: Index) -> impl Iterator<Item = Path> {
-        let members = self.prefetches.listings[&index].members();
+    /// Whether an index has more nodes than the limit. Its listing then has more too, or else all.
+    pub(super) fn has_more(&mut self, index: &Index, limit: usize) -> Result<bool, StorageError> {
+        let listing = self.prefetches.listings.get(index);
+        let exceeds = listing.and_then(|it| it.exceeds(limit));
+        let miss = || Miss::Scan(Scanned::Listing(index.clone(), limit));
+        exceeds.ok_or_else(|| self.prefetches.on_miss(miss()))
+    }
+
+    pub(super) fn listed(&self, index: &Index) -> impl Iterator<Item = Path> + use<'_> {
+        let members = self.prefetches.listings[index].members();
         members.map(|slot| self.overlay.at(slot).path.clone())
     }
 }

@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 use ahash::HashMap;
 use jute::{SessionId, Txn, TxnBody, Write};
 
-use super::listing::{Index, Listing};
+use super::lineage_map::LineageMap;
+use super::listing::{Index, Listing, MAX_REMOVED_NODES};
 use super::overlay::Slot;
 use super::prefetch::{Miss, Prefetch, PrefetchId, Scanned};
 use super::usage_count::UsageCount;
@@ -19,7 +20,8 @@ pub struct LookAhead<'a> {
     prefetch: Prefetch,
     /// Whether to count for each new quota. Only a write that has lacked a count gets that.
     counts_usage: bool,
-    has_new_counts: bool,
+    /// Whether a scan of a subtree has begun, which has yet to be shown the staged nodes.
+    has_new_subtrees: bool,
     /// What the prefetch scans, with 0 for each limit: only the first that is asked for holds.
     scanned: BTreeSet<Scanned>,
     /// How many children the writes so far create, by their parent's slot.
@@ -45,7 +47,7 @@ impl TreeWriter {
             writer: self,
             prefetch: Prefetch::default(),
             counts_usage: (misses.iter()).any(|it| matches!(it, Miss::Scan(Scanned::Usage(_)))),
-            has_new_counts: false,
+            has_new_subtrees: false,
             scanned: BTreeSet::new(),
             creates: HashMap::default(),
         };
@@ -56,15 +58,15 @@ impl TreeWriter {
             }
         }
         foresee(&mut look_ahead);
-        let (prefetch, has_new_counts) = (look_ahead.prefetch, look_ahead.has_new_counts);
-        if has_new_counts {
-            self.show_staged_nodes_to_counts();
+        let (prefetch, has_new_subtrees) = (look_ahead.prefetch, look_ahead.has_new_subtrees);
+        if has_new_subtrees {
+            self.show_staged_nodes_to_scans();
         }
         retried.inspect(|id| self.release(*id));
         self.prefetches.add(Prefetch { misses, ..prefetch })
     }
 
-    fn show_staged_nodes_to_counts(&mut self) {
+    fn show_staged_nodes_to_scans(&mut self) {
         let published = self.tree.read().summary.zxid;
         for entry in self.overlay.entries() {
             if entry
@@ -74,6 +76,12 @@ impl TreeWriter {
             {
                 let expect = |count: &mut UsageCount| count.scan.expect(keys::node(&entry.path));
                 self.prefetches.counts.for_each_above(&entry.path, expect);
+                for root in self.prefetches.listed_roots.probable_lineage(&entry.path) {
+                    let listing = (self.prefetches.listings).get_mut(&Index::Subtree(root.into()));
+                    if let Some(listing) = listing.filter(|_| root != &*entry.path) {
+                        listing.scan.expect(keys::node(&entry.path));
+                    }
+                }
             }
         }
     }
@@ -107,10 +115,18 @@ impl TreeWriter {
 
 impl LookAhead<'_> {
     pub fn write(&mut self, session: SessionId, write: &Write) {
+        let mut removed = LineageMap::default();
         for operation in write.operations() {
             match (operation, operation.path(), operation.as_create()) {
                 (_, Some(path), Some(create)) => self.create(path, create.mode.is_sequential()),
-                (Write::Delete(_), Some(path), _) => self.delete(path),
+                (Write::Delete(_) | Write::TryRemove(_), Some(path), _) => self.delete(path),
+                // A subtree within an earlier one will be gone.
+                (Write::RemoveRecursive(it), Some(path), _)
+                    if removed.probable_lineage(path).is_empty() =>
+                {
+                    removed.insert(path, ());
+                    self.remove_subtree(path, it.limit as usize)
+                }
                 (_, Some(path), _) => self.change(path),
                 (Write::CloseSession(()), ..) => self.close(session),
                 _ => {}
@@ -168,6 +184,17 @@ impl LookAhead<'_> {
         self.node(path);
     }
 
+    fn remove_subtree(&mut self, root: &str, limit: usize) {
+        self.delete(root);
+        let slot = self.node(root);
+        let entry = self.writer.overlay.at(slot);
+        let has_children = entry.node.as_ref().is_some_and(|it| it.children > 0);
+        if (has_children || !entry.is_loaded) && path::is_valid(root) && !path::is_reserved(root) {
+            let limit = limit.min(MAX_REMOVED_NODES).saturating_sub(1);
+            self.scan(Scanned::Listing(Index::Subtree(root.into()), limit));
+        }
+    }
+
     fn change(&mut self, path: &str) {
         let quota = self.writer.hold_quota(path);
         self.keep(quota);
@@ -195,29 +222,32 @@ impl LookAhead<'_> {
     }
 
     fn scan(&mut self, scanned: Scanned) {
-        let subject = match scanned {
-            Scanned::Listing(index, _) => Scanned::Listing(index, 0),
+        let subject = match &scanned {
+            Scanned::Listing(index, _) => Scanned::Listing(index.clone(), 0),
             Scanned::Usage(_) => scanned.clone(),
         };
         if !self.scanned.insert(subject) {
             return;
         }
         let writer = &mut *self.writer;
-        match scanned {
-            Scanned::Usage(ref root) => {
+        match &scanned {
+            Scanned::Usage(root) => {
                 let counts = &mut writer.prefetches.counts;
-                self.has_new_counts |= counts.insert(root, UsageCount::new(root));
+                self.has_new_subtrees |= counts.insert(root, UsageCount::new(root));
                 counts.get_mut(root).expect("it was inserted").holders += 1;
             }
             Scanned::Listing(index, _) => {
-                if !writer.prefetches.listings.contains_key(&index) {
+                if !writer.prefetches.listings.contains_key(index) {
                     let mut listing = Listing::new(index);
-                    if let Index::Ephemerals(session) = index {
-                        for path in writer.staged_ephemerals(session) {
-                            listing.scan.expect(keys::member(&index.prefix(), path));
+                    match index {
+                        Index::Ephemerals(session) => (writer.staged_ephemerals(*session))
+                            .for_each(|path| listing.scan.expect(index.key_of(path))),
+                        Index::Subtree(root) => {
+                            self.has_new_subtrees |= writer.prefetches.listed_roots.insert(root, ())
                         }
+                        Index::Reapable => {}
                     }
-                    writer.prefetches.listings.insert(index, listing);
+                    writer.prefetches.listings.insert(index.clone(), listing);
                 }
                 let listing = writer.prefetches.listing_mut(index);
                 listing.holders += 1;

@@ -20,6 +20,7 @@ mod overlay;
 mod prefetch;
 mod prepare;
 mod quota;
+mod removal;
 mod staged;
 mod usage_count;
 mod validate;

@@ -40,11 +40,22 @@ pub struct Prefetch {
     pub unloaded: IndexSet<Slot, RandomState>,
     pub loading: Option<Vec<Slot>>,
     pub unfinished: VecDeque<Scanned>,
+    /// How many nodes its scans have listed.
+    pub listed: usize,
 }
 
 impl Prefetch {
     pub fn is_complete(&self) -> bool {
         self.loading.is_none() && self.unloaded.is_empty() && self.unfinished.is_empty()
+    }
+
+    /// Leaves the scans that were only foreseen to a later try.
+    pub fn drop_foreseen_scans(&mut self) {
+        let is_missed = |scanned: &Scanned| {
+            let mut misses = self.misses.iter();
+            misses.any(|it| matches!(it, Miss::Scan(missed) if missed == scanned))
+        };
+        self.unfinished.retain(is_missed);
     }
 
     pub fn load_if_placeholder(&mut self, overlay: &mut Overlay, slot: Slot) {
@@ -64,6 +75,8 @@ pub struct Prefetches {
     pub held_slots: usize,
     pub counts: LineageMap<UsageCount>,
     pub listings: BTreeMap<Index, Listing>,
+    /// The roots of the subtrees among the listings.
+    pub listed_roots: LineageMap<()>,
     /// The one prefetch whose listing may grow past a page, which bounds the memory of them all.
     long_listing: Option<PrefetchId>,
     /// Each load in flight, and whether it is a brief one.
@@ -110,11 +123,14 @@ impl Prefetches {
                     }
                 }
                 Scanned::Listing(index, _) => {
-                    let listing = self.listing_mut(index);
+                    let listing = self.listing_mut(&index);
                     listing.holders -= 1;
                     if listing.holders == 0 {
                         listing.release_first(overlay, listing.member_count());
                         self.listings.remove(&index);
+                        if let Index::Subtree(root) = index {
+                            self.listed_roots.remove(&root);
+                        }
                     }
                 }
             }
@@ -130,8 +146,8 @@ impl Prefetches {
         };
     }
 
-    pub fn listing_mut(&mut self, index: Index) -> &mut Listing {
-        let listing = self.listings.get_mut(&index);
+    pub fn listing_mut(&mut self, index: &Index) -> &mut Listing {
+        let listing = self.listings.get_mut(index);
         listing.expect("a held listing is kept")
     }
 

@@ -8,9 +8,10 @@ use jute::{
 };
 
 use super::apply::failed_multi;
-use super::validate::{PrepareError, Validator};
-use super::{Edit, Effect, Outcome, Requester, Staged, TreeWriter, logged_usage};
-use crate::tree::{Credentials, StorageError};
+use super::removal::Removals;
+use super::validate::{PrepareError, Validator, no_change};
+use super::{Edit, Effect, Failure, Outcome, Requester, Staged, TreeWriter, logged_usage};
+use crate::tree::{Credentials, StorageError, path};
 
 impl TreeWriter {
     /// Stages a `createSession` for a session that is open, which only gives it a new timeout.
@@ -125,6 +126,8 @@ impl<'a> Validator<'_, 'a> {
                 self.validate_with(it.writes.remove(0), it.terms[0])?
             }
             Write::Restore(it) => return self.multi(it.writes, &it.terms),
+            // A lone check is no transaction, and a lone removal is several.
+            write if write.opcode().is_keepers() => return self.multi(vec![write], &[]),
             write => self.validate(write)?,
         };
         let effect = self.edit.apply(&body)?;
@@ -143,29 +146,52 @@ impl<'a> Validator<'_, 'a> {
         let count = operations.len();
         self.edit.reserve(count);
         let (mut parts, mut effects) = (Vec::with_capacity(count), Vec::with_capacity(count));
-        for operation in operations {
-            let validated = match terms.get(parts.len()) {
-                Some(terms) => self.validate_with(operation, *terms),
-                None => self.validate(as_in_multi(operation)),
+        let is_removal = |it: &Write| matches!(it, Write::RemoveRecursive(_));
+        let has_removal = operations.iter().any(is_removal);
+        let mut removals = Removals::new(self.edit.writer.rules.max_txn_bytes);
+        for (index, operation) in operations.into_iter().enumerate() {
+            let first_part = parts.len();
+            let add = |body| parts.push(TxnPart(body));
+            let validated = match (operation, terms.get(index)) {
+                (operation, Some(terms)) => self.validate_with(operation, *terms).map(add),
+                (Write::RemoveRecursive(request), _) => (self
+                    .validate_removal(request, &mut removals))
+                .map(|bodies| bodies.into_iter().for_each(add)),
+                (operation, _) => self.validate(as_in_multi(operation)).map(add),
             };
             match validated {
-                Ok(body) => {
-                    effects.push(self.edit.apply(&body)?);
-                    parts.push(TxnPart(body));
-                }
                 Err(PrepareError::Refused(code)) if code != ErrorCode::MARSHALLING_ERROR => {
                     self.edit.undo();
-                    parts.push(TxnPart(TxnBody::Error(code)));
-                    let skipped = TxnPart(TxnBody::Error(ErrorCode::RUNTIME_INCONSISTENCY));
-                    parts.resize(count, skipped);
-                    break;
+                    return Ok(refused_multi(parts, (index, code), count));
                 }
-                Err(failure) => return Err(failure),
+                other => other?,
+            }
+            for TxnPart(body) in &parts[first_part..] {
+                let effect = effects.push_mut(self.edit.apply(body)?);
+                if let (Effect::Created(path, _), true) = (effect, has_removal) {
+                    removals.created.insert(path.clone());
+                }
             }
         }
-        let effects = failed_multi(&parts).unwrap_or(effects);
         Ok((TxnBody::Multi(parts), Outcome::Multi(effects)))
     }
+}
+
+/// A multi that has failed has one part for each of its `count` operations. As in Java, those before
+/// the failure stay as they were, unless a removal has made more of them.
+fn refused_multi(
+    mut parts: Vec<TxnPart>,
+    (index, code): Failure,
+    count: usize,
+) -> (TxnBody, Outcome) {
+    let error = |code| TxnPart(TxnBody::Error(code));
+    if parts.len() > index {
+        parts = vec![TxnPart(no_change(path::ROOT.into())); index];
+    }
+    parts.push(error(code));
+    parts.resize(count, error(ErrorCode::RUNTIME_INCONSISTENCY));
+    let effects = failed_multi(&parts).expect("a part is an error");
+    (TxnBody::Multi(parts), Outcome::Multi(effects))
 }
 
 /// Some faults that get an error of their own elsewhere spoil a whole multi (Java's

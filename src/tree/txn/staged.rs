@@ -1,6 +1,6 @@
 //! A transaction that waits for its commit, and what its client will be told.
 
-use jute::{ErrorCode, EventType, SessionId, Stat, TxnDigest, TxnHeader};
+use jute::{ErrorCode, EventType, SessionId, Stat, TxnDigest, TxnHeader, Write};
 use smallvec::SmallVec;
 
 use crate::tree::path::Path;
@@ -26,15 +26,36 @@ pub enum Outcome {
 pub type Failure = (usize, ErrorCode);
 
 impl Outcome {
-    pub fn failure(&self) -> Option<Failure> {
-        let effects = match self {
+    fn effects(&self) -> &[Effect] {
+        match self {
             Self::Single(effect) => std::slice::from_ref(effect),
             Self::Multi(effects) => effects,
-        };
-        effects.iter().enumerate().find_map(|(index, it)| match it {
-            Effect::Failed(code) if *code != ErrorCode::OK => Some((index, *code)),
-            _ => None,
+        }
+    }
+
+    /// Pairs the write's operations with their effects. Of a recursive removal's it gives the first.
+    pub fn by_operation<'a, 'w>(
+        &'a self,
+        write: &'a Write<'w>,
+    ) -> impl Iterator<Item = (&'a Write<'w>, &'a Effect)> {
+        let mut effects = self.effects().iter();
+        write.operations().iter().map_while(move |operation| {
+            let effect = effects.next()?;
+            if let (Write::RemoveRecursive(_), Effect::Deleted) = (operation, effect) {
+                effects.find(|it| **it != Effect::Deleted)?;
+            }
+            Some((operation, effect))
         })
+    }
+
+    pub fn failure(&self) -> Option<Failure> {
+        self.effects()
+            .iter()
+            .enumerate()
+            .find_map(|(index, it)| match it {
+                Effect::Failed(code) if *code != ErrorCode::OK => Some((index, *code)),
+                _ => None,
+            })
     }
 }
 
@@ -96,14 +117,7 @@ impl Staged {
 
     /// The work of staging and applying the transaction, in bytes of log that take as long.
     pub fn cost(&self) -> usize {
-        self.log_bytes + STEP_COST * self.changes.len().max(self.operations())
-    }
-
-    fn operations(&self) -> usize {
-        match &self.outcome {
-            Outcome::Single(_) => 1,
-            Outcome::Multi(effects) => effects.len(),
-        }
+        self.log_bytes + STEP_COST * self.changes.len().max(self.outcome.effects().len())
     }
 
     /// The ephemerals that go because their session ends, and that session.

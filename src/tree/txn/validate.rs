@@ -3,14 +3,15 @@
 //! two faults gets the same error.
 
 use jute::{
-    ANY_VERSION, AclEntry, CheckTxn, CloseSessionTxn, CreateContainerTxn, CreateRequest,
-    CreateTtlTxn, CreateTxn, ErrorCode, NewNode, OpCode, Permissions, RestoreTerms, SetAclRequest,
-    SetAclTxn, SetDataRequest, SetDataTxn, Text, TxnBody, VersionedPath, Write, Zxid,
+    ANY_VERSION, AclEntry, CheckTxn, CloseSessionTxn, CreateContainerTxn, CreateMode,
+    CreateRequest, CreateTtlTxn, CreateTxn, ErrorCode, NewNode, OpCode, Permissions, RestoreTerms,
+    SetAclRequest, SetAclTxn, SetDataRequest, SetDataTxn, Text, TxnBody, VersionedPath, Write,
+    Zxid,
 };
 
 use super::apply::config_change;
 use super::{Edit, quota};
-use crate::tree::{Credentials, Lifetime, Node, StorageError, path};
+use crate::tree::{Credentials, Lifetime, Node, StorageError, path, run_check};
 
 /// What stands in for the TTL of a create that has none.
 const NO_TTL: i64 = -1;
@@ -64,11 +65,15 @@ impl<'a> Validator<'_, 'a> {
             Write::Delete(request) => self.validate_delete(request),
             Write::SetData(request) => self.validate_set_data(request),
             Write::SetAcl(request) => self.validate_set_acl(request),
-            Write::Check(request) => self.check_version(request),
+            Write::Check(_) | Write::CheckNotExists(_) | Write::CheckStat(_) => self.check(&write),
+            Write::CreateIfNotExists(request) => self.validate_create_if_absent(request),
+            Write::TryRemove(request) => self.validate_try_remove(request),
             Write::Reconfig(_) => self.reconfig(),
             Write::CreateSession(timeout_ms) => Ok(TxnBody::CreateSession(timeout_ms)),
             Write::CloseSession(()) => self.close_session(),
-            Write::Multi(_) | Write::Restore(_) => Err(ErrorCode::MARSHALLING_ERROR.into()),
+            Write::Multi(_) | Write::Restore(_) | Write::RemoveRecursive(_) => {
+                Err(ErrorCode::MARSHALLING_ERROR.into())
+            }
         }
     }
 
@@ -129,6 +134,28 @@ impl<'a> Validator<'_, 'a> {
         })
     }
 
+    fn validate_create_if_absent(&mut self, request: CreateRequest<'a>) -> Validated<'a> {
+        require(!request.mode.is_sequential(), ErrorCode::BAD_ARGUMENTS)?;
+        let path = self.validate_path(request.path.clone())?;
+        self.check_acl(claimed_parent(&path)?, Permissions::CREATE)?;
+        let opcode = match request.mode {
+            _ if self.edit.node(&path)?.is_some() => return Ok(no_change(path)),
+            CreateMode::CONTAINER => OpCode::CREATE_CONTAINER,
+            _ => OpCode::CREATE,
+        };
+        self.validate_create(opcode, request, NO_TTL)
+    }
+
+    fn validate_try_remove(&mut self, request: VersionedPath<'a>) -> Validated<'a> {
+        let path = self.validate_path(request.path.clone())?;
+        match self.validate_delete(request) {
+            Err(PrepareError::Refused(
+                ErrorCode::NO_NODE | ErrorCode::BAD_VERSION | ErrorCode::NOT_EMPTY,
+            )) => Ok(no_change(path)),
+            other => other,
+        }
+    }
+
     fn validate_delete(&mut self, request: VersionedPath<'a>) -> Validated<'a> {
         self.requester.session?;
         let path = request.path.ok_or(ErrorCode::MARSHALLING_ERROR)?;
@@ -165,10 +192,17 @@ impl<'a> Validator<'_, 'a> {
         }))
     }
 
-    fn check_version(&mut self, request: VersionedPath<'a>) -> Validated<'a> {
-        let path = self.validate_path(request.path)?;
-        let node = self.check_acl(&path, Permissions::READ)?;
-        let version = next_version(node.stat.version, request.version)?;
+    fn check(&mut self, check: &Write<'a>) -> Validated<'a> {
+        let path = self.validate_path(check.path().cloned())?;
+        let stat = match self.check_acl(&path, Permissions::READ) {
+            Err(PrepareError::Refused(ErrorCode::NO_NODE)) => None,
+            found => Some(found?.stat()),
+        };
+        run_check(check, stat)?;
+        let Some(stat) = stat else {
+            return Ok(no_change(path));
+        };
+        let version = next_version(stat.version, ANY_VERSION)?;
         Ok(TxnBody::Check(CheckTxn { path, version }))
     }
 
@@ -236,7 +270,7 @@ impl<'a> Validator<'_, 'a> {
     }
 
     /// The first two checks of a write to an existing node.
-    fn validate_path(&self, path: Option<Text<'a>>) -> Result<Text<'a>, ErrorCode> {
+    pub fn validate_path(&self, path: Option<Text<'a>>) -> Result<Text<'a>, ErrorCode> {
         self.requester.session?;
         path.filter(|path| path::is_valid(path))
             .ok_or(ErrorCode::BAD_ARGUMENTS)
@@ -256,7 +290,7 @@ impl<'a> Validator<'_, 'a> {
     }
 
     /// Gives the node, if it exists and its ACL grants the permission.
-    fn check_acl(&mut self, path: &str, wanted: Permissions) -> Result<&Node, PrepareError> {
+    pub fn check_acl(&mut self, path: &str, wanted: Permissions) -> Result<&Node, PrepareError> {
         let slot = self.edit.slot(path)?;
         let writer = &*self.edit.writer;
         let node = writer.overlay.at(slot).node.as_ref();
@@ -266,8 +300,14 @@ impl<'a> Validator<'_, 'a> {
     }
 }
 
+/// Stands for one of Keeper's operations that has nothing to do. No server acts on a logged check.
+pub fn no_change(path: Text) -> TxnBody {
+    let version = ANY_VERSION;
+    TxnBody::Check(CheckTxn { path, version })
+}
+
 /// The parent of a path that has not been validated yet.
-fn claimed_parent(path: &str) -> Result<&str, ErrorCode> {
+pub fn claimed_parent(path: &str) -> Result<&str, ErrorCode> {
     let (parent, _) = path
         .rsplit_once('/')
         .filter(|_| !path.contains('\0'))
@@ -286,7 +326,7 @@ fn next_version(current: i32, expected: i32) -> Result<i32, ErrorCode> {
     })
 }
 
-fn require(condition: bool, otherwise: ErrorCode) -> Result<(), ErrorCode> {
+pub fn require(condition: bool, otherwise: ErrorCode) -> Result<(), ErrorCode> {
     if condition { Ok(()) } else { Err(otherwise) }
 }
 

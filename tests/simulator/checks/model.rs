@@ -117,6 +117,8 @@ impl Model {
                 (node.data, node.version, node.mzxid) =
                     (txn.data.unwrap().into(), txn.version, zxid);
             }
+            // It stands for one of Keeper's operations that has changed nothing.
+            TxnBody::Check(txn) if txn.version == jute::ANY_VERSION => {}
             TxnBody::Check(txn) => assert_eq!(txn.version, self.node(zxid, &txn.path).version + 1),
             TxnBody::CreateSession(CLOSING) => _ = self.closing.insert(session),
             TxnBody::CreateSession(_) => _ = self.sessions.insert(session),
@@ -182,6 +184,6 @@ pub fn is_disowned(body: &TxnBody) -> bool {
     }
 }
 
-fn parent(path: &str) -> &str {
+pub fn parent(path: &str) -> &str {
     &path[..path.rfind('/').unwrap().max(1)]
 }

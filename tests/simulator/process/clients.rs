@@ -9,10 +9,8 @@ use std::task::{Context, Waker};
 use bytes::BytesMut;
 use ironkeeper::config::ClientConfig;
 use ironkeeper::replica::Input;
-use ironkeeper::session::{HandshakeReply, MAX_HANDSHAKE_BYTES, Next, PendingConnect, Transport};
-use jute::FrameDecoder;
+use ironkeeper::session::{HandshakeReply, Next, PendingConnect, Transport};
 use tokio::sync::oneshot::{self, error::TryRecvError};
-use tokio_util::codec::Decoder;
 
 use super::runtime::{Runtime, SCHEDULING};
 use crate::clock::Task;
@@ -46,9 +44,7 @@ impl ClientPort {
         client.unread.extend_from_slice(&bytes);
         if client.transport.is_some() {
             self.poll_client(env, rt, socket);
-        } else if let Ok(Some(frame)) =
-            FrameDecoder::new(MAX_HANDSHAKE_BYTES).decode(&mut client.unread)
-        {
+        } else if let Ok(Some(frame)) = PendingConnect::take_frame(&mut client.unread) {
             let (peer, limits) = (Ipv4Addr::LOCALHOST.into(), &self.limits);
             let (connect, reply) = PendingConnect::decode(&frame, peer, limits).unwrap();
             client.handshake = Some(reply);

@@ -1,5 +1,6 @@
 //! A client library and its program: it keeps a session alive, and moves it between servers.
 
+mod keeper_checks;
 mod requests;
 mod session_checker;
 
@@ -9,7 +10,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use jute::{
     ConnectRequest, ConnectResponse, Decode, EVENT_XID, ErrorCode, FrameDecoder, OpCode, PING_XID,
-    ReplyHeader, RequestHeader, ServerId, SessionId, Trailing, WatchEvent, Write, Zxid, put_frame,
+    ReplyHeader, RequestHeader, ServerId, SessionId, Trailing, WatchEvent, Zxid, put_frame,
 };
 use tokio_util::codec::Decoder;
 use tracing::debug;
@@ -21,6 +22,7 @@ use super::coverage::CoverageMark;
 use super::env::Env;
 use super::params::LOCAL_SESSIONS;
 use super::sockets::{Arrival, Host, Port, Socket};
+use requests::FEATURE_FLAGS;
 use session_checker::{Sent, SessionChecker};
 
 const MAX_PIPELINE: usize = 12;
@@ -204,7 +206,7 @@ impl User {
         self.last_server = server;
         let socket = env.dial(Host::User(self.index), server.unwrap(), Port::Clients);
         let request = ConnectRequest {
-            protocol_version: 0,
+            options: Default::default(),
             last_zxid_seen: self.checker.last_seen,
             timeout_ms: env.params.session_timeout().as_millis() as i32,
             session: self.checker.session,
@@ -255,6 +257,9 @@ impl User {
         if self.is_busy && !self.checker.is_read_only {
             self.send(env, Request::watch_persistently());
         }
+        if self.is_busy {
+            self.send(env, Request::get(FEATURE_FLAGS, false));
+        }
     }
 
     fn on_frame(&mut self, env: &mut Env, frame: &[u8]) {
@@ -283,7 +288,7 @@ impl User {
             "a client that has kept in touch is answered after its session has expired"
         );
         let has_new_leader = env.ledger.committed.epoch() > sent.epoch;
-        if Write::has_opcode(sent.request.opcode) && has_new_leader {
+        if sent.request.opcode.is_write() && has_new_leader {
             env.cover(match header.zxid.epoch() > sent.epoch {
                 true => CoverageMark::SentAgain,
                 false => CoverageMark::AnsweredFromHistory,

@@ -1,9 +1,10 @@
 //! What users ask for.
 
 use jute::{
-    ANY_VERSION, AclEntry, CreateMode, CreateRequest, CreateTtlRequest, Encode, Multi, OpCode,
-    Read, ReadRequest, ReconfigRequest, ServerId, SetDataRequest, VersionedPath, WatchRequest,
-    Write,
+    ANY_VERSION, AclEntry, CheckStatRequest, CreateMode, CreateRequest, CreateTtlRequest, Decode,
+    Encode, FilteredListRequest, ListFilter, ListRecursiveRequest, ListWithDataRequest, Multi,
+    OpCode, Read, ReadRequest, ReconfigRequest, RemoveRecursiveRequest, ServerId, SetDataRequest,
+    Stat, VersionedPath, WatchRequest, Write,
 };
 
 use crate::env::Env;
@@ -13,6 +14,8 @@ use crate::params::{RECONFIG, server_line};
 const PATHS: &[&str] = &["/a", "/b", "/c", "/d", "/box/x", "/box/y"];
 /// The one that has a persistent watch, and so no other.
 pub const WATCHED: &str = "/d";
+/// A busy user reads this first, and so gets ClickHouse Keeper's form of `multiRead`.
+pub const FEATURE_FLAGS: &str = "/keeper/feature_flags";
 static FILLER: [u8; 4000] = [7; 4000];
 
 #[derive(Debug, Clone)]
@@ -86,8 +89,13 @@ impl Request {
                 let writes = (0..2 + env.rng.below(2)).map(|_| random_write(env));
                 Self::write(Write::Multi(Multi(writes.collect())))
             }
-            52..64 => Self::get(path, watch),
-            64..76 => {
+            52..55 => Self::read(random_batch_read(env)),
+            55..57 => {
+                let reads = (0..env.rng.below(4)).map(|_| random_batch_read(env));
+                Self::read(Read::MultiRead(Multi(reads.collect())))
+            }
+            57..66 => Self::get(path, watch),
+            66..76 => {
                 let path = path.into();
                 Self::read(Read::Exists(ReadRequest { path, watch }))
             }
@@ -121,7 +129,28 @@ fn random_write(env: &mut Env) -> Write<'static> {
     let (name, most) = (rng.pick(PATHS), rng.pick(&[20, FILLER.len()]));
     let (path, data) = (Some(name.into()), &FILLER[..rng.below(most)]);
     let version = rng.pick(&[ANY_VERSION, ANY_VERSION, ANY_VERSION, 0, 1]);
-    match rng.below(8) {
+    match rng.below(11) {
+        8 => Write::CreateIfNotExists(creation(
+            rng.pick(&["/box", name]),
+            data,
+            CreateMode::PERSISTENT,
+        )),
+        9 => Write::RemoveRecursive(RemoveRecursiveRequest {
+            path: Some(rng.pick(&["/box", "/box", name]).into()),
+            limit: rng.pick(&[2, 3]),
+        }),
+        10 => {
+            let node = VersionedPath { path, version };
+            let stat = Box::new(Stat {
+                data_length: rng.pick(&[-1, 0]),
+                ..Stat::decode(&[u8::MAX; size_of::<Stat>()]).unwrap()
+            });
+            match rng.below(3) {
+                0 => Write::TryRemove(node),
+                1 => Write::CheckNotExists(node),
+                _ => Write::CheckStat(CheckStatRequest { node, stat }),
+            }
+        }
         0..2 => Write::Create(creation(name, data, CreateMode::PERSISTENT)),
         2 => Write::Create(creation(name, data, CreateMode::EPHEMERAL)),
         3 => Write::Delete(VersionedPath { path, version }),
@@ -129,6 +158,37 @@ fn random_write(env: &mut Env) -> Write<'static> {
             path,
             data: Some(data),
             version,
+        }),
+    }
+}
+
+/// A read that Keeper's `multiRead` may hold.
+fn random_batch_read(env: &mut Env) -> Read<'static> {
+    let rng = &mut env.rng;
+    let (path, watch) = (rng.pick(&["/a", "/b", "/box/x"]).into(), rng.one_in(2));
+    let list = FilteredListRequest {
+        parent: ReadRequest {
+            path: "/".into(),
+            watch,
+        },
+        filter: rng.pick(&[
+            ListFilter::All,
+            ListFilter::Persistent,
+            ListFilter::Ephemeral,
+        ]),
+    };
+    match rng.below(5) {
+        0 => Read::Exists(ReadRequest { path, watch }),
+        1 => Read::GetData(ReadRequest { path, watch }),
+        2 => Read::FilteredList(list),
+        3 => Read::ListWithData(ListWithDataRequest {
+            list,
+            with_stats: true,
+            with_data: true,
+        }),
+        _ => Read::ListRecursive(ListRecursiveRequest {
+            path: "/box".into(),
+            limit: rng.pick(&[1, 9]),
         }),
     }
 }

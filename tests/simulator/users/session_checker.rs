@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jute::{
-    Buffer, Decode, Epoch, ErrorCode, EventType, OpCode, Read, ReplyHeader, SessionId,
-    SetWatchesRequest, Stat, Text, Txn, TxnBody, WatchEvent, Write, Zxid,
+    Buffer, Decode, Epoch, ErrorCode, EventType, MultiHeader, OpCode, Read, ReplyHeader, SessionId,
+    SetWatchesRequest, Text, Txn, TxnBody, WatchEvent, Write, Zxid,
 };
 
 use super::Request;
-use super::requests::WATCHED;
-use crate::checks::Model;
+use super::keeper_checks::{self, check_stat, take};
+use super::requests::{FEATURE_FLAGS, WATCHED};
+use crate::checks::{Model, is_disowned};
 use crate::coverage::CoverageMark;
 use crate::env::Env;
 
@@ -98,7 +99,7 @@ impl SessionChecker {
         self.persistent = Some((change(zxid), zxid));
     }
 
-    pub fn on_reply(&mut self, env: &mut Env, sent: &Sent, header: ReplyHeader, body: &[u8]) {
+    pub fn on_reply(&mut self, env: &mut Env, sent: &Sent, header: ReplyHeader, mut body: &[u8]) {
         let (ledger, opcode, zxid) = (&env.ledger, sent.request.opcode, header.zxid);
         let seen = self.last_seen;
         if ledger.is_committed(zxid) {
@@ -121,7 +122,7 @@ impl SessionChecker {
         }
         let is_told = self.persistent.is_none_or(|(seen, _)| seen == watched);
         assert!(is_told, "a persistent watch misses a change before {zxid}");
-        if self.is_read_only && (opcode == OpCode::SYNC || Write::has_opcode(opcode)) {
+        if self.is_read_only && (opcode == OpCode::SYNC || opcode.is_write()) {
             assert!(header.error == ErrorCode::NOT_READ_ONLY || opcode == OpCode::CLOSE_SESSION);
             return env.cover(CoverageMark::ReadOnlyReply);
         }
@@ -131,59 +132,83 @@ impl SessionChecker {
                 assert!(ledger.includes(zxid, missed), "a sync misses {missed}");
                 env.cover(CoverageMark::Synced);
             }
-            Ok(read) => self.on_read(model, &read, header, body),
+            Ok(Read::MultiRead(reads)) => {
+                for read in &reads.0 {
+                    let error = take::<MultiHeader>(&mut body).error;
+                    self.on_read(model, read, error, &mut body);
+                }
+                assert_eq!(MultiHeader::split(body), Ok((MultiHeader::END, &[][..])));
+                env.cover(CoverageMark::KeeperMultiRead);
+            }
+            Ok(read) => self.on_read(model, &read, header.error, &mut body),
             // A local session ends without a transaction.
             Err(_) if opcode == OpCode::CLOSE_SESSION => {}
             Err(_) => {
+                let write = Write::decode(opcode, &sent.request.body).unwrap();
+                if opcode.is_check() {
+                    return keeper_checks::check_write(model, model, &write, header.error, body);
+                }
                 assert!(zxid > seen, "a read has seen the later write {zxid}");
-                self.on_write(ledger.txn(zxid), header);
+                let (txn, before) = (ledger.txn(zxid), ledger.model(ledger.previous(zxid)));
+                let is_checked = write.has_keeper_operation() && !is_disowned(&txn.body);
+                if is_checked {
+                    keeper_checks::check_write(before, model, &write, header.error, body);
+                }
+                self.on_write(txn, &write, header);
+                if opcode == OpCode::REMOVE_RECURSIVE && before.nodes.len() > model.nodes.len() + 1
+                {
+                    env.cover(CoverageMark::SubtreeRemoved);
+                }
             }
         }
     }
 
-    fn on_write(&self, txn: Txn, reply: ReplyHeader) {
+    fn on_write(&self, txn: Txn, write: &Write, reply: ReplyHeader) {
         let author = (txn.header.session, txn.header.cxid);
         assert_eq!(author, (self.session, reply.xid), "another's reply");
-        match txn.body {
-            TxnBody::Error(error) => assert_eq!(reply.error, error),
+        // One of Keeper's operations is logged as a multi, even if it comes alone.
+        let body = txn
+            .body
+            .parts()
+            .next()
+            .filter(|_| write.opcode().is_keepers());
+        match body.unwrap_or(&txn.body) {
+            TxnBody::Error(error) => assert_eq!(reply.error, *error),
             _ => assert_eq!(reply.error, ErrorCode::OK),
         }
     }
 
-    fn on_read(&mut self, model: &Model, read: &Read, header: ReplyHeader, body: &[u8]) {
-        let (request, kind) = match read {
-            Read::Exists(request) | Read::GetData(request) => (request, WatchKind::Data),
-            Read::GetChildren(request) => (request, WatchKind::Children),
-            _ => return assert_eq!(header.error, ErrorCode::OK),
+    /// Takes the read's result from the front of `body`.
+    fn on_read(&mut self, model: &Model, read: &Read, error: ErrorCode, body: &mut &[u8]) {
+        let Some((path, watch)) = read.target().filter(|it| it.0 != FEATURE_FLAGS) else {
+            return assert_eq!(error, ErrorCode::OK);
         };
-        let (path, zxid) = (&*request.path, header.zxid);
-        let node = model.nodes.get(path);
-        if request.watch && (node.is_some() || matches!(read, Read::Exists(_))) {
+        let node = model.nodes.get(&**path);
+        if watch && (node.is_some() || matches!(read, Read::Exists(_))) {
+            let kind = match read {
+                Read::Exists(_) | Read::GetData(_) => WatchKind::Data,
+                _ => WatchKind::Children,
+            };
             let seen = last_change(model, path, kind);
-            self.watches.insert((path.into(), kind), seen);
+            self.watches.insert((path.to_string(), kind), seen);
         }
-        let error = node.map_or(ErrorCode::NO_NODE, |_| ErrorCode::OK);
-        assert_eq!(header.error, error, "{path} at {zxid}");
-        let Some(node) = node else { return };
-        let stat = match read {
-            Read::GetChildren(_) => {
-                let mut names = Vec::<Text>::decode(body).unwrap();
-                names.sort();
-                let expected = Vec::from_iter(model.children(path));
-                return assert_eq!(names, expected, "{path} at {zxid}");
+        let expected = node.map_or(ErrorCode::NO_NODE, |_| ErrorCode::OK);
+        assert_eq!(error, expected, "{read:?}");
+        match (read, node) {
+            (_, None) => {}
+            (Read::Exists(_), Some(node)) => check_stat(take(body), node),
+            (Read::GetData(_), Some(node)) => {
+                assert!(take::<Buffer>(body) == Some(&node.data), "{read:?}");
+                check_stat(take(body), node);
             }
-            Read::GetData(_) => {
-                let (data, stat) = <(Buffer, Stat)>::decode(body).unwrap();
-                assert!(data == Some(&node.data), "the data of {path} at {zxid}");
-                stat
+            (Read::GetChildren(_), _) => {
+                assert_eq!(
+                    take::<Vec<Text>>(body),
+                    Vec::from_iter(model.children(path))
+                )
             }
-            _ => Stat::decode(body).unwrap(),
-        };
-        assert_eq!(
-            (stat.version, stat.mzxid, stat.pzxid, stat.ephemeral_owner),
-            (node.version, node.mzxid, node.pzxid, node.owner.0),
-            "{path} at {zxid}"
-        );
+            _ => keeper_checks::check_listing(model, read, body),
+        }
     }
 }
 

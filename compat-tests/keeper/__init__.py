@@ -1,0 +1,1 @@
+"""ClickHouse Keeper's extensions, on the wire. `apps/clickhouse` has the real clients."""
