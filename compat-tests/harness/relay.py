@@ -67,9 +67,14 @@ class Relay:
                 source.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2 * CHUNK_BYTES)
                 threading.Thread(target=self._copy, args=(source, sink), daemon=True).start()
 
+    def chunks_from(self, source: socket.socket) -> Iterator[bytes]:
+        """What one end of one connection sends."""
+        while data := source.recv(CHUNK_BYTES):
+            yield data
+
     def _copy(self, source: socket.socket, sink: socket.socket) -> None:
         with suppress(OSError):
-            while data := source.recv(CHUNK_BYTES):
+            for data in self.chunks_from(source):
                 sink.sendall(data)
                 if self._bytes_per_second:
                     time.sleep(len(data) / self._bytes_per_second)

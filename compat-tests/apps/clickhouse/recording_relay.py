@@ -3,9 +3,8 @@
 import socket
 import struct
 from collections.abc import Iterator
-from contextlib import suppress
 
-from harness.relay import CHUNK_BYTES, Relay
+from harness.relay import Relay
 
 
 class RecordingRelay(Relay):
@@ -23,16 +22,12 @@ class RecordingRelay(Relay):
         xids = {xid for xid, sent in _headers(requests, ">ii") if sent == op}
         return {error for xid, _, error in _headers(replies, ">iqi") if xid in xids}
 
-    def _copy(self, source: socket.socket, sink: socket.socket) -> None:
-        record = bytearray()
-        with suppress(OSError):
-            is_client = source.getsockname() == self.endpoint
-            (self.requests if is_client else self.replies).append(record)
-            while data := source.recv(CHUNK_BYTES):
-                record += data
-                sink.sendall(data)
-        with suppress(OSError):
-            sink.shutdown(socket.SHUT_RDWR)
+    def chunks_from(self, source: socket.socket) -> Iterator[bytes]:
+        record, is_client = bytearray(), source.getsockname() == self.endpoint
+        (self.requests if is_client else self.replies).append(record)
+        for data in super().chunks_from(source):
+            record += data
+            yield data
 
 
 def _headers(stream: bytearray, layout: str) -> Iterator[tuple[int, ...]]:
