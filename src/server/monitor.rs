@@ -21,10 +21,10 @@ use super::status::{
 };
 use crate::config::{Config, Membership, StorageConfig};
 use crate::meter::{Meter, micros};
-use crate::replica::{Command, Input, OperatorInput, Replica, SessionDump};
+use crate::replica::{Command, Input, OperatorInput, OperatorWrite, Replica, SessionDump};
 use crate::session::ClientService;
 use crate::store::{self, LiveFiles, Trees};
-use crate::tree::Tree;
+use crate::tree::{Failure, Tree};
 use crate::zab::{Memberships, RateLimitedLog};
 
 /// A monitor outlasts a restore, which replaces the server.
@@ -212,6 +212,13 @@ impl Monitor {
         let (sender, done) = oneshot::channel();
         self.operate(OperatorInput::Sync(sender));
         done.await.ok()
+    }
+
+    /// Gives the write's failure, if it has one. `None` if its outcome cannot be known.
+    pub async fn write(&self, write: OperatorWrite) -> Option<Option<Failure>> {
+        let (sender, outcome) = oneshot::channel();
+        self.operate(OperatorInput::Write(write, sender));
+        outcome.await.ok()
     }
 
     /// Gives the writer thread a turn.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use jute::{ErrorCode, OpCode, ServerId, Zxid, records};
+use jute::{ErrorCode, Features, OpCode, ServerId, Zxid, records};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -61,7 +61,7 @@ pub async fn report(admin: &Arc<Admin>) -> Result<HistoryReport> {
     (await_flush(monitor, &tree).await).context("this server cannot give its tree")?;
     let stored = move |_: &Admin| tree::stored_zxid(&**tree.storage());
     let stored = admin.clone().run_blocking(Cost::Fixed, stored).await?;
-    let takes_restores = monitor.query(|it| it.peer().leader_has(jute::Features::RESTORE));
+    let takes_restores = monitor.query(|it| it.peer().leader_has(Features::RESTORE));
     Ok(HistoryReport {
         own_id: admin.own_id().0,
         stored: stored.0,
@@ -146,15 +146,15 @@ pub struct Refused(pub usize, pub i32);
 
 /// One transaction of a restore.
 pub async fn write(admin: &Admin, opcode: OpCode, body: Encoded) -> Result<Option<Refused>> {
-    let (sender, outcome) = oneshot::channel();
     let write = OperatorWrite {
         opcode,
         body: body.0.into(),
         command: "restore",
     };
-    admin.monitor.operate(OperatorInput::Write(write, sender));
-    let outcome = timeout(WRITE_TIMEOUT, outcome).await.ok();
-    let outcome = outcome.and_then(Result::ok);
-    let outcome = outcome.context("the leader was lost, so a transaction has no known outcome")?;
+    let outcome = timeout(WRITE_TIMEOUT, admin.monitor.write(write)).await;
+    let outcome = outcome
+        .ok()
+        .flatten()
+        .context("the leader was lost, so a transaction has no known outcome")?;
     Ok(outcome.map(|(index, ErrorCode(code))| Refused(index, code)))
 }

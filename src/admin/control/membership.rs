@@ -8,7 +8,6 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use jute::{Encode, ErrorCode, OpCode, ReconfigRequest, ServerId};
 use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::maintenance;
@@ -202,14 +201,11 @@ impl Change {
             rejoined_by = Instant::now() + REJOIN_TIMEOUT;
         }
         let submit = || {
-            let (sender, outcome) = oneshot::channel();
-            let write = OperatorWrite {
+            monitor.write(OperatorWrite {
                 opcode: OpCode::RECONFIG,
                 body: self.request.clone(),
                 command: "member",
-            };
-            monitor.operate(OperatorInput::Write(write, sender));
-            outcome
+            })
         };
         let is_done = || {
             let has_members = |it: Membership| {
@@ -223,7 +219,7 @@ impl Change {
         };
         let done = async {
             // The outcome is lost if the reconfig ends this member's role.
-            while let Ok(Some((_, code))) = submit().await {
+            while let Some(Some((_, code))) = submit().await {
                 let may_rejoin = Instant::now() < rejoined_by;
                 ensure!(
                     code == ErrorCode::NEW_CONFIG_NO_QUORUM && may_rejoin,

@@ -2,6 +2,7 @@
 //! came back within another would lift that one's limits.
 
 use std::collections::BTreeSet;
+use std::ops::Bound::{Included, Unbounded};
 
 use super::plan::{Action, Step};
 use crate::tree::path;
@@ -18,8 +19,15 @@ pub fn leave_out_nested(steps: &mut Vec<Step>, mut live: BTreeSet<String>) -> Ve
     let is_nested = |root: &&str| {
         let below = format!("{}/", path::stem(root));
         let next = live.range(below.clone()..).next();
+        let last_up_to = |path: &str| {
+            Some(
+                &**live
+                    .range::<str, _>((Unbounded, Included(path)))
+                    .next_back()?,
+            )
+        };
         next.is_some_and(|it| it.starts_with(&below))
-            || path::lineage(root).any(|it| live.contains(it))
+            || path::lineage_among(root, last_up_to).next().is_some()
     };
     let nested = Vec::from_iter(
         roots_with(Action::Create)
