@@ -53,6 +53,7 @@ def assert_clean(server):
         "multi",
         "batch-read --batch-size 50",
         "drop-table --table-size 250",
+        "drop-table --table-size 250 --recursive",
         "lock --history 250",
         "watch",
         "hold --watches 60",

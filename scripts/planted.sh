@@ -98,3 +98,11 @@ plant no-pre-vote src/zab/learner/failure_detector.rs \
     'suspects && cx.memberships.is_quorum(agrees)' \
     'suspects' \
     'a member leaves a leader that a quorum hears'
+plant removal-misses-a-node src/tree/txn/removal.rs \
+    'candidates.extend(self.edit.writer.listed(&index));' \
+    'candidates.extend(self.edit.writer.listed(&index).skip(1));' \
+    'leaves an orphan'
+plant check-not-exists-ignores-version src/tree/checks.rs \
+    'if has_version(it.version) =>' \
+    'if has_version(it.version.min(ANY_VERSION)) =>' \
+    'another outcome'

@@ -53,8 +53,21 @@ BATCH_READ = Row(
     "batch-read", "ClickHouse: a batch of 1,000 reads", None, "batch-read", LONE, "p50"
 )
 DROP_TABLE = Row(
-    "drop-table", "ClickHouse: dropping 10,000 nodes", None, "drop-table", LONE, "p50", True
+    "drop-table",
+    "ClickHouse: dropping a table of 10,000 nodes",
+    None,
+    "drop-table",
+    LONE,
+    "p50",
+    True,
 )
+REMOVE_TREE = replace(
+    DROP_TABLE,
+    name="remove-tree",
+    title="The same in one recursive removal, which Java lacks",
+    options={**LONE, "recursive": True},
+)
+CLICKHOUSE = [BATCH_READ, DROP_TABLE, REMOVE_TREE]
 FAILOVER = Row(
     "failover", "From killing the leader to the next write", 5, "failover", {}, "max", True, (3,)
 )
@@ -89,8 +102,7 @@ ROWS = [
     Row("multi", "Multis of 10 setData", 5, "multi", PIPELINED),
     LOCK,
     WATCH,
-    BATCH_READ,
-    DROP_TABLE,
+    *CLICKHOUSE,
     Row("large-read", "getData of 1 KB", 3, "read", LARGE),
     Row("large-write", "setData of 1 KB", 4, "write", LARGE),
     *LEADER_CHANGES,

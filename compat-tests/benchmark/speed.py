@@ -14,8 +14,7 @@ from benchmark.options import count, kinds, new_parser, scratch_servers, seconds
 from benchmark.processes import resident_mib
 from benchmark.results import Result, TableRow, log, publish, topology
 from benchmark.rows import (
-    BATCH_READ,
-    DROP_TABLE,
+    CLICKHOUSE,
     LEADER_CHANGES,
     LOCK,
     LONE_WRITE,
@@ -116,8 +115,8 @@ class Comparison:
         if row is OPEN_LOOP:
             flags["rate"] = self.open_loop_rate
         run = cluster.run(**flags)
-        # Most of the CPU time of that row goes into making its tables.
-        return row.figure(run), None if row is DROP_TABLE else run
+        # Most of the CPU time of those rows goes into making their tables.
+        return row.figure(run), None if row.workload == "drop-table" else run
 
     def change_leader(self, cluster: Cluster, row: Row) -> float:
         if row is PLANNED_MOVE:
@@ -197,7 +196,7 @@ def parse_options() -> argparse.Namespace:
     groups = {
         "speed": speeds,
         "leader": [row.name for row in LEADER_CHANGES],
-        "clickhouse": [BATCH_READ.name, DROP_TABLE.name],
+        "clickhouse": [row.name for row in CLICKHOUSE],
         "bystander": cases,
     }
     parser = new_parser("bench", __doc__, [*speeds, MEMORY, history.NAME, *cases], **groups)

@@ -103,7 +103,7 @@ def test_a_listing_past_a_limit_is_refused_and_the_session_goes_on(servers):
         client.run(*(create(f"/large/{it}", bytes(1_000_000)) for it in range(4)))
         filtered = request(KeeperOp.FILTERED_LIST, "/wide", False, EPHEMERAL)
         for fitting, refused in [
-            (request(Op.MULTI_READ, *[filtered] * 250), request(Op.MULTI_READ, *[filtered] * 251)),
+            (request(Op.MULTI_READ, *[filtered] * 100), request(Op.MULTI_READ, *[filtered] * 101)),
             (listing("/large", data=False), listing("/large")),
             (descendants("/d/d"), descendants("/d")),
         ]:

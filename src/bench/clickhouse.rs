@@ -1,4 +1,4 @@
-//! ClickHouse's work. Like ClickHouse, it uses Keeper's extensions where the server offers them.
+//! ClickHouse's work. Like ClickHouse, it asks which of Keeper's extensions the server offers.
 
 use std::time::Instant;
 
@@ -56,9 +56,10 @@ pub async fn drop_tables(pool: &WorkerPool, root: &Root, options: &Options) -> R
     let task = |mut worker: LockedWorker| {
         let (recorder, value) = (recorder.clone(), Nodes::from(options).value(0).to_vec());
         let table = format!("{}/{}", options.root, numbers.next_child());
-        let paths = paths_in(&table, options.table_size);
+        let (paths, is_recursive) = (paths_in(&table, options.table_size), options.recursive);
         async move {
-            let is_atomic = is_offered(&mut worker.session, KeeperFlags::REMOVE_RECURSIVE).await?;
+            let is_atomic = is_recursive
+                && is_offered(&mut worker.session, KeeperFlags::REMOVE_RECURSIVE).await?;
             while next_start(&worker, &recorder).is_some() {
                 let session = &mut worker.session;
                 create(session, &paths, &value).await?;
@@ -125,7 +126,7 @@ async fn remove_recursively(session: &mut Session, table: &str) -> Result<()> {
     }
 }
 
-/// ClickHouse's quickest way without the extension, where it expects no deeper nodes.
+/// How ClickHouse drops most of a table on any server, where it expects no deeper nodes.
 async fn list_and_delete(session: &mut Session, table: &str) -> Result<()> {
     let directories = children_of(session, table).await?;
     for directory in &directories {

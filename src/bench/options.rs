@@ -41,6 +41,10 @@ pub struct Options {
     #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(1..=1_000_000))]
     pub table_size: u32,
 
+    /// Drop each table with one recursive removal, where the server offers that
+    #[arg(long)]
+    pub recursive: bool,
+
     /// Lock nodes that must have come and gone before the lock workload starts
     #[arg(long, default_value_t = 0, value_parser = value_parser!(u32).range(..=1 << 29))]
     pub history: u32,
@@ -129,6 +133,7 @@ impl Options {
             ("changing-values", matches!(workload, Write | Multi)),
             ("batch-size", workload == BatchRead),
             ("table-size", workload == DropTable),
+            ("recursive", workload == DropTable),
             ("history", workload == Lock),
             ("watches", workload == Hold),
             ("rate", is_pipelined),

@@ -221,8 +221,8 @@ pub const TABLE: &[SettingRow] = &[
     honoured("multiRead.maxOps", EITHER, Some("0"),
         "The most reads in one `multiRead`. More get `BadArguments`. 0 is no limit."),
     honoured("multiRead.maxResponseBytes", EITHER, Some("67108864"),
-        "The most bytes of data and of children's names that one `multiRead` returns. More get \
-         `BadArguments`. 0 is no limit."),
+        "The most bytes of data and of children's names that one `multiRead` returns, or one of \
+         ClickHouse Keeper's listings. More get `BadArguments`. 0 is no limit."),
 
     honoured("server.*", FILE, None,
         "A member of the ensemble. A server's own line may supply its client address."),

@@ -14,7 +14,7 @@ use crate::tree::{Credentials, Data, NameList, Node, Unloaded, View, path};
 
 /// The listings of one request look at so many nodes, with so many bytes of paths. The tree's lock
 /// is held meanwhile.
-const MAX_LISTED_NODES: usize = 250_000;
+const MAX_LISTED_NODES: usize = 100_000;
 const MAX_LISTED_PATH_BYTES: usize = 64 << 20;
 /// A recursive listing may need a load, and so another run, for each level.
 const MAX_LISTED_DEPTH: usize = 256;

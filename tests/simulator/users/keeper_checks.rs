@@ -78,13 +78,13 @@ pub fn check_write(
         .enumerate();
     let failure = errors.find_map(|(index, error)| Some((index, error?)));
     let expected = failure.map_or(nodes, |_| outline(before));
-    assert_eq!(outline(after), expected, "{write:?}");
+    assert_eq!(outline(after), expected, "{write:?} has another outcome");
     let is_multi = write.opcode() == OpCode::MULTI;
     let lone_failure = failure.filter(|_| !is_multi);
     assert_eq!(
         error,
         lone_failure.map_or(ErrorCode::OK, |it| it.1),
-        "{write:?}"
+        "{write:?} has another outcome"
     );
     for (index, operation) in operations
         .iter()
