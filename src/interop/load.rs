@@ -10,6 +10,7 @@ use tracing::{info, warn};
 
 use super::damage::{DamagedSnapshot, Diagnosis, diagnose};
 use super::directory::{Epochs, JavaDirectories, JavaFile, JavaFiles, SNAPSHOT, parse_file_name};
+use super::ephemerals::LoggedEphemerals;
 use super::log::LogFile;
 use super::progress::ProgressLog;
 use super::snapshot::SnapshotFile;
@@ -231,6 +232,8 @@ struct LogReplay {
     ends: BTreeMap<Epoch, Zxid>,
     /// Each zxid that followed one of an earlier epoch.
     epoch_starts: Vec<Zxid>,
+    /// Only for a snapshot without a digest, which may be from before ZooKeeper 3.6.
+    ephemerals: Option<LoggedEphemerals>,
 }
 
 impl LogReplay {
@@ -255,6 +258,7 @@ impl LogReplay {
             last: label,
             ends: BTreeMap::new(),
             epoch_starts: Vec::new(),
+            ephemerals: None,
         };
         replay.compare_with_snapshot();
         Ok(replay)
@@ -269,6 +273,13 @@ impl LogReplay {
 
     fn read_logs(&mut self, logs: &[JavaFile], config: &Config) -> anyhow::Result<()> {
         let before = logs.partition_point(|log| log.zxid <= self.label);
+        if self.snapshot.as_ref().is_some_and(|it| it.digest.is_none()) {
+            self.ephemerals = Some(LoggedEphemerals::read(
+                &logs[..before],
+                self.label,
+                &config.rules,
+            ));
+        }
         let logs = match &logs[before.saturating_sub(1)..] {
             // Java was killed as it made this file.
             [earlier @ .., newest] if newest.bytes == 0 => earlier,
@@ -312,6 +323,9 @@ impl LogReplay {
         while let Some(txn) = self.next_for_tree() {
             self.open_bytes -= txn.bytes.len();
             self.import.replay(&txn, self.label)?;
+            for path in self.ephemerals.iter_mut().flat_map(|it| it.follow(&txn)) {
+                self.import.note_deletion(&path, txn.zxid)?;
+            }
             self.base = txn.zxid;
             self.compare_with_snapshot();
         }

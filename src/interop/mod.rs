@@ -5,6 +5,7 @@
 mod backups;
 mod damage;
 mod directory;
+mod ephemerals;
 mod export;
 mod load;
 pub mod log;

@@ -172,6 +172,32 @@ fn the_oldest_transactions_are_read() {
 }
 
 #[test]
+fn a_session_that_ends_during_an_old_snapshot_raises_its_parents_pzxid() {
+    let dir = DataDir::new("");
+    let ephemeral = |zxid, path: &'static str| {
+        let node = NewNode {
+            path: path.into(),
+            data: None,
+            acl: vec![AclEntry::OPEN],
+        };
+        let body = CreateTxn {
+            node,
+            ephemeral: true,
+            parent_cversion: 1,
+        };
+        txn(zxid, TxnBody::Create(body))
+    };
+    let (created, deleted) = (ephemeral(2, "/q/e"), TxnBody::Delete("/q/e".into()));
+    let close = TxnBody::CloseSession(CloseSessionTxn { paths: None });
+    dir.write("log.1", log_of([ephemeral(1, "/p/e"), created]));
+    dir.write("log.3", log_of([txn(3, deleted), txn(4, close)]));
+    let parents = [("/p", owned_by(0)), ("/q", owned_by(0))];
+    dir.write("snapshot.2", snapshot(&[SESSION], &parents));
+    let pzxids = Vec::from_iter(dir.nodes().iter().map(|it| it.1.stat.pzxid));
+    assert_eq!(pzxids[1..], [Zxid(4), Zxid(3)]);
+}
+
+#[test]
 fn the_ttl_nodes_of_3_5_3_are_kept_or_refused() {
     let dirs = ["", "extendedTypesEnabled=true\nemulate353TTLNodes=true"].map(DataDir::new);
     for dir in &dirs {

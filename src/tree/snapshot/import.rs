@@ -252,6 +252,17 @@ impl Import {
         self.writer.write_behind.flush_if_due()
     }
 
+    /// Has the parent of a node that is gone show that the transaction with this zxid deleted it.
+    pub fn note_deletion(&mut self, path: &str, zxid: Zxid) -> Result<(), StorageError> {
+        self.writer.amend(|edit| {
+            edit.header.zxid = zxid;
+            match edit.node(path)? {
+                None => edit.apply(&TxnBody::Delete(path.into())).map(drop),
+                Some(_) => Ok(()),
+            }
+        })
+    }
+
     /// Makes the tree durable, and gives it with its zxid.
     pub fn finish(mut self, label: Zxid) -> Result<(Arc<dyn Storage>, Zxid), TransferError> {
         if self.lacks_an_acl() {
