@@ -325,3 +325,14 @@ def test_it_changes_nothing_for_others_without_a_leader_or_beyond_the_history(en
     wait_until(lambda: not server.mode(), "it has lost its leader")
     assert "no leader" in refusal(server, "restore", *options)
     assert [it["operation"] for it in changes(server, "/a")] == ["create", "delete"]
+
+
+def test_a_data_directory_stands_for_its_zoo_cfg(servers):
+    server = servers.start(Ironkeeper, {"dataLogDir": None})
+    with Client(server) as client:
+        client.run(create("/a"))
+        when = last_zxid(client)
+        client.run(delete("/a"))
+        assert "operation=delete" in run("history", server.data_dir, "/a").stdout
+        run("restore", server.data_dir, "--path", "/a", "--at", when)
+        assert client.latest("/a")

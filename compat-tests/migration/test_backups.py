@@ -1,6 +1,7 @@
 """The AdminServer's snapshots, and restoring from them."""
 
 import json
+import os
 import socket
 from contextlib import closing
 from http.client import HTTPConnection, IncompleteRead
@@ -212,8 +213,18 @@ def test_directories_of_either_kind_are_imported(servers, killed_java, tmp_path)
         assert_restored(own_tree(ours.start()), expected)
 
     run_on(ours, "export", "--to", tmp_path / "copy")
+    assert (tmp_path / "copy/version-2").stat().st_mode & 0o077 == 0
     places = {"dataDir": tmp_path / "copy", "dataLogDir": None}
     assert_same(own_tree(standalone(servers, JavaZooKeeper, places).start()), own_tree(ours))
+
+
+@pytest.mark.parametrize("command", ["import", "export", "accept-loss"])
+def test_root_may_not_write_into_another_users_directories(servers, tmp_path, command):
+    ours = standalone(servers, Ironkeeper)
+    os.chown(ours.data_dir, 65534, -1)
+    arguments = [tmp_path] * (command == "import")
+    assert "Run this as that user" in run_on(ours, command, *arguments, code=2).stderr
+    assert everything(ours) == {}
 
 
 def test_an_ensemble_is_restored_as_a_whole(servers, tmp_path):

@@ -12,6 +12,7 @@ from harness.command_wire import RELAY_MAGIC
 from harness.maintenance import AS_NOBODY, ClientPort, answer, as_super, drain, refusal, text
 from harness.marks import long
 from harness.programs import ironkeeper_binary
+from migration.tools import run
 from security.setups import enforcing, with_quorum_digest_md5
 from wire.codes import Mode
 from wire.connection import Connection
@@ -81,6 +82,20 @@ def test_the_exit_code_tells_degraded_from_down(plan):
     for report in status(follower, DOWN), status(ensemble[2], DOWN):
         assert verdict(report) == ("down", None, None)
         assert column(report, "health") == ["down", "no-leader", "down"]
+
+
+def test_a_member_without_a_leader_shows_the_end_of_its_log(plan):
+    ensemble = plan([Ironkeeper] * 3).form().settle()
+    with Client(ensemble[1]) as client:
+        zxid = client.run(create("/last"))[0].zxid
+        ensemble.kill(1, 2, 3)
+    ensemble.launch(1)
+
+    def shown():
+        report = run("status", "--cluster", "--json", ensemble[1].config_file, code=None).stdout
+        return report and column(json.loads(report), "zxid")[0]
+
+    wait_until(lambda: shown() == hex(zxid), "it shows its last write")
 
 
 def test_a_member_that_hangs_is_down(plan):

@@ -119,7 +119,7 @@ pub fn check(config: &AuditConfig) -> anyhow::Result<()> {
         let has_directory = path.with_file_name(".").is_dir();
         ensure!(
             has_directory,
-            "ironkeeper.auditLogFile: {path:?} is in no directory"
+            "ironkeeper.auditLogFile: the directory of {path:?} does not exist"
         );
     }
     Ok(())

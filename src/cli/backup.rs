@@ -19,8 +19,8 @@ use crate::interop::{self, BackupDirectory};
 use crate::store::files::{self, AtPath};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
-const UNWRITABLE: &str = "no backup was taken, and none deleted. Check that the directory can be \
-    written by this user, and has room";
+const UNWRITABLE: &str = "no backup was taken, and none deleted. Check that the directory or its \
+    parent exists, can be written by this user, and has room";
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -11,7 +11,8 @@ use super::exit::{DEGRADED, DOWN, ExitError};
 use super::output::{Output, name_of, or_dash, printable, write_table};
 use super::target::{CONNECT_TIMEOUT, Route, ask_client_port, block_on, open_session};
 use crate::admin::cluster::{
-    ClusterReport, ClusterState, Health, MemberReport, NEEDS_CREDENTIALS, Srvr, WORD, unexamined,
+    ClusterReport, ClusterState, Health, MemberReport, NEEDS_CREDENTIALS, Role, Srvr, WORD,
+    unexamined,
 };
 use crate::admin::control::Request;
 use crate::client::{send_four_letter_word, split_address};
@@ -111,6 +112,14 @@ fn write_report(out: &mut dyn Write, report: &ClusterReport) -> io::Result<()> {
         }
     }
     let state = name_of(report.state);
+    if let [only] = &report.members[..]
+        && only.role == Some(Role::Standalone)
+    {
+        return writeln!(
+            out,
+            "The server is {state}. It is standalone, so no other can take over."
+        );
+    }
     writeln!(
         out,
         "The ensemble is {state}. {}",

@@ -1,16 +1,19 @@
 //! `ironkeeper export`, `import` and `accept-loss`.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use jute::{Epoch, Zxid};
+use rustix::process::geteuid;
 use tracing::{info, warn};
 
-use super::exit::{ExitError, bad_data};
+use super::exit::{ExitError, bad_configuration, bad_data};
 use super::flags::IdleFlag;
 use super::settings::ZooCfg;
+use crate::config::Config;
 use crate::interop::{self, RestoreOptions, Source};
-use crate::tree;
+use crate::{store, tree};
 
 #[derive(clap::Args)]
 pub struct ExportOptions {
@@ -65,6 +68,7 @@ pub fn export(options: &ExportOptions) -> Result<(), ExitError> {
         info!(%zxid, ?directory, "wrote a copy that Java ZooKeeper can use as its dataDir");
         return Ok(());
     }
+    refuse_root(&config)?;
     match interop::export(&config).map_err(bad_data)? {
         Some(zxid) => info!(%zxid, "exported: Java ZooKeeper can start with this zoo.cfg"),
         None => info!("Java ZooKeeper has the data already, and can start with this zoo.cfg"),
@@ -74,6 +78,7 @@ pub fn export(options: &ExportOptions) -> Result<(), ExitError> {
 
 pub fn import(options: &ImportOptions) -> Result<(), ExitError> {
     let config = options.config.load()?;
+    refuse_root(&config)?;
     let restore = RestoreOptions {
         replace: options.replace,
         epoch: options.epoch.map(Epoch),
@@ -87,9 +92,29 @@ pub fn import(options: &ImportOptions) -> Result<(), ExitError> {
     Ok(())
 }
 
+/// The server could not open what root writes into its directories, unless it runs as root too.
+fn refuse_root(config: &Config) -> Result<(), ExitError> {
+    let storage = &config.storage;
+    let directories = [
+        storage.data_log_dir.join(store::LOG),
+        storage.data_dir.clone(),
+    ];
+    let mut owners = directories
+        .iter()
+        .filter_map(|it| Some((it, it.metadata().ok()?.uid())));
+    match owners.next() {
+        Some((directory, owner @ 1..)) if geteuid().is_root() => Err(bad_configuration(anyhow!(
+            "{}: it belongs to user {owner}, who could not open files that root writes. Run this as that user",
+            directory.display()
+        ))),
+        _ => Ok(()),
+    }
+}
+
 /// A restore from the member's own data: clients may have seen writes and locks that are lost.
 pub fn accept_loss(options: &ZooCfg) -> Result<(), ExitError> {
     let config = options.load()?;
+    refuse_root(&config)?;
     let restore = RestoreOptions {
         replace: true,
         epoch: None,

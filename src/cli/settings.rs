@@ -42,6 +42,17 @@ impl ZooCfg {
     pub fn load(&self) -> Result<Config, ExitError> {
         self.defines.load_config(Some(&self.zoo_cfg))
     }
+
+    /// A server that runs without a zoo.cfg is named by its data directory.
+    pub fn load_or_default(&self) -> Result<Config, ExitError> {
+        if !self.zoo_cfg.is_dir() {
+            return self.load();
+        }
+        let mut config = self.defines.load_config(None)?;
+        config.storage.data_dir.clone_from(&self.zoo_cfg);
+        config.storage.data_log_dir.clone_from(&self.zoo_cfg);
+        Ok(config)
+    }
 }
 
 pub fn jvm_flags() -> Vec<String> {

@@ -24,7 +24,7 @@ use crate::tree::path;
 /// Only `dataDir` is read, so cron and sudo need none of the server's `-D` options.
 #[derive(clap::Args)]
 pub struct HostServer {
-    /// The file of the running server on this host
+    /// The file of the running server on this host, or its dataDir
     pub zoo_cfg: PathBuf,
 }
 
@@ -38,8 +38,13 @@ impl HostServer {
         request: &Request,
         attachment: &mut dyn Write,
     ) -> Result<T, ExitError> {
-        let data_dir = config::directory_in(&self.zoo_cfg, "dataDir").map_err(bad_configuration)?;
-        let answer = ask_host(Path::new(&data_dir), request, attachment)?;
+        let data_dir = match self.zoo_cfg.is_dir() {
+            true => self.zoo_cfg.clone(),
+            false => {
+                (config::directory_in(&self.zoo_cfg, "dataDir").map_err(bad_configuration)?).into()
+            }
+        };
+        let answer = ask_host(&data_dir, request, attachment)?;
         Ok(serde_json::from_value(answer)?)
     }
 }
@@ -63,7 +68,7 @@ pub struct Target {
     #[command(flatten)]
     credentials: CredentialOptions,
 
-    /// The file of the server on this host, or any member's client port
+    /// The file or the dataDir of the server on this host, or any member's client port
     #[arg(value_name = "ZOO_CFG|HOST:PORT")]
     server: String,
 }
@@ -132,7 +137,8 @@ pub async fn ask_client_port(
     let message = match reply.with_context(lost)? {
         (ErrorCode::OK, body) => serde_json::from_slice(<&[u8]>::decode(body)?)?,
         (ErrorCode::AUTH_REQUIRED, _) => Message::Failed(format!(
-            "{address} enforces authentication. Give --client-config or --auth-file"
+            "{address} enforces authentication. Give credentials of a scheme in its enforce.auth.schemes: \
+             --auth-file for digest, or --client-config for sasl and x509"
         )),
         _ => Message::Failed(format!(
             "{address} is Java or an older release, or the command is too long. Ask another member"

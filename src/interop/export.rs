@@ -1,6 +1,8 @@
 //! The way back: writes our history as the files that Java starts from.
 
+use std::fs::DirBuilder;
 use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{bail, ensure};
@@ -63,6 +65,12 @@ pub fn export_copy(config: &Config, target: &Path) -> anyhow::Result<Zxid> {
         snapshots: target.join(VERSION_2),
         logs: target.join(VERSION_2),
     };
+    // Like a backup, the copy holds all data, and the hashes of passwords.
+    DirBuilder::new()
+        .mode(0o700)
+        .create(&java.logs)
+        .at(&java.logs)?;
+    files::sync_directory(target)?;
     // Java must not start from half of an export.
     java.fence()?;
     let last = history.write(&java, config)?;

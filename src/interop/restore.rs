@@ -82,7 +82,7 @@ pub fn restore(config: &Config, source: &Source, options: &RestoreOptions) -> an
         for &session in &sessions {
             loaded.import.close_session(session, base)?;
         }
-        info!(sessions = sessions.len(), "ended the backup's sessions");
+        info!(sessions = sessions.len(), "ended every session");
         (loaded.base, loaded.is_blank) = (base, false);
         loaded.epochs = Epochs::default().with(base);
         let mut record = EnsembleRecord {

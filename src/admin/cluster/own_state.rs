@@ -35,6 +35,8 @@ impl MemberState {
             Mode::Observer => Some(Role::Observer),
             Mode::ReadOnly => None,
         });
+        // Without a leader the tree may be far behind the log, which is what an election compares.
+        let zxid = role.map_or(status.log.last.max(zxid), |_| zxid);
         let ensemble = status.ensemble.unwrap_or_default();
         let damage = admin
             .monitor
@@ -57,7 +59,7 @@ impl MemberState {
             )),
             _ if ensemble.is_draining => Some((
                 Health::Draining,
-                "it takes no clients until `ironkeeper drain --undo`, or a restart",
+                "it takes no clients until `ironkeeper drain ZOO_CFG --undo`, or a restart",
             )),
             _ => None,
         };

@@ -109,7 +109,7 @@ fn explain(Verdict { kind, server }: Verdict) -> Result<()> {
             "server {server} cannot lead: it is an observer, has no weight, or is no member"
         ),
         VerdictKind::LEAVING => format!(
-            "server {server} is draining. Run `ironkeeper drain --undo` there, or name another"
+            "server {server} is draining. Run `ironkeeper drain ZOO_CFG --undo` there, or name another"
         ),
         VerdictKind::LAGGING if server == ServerId::NOBODY => {
             "a quorum has not caught up with the leader. See that the followers run, and try again"

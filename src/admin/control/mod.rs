@@ -266,8 +266,8 @@ impl Control {
             .map(|(audit, (name, subject))| audit.begin_command(operator.clone(), name, subject));
         let outcome = async {
             authorised?;
-            if change.is_some() {
-                info!(?request, "an operator's command");
+            if let Some((name, subject)) = change {
+                info!(name, subject, "an operator's command");
             }
             self.carry_out(request, progress).await
         };
@@ -288,8 +288,8 @@ fn authorise(operator: &Operator, request: &Request) -> Result<()> {
     );
     ensure!(
         access == Access::AnyClient || credentials.is_super(),
-        "only the super user may give this command from a client port. Give its credentials, or run \
-         the command on a server's host, with ZOO_CFG"
+        "only the super user may give this command from a client port. Give its credentials, or check \
+         those given, or run the command on a server's host, with ZOO_CFG"
     );
     if let Request::Ban { network, .. } = request {
         let own = credentials.users().into_iter().filter(|it| it.0 == "ip");

@@ -71,7 +71,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<(), ExitError> {
-    let config = options.config.load()?;
+    let config = options.config.load_or_default()?;
     // Whoever may not restore, or cannot yet, is told before a long backup is read.
     let history = current_history(&config)?;
     let wanted = match (&options.from, options.at.unwrap_or(Moment::Now)) {

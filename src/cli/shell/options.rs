@@ -17,8 +17,11 @@ const OTHERS_WITH_VALUE: [&str; 3] = ["--log-format", "--log-level", "-D"];
 #[derive(clap::Args)]
 #[command(
     args_override_self = true,
-    after_help = "zkCli's flags work with one dash too: -server, -timeout, -client-configuration \
-                  and -waitforconnection."
+    after_help = format!(
+        "zkCli's flags work with one dash too: -server, -timeout, -client-configuration and \
+         -waitforconnection.\n\nThe commands are zkCli's. {}",
+        super::table::OWN_USAGE
+    )
 )]
 pub struct Options {
     /// The servers to choose from, and a node to see as the root
