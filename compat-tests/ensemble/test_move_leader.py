@@ -19,11 +19,11 @@ NO_HAND_OVER = "stopping without a hand-over"
 
 def test_any_member_can_move_the_leader(plan):
     ensemble = plan([Ironkeeper] * 3, observers=[Ironkeeper]).form().settle()
-    # The old leader, the heir, another follower and an observer.
-    for asked, heir in [(3, 1), (2, 2), (1, 3), (4, 2)]:
-        assert move_leader(ensemble[asked], "--to", heir) == f"Server {heir} leads.\n"
-        assert ensemble[heir].mode() == "leader"
-        assert ensemble.leader() == heir
+    # The old leader, the successor, another follower and an observer.
+    for asked, successor in [(3, 1), (2, 2), (1, 3), (4, 2)]:
+        assert move_leader(ensemble[asked], "--to", successor) == f"Server {successor} leads.\n"
+        assert ensemble[successor].mode() == "leader"
+        assert ensemble.leader() == successor
 
 
 def test_a_move_to_the_present_leader_changes_nothing(plan):
@@ -32,19 +32,19 @@ def test_a_move_to_the_present_leader_changes_nothing(plan):
         assert move_leader(ensemble[1], "--to", 3) == "Server 3 leads.\n"
 
 
-@pytest.mark.parametrize(("down", "heir"), [(1, 2), (2, 1)])
-def test_without_a_name_the_heir_is_a_follower_that_is_up(plan, down, heir):
+@pytest.mark.parametrize(("down", "successor"), [(1, 2), (2, 1)])
+def test_without_a_name_the_successor_is_a_follower_that_is_up(plan, down, successor):
     ensemble = plan([Ironkeeper] * 3).form().settle()
     ensemble.kill(down)
-    assert move_leader(ensemble[3]) == f"Server {heir} leads.\n"
-    assert ensemble.leader() == heir
+    assert move_leader(ensemble[3]) == f"Server {successor} leads.\n"
+    assert ensemble.leader() == successor
 
 
 def test_an_observer_or_a_stranger_cannot_lead(plan):
     ensemble = plan([Ironkeeper] * 3, observers=[Ironkeeper]).form().settle()
     with nothing_changes(ensemble):
-        for heir in 4, 9:
-            assert "cannot lead" in refusal(ensemble[1], "move-leader", "--to", heir)
+        for successor in 4, 9:
+            assert "cannot lead" in refusal(ensemble[1], "move-leader", "--to", successor)
 
 
 @pytest.mark.parametrize("fault", [Ironkeeper.kill, Ironkeeper.pause], ids=["down", "paused"])

@@ -70,11 +70,13 @@ class SingleFaults:
 
     def move_leader(self) -> None:
         old = self._context.leader
-        heir = self._context.others(old)[0]
+        successor = self._context.others(old)[0]
         server = self._random.choice(list(self._cluster.members.values()))
-        with self._striking("move_leader", f"from {old} to {heir}", harmed=None):
-            _insist(server, "move-leader", "--to", str(heir))
-        assert self._context.leader == heir, f"{self._context.leader} leads, and not {heir}"
+        with self._striking("move_leader", f"from {old} to {successor}", harmed=None):
+            _insist(server, "move-leader", "--to", str(successor))
+        assert self._context.leader == successor, (
+            f"{self._context.leader} leads, and not {successor}"
+        )
 
     def drain_leader(self) -> None:
         with self._at_leader("drain_leader") as sid:
@@ -154,7 +156,7 @@ class SingleFaults:
 
 
 def _insist(server: Server, command: str, *options: str) -> None:
-    """Under load an heir may lag for a moment, so a refusal is not yet a failure."""
+    """Under load a successor may lag for a moment, so a refusal is not yet a failure."""
     errors: list[str] = []
 
     def is_done() -> bool:

@@ -144,8 +144,17 @@ impl Permissions {
 
     /// As zkCli writes them.
     pub fn letters(self) -> String {
-        let bits = [('c', 2), ('d', 3), ('r', 0), ('w', 1), ('a', 4)].into_iter();
-        let held = bits.filter(|(_, bit)| self.0 >> bit & 1 == 1);
+        let rights = [
+            Self::CREATE,
+            Self::DELETE,
+            Self::READ,
+            Self::WRITE,
+            Self::ADMIN,
+        ];
+        let held = "cdrwa"
+            .chars()
+            .zip(rights)
+            .filter(|(_, right)| self.intersects(*right));
         held.map(|(letter, _)| letter).collect()
     }
 }

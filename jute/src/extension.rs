@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use bytes::BufMut;
+use bytes::{BufMut, Bytes};
 
 use crate::{Decode, Encode, Epoch, Malformed, Parsed, ServerId, Zxid, invalid};
 
@@ -180,6 +180,35 @@ records! {
         id: ServerId,
         features: Features,
         is_proved: bool,
+    }
+}
+
+/// Who has asked for some transactions that follow one another.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct AuthorRun {
+    pub first: Zxid,
+    pub last: Zxid,
+    pub author: Bytes,
+}
+
+impl<'a> Decode<'a> for AuthorRun {
+    fn parse(input: &'a [u8]) -> Parsed<'a, Self> {
+        let (rest, ((first, last), author)) = Decode::parse(input)?;
+        let author = Bytes::copy_from_slice(author);
+        Ok((
+            rest,
+            Self {
+                first,
+                last,
+                author,
+            },
+        ))
+    }
+}
+
+impl Encode for AuthorRun {
+    fn encode(&self, out: &mut impl BufMut) {
+        ((self.first, self.last), &*self.author).encode(out);
     }
 }
 

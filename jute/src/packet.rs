@@ -266,7 +266,9 @@ impl Encode for Packet {
             Self::Claim(it) => put(out, PacketKind::CLAIM, Zxid::NONE, it, &[]),
             Self::Command(it) => put(out, PacketKind::COMMAND, Zxid::NONE, (), &it.to_bytes()),
             Self::Verdict(it) => put(out, PacketKind::VERDICT, Zxid::NONE, it, &[]),
-            Self::HandOver(heir) => put(out, PacketKind::HAND_OVER, Zxid::NONE, heir, &[]),
+            Self::HandOver(successor) => {
+                put(out, PacketKind::HAND_OVER, Zxid::NONE, successor, &[])
+            }
             Self::Authors(runs) => put(out, PacketKind::AUTHORS, Zxid::NONE, (), &runs.to_bytes()),
             Self::Unknown(kind) => bare(PacketKind(*kind), Zxid::ZERO).encode(out),
         }

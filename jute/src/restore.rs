@@ -1,38 +1,9 @@
-//! What the history needs between servers: who has asked for a transaction, and a restore's writes.
+//! A restore's writes, on their way from a member to its leader.
 
-use bytes::{BufMut, Bytes};
+use bytes::BufMut;
 
 use crate::codec::length;
 use crate::{ANY_VERSION, Decode, Encode, OpCode, Parsed, Write, Zxid, invalid};
-
-/// Who has asked for some transactions that follow one another.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct AuthorRun {
-    pub first: Zxid,
-    pub last: Zxid,
-    pub author: Bytes,
-}
-
-impl<'a> Decode<'a> for AuthorRun {
-    fn parse(input: &'a [u8]) -> Parsed<'a, Self> {
-        let (rest, ((first, last), author)) = Decode::parse(input)?;
-        let author = Bytes::copy_from_slice(author);
-        Ok((
-            rest,
-            Self {
-                first,
-                last,
-                author,
-            },
-        ))
-    }
-}
-
-impl Encode for AuthorRun {
-    fn encode(&self, out: &mut impl BufMut) {
-        ((self.first, self.last), &*self.author).encode(out);
-    }
-}
 
 /// Ordinary writes, each with terms that no client can state. It becomes a multi, or a lone `setACL`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -67,7 +67,7 @@ impl Applier {
         sessions: &mut Sessions,
     ) -> Result<(), StorageError> {
         if cx.staged.is_empty() {
-            self.stage_from_history(cx)?;
+            self.stage_from_log(cx)?;
         }
         let (service, limit) = (cx.service.clone(), cx.peer.history().applicable());
         let (mut publisher, before) = (Publisher::new(&service), self.applied);
@@ -155,7 +155,7 @@ impl Applier {
     }
 
     /// A leader's own proposals are staged as it prepares them. All others are staged here.
-    fn stage_from_history(&mut self, cx: &mut Context) -> Result<(), StorageError> {
+    fn stage_from_log(&mut self, cx: &mut Context) -> Result<(), StorageError> {
         let history = cx.peer.history();
         let (mut bytes, mut cost) = (0, 0);
         let batch = history.applicable_after(history.applied()).take(BATCH_TXNS);

@@ -8,9 +8,9 @@ use std::time::Instant;
 use jute::Features;
 
 use super::authors::Authors;
-use super::history::HistoryRecorder;
 use super::identities::IdentityCache;
 use super::passwords::SessionPasswords;
+use super::recorder::HistoryRecorder;
 use crate::auth::Audit;
 use crate::config::{Config, EnsembleConfig};
 use crate::meter::Meter;

@@ -47,9 +47,10 @@ impl Maintenance {
         let id = cx.peer.id();
         self.is_stopping |= matches!(command, Command::StepDown);
         let submitted = match command {
-            Command::MoveLeader(heir) => {
-                (cx.peer).submit_command(CommandKind::MOVE_LEADER, heir.unwrap_or(ServerId::NOBODY))
-            }
+            Command::MoveLeader(successor) => (cx.peer).submit_command(
+                CommandKind::MOVE_LEADER,
+                successor.unwrap_or(ServerId::NOBODY),
+            ),
             Command::Drain(_) => cx.peer.submit_command(CommandKind::DRAIN, id),
             Command::StepDown if cx.peer.leader() == Some(id) => {
                 cx.peer.submit_command(CommandKind::STEP_DOWN, id)

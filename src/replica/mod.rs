@@ -12,7 +12,6 @@ mod expiry_timer;
 mod fair_queue;
 mod freshness;
 mod handshakes;
-mod history;
 mod identities;
 mod latencies;
 mod leader_queue;
@@ -22,6 +21,7 @@ mod passwords;
 mod pending;
 mod proposals;
 mod proposer;
+mod recorder;
 mod reporting;
 mod revalidations;
 mod role;
@@ -39,10 +39,10 @@ use tokio::sync::oneshot;
 use tracing::info;
 
 pub use context::Now;
-pub use history::HistoryJob;
 pub use latencies::{LatencyTracker, TurnTimes};
 pub use maintenance::Command;
 pub use operator::{COMMAND_SCHEME, KILL_COMMAND, OperatorInput, OperatorWrite};
+pub use recorder::HistoryJob;
 pub use status::{EnsembleStatus, Mode, ReplicaStatus, SessionDump, Sizes};
 
 use crate::auth::{Audit, Passwords};
@@ -57,9 +57,9 @@ use applier::Applier;
 use context::Context;
 use expiry_timer::ExpiryTimer;
 use freshness::Freshness;
-use history::HistoryRecorder;
 use maintenance::Maintenance;
 use proposer::Proposer;
+use recorder::HistoryRecorder;
 use role::ServingRole;
 use role_timers::RoleTimers;
 use sessions::{Sessions, leader_contact, local_kind};
@@ -299,7 +299,7 @@ impl Replica {
         self.cx.staged.front().is_some_and(Staged::is_long)
     }
 
-    /// A full queue keeps the heir's ACKs from being read, so a hand-over cannot pause that.
+    /// A full queue keeps the successor's ACKs from being read, so a hand-over cannot pause that.
     fn is_paused(&self) -> bool {
         self.cx.peer.is_paused() && !self.role.proposer().is_some_and(Proposer::is_full)
     }

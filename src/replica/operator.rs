@@ -8,7 +8,7 @@ use jute::{Decode, Features, Identity, OpCode, ReconfigRequest, SessionId};
 use tokio::sync::oneshot;
 
 use super::context::Context;
-use super::history::HistoryJob;
+use super::recorder::HistoryJob;
 use super::role::ServingRole;
 use super::sessions::Sessions;
 use crate::session::Submission;

@@ -74,7 +74,7 @@ impl Server {
         let history = HistoryWriter::open(&config.storage, log.last());
         let recovered = Recovered {
             log: LogState {
-                epoch_ends: log.marks(),
+                epoch_ends: log.epoch_ends(),
                 committed: log.committed(),
                 accepted_epoch,
                 current_epoch,
@@ -83,7 +83,7 @@ impl Server {
             },
             tree: store.tree.clone(),
             history_end: history.end_for(store.tree.number()),
-            memory_bytes: store::spare_bytes(&config.storage),
+            memory_bytes: store::tree_memory_bytes(&config.storage),
         };
 
         let (meter, now) = (monitor.meter.clone(), clock::now());

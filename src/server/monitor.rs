@@ -319,7 +319,7 @@ impl Monitor {
 
     /// Puts a reloaded configuration into force, and returns once it is. One caller at a time.
     pub fn reconfigure(&self, config: Config) {
-        let (memory_bytes, config) = (store::spare_bytes(&config.storage), Arc::new(config));
+        let (memory_bytes, config) = (store::tree_memory_bytes(&config.storage), Arc::new(config));
         self.config.send_replace(config.clone());
         self.send(Event::Input(Input::Reload(config.clone(), memory_bytes)));
         // A tree that comes after this answer is opened with the new budget.

@@ -20,9 +20,10 @@ use super::budget::BudgetShare;
 use super::inbox::{ConnectionId, Inbox};
 use super::outbox::Handled;
 use super::queue::MAX_WAITING;
-use super::request::{Request, Route, SessionKind, Submission};
+use super::request::{Request, Route, SessionKind};
 use super::responder::{Lifecycle, Responder};
 use super::service::ClientService;
+use super::submission::Submission;
 use super::throttle::ThrottleDecision;
 use crate::meter::{Count, Traffic};
 use crate::tree::{Credentials, Loads, Missing, StorageError};
@@ -224,7 +225,7 @@ impl Connection {
             && let Some(index) = state.requests.next_write()
         {
             let write = &mut state.requests.waiting[index];
-            if write.header.opcode != OpCode::CLOSE_SESSION {
+            if write.header.opcode != OpCode::CLOSE_SESSION && !write.upgrades_session {
                 let outstanding = || meter.outstanding_requests() + count;
                 decision = throttle.decide(outstanding, || now - write.received, self.timeout_ms);
             }

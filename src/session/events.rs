@@ -128,7 +128,7 @@ impl PartialEq for Cursor {
 impl Eq for Cursor {}
 
 /// Cursors that have come together, and the number of their earliest event.
-struct Batch {
+struct CursorGroup {
     first: ChangeNumber,
     cursors: Vec<Cursor>,
 }
@@ -139,7 +139,7 @@ pub struct EventQueue {
     cursors: BinaryHeap<Cursor>,
     /// A backlog, in order. In the heap it would be copied as it grows, for all watchers at the same
     /// moment and under the lock of the watches.
-    later: VecDeque<Batch>,
+    later: VecDeque<CursorGroup>,
     cursor_count: usize,
     cursor_charge: Option<Charge>,
     /// The watch limit has paid for a cursor for each watched path, as a single change may need.
@@ -184,7 +184,7 @@ impl EventQueue {
             Some(last) if last.cursors.len() < MIN_BATCH => last.cursors.append(&mut cursors),
             _ => {
                 cursors.shrink_to_fit();
-                self.later.push_back(Batch { first, cursors });
+                self.later.push_back(CursorGroup { first, cursors });
             }
         }
         self.take_due_batches();

@@ -30,7 +30,7 @@ const ITEMS_PER_LOCK: usize = if cfg!(test) { 3 } else { 2048 };
 /// the watchers of one path, since those are visited again in each slice.
 const VISITS_PER_LOCK: usize = 1 << 16;
 /// How long a connection waits for the watches before it lets other connections have its thread.
-const LOCK_PATIENCE: Duration = Duration::from_micros(100);
+const LOCK_TIMEOUT: Duration = Duration::from_micros(100);
 /// With this much in the queue, nothing more is published. A watcher's reply may wait for all of it.
 /// One batch of a thousand changes, as `deleteall` sends them, is above it, so no second one is added.
 const MAX_QUEUED_BYTES: usize = 48 << 10;
@@ -166,7 +166,7 @@ impl FanOut {
         let published = zxid.max(self.completed());
         let distributed = || Zxid(self.first_undistributed.load(Acquire) - 1);
         if distributed() < zxid
-            && let Some(mut watching) = self.watching.try_lock_for(LOCK_PATIENCE)
+            && let Some(mut watching) = self.watching.try_lock_for(LOCK_TIMEOUT)
         {
             self.distribute(&mut watching);
         }

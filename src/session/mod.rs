@@ -30,6 +30,7 @@ mod request;
 mod responder;
 mod service;
 mod set_watches;
+mod submission;
 #[cfg(test)]
 mod tests;
 mod throttle;
@@ -50,8 +51,9 @@ pub use ids::SessionIds;
 pub use inbox::ConnectionId;
 pub use leader_contact::LeaderContact;
 pub use publisher::Publisher;
-pub use request::{SessionKind, Submission};
+pub use request::SessionKind;
 pub use service::ClientService;
+pub use submission::Submission;
 pub use throttle::HandshakeThrottle;
 pub use tracker::SessionTracker;
 pub use transport::{Next, Transport};

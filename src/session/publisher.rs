@@ -24,19 +24,19 @@ pub struct Publisher<'a> {
     changes: usize,
     events: Vec<NodeEvent>,
     completions: Vec<Completion>,
-    requesters: Vec<Requester>,
+    requesters: Vec<Recipient>,
     /// Freed once the lock is.
     obsolete: Vec<ObsoleteVersions>,
 }
 
 /// A connection that has the next `count` completions.
-struct Requester {
+struct Recipient {
     connection: Arc<Connection>,
     count: usize,
     pin: Option<VersionPin>,
 }
 
-impl Requester {
+impl Recipient {
     /// Call it before the connection's write is published.
     fn note(all: &mut Vec<Self>, connection: &Arc<Connection>, tree: &mut TreeWriter) {
         let is_same = |it: &Self| Arc::ptr_eq(&it.connection, connection);
@@ -98,7 +98,7 @@ impl<'a> Publisher<'a> {
         }
 
         if let Some(connection) = requester {
-            Requester::note(&mut self.requesters, connection, tree);
+            Recipient::note(&mut self.requesters, connection, tree);
         }
         let completion = Completion {
             zxid: staged.header.zxid,
@@ -138,7 +138,7 @@ impl<'a> Publisher<'a> {
         };
         let (service, mut completions) = (self.service, self.completions.drain(..));
         let complete = || {
-            for Requester {
+            for Recipient {
                 connection,
                 count,
                 pin,

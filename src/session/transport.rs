@@ -10,7 +10,7 @@ use tracing::warn;
 use super::buffers::{ReadBuffer, WriteBuffer};
 use super::compression::Compressor;
 use super::connection::{Connection, WaitingFor};
-use super::request::Submission;
+use super::submission::Submission;
 use crate::meter::Traffic;
 
 /// How often a connection looks again whether a budget has room, or its client has stalled.

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::fs::{self, File, Permissions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -67,7 +67,7 @@ pub fn create_directory(path: &Path) -> Result<(), StoreError> {
 
 /// Gives a file new contents, durably. A crash leaves the old ones or the new.
 pub fn replace(path: &Path, contents: &[u8]) -> Result<(), StoreError> {
-    replace_like(path, contents, None)
+    replace_with(path, |file| file.write_all(contents))
 }
 
 /// Like [`replace`], for a file that holds a secret.
@@ -80,7 +80,11 @@ pub fn apply(change: &FileChange, model: &Path) -> Result<(), StoreError> {
     match change {
         FileChange::Write(path, contents) => {
             let permissions = model.metadata().at(model)?.permissions();
-            replace_like(path, contents, Some(permissions))
+            // Whoever could open the draft for a moment could read all that it gets.
+            replace_with_mode(path, 0o600, |file| {
+                file.get_ref().set_permissions(permissions)?;
+                file.write_all(contents)
+            })
         }
         FileChange::Remove(path) => remove(path),
     }
@@ -103,17 +107,6 @@ pub fn delete_with_pause(path: &Path) -> Result<Duration, StoreError> {
     Ok(Duration::from_secs_f64(
         bytes as f64 / DELETED_BYTES_PER_SECOND,
     ))
-}
-
-fn replace_like(
-    path: &Path,
-    contents: &[u8],
-    permissions: Option<Permissions>,
-) -> Result<(), StoreError> {
-    replace_with(path, |file| {
-        permissions.map_or(Ok(()), |it| file.get_ref().set_permissions(it))?;
-        file.write_all(contents)
-    })
 }
 
 /// Like [`replace`], for contents that are streamed.
@@ -164,13 +157,17 @@ pub fn lock(directory: &Path) -> Result<File, StoreError> {
         .append(true)
         .open(&path)
         .at(&path)?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => {
-            Err(StoreError::new(directory, "it is in use by another server"))
+    // It may take several tries, since `is_locked` holds the lock for a moment.
+    const TRIES: usize = 10;
+    const PAUSE: Duration = Duration::from_millis(10);
+    for _ in 0..TRIES {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) => std::thread::sleep(PAUSE),
+            Err(TryLockError::Error(error)) => return Err(error).at(&path),
         }
-        Err(TryLockError::Error(error)) => Err(error).at(&path),
     }
+    Err(StoreError::new(directory, "it is in use by another server"))
 }
 
 /// Whether a server holds the directory.

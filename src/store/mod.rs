@@ -29,7 +29,7 @@ use layout::{has_log, own_directory};
 pub use live_files::LiveFiles;
 pub use log::{Log, LogReader, MigrationState, Recycler};
 pub use read_only::{ReadOnlyStore, TempTree};
-pub use trees::{Trees, spare_bytes};
+pub use trees::{Trees, tree_memory_bytes};
 pub use watchdog::DiskWatchdog;
 
 use crate::config::StorageConfig;

@@ -19,7 +19,7 @@ use crate::tree::{self, Storage};
 const ROCKSDB_SHARE: usize = 4;
 
 /// What RocksDB leaves of the memory budget for the tree's own cache.
-pub fn spare_bytes(config: &StorageConfig) -> usize {
+pub fn tree_memory_bytes(config: &StorageConfig) -> usize {
     config.cache_bytes - config.cache_bytes / ROCKSDB_SHARE
 }
 

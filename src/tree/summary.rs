@@ -7,7 +7,7 @@ use jute::{Decode, Encode, SessionId, Zxid, records};
 use super::{Node, Records, StorageError, keys};
 
 /// What a node takes in a SNAP, beside its path and data.
-const NODE_OVERHEAD: u64 = 100;
+const SNAP_NODE_OVERHEAD: u64 = 100;
 
 records! {
     /// What is known of the whole tree without a scan.
@@ -38,7 +38,7 @@ impl Summary {
 
     /// About what a SNAP of the tree takes.
     pub fn snapshot_bytes(&self) -> u64 {
-        self.bytes + self.nodes * NODE_OVERHEAD
+        self.bytes + self.nodes * SNAP_NODE_OVERHEAD
     }
 
     pub(super) fn add(&mut self, path: &str, node: &Node) {

@@ -1,7 +1,7 @@
 //! The leader's part in `move-leader`, `drain` and SIGTERM. It takes one command at a time.
 //!
 //! It first sees which followers answer and have applied what it has, while writes go on. Only for
-//! a hand-over does it then stop proposing, until the heir has logged everything.
+//! a hand-over does it then stop proposing, until the successor has logged everything.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -34,7 +34,7 @@ struct Attempt {
     ping: i64,
     last: Zxid,
     /// While there is one, nothing is proposed.
-    heir: Option<ServerId>,
+    successor: Option<ServerId>,
 }
 
 impl Commands {
@@ -45,10 +45,10 @@ impl Commands {
     }
 
     pub fn pauses_proposals(&self) -> bool {
-        self.attempt.is_some_and(|it| it.heir.is_some())
+        self.attempt.is_some_and(|it| it.successor.is_some())
     }
 
-    /// Gives the heir, once the leader must hand over.
+    /// Gives the successor, once the leader must hand over.
     pub fn advance(&mut self, cx: &mut Context, learners: &mut LearnerMaster) -> Option<ServerId> {
         if cx.is_leaving && self.queue.is_empty() && self.next_own.is_none_or(|at| cx.now >= at) {
             let own = cx.command(CommandKind::STEP_DOWN, cx.id);
@@ -66,7 +66,7 @@ impl Commands {
                 _ => {}
             }
             if verdict.kind == VerdictKind::DONE && verdict.server != cx.id {
-                info!(heir = %verdict.server, "handing over");
+                info!(successor = %verdict.server, "handing over");
                 return Some(verdict.server);
             }
         }
@@ -89,10 +89,10 @@ impl Commands {
                 until: cx.now + STEP_TIMEOUT,
                 ping: learners.pings,
                 last: cx.history.last(),
-                heir: None,
+                successor: None,
             }
         });
-        if attempt.heir.is_none() {
+        if attempt.successor.is_none() {
             let has_caught_up = |it: &LearnerHandler| {
                 let has_applied = it.reported.is_some_and(|it| it.applied >= attempt.last);
                 has_applied && it.answered_ping >= attempt.ping
@@ -102,15 +102,19 @@ impl Commands {
                     learners.note_leaving(command.server);
                     return Some(VerdictKind::DONE.about(leader));
                 }
-                Ok(heir) => (attempt.heir, attempt.until) = (Some(heir), cx.now + STEP_TIMEOUT),
+                Ok(successor) => {
+                    (attempt.successor, attempt.until) = (Some(successor), cx.now + STEP_TIMEOUT)
+                }
                 Err(refusal) => return (cx.now >= attempt.until).then_some(refusal),
             }
         }
-        let (heir, last) = (attempt.heir?, cx.history.last());
-        let has_all = learners.follower(heir).is_some_and(|it| it.acked >= last);
+        let (successor, last) = (attempt.successor?, cx.history.last());
+        let has_all = learners
+            .follower(successor)
+            .is_some_and(|it| it.acked >= last);
         match has_all && cx.history.committed() == last {
-            true => Some(VerdictKind::DONE.about(heir)),
-            false => (cx.now >= attempt.until).then_some(VerdictKind::LAGGING.about(heir)),
+            true => Some(VerdictKind::DONE.about(successor)),
+            false => (cx.now >= attempt.until).then_some(VerdictKind::LAGGING.about(successor)),
         }
     }
 }
@@ -176,7 +180,7 @@ fn choose_leader(
     let ready = || (learners.followers()).filter(|it| is_ready(it) && is_wanted(it.info.id));
     let staying = ready().filter(|it| !it.is_leaving());
     match (staying.max_by_key(|it| it.acked), ready().next()) {
-        (Some(heir), _) => Ok(heir.info.id),
+        (Some(successor), _) => Ok(successor.info.id),
         (None, Some(leaving)) => Err(VerdictKind::LEAVING.about(leaving.info.id)),
         (None, None) => Err(VerdictKind::LAGGING.about(named)),
     }

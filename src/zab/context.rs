@@ -5,8 +5,8 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use jute::{
-    Command, CommandKind, EnsembleId, EnsembleIdentity, EnsembleRecord, Epoch, Features, Key,
-    LastVoters, Notification, Packet, PeerCredentials, PeerInfo, PeerState, ServerId, Vote, Zxid,
+    Command, CommandKind, EnsembleRecord, Epoch, Features, LastVoters, Notification, Packet,
+    PeerCredentials, PeerInfo, PeerState, ServerId, Vote, Zxid,
 };
 use tracing::info;
 
@@ -14,71 +14,15 @@ use super::digests::DigestChecks;
 use super::history::LogPosition;
 use super::messages::{DialOutcome, Outputs};
 use super::own_hosts::OwnHosts;
+use super::settings::PeerSettings;
 use super::{
     Action, Allowlist, Event, History, LeaderReply, Link, LogOp, LogState, Memberships, Origin,
     RateLimitedLog,
 };
-use crate::config::{Config, EnsembleConfig, Member, Membership, confirmation_limit};
+use crate::config::{EnsembleConfig, Member, Membership};
 
 /// The top byte of a standalone server's session ids.
 const STANDALONE_ID: ServerId = ServerId(1);
-/// The share of the memory budget for transactions that are durable and wait to be applied.
-const WINDOW_SHARE: usize = 16;
-const MAX_WINDOW_BYTES: usize = 32 << 20;
-const MIN_LAG_BYTES: u64 = 128 << 20;
-const MIN_HEARTBEAT: Duration = Duration::from_millis(10);
-const MAX_HEARTBEAT: Duration = Duration::from_millis(100);
-/// A connection outlasts this many heartbeats without a confirmation, however short its session.
-const HEARTBEATS_PER_CONFIRMATION_LIMIT: u32 = 4;
-
-#[derive(Debug, Clone)]
-pub struct PeerSettings {
-    pub tick: Duration,
-    /// Between a leader's heartbeats, and between its pings.
-    pub heartbeat: Duration,
-    pub reconfig: bool,
-    pub window_bytes: usize,
-    /// How much further behind a learner may fall while it catches up, however small the tree is.
-    pub min_lag_bytes: u64,
-    /// The highest counter that a leader uses before it makes way for a new epoch.
-    pub epoch_capacity: u32,
-    pub ensemble: Option<EnsembleConfig>,
-    pub features: Features,
-    /// The secret by which a callback tells our connections from an impostor's.
-    pub token: Key,
-    /// The identity that this server proposes, should it lead an ensemble that has none.
-    pub new_identity: EnsembleIdentity,
-}
-
-impl PeerSettings {
-    /// `random` must not be predictable.
-    pub fn new(config: &Config, mut random: impl FnMut() -> u128) -> Self {
-        let limit = (config.ensemble.as_ref()).map_or(Duration::MAX, |it| {
-            confirmation_limit(config.clients.min_session_timeout_ms, it.sync_limit)
-        });
-        Self {
-            heartbeat: (limit / HEARTBEATS_PER_CONFIRMATION_LIMIT)
-                .clamp(MIN_HEARTBEAT, MAX_HEARTBEAT),
-            features: match config.security.keyed_passwords {
-                true => Features::ALL,
-                false => Features::ALL.without(Features::KEYED_PASSWORDS),
-            },
-            token: Key(random()),
-            new_identity: EnsembleIdentity {
-                id: EnsembleId((random() as u64).max(1)),
-                password_key: Key(random()),
-                member_key: Key(random()),
-                ..EnsembleIdentity::default()
-            },
-            tick: config.tick,
-            reconfig: config.rules.reconfig,
-            window_bytes: (config.storage.cache_bytes / WINDOW_SHARE).min(MAX_WINDOW_BYTES),
-            min_lag_bytes: config.storage.log_retention_bytes.max(MIN_LAG_BYTES),
-            epoch_capacity: u32::MAX - 1,
-            ensemble: config.ensemble.clone(),
-        }
-    }
-}
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct PeerCounts {
@@ -131,8 +75,8 @@ pub struct Context {
     /// How many links to a leader or an observer master this server has dialled.
     pub dials: u64,
     pub own_hosts: OwnHosts,
-    /// Whether the role came from a reconfiguration. Java closes its election port for a moment
-    /// at each one, so a failed dial then says nothing.
+    /// Whether the role began without an election: by a reconfiguration or a hand-over. Java closes
+    /// its election port for a moment at a reconfiguration, so a failed dial then says nothing.
     pub is_handed_over: bool,
     /// A leader had a quorum at this time, and has the touches that this server had then.
     pub confirmed_at: Instant,

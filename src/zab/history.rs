@@ -55,7 +55,7 @@ pub struct History {
     unlogged: Vec<RawTxn>,
     unissued: Vec<LogOp>,
     /// For each operation not yet done: where the log ends after it, and the bytes that it adds.
-    undone: VecDeque<(Zxid, usize)>,
+    in_flight: VecDeque<(Zxid, usize)>,
     done: u64,
     unsynced_bytes: usize,
     appended_bytes: u64,
@@ -223,7 +223,7 @@ impl History {
             self.window_bytes -= weight(&txn);
         }
         (self.durable, self.window_after) = (keep, self.window_after.min(keep));
-        self.undone.iter_mut().for_each(|(end, _)| *end = keep);
+        self.in_flight.iter_mut().for_each(|(end, _)| *end = keep);
         self.issue(LogOp::Truncate(keep));
     }
 
@@ -247,8 +247,8 @@ impl History {
             ..LogState::default()
         };
         let old = std::mem::replace(self, Self::new(log, base, self.window_budget));
-        (self.unissued, self.undone, self.done) = (old.unissued, old.undone, old.done);
-        self.undone.iter_mut().for_each(|(end, _)| *end = base);
+        (self.unissued, self.in_flight, self.done) = (old.unissued, old.in_flight, old.done);
+        self.in_flight.iter_mut().for_each(|(end, _)| *end = base);
         self.issue(LogOp::Install(new));
     }
 
@@ -305,14 +305,14 @@ impl History {
     pub(super) fn issue(&mut self, operation: LogOp) -> LogPosition {
         self.issue_append();
         self.unissued.push(operation);
-        self.undone.push_back((self.last(), 0));
+        self.in_flight.push_back((self.last(), 0));
         self.barrier()
     }
 
     fn issue_append(&mut self) {
         if !self.unlogged.is_empty() {
             let txns = std::mem::take(&mut self.unlogged);
-            self.undone
+            self.in_flight
                 .push_back((self.last(), txns.iter().map(weight).sum()));
             let committed = self.committed;
             self.unissued.push(LogOp::Append(txns, committed));
@@ -325,7 +325,7 @@ impl History {
     }
 
     pub(super) fn on_logged(&mut self, operations: usize, base: Zxid) {
-        for (end, bytes) in self.undone.drain(..operations) {
+        for (end, bytes) in self.in_flight.drain(..operations) {
             self.durable = end;
             self.unsynced_bytes -= bytes;
         }
@@ -336,7 +336,7 @@ impl History {
     /// The log passes this barrier once everything so far is durable.
     pub(super) fn barrier(&mut self) -> LogPosition {
         self.issue_append();
-        LogPosition(self.done + self.undone.len() as u64)
+        LogPosition(self.done + self.in_flight.len() as u64)
     }
 
     pub(super) fn has_passed(&self, barrier: LogPosition) -> bool {
@@ -345,7 +345,7 @@ impl History {
 
     /// Whether the log has done all that it was given.
     pub fn is_log_idle(&self) -> bool {
-        self.undone.is_empty()
+        self.in_flight.is_empty()
     }
 
     /// Whether every transaction is durable.

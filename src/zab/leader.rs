@@ -12,18 +12,18 @@ use super::context::{Context, Exit, RoleResult, give_up};
 use super::history::LogPosition;
 use super::learner_master::{HandlerStage, LearnerHandler, LearnerMaster, Phase};
 use super::reconfig::Reconfigs;
-use super::record::RecordKeeper;
+use super::record::RecordWriter;
 use super::{Event, LeaderReply, Origin, Refusal, Role, memberships};
 use crate::config::Membership;
 
 /// How long a leader that is not yet established waits for a follower to connect again.
 const REDIAL_GRACE: Duration = Duration::from_secs(1);
-/// How long a planned hand-over waits for other learners than the heir to hang up.
+/// How long a planned hand-over waits for other learners than the successor to hang up.
 const HANG_UP_WAIT: Duration = Duration::from_millis(20);
 
 pub struct Leader {
     pub learners: LearnerMaster,
-    pub record: RecordKeeper,
+    pub record: RecordWriter,
     pub reconfigs: Reconfigs,
     pub commands: Commands,
     /// The log write that the next phase waits for.
@@ -60,7 +60,7 @@ impl Leader {
     pub fn new(cx: &Context) -> Self {
         Self {
             learners: LearnerMaster::new(cx, Phase::Gathering),
-            record: RecordKeeper::default(),
+            record: RecordWriter::default(),
             reconfigs: Reconfigs::default(),
             commands: Commands::default(),
             unanswered_pings: VecDeque::new(),
@@ -216,9 +216,9 @@ impl Leader {
         self.learners.advance(cx);
         if self.learners.phase == Phase::Serving
             && self.handing_over.is_none()
-            && let Some(heir) = self.commands.advance(cx, &mut self.learners)
+            && let Some(successor) = self.commands.advance(cx, &mut self.learners)
         {
-            self.learners.hand_over(cx, heir);
+            self.learners.hand_over(cx, successor);
             self.handing_over = Some(HandOver {
                 others_by: cx.now + HANG_UP_WAIT,
                 successor_by: cx.now + cx.settings.tick,

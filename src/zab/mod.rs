@@ -23,10 +23,11 @@ mod rate_limited_log;
 mod reconfig;
 mod record;
 mod role;
+mod settings;
 mod snapshot;
 mod trust;
 
-pub use context::{PeerCounts, PeerSettings};
+pub use context::PeerCounts;
 pub use election::links::{ElectionAction, ElectionLinks, Endpoint, InitialMessage, peek_vote};
 pub use history::{History, LogState};
 pub use learner_master::LearnerStatus;
@@ -37,5 +38,6 @@ pub use messages::{
 };
 pub use peer::Peer;
 pub use rate_limited_log::RateLimitedLog;
+pub use settings::PeerSettings;
 pub use snapshot::{Snapshot, SnapshotReceiver, send_snapshot};
 pub use trust::{Allowlist, PeerTrust, Refusal};

@@ -394,7 +394,7 @@ impl Peer {
         }
     }
 
-    /// A server that is leaving hands over whenever it leads, and is nobody's heir.
+    /// A server that is leaving hands over whenever it leads, and is nobody's successor.
     pub fn set_leaving(&mut self, is_leaving: bool) {
         self.cx.is_leaving = is_leaving;
     }

@@ -18,7 +18,7 @@ use super::history::LogPosition;
 use super::learner_master::{HandlerStage, LearnerHandler, LearnerMaster, Phase};
 
 #[derive(Default)]
-pub struct RecordKeeper {
+pub struct RecordWriter {
     /// The write of our latest version, until a quorum has stored that.
     unsettled: Option<LogPosition>,
     /// Whether the record has changed under its old version.
@@ -34,7 +34,7 @@ pub struct RecordKeeper {
     reviewed: Option<(Phase, Zxid)>,
 }
 
-impl RecordKeeper {
+impl RecordWriter {
     pub fn on_report(&mut self, report: LearnerReport, now: Instant) {
         let earlier = self.reports.insert(report.id, (report, now));
         self.is_due |= earlier.is_none_or(|(it, _)| it != report);

@@ -59,8 +59,8 @@ impl World {
             }
             5 => self.damage_disk_if_safe(id, outage),
             6 => {
-                let heir = self.env.rng.one_in(2).then_some(victim);
-                self.command(id, Command::MoveLeader(heir));
+                let successor = self.env.rng.one_in(2).then_some(victim);
+                self.command(id, Command::MoveLeader(successor));
             }
             7 => {
                 for id in self.env.params.ids() {

@@ -44,7 +44,7 @@ fn start(manifest: &[u8], segments: impl Iterator<Item = Vec<u8>>) -> Option<()>
     log.tree()?;
     let mut position = log.base();
     log.recover(position).ok()?;
-    let last = *log.marks().last().unwrap();
+    let last = *log.epoch_ends().last().unwrap();
     while position < last {
         let txns = log.reader().read(position, last).ok()?;
         assert!(!txns.is_empty());

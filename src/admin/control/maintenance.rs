@@ -16,14 +16,14 @@ use crate::server::status::Mode;
 const POLL: Duration = Duration::from_millis(5);
 /// Counting the connections takes a time that grows with their number.
 const DRAIN_POLL: Duration = Duration::from_millis(100);
-/// For the leader's verdict, and for the heir to lead.
+/// For the leader's verdict, and for the successor to lead.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const STEP_DOWN_TIMEOUT: Duration = Duration::from_millis(2500);
 
 /// The leader is asked one thing at a time.
 static TURN: Mutex<()> = Mutex::const_new(());
 
-/// Returns once the learners know the heir, or there is none to be had.
+/// Returns once the learners know the successor, or there is none to be had.
 pub async fn step_down(monitor: &Monitor) {
     let handed_over = async {
         let verdict = monitor.command(Command::StepDown).await?;
@@ -39,9 +39,9 @@ pub async fn step_down(monitor: &Monitor) {
 
 /// Gives the new leader.
 pub async fn move_leader(monitor: &Monitor, to: Option<ServerId>) -> Result<i64> {
-    let heir = decide(monitor, Command::MoveLeader(to)).await?;
-    await_leader(monitor, heir).await?;
-    Ok(heir.0)
+    let successor = decide(monitor, Command::MoveLeader(to)).await?;
+    await_leader(monitor, successor).await?;
+    Ok(successor.0)
 }
 
 pub async fn drain(monitor: &Monitor, time: Duration, progress: &Progress) -> Result<()> {

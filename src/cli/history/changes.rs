@@ -145,7 +145,7 @@ impl Change {
             Operation::CloseSession => "sessionClosed",
             Operation::ExpireSession if is_kill => "sessionKilled",
             Operation::ExpireSession => "sessionExpired",
-            Operation::EndSession => "sessionEnded",
+            Operation::CloseInSlices => "sessionEnded",
             Operation::Reap if lifetime == Some(Lifetime::Container) => "containerReaped",
             Operation::Reap => "ttlReaped",
             Operation::Count | Operation::Session => unreachable!("these are not listed"),
@@ -155,7 +155,7 @@ impl Change {
     pub fn to_row(&self, with_data: bool) -> Row {
         let Self { record, old, new } = self;
         let session = match (record.operation, old.as_ref().map(NodeImage::lifetime)) {
-            (Operation::EndSession, Some(Lifetime::Ephemeral(owner))) => owner,
+            (Operation::CloseInSlices, Some(Lifetime::Ephemeral(owner))) => owner,
             _ => record.session,
         };
         let (addresses, identities): (Vec<_>, Vec<_>) =

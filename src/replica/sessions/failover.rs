@@ -109,7 +109,7 @@ impl Sessions {
         self.connections.on_claimed(session);
         let mut lacking = self.writes.to_send_again(session);
         if !self.local.knows(session) {
-            Submission::fence(&mut lacking, cx.peer.history().applied());
+            Submission::note_applied(&mut lacking, cx.peer.history().applied());
         }
         if !lacking.is_empty() {
             self.pass_on(cx, role, lacking, cx.now.instant);

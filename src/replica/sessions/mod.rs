@@ -306,7 +306,7 @@ impl Sessions {
             requests.retain(|it| is_sync(it) && role.mode().is_some());
         }
         if !is_local {
-            Submission::fence(&mut requests, cx.peer.history().applied());
+            Submission::note_applied(&mut requests, cx.peer.history().applied());
         }
         self.pass_on(cx, role, requests, since);
     }

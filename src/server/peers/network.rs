@@ -46,7 +46,7 @@ pub struct PeerNetwork {
 impl PeerNetwork {
     /// For the cache of a tree that is being received.
     pub fn import_bytes(&self) -> usize {
-        store::spare_bytes(&self.monitor.config().storage) / IMPORT_SHARE
+        store::tree_memory_bytes(&self.monitor.config().storage) / IMPORT_SHARE
     }
 
     pub fn tell(&self, input: zab::Input) {

@@ -44,13 +44,17 @@ impl Server {
     }
 
     fn connect(&mut self) -> Client {
+        self.connect_as(SessionKind::Standalone)
+    }
+
+    fn connect_as(&mut self, kind: SessionKind) -> Client {
         self.connections += 1;
         let session = Touch {
             session: SessionId(self.connections as i64),
             timeout_ms: 1,
         };
         let (service, id) = (self.service.clone(), ConnectionId(self.connections));
-        let (kind, peer) = (SessionKind::Standalone, Ipv4Addr::LOCALHOST.into());
+        let peer = Ipv4Addr::LOCALHOST.into();
         let connection = Connection::new(
             service,
             id,
@@ -165,4 +169,21 @@ fn set_data<'a>(path: &'a str, data: &'a [u8]) -> Write<'a> {
         data: Some(data),
         version: ANY_VERSION,
     })
+}
+
+/// Its refusal once left the connection waiting for ever for the transaction of its `closeSession`.
+#[test]
+fn the_write_that_upgrades_a_session_passes_the_throttle() {
+    let mut server = Server::new("request_throttle_max_requests=1", 0);
+    let mut client = server.connect_as(SessionKind::Local { upgradable: true });
+    for mode in [
+        CreateMode::PERSISTENT,
+        CreateMode::EPHEMERAL,
+        CreateMode::EPHEMERAL,
+    ] {
+        let fields = (("/a", &b""[..]), (vec![AclEntry::OPEN], mode));
+        client.send(OpCode::CREATE, fields);
+    }
+    client.run(&mut server);
+    assert_eq!(server.submitted.len(), 2);
 }

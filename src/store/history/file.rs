@@ -28,7 +28,7 @@ records! {
         previous_end: Zxid,
     }
 
-    /// A history has every change after the one transaction and through the other.
+    /// A history has every change after `after`, up to and including `through`.
     #[derive(Copy)]
     pub struct HistoryRange {
         after: Zxid,

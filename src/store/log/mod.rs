@@ -131,7 +131,7 @@ impl Log {
     }
 
     /// Where the segments begin and the log ends, ascending. These include the end of each epoch.
-    pub fn marks(&self) -> Vec<Zxid> {
+    pub fn epoch_ends(&self) -> Vec<Zxid> {
         let starts = self.manifest.segments.iter().map(|segment| segment.after);
         let earlier = starts.filter(|zxid| *zxid < self.last);
         earlier.chain([self.last]).collect()

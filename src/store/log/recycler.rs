@@ -40,7 +40,7 @@ pub struct Recycler {
 
 enum Task {
     Save,
-    Sort(u64),
+    Classify(u64),
     MakeSpare,
     Delete(u64),
 }
@@ -71,7 +71,7 @@ impl Recycler {
             if !contents.unlisted.is_empty() {
                 break Task::Save;
             } else if let Some(number) = contents.unused.pop_front() {
-                break Task::Sort(number);
+                break Task::Classify(number);
             } else if is_wanted && !contents.is_closed {
                 break Task::MakeSpare;
             } else if let Some(number) = self.surplus.pop_if(|_| may_delete) {
@@ -89,7 +89,7 @@ impl Recycler {
         drop(contents);
         match task {
             Task::Save => directory.save()?,
-            Task::Sort(number) => self.sort(number)?,
+            Task::Classify(number) => self.classify(number)?,
             Task::MakeSpare => self.make_spare()?,
             Task::Delete(number) => {
                 let pause = files::delete_with_pause(&files::path_of(&directory.path, number))?;
@@ -99,7 +99,7 @@ impl Recycler {
         Ok(true)
     }
 
-    fn sort(&mut self, number: u64) -> Result<(), StoreError> {
+    fn classify(&mut self, number: u64) -> Result<(), StoreError> {
         let path = files::path_of(&self.directory.path, number);
         let fits = REUSABLE_BYTES.contains(&path.metadata().at(&path)?.len());
         match fits && self.reusable.len() < MAX_REUSABLE_FILES {

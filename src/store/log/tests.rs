@@ -528,7 +528,7 @@ fn without_its_spare_a_segment_grows_to_twice_its_length() {
     for zxid in 1..=9 {
         append(&mut log, &quarter(zxid));
     }
-    assert_eq!(disk.open().unwrap().marks(), [0, 8, 9].map(Zxid));
+    assert_eq!(disk.open().unwrap().epoch_ends(), [0, 8, 9].map(Zxid));
 }
 
 #[test]

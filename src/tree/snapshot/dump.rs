@@ -2,34 +2,12 @@
 
 use std::io;
 
-use jute::{Encode, Malformed, SNAPSHOT_END, SnapshotNode};
+use jute::{Encode, SNAPSHOT_END, SnapshotNode};
 
+use super::error::TransferError;
 use super::scan::visit_records;
 use crate::tree::summary::load_sessions;
-use crate::tree::{Acl, Records, StorageError, keys, path};
-
-/// Why a snapshot could not be written or read. Only `Storage` is a fault of this server.
-#[derive(Debug, thiserror::Error)]
-pub enum TransferError {
-    #[error("the snapshot is invalid: {0}")]
-    Invalid(String),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error(transparent)]
-    Storage(#[from] StorageError),
-}
-
-impl TransferError {
-    pub fn invalid(cause: impl Into<String>) -> Self {
-        Self::Invalid(cause.into())
-    }
-}
-
-impl From<Malformed> for TransferError {
-    fn from(cause: Malformed) -> Self {
-        Self::Invalid(cause.to_string())
-    }
-}
+use crate::tree::{Acl, Records, keys, path};
 
 /// `records` must not change meanwhile.
 pub fn dump(records: &dyn Records, out: &mut dyn io::Write) -> Result<(), TransferError> {

@@ -3,6 +3,7 @@
 mod consistency;
 mod copy;
 mod dump;
+mod error;
 mod fingerprints;
 mod import;
 mod scan;
@@ -12,7 +13,8 @@ mod totals;
 
 pub use consistency::{ConsistencyCheck, verify};
 pub use copy::{RecordReceiver, send_records};
-pub use dump::{TransferError, dump};
+pub use dump::dump;
+pub use error::TransferError;
 pub use fingerprints::{BucketSums, Fingerprint, GROUP_LEVELS, GROUP_PARTS};
 pub use import::Import;
 pub use scan::{all_acls, root_acl};

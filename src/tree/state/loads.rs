@@ -13,7 +13,7 @@ use parking_lot::RwLockWriteGuard;
 
 use super::cache::{self, Cache};
 use super::published::ReadPin;
-use super::scans::{Found, Page, PageRequest, ScanHandle, ScanTurn};
+use super::scans::{Page, PageRequest, ScanHandle, ScanResult, ScanTurn};
 use super::{NameList, Published, Tree};
 use crate::tree::keys::{self, RecordKey};
 use crate::tree::path::Path;
@@ -112,7 +112,7 @@ impl Loads {
         take(self.has_answered.get_mut()) && self.bytes() > MAX_KEPT_BYTES
     }
 
-    pub(super) fn found(&self, subject: &Missing) -> Option<Found> {
+    pub(super) fn found(&self, subject: &Missing) -> Option<ScanResult> {
         self.scans.get(subject)?.found()
     }
 
@@ -270,8 +270,8 @@ impl Loads {
 
 fn share_children(tree: &Tree, path: &str, scan: &ScanHandle) {
     let names = || match scan.found()? {
-        Found::Names(names) => Some(names),
-        Found::Count(_) => None,
+        ScanResult::Names(names) => Some(names),
+        ScanResult::Count(_) => None,
     };
     let (mut published, bytes) = (tree.write(), names().map(|it| it.memory_bytes()));
     let Some(bytes) = bytes.filter(|it| published.cache.admits_list(*it)) else {
@@ -292,14 +292,14 @@ fn share_children(tree: &Tree, path: &str, scan: &ScanHandle) {
     }
 }
 
-fn scan_of(subject: &Missing) -> (RecordKey, Found) {
-    let no_names = || Found::Names(NameList::default());
+fn scan_of(subject: &Missing) -> (RecordKey, ScanResult) {
+    let no_names = || ScanResult::Names(NameList::default());
     match subject {
         Missing::Children(path) => (keys::children(path), no_names()),
         Missing::Ephemerals(session) => (keys::ephemerals(*session), no_names()),
         Missing::Descendants(path) => {
             let [_, further_down] = keys::descendants(path);
-            (further_down, Found::Count(0))
+            (further_down, ScanResult::Count(0))
         }
         Missing::Node(_) | Missing::Data(_) | Missing::RestOfTxn => {
             unreachable!("it needs no scan")

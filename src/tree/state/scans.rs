@@ -22,7 +22,7 @@ use crate::tree::{Records, StorageError};
 pub struct Scans(Arc<Mutex<BTreeMap<RecordKey, Scan>>>);
 
 struct Scan {
-    found: Found,
+    found: ScanResult,
     /// The first key that is not covered, or `None` once all are.
     next: Option<RecordKey>,
     holders: usize,
@@ -33,7 +33,7 @@ struct Scan {
 pub type ScanTurn = Arc<tokio::sync::Mutex<()>>;
 
 #[derive(Clone)]
-pub enum Found {
+pub enum ScanResult {
     /// What follows the prefix in each key.
     Names(NameList),
     Count(i64),
@@ -60,7 +60,7 @@ pub struct Page {
 
 impl Scans {
     /// A new scan begins with `nothing`, which says whether it lists or counts.
-    pub fn join(&self, prefix: RecordKey, nothing: Found) -> ScanHandle {
+    pub fn join(&self, prefix: RecordKey, nothing: ScanResult) -> ScanHandle {
         let new = || Scan {
             found: nothing,
             next: Some(prefix.clone()),
@@ -90,8 +90,8 @@ impl Scans {
                 continue;
             }
             match &mut scan.found {
-                Found::Names(names) => names.set(name_in(prefix, key), exists),
-                Found::Count(count) => *count += if exists { 1 } else { -1 },
+                ScanResult::Names(names) => names.set(name_in(prefix, key), exists),
+                ScanResult::Count(count) => *count += if exists { 1 } else { -1 },
             }
         }
     }
@@ -99,7 +99,7 @@ impl Scans {
 
 impl ScanHandle {
     /// The published state, once the scan is complete. Call it under the tree's lock.
-    pub fn found(&self) -> Option<Found> {
+    pub fn found(&self) -> Option<ScanResult> {
         self.with(|scan| scan.next.is_none().then(|| scan.found.clone()))
     }
 
@@ -141,11 +141,11 @@ impl ScanHandle {
             }
             scan.next = next;
             match &mut scan.found {
-                Found::Names(all) => {
+                ScanResult::Names(all) => {
                     all.append(&names);
                     names.memory_bytes()
                 }
-                Found::Count(count) => {
+                ScanResult::Count(count) => {
                     *count += names.len() as i64;
                     0
                 }
@@ -260,8 +260,8 @@ mod tests {
                     (_, None) => {
                         let prefix = PREFIXES.choose(rng).unwrap();
                         let nothing = match prefix.len() % 2 {
-                            0 => Found::Count(0),
-                            _ => Found::Names(NameList::default()),
+                            0 => ScanResult::Count(0),
+                            _ => ScanResult::Names(NameList::default()),
                         };
                         *reader = Some((scans.join(prefix.as_bytes().into(), nothing), None));
                     }
@@ -273,10 +273,12 @@ mod tests {
                         let prefix = &*scan.prefix;
                         let expected = model.iter().filter_map(|key| key.strip_prefix(prefix));
                         match scan.found() {
-                            Some(Found::Names(names)) => {
+                            Some(ScanResult::Names(names)) => {
                                 assert!(names.iter().map(str::as_bytes).eq(expected), "{seed}")
                             }
-                            Some(Found::Count(count)) => assert_eq!(count, expected.count() as i64),
+                            Some(ScanResult::Count(count)) => {
+                                assert_eq!(count, expected.count() as i64)
+                            }
                             None => {}
                         }
                         let request = scan.next_page(rng.random_range(0..8 * KEY_OVERHEAD));

@@ -11,7 +11,7 @@ use jute::{Buffer, SessionId, Zxid};
 
 use super::cache::CacheEntry;
 use super::published::PartialTxn;
-use super::scans::Found;
+use super::scans::ScanResult;
 use super::{Loads, Lookup, Missing, NameList, NodeEvent, Published, Tree};
 use crate::tree::{Data, Node, StorageError, path};
 
@@ -134,8 +134,8 @@ impl<'a> View<'a> {
         }
         self.wait_for_partial(|_| true)?;
         match self.scanned(Missing::Descendants(path.into()))? {
-            Found::Count(further_down) => Ok(i64::from(node.children) + further_down),
-            Found::Names(_) => unreachable!("descendants are counted"),
+            ScanResult::Count(further_down) => Ok(i64::from(node.children) + further_down),
+            ScanResult::Names(_) => unreachable!("descendants are counted"),
         }
     }
 
@@ -156,12 +156,12 @@ impl<'a> View<'a> {
 
     fn names(&self, subject: Missing) -> Result<NameList, Unloaded> {
         match self.scanned(subject)? {
-            Found::Names(names) => Ok(names),
-            Found::Count(_) => unreachable!("children and ephemerals are listed"),
+            ScanResult::Names(names) => Ok(names),
+            ScanResult::Count(_) => unreachable!("children and ephemerals are listed"),
         }
     }
 
-    fn scanned(&self, subject: Missing) -> Result<Found, Unloaded> {
+    fn scanned(&self, subject: Missing) -> Result<ScanResult, Unloaded> {
         self.loaded(|loads| loads.found(&subject), || subject.clone())
     }
 

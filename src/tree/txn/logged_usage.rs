@@ -1,6 +1,6 @@
 //! A new quota's usage travels in the transaction that creates its usage node, after that node's
 //! data, so that only the leader counts. A server that does not know of this counts for itself, and
-//! overwrites the data as ever.
+//! overwrites the data with its own count.
 
 use jute::{Buffer, Decode, Encode, TxnBody};
 

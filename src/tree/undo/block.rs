@@ -47,7 +47,7 @@ impl Column {
 }
 
 pub struct UndoBlock {
-    /// The block has every change after the one transaction and through the other.
+    /// The block has every change after `after`, up to and including `through`.
     pub after: Zxid,
     pub through: Zxid,
     /// The earliest time among the records, and that of the last one.
@@ -292,7 +292,7 @@ fn operation(txn: &Staged, change: &Change) -> Operation {
         }
         _ if txn.closes_session() && txn.header.cxid == 0 => Operation::ExpireSession,
         _ if txn.closes_session() => Operation::CloseSession,
-        (Some(node), None) if is_unasked && node.session().is_some() => Operation::EndSession,
+        (Some(node), None) if is_unasked && node.session().is_some() => Operation::CloseInSlices,
         _ if is_unasked => Operation::Reap,
         _ => Operation::Delete,
     }

@@ -31,7 +31,7 @@ pub enum Operation {
     /// An ephemeral goes, since a server has ended the session.
     ExpireSession = 5,
     /// An ephemeral goes ahead of its session, which has very many.
-    EndSession = 6,
+    CloseInSlices = 6,
     /// The leader deletes a container or a TTL node.
     Reap = 7,
     /// A parent's stat or a quota's usage follows another change.
@@ -44,7 +44,7 @@ impl Operation {
         use Operation::*;
         #[rustfmt::skip]
         let all = [
-            Create, Delete, SetData, SetAcl, CloseSession, ExpireSession, EndSession, Reap, Count,
+            Create, Delete, SetData, SetAcl, CloseSession, ExpireSession, CloseInSlices, Reap, Count,
             Session,
         ];
         all.into_iter().find(|it| *it as u32 == number)

@@ -351,10 +351,10 @@ impl Learner {
                 self.detector.on_round_trip(round_trip);
             }
             (Serving, Packet::Verdict(verdict)) => self.on_verdict(cx, verdict),
-            (_, Packet::HandOver(heir))
-                if self.is_up_to_date() && cx.memberships.may_lead(heir) =>
+            (_, Packet::HandOver(successor))
+                if self.is_up_to_date() && cx.memberships.may_lead(successor) =>
             {
-                self.leaving = Some((self.broadcast.committed, Exit::LeaderChosen(heir)));
+                self.leaving = Some((self.broadcast.committed, Exit::LeaderChosen(successor)));
             }
             (_, Packet::Authors(runs)) => {
                 (self.observers().into_iter()).for_each(|it| it.send_authors(cx, &runs));

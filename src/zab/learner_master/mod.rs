@@ -169,15 +169,15 @@ impl LearnerMaster {
         }
     }
 
-    /// Call it once every commit is sent. A learner that cannot be told finds the heir by election.
-    pub fn hand_over(&mut self, cx: &mut Context, heir: ServerId) {
-        self.successor = heir;
+    /// Call it once every commit is sent. A learner that cannot be told finds the successor by election.
+    pub fn hand_over(&mut self, cx: &mut Context, successor: ServerId) {
+        self.successor = successor;
         self.disconnect_if(cx, |_, it| {
             let is_ready = it.stage == HandlerStage::UpToDate && it.has(Features::FAILOVER);
             (!is_ready).then_some("the leader hands over")
         });
         for link in self.learners.keys() {
-            cx.out.send(*link, &Packet::HandOver(heir));
+            cx.out.send(*link, &Packet::HandOver(successor));
         }
     }
 

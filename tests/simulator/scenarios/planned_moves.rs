@@ -34,13 +34,13 @@ fn any_member_moves_the_leader_without_an_election() {
     run_formed(params, |world| {
         let elections = |it: &World| [1, 2, 3].map(|id| it.peer(id).counts().elections);
         let before = elections(world);
-        for (via, heir) in [(3, 1), (2, 3), (2, 2), (4, 1), (3, 1)] {
+        for (via, successor) in [(3, 1), (2, 3), (2, 2), (4, 1), (3, 1)] {
             assert_eq!(
-                world.verdict(via, move_to(heir)),
-                about(VerdictKind::DONE, heir)
+                world.verdict(via, move_to(successor)),
+                about(VerdictKind::DONE, successor)
             );
             world.run_for(2 * MOMENT);
-            assert_eq!(world.form(&[1, 2, 3, 4]), heir);
+            assert_eq!(world.form(&[1, 2, 3, 4]), successor);
         }
         assert_eq!(
             (elections(world), world.env.ledger.epochs.len()),
@@ -54,7 +54,7 @@ fn any_member_moves_the_leader_without_an_election() {
 }
 
 #[test]
-fn an_heir_that_lags_is_refused_while_writes_go_on() {
+fn a_successor_that_lags_is_refused_while_writes_go_on() {
     run_formed(
         Params {
             sync_ticks: 50,
@@ -129,14 +129,14 @@ fn a_drained_member_that_wins_an_election_hands_over_once_it_can() {
 #[test]
 fn a_leader_that_is_stopped_hands_over_only_if_the_rest_are_a_quorum() {
     run_formed(Params::plain(3), |world| {
-        let heir = world.verdict(3, Command::StepDown).server.0;
+        let successor = world.verdict(3, Command::StepDown).server.0;
         world.until("3 has left", |it| it.mode(3) != Some(Mode::Leader));
         world.crash(&[3]);
-        assert_eq!(world.form(&[1, 2]), heir);
+        assert_eq!(world.form(&[1, 2]), successor);
         assert_eq!(
-            world.verdict(heir, Command::StepDown).kind,
+            world.verdict(successor, Command::StepDown).kind,
             VerdictKind::COSTS_QUORUM
         );
-        world.crash(&[heir]);
+        world.crash(&[successor]);
     });
 }
