@@ -101,7 +101,7 @@ plant no-pre-vote src/zab/learner/failure_detector.rs \
 plant removal-misses-a-node src/tree/txn/removal.rs \
     'candidates.extend(self.edit.writer.listed(&index));' \
     'candidates.extend(self.edit.writer.listed(&index).skip(1));' \
-    'leaves an orphan'
+    'another outcome'
 plant check-not-exists-ignores-version src/tree/checks.rs \
     'if has_version(it.version) =>' \
     'if has_version(it.version.min(ANY_VERSION)) =>' \

@@ -1,5 +1,6 @@
 """Valid requests that would make the server hold far more than its caps allow."""
 
+import random
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -99,6 +100,19 @@ def test_unfinished_requests_in_compressed_blocks_are_bounded_together(target):
     target.await_connections(30)
     for idler in idlers:
         idler.close()
+
+
+@pytest.mark.target(settings=BUDGET_64, properties={"jute.maxbuffer": 50_000_000})
+def test_a_compressed_request_is_charged_its_own_length(target):
+    sent = blocks(frames(set_data("/", random.Random(1).randbytes(100_000))))
+    senders = [OptionsClient(target.server, False, True) for _ in range(8)]
+    for sender in senders:
+        sender.write(sent[:-1])
+    target.client().run(create("/large", LARGE * 3))
+    for sender in senders:
+        with sender:
+            sender.write(sent[-1:])
+            assert sender.reply().err == Err.OK
 
 
 @pytest.mark.slice

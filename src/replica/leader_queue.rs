@@ -14,6 +14,9 @@ use crate::zab::{Link, Origin, Revalidation};
 
 /// What a request counts for beside its length.
 const REQUEST_OVERHEAD: usize = 256;
+/// A request that costs more than this for each of its bytes, as a recursive removal may, counts as
+/// a longer one.
+const MAX_COST_PER_BYTE: usize = 32;
 /// How much of its queue a session is served at a time, and how much one prefetch is for.
 const VISIT_BYTES: usize = 32 << 10;
 /// With this much queued from learners, they are not read.
@@ -243,7 +246,8 @@ impl LeaderQueue {
         Wait::Prefetch(id)
     }
 
-    pub fn end_visit(&mut self, cx: &mut Context, visit: Visit) {
+    /// `cost` is that of the visit's proposals.
+    pub fn end_visit(&mut self, cx: &mut Context, visit: Visit, cost: u64) {
         let key = visit.key;
         if let Some(prefetched) = self.prefetched.get_mut(&key)
             && !matches!(visit.wait, Some(Wait::Prefetch(_)))
@@ -262,7 +266,7 @@ impl LeaderQueue {
         (self.queues).put_back(
             key,
             visit.requests,
-            visit.served_bytes,
+            visit.served_bytes.max(cost as usize / MAX_COST_PER_BYTE),
             visit.wait.is_some(),
         );
     }

@@ -173,7 +173,8 @@ impl Proposer {
             if self.proposals.cost == before {
                 end = end.saturating_sub(IDLE_VISIT_COST + visit.first_bytes() as u64);
             }
-            self.queue.end_visit(cx, visit);
+            self.queue
+                .end_visit(cx, visit, self.proposals.cost - before);
         }
         for origin in self.syncs.drain(..) {
             (cx.peer).reply_after_quorum_check(origin, LeaderReply::Synced);

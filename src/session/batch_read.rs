@@ -12,6 +12,8 @@ use super::reply_parts::ReplyParts;
 use crate::config::RequestRules;
 use crate::tree::{Credentials, Data, NameList, Node, Unloaded, View, path};
 
+/// This many reads wait for memory together.
+pub const WARM_UP: usize = 64;
 /// The listings of one request look at so many nodes, with so many bytes of paths. The tree's lock
 /// is held meanwhile.
 const MAX_LISTED_NODES: usize = 100_000;
@@ -73,15 +75,34 @@ impl<'a> BatchRead<'a> {
 
     /// The most that all results so far take in a reply.
     pub fn reply_bytes(&self) -> usize {
-        self.content_bytes + (self.results + self.listed_nodes) * RESULT_BYTES
+        self.content_bytes + self.nodes() * RESULT_BYTES
     }
 
-    /// `read` is one that a `multiRead` may hold.
-    pub fn find(&mut self, read: &'a Read) -> Result<Found<'a>, TooLong> {
+    /// How many nodes have been looked at.
+    pub fn nodes(&self) -> usize {
+        self.results + self.listed_nodes
+    }
+
+    /// The reads are such as a `multiRead` may hold.
+    pub fn find_all(&mut self, reads: &'a [Read]) -> Result<Vec<Found<'a>>, TooLong> {
+        let mut results = Vec::with_capacity(reads.len());
+        for some in reads.chunks(WARM_UP) {
+            (self.view).warm_up(some.iter().filter_map(|it| Some(&**it.target()?.0)));
+            for read in some {
+                results.push(self.find(read)?);
+            }
+        }
+        Ok(results)
+    }
+
+    fn find(&mut self, read: &'a Read) -> Result<Found<'a>, TooLong> {
         let (path, _) = read.target().expect("the parser allows no other read");
         self.results += 1;
         let node = match self.view.node(path) {
             Err(Unloaded) => return Ok(Found::Unloaded),
+            Ok(None) if matches!(read, Read::Exists(_)) && path.contains('\0') => {
+                return Ok(Found::Refused(ErrorCode::BAD_ARGUMENTS));
+            }
             Ok(None) => return Ok(Found::Refused(ErrorCode::NO_NODE)),
             Ok(Some(node)) if !self.may_read(node) => {
                 return Ok(Found::Refused(ErrorCode::NO_AUTH));

@@ -76,6 +76,11 @@ impl BudgetShare {
         self.charged > 0
     }
 
+    /// Whether what is charged is enough for so many bytes.
+    pub fn covers(&self, bytes: usize) -> bool {
+        bytes <= self.charged + FREE_BYTES
+    }
+
     /// While any of the budget is left the answer is yes, so that no message is too long for it.
     /// After that, a few large holders still cannot keep a connection from its equal part.
     #[inline]

@@ -32,8 +32,8 @@ impl ReadBuffer {
     }
 
     /// Gives back what a long frame needed, once that frame has been taken out.
-    pub(super) fn release_long_frame(&mut self) {
-        if self.share.is_charged() && self.bytes_with_next_block() <= FREE_BYTES {
+    pub(super) fn release_long_frame(&mut self, frames: FrameDecoder) {
+        if self.share.is_charged() && self.needed_bytes(frames) <= FREE_BYTES {
             self.share.set(0);
             self.long_frame = None;
             for buffer in self
@@ -53,20 +53,33 @@ impl ReadBuffer {
             .map_or(Ok(None), |it| BlockHeader::peek(it))
     }
 
-    fn bytes_with_next_block(&self) -> usize {
-        let header = self.next_block().unwrap_or_default();
-        self.bytes.len() + header.map_or(0, |it| it.stored_bytes + it.plain_bytes)
+    /// The most that this buffer comes to hold before its next frame is whole, as far as is known.
+    fn needed_bytes(&self, frames: FrameDecoder) -> usize {
+        let held = self.bytes.len();
+        if self.blocks.is_none() {
+            return held;
+        }
+        let block = self.next_block().unwrap_or_default();
+        // ClickHouse ends a block with each frame, so only a full block begins a longer one.
+        let guessed = block.filter(BlockHeader::is_full).map(|_| frames.limit());
+        let claimed = u32::decode(&self.bytes).ok().map(|it| it as usize);
+        let frame = claimed
+            .or(guessed)
+            .map(|it| size_of::<u32>() + it.min(frames.limit()));
+        match frame.filter(|it| *it > FREE_BYTES.max(held)) {
+            Some(frame) => frame + MAX_BLOCK_MEMORY,
+            None => held + block.map_or(0, |it| it.stored_bytes + it.plain_bytes),
+        }
     }
 
-    /// Says whether the next block may be read. A frame's length shows only after that, so the
-    /// longest is charged.
+    /// Says whether the next block may be read.
     fn admit_block(&mut self, frames: FrameDecoder) -> bool {
-        let most = frames.limit() + MAX_BLOCK_MEMORY;
-        let is_short = self.bytes_with_next_block() <= FREE_BYTES;
-        if !is_short && self.share.may_hold(most) {
-            self.share.set(most);
+        let needed = self.needed_bytes(frames);
+        let is_admitted = self.share.covers(needed) || self.share.may_hold(needed);
+        if is_admitted && needed > FREE_BYTES {
+            self.share.set(needed);
         }
-        is_short || self.share.is_charged()
+        is_admitted
     }
 
     /// Whether [`Self::decompress`] has work.

@@ -55,6 +55,10 @@ impl BlockHeader {
         fits.then_some(Some(header)).ok_or(BadBlock::Length)
     }
 
+    pub fn is_full(&self) -> bool {
+        self.plain_bytes == MAX_PLAIN_BYTES
+    }
+
     /// Appends the contents of the block that begins with this header.
     pub fn decompress(self, block: &[u8], out: &mut BytesMut) -> Result<(), BadBlock> {
         let (data, start) = (&block[HEADER_BYTES..], out.len());

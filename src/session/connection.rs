@@ -122,6 +122,7 @@ impl Connection {
             is_listening,
         } = &mut *self.state.lock();
         state.outbox.recheck_budget();
+        state.batch_nodes = 0;
         state.sampler.levels = self.service.meter.load.sampling_levels(now);
         let leader = *self.service.leader.read();
         if leader.is_some_and(|it| now >= it.closes_at(self.timeout_ms)) && !self.is_closed() {
@@ -296,7 +297,9 @@ impl Connection {
 
     /// Answers the reads that are due, or says what the next few of them lack.
     pub fn answer_from(&self, loads: &Loads) -> Result<(), Vec<Missing>> {
-        (self.state.lock().responder).respond(&self.service, Some(loads))
+        let state = &mut self.state.lock().responder;
+        state.batch_nodes = 0;
+        state.respond(&self.service, Some(loads))
     }
 
     /// Whether nobody else is held up while this connection's reads wait.

@@ -26,8 +26,8 @@ use crate::tree::{Credentials, NameList, Node, Published, View, path, run_check}
 
 /// However long a list is and whatever the settings allow, a frame's length must fit in 31 bits.
 const MAX_REPLY_BYTES: usize = 1 << 30;
-/// This many reads wait for memory together.
-pub const WARM_UP: usize = 64;
+/// Once its batches have looked at this many nodes, a connection lets go of the lock and its thread.
+const NODES_PER_TURN: usize = 4096;
 
 pub struct ReadProcessor<'a> {
     pub service: &'a ClientService,
@@ -38,6 +38,8 @@ pub struct ReadProcessor<'a> {
     pub view: &'a View<'a>,
     pub outbox: &'a mut Outbox,
     pub namespaces: &'a mut NamespaceTable,
+    /// How many nodes batches have looked at in this turn of the connection.
+    pub batch_nodes: &'a mut usize,
     pub xid: i64,
     /// Whether the reply can be put off until the budget has room for it.
     pub may_wait: bool,
@@ -93,7 +95,7 @@ impl<'a> ReadProcessor<'a> {
                 Handled::Replied
             }
             ReadError::Unloaded => Handled::Unloaded,
-            ReadError::FanOutBehind => Handled::Unfinished,
+            ReadError::NextTurn => Handled::Unfinished,
             ReadError::NoRoom(total) => {
                 self.outbox.await_budget(total);
                 Handled::Postponed
@@ -256,22 +258,17 @@ impl<'a> ReadProcessor<'a> {
         self.reply_in_parts(|parts| *parts = body)
     }
 
-    fn find_all<'r>(&self, reads: &'r [Read]) -> Result<Vec<Found<'r>>, ReadError>
+    fn find_all<'r>(&mut self, reads: &'r [Read]) -> Result<Vec<Found<'r>>, ReadError>
     where
         'a: 'r,
     {
-        let mut batch = BatchRead::new(self.view, &self.service.rules, self.credentials);
-        let mut results = Vec::with_capacity(reads.len());
-        for some in reads.chunks(WARM_UP) {
-            (self.view).warm_up(some.iter().filter_map(|it| Some(&**it.target()?.0)));
-            for read in some {
-                results.push(
-                    batch
-                        .find(read)
-                        .map_err(|TooLong| ErrorCode::BAD_ARGUMENTS)?,
-                );
-            }
+        if *self.batch_nodes >= NODES_PER_TURN {
+            return Err(ReadError::NextTurn);
         }
+        let mut batch = BatchRead::new(self.view, &self.service.rules, self.credentials);
+        let results = batch.find_all(reads);
+        *self.batch_nodes += batch.nodes();
+        let results = results.map_err(|TooLong| ErrorCode::BAD_ARGUMENTS)?;
         self.room_for(batch.reply_bytes())?;
         // Data is loaded only for a reply whose length is settled.
         self.view.complete()?;
@@ -419,7 +416,7 @@ impl<'a> ReadProcessor<'a> {
             .add(self.view, path, kinds)
             .map_err(|it| match it {
                 WatchError::Refused(code) => ReadError::Refused(code),
-                WatchError::Behind => ReadError::FanOutBehind,
+                WatchError::Behind => ReadError::NextTurn,
             })
     }
 

@@ -7,8 +7,9 @@ use crate::tree::Unloaded;
 pub enum ReadError {
     Refused(ErrorCode),
     Unloaded,
-    /// The fan-out has yet to reach the place of a new watch.
-    FanOutBehind,
+    /// The read waits for the connection's next turn: this one has looked at enough nodes, or the
+    /// fan-out has yet to reach the place of a new watch.
+    NextTurn,
     /// The budget lacks room for an outbox of this many bytes.
     NoRoom(usize),
 }

@@ -8,12 +8,13 @@ use jute::{ErrorCode, OpCode, Permissions, Read, WireOptions, Write, Zxid};
 use tracing::warn;
 
 use super::authentication::Authentication;
+use super::batch_read::WARM_UP;
 use super::inbox::{Inbox, Overrun};
 use super::keeper::Dialect;
 use super::long_reply::{self, LongReplyNote};
 use super::outbox::{Handled, Outbox};
 use super::queue::{Due, RequestQueue};
-use super::read::{self, ReadProcessor, WARM_UP};
+use super::read::{self, ReadProcessor};
 use super::request::{Request, Route};
 use super::service::ClientService;
 use super::set_watches::SetWatchesCursor;
@@ -49,6 +50,8 @@ pub struct Responder {
     pub watcher: Watcher,
     pub traffic: Traffic,
     pub sampler: Sampler,
+    /// As in [`ReadProcessor`]. Each turn begins by resetting it.
+    pub batch_nodes: usize,
     dialect: Dialect,
     inbox: Arc<Inbox>,
     /// Held while reads are ahead of a completed write.
@@ -73,6 +76,7 @@ impl Responder {
             watcher: Watcher::new(inbox.clone(), service.fan_out.clone()),
             traffic: Traffic::default(),
             sampler: Sampler::new(seed),
+            batch_nodes: 0,
             dialect: Dialect::ZooKeeper,
             inbox,
             pin: None,
@@ -356,6 +360,7 @@ impl Responder {
                     view,
                     outbox,
                     namespaces,
+                    batch_nodes: &mut self.batch_nodes,
                     xid,
                     may_wait,
                 };

@@ -91,7 +91,7 @@ impl Transport {
             *output = compressor.compress(output);
         }
         self.output.share.set(self.output.bytes.len());
-        self.input.release_long_frame();
+        self.input.release_long_frame(self.frames());
         self.waiting_for = waiting_for;
         (self.next(waiting_for, now), traffic)
     }
@@ -154,7 +154,8 @@ impl Transport {
             WaitingFor::Requests => !self.is_reading,
             _ => false,
         };
-        let awaits_input = self.is_reading && self.input.share.is_charged();
+        // That includes a compressed connection that holds one block and waits for room for the next.
+        let awaits_input = takes_requests && self.input.share.is_charged();
         let awaits_client = has_output || awaits_input;
         if (self.upload.has_stalled(awaits_input, now) | self.download.has_stalled(has_output, now))
             && (self.input.share.blocks_others()

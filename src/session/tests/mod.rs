@@ -187,3 +187,23 @@ fn the_write_that_upgrades_a_session_passes_the_throttle() {
     client.run(&mut server);
     assert_eq!(server.submitted.len(), 2);
 }
+
+/// A filter that matches nothing gives short replies, so no full outbox ends the turn.
+#[test]
+fn pipelined_listings_do_not_share_one_turn() {
+    let mut server = Server::new("", 64 << 20);
+    let mut client = server.connect();
+    let paths = Vec::from_iter((0..5000).map(|it| format!("/{it}")));
+    let creates = paths.iter().map(|it| create(it, b""));
+    server.write(&mut client, Write::Multi(Multi(creates.collect())));
+    let list = |client: &mut Client| {
+        client.send(OpCode::FILTERED_LIST, (("/", false), ListFilter::Ephemeral))
+    };
+    list(&mut client);
+    client.run(&mut server);
+    (0..3).for_each(|_| list(&mut client));
+    for replies in 3..=5 {
+        client.poll(&mut server, true);
+        assert_eq!(client.frames().count(), replies);
+    }
+}

@@ -70,6 +70,7 @@ struct Member {
     writer: TreeWriter,
     staged: Vec<Staged>,
     loads: usize,
+    tries: usize,
 }
 
 impl Member {
@@ -89,6 +90,7 @@ impl Member {
             writer,
             staged: Vec::new(),
             loads: 0,
+            tries: 0,
         }
     }
 
@@ -197,6 +199,8 @@ impl Ensemble {
         };
         let staged = loop {
             let writer = &mut self.leader.writer;
+            self.leader.tries += 1;
+            assert!(self.leader.tries < 100_000, "a write is tried for ever");
             match prepare(writer, &mut bytes) {
                 Err(StorageError::WouldBlock) => {}
                 other => break other.unwrap(),
@@ -373,6 +377,54 @@ fn a_multi_of_many_removals_is_tried_only_a_few_times() {
     all.write(OTHER, &multi(roots().map(|it| remove(&it, 2))), |_| {});
     assert_eq!(all.leader.staged[0].outcome().failure(), None);
     assert!(all.leader.loads < 60, "{} loads", all.leader.loads);
+}
+
+/// Two such removals once took each other's listing away, for ever.
+#[test]
+fn subtrees_that_a_multi_fills_or_empties_need_no_further_try() {
+    let mut all = Ensemble::new(0);
+    let (roots, persistent) = (
+        Vec::from_iter((0..50).map(|it| format!("/r{it}"))),
+        |path| create(path, CreateMode::PERSISTENT),
+    );
+    let fill =
+        |root: &String| ["/a", "/a/1", "/b", "/c"].map(|it| persistent(format!("{root}{it}")));
+    let make = |root: &String| [persistent(root.clone())].into_iter().chain(fill(root));
+    let filled = roots
+        .iter()
+        .flat_map(|it| fill(it).into_iter().chain([remove(it, 5)]));
+    let emptied = roots.iter().flat_map(|it| {
+        [
+            delete(format!("{it}/b")),
+            delete(format!("{it}/c")),
+            remove(it, 3),
+        ]
+    });
+    for write in [
+        multi(roots.iter().map(|it| persistent(it.clone()))),
+        multi(filled),
+        multi(roots.iter().flat_map(make)),
+        multi(emptied),
+    ] {
+        all.leader.tries = 0;
+        all.write(OTHER, &write, |_| {});
+        assert_eq!(all.leader.staged[0].outcome().failure(), None);
+        assert!(all.leader.tries <= 3, "{} tries", all.leader.tries);
+        all.leader.store();
+    }
+}
+
+#[test]
+fn a_removal_that_is_undone_costs_as_much_as_one_that_is_not() {
+    let mut all = Ensemble::new(0);
+    for last in [
+        delete("/missing".into()),
+        create("/new".into(), CreateMode::PERSISTENT),
+    ] {
+        all.write(OTHER, &multi([remove("/big", usize::MAX), last]), |_| {});
+    }
+    let [undone, done] = [0, 1].map(|it| all.leader.staged[it].cost());
+    assert!(undone >= done, "{undone} < {done}");
 }
 
 #[test]

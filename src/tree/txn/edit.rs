@@ -42,6 +42,8 @@ pub struct Edit<'a> {
     changes: Changes,
     /// The ACLs of undone changes stay interned until the next flush, so they count towards it.
     undone_bytes: usize,
+    /// The nodes that were only looked at, or whose changes were undone.
+    pub extra_steps: usize,
     /// The session's ephemerals, if validation has looked them up.
     pub ephemerals: Option<Vec<Path>>,
 }
@@ -57,6 +59,7 @@ impl<'a> Edit<'a> {
             new_usages: Vec::new(),
             changes: Changes::new(),
             undone_bytes: 0,
+            extra_steps: 0,
             ephemerals: None,
         }
     }
@@ -101,6 +104,7 @@ impl<'a> Edit<'a> {
             summary: self.writer.summary,
             outcome,
             log_bytes: log_bytes + self.undone_bytes,
+            extra_steps: self.extra_steps,
         }
     }
 
@@ -183,6 +187,7 @@ impl<'a> Edit<'a> {
     /// Takes back every change so far.
     pub fn undo(&mut self) {
         let writer = &mut *self.writer;
+        self.extra_steps += self.changes.len();
         for change in self.changes.drain(..).rev() {
             let (before, after) = (change.before.as_ref(), change.after.as_ref());
             recount(writer, &change.path, after, before);

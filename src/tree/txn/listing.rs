@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use jute::SessionId;
 
-use super::key_scan::{Candidate, KeyScan};
+use super::key_scan::{Candidate, KeyScan, PAGE_KEYS};
 use super::overlay::{Overlay, Slot};
 use crate::tree::StorageError;
 use crate::tree::keys::{self, RecordKey};
@@ -19,6 +19,12 @@ pub const UNLIMITED: usize = usize::MAX;
 pub const MAX_REMOVED_NODES: usize = 100_000;
 /// What a deletion takes in a multi, beside its path.
 pub const PART_BYTES: usize = 12;
+
+/// How far to list a subtree of which `limit` nodes may go. A listing that is cut too soon costs
+/// another try of the whole multi, so a small subtree is always listed whole.
+pub fn subtree_limit(limit: usize) -> usize {
+    limit.clamp(PAGE_KEYS, MAX_REMOVED_NODES)
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Index {

@@ -7,7 +7,7 @@ use ahash::HashMap;
 use jute::{SessionId, Txn, TxnBody, Write};
 
 use super::lineage_map::LineageMap;
-use super::listing::{Index, Listing, MAX_REMOVED_NODES};
+use super::listing::{Index, Listing, subtree_limit};
 use super::overlay::Slot;
 use super::prefetch::{Miss, Prefetch, PrefetchId, Scanned};
 use super::usage_count::UsageCount;
@@ -39,8 +39,9 @@ impl TreeWriter {
         let miss = self.prefetches.miss.take().expect("an edit has missed");
         let earlier = retried.and_then(|id| self.prefetches.by_id.get_mut(&id));
         let mut misses = earlier.map_or(Vec::new(), |it| std::mem::take(&mut it.misses));
-        if let Miss::Scan(Scanned::Listing(..)) = miss {
-            misses.retain(|it| !matches!(it, Miss::Scan(Scanned::Listing(..))));
+        if let Miss::Scan(Scanned::Listing(index, _)) = &miss {
+            misses
+                .retain(|it| !matches!(it, Miss::Scan(Scanned::Listing(same, _)) if same == index));
         }
         misses.push(miss);
         let mut look_ahead = LookAhead {
@@ -190,7 +191,7 @@ impl LookAhead<'_> {
         let entry = self.writer.overlay.at(slot);
         let has_children = entry.node.as_ref().is_some_and(|it| it.children > 0);
         if (has_children || !entry.is_loaded) && path::is_valid(root) && !path::is_reserved(root) {
-            let limit = limit.min(MAX_REMOVED_NODES).saturating_sub(1);
+            let limit = subtree_limit(limit);
             self.scan(Scanned::Listing(Index::Subtree(root.into()), limit));
         }
     }

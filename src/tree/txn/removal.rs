@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 
 use jute::{ErrorCode, Permissions, RemoveRecursiveRequest, TxnBody};
 
-use super::listing::{Index, MAX_REMOVED_NODES, PART_BYTES};
+use super::listing::{Index, MAX_REMOVED_NODES, PART_BYTES, subtree_limit};
 use super::validate::{PrepareError, Validator, claimed_parent, no_change, require};
+use crate::tree::StorageError;
 use crate::tree::path::{self, Path};
 
 /// What a transaction takes beside its parts, with plenty to spare.
@@ -80,30 +81,64 @@ impl<'a> Validator<'_, 'a> {
         limit: usize,
         removals: &mut Removals,
     ) -> Result<Vec<Path>, PrepareError> {
-        let (index, mut candidates) = (Index::Subtree(root.into()), Vec::<Path>::new());
-        let may_block = self.edit.writer.may_block;
-        let is_cut = !may_block && self.edit.writer.has_more(&index, limit)?;
-        if may_block {
+        let created = removals.created.range(Path::from(format!("{root}/"))..);
+        let created = Vec::from_iter(created.take_while(|it| path::is_below(it, root)).cloned());
+        let mut found = self.existing(created, removals)?;
+        // A subtree that this transaction has filled needs no listing, and none is foreseen.
+        if !self.is_whole(root, &found)? {
+            found.extend(self.listed_below(root, limit, removals)?);
+            found.sort_unstable();
+            found.dedup();
+        }
+        require(found.len() <= limit, ErrorCode::NOT_EMPTY)?;
+        if !self.is_whole(root, &found)? {
+            // Nodes that are gone have made the listing seem long enough. This has it go on.
+            (self.edit.writer).has_more(&Index::Subtree(root.into()), MAX_REMOVED_NODES)?;
+            return Err(ErrorCode::NOT_EMPTY.into());
+        }
+        Ok(found)
+    }
+
+    /// What is left of the earlier transactions' nodes below `root`. The listing may end past `limit`.
+    fn listed_below(
+        &mut self,
+        root: &str,
+        limit: usize,
+        removals: &mut Removals,
+    ) -> Result<Vec<Path>, PrepareError> {
+        let (index, mut candidates) = (Index::Subtree(root.into()), Vec::new());
+        if self.edit.writer.may_block {
             (self.edit).visit_descendants(root, |path, _| candidates.push(path.into()))?;
         } else {
-            let created = removals.created.range(Path::from(format!("{root}/"))..);
-            candidates.extend(created.take_while(|it| path::is_below(it, root)).cloned());
+            self.edit.writer.has_more(&index, subtree_limit(limit))?;
             candidates.extend(self.edit.writer.listed(&index));
         }
-        // A candidate that is gone has cost as much as one that goes now.
+        self.existing(candidates, removals)
+    }
+
+    /// A candidate that is gone costs as much as one that goes now.
+    fn existing(
+        &mut self,
+        candidates: Vec<Path>,
+        removals: &mut Removals,
+    ) -> Result<Vec<Path>, PrepareError> {
+        self.edit.extra_steps += candidates.len();
         removals.take(candidates.len(), 0)?;
-        candidates.sort_unstable();
-        candidates.dedup();
         let mut found = Vec::with_capacity(candidates.len());
         for path in candidates {
             if self.edit.node(&path)?.is_some() {
                 found.push(path);
             }
         }
-        require(found.len() <= limit, ErrorCode::NOT_EMPTY)?;
-        // Only nodes that are gone have made the listing seem too long, so it must go on.
-        let has_more = is_cut && self.edit.writer.has_more(&index, MAX_REMOVED_NODES)?;
-        require(!has_more, ErrorCode::NOT_EMPTY)?;
         Ok(found)
+    }
+
+    /// Whether these are all the nodes below `root`, as each node's count of its children shows.
+    fn is_whole(&mut self, root: &str, found: &[Path]) -> Result<bool, StorageError> {
+        let mut children = 0;
+        for path in found.iter().map(|it| &**it).chain([root]) {
+            children += self.edit.node(path)?.map_or(0, |it| it.children as usize);
+        }
+        Ok(children == found.len())
     }
 }

@@ -83,6 +83,8 @@ pub struct Staged {
     pub(super) summary: Summary,
     pub(super) outcome: Outcome,
     pub(super) log_bytes: usize,
+    /// As in the edit that has made it.
+    pub(super) extra_steps: usize,
     /// The path whose hard limit has refused the write.
     pub exceeded_quota: Option<Box<str>>,
 }
@@ -117,7 +119,8 @@ impl Staged {
 
     /// The work of staging and applying the transaction, in bytes of log that take as long.
     pub fn cost(&self) -> usize {
-        self.log_bytes + STEP_COST * self.changes.len().max(self.outcome.effects().len())
+        let steps = self.changes.len().max(self.outcome.effects().len());
+        self.log_bytes + STEP_COST * steps.max(self.extra_steps)
     }
 
     /// The ephemerals that go because their session ends, and that session.
