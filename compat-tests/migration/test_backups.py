@@ -95,6 +95,22 @@ def test_a_stalled_download_stalls_no_write_and_is_dropped(servers):
     assert status(ours, ANYONE) == 200
 
 
+def test_a_restore_that_a_download_turned_away_may_follow_it_at_once(servers):
+    settings = {"admin.rateLimiterIntervalInMS": 600_000, "admin.idleTimeout": 600_000}
+    ours = with_admin(standalone(servers, Ironkeeper), **settings).start()
+    Churn(ours).add_ballast()
+
+    def restore(snapshot):
+        return ask(ours, "/commands/restore", ANYONE, "POST", snapshot)[0].status
+
+    with connect(ours) as download:
+        download.request("GET", "/commands/snapshot", headers=ANYONE)
+        response = download.getresponse()
+        assert restore(b"") == 429
+        response.read()
+    wait_until(lambda: restore(b"no snapshot") != 429, "the upload is looked at")
+
+
 def test_a_download_does_not_hold_up_a_stop(servers):
     ours = with_admin(standalone(servers, Ironkeeper), **{"admin.idleTimeout": 600_000}).start()
     Churn(ours).add_ballast()

@@ -165,6 +165,7 @@ def test_the_election_port_tells_an_unlisted_address_nothing(plan):
         ("127.0.0.1:1", ["--json"], "--cluster"),
         ("127.0.0.1:1", ["--auth-file", "super"], "--cluster"),
         ("127.0.0.1:1", ["-D", "tickTime=1"], "-D applies only with ZOO_CFG"),
+        (".", [], "a dataDir names no client port"),
         ("zoo.cfg", ["--cluster", "-D", "tickTime=1"], "cannot be used with"),
         ("zoo.cfg", ["--client-config", "file"], "--client-config applies only with HOST:PORT"),
     ],

@@ -1,5 +1,7 @@
 """Prometheus's counters only rise, and its quantiles are near the truth."""
 
+import re
+import time
 from itertools import pairwise
 from socket import create_connection
 
@@ -77,6 +79,19 @@ def test_a_reset_clears_srvr_and_mntr_but_no_counter(servers, way):
     assert int(server.srvr()["Received"]) < 20
     work(server)
     assert counters(server)["readlatency_count",] == 40
+
+
+def test_a_reset_of_connections_keeps_when_they_were_made(servers):
+    server = servers.create(Ironkeeper).start()
+
+    def established():
+        return re.findall(r"est=(\d+)", server.four_letter_word("cons"))
+
+    with Client(server):
+        [before] = established()
+        wait_until(lambda: time.time() * 1000 > int(before) + 1, "the clock moves on")
+        server.four_letter_word("crst")
+        assert established() == [before]
 
 
 def test_a_restore_takes_no_counter_back(servers):

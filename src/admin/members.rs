@@ -56,17 +56,6 @@ pub enum NoAnswer {
     Failed(String),
 }
 
-/// The part of an answer to `State` that says who follows that member.
-#[derive(Deserialize)]
-struct LearnerList {
-    learners: Vec<LearnerId>,
-}
-
-#[derive(Deserialize)]
-struct LearnerId {
-    id: i64,
-}
-
 pub type Answers<T> = BTreeMap<ServerId, Result<T, NoAnswer>>;
 
 /// A member that has had no part in a command.
@@ -123,24 +112,6 @@ impl Admin {
         };
         let asked = JoinSet::from_iter(self.member_ids().into_iter().map(ask));
         asked.join_all().await.into_iter().collect()
-    }
-
-    /// For a request about clients. A server that has been removed, or is yet to be added, may have
-    /// some too, so it is named as one that has not answered.
-    pub async fn ask_about_clients<T: DeserializeOwned + Send + 'static>(
-        self: &Arc<Self>,
-        request: &MemberRequest,
-        limit: Duration,
-    ) -> Answers<T> {
-        let leaders_state = async {
-            let asked = self.ask_member(self.monitor.leader()?, &MemberRequest::State, QUICK);
-            asked.await.ok()
-        };
-        let (mut answers, state) = tokio::join!(self.ask_members(request, limit), leaders_state);
-        for learner in state.into_iter().flat_map(|it: LearnerList| it.learners) {
-            (answers.entry(ServerId(learner.id))).or_insert(Err(NoAnswer::NoMember));
-        }
-        answers
     }
 
     /// The member stops its work if this is dropped.

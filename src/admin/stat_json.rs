@@ -1,21 +1,26 @@
-//! A node's stat as JSON, for the shell and the status page.
+//! A node's stat as JSON, for `inspect`, the shell and the status page.
 
 use jute::{SessionId, Stat};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-/// The names are those of `inspect`. Zxids and sessions are too long for most readers' numbers.
+/// Zxids and sessions are text, since they are too long for most readers' numbers.
+pub fn stat_fields(stat: &Stat) -> [(&'static str, Value); 11] {
+    let owner = SessionId(stat.ephemeral_owner);
+    [
+        ("data_length", stat.data_length.into()),
+        ("num_children", stat.num_children.into()),
+        ("czxid", stat.czxid.to_string().into()),
+        ("mzxid", stat.mzxid.to_string().into()),
+        ("pzxid", stat.pzxid.to_string().into()),
+        ("ctime", stat.ctime.into()),
+        ("mtime", stat.mtime.into()),
+        ("version", stat.version.into()),
+        ("cversion", stat.cversion.into()),
+        ("aversion", stat.aversion.into()),
+        ("ephemeral_owner", owner.to_string().into()),
+    ]
+}
+
 pub fn stat_json(stat: &Stat) -> Value {
-    json!({
-        "czxid": stat.czxid.to_string(),
-        "mzxid": stat.mzxid.to_string(),
-        "pzxid": stat.pzxid.to_string(),
-        "ctime": stat.ctime,
-        "mtime": stat.mtime,
-        "version": stat.version,
-        "cversion": stat.cversion,
-        "aversion": stat.aversion,
-        "ephemeral_owner": SessionId(stat.ephemeral_owner).to_string(),
-        "data_length": stat.data_length,
-        "num_children": stat.num_children,
-    })
+    Value::from_iter(stat_fields(stat))
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::spawn_blocking;
 
-use super::status_page::History;
+use super::status_page::Timeline;
 use crate::auth::Security;
 use crate::config::Config;
 use crate::server::Monitor;
@@ -33,7 +33,7 @@ pub struct Admin {
     pub security: Arc<Security>,
     pub monitor: Arc<Monitor>,
     pub trace_mask: AtomicI64,
-    pub history: Mutex<History>,
+    pub timeline: Mutex<Timeline>,
     pub restore_requests: mpsc::Sender<RestoreRequest>,
     /// One for each [`Cost`], so that a long listing delays no scrape.
     permits: [Arc<Semaphore>; 2],
@@ -67,7 +67,7 @@ impl Admin {
             security,
             monitor,
             trace_mask: TRACE_MASK.into(),
-            history: Mutex::default(),
+            timeline: Mutex::default(),
             restore_requests,
             permits: [2, 1].map(|count| Arc::new(Semaphore::new(count))),
         };

@@ -12,13 +12,13 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 use crossbeam_channel::{Sender, unbounded};
-use jute::{AclEntry, OpCode, SessionId, Write};
+use jute::{OpCode, SessionId, Write};
 use tracing::{error, info};
 
 use crate::config::AuditConfig;
 use crate::store::DiskWatchdog;
 use crate::tree::path::Path;
-use crate::tree::{Credentials, Effect, Outcome};
+use crate::tree::{Credentials, Effect, Outcome, spell_without_hash};
 
 /// With this much queued, writes wait. No line is dropped.
 const MAX_QUEUED_BYTES: usize = 4 << 20;
@@ -302,7 +302,9 @@ impl AuditWriter {
                 Write::RemoveRecursive(it) => ("removeRecursive", it.path.as_deref()),
                 Write::SetData(it) => ("setData", it.path.as_deref()),
                 Write::SetAcl(it) => {
-                    acl = Some(it.acl.iter().flatten().map(spell).collect::<String>());
+                    // Java hides no password hash here. We do.
+                    let entries = it.acl.iter().flatten().map(spell_without_hash);
+                    acl = Some(entries.collect::<String>());
                     ("setAcl", it.path.as_deref())
                 }
                 Write::Reconfig(_) => ("reconfig", Some(crate::tree::path::CONFIG)),
@@ -414,16 +416,6 @@ fn log_without_file(line: &str) {
         true => error!(target: "audit", "{PREFIX}{line}"),
         false => info!(target: "audit", "{PREFIX}{line}"),
     }
-}
-
-/// Java hides no password hash here. We do.
-fn spell(entry: &AclEntry) -> String {
-    let (scheme, id) = (entry.who.scheme(), entry.who.id());
-    let id = match id.split_once(':') {
-        Some((user, _)) if scheme == "digest" => &format!("{user}:x"),
-        _ => id,
-    };
-    format!("{scheme}:{id}:{}", entry.permissions.letters())
 }
 
 /// A TAB or a line break in a value would forge a field.

@@ -65,7 +65,7 @@ impl Worker {
 
     pub async fn expect_event(&mut self, kind: EventType, path: &str) -> Result<()> {
         let frame = self.session.wait_for_event().await?;
-        check_event(frame, kind, path).with_context(|| format!("bad news of {path:?}"))
+        check_event(frame, kind, path).with_context(|| format!("bad event for {path:?}"))
     }
 
     /// Runs until the source is dry or interrupted, and every request has its reply. Each batch

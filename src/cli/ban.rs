@@ -6,8 +6,9 @@ use jiff::{Span, SpanRelativeTo, Unit};
 
 use super::exit::{DEGRADED, ExitError};
 use super::output::{Output, printable, write_table};
-use super::target::{Target, parse_network};
+use super::target::Target;
 use crate::admin::control::{BanReport, Request};
+use crate::config::parse_network;
 
 #[derive(clap::Args)]
 pub struct BanOptions {

@@ -8,6 +8,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer, Registry, fmt, reload};
 
+use crate::admin::control::SetLogLevel;
 use crate::config::log_level_named;
 
 #[derive(clap::Args)]
@@ -33,10 +34,7 @@ enum LogFormat {
     Json,
 }
 
-/// Sets the level. `None` leaves it to the command line and the environment.
-pub type SetLevel = Box<dyn Fn(Option<LevelFilter>) + Send + Sync>;
-
-pub fn start(options: &Options) -> SetLevel {
+pub fn start(options: &Options) -> SetLogLevel {
     let named = log_level_named(&options.log_level);
     let given = named.unwrap_or(LevelFilter::INFO);
     let (layer, handle) = reload::Layer::<_, Registry>::new(filter(None, given));

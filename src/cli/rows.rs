@@ -8,7 +8,7 @@ use jute::{AclEntry, Buffer};
 use serde_json::Value;
 
 use super::output::is_reader_gone;
-use crate::tree::{Lifetime, NodeImage};
+use crate::tree::{Lifetime, NodeImage, spell_without_hash};
 
 pub type Row = Vec<(&'static str, Value)>;
 
@@ -108,16 +108,8 @@ pub fn data_field(data: Buffer) -> (&'static str, Value) {
     }
 }
 
-/// An ACL as zkCli's `setAcl` takes it, but without password hashes.
 pub fn acl(entries: &[AclEntry]) -> Value {
-    let spell = |AclEntry { permissions, who }: &AclEntry| {
-        let granted = permissions.letters();
-        match (who.scheme(), who.id().split_once(':')) {
-            ("digest", Some((user, _))) => format!("digest:{user}:x:{granted}"),
-            (scheme, _) => format!("{scheme}:{}:{granted}", who.id()),
-        }
-    };
-    entries.iter().map(spell).collect()
+    entries.iter().map(spell_without_hash).collect()
 }
 
 /// The fields in which two states of a node differ. With `is_set`, the data is among them anyway.

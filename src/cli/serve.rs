@@ -11,8 +11,8 @@ use tokio::task::block_in_place;
 use tracing::{info, warn};
 
 use super::exit::{ExitError, NO_ADMIN_SERVER, NO_ELECTION_PORT, bad_configuration, bad_data};
-use super::logging::SetLevel;
 use super::settings::{Defines, jvm_flags};
+use crate::admin::control::SetLogLevel;
 use crate::admin::control::{Control, Reloader};
 use crate::admin::{self, Admin, AdminServerError};
 use crate::auth::{self, Audit, Security};
@@ -38,7 +38,7 @@ pub struct Options {
     zoo_cfg: Option<PathBuf>,
 }
 
-pub fn run(options: &Options, set_level: SetLevel) -> Result<(), ExitError> {
+pub fn run(options: &Options, set_level: SetLogLevel) -> Result<(), ExitError> {
     let loaded = options.defines.load(options.zoo_cfg.as_deref())?;
     let config = &loaded.config.clone();
     set_level(config.log_level);
@@ -128,7 +128,7 @@ async fn run_until_signalled(
             control.reload_on_sighup().await;
         }
     });
-    admin::record_history(&admin);
+    admin::record_timeline(&admin);
     tokio::spawn(tell_systemd(monitor.clone()));
     loop {
         let (trees, mut request) = (server.trees(), None);

@@ -7,11 +7,12 @@ use serde_json::json;
 
 use super::exit::ExitError;
 use super::output::{Output, or_dash, printable, write_table};
-use super::target::{Target, parse_network};
+use super::target::Target;
 use crate::admin::Hex;
 use crate::admin::control::{
     MAX_LISTED, Request, SessionFilter, SessionList, SessionName, SessionRow,
 };
+use crate::config::parse_network;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -63,6 +63,10 @@ pub fn run(options: &Options) -> Result<(), ExitError> {
             return Err(bad_configuration(anyhow!("-D applies only with ZOO_CFG")));
         }
         Route::ClientPort(address, credentials) => (split_address(address)?, credentials.tls()),
+        Route::Host(server) if server.zoo_cfg.is_dir() => {
+            let cause = anyhow!("a dataDir names no client port. Give ZOO_CFG, or add --cluster");
+            return Err(bad_configuration(cause));
+        }
         Route::Host(server) => {
             config = options.defines.load(Some(&server.zoo_cfg))?.config;
             let (clients, tls) = (&config.clients, config.security.client_tls.clone());

@@ -1,12 +1,10 @@
 //! Which running server a command is for, and the way there.
 
 use std::io::{self, IsTerminal, Write};
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use ipnet::IpNet;
 use jute::{Decode, ErrorCode, OpCode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -59,7 +57,6 @@ pub fn ask_host(data_dir: &Path, request: &Request, attachment: &mut dyn Write) 
     block_on(control::ask(data_dir, request, show, attachment))?
 }
 
-const MAPPED_PREFIX_BITS: u8 = 96;
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// For a command that the super user may also give from another host.
@@ -173,33 +170,4 @@ pub fn parse_path(text: &str) -> Result<String, &'static str> {
     // An unset variable in a script must not stand for the whole tree.
     let valid = (path::is_valid(path) && !text.is_empty()).then(|| path.into());
     valid.ok_or("expected a node's path, such as /brokers")
-}
-
-/// An address stands for the network of that one address.
-pub fn parse_network(text: &str) -> Result<IpNet, &'static str> {
-    let address = text.parse::<IpAddr>().map(IpNet::from);
-    let network = address.or_else(|_| text.parse::<IpNet>());
-    let network = network.or(Err(
-        "expected an IP address with no port, or a network such as 10.1.2.0/24",
-    ))?;
-    // Connections are known by the IPv4 form of a mapped address.
-    let mapped = match (network.addr(), network.addr().to_canonical()) {
-        (IpAddr::V6(_), address @ IpAddr::V4(_)) => {
-            let prefix = network.prefix_len().checked_sub(MAPPED_PREFIX_BITS);
-            prefix.and_then(|it| IpNet::new(address, it).ok())
-        }
-        _ => None,
-    };
-    Ok(mapped.unwrap_or(network).trunc())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_mapped_address_or_network_is_the_ipv4_one() {
-        let parse = |text| super::parse_network(text).unwrap().to_string();
-        assert_eq!(parse("::ffff:10.1.2.3"), "10.1.2.3/32");
-        assert_eq!(parse("::ffff:10.1.2.3/120"), "10.1.2.0/24");
-        assert_eq!(parse("fd00::1/64"), "fd00::/64");
-    }
 }

@@ -7,7 +7,7 @@ use anyhow::anyhow;
 use super::exit::{BAD_DATA_DIRECTORY, DEGRADED, ExitError, TREES_DIFFER};
 use super::output::{Output, name_of, or_dash, write_table};
 use super::target::HostServer;
-use crate::admin::control::{Difference, MemberReport, MemberResult, Request, VerifyReport};
+use crate::admin::control::{Difference, MemberResult, MemberVerdict, Request, VerifyReport};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -63,7 +63,7 @@ fn describe(report: &VerifyReport, out: &mut dyn Write) -> io::Result<()> {
     if let Some(zxid) = report.zxid {
         writeln!(out, "The trees on disk at zxid {zxid}:")?;
     }
-    let member = |it: &MemberReport| {
+    let member = |it: &MemberVerdict| {
         let (result, reason) = (name_of(it.result), it.reason.clone().unwrap_or_default());
         [
             it.id.to_string(),

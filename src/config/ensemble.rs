@@ -68,12 +68,14 @@ pub struct EnsembleConfig {
     pub files: MembershipFiles,
 }
 
-impl EnsembleConfig {
-    pub fn trusts(&self, source: IpAddr) -> bool {
-        let mut trusted = self.trusted_addresses.iter();
+impl super::Config {
+    pub fn trusts_peer(&self, source: IpAddr) -> bool {
+        let mut trusted = self.ensemble.iter().flat_map(|it| &it.trusted_addresses);
         trusted.any(|it| it.contains(&source.to_canonical()))
     }
+}
 
+impl EnsembleConfig {
     /// `None` if the membership gives this server no client port, which leaves them as they are.
     pub fn client_ports(&self, membership: &Membership) -> Option<ClientPorts> {
         let listed = &membership.members.get(&self.id)?.clients;
@@ -280,10 +282,7 @@ pub fn trusted_addresses(settings: &Settings) -> Result<Vec<IpNet>, ConfigError>
         return Ok(Vec::new());
     };
     let parse = |text: String| {
-        let network = text
-            .parse()
-            .or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-        network.map_err(|_| {
+        super::parse_network(&text).map_err(|_| {
             entry.expected("IP addresses or networks such as 10.1.0.0/16, with commas")
         })
     };

@@ -15,6 +15,7 @@ mod log_level;
 mod manual;
 mod membership;
 mod misspelling;
+mod network;
 mod protection;
 mod reload;
 mod rules;
@@ -44,6 +45,7 @@ pub use log_level::log_level_named;
 pub use membership::{
     ClientAddress, ClientPort, ClientPorts, Member, Membership, PeerAddress, host, spell_ipv6,
 };
+pub use network::parse_network;
 pub use reload::{Reload, SettingChange};
 pub use rules::{ReaperConfig, RequestRules};
 pub use schemes::Schemes;

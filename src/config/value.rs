@@ -50,7 +50,7 @@ impl ConfigEntry {
     pub fn boolean(&self) -> Result<bool, ConfigError> {
         match truth(&self.value) {
             Some(false) => Ok(false),
-            // Java does not take `yes` for true, though its writer does.
+            // Java reads `yes` as false, which is not what was meant, so it is refused.
             _ if self.value.eq_ignore_ascii_case("true") => Ok(true),
             _ => Err(self.malformed("true or false")),
         }

@@ -222,7 +222,8 @@ pub(super) fn read_ours(
     })
 }
 
-/// The stored tree, with the log as far as `last` says. That is given the stored tree's zxid.
+/// The stored tree, with the log replayed up to the zxid that `last` picks from the log and the
+/// stored tree's zxid.
 pub fn read_through(
     storage: &StorageConfig,
     config: &Config,

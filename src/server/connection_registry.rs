@@ -74,7 +74,7 @@ impl ConnectionRegistry {
         for entry in self.entries() {
             let status = &mut *entry.status.lock();
             let session = status.session.take();
-            *status = ConnectionStatus::new(status.peer, status.is_secure);
+            (status.received, status.sent) = (0, 0);
             status.session = session.map(|it| SessionStatus::new(it.id, it.timeout_ms));
         }
     }

@@ -48,12 +48,12 @@ pub struct PortError {
 pub async fn follow(
     mut port: Port,
     configured: Vec<Address>,
-    mut directory: watch::Receiver<Memberships>,
+    mut memberships: watch::Receiver<Memberships>,
     listed: impl Fn(&Memberships) -> Option<Vec<Address>>,
     serve: impl Fn(TcpStream, SocketAddr) + Send + Sync + 'static,
 ) -> anyhow::Result<()> {
     let serve = Arc::new(serve);
-    let mut addresses = listed(&directory.borrow_and_update()).unwrap_or(configured);
+    let mut addresses = listed(&memberships.borrow_and_update()).unwrap_or(configured);
     loop {
         let listeners = addresses
             .iter()
@@ -63,9 +63,9 @@ pub async fn follow(
         addresses = loop {
             tokio::select! {
                 Some(failed) = listeners.join_next() => return failed?,
-                changed = directory.changed() => changed?,
+                changed = memberships.changed() => changed?,
             }
-            if let Some(others) = moved(&directory.borrow_and_update()) {
+            if let Some(others) = moved(&memberships.borrow_and_update()) {
                 break others;
             }
         };

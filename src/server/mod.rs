@@ -132,8 +132,8 @@ impl Server {
         let (flushes, flush_queue) = unbounded();
         let (history_work, history_queue) = unbounded();
         let (ready, is_ready) = oneshot::channel();
-        let directory = watch::Sender::new(replica.peer().memberships().clone());
-        monitor.attach(events.clone(), directory.subscribe());
+        let memberships = watch::Sender::new(replica.peer().memberships().clone());
+        monitor.attach(events.clone(), memberships.subscribe());
         monitor.attach_files(LiveFiles::new(&store.trees, &store.log), &store.trees);
 
         let mut listeners = JoinSet::new();
@@ -149,7 +149,7 @@ impl Server {
                 trees: store.trees.clone(),
                 events: events.clone(),
                 monitor: monitor.clone(),
-                directory: directory.clone(),
+                memberships: memberships.clone(),
                 allowlist: replica.peer().allowlist().into(),
                 token: replica.peer().token(),
                 warnings: Default::default(),
@@ -179,7 +179,7 @@ impl Server {
             security,
             loaders: Loaders::new()?,
         };
-        let (is_standalone, addresses) = (peers.is_none(), directory.subscribe());
+        let (is_standalone, addresses) = (peers.is_none(), memberships.subscribe());
         let ensemble = config.ensemble.clone();
         listeners.spawn(async move {
             // A member listens at once, so that it can say that it has no quorum.
@@ -259,7 +259,7 @@ impl Server {
         listeners.abort_all();
         let result = first.and(threads.stop().await);
         monitor.detach();
-        drop((store.locks, directory));
+        drop((store.locks, memberships));
         result
     }
 }
@@ -271,7 +271,6 @@ struct Threads {
 
 impl Threads {
     /// `top -H` and the benchmark find the thread by its name.
-    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
     fn spawn(
         &mut self,
         name: &'static CStr,
@@ -279,7 +278,6 @@ impl Threads {
     ) {
         let events = self.events.clone();
         self.running.spawn_blocking(move || {
-            #[cfg(target_os = "linux")]
             rustix::thread::set_name(name)?;
             work(&events)
         });

@@ -91,8 +91,8 @@ impl Monitor {
         })
     }
 
-    pub(super) fn attach(&self, events: Events, directory: watch::Receiver<Memberships>) {
-        *self.attached.lock() = Some((events, directory));
+    pub(super) fn attach(&self, events: Events, memberships: watch::Receiver<Memberships>) {
+        *self.attached.lock() = Some((events, memberships));
     }
 
     pub(super) fn attach_files(&self, files: LiveFiles, trees: &Arc<Trees>) {
@@ -173,8 +173,8 @@ impl Monitor {
 
     /// `None` for a standalone server.
     pub fn membership(&self) -> Option<Membership> {
-        let (_, directory) = self.attached.lock().clone()?;
-        (self.of_ensemble(|_| true)).then(|| directory.borrow().active.clone())
+        let (_, memberships) = self.attached.lock().clone()?;
+        (self.of_ensemble(|_| true)).then(|| memberships.borrow().active.clone())
     }
 
     /// With the zxid of the tree. Unlike [`Self::status`], this takes no time to gather.

@@ -219,7 +219,7 @@ impl<'a> BatchRead<'a> {
 
     /// `None` if the child is not in memory.
     fn child(&mut self, parent: &str, name: &str) -> Result<Option<Child<'a>>, TooLong> {
-        let path = [path::stem(parent), "/", name].concat();
+        let path = path::child(parent, name);
         self.listed_nodes += 1;
         self.listed_path_bytes += path.len();
         if self.listed_nodes > MAX_LISTED_NODES || self.listed_path_bytes > MAX_LISTED_PATH_BYTES {

@@ -115,7 +115,6 @@ impl BatchWriter for TableWriter<'_> {
 
 /// RocksDB drops a table from the page cache as it writes it, and its C API cannot turn that off.
 /// Reading it back at once and in order saves each miss a wait for the disk.
-#[cfg(target_os = "linux")]
 fn prefetch(table: &File) {
     use rustix::fs::{Advice, fadvise};
     // For one call Linux reads no more than the device's readahead, which is this by default.
@@ -126,9 +125,6 @@ fn prefetch(table: &File) {
         let _ = fadvise(table, offset, STEP_BYTES.try_into().ok(), Advice::WillNeed);
     }
 }
-
-#[cfg(not(target_os = "linux"))]
-fn prefetch(_: &File) {}
 
 /// Disposes of the staged tables that a crash or a failure has left. `try_open` must read every
 /// table that the MANIFEST lists, and change nothing.

@@ -263,7 +263,6 @@ fn a_listed_table_that_has_only_its_staged_name_is_restored_and_no_other_passes_
     assert_eq!(scan(&*machine.open().tree, "x", "x"), ["x=new"]);
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn a_batch_is_read_back_without_a_wait_for_the_disk() {
     let read_from_disk = || {

@@ -107,6 +107,15 @@ impl Acl {
     }
 }
 
+/// An entry as zkCli's `setAcl` takes it, with an `x` in the place of a password's hash.
+pub fn spell_without_hash(AclEntry { permissions, who }: &AclEntry) -> String {
+    let granted = permissions.letters();
+    match (who.scheme(), who.id().split_once(':')) {
+        ("digest", Some((user, _))) => format!("digest:{user}:x:{granted}"),
+        (scheme, _) => format!("{scheme}:{}:{granted}", who.id()),
+    }
+}
+
 /// Null texts become empty ones, so that equal ACLs have equal bytes.
 pub(super) fn encode(entries: &[AclEntry]) -> Bytes {
     let mut bytes = (entries.len() as i32).to_bytes();

@@ -28,7 +28,7 @@ mod tests;
 mod txn;
 pub mod undo;
 
-pub use acl::Acl;
+pub use acl::{Acl, spell_without_hash};
 pub use checks::run_check;
 pub use credentials::Credentials;
 pub use image::{ImageReader, NodeImage, Subtree};

@@ -92,6 +92,14 @@ pub fn is_below(path: &str, ancestor: &str) -> bool {
     rest.is_some_and(|rest| rest.len() > 1 && rest.starts_with('/'))
 }
 
+pub fn is_within(path: &str, root: &str) -> bool {
+    path == root || is_below(path, root)
+}
+
+pub fn child(parent: &str, name: &str) -> String {
+    [stem(parent), "/", name].concat()
+}
+
 /// What the paths of a node's children hold before their last slash.
 pub fn stem(path: &str) -> &str {
     if path == ROOT { "" } else { path }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jute::{Features, PeerState, ServerId};
+use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{sleep_until, timeout};
@@ -35,6 +36,26 @@ pub async fn recent_report(admin: &Arc<Admin>) -> ClusterReport {
         .insert((Instant::now(), survey(admin).await))
         .1
         .clone()
+}
+
+impl Admin {
+    /// For a request about clients. A server that has been removed, or is yet to be added, may have
+    /// some too, so it is named as one that has not answered.
+    pub async fn ask_about_clients<T: DeserializeOwned + Send + 'static>(
+        self: &Arc<Self>,
+        request: &MemberRequest,
+        limit: Duration,
+    ) -> Answers<T> {
+        let leaders_state = async {
+            let asked = self.ask_member(self.monitor.leader()?, &MemberRequest::State, QUICK);
+            asked.await.ok()
+        };
+        let (mut answers, state) = tokio::join!(self.ask_members(request, limit), leaders_state);
+        for learner in state.into_iter().flat_map(|it: MemberState| it.learners) {
+            (answers.entry(ServerId(learner.id))).or_insert(Err(NoAnswer::NoMember));
+        }
+        answers
+    }
 }
 
 async fn survey(admin: &Arc<Admin>) -> ClusterReport {

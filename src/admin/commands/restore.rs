@@ -44,8 +44,9 @@ pub async fn run(
         return Err(CommandError::new(StatusCode::NOT_IMPLEMENTED, advice));
     }
     authorize(&call).await?;
-    let permit = server.restores.begin(settings.snapshot_interval);
-    let Some(_permits) = permit.zip(server.snapshots.lock_if_due(Duration::ZERO)) else {
+    // A restore that a backup turns away does not count as a recent one.
+    let begin = |idle| Some((idle, server.restores.begin(settings.snapshot_interval)?));
+    let Some(_permits) = server.snapshots.lock_if_due(Duration::ZERO).and_then(begin) else {
         meter.count(Count::RestoresLimited);
         let message = "A restore is too recent, or a backup is under way";
         return Err(CommandError::new(StatusCode::TOO_MANY_REQUESTS, message));

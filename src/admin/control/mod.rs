@@ -36,11 +36,11 @@ pub use bans::BanReport;
 pub use history::{HistoryReport, MemberRanges, Refused, StoredNodes};
 pub use maintenance::step_down;
 pub use membership::MemberList;
-pub use reload::{ReloadReport, Reloader};
+pub use reload::{ReloadReport, Reloader, SetLogLevel};
 pub use request::{Message, Request, SessionFilter, SessionName};
 pub use sessions::{MAX_LISTED, SessionList, SessionRow};
 pub use socket::ask;
-pub use verify::{Difference, MemberReport, MemberResult, VerifyReport};
+pub use verify::{Difference, MemberResult, MemberVerdict, VerifyReport};
 
 use super::members::MemberRequest;
 use super::{Admin, Cost, cluster};

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::visitor::{Refusal, Visitor};
 use crate::admin::{Admin, Cost, stat_json};
-use crate::tree::{NameList, Node, Unloaded, View, path};
+use crate::tree::{NameList, Node, Unloaded, View, path, spell_without_hash};
 
 const PAGE_SIZE: usize = 200;
 
@@ -50,14 +50,8 @@ pub async fn node(
         })?;
         let acl = (visitor.credentials).visible_acl(&admin.config.rules, node.acl());
         let acl = Vec::<AclEntry>::decode(&acl).expect("our own list");
-        let acl = acl.iter().map(|entry| {
-            let letters = entry.permissions.letters();
-            match (entry.who.scheme(), entry.who.id().split_once(':')) {
-                // Even an administrator's screen shows no password's hash.
-                ("digest", Some((user, _))) => format!("digest:{user}:x:{letters}"),
-                (scheme, _) => format!("{scheme}:{}:{letters}", entry.who.id()),
-            }
-        });
+        // Even an administrator's screen shows no password's hash.
+        let acl = acl.iter().map(spell_without_hash);
         Ok(Json(json!({
             "stat": stat_json(&node.stat()),
             "acl": Vec::from_iter(acl),

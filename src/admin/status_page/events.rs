@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jute::ServerId;
 
-use super::history::Tone;
+use super::timeline::Tone;
 use crate::server::status::Mode;
 
 type Events = Vec<(Tone, String)>;

@@ -2,11 +2,11 @@
 
 mod browser;
 mod events;
-mod history;
 mod load;
 mod members;
 mod overview;
 mod recorder;
+mod timeline;
 mod visitor;
 
 use std::net::SocketAddr;
@@ -21,8 +21,8 @@ use axum::routing::get;
 use axum::{Extension, Router};
 
 use super::Admin;
-pub use history::History;
-pub use recorder::record_history;
+pub use recorder::record_timeline;
+pub use timeline::Timeline;
 use visitor::HttpListener;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \

@@ -1,4 +1,4 @@
-//! Looks at the server and at its leader now and then, and keeps the page's history.
+//! Looks at the server and at its leader now and then, and keeps the page's timeline.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::events::{self, OwnView};
-use super::history::{Point, STEP, Tone};
+use super::timeline::{Point, STEP, Tone};
 use crate::admin::cluster::{MemberState, Role};
 use crate::admin::members::{MemberRequest, QUICK};
 use crate::admin::{Admin, Cost};
@@ -27,14 +27,14 @@ type Lags = Arc<Mutex<[Option<u64>; 2]>>;
 
 pub async fn get(State(admin): State<Arc<Admin>>) -> Json<Value> {
     let job = |admin: &Admin| {
-        let (history, step_ms) = (admin.history.lock().clone(), STEP.as_millis() as u64);
-        json!({"points": history.points, "stepMs": step_ms, "events": history.events})
+        let (timeline, step_ms) = (admin.timeline.lock().clone(), STEP.as_millis() as u64);
+        json!({"points": timeline.points, "stepMs": step_ms, "events": timeline.events})
     };
     Json(admin.run_blocking(Cost::Fixed, job).await)
 }
 
 /// Records for as long as the current tokio runtime lives, if any port serves the page.
-pub fn record_history(admin: &Arc<Admin>) {
+pub fn record_timeline(admin: &Arc<Admin>) {
     let ports = &admin.config.admin;
     if ports.metrics.or(ports.secure_metrics).is_none() && ports.commands.is_none() {
         return;
@@ -50,7 +50,7 @@ pub fn record_history(admin: &Arc<Admin>) {
 
 fn add_events(admin: &Admin, events: impl IntoIterator<Item = (Tone, String)>) {
     for (tone, text) in events {
-        (admin.history.lock()).add_event(clock::now().wall_ms, tone, text);
+        (admin.timeline.lock()).add_event(clock::now().wall_ms, tone, text);
     }
 }
 
@@ -134,7 +134,7 @@ async fn record_points(admin: Arc<Admin>, lags: Lags) {
         let now = admin.clone().run_blocking(Cost::Fixed, Reading::take).await;
         let [greatest, latest] = &mut *lags.lock();
         let point = now.point_since(&before, greatest.take().or(*latest));
-        admin.history.lock().add_point(point);
+        admin.timeline.lock().add_point(point);
         before = now;
     }
 }

@@ -98,7 +98,7 @@ fn list(
         (None, None) => return Err(history.not_covered(Moment::Now, latest).into()),
     };
     let mut room = options.limit.map_or(usize::MAX, NonZeroUsize::get);
-    let mut changes = Changes::new(history, subtree, since, latest);
+    let mut changes = Changes::new(history, subtree, since, until.max(since));
     while room > 0 {
         let page = match changes.next_page() {
             Ok(Some(page)) => page,
@@ -108,7 +108,7 @@ fn list(
             }
             _ => break,
         };
-        for change in page.iter().filter(|it| it.record.zxid <= until).take(room) {
+        for change in page.iter().take(room) {
             rows.add(&change.to_row(!options.no_data))?;
             room -= 1;
         }

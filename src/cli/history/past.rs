@@ -59,7 +59,7 @@ impl Past {
         let is_current = history.report().is_some_and(|it| it.is_current);
         let mut tail = None;
         let contents = interop::read_through(storage, config, |log, stored| {
-            let read = || LogTail::read(log, stored, history.own_end(), moment);
+            let read = || UnstoredLog::read(log, stored, history.own_end(), moment);
             tail = (!is_current).then(read).transpose()?;
             Ok(tail.and_then(|it| it.moment).unwrap_or(stored))
         })?;
@@ -99,14 +99,14 @@ fn history_of(storage: &StorageConfig) -> Result<HistoryReader<'static>> {
 
 /// What the log has after the stored tree, on a server that is stopped or has no leader.
 #[derive(Clone, Copy)]
-struct LogTail {
+struct UnstoredLog {
     /// The moment's zxid, if that is in this part.
     moment: Option<Zxid>,
     committed: Zxid,
     last: Zxid,
 }
 
-impl LogTail {
+impl UnstoredLog {
     /// `recorded` is the history's end.
     fn read(log: &Log, stored: Zxid, recorded: Option<Zxid>, moment: Moment) -> Result<Self> {
         let committed = log.committed().max(recorded.unwrap_or(stored));

@@ -62,7 +62,7 @@ fn path_of<'a>(body: &'a TxnBody) -> Option<&'a str> {
 }
 
 fn touches(body: &TxnBody, root: &str) -> bool {
-    let is_within = |path: &str| path == root || path::is_below(path, root);
+    let is_within = |path: &str| path::is_within(path, root);
     match body {
         TxnBody::Multi(parts) => parts.iter().any(|part| touches(&part.0, root)),
         TxnBody::CloseSession(txn) => txn.paths.iter().flatten().any(|it| is_within(it)),

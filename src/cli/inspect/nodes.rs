@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
 use anyhow::ensure;
-use jute::SessionId;
 
 use super::options::Options;
+use crate::admin::stat_fields;
 use crate::cli::history::Past;
 use crate::cli::rows::{Row, RowWriter, acl, as_text, data_field};
 use crate::interop::Source;
@@ -55,22 +55,9 @@ pub fn tree(
     rows: &mut RowWriter,
 ) -> anyhow::Result<()> {
     walk(tree, subtree, |path, node| {
-        let stat = node.client_stat();
-        let mut row = vec![
-            ("path", path.into()),
-            ("data_length", stat.data_length.into()),
-            ("num_children", stat.num_children.into()),
-            ("czxid", as_text(stat.czxid)),
-            ("mzxid", as_text(stat.mzxid)),
-            ("pzxid", as_text(stat.pzxid)),
-            ("ctime", stat.ctime.into()),
-            ("mtime", stat.mtime.into()),
-            ("version", stat.version.into()),
-            ("cversion", stat.cversion.into()),
-            ("aversion", stat.aversion.into()),
-            ("ephemeral_owner", as_text(SessionId(stat.ephemeral_owner))),
-            ("acl", acl(&node.acl_entries())),
-        ];
+        let mut row = vec![("path", path.into())];
+        row.extend(stat_fields(&node.client_stat()));
+        row.push(("acl", acl(&node.acl_entries())));
         match node.lifetime() {
             Lifetime::Container => row.push(("container", true.into())),
             Lifetime::Ttl { ms } => row.push(("ttl_ms", ms.into())),

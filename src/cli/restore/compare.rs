@@ -36,7 +36,7 @@ pub struct Findings {
 impl Comparison<'_> {
     /// The steps that make `to` what `from` was, and then those for its quotas.
     pub fn steps(&mut self, from: &str, to: &str) -> Result<Vec<Step>> {
-        let is_quota = |it: &str| it == path::QUOTAS || path::is_below(it, path::QUOTAS);
+        let is_quota = |it: &str| path::is_within(it, path::QUOTAS);
         for root in [from, to].into_iter().filter(|it| !is_quota(it)) {
             ensure!(
                 !is_system(root),
@@ -157,7 +157,7 @@ impl Comparison<'_> {
 }
 
 fn is_system(path: &str) -> bool {
-    path == path::SYSTEM || path::is_below(path, path::SYSTEM)
+    path::is_within(path, path::SYSTEM)
 }
 
 fn moved(path: &str, from: &str, to: &str) -> String {

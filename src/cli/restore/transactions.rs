@@ -276,7 +276,7 @@ impl<'a> Builder<'a> {
 
     /// Its ACL keeps it from recursive watchers.
     fn counter_child(&self, parent: &str) -> [Operation<'a>; 2] {
-        let path = Text::from(format!("{}/{}", path::stem(parent), self.counter_name));
+        let path = Text::from(path::child(parent, &self.counter_name));
         let nobody = AclEntry {
             permissions: Permissions::NONE,
             who: Identity::ANYONE,

@@ -74,7 +74,7 @@ impl EventPrinter {
             }
             return true;
         };
-        let is_within = *path == stream.root || path::is_below(path, &stream.root);
+        let is_within = path::is_within(path, &stream.root);
         if !is_within || event.kind == EventKind::NodeChildrenChanged {
             return false;
         }

@@ -1,4 +1,4 @@
-//! Stats, data and ACLs as zkCli writes and reads them, and as JSON.
+//! Stats, data and ACLs as zkCli writes and reads them.
 
 use std::fmt::Write;
 

@@ -24,7 +24,7 @@ pub async fn serve(
     context: ClientContext,
     ip_versions: IpVersions,
     ensemble: Option<EnsembleConfig>,
-    directory: watch::Receiver<Memberships>,
+    memberships: watch::Receiver<Memberships>,
 ) -> anyhow::Result<()> {
     let (config, context) = (context.monitor.config(), Arc::new(context));
     let follow = |purpose, kind: ClientPort| {
@@ -57,7 +57,7 @@ pub async fn serve(
         listener::follow(
             port,
             bindable(limits.ports()),
-            directory.clone(),
+            memberships.clone(),
             listed,
             move |stream, peer| admit(&context, stream, peer, is_secure),
         )

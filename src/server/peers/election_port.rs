@@ -47,7 +47,7 @@ struct NextFrame {
 
 impl ElectionPort {
     pub fn new(network: Arc<PeerNetwork>) -> Self {
-        let links = ElectionLinks::new(&network.ensemble, network.directory.borrow().clone());
+        let links = ElectionLinks::new(&network.ensemble, network.memberships.borrow().clone());
         Self {
             network,
             links: links.into(),
@@ -103,7 +103,7 @@ impl ElectionPort {
     pub async fn accept(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
         let (network, ensemble) = (&self.network, &self.network.ensemble);
         socket::watch_for_breaks(ensemble, &stream)?;
-        let mut opened = (socket::decrypt(network, stream).await?, BytesMut::new());
+        let mut opened = (socket::accept_tls(network, stream).await?, BytesMut::new());
         let first = read_message(&mut opened.0, &mut opened.1, InitialMessage::take);
         let hello = match timeout(ensemble.election_timeout, first).await?? {
             InitialMessage::Hello(hello) => hello,

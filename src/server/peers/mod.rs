@@ -89,7 +89,7 @@ impl Peers {
             listener::follow(
                 port(ELECTIONS, true),
                 network.own_addresses(&network.ensemble.own, |it| Some(it.election_port)),
-                network.directory.subscribe(),
+                network.memberships.subscribe(),
                 move |it| Some(owner.own_addresses(it.member(id)?, |it| Some(it.election_port))),
                 socket::bounded(move |stream, peer| acceptor.clone().accept(stream, peer)),
             ),
@@ -109,7 +109,7 @@ impl Peers {
             tasks.spawn(listener::follow(
                 port(purpose, side == Side::QuorumPort),
                 Vec::new(),
-                network.directory.subscribe(),
+                network.memberships.subscribe(),
                 addresses,
                 socket::bounded(move |stream, peer| {
                     quorum_port::accept(acceptor.clone(), side, permits.clone(), stream, peer)
@@ -141,7 +141,7 @@ impl Peers {
             Action::Close(link) => drop(self.links.remove(&link)),
             Action::Locate(memberships) => {
                 let _ = self.elections.send(Action::Locate(memberships.clone()));
-                self.network.directory.send_replace(memberships);
+                self.network.memberships.send_replace(memberships);
             }
             Action::Allow(allowlist) => *self.network.allowlist.lock() = allowlist,
             Action::SendSnapshot(..) | Action::Log(_) | Action::ReadLog(_) => {

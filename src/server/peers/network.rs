@@ -32,7 +32,7 @@ pub struct PeerNetwork {
     pub trees: Arc<Trees>,
     pub events: Events,
     pub monitor: Arc<Monitor>,
-    pub directory: watch::Sender<Memberships>,
+    pub memberships: watch::Sender<Memberships>,
     pub allowlist: Mutex<Allowlist>,
     pub token: Key,
     pub warnings: Mutex<RateLimitedLog>,
@@ -67,8 +67,8 @@ impl PeerNetwork {
     }
 
     pub fn quorum_endpoints(&self, id: ServerId, side: Side) -> Vec<Endpoint> {
-        let directory = self.directory.borrow();
-        let member = directory.member(id).into_iter();
+        let memberships = self.memberships.borrow();
+        let member = memberships.member(id).into_iter();
         let peers = member.flat_map(|it| it.dialable(&self.ensemble.own));
         let endpoint = |it: PeerAddress| Some(Endpoint(it.host.clone(), self.port(side, &it)?));
         peers.filter_map(endpoint).collect()
@@ -76,7 +76,7 @@ impl PeerNetwork {
 
     /// The election ports of a member, or of one that is invited. `None` for any other server.
     pub fn expected_endpoints(&self, id: ServerId) -> Option<Vec<Endpoint>> {
-        let listed = self.directory.borrow().member(id).cloned();
+        let listed = self.memberships.borrow().member(id).cloned();
         let invited = self.allowlist.lock().invited.get(&id).cloned();
         let lines = Vec::from_iter(listed.into_iter().chain(invited));
         let peers = lines.iter().flat_map(|it| it.dialable(&self.ensemble.own));
@@ -84,8 +84,10 @@ impl PeerNetwork {
     }
 
     pub fn hosts(&self) -> Vec<String> {
-        let directory = self.directory.borrow();
-        let members = directory.members().filter_map(|id| directory.member(id));
+        let memberships = self.memberships.borrow();
+        let members = memberships
+            .members()
+            .filter_map(|id| memberships.member(id));
         let peers = members.flat_map(|it| &it.peers);
         peers.map(|it| it.host.clone()).collect()
     }
@@ -98,7 +100,7 @@ impl PeerNetwork {
 
     /// Has an answer ready for each member's name, should DNS fail before that member is needed.
     pub async fn keep_resolving(self: Arc<Self>) -> anyhow::Result<()> {
-        let mut directory = self.directory.subscribe();
+        let mut memberships = self.memberships.subscribe();
         let (tls, sasl) = (&self.security.peer_tls, &self.security.sasl.peers);
         let with_names = tls
             .as_ref()
@@ -106,7 +108,7 @@ impl PeerNetwork {
             || sasl.as_ref().is_some_and(|it| it.config.canonical_hosts);
         loop {
             dns::keep(&self.hosts(), with_names).await;
-            let _ = timeout(RESOLVE_INTERVAL, directory.changed()).await;
+            let _ = timeout(RESOLVE_INTERVAL, memberships.changed()).await;
         }
     }
 

@@ -57,7 +57,10 @@ pub async fn accept(
     peer: SocketAddr,
 ) -> io::Result<()> {
     static ACCEPTED: AtomicU64 = AtomicU64::new(0);
-    let (ensemble, stream) = (&network.ensemble, socket::decrypt(&network, stream).await?);
+    let (ensemble, stream) = (
+        &network.ensemble,
+        socket::accept_tls(&network, stream).await?,
+    );
     let mut opened = (stream, BytesMut::new());
     let is_vouched = socket::authenticate(&network, ensemble.init_limit, peer, &mut opened).await?;
     let source = verify::TrustedSource::watch(&network, peer.ip());

@@ -1,4 +1,4 @@
-//! Reading from a peer's socket into a buffer that passes from one step to the next.
+//! Reading from a peer's socket, through a buffer that keeps early bytes for the next reader.
 
 use std::io;
 

@@ -34,7 +34,7 @@ pub async fn open(
     hello: &[u8],
 ) -> io::Result<Opened> {
     let endpoint = dialled.1.clone();
-    let mut opened = (encrypt(network, dialled).await?, BytesMut::new());
+    let mut opened = (connect_tls(network, dialled).await?, BytesMut::new());
     let greeted = opened.0.write_all(hello).await;
     let greeted = greeted.context("the handshake (compare sslQuorum on both servers)");
     greeted.map_err(|cause| failure(&endpoint, &cause))?;
@@ -45,7 +45,7 @@ pub async fn open(
 }
 
 /// The first step for a connection that we have dialled.
-pub async fn encrypt(
+pub async fn connect_tls(
     network: &PeerNetwork,
     (stream, endpoint): (TcpStream, Endpoint),
 ) -> io::Result<Stream> {
@@ -59,7 +59,7 @@ pub async fn encrypt(
 }
 
 /// The first step for an accepted connection.
-pub async fn decrypt(network: &PeerNetwork, stream: TcpStream) -> io::Result<Stream> {
+pub async fn accept_tls(network: &PeerNetwork, stream: TcpStream) -> io::Result<Stream> {
     let (peer, Some(tls)) = (stream.peer_addr()?, network.security.peer_tls.clone()) else {
         return Ok(Stream::Left(stream));
     };
@@ -85,9 +85,7 @@ pub async fn authenticate(
 /// Whether the other end has a trusted certificate or a trusted address, or has passed SASL.
 pub fn is_vouched(network: &PeerNetwork, stream: &Stream, source: IpAddr, by_sasl: bool) -> bool {
     let config = network.monitor.config();
-    by_sasl
-        || Chain::of(stream).subject().is_some()
-        || config.ensemble.as_ref().is_some_and(|it| it.trusts(source))
+    by_sasl || Chain::of(stream).subject().is_some() || config.trusts_peer(source)
 }
 
 async fn with_sasl<T>(

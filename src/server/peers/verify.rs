@@ -54,7 +54,7 @@ pub async fn by_callback(network: &PeerNetwork, id: ServerId, token: Key) -> Pee
     let ask = async {
         let listed = network.expected_endpoints(id).unwrap_or_default();
         let dialled = dial::dial(&network.ensemble, listed).await?;
-        let mut stream = socket::encrypt(network, dialled).await?;
+        let mut stream = socket::connect_tls(network, dialled).await?;
         let magic = Callback::MAGIC;
         let question = Callback { magic, id, token }.to_bytes();
         stream.write_all(&question).await?;
@@ -88,7 +88,7 @@ impl TrustedSource {
 
     pub fn watch(network: &PeerNetwork, source: IpAddr) -> Self {
         let config = network.monitor.watch_config();
-        let is_trusted = trusts(&config.borrow(), source);
+        let is_trusted = config.borrow().trusts_peer(source);
         Self(is_trusted.then_some((source, config)))
     }
 
@@ -96,7 +96,7 @@ impl TrustedSource {
     /// the listed one of this server.
     pub async fn until_revoked(self, network: &PeerNetwork, id: ServerId) -> io::Result<()> {
         if let Some((source, mut config)) = self.0
-            && config.wait_for(|it| !trusts(it, source)).await.is_ok()
+            && config.wait_for(|it| !it.trusts_peer(source)).await.is_ok()
             && by_source(network, id, source).await < PeerTrust::Address
         {
             network.warn(format!(
@@ -106,10 +106,6 @@ impl TrustedSource {
         }
         std::future::pending().await
     }
-}
-
-fn trusts(config: &Config, source: IpAddr) -> bool {
-    config.ensemble.as_ref().is_some_and(|it| it.trusts(source))
 }
 
 #[cfg(test)]

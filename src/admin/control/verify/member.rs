@@ -162,20 +162,7 @@ impl Reader {
         let reply = match (step, &state.tree, &state.sums) {
             (Step::Open, ..) => self.open(state),
             (Step::Hash { zxid }, Some(stored), None) => {
-                // If the replay fails, the stored tree is read all the same: damage may be the cause.
-                let replayed = self.replay(stored.clone(), Zxid(zxid));
-                let tree = replayed.as_ref().unwrap_or(stored).clone();
-                state.tree = Some(tree.clone());
-                let hashed = self.hash(&*tree, state.sums.insert(BucketSums::new(self.salt)));
-                match hashed {
-                    Ok((nodes, fault)) => {
-                        return match (replayed, self.damage(fault)?) {
-                            (Ok(_), damage) => Ok(Reply::Hashed { nodes, damage }),
-                            (Err(cause), damage) => damage.map(Reply::Unreadable).ok_or(cause),
-                        };
-                    }
-                    Err(cause) => Err(cause),
-                }
+                return self.replay_and_hash(stored.clone(), Zxid(zxid), state);
             }
             (Step::Sums { level, groups }, _, Some(sums)) => {
                 let parts = groups.iter().map(|group| sums.parts(level, *group));
@@ -191,7 +178,33 @@ impl Reader {
             }
             _ => bail!("the steps are out of order"),
         };
-        reply.or_else(|cause| self.report(Damage::Tree, cause).map(Reply::Unreadable))
+        reply.or_else(|cause| self.unreadable(cause))
+    }
+
+    fn unreadable(&self, cause: StorageError) -> Result<Reply> {
+        self.report(Damage::Tree, cause).map(Reply::Unreadable)
+    }
+
+    /// If the replay fails, the stored tree is read all the same: damage may be the cause.
+    fn replay_and_hash(
+        &self,
+        stored: Arc<dyn Storage>,
+        zxid: Zxid,
+        state: &mut ReadState,
+    ) -> Result<Reply> {
+        let replayed = self.replay(stored.clone(), zxid);
+        let tree = state
+            .tree
+            .insert(replayed.as_ref().unwrap_or(&stored).clone());
+        let sums = state.sums.insert(BucketSums::new(self.salt));
+        let (nodes, fault) = match self.hash(&**tree, sums) {
+            Ok(hashed) => hashed,
+            Err(cause) => return self.unreadable(cause),
+        };
+        match (replayed, self.damage(fault)?) {
+            (Ok(_), damage) => Ok(Reply::Hashed { nodes, damage }),
+            (Err(cause), damage) => damage.map(Reply::Unreadable).ok_or(cause),
+        }
     }
 
     fn open(&self, state: &mut ReadState) -> Result<Reply, StorageError> {

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 pub use member::Verifications;
-pub use report::{Difference, MemberReport, MemberResult, VerifyReport};
+pub use report::{Difference, MemberResult, MemberVerdict, VerifyReport};
 
 use super::progress::Progress;
 use crate::admin::Admin;
@@ -61,7 +61,7 @@ struct Comparison {
     number: u64,
     progress: Progress,
     taking_part: Vec<i64>,
-    reports: BTreeMap<i64, MemberReport>,
+    reports: BTreeMap<i64, MemberVerdict>,
 }
 
 impl Comparison {
@@ -198,8 +198,13 @@ impl Comparison {
     }
 
     /// The worst result stands, and the first reason.
-    fn note(&mut self, id: i64, result: MemberResult, reason: Option<String>) -> &mut MemberReport {
-        let report = self.reports.entry(id).or_insert(MemberReport {
+    fn note(
+        &mut self,
+        id: i64,
+        result: MemberResult,
+        reason: Option<String>,
+    ) -> &mut MemberVerdict {
+        let report = self.reports.entry(id).or_insert(MemberVerdict {
             id,
             result,
             nodes: None,

@@ -12,7 +12,7 @@ use crate::tree::Fingerprint;
 pub struct VerifyReport {
     /// `None` if no member has opened its tree.
     pub zxid: Option<Hex>,
-    pub members: Vec<MemberReport>,
+    pub members: Vec<MemberVerdict>,
     pub differences: Vec<Difference>,
     /// Whether more may differ than is listed.
     pub is_truncated: bool,
@@ -20,7 +20,7 @@ pub struct VerifyReport {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct MemberReport {
+pub struct MemberVerdict {
     pub id: i64,
     pub result: MemberResult,
     pub nodes: Option<u64>,

@@ -3,7 +3,7 @@
 use jute::{ANY_VERSION, AclEntry, CreateMode, ErrorCode};
 use serde_json::Value;
 
-use super::subtree::{Walk, child};
+use super::subtree::Walk;
 use crate::cli::shell::failure::{Failure, Outcome};
 use crate::cli::shell::output::Output;
 use crate::cli::shell::syntax::{Arguments, parse_failure};
@@ -197,7 +197,9 @@ pub async fn delete(client: &Client, arguments: &Arguments) -> Outcome {
 /// Deletes a quota's nodes, and then each ancestor that they leave empty.
 async fn delete_nodes(client: &Client, directory: &str) -> Result<(), ClientError> {
     for name in client.children(directory, false).await?.0 {
-        client.delete(&child(directory, &name), ANY_VERSION).await?;
+        client
+            .delete(&path::child(directory, &name), ANY_VERSION)
+            .await?;
     }
     for node in path::lineage(directory).take_while(|it| *it != QUOTAS) {
         if !client.children(node, false).await?.0.is_empty() {

@@ -16,7 +16,7 @@ use crate::tree::path;
 const LS_HELP: &str =
     "usage: ls [options] path\n -?   help\n -R   recurse\n -s   stat\n -w   watch";
 
-/// Once, any word after the path asked for a watch.
+/// zkCli takes any word after the path for `-w`, with a warning.
 fn wants_watch(arguments: &Arguments, modern_form: &str, out: &mut Output) -> bool {
     let (name, is_old_form) = (arguments.spec.name, arguments.operands.len() > 1);
     if is_old_form {

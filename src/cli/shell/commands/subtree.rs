@@ -35,13 +35,13 @@ impl<'a> Walk<'a> {
                 Err(error) if error.is(ErrorCode::NO_NODE) => continue,
                 listing => listing?.0,
             };
-            self.found = names.iter().rev().map(|it| child(&parent, it)).collect();
+            self.found = names
+                .iter()
+                .rev()
+                .map(|it| path::child(&parent, it))
+                .collect();
             self.unlisted.extend_from_slice(&self.found);
         }
         Ok(self.found.pop())
     }
-}
-
-pub fn child(parent: &str, name: &str) -> String {
-    format!("{}/{name}", path::stem(parent))
 }

@@ -7,12 +7,12 @@ use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use jute::{ANY_VERSION, AclEntry, CreateMode, ErrorCode};
 
 use super::files;
-use super::subtree::child;
 use crate::cli::shell::failure::{Failure, Outcome};
 use crate::cli::shell::formats::parse_acl;
 use crate::cli::shell::output::Output;
 use crate::cli::shell::syntax::Arguments;
 use crate::client::{Client, ClientError};
+use crate::tree::path;
 
 const MAX_TTL_MS: i64 = (1 << 40) - 1;
 const DELETES_IN_A_BATCH: i32 = 1000;
@@ -118,7 +118,7 @@ pub async fn delete_all(client: &Client, arguments: &Arguments, out: &mut Output
     let mut listed = 0;
     while let Some(parent) = paths.get(listed).cloned() {
         let (names, _) = client.children(&parent, false).await?;
-        paths.extend(names.iter().map(|it| child(&parent, it)));
+        paths.extend(names.iter().map(|it| path::child(&parent, it)));
         listed += 1;
     }
     paths.reverse();

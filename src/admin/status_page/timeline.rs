@@ -12,7 +12,7 @@ const MAX_EVENTS: usize = 100;
 
 /// The oldest come first. Times are in milliseconds since 1970.
 #[derive(Debug, Clone, Default)]
-pub struct History {
+pub struct Timeline {
     pub points: VecDeque<Point>,
     pub events: VecDeque<Event>,
 }
@@ -50,7 +50,7 @@ pub enum Tone {
     Bad,
 }
 
-impl History {
+impl Timeline {
     pub fn add_point(&mut self, point: Point) {
         // A clock that has been set back leaves points in the future.
         (self.points).retain(|it| (1..SPAN_MS).contains(&(point.time - it.time)));
@@ -79,16 +79,16 @@ mod tests {
     use super::*;
 
     fn times_after(times: impl IntoIterator<Item = i64>) -> Vec<i64> {
-        let mut history = History::default();
+        let mut timeline = Timeline::default();
         for time in times {
-            history.add_point(Point {
+            timeline.add_point(Point {
                 time,
                 ..Point::default()
             });
-            history.add_event(time, Tone::Plain, String::new());
+            timeline.add_event(time, Tone::Plain, String::new());
         }
-        assert!(history.events.len() <= MAX_EVENTS);
-        history.points.iter().map(|it| it.time).collect()
+        assert!(timeline.events.len() <= MAX_EVENTS);
+        timeline.points.iter().map(|it| it.time).collect()
     }
 
     #[test]
