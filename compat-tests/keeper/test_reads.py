@@ -95,6 +95,25 @@ def test_thousands_of_nodes_come_from_the_disk(servers):
         assert [it.err for it in results] == [Err.OK] * len(leaves)
 
 
+def test_a_long_listing_gets_the_same_answer_from_a_cold_cache(servers):
+    server = servers.start(Ironkeeper)
+    paths = [f"/wide/{it:06}" for it in range(140_000)]
+    with keeper_client(server) as client:
+        client.run(create("/wide"))
+        for first in range(0, len(paths), 1000):
+            some = paths[first : first + 1000]
+            client.run(request(Op.MULTI, *(create(it, bytes(200)) for it in some)))
+    for limits in [[70_000], [100_000], [70_000, 30_000]]:
+        server.restart()
+        with keeper_client(server) as client:
+            reads = [request(KeeperOp.LIST_RECURSIVE, "/wide", limit) for limit in limits]
+            results = client.ask(Op.MULTI_READ, *reads).fields
+            assert [it.fields for it in results] == [(paths[:limit],) for limit in limits]
+    server.restart()
+    with keeper_client(server) as client:
+        assert client.ask(KeeperOp.LIST_RECURSIVE, "/wide", 100_001).err == Err.BAD_ARGUMENTS
+
+
 def test_a_listing_past_a_limit_is_refused_and_the_session_goes_on(servers):
     server = servers.start(Ironkeeper, properties={"zookeeper.multiRead.maxResponseBytes": 3 << 20})
     with keeper_client(server) as client:

@@ -49,6 +49,22 @@ pub struct Details {
     data: bool,
 }
 
+/// The nodes that listings have looked at.
+#[derive(Default)]
+struct Tally {
+    nodes: usize,
+    path_bytes: usize,
+}
+
+impl Tally {
+    fn add(&mut self, path: &str) -> Result<(), TooLong> {
+        self.nodes += 1;
+        self.path_bytes += path.len();
+        let fits = self.nodes <= MAX_LISTED_NODES && self.path_bytes <= MAX_LISTED_PATH_BYTES;
+        fits.then_some(()).ok_or(TooLong)
+    }
+}
+
 pub struct BatchRead<'a> {
     view: &'a View<'a>,
     rules: &'a RequestRules,
@@ -56,8 +72,10 @@ pub struct BatchRead<'a> {
     /// As in Java: data, and names with their lengths, but no headers.
     content_bytes: usize,
     results: usize,
-    listed_nodes: usize,
-    listed_path_bytes: usize,
+    listed: Tally,
+    /// A recursive listing asks for more nodes than it may need. They count apart, so that a cold
+    /// cache gets no request refused.
+    unloaded: Tally,
 }
 
 impl<'a> BatchRead<'a> {
@@ -68,8 +86,8 @@ impl<'a> BatchRead<'a> {
             credentials,
             content_bytes: 0,
             results: 0,
-            listed_nodes: 0,
-            listed_path_bytes: 0,
+            listed: Tally::default(),
+            unloaded: Tally::default(),
         }
     }
 
@@ -80,7 +98,7 @@ impl<'a> BatchRead<'a> {
 
     /// How many nodes have been looked at.
     pub fn nodes(&self) -> usize {
-        self.results + self.listed_nodes
+        self.results + self.listed.nodes
     }
 
     /// The reads are such as a `multiRead` may hold.
@@ -145,11 +163,11 @@ impl<'a> BatchRead<'a> {
         details: Option<Details>,
     ) -> Result<Found<'a>, TooLong> {
         let (stat, with_data) = (parent.stat(), details.is_some_and(|it| it.data));
-        if self.listed_nodes + stat.num_children as usize > MAX_LISTED_NODES {
+        if self.listed.nodes + stat.num_children as usize > MAX_LISTED_NODES {
             return Err(TooLong);
         }
         let Ok(names) = self.view.children(path, parent) else {
-            self.listed_nodes += stat.num_children as usize;
+            self.listed.nodes += stat.num_children as usize;
             return Ok(Found::Unloaded);
         };
         // Whether a child passes a filter tells of its stat.
@@ -157,9 +175,12 @@ impl<'a> BatchRead<'a> {
             filter != ListFilter::All || with_data || details.is_some_and(|it| it.stats);
         let mut children = Vec::new();
         for name in names.iter() {
-            let Some(child) = self.child(path, name)? else {
+            let path = path::child(path, name);
+            self.listed.add(&path)?;
+            let Ok(Some(node)) = self.view.node(&path) else {
                 continue;
             };
+            let child = Child { path, node };
             if needs_read && !self.may_read(child.node) {
                 return Ok(Found::Refused(ErrorCode::NO_AUTH));
             }
@@ -200,10 +221,15 @@ impl<'a> BatchRead<'a> {
                 if has_enough(paths.len(), seen, unloaded) {
                     break;
                 }
-                let Some(Child { path, node }) = self.child(&path, name)? else {
+                let path = path::child(&path, name);
+                let Ok(Some(node)) = self.view.node(&path) else {
+                    if self.unloaded.add(&path).is_err() {
+                        return Ok(Found::Unloaded);
+                    }
                     unloaded += 1;
                     continue;
                 };
+                self.listed.add(&path)?;
                 seen += 1;
                 if self.may_read(node) {
                     self.add_content(size_of::<i32>() + path.len())?;
@@ -215,18 +241,6 @@ impl<'a> BatchRead<'a> {
             }
         }
         Ok(Found::Paths(paths))
-    }
-
-    /// `None` if the child is not in memory.
-    fn child(&mut self, parent: &str, name: &str) -> Result<Option<Child<'a>>, TooLong> {
-        let path = path::child(parent, name);
-        self.listed_nodes += 1;
-        self.listed_path_bytes += path.len();
-        if self.listed_nodes > MAX_LISTED_NODES || self.listed_path_bytes > MAX_LISTED_PATH_BYTES {
-            return Err(TooLong);
-        }
-        let node = self.view.node(&path).unwrap_or_default();
-        Ok(node.map(|node| Child { path, node }))
     }
 
     fn may_read(&self, node: &Node) -> bool {
