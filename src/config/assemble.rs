@@ -1,5 +1,6 @@
 //! Builds the typed configuration from the honoured settings.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,13 @@ pub struct Config {
     pub log_level: Option<LevelFilter>,
     /// What the rest was made from, for a reload to compare with.
     pub(super) settings: Arc<Settings>,
+}
+
+impl Config {
+    pub fn trusts_peer(&self, source: IpAddr) -> bool {
+        let mut trusted = self.ensemble.iter().flat_map(|it| &it.trusted_addresses);
+        trusted.any(|it| it.contains(&source.to_canonical()))
+    }
 }
 
 pub fn assemble(settings: &mut Settings, config_files: ConfigFiles) -> Result<Config, ConfigError> {

@@ -1,6 +1,5 @@
 //! Decides whether a server stands alone, and builds an ensemble member's settings.
 
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -66,13 +65,6 @@ pub struct EnsembleConfig {
     /// The `initialize` files that allow a vote for this start alone. The server removes them.
     pub initialize_markers: Vec<PathBuf>,
     pub files: MembershipFiles,
-}
-
-impl super::Config {
-    pub fn trusts_peer(&self, source: IpAddr) -> bool {
-        let mut trusted = self.ensemble.iter().flat_map(|it| &it.trusted_addresses);
-        trusted.any(|it| it.contains(&source.to_canonical()))
-    }
 }
 
 impl EnsembleConfig {
