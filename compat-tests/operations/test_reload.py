@@ -51,10 +51,10 @@ def is_word_allowed(server, word):
 
 
 def is_debug_logged(server):
-    """A connection that breaks off in its handshake gets a line at that level."""
+    """A connection whose first frame has a negative length gets a line at that level."""
     before = server.log().count("a connection ended")
     with socket.create_connection(server.endpoint) as connection:
-        connection.sendall(b"\0\0\0\1x")
+        connection.sendall(b"\xff\xff\xff\xff")
         assert not connection.recv(1)
     # The line is written before the connection leaves the count.
     wait_until(lambda: server.srvr()["Connections"] == "1", "the connection is gone")
