@@ -98,11 +98,11 @@ def test_a_stalled_download_stalls_no_write_and_is_dropped(servers):
 def test_a_restore_that_a_download_turned_away_may_follow_it_at_once(servers):
     settings = {"admin.rateLimiterIntervalInMS": 600_000, "admin.idleTimeout": 600_000}
     ours = with_admin(standalone(servers, Ironkeeper), **settings).start()
-    with Client(ours) as client:
-        client.run(*(create(f"/{it}", os.urandom(500_000)) for it in range(40)))
+    Churn(ours).add_ballast()
+    as_super = {"Authorization": f"digest {SUPER_CREDENTIAL.decode()}"}
 
     def restore(snapshot):
-        return ask(ours, "/commands/restore", ANYONE, "POST", snapshot)[0].status
+        return ask(ours, "/commands/restore", as_super, "POST", snapshot)[0].status
 
     with connect(ours) as download:
         download.request("GET", "/commands/snapshot", headers=ANYONE)

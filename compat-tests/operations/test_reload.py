@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import struct
 from contextlib import ExitStack
 
 import pytest
@@ -51,11 +52,11 @@ def is_word_allowed(server, word):
 
 
 def is_debug_logged(server):
-    """A connection whose first frame has a negative length gets a line at that level."""
+    """A connection that is reset before its handshake gets a line at that level."""
     before = server.log().count("a connection ended")
     with socket.create_connection(server.endpoint) as connection:
-        connection.sendall(b"\xff\xff\xff\xff")
-        assert not connection.recv(1)
+        wait_until(lambda: server.srvr()["Connections"] == "2", "the connection is accepted")
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     # The line is written before the connection leaves the count.
     wait_until(lambda: server.srvr()["Connections"] == "1", "the connection is gone")
     return server.log().count("a connection ended") > before
