@@ -167,7 +167,8 @@ def test_a_conversion_survives_a_kill_at_any_step(servers, killed_java, call):
         ours.start().kill()
         assert history(ours) == expected, f"after a kill at {call} {number}"
         assert (java_files(ours), java_files(ours, "version-2/*")) == (files, set())
-        assert len(list(ours.data_dir.glob("ironkeeper-tree/*/"))) == 1
+        directories = {it.name for it in ours.data_dir.glob("ironkeeper-tree/*/")}
+        assert len(directories - {"history"}) == 1
     assert number > 20
 
 
