@@ -30,6 +30,7 @@ const BATCHES_PER_COMPACTION: i32 = 8;
 const MAX_UNCOMPACTED_BATCHES: i32 = 24;
 /// Small enough to stay in the processor's cache.
 const COMPACTION_BUFFER_BYTES: usize = 256 << 10;
+const OBSOLETE_BYTES: &str = "rocksdb.obsolete-sst-files-size";
 
 #[rustfmt::skip]
 const GAUGES: [(&str, &str, &str); 4] = [
@@ -115,6 +116,16 @@ impl RocksTree {
 
     fn failure(&self, error: rocksdb::Error) -> StorageError {
         StoreError::new(&self.lease.path, error).into()
+    }
+
+    /// If a `get` is the last to use a compaction's inputs, RocksDB keeps them until the next
+    /// compaction. Allowing deletions again makes it look for such tables.
+    fn delete_obsolete_tables(&self) -> Result<(), rocksdb::Error> {
+        if self.db.property_int_value(OBSOLETE_BYTES)? > Some(0) {
+            self.db.disable_file_deletions()?;
+            self.db.enable_file_deletions()?;
+        }
+        Ok(())
     }
 
     fn visit(
@@ -268,6 +279,7 @@ impl Storage for RocksTree {
     }
 
     fn begin(&self) -> Result<Box<dyn BatchWriter + '_>, StorageError> {
+        (self.delete_obsolete_tables()).map_err(|it| self.failure(it))?;
         let stored_bytes = self.db.property_int_value("rocksdb.live-sst-files-size");
         let writer = match stored_bytes.map_err(|it| self.failure(it))? {
             // The first batch may be a whole tree. It goes straight to the last level, and stays.
@@ -296,5 +308,40 @@ impl Records for RocksSnapshot<'_> {
         options.fill_cache(false);
         self.tree
             .visit(self.snapshot.raw_iterator_opt(options), from, visit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, thread};
+
+    use super::*;
+    use crate::store::lease::Leases;
+
+    #[test]
+    fn tables_that_a_read_has_kept_through_a_compaction_go_with_the_next_batch() {
+        let directory = tempfile::TempDir::new().unwrap();
+        let tree = RocksTree::create(Leases::new(directory.path().into()).lease(1), 0).unwrap();
+        let keys = vec![b"key".to_vec(); 10_000];
+        let write = || tree.write(vec![(keys[0].clone(), Some(vec![1]))]).unwrap();
+        let keeps_a_table = |_| {
+            thread::scope(|scope| {
+                let batches = scope.spawn(|| {
+                    (0..BATCHES_PER_COMPACTION).for_each(|_| write());
+                    tree.db.wait_for_compact(&Default::default()).unwrap();
+                });
+                while !batches.is_finished() {
+                    tree.get_many(&keys).unwrap();
+                }
+            });
+            tree.db.property_int_value(OBSOLETE_BYTES).unwrap() > Some(0)
+        };
+        write();
+        assert!((0..200).any(keeps_a_table));
+
+        write();
+        let files = fs::read_dir(&tree.lease.path).unwrap().flatten();
+        let tables = files.filter(|it| it.path().extension().is_some_and(|it| it == "sst"));
+        assert_eq!(tables.count(), tree.db.live_files().unwrap().len());
     }
 }
