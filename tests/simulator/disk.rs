@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use jute::{Encode, EnsembleId, EnsembleRecord, Epoch, RawTxn, Zxid};
 
+use super::checks::ALTERED_DATA;
 use super::rng::Rng;
 use ironkeeper::config::Config;
 use ironkeeper::tree::{Import, MemoryStorage, Storage, StorageError, dump, stored_zxid};
@@ -87,12 +88,12 @@ impl Disk {
         (identity.id, identity.is_confirmed) = (ensemble, ensemble != EnsembleId::NONE);
     }
 
-    /// Changes a node that the digest covers and no user reads.
+    /// Changes a node that the digest covers and that users only list.
     pub fn alter_tree(&mut self, config: &Config) {
         self.rebuild_tree(self.stored(), config, |body| {
             let path = "/zookeeper".to_bytes();
             let data = body.windows(path.len()).position(|it| it == path).unwrap() + path.len();
-            body.splice(data..data + size_of::<i32>(), "diverged".to_bytes());
+            body.splice(data..data + size_of::<i32>(), ALTERED_DATA.to_bytes());
         });
     }
 

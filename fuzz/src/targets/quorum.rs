@@ -6,7 +6,7 @@ use tokio_util::codec::Decoder;
 
 use crate::fixtures::{self, CONFIG};
 use crate::samples;
-use ironkeeper::tree::Credentials;
+use ironkeeper::tree::{Credentials, Lifetime};
 
 pub fn run(input: &[u8]) -> Option<()> {
     let mut input = BytesMut::from(input);
@@ -18,6 +18,10 @@ pub fn run(input: &[u8]) -> Option<()> {
         let staged = match packet {
             Packet::Proposal(raw) | Packet::Inform(raw, _) => {
                 let mut txn = Txn::decode(&raw.bytes).unwrap();
+                // A snapshot has the same bytes for such an owner as for a TTL of ZooKeeper 3.5.3.
+                if txn.header.session.0 & !Lifetime::MAX_TTL_MS == i64::MIN {
+                    continue;
+                }
                 // The protocol lets no other through.
                 txn.header.zxid = writer.staged_zxid().next();
                 writer.stage(&txn, raw.bytes.len()).unwrap()

@@ -5,5 +5,5 @@ mod model;
 mod server_checker;
 
 pub use ledger::Ledger;
-pub use model::{Model, Node, is_disowned, parent};
+pub use model::{ALTERED_DATA, Model, Node, is_disowned, parent};
 pub use server_checker::ServerChecker;

@@ -8,6 +8,9 @@ use jute::{ErrorCode, NewNode, SessionId, TxnBody, TxnHeader, TxnPart, Zxid};
 use ironkeeper::config::Membership;
 use ironkeeper::tree::CLOSING;
 
+/// What `/zookeeper` holds in a tree that has been made to diverge.
+pub const ALTERED_DATA: &str = "diverged";
+
 #[derive(Debug, Clone, Default)]
 pub struct Node {
     pub data: Rc<[u8]>,

@@ -7,7 +7,7 @@ use jute::{
     Text, Write,
 };
 
-use crate::checks::{Model, Node, parent};
+use crate::checks::{ALTERED_DATA, Model, Node, parent};
 
 pub fn take<'a, T: Decode<'a>>(body: &mut &'a [u8]) -> T {
     let value;
@@ -47,7 +47,11 @@ pub fn check_listing(model: &Model, read: &Read, body: &mut &[u8]) {
         assert_eq!([stats.len(), data.len()], [names.len(); 2]);
         for ((name, stat), data) in names.iter().zip(stats).zip(data) {
             check_stat(stat, node_of(name));
-            assert!(data == Some(&node_of(name).data), "the data of /{name}");
+            let is_altered = name == "zookeeper" && data == Some(ALTERED_DATA.as_bytes());
+            assert!(
+                is_altered || data == Some(&node_of(name).data),
+                "the data of /{name}"
+            );
         }
     }
 }
