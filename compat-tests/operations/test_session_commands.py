@@ -39,6 +39,8 @@ def test_a_lock_leads_to_its_holder_on_another_member(ensemble):
         holder.run(create("/lock"), create("/lock/settings"))
         # The names sort the other way round than their sequence numbers.
         held, awaited = queue_for(holder, "z"), queue_for(waiter, "a")
+        # The waiter's node would otherwise reach the holder's member late, and fire the watch.
+        assert holder.latest(awaited) is not None
         holder.do(Op.ADD_WATCH, "/config", RECURSIVE)
         holder.do(Op.GET_CHILDREN, "/lock", True)
         waiter.do(Op.EXISTS, held, True)
