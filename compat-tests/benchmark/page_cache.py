@@ -1,14 +1,15 @@
 """Puts a server's own files into the page cache, or keeps them out of it."""
 
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Event
 
 from benchmark.files import disk_bytes, open_files
 from benchmark.processes import bytes_read_from_disk
 from harness import Server
+from harness.background import in_background
 
 # Often, because random reads would otherwise soon bring all the files back.
 EVICT_EVERY_SECONDS = 0.1
@@ -37,10 +38,10 @@ def kept_cold(server: Server) -> Iterator[list[float]]:
     for file in open_files(directory):
         os.fdatasync(file.fileno())
     _evict(directory)
-    done, size = threading.Event(), disk_bytes(directory)
+    size = disk_bytes(directory)
     shares: list[float] = []
 
-    def keep_evicting() -> None:
+    def keep_evicting(done: Event) -> None:
         before = bytes_read_from_disk(server.pid)
         while not done.wait(EVICT_EVERY_SECONDS):
             now = bytes_read_from_disk(server.pid)
@@ -48,10 +49,5 @@ def kept_cold(server: Server) -> Iterator[list[float]]:
             shares.append((now - before) / size)
             before = now
 
-    evictor = threading.Thread(target=keep_evicting)
-    evictor.start()
-    try:
+    with in_background(keep_evicting):
         yield shares
-    finally:
-        done.set()
-        evictor.join()

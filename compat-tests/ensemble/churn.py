@@ -1,13 +1,13 @@
 """Writes of every sort, spread over the tree, so that a snapshot taken meanwhile is fuzzy."""
 
-import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from threading import Event
 
 from differential.values import QUOTA_ROOT
 from ensemble.client import Client, create, delete, set_data
 from harness import Server, wait_until
+from harness.background import in_background
 from wire.codes import ANY_VERSION, OPEN_ACL, Acl, Err, Mode, Op, Perm
 from wire.messages import Request, request
 
@@ -44,20 +44,15 @@ class Churn:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Writes without a break from before the block until after it."""
-        stop = threading.Event()
 
-        def run_until_stopped() -> None:
+        def run_until(stop: Event) -> None:
             while not stop.is_set():
                 self.run(8)
 
-        with ThreadPoolExecutor(1) as pool:
-            before, task = self._steps, pool.submit(run_until_stopped)
-            try:
-                wait_until(lambda: task.done() or self._steps > before, "the writes begin")
-                yield
-            finally:
-                stop.set()
-            task.result()
+        before = self._steps
+        with in_background(run_until) as task:
+            wait_until(lambda: task.done() or self._steps > before, "the writes begin")
+            yield
 
 
 def _step(number: int) -> list[Request]:

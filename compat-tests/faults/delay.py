@@ -8,11 +8,12 @@ import socket
 import time
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from threading import Event
 
 from faults.network import Host
+from harness.background import in_background
 from harness.waiting import POLL_SECONDS, is_readable
 
 ETH_P_ALL, SOL_PACKET, PACKET_VNET_HDR = 3, 263, 15
@@ -30,19 +31,14 @@ def delaying(host: Host, senders: list[Host], seconds: float) -> Iterator[None]:
     """When the delay is lifted, the packets that are still held arrive at once."""
     addresses = [sender.address for sender in senders]
     rule = f"ip saddr {{{', '.join(addresses)}}} ether saddr != {RELAY_ADDRESS.hex(':')} drop"
-    lifted = Event()
-    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as port, ThreadPoolExecutor() as thread:
+    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as port:
         # A veth leaves checksums and segmentation undone, and this header says so for the copy.
         port.setsockopt(SOL_PACKET, PACKET_VNET_HDR, 1)
         port.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, BUFFER_BYTES)
         port.bind((host.bridge_port, ETH_P_ALL))
-        relay = thread.submit(_relay, port, set(map(socket.inet_aton, addresses)), seconds, lifted)
-        try:
-            with host.filtering(hook="input", rule=rule):
-                yield
-        finally:
-            lifted.set()
-        relay.result()
+        relay = partial(_relay, port, set(map(socket.inet_aton, addresses)), seconds)
+        with in_background(relay), host.filtering(hook="input", rule=rule):
+            yield
 
 
 def _relay(port: socket.socket, sources: set[bytes], seconds: float, lifted: Event) -> None:

@@ -1,29 +1,22 @@
 """Load in the background, for as long as a test looks at it."""
 
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from threading import Event
+
+from harness.background import in_background
 
 PAUSE_SECONDS = 0.02
 MAX_ROUNDS = 20_000
 
 
-@contextmanager
-def repeating(work: Callable[[int], object]) -> Iterator[None]:
+def repeating(work: Callable[[int], object]) -> AbstractContextManager[object]:
     """Calls `work` with 0, 1, 2 and so on, and pauses in between to spare the machine."""
-    is_over = threading.Event()
 
-    def repeat() -> None:
+    def repeat(is_over: Event) -> None:
         for number in range(MAX_ROUNDS):
             work(number)
             if is_over.wait(PAUSE_SECONDS):
                 return
 
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(repeat)
-        try:
-            yield
-        finally:
-            is_over.set()
-        running.result()
+    return in_background(repeat)

@@ -5,15 +5,14 @@ a new one.
 """
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from threading import Event
 
 import pytest
 
 from apps.clickhouse.replicas import SESSION_TIMEOUT_SECONDS, TABLE_PATH, Replica
 from apps.outage import connect_string, leader_dies
 from harness import holds_for, kazoo_session, wait_until
+from harness.background import in_background
 from harness.maintenance import move_leader
 from harness.waiting import POLL_SECONDS
 
@@ -75,19 +74,13 @@ def spare_leader_dies(ensemble, replicas, path):
 def undisturbed(replica):
     """The replica keeps its session, and its table is never read-only."""
     session = replica.session()
-    ended = Event()
 
-    def watch():
+    def watch(ended):
         while not ended.wait(POLL_SECONDS):
             assert replica.is_writable(), f"the table of {replica.name} is read-only"
 
-    with ThreadPoolExecutor(1) as pool:
-        watching = pool.submit(watch)
-        try:
-            yield
-        finally:
-            ended.set()
-        watching.result()
+    with in_background(watch):
+        yield
     # These would show a lapse that fell between two looks.
     assert replica.session() == session
     assert replica.count_of("ZooKeeperInit") == 1

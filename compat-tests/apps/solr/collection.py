@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import Event
 from typing import Any
 
 from apps.solr.cloud import Node
 from harness import wait_until
+from harness.background import in_background
 
 SHARDS = 2
 BATCH = 10
@@ -41,20 +41,14 @@ class Collection:
     @contextmanager
     def indexing(self, node: Node) -> Iterator[None]:
         """No update may fail while the block runs."""
-        done = Event()
 
-        def index_until_done() -> None:
+        def index_until(done: Event) -> None:
             while not done.wait(PACE_SECONDS):
                 self.index(node)
 
         self.index(node)
-        with ThreadPoolExecutor(1) as pool:
-            run = pool.submit(index_until_done)
-            try:
-                yield
-            finally:
-                done.set()
-            run.result()
+        with in_background(index_until):
+            yield
         self.index(node)
 
     def check(self, node: Node) -> None:
