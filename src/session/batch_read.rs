@@ -73,9 +73,9 @@ pub struct BatchRead<'a> {
     content_bytes: usize,
     results: usize,
     listed: Tally,
-    /// A recursive listing asks for more nodes than it may need. They count apart, so that a cold
-    /// cache gets no request refused.
-    unloaded: Tally,
+    /// Past an unloaded node, a recursive listing looks at nodes that its answer may not have. They
+    /// count apart, so that a cold cache gets no request refused.
+    speculative: Tally,
 }
 
 impl<'a> BatchRead<'a> {
@@ -87,18 +87,18 @@ impl<'a> BatchRead<'a> {
             content_bytes: 0,
             results: 0,
             listed: Tally::default(),
-            unloaded: Tally::default(),
+            speculative: Tally::default(),
         }
     }
 
     /// The most that all results so far take in a reply.
     pub fn reply_bytes(&self) -> usize {
-        self.content_bytes + self.nodes() * RESULT_BYTES
+        self.content_bytes + (self.results + self.listed.nodes) * RESULT_BYTES
     }
 
     /// How many nodes have been looked at.
     pub fn nodes(&self) -> usize {
-        self.results + self.listed.nodes
+        self.results + self.listed.nodes + self.speculative.nodes
     }
 
     /// The reads are such as a `multiRead` may hold.
@@ -210,6 +210,8 @@ impl<'a> BatchRead<'a> {
             };
             if has_enough(paths.len(), seen, unloaded) {
                 break;
+            } else if depth == MAX_LISTED_DEPTH && unloaded > 0 {
+                return Ok(Found::Unloaded);
             } else if depth == MAX_LISTED_DEPTH {
                 return Err(TooLong);
             }
@@ -222,17 +224,19 @@ impl<'a> BatchRead<'a> {
                     break;
                 }
                 let path = path::child(&path, name);
-                let Ok(Some(node)) = self.view.node(&path) else {
-                    if self.unloaded.add(&path).is_err() {
-                        return Ok(Found::Unloaded);
-                    }
-                    unloaded += 1;
-                    continue;
-                };
-                self.listed.add(&path)?;
+                let node = self.view.node(&path).ok().flatten();
+                unloaded += usize::from(node.is_none());
+                if unloaded == 0 {
+                    self.listed.add(&path)?;
+                } else if self.speculative.add(&path).is_err() {
+                    return Ok(Found::Unloaded);
+                }
+                let Some(node) = node else { continue };
                 seen += 1;
                 if self.may_read(node) {
-                    self.add_content(size_of::<i32>() + path.len())?;
+                    if unloaded == 0 {
+                        self.add_content(size_of::<i32>() + path.len())?;
+                    }
                     if node.stat().num_children > 0 {
                         parents.push_back((path.clone(), node, depth + 1));
                     }

@@ -31,9 +31,14 @@ impl ReadBuffer {
         }
     }
 
-    /// Gives back what a long frame needed, once that frame has been taken out.
+    /// Gives back what a long frame needed, once that frame has been taken out. A longer one
+    /// behind it then waits uncharged, so that the wait is not taken for the client's stall.
     pub(super) fn release_long_frame(&mut self, frames: FrameDecoder) {
-        if self.share.is_charged() && self.needed_bytes(frames) <= FREE_BYTES {
+        if !self.share.is_charged() || self.bytes.len() > FREE_BYTES {
+            return;
+        }
+        let needed = self.needed_bytes(frames);
+        if needed <= FREE_BYTES || !self.share.covers(needed) {
             self.share.set(0);
             self.long_frame = None;
             for buffer in self
@@ -179,5 +184,38 @@ impl WriteBuffer {
             self.bytes = Vec::new();
             self.share.set(0);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jute::put_frame;
+    use tokio_util::codec::Decoder;
+
+    use super::super::budget::Budget;
+    use super::super::compression::Compressor;
+    use super::*;
+
+    #[test]
+    fn a_compressed_frame_waits_for_the_budget_without_the_charge_of_the_one_before() {
+        let (budget, mut frames) = (Budget::new(1 << 20), FrameDecoder::new(1 << 20));
+        let mut sent = Vec::new();
+        for length in [200_000, 900_000] {
+            put_frame(&mut sent, &vec![0_u8; length][..]);
+        }
+        let blocks = BytesMut::from(&Compressor::default().compress(&sent)[..]);
+        let (mut input, mut other) = (
+            ReadBuffer::new(blocks, budget.share(), true),
+            budget.share(),
+        );
+        input.decompress(frames).unwrap();
+        other.set(2 << 20);
+        assert!(frames.decode(&mut input.bytes).unwrap().is_some());
+
+        input.release_long_frame(frames);
+        assert!(!input.has_block(frames) && !input.share.is_charged());
+        drop(other);
+        input.decompress(frames).unwrap();
+        assert!(frames.decode(&mut input.bytes).unwrap().is_some());
     }
 }
