@@ -114,6 +114,23 @@ def test_a_long_listing_gets_the_same_answer_from_a_cold_cache(servers):
         assert client.ask(KeeperOp.LIST_RECURSIVE, "/wide", 100_001).err == Err.BAD_ARGUMENTS
 
 
+@pytest.mark.parametrize(("levels", "name"), [(300, "x"), (200, "x" * 100)], ids=["deep", "long"])
+def test_cached_nodes_beyond_its_answer_get_no_listing_refused(servers, levels, name):
+    limit = {"zookeeper.multiRead.maxResponseBytes": 1 << 20}
+    server = servers.start(Ironkeeper, {"ironkeeper.cacheSizeMb": 32}, properties=limit)
+    chain = ["/d/a" + f"/{name}" * depth for depth in range(levels)]
+    with keeper_client(server) as client:
+        client.run(*map(create, ["/d", *chain, "/d/b", *(f"/d/b/{it}" for it in range(200))]))
+        expected = client.do(KeeperOp.LIST_RECURSIVE, "/d", 300)
+        # A start puts what it replays into the cache, so the nodes must be flushed by then.
+        client.run(*[set_data("/", bytes(1_000_000))] * 40)
+    server.restart()
+    with keeper_client(server) as client:
+        for path in ["/d", *chain]:
+            client.do(Op.GET_CHILDREN, path, False)
+        assert client.do(KeeperOp.LIST_RECURSIVE, "/d", 300) == expected
+
+
 def test_a_listing_past_a_limit_is_refused_and_the_session_goes_on(servers):
     server = servers.start(Ironkeeper, properties={"zookeeper.multiRead.maxResponseBytes": 3 << 20})
     with keeper_client(server) as client:
