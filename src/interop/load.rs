@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::bail;
 use jute::{Epoch, RawTxn, Zxid};
@@ -24,6 +26,10 @@ const IMPORT_SHARE: usize = 2;
 /// several times what Java's leader leaves open. A TRUNC to before that brings a SNAP.
 const OPEN_TXNS: usize = 10_000;
 const OPEN_BYTES: usize = 16 << 20;
+/// A running Java member applies what a quorum has logged, so its own log can lag behind its
+/// snapshot. The log is waited for until the snapshot is this old.
+const MAX_LOG_LAG: Duration = Duration::from_secs(10);
+const LOG_POLL: Duration = Duration::from_millis(500);
 
 /// A tree that is built, and not yet finished.
 pub struct ImportedTree {
@@ -110,8 +116,13 @@ pub fn load_directories(
     }
     let mut replay = LogReplay::new(import, label.unwrap_or(Zxid::ZERO), snapshot, tail)?;
     // A running Java may have begun a log since `found`, whose writes the snapshot already holds.
-    let logs = java.list()?.logs;
-    let replayed = replay.read_logs(&logs, config);
+    let mut logs = java.list()?.logs;
+    let mut replayed = replay.read_logs(&logs, config);
+    while replayed.is_ok() && replay.may_catch_up() {
+        thread::sleep(LOG_POLL);
+        logs = java.list()?.logs;
+        replayed = replay.read_logs(&logs, config);
+    }
     for snapshot in &damaged {
         let reason = match &replayed {
             Ok(()) => snapshot.why_logs_cannot_replace(&logs, |zxid| replay.has(zxid)),
@@ -273,7 +284,8 @@ impl LogReplay {
 
     fn read_logs(&mut self, logs: &[JavaFile], config: &Config) -> anyhow::Result<()> {
         let before = logs.partition_point(|log| log.zxid <= self.label);
-        if self.snapshot.as_ref().is_some_and(|it| it.digest.is_none()) {
+        let lacks_digest = self.snapshot.as_ref().is_some_and(|it| it.digest.is_none());
+        if lacks_digest && self.ephemerals.is_none() {
             self.ephemerals = Some(LoggedEphemerals::read(
                 &logs[..before],
                 self.label,
@@ -345,6 +357,12 @@ impl LogReplay {
     fn is_fuzzy(&self) -> bool {
         let is_behind = |snapshot: &SnapshotFile| self.base < snapshot.latest;
         self.snapshot.as_ref().is_some_and(is_behind)
+    }
+
+    /// Whether a running Java may still log what its snapshot holds.
+    fn may_catch_up(&self) -> bool {
+        let age = |it: &SnapshotFile| it.path.metadata().ok()?.modified().ok()?.elapsed().ok();
+        self.is_fuzzy() && (self.snapshot.as_ref().and_then(age)).is_some_and(|it| it < MAX_LOG_LAG)
     }
 
     fn finish(mut self, java: &JavaDirectories) -> anyhow::Result<(Import, Zxid, Vec<RawTxn>)> {

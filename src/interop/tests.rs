@@ -517,6 +517,23 @@ fn a_log_that_is_begun_during_the_read_is_replayed() {
 }
 
 #[test]
+fn a_log_that_lags_behind_a_new_snapshot_is_waited_for() {
+    let (dir, mut stat) = (DataDir::new(""), owned_by(0));
+    stat.mzxid = Zxid(2);
+    dir.write("log.1", creates([1]));
+    dir.write("snapshot.0", snapshot(&[], &[("/2", stat)]));
+    dir.write("later", creates([1, 2]));
+    std::thread::scope(|scope| {
+        let check = scope.spawn(|| dir.contents().map(drop));
+        // Only time can show that the check does not give up.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        assert!(!check.is_finished());
+        fs::rename(dir.path("later"), dir.path("log.1")).unwrap();
+        check.join().unwrap().unwrap();
+    });
+}
+
+#[test]
 fn a_snapshot_that_is_finished_during_the_read_counts_as_incomplete() {
     let (dir, whole) = (DataDir::new(""), snapshot(&[], &[]));
     dir.write("snapshot.0", &whole[..50]);
